@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The editable install links each source file, so it is redone when the set of files changes.
+PACKAGES := certs cli controller core deploy keeper webhook
+SOURCES := $(sort $(shell find $(PACKAGES) -name '*.py'))
+INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(SOURCES) | cksum))
+
+.PHONY: install demo sandbox test lint base
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[sandbox,dev]' --config-settings editable_mode=strict
+	@rm -f $(VENV)/installed-* && touch $@
+
+demo sandbox: install
+	@$(BIN)/nsgate $@
+
+test: lint
+	$(BIN)/pytest -n 3 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy $(PACKAGES:%=-p nsgate.%)
+	$(BIN)/mypy examples
+	$(BIN)/lint-imports
+
+base: install
+	$(BIN)/nsgate manifests -f deploy/config.yaml > deploy/base/nsgate.yaml

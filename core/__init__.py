@@ -1,0 +1,1 @@
+"""Private. What every process shares: config, membership, API access and task keeping."""

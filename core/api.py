@@ -1,0 +1,158 @@
+"""Requests to one API server, as plain JSON. kubernetes_asyncio supplies the session and the credentials."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from nsgate.core.documents import Json
+from nsgate.core.errors import Problem
+
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client import ApiClient
+
+Query = Mapping[str, str | int]
+
+JSON = "application/json"
+METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+MERGE_PATCH = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+PAGE_SIZE = 500
+TIMEOUT = 65.0  # just past the API server's own limit, so that its answer comes first
+_THROTTLED_TRIES = 5
+
+
+class ApiError(Problem):
+    """A refusal, or with `status` 0 no answer. `body` is the server's Status, if it sent one."""
+
+    def __init__(self, status: int, message: str, body: Json | None = None) -> None:
+        super().__init__(f"{status}: {message}" if status else message)
+        self.status, self.body = status, body or {}
+
+    @classmethod
+    def from_reply(cls, status: int, data: bytes) -> "ApiError":
+        try:
+            body = msgspec.json.decode(data, type=dict[str, Any])
+        except (msgspec.DecodeError, UnicodeError):
+            return cls(status, data[:200].decode(errors="replace").strip())
+        return cls(status, str(body.get("message", ""))[:1000], body)
+
+    @property
+    def object_missing(self) -> bool:
+        """Whether the server looked for a named object and found none. A kind that is not served is 404 too."""
+        return self.status == 404 and bool((self.body.get("details") or {}).get("name"))
+
+
+class Api:
+    """Every failure is an ApiError, and every request has a time limit."""
+
+    def __init__(self, client: "ApiClient", renew: Callable[[], Awaitable[None]] | None = None) -> None:
+        self.client = client
+        self.host = str(client.configuration.host).rstrip("/")
+        self._agent = str(client.user_agent)
+        self._renew = renew
+
+    @asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Query | None = None,
+        body: object = None,
+        accept: str = JSON,
+        content_type: str = JSON,
+        seconds: float | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A successful reply, its body unread."""
+        settings, rest = self.client.configuration, self.client.rest_client
+        headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": self._agent}
+        try:
+            for tries in range(1, _THROTTLED_TRIES + 1):
+                if token := await settings.get_api_key_with_prefix("BearerToken"):
+                    headers["Authorization"] = token.strip()
+                async with rest.pool_manager.request(
+                    method,
+                    URL(self.host + path, encoded=True),
+                    params=query,
+                    data=None if body is None else msgspec.json.encode(body),
+                    headers=headers,
+                    timeout=aiohttp.ClientTimeout(total=seconds or TIMEOUT, sock_connect=10),
+                    allow_redirects=False,
+                    proxy=rest.proxy,
+                    server_hostname=rest.server_hostname,
+                ) as reply:
+                    if reply.status < 300:
+                        yield reply
+                        return
+                    error = ApiError.from_reply(reply.status, await reply.read())
+                wait = reply.headers.get("Retry-After", "")
+                if reply.status == 401 and self._renew and tries == 1:
+                    await self._renew()
+                elif reply.status == 429 and wait.isdigit() and tries < _THROTTLED_TRIES:
+                    await asyncio.sleep(min(int(wait), 10))
+                else:
+                    raise error
+        except (aiohttp.ClientError, OSError) as failure:
+            # A response error's repr holds the request's headers, and so the token: only its str is safe.
+            cause = str(failure) or ("timed out" if isinstance(failure, TimeoutError) else "connection lost")
+            raise ApiError(0, f"no answer from {self.host}: {cause}") from None
+
+    async def call(self, method: str, path: str, **options: Any) -> Json:
+        async with self.open(method, path, **options) as reply:
+            data = await reply.read()
+        try:
+            return msgspec.json.decode(data, type=dict[str, Any])
+        except (msgspec.DecodeError, UnicodeError):
+            raise ApiError(0, f"the reply to {method} {path} is not a JSON object") from None
+
+    async def get(self, path: str, **options: Any) -> Json | None:
+        """The object, or None when the server confirms that there is none."""
+        try:
+            return await self.call("GET", path, **options)
+        except ApiError as error:
+            if error.object_missing:
+                return None
+            raise
+
+    async def patch(self, path: str, changes: Json, accept: str = JSON, seconds: float | None = None) -> Json:
+        return await self.call("PATCH", path, body=changes, content_type=MERGE_PATCH, accept=accept, seconds=seconds)
+
+    async def apply(self, path: str, manifest: Json) -> Json:
+        """Server-side apply. Unlike POST it names what it creates, so RBAC can allow that one name."""
+        return await self.call(
+            "PATCH",
+            path,
+            query={"fieldManager": self._agent, "force": "true"},
+            body=manifest,
+            content_type="application/apply-patch+yaml",
+        )
+
+    async def delete(self, path: str, uid: str) -> None:
+        """Deletes that object, if it is still there, and never a later one of the same name."""
+        try:
+            await self.call("DELETE", path, body={"preconditions": {"uid": uid}})
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+    async def pages(self, path: str, query: Query | None = None, accept: str = JSON) -> AsyncIterator[Json]:
+        """One consistent list, a page at a time."""
+        query = {"limit": PAGE_SIZE, **(query or {})}
+        while True:
+            page = await self.call("GET", path, query=query, accept=accept)
+            page["items"] = page.get("items") or []
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            query = {**query, "continue": token}
+
+    async def items(self, path: str, query: Query | None = None, accept: str = JSON) -> AsyncIterator[Json]:
+        async for page in self.pages(path, query, accept):
+            for item in page["items"]:
+                yield item

@@ -1,0 +1,321 @@
+"""The config's models. `configfile` reads and writes them."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    StrictBool,
+    model_serializer,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+
+from nsgate.core import install, resources
+from nsgate.core.documents import Ambiguous
+from nsgate.core.errors import Problem, closest, quote
+from nsgate.core.names import DNS_LABEL, Names, name_pattern
+from nsgate.core.selector import (
+    SUBDOMAIN,
+    Labels,
+    Operator,
+    Term,
+    label_key,
+    label_value,
+    parse_labels,
+    parse_selector,
+)
+
+LogLevel = Literal["debug", "info", "warning", "error"]
+Watch = Literal["tagged", "namespaced"]
+MAX_WORKERS = 1024
+
+
+class Misfit(ValueError):
+    """An error about a value at `location` inside the model that is being checked."""
+
+    def __init__(self, message: str, *location: str | int) -> None:
+        super().__init__(message)
+        self.location = location
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, Ambiguous):
+        raise ValueError(f"YAML may read a bare {value} as a number or boolean; write {quote(value)}")
+    if isinstance(value, bool):
+        return str(value).lower()
+    if value is None:
+        raise ValueError("has no value; give one")
+    if not isinstance(value, str | int):
+        raise ValueError("must be text, not a list or mapping")
+    return str(value).strip()
+
+
+def _matching(pattern: re.Pattern[str], rule: str) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        if not pattern.fullmatch(text):
+            raise ValueError(f"{quote(text)} is not {rule}")
+        return text
+
+    return check
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+_NAME = 'a name: write up to 63 lower-case letters, digits and "-", with a letter or digit at each end'
+_ACCOUNT = re.compile(rf"{DNS_LABEL.pattern}/{SUBDOMAIN.pattern}")
+_OBJECT = re.compile(rf"(?=.{{1,200}}\Z){SUBDOMAIN.pattern}")
+_ROLE = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.:]{0,252}")
+_FINALIZER = re.compile(r"[-A-Za-z0-9_./*?]{1,317}")
+_DURATION = re.compile(r"(?=.*[1-9])(?:([0-9]{1,6})h)?(?:([0-9]{1,6})m)?(?:([0-9]{1,8})s)?")
+Name = Annotated[Text, AfterValidator(_matching(DNS_LABEL, _NAME))]
+Account = Annotated[Text, AfterValidator(_matching(_ACCOUNT, "a ServiceAccount: write namespace/name"))]
+LabelKey = Annotated[Text, AfterValidator(label_key)]
+LabelValue = Annotated[Text, AfterValidator(label_value)]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, alias_generator=to_camel)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_blank_keys(cls, data: Any) -> Any:
+        # `names:` with its last entry deleted must not quietly turn into "any name".
+        if isinstance(data, dict):
+            for field in cls.model_fields.values():
+                if field.alias and data.get(field.alias, ...) is None:
+                    raise Misfit("has no value; give one, or remove the key", field.alias)
+        return data
+
+
+class Expression(Model):
+    key: LabelKey
+    operator: Operator
+    values: tuple[LabelValue, ...] = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.values) != (self.operator in ("In", "NotIn")):
+            raise Misfit(f"{self.operator} {'takes no' if self.values else 'needs'} values", "values")
+        return self
+
+
+class LabelSelector(Model):
+    match_labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
+    match_expressions: tuple[Expression, ...] = ()
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return (
+            *(Term(key, "In", (value,)) for key, value in self.match_labels.items()),
+            *(Term(e.key, e.operator, tuple(sorted(set(e.values)))) for e in self.match_expressions),
+        )
+
+
+def _selector(value: Any) -> tuple[Term, ...]:
+    if isinstance(value, list):
+        raise ValueError('must be text such as "a=b,c=d", or hold matchLabels or matchExpressions')
+    structured = isinstance(value, dict)
+    terms = LabelSelector.model_validate(value).terms if structured else parse_selector(_text(value))
+    if not terms:
+        raise ValueError('is empty; give a label, or write names: ["*"] to take every namespace')
+    return tuple(sorted(set(terms), key=str))
+
+
+class Namespaces(Model):
+    selector: Annotated[
+        tuple[Term, ...], PlainValidator(_selector), PlainSerializer(lambda terms: ",".join(map(str, terms)))
+    ] = ()
+    names: tuple[Annotated[Text, AfterValidator(name_pattern)], ...] | None = None
+    from_config_map: Annotated[Text, AfterValidator(_matching(_OBJECT, "a ConfigMap's name"))] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.selector and self.names is None and not self.from_config_map:
+            raise ValueError("is empty; give selector, names or fromConfigMap")
+        if self.names and all(name.startswith("!") for name in self.names):
+            raise Misfit('only excludes, so it matches nothing; add "*" to take all the others', "names")
+        if self.from_config_map in (install.CONFIG_MAP, install.STATUS_MAP):
+            raise Misfit("is one of nsgate's own ConfigMaps; choose another name", "fromConfigMap")
+        return self
+
+    @cached_property
+    def patterns(self) -> Names | None:
+        return None if self.names is None else Names(self.names)
+
+
+class Resource(Model):
+    name: Annotated[Text, AfterValidator(resources.resource_name)]
+    watch: Watch | None = None
+    allow_reading_all: StrictBool = False
+
+    @model_serializer(mode="wrap")
+    def _shorten(self, dump: Callable[[Self], Any]) -> Any:
+        return dump(self) if self.watch or self.allow_reading_all else self.name
+
+
+def _resource(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"name": resources.resource_name(_text(value))}
+
+
+@dataclass(frozen=True, order=True)
+class Tag:
+    key: str
+    value: str
+
+    @property
+    def borrowed(self) -> bool:
+        """Whether other values of the key are someone else's, to be left alone."""
+        return not self.key.startswith(install.TAG_PREFIX)
+
+    def is_on(self, labels: Labels) -> bool:
+        return labels.get(self.key) == self.value
+
+    def is_due(self, labels: Labels) -> bool:
+        """Whether an object with these labels needs tagging, when it is in a member namespace."""
+        return self.key not in labels if self.borrowed else not self.is_on(labels)
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}"
+
+
+def _tag(value: Any) -> Tag:
+    labels = {} if isinstance(value, dict | list) else parse_labels(_text(value))
+    if len(labels) != 1 or not all(labels.values()):
+        raise ValueError("must be one label with a value, written key=value")
+    return Tag(*labels.popitem())
+
+
+class Grant(Model):
+    cluster_role: Annotated[Text, AfterValidator(_matching(_ROLE, "a ClusterRole's name"))]
+    service_account: Account
+
+
+class Drain(Model):
+    finalizers: tuple[Annotated[Text, AfterValidator(_matching(_FINALIZER, "a finalizer or glob"))], ...] = Field(
+        min_length=1
+    )
+    timeout: Annotated[Text, AfterValidator(_matching(_DURATION, "a duration such as 90s or 1h30m"))] | None = None
+
+    @property
+    def seconds(self) -> int | None:
+        match = _DURATION.fullmatch(self.timeout or "")
+        if not match:
+            return None
+        hours, minutes, seconds = (int(part or 0) for part in match.groups())
+        return hours * 3600 + minutes * 60 + seconds
+
+
+class Scope(Model):
+    name: Name
+    namespaces: Namespaces
+    resources: tuple[Annotated[Resource, BeforeValidator(_resource)], ...] = Field(min_length=1)
+    given_tag: Annotated[Tag, PlainValidator(_tag), PlainSerializer(str)] | None = Field(None, alias="tag")
+    watch: Watch = "tagged"
+    failure_policy: Literal["Ignore", "Fail"] = "Ignore"
+    opt_in: Literal["open", "restricted"] = "open"
+    grants: tuple[Grant, ...] = ()
+    drain: Drain | None = None
+
+    @cached_property
+    def tag(self) -> Tag:
+        return self.given_tag or Tag(install.TAG_PREFIX + self.name, "true")
+
+    @cached_property
+    def tagged(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.resources if (each.watch or self.watch) == "tagged")
+
+    @cached_property
+    def namespaced(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.resources if each.name not in self.tagged)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        _refuse_repeats([each.name for each in self.resources], "resources")
+        _refuse_repeats([f"{g.cluster_role} for {g.service_account}" for g in self.grants], "grants")
+        for index, resource in enumerate(self.resources):
+            if resource.name not in self.tagged:
+                continue
+            instead = f"write {{name: {resource.name}, watch: namespaced}}"
+            if resource.name == "secrets" and not resource.allow_reading_all:
+                raise Misfit(
+                    f"tagging Secrets lets nsgate read every Secret in the cluster; {instead}, "
+                    "or accept that with {name: secrets, allowReadingAll: true}",
+                    "resources",
+                    index,
+                )
+            if resources.split(resource.name)[1] == "rbac.authorization.k8s.io":
+                raise Misfit(f"tagging RBAC needs the right to escalate; {instead}", "resources", index)
+        if self.opt_in == "restricted" and not self.namespaces.selector and self.namespaces.names is None:
+            raise Misfit(
+                "guards a selector or names, and this scope has neither; "
+                "restrict who may edit the list's ConfigMap instead",
+                "optIn",
+            )
+        return self
+
+
+class Settings(Model):
+    log_level: LogLevel = "info"
+    workers: int = Field(8, ge=1, le=MAX_WORKERS, strict=True)
+
+
+class Config(Model):
+    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if _text(value) == "1" else _text(value))]
+    settings: Settings = Field(default_factory=Settings)
+    scopes: tuple[Scope, ...]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        _refuse_repeats([scope.name for scope in self.scopes], "scopes")
+        owners: dict[tuple[str, str], str] = {}
+        for index, scope in enumerate(self.scopes):
+            for resource in scope.tagged:
+                owner = owners.setdefault((resource, scope.tag.key), scope.name)
+                if owner != scope.name:
+                    raise Misfit(
+                        f"scope {quote(owner)} already puts {quote(scope.tag.key)} on {resource}; "
+                        "give one of the two another key",
+                        "scopes",
+                        index,
+                        "tag",
+                    )
+        return self
+
+    @cached_property
+    def by_name(self) -> dict[str, Scope]:
+        return {scope.name: scope for scope in self.scopes}
+
+    @cached_property
+    def tagging(self) -> dict[str, tuple[Scope, ...]]:
+        """The scopes that tag each resource."""
+        names = sorted({resource for scope in self.scopes for resource in scope.tagged})
+        return {name: tuple(scope for scope in self.scopes if name in scope.tagged) for name in names}
+
+    @cached_property
+    def lists(self) -> tuple[str, ...]:
+        """The ConfigMaps that hold live lists."""
+        return tuple(sorted({name for scope in self.scopes if (name := scope.namespaces.from_config_map)}))
+
+    def scope(self, name: str) -> Scope:
+        if name not in self.by_name:
+            guess = closest(name, self.by_name)
+            fix = f"did you mean {quote(guess)}?" if guess else f"it has: {', '.join(self.by_name) or 'none'}"
+            raise Problem(f"the config has no scope {quote(name)}; {fix}")
+        return self.by_name[name]
+
+
+def _refuse_repeats(names: list[str], key: str) -> None:
+    seen = set()
+    for index, name in enumerate(names):
+        if name in seen:
+            raise Misfit(f"{quote(name)} is listed twice; keep one", key, index)
+        seen.add(name)

@@ -1,0 +1,39 @@
+"""The names by which the parts of an install find each other. Stored objects carry them: never change one."""
+
+DEFAULT_NAMESPACE = "nsgate-system"
+CONFIG_MAP = "nsgate"
+CONFIG_KEY = "config.yaml"
+LIST_KEY = "namespaces"
+STATUS_MAP = "nsgate-status"
+TLS_SECRET = "nsgate-tls"
+REGISTRATION = "nsgate"
+TAG_PREFIX = "scope.nsgate.dev/"
+GRANT_PREFIX = "nsgate:"
+GRANT_LABEL = "nsgate.dev/grant"
+GRANT_FINALIZER = "nsgate.dev/grant"
+LABELS = {"app.kubernetes.io/name": "nsgate"}
+WEBHOOK_PORT = 8443
+HEALTH_PORT = 8080
+
+
+def process_name(process: str) -> str:
+    """Of its ServiceAccount, Deployment, Service and Lease."""
+    return f"nsgate-{process}"
+
+
+def username(process: str, home: str) -> str:
+    return f"system:serviceaccount:{home}:{process_name(process)}"
+
+
+def served_hosts(home: str) -> list[str]:
+    """The names in the serving certificate."""
+    return [f"{process_name('webhook')}.{home}.svc"]
+
+
+def controller_lease(scope: str | None) -> str:
+    return process_name("controller") + (f"-{scope}" if scope else "")
+
+
+def reader_role(scope: str) -> str:
+    """The role that reads a scope's `watch: namespaced` resources."""
+    return f"nsgate-read-{scope}"

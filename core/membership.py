@@ -1,0 +1,94 @@
+"""Which namespaces a scope holds: one function, and the same rule compiled for the API server."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from nsgate.core.config import Scope
+from nsgate.core.names import Names
+from nsgate.core.selector import Labels, Term
+
+NAME_LABEL = "kubernetes.io/metadata.name"
+_SYSTEM = "kube-"
+
+
+def is_member(scope: Scope, name: str, labels: Labels, home: str, listed: Names | None = None) -> bool:
+    """`listed` is the live list, or what replaces it. A scope that needs one has no members without it."""
+    if listed is None:
+        if scope.namespaces.from_config_map:
+            return False
+    elif not listed.matches(name):
+        return False
+    return is_eligible(scope, name, labels, home, named=listed is not None and name in listed.exact)
+
+
+def is_eligible(scope: Scope, name: str, labels: Labels, home: str, *, named: bool = False) -> bool:
+    """Membership as far as the config decides it, which is what `compile_rule` compiles.
+
+    `named` says that a live list gives this exact name.
+    """
+    patterns = scope.namespaces.patterns
+    if name == home or (patterns and not patterns.matches(name)):
+        return False
+    if name.startswith(_SYSTEM) and not (named or (patterns and name in patterns.exact)):
+        return False
+    labels = {**labels, NAME_LABEL: name}
+    return all(term.matches(labels) for term in scope.namespaces.selector)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Holds when all `terms` match a namespace's labels and the CEL `condition` holds for its name."""
+
+    terms: tuple[Term, ...]
+    condition: str
+
+
+def compile_rule(scope: Scope, home: str, name: str, *, named: bool = False) -> Rule:
+    """`is_eligible` for the API server. `name` is the CEL that gives the namespace's name."""
+    patterns = scope.namespaces.patterns
+    tests = [f"{name} != {cel(home)}"]
+    if not named:
+        system = sorted(each for each in (patterns.exact if patterns else ()) if each.startswith(_SYSTEM))
+        ordinary = f"!{name}.startsWith({cel(_SYSTEM)})"
+        tests.append(f"({ordinary} || {name} in {cel(system)})" if system else ordinary)
+    if patterns:
+        tests.append(_any_glob(name, patterns.included))
+        if patterns.excluded:
+            tests.append("!" + _any_glob(name, patterns.excluded))
+    return Rule(scope.namespaces.selector, " && ".join(tests))
+
+
+def compile_cel(scope: Scope, home: str, namespace: str, *, named: bool = False) -> str:
+    """`is_eligible` as one expression, on the Namespace object that the CEL `namespace` gives."""
+    rule = compile_rule(scope, home, f"{namespace}.metadata.name", named=named)
+    tests = [rule.condition]
+    for term in rule.terms:
+        label = cel_label(namespace, term.key)
+        # No label's value can be "?".
+        found = f"({label}.orValue('?') in {cel(term.values)})" if term.values else f"{label}.hasValue()"
+        tests.append(found if term.operator in ("In", "Exists") else f"!{found}")
+    return " && ".join(tests)
+
+
+def cel(value: object) -> str:
+    """A CEL literal. JSON's strings, lists and maps are CEL's too."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def cel_label(obj: str, key: str) -> str:
+    """CEL for an optional that holds a label's value."""
+    return f"{obj}.metadata.?labels[?{cel(key)}]"
+
+
+def _any_glob(name: str, globs: Iterable[str]) -> str:
+    exact: list[str] = []
+    patterns: list[str] = []
+    for glob in globs:
+        # Besides * and ?, a glob holds nothing that is special in a regular expression.
+        pattern = glob.replace("?", ".").replace("*", ".*")
+        (exact if pattern == glob else patterns).append(pattern)
+    tests = [f"{name} in {cel(exact)}"] if exact else []
+    if patterns:
+        tests.append(f"{name}.matches({cel('^(' + '|'.join(patterns) + ')$')})")
+    return f"({' || '.join(tests) or 'false'})"

@@ -1,0 +1,90 @@
+"""A work queue of keys."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, TypeVar
+
+from nsgate.core.tasks import backoff, wakings
+
+K = TypeVar("K", bound=Hashable)
+
+
+class WorkQueue(Generic[K]):
+    """Duplicates collapse, and a key never runs twice at once: added while it runs, it runs once more after.
+
+    `work` returns None, or the seconds after which it wants the key again. If it raises, `failed` is told
+    and the key is retried, each time later up to `ceiling` seconds. Of two delays the earlier wins.
+    """
+
+    def __init__(
+        self,
+        work: Callable[[K], Awaitable[float | None]],
+        failed: Callable[[K, BaseException], object],
+        *,
+        workers: int,
+        ceiling: float,
+    ) -> None:
+        self._work, self._failed, self._workers, self._ceiling = work, failed, workers, ceiling
+        self._ready: OrderedDict[K, None] = OrderedDict()
+        self._running: set[K] = set()
+        self._again: set[K] = set()
+        self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._failures: dict[K, int] = {}
+        self._wake = asyncio.Event()
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._ready or key in self._running or key in self._timers
+
+    def add(self, key: K, delay: float = 0) -> None:
+        if key in self._ready or key in self._again:
+            return
+        loop = asyncio.get_running_loop()
+        if timer := self._timers.get(key):
+            if delay > 0 and timer.when() <= loop.time() + delay:
+                return
+            self._timers.pop(key).cancel()
+        if delay > 0:
+            self._timers[key] = loop.call_later(delay, self.add, key)
+        elif key in self._running:
+            self._again.add(key)
+        else:
+            self._ready[key] = None
+            self._wake.set()
+
+    def resize(self, workers: int) -> None:
+        self._workers = workers
+        self._wake.set()
+
+    async def run(self) -> None:
+        """Works until cancelled, and then forgets every key."""
+        try:
+            async with asyncio.TaskGroup() as group:
+                async for _ in wakings(self._wake):
+                    while self._ready and len(self._running) < self._workers:
+                        self._running.add(key := self._ready.popitem(last=False)[0])
+                        group.create_task(self._turn(key))
+        finally:
+            for timer in self._timers.values():
+                timer.cancel()
+            for keys in (self._ready, self._running, self._again, self._timers, self._failures):
+                keys.clear()
+
+    async def _turn(self, key: K) -> None:
+        try:
+            delay = await self._work(key)
+            self._failures.pop(key, None)
+        except (Exception, asyncio.CancelledError) as error:
+            # Work that awaits someone's cancelled task has failed. It was not cancelled itself.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError from None
+            self._failures[key] = self._failures.get(key, 0) + 1
+            delay = backoff(self._failures[key], self._ceiling)
+            self._failed(key, error)
+        self._running.remove(key)
+        self._wake.set()
+        if key in self._again:
+            self._again.remove(key)
+            delay = 0
+        if delay is not None:
+            self.add(key, delay)

@@ -1,0 +1,129 @@
+"""Owning tasks: running several as one, retrying, waking on change, and the supervisor."""
+
+import asyncio
+import logging
+import random
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, ParamSpec, TypeVar
+
+log = logging.getLogger("nsgate")
+K = TypeVar("K", bound=Hashable)
+P = ParamSpec("P")
+
+
+async def together(*coroutines: Coroutine[Any, Any, object]) -> None:
+    """Runs all to their end. The first error cancels the others and is raised bare."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for coroutine in coroutines:
+                group.create_task(coroutine)
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from errors.exceptions[0].__cause__
+
+
+T = TypeVar("T")
+
+
+async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
+    remaining = iter(items)
+
+    async def worker() -> None:
+        for item in remaining:
+            await work(item)
+
+    await together(*(worker() for _ in range(at_once)))
+
+
+def backoff(failures: int, ceiling: float) -> float:
+    """Seconds to wait after so many failures in a row: 0.1, doubling up to `ceiling`, less some jitter."""
+    return min(ceiling, 0.1 * 2.0 ** min(failures - 1, 20)) * random.uniform(0.7, 1)
+
+
+class Signal(Generic[P]):
+    """Calls its listeners at once and in order, so none of them sees a state that has since passed."""
+
+    def __init__(self) -> None:
+        self._listeners: list[Callable[P, object]] = []
+
+    def connect(self, listener: Callable[P, object]) -> None:
+        self._listeners.append(listener)
+
+    @contextmanager
+    def connected(self, listener: Callable[P, object]) -> Iterator[None]:
+        self.connect(listener)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
+
+    def send(self, *args: P.args, **kwargs: P.kwargs) -> None:
+        for listener in tuple(self._listeners):
+            listener(*args, **kwargs)
+
+
+async def wakings(event: asyncio.Event) -> AsyncIterator[None]:
+    """Yields now, and again whenever the event has been set since."""
+    while True:
+        event.clear()
+        yield
+        await event.wait()
+
+
+class Supervisor(Generic[K]):
+    """Keeps one task running for each wanted key.
+
+    A task that fails starts again after a wait and disturbs no other. A key's next task starts only
+    after its last one has ended.
+    """
+
+    def __init__(self, work: Callable[[K], Awaitable[object]]) -> None:
+        self._work = work
+        self._wanted: set[K] = set()
+        self._stale: set[K] = set()
+        self._running: dict[K, asyncio.Task[None]] = {}
+        self._wake = asyncio.Event()
+
+    def want(self, keys: Iterable[K]) -> None:
+        for key in self._wanted.symmetric_difference(keys):
+            self.set(key, key not in self._wanted)
+
+    def set(self, key: K, wanted: bool) -> None:
+        if wanted:
+            self._wanted.add(key)
+        else:
+            self._wanted.discard(key)
+            task = self._running.get(key)
+            if task and not task.cancelling():
+                task.cancel()
+        self._review(key)
+
+    async def run(self) -> None:
+        self._stale |= self._wanted
+        async with asyncio.TaskGroup() as group:
+            async for _ in wakings(self._wake):
+                for key in (self._stale & self._wanted).difference(self._running):
+                    self._start(group, key)
+                self._stale.clear()
+
+    def _start(self, group: asyncio.TaskGroup, key: K) -> None:
+        def ended(_: object) -> None:
+            del self._running[key]
+            self._review(key)
+
+        self._running[key] = group.create_task(self._keep(key))
+        self._running[key].add_done_callback(ended)
+
+    def _review(self, key: K) -> None:
+        self._stale.add(key)
+        self._wake.set()
+
+    async def _keep(self, key: K) -> None:
+        failures = 0
+        while key in self._wanted:
+            try:
+                await self._work(key)
+            except Exception:
+                log.exception("the task for %s failed and will start again", key)
+            failures += 1
+            await asyncio.sleep(backoff(failures, 30))
