@@ -1,0 +1,1 @@
+"""Private. The CA, the serving certificate, their renewal and their reload."""

@@ -1,0 +1,1 @@
+"""Private. Admission decisions, the server that gives them, recording and replay."""

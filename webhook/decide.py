@@ -1,0 +1,137 @@
+"""The admission decisions, as pure functions. `deploy.registrations` says the same in CEL, to spare calls."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from nsgate.core import install
+from nsgate.core.config import Config, Scope
+from nsgate.core.configfile import parse_config
+from nsgate.core.errors import Problem, quote
+from nsgate.core.grants import listed_finalizers
+from nsgate.core.membership import is_eligible, is_member
+from nsgate.core.names import Names
+from nsgate.core.selector import Labels
+from nsgate.webhook.review import WRITES, Request, Verdict
+
+Phase = Literal["mutate", "validate"]
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a decision needs besides the request."""
+
+    config: Config
+    home: str
+    namespace_labels: Labels | None = None  # when unknown, tags are left alone
+    lists: Mapping[str, Names] = field(default_factory=dict)  # a scope whose list is absent is left alone
+    # Whether all of this has held since before the request began, so that it cannot be racing a change.
+    settled: bool = True
+    config_map: str = install.CONFIG_MAP
+
+    def is_member(self, scope: Scope, namespace: str) -> bool | None:
+        source = scope.namespaces.from_config_map
+        if self.namespace_labels is None or (source and source not in self.lists):
+            return None
+        return is_member(scope, namespace, self.namespace_labels, self.home, self.lists.get(source or ""))
+
+
+def concerned(request: Request, config: Config, home: str) -> tuple[Scope, ...]:
+    """The scopes whose tag is judged on this request."""
+    if (
+        not request.namespace
+        or request.operation not in WRITES
+        or request.sub_resource not in (None, "", "status")
+        or request.username == install.username("keeper", home)
+    ):
+        return ()
+    return config.tagging.get(request.resource_name, ())
+
+
+def mutate(request: Request, facts: Facts) -> Verdict:
+    verdict = Verdict()
+    for scope in concerned(request, facts.config, facts.home):
+        tag = scope.tag
+        fault = _fault(request, scope, facts)
+        if fault == "foreign":
+            verdict.labels[tag.key] = request.old.labels.get(tag.key)
+            verdict.warnings.append(f"nsgate removed the label {tag}: {_standing(request, scope, 'is not')}")
+        elif fault:
+            verdict.labels[tag.key] = tag.value
+    return verdict
+
+
+def validate(request: Request, facts: Facts) -> Verdict:
+    if refusal := _broken_config(request, facts):
+        return Verdict(refusal=refusal)
+    for scope in concerned(request, facts.config, facts.home) if facts.settled else ():
+        fault = _fault(request, scope, facts)
+        # A tag that is merely missing may mean that our own tagging call failed, which Ignore lets pass.
+        if fault in ("foreign", "spoilt") or (fault == "missing" and scope.failure_policy == "Fail"):
+            must, verb = ("must not", "is not") if fault == "foreign" else ("must", "is")
+            return Verdict(
+                refusal=f"{_standing(request, scope, verb)}, so this object {must} have the label {scope.tag}. "
+                "nsgate corrects that itself: try again, and if this recurs, look for another mutating "
+                "webhook or policy that changes the label"
+            )
+    return Verdict()
+
+
+def moved_across(request: Request, config: Config, home: str) -> list[Scope]:
+    """The restricted scopes that this write to a Namespace joins or leaves, and so needs `join` on."""
+    if request.resource_name != "namespaces" or request.operation not in WRITES:
+        return []
+
+    def crosses(scope: Scope) -> bool:
+        name, named = request.object_name, bool(scope.namespaces.from_config_map)
+        was = request.operation == "UPDATE" and is_eligible(scope, name, request.old.labels, home, named=named)
+        return was != is_eligible(scope, name, request.new.labels, home, named=named)
+
+    return [scope for scope in config.scopes if scope.opt_in == "restricted" and crosses(scope)]
+
+
+def refuse_join(request: Request, scope: str) -> Verdict:
+    """For a request that the API server's authorizer has found to lack `join`."""
+    return Verdict(
+        refusal=f"{quote(request.username)} may not move namespace {quote(request.object_name)} into or out of "
+        f"scope {quote(scope)}. That takes a ClusterRoleBinding to a ClusterRole with the rule "
+        f"{{apiGroups: [nsgate.dev], resources: [scopes], resourceNames: [{quote(scope)}], verbs: [join]}}"
+    )
+
+
+def _fault(request: Request, scope: Scope, facts: Facts) -> Literal["missing", "spoilt", "foreign", "draining"] | None:
+    tag, new, old = scope.tag, request.new.labels, request.old.labels
+    changed = new.get(tag.key) != old.get(tag.key)
+    member = facts.is_member(scope, request.namespace or "")
+    if member is None or (request.sub_resource and not changed):
+        return None
+    if member:
+        # Under Fail these are not sent to us, or an outage would block the removal of finalizers.
+        if not tag.is_due(new) or (scope.failure_policy == "Fail" and request.new.meta.deletion_timestamp):
+            return None
+        return "spoilt" if changed else "missing"
+    if changed and tag.is_on(new):
+        return "foreign"
+    if tag.is_on(old) and tag.is_due(new) and listed_finalizers(scope, request.new.meta.finalizers or ()):
+        return "draining"
+    return None
+
+
+def _standing(request: Request, scope: Scope, verb: str) -> str:
+    return f"namespace {quote(request.namespace)} {verb} in scope {quote(scope.name)}"
+
+
+def _broken_config(request: Request, facts: Facts) -> str | None:
+    ours = ("configmaps", facts.home, facts.config_map)
+    if request.operation not in WRITES or (request.resource_name, request.namespace, request.object_name) != ours:
+        return None
+    text = request.new.text(install.CONFIG_KEY)
+    if request.operation == "UPDATE" and text == request.old.text(install.CONFIG_KEY):
+        return None  # a config that broke during an outage must not block edits to labels or finalizers
+    if text is None:
+        return f'nsgate\'s ConfigMap needs the key "{install.CONFIG_KEY}"'
+    try:
+        parse_config(text, install.CONFIG_KEY)
+    except Problem as error:
+        return str(error)
+    return None

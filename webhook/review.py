@@ -1,0 +1,160 @@
+"""The AdmissionReview wire format. Only the fields that a decision needs are decoded."""
+
+import base64
+from dataclasses import dataclass, field
+
+import msgspec
+
+from nsgate.core import resources
+from nsgate.core.documents import Json
+from nsgate.core.errors import Problem, quote
+from nsgate.core.selector import Labels
+
+MAX_BYTES = 32 << 20
+VERSIONS = ("admission.k8s.io/v1", "admission.k8s.io/v1beta1")
+WRITES = ("CREATE", "UPDATE")
+_OPERATIONS = (*WRITES, "DELETE", "CONNECT")
+
+
+class _Wire(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    pass
+
+
+class Metadata(_Wire, frozen=True):
+    name: str | None = None
+    generate_name: str | None = None
+    labels: dict[str, str | None] | None = None
+    finalizers: list[str] | None = None
+    deletion_timestamp: str | None = None
+
+
+class Object(_Wire, frozen=True):
+    metadata: Metadata | None = None
+    data: msgspec.Raw = msgspec.Raw(b"null")
+
+    @property
+    def meta(self) -> Metadata:
+        return self.metadata or Metadata()
+
+    @property
+    def labels(self) -> Labels:
+        return {key: value or "" for key, value in (self.meta.labels or {}).items()}
+
+    def text(self, key: str) -> str | None:
+        """One value of a ConfigMap."""
+        try:
+            return msgspec.json.decode(self.data, type=dict[str, str]).get(key)
+        except (msgspec.DecodeError, UnicodeError):
+            return None
+
+
+class Resource(_Wire, frozen=True):
+    group: str | None = None
+    resource: str | None = None
+
+
+class User(_Wire, frozen=True):
+    username: str | None = None
+
+
+class Request(_Wire, frozen=True):
+    uid: str = ""
+    operation: str = ""
+    resource: Resource = Resource()
+    sub_resource: str | None = None
+    namespace: str | None = None
+    name: str | None = None
+    user_info: User | None = None
+    object: Object | None = None
+    old_object: Object | None = None
+
+    @property
+    def resource_name(self) -> str:
+        return resources.join(self.resource.resource or "", self.resource.group or "")
+
+    @property
+    def username(self) -> str:
+        return (self.user_info and self.user_info.username) or ""
+
+    @property
+    def new(self) -> Object:
+        return self.object or Object()
+
+    @property
+    def old(self) -> Object:
+        return (self.operation != "CREATE" and self.old_object) or Object()
+
+    @property
+    def object_name(self) -> str:
+        meta = self.new.meta
+        return self.name or meta.name or self.old.meta.name or f"{meta.generate_name or ''}*"
+
+
+class Review(_Wire, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    request: Request = Request()
+
+
+_DECODER = msgspec.json.Decoder(Review)
+
+
+def parse_review(body: bytes) -> Review:
+    try:
+        review = _DECODER.decode(body)
+    except msgspec.ValidationError as error:
+        raise Problem(f"not an AdmissionReview: {error}") from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise Problem(f"not JSON: {error}") from None
+    except RecursionError:
+        raise Problem("nested too deeply") from None
+    if review.kind != "AdmissionReview":
+        raise Problem(f'kind is {quote(review.kind)}; it must be "AdmissionReview"')
+    if review.api_version not in VERSIONS:
+        raise Problem(f"apiVersion is {quote(review.api_version)}; it must be {' or '.join(VERSIONS)}")
+    request = review.request
+    needed = {
+        "uid": request.uid,
+        "operation": request.operation,
+        "resource": request.resource.resource,
+        "object": request.object or request.operation not in WRITES,
+    }
+    if missing := [f"request.{name}" for name, given in needed.items() if not given]:
+        raise Problem(f"the review lacks {', '.join(missing)}")
+    if request.operation not in _OPERATIONS:
+        raise Problem(f"request.operation is {quote(request.operation)}, not one of {', '.join(_OPERATIONS)}")
+    return review
+
+
+@dataclass
+class Verdict:
+    """`labels` are the changes to make: None removes one."""
+
+    labels: dict[str, str | None] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    refusal: str | None = None
+
+
+def respond(review: Review, verdict: Verdict) -> Json:
+    response: Json = {"uid": review.request.uid, "allowed": verdict.refusal is None}
+    if verdict.refusal:
+        response["status"] = {"code": 403, "reason": "Forbidden", "message": verdict.refusal}
+    elif verdict.labels:
+        patch = msgspec.json.encode(_patch(review.request.new, verdict.labels))
+        response |= {"patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
+    if verdict.warnings:
+        response["warnings"] = verdict.warnings
+    return {"apiVersion": review.api_version, "kind": review.kind, "response": response}
+
+
+def _patch(obj: Object, changes: dict[str, str | None]) -> list[Json]:
+    # A patch into a map that is absent fails the user's write, whatever the failure policy.
+    if obj.metadata is None:
+        return [{"op": "add", "path": "/metadata", "value": {"labels": changes}}]
+    if not obj.metadata.labels:
+        return [{"op": "add", "path": "/metadata/labels", "value": changes}]
+    patch: list[Json] = []
+    for key, value in changes.items():
+        path = "/metadata/labels/" + key.replace("~", "~0").replace("/", "~1")
+        patch.append({"op": "remove", "path": path} if value is None else {"op": "add", "path": path, "value": value})
+    return patch

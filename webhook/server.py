@@ -1,0 +1,52 @@
+"""The webhook process."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from nsgate.certs.serving import ServingCertificate
+from nsgate.core.members import Members
+from nsgate.core.process import Process
+from nsgate.core.serving import listening
+from nsgate.core.tasks import together
+from nsgate.webhook.app import make_app
+from nsgate.webhook.decide import Facts, Phase, concerned, validate
+from nsgate.webhook.record import Recorder
+from nsgate.webhook.review import Request
+from nsgate.webhook.standing import Standing
+
+
+async def main(process: Process, address: str, record: Path | None) -> None:
+    home = process.home
+    members = Members(process.api, process.sources, home)
+    standing = Standing(members, home)
+    certificate = ServingCertificate()
+    recorder = Recorder(record) if record else None
+    serving = asyncio.Event()
+    process.health.needs["the namespaces"] = members.ready.is_set
+    process.health.needs["the keeper's certificate"] = certificate.ready.is_set
+    process.health.needs["the port"] = serving.is_set
+
+    async def inquire(phase: Phase, request: Request, route: Mapping[str, str]) -> Facts:
+        config, name = process.sources.config, request.namespace or ""
+        if not concerned(request, config, home):
+            return Facts(config, home, config_map=process.options.configmap)
+        found = await standing.find(name, config.by_name.get(route.get("scope", "")), route.get("side", ""))
+        labels = found.labels if found else None
+        facts = Facts(config, home, labels, process.sources.readable_lists(), config_map=process.options.configmap)
+        if phase == "validate" and validate(request, facts).refusal:
+            return replace(facts, settled=await standing.is_settled(name))
+        return facts
+
+    async def listen() -> None:
+        # Until then connections are refused, which the API server notices faster than any answer.
+        await members.ready.wait()
+        await certificate.ready.wait()
+        # The API server drops idle connections after 90 seconds. Closing first would race its next call.
+        app = make_app(inquire, recorder)
+        async with listening(app, address, "--address", certificate.context, keepalive_timeout=300):
+            serving.set()
+            await (recorder.run() if recorder else asyncio.Future())
+
+    await together(members.run(), certificate.follow_secret(process.api, home), listen())

@@ -1,0 +1,59 @@
+"""What the running webhook knows about a request's namespace."""
+
+import logging
+import time
+from collections import OrderedDict
+from contextlib import suppress
+
+from nsgate.core.config import Scope
+from nsgate.core.errors import Problem
+from nsgate.core.members import Members, Namespace
+from nsgate.core.membership import is_eligible
+
+log = logging.getLogger("nsgate")
+
+# The API server gives up on a write after 34 seconds, so none can have raced a change that is older.
+SETTLE_SECONDS = 35.0
+_LOOKUP_SECONDS = 1.5
+
+
+class Standing:
+    def __init__(self, members: Members, home: str) -> None:
+        self._members, self._home = members, home
+        self._all_changed = time.monotonic()
+        self._changed: OrderedDict[str, float] = OrderedDict()
+        members.reviewed.connect(self._note_all)
+        members.namespaces.updated.connect(self._note)
+
+    async def find(self, name: str, routed: Scope | None, side: str) -> Namespace | None:
+        """The namespace. The API server chose the route from its cache: where ours disagrees, we ask."""
+        found = self._members.get(name)
+        if found and (
+            routed is None
+            or side not in ("inside", "outside")
+            or is_eligible(routed, name, found.labels, self._home) == (side == "inside")
+        ):
+            return found
+        try:
+            return await self._members.fetch(name, _LOOKUP_SECONDS)
+        except Problem as error:
+            log.warning("cannot read namespace %s, so the keeper will see to this write: %s", name, error)
+            return None
+
+    async def is_settled(self, name: str) -> bool:
+        """Whether the namespace, the config and the lists are the same as when any live request began."""
+        cached = self._members.get(name)
+        if time.monotonic() - max(self._all_changed, self._changed.get(name, 0)) > SETTLE_SECONDS:
+            with suppress(Problem):
+                return cached is not None and cached == await self._members.fetch(name, _LOOKUP_SECONDS)
+        return False
+
+    def _note_all(self) -> None:
+        self._all_changed = time.monotonic()
+
+    def _note(self, _: str, name: str) -> None:
+        now = time.monotonic()
+        self._changed[name] = now
+        self._changed.move_to_end(name)
+        while next(iter(self._changed.values())) < now - SETTLE_SECONDS:
+            self._changed.popitem(last=False)
