@@ -1,0 +1,45 @@
+"""Warns about Deployments whose Pods need a ConfigMap that does not exist, before they fail to start.
+
+It only reads, so it runs with the controller's own rights. docs/handlers.md shows how to try it.
+"""
+
+from datetime import timedelta
+from typing import Any, Literal
+
+from nsgate.controller import Context, Controller, Key
+
+controller = Controller(scope="demo")
+reported: dict[Key, list[str]] = {}
+
+
+def needed_config_maps(deployment: dict[str, Any]) -> set[str]:
+    pod = deployment["spec"]["template"]["spec"]
+    references = [volume.get("configMap") for volume in pod.get("volumes", [])]
+    for container in pod["containers"] + pod.get("initContainers", []):
+        references += [source.get("configMapRef") for source in container.get("envFrom", [])]
+        references += [variable.get("valueFrom", {}).get("configMapKeyRef") for variable in container.get("env", [])]
+    return {reference["name"] for reference in references if reference and not reference.get("optional")}
+
+
+@controller.reconcile("deployments.apps")
+async def check(deployment: dict[str, Any], ctx: Context) -> timedelta:
+    needed = needed_config_maps(deployment)
+    missing = sorted(name for name in needed if ctx.get("configmaps", ctx.key.namespace, name) is None)
+    if missing != reported.get(ctx.key):
+        reported[ctx.key] = missing
+        if missing:
+            ctx.log.warning("needs missing ConfigMaps: %s", ", ".join(missing))
+        else:
+            ctx.log.info("has all its ConfigMaps")
+    # A ConfigMap's change does not call this handler, so look again. That reads only the cache.
+    return timedelta(seconds=2 if missing else 60)
+
+
+@controller.gone("deployments.apps")
+async def forget(key: Key, why: Literal["left", "deleted"], ctx: Context) -> None:
+    reported.pop(key, None)
+    ctx.log.info("no longer checked: %s", why)
+
+
+if __name__ == "__main__":
+    controller.run()

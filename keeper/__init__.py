@@ -1,0 +1,1 @@
+"""Private. What admission cannot do: tags on stored objects, grants, drains, certificates, status."""

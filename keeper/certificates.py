@@ -1,0 +1,99 @@
+"""Keeping the certificate Secret, and its CAs in the registrations' caBundle."""
+
+import base64
+import logging
+import time
+from datetime import UTC, datetime
+
+from cryptography import x509
+
+from nsgate.certs.renew import certificates, renew, secret_data
+from nsgate.core import install
+from nsgate.core.api import JSON_PATCH, ApiError
+from nsgate.core.documents import Json
+from nsgate.core.kinds import REGISTRATIONS, SECRETS, Kind
+from nsgate.core.mirror import Mirror
+from nsgate.core.process import Process
+from nsgate.core.queue import WorkQueue
+from nsgate.core.reflector import Reflector, Target
+from nsgate.core.tasks import together
+from nsgate.keeper.ledger import Ledger
+
+log = logging.getLogger("nsgate")
+
+_SOAK_SECONDS = 5  # for every API server to see a new caBundle
+_CHECK_SECONDS = 60
+
+
+class Certificates:
+    def __init__(self, process: Process, ledger: Ledger) -> None:
+        self._api, self._home, self._ledger = process.api, process.home, ledger
+        self._queue = WorkQueue(self._keep, self._failed, workers=1, ceiling=10)
+        self._published_at: dict[x509.Certificate, float] = {}
+        self._problem: str | None = None
+        ledger.problems.append(lambda: [self._problem] if self._problem else [])
+
+    async def run(self) -> None:
+        targets = [Target(kind, name=install.REGISTRATION, metadata_only=True) for kind in REGISTRATIONS]
+        targets.append(Target(SECRETS, self._home, install.TLS_SECRET, metadata_only=True))
+        await together(self._queue.run(), *map(self._wake_on, targets))
+
+    async def _wake_on(self, target: Target) -> None:
+        mirror: Mirror[str] = Mirror(lambda obj: obj["metadata"]["resourceVersion"])
+        mirror.settled.connect(lambda: self._queue.add(None))
+        await Reflector(self._api, target, mirror).run()
+
+    async def _keep(self, _: None) -> float:
+        found = {kind: await self._api.get(kind.path(name=install.REGISTRATION)) for kind in REGISTRATIONS}
+        registrations = {kind: obj for kind, obj in found.items() if obj}
+        bundles = {bundle for obj in registrations.values() for bundle in _bundles(obj)}
+        by_bundle = [certificates(base64.b64decode(bundle)) for bundle in sorted(bundles)]
+        published = [ca for cas in by_bundle for ca in cas]
+        now = time.monotonic()
+        everywhere = [ca for ca in published if all(ca in cas for cas in by_bundle)]
+        self._published_at = {ca: self._published_at.get(ca, now) for ca in everywhere}
+        trusted = [ca for ca, since in self._published_at.items() if now - since >= _SOAK_SECONDS]
+
+        path = SECRETS.path(self._home, install.TLS_SECRET)
+        secret = await self._api.get(path)
+        stored = secret_data(secret or {})
+        if not bundles:  # no entry calls us, so there is no one to wait for
+            trusted = certificates(stored.get("ca.crt", b""))
+        hosts = install.served_hosts(self._home)
+        data = renew(stored, hosts, datetime.now(UTC), published=published, trusted=trusted)
+        encoded = {key: base64.b64encode(value).decode() for key, value in data.items()}
+        if any(stored.get(key, b"") != value for key, value in data.items()):
+            meta = {"name": install.TLS_SECRET, "labels": install.LABELS}
+            if secret:
+                meta["resourceVersion"] = secret["metadata"]["resourceVersion"]
+            await self._api.apply(path, {"apiVersion": "v1", "kind": "Secret", "metadata": meta, "data": encoded})
+            log.info("wrote Secret %s", install.TLS_SECRET)
+        for kind, registration in registrations.items():
+            await self._publish(kind, registration, encoded["ca.crt"])
+        if self._problem:
+            self._problem = None
+            self._ledger.touch()
+        return _CHECK_SECONDS if len(trusted) == len(self._published_at) else _SOAK_SECONDS
+
+    async def _publish(self, kind: Kind, registration: Json, bundle: str) -> None:
+        patch = [
+            {"op": "add", "path": f"/webhooks/{index}/clientConfig/caBundle", "value": bundle}
+            for index, current in enumerate(_bundles(registration))
+            if current != bundle
+        ]
+        if patch:
+            version = registration["metadata"]["resourceVersion"]
+            patch.append({"op": "replace", "path": "/metadata/resourceVersion", "value": version})
+            await self._api.call("PATCH", kind.path(name=install.REGISTRATION), body=patch, content_type=JSON_PATCH)
+            log.info("published caBundle in the %s", kind.kind)
+
+    def _failed(self, _: None, error: BaseException) -> None:
+        problem = f"cannot keep the certificates: {error}"
+        if problem != self._problem and not (isinstance(error, ApiError) and error.status == 409):
+            log.warning("%s", problem)
+            self._problem = problem
+            self._ledger.touch()
+
+
+def _bundles(registration: Json) -> list[str]:
+    return [entry["clientConfig"].get("caBundle", "") for entry in registration.get("webhooks") or ()]

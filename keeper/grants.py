@@ -1,0 +1,190 @@
+"""Keeping each member namespace's RoleBindings as its scopes want them."""
+
+import logging
+
+from prometheus_client import Gauge
+
+from nsgate.core import status
+from nsgate.core.api import ApiError
+from nsgate.core.config import Scope
+from nsgate.core.documents import Json
+from nsgate.core.errors import Problem
+from nsgate.core.grants import Binding, scope_of, wanted_bindings
+from nsgate.core.install import GRANT_FINALIZER, GRANT_LABEL
+from nsgate.core.kinds import ROLE_BINDINGS
+from nsgate.core.members import Members
+from nsgate.core.mirror import Mirror
+from nsgate.core.process import Process
+from nsgate.core.queue import WorkQueue
+from nsgate.core.reflector import Reflector, Target
+from nsgate.core.revoke import drop_finalizer, revoke
+from nsgate.core.status import Status
+from nsgate.core.tasks import Supervisor, together
+from nsgate.keeper.drain import Drains
+from nsgate.keeper.ledger import Ledger
+from nsgate.keeper.tags import Tags
+
+log = logging.getLogger("nsgate")
+BINDINGS = Gauge("nsgate_grants", "RoleBindings that the keeper has made.")
+
+
+def _ours(obj: Json) -> Json | None:
+    obj["metadata"].pop("managedFields", None)
+    return obj if scope_of(obj) else None
+
+
+class Grants:
+    """Watches every RoleBinding, since ours must be found even with their label gone."""
+
+    def __init__(self, process: Process, members: Members, ledger: Ledger, drains: Drains, tags: Tags) -> None:
+        self._process, self._api, self._members = process, process.api, members
+        self._ledger, self._drains, self._tags = ledger, drains, tags
+        self._bindings = Mirror(_ours)
+        self._failing: dict[str, str] = {}
+        self._queue = WorkQueue(self._settle, self._failed, workers=1, ceiling=10)
+        self._needed: Supervisor[None] = Supervisor(self._keep)
+        ledger.entries.append(self._entries)
+        ledger.problems.append(self._problems)
+
+    async def run(self) -> None:
+        with self._process.sources.refreshed.connected(self._start_or_stop):
+            self._start_or_stop()
+            await self._needed.run()
+
+    def _is_configured(self) -> bool:
+        return any(scope.grants or scope.namespaced for scope in self._process.sources.config.scopes)
+
+    def _start_or_stop(self) -> None:
+        # An install that never had grants has no right to RoleBindings. One that had must take them back.
+        self._needed.set(None, self._is_configured() or status.GRANTED in self._process.sources.status.data)
+
+    def _entries(self, _: Status) -> dict[str, str | None]:
+        return {status.GRANTED: "true"} if self._is_configured() else {}
+
+    async def _keep(self, _: None) -> None:
+        await self._ledger.flush()
+        self._bindings = bindings = Mirror(_ours)
+        bindings.updated.connect(lambda namespace, _: self._queue.add(namespace))
+        bindings.failed.connect(self._ledger.touch)
+        BINDINGS.set_function(lambda: sum(len(bindings.within(each)) for each in bindings.namespaces()))
+        try:
+            await together(Reflector(self._api, Target(ROLE_BINDINGS), bindings).run(), self._work())
+        finally:
+            BINDINGS.set_function(lambda: 0)
+            self._bindings = Mirror(_ours)
+            self._failing.clear()
+            self._ledger.touch()
+
+    async def _work(self) -> None:
+        await self._bindings.ready.wait()
+        with (
+            self._members.reviewed.connected(self._review_all),
+            self._members.moved.connected(self._review),
+            self._members.namespaces.updated.connected(self._review),
+            self._drains.ended.connected(self._review),
+        ):
+            self._review_all()
+            await self._queue.run()
+
+    def _review(self, _: str, namespace: str) -> None:
+        self._queue.add(namespace)
+
+    def _review_all(self) -> None:
+        self._queue.resize(self._process.workers)
+        members = (self._members.of(scope) for scope in self._process.sources.config.by_name)
+        for namespace in set(self._bindings.namespaces()).union(*members):
+            self._queue.add(namespace)
+
+    async def _settle(self, namespace: str) -> float | None:
+        """One binding that fails does not keep the others from their turn."""
+        config = self._process.sources.config
+        wanted = {
+            binding.name: binding
+            for scope in config.scopes
+            if self._drains.is_entitled(scope.name, namespace)
+            for binding in wanted_bindings(scope, self._process.home)
+        }
+        delay, errors = None, []
+        for name in sorted(wanted.keys() | self._bindings.within(namespace).keys()):
+            stored = self._bindings.get(namespace, name)
+            try:
+                if binding := wanted.get(name):
+                    await self._ensure(config.by_name[binding.scope], binding, namespace, stored)
+                elif stored:
+                    delay = await self._retire(config.by_name.get(scope_of(stored) or ""), stored) or delay
+            except Problem as error:
+                if isinstance(error, ApiError) and (error.status == 409 or error.object_missing):
+                    delay = 1  # our cache is behind
+                else:
+                    errors.append(f"{name}: {error}")
+        if errors:
+            raise Problem("; ".join(errors))
+        if self._failing.pop(namespace, None):
+            self._ledger.touch()
+        return delay
+
+    async def _ensure(self, scope: Scope, binding: Binding, namespace: str, stored: Json | None) -> None:
+        found = self._members.get(namespace)
+        open_member = namespace in self._members.of(scope.name) and found and not found.terminating
+        if stored is None:
+            if open_member:
+                await self._create(scope, binding, namespace)
+            return
+        deleted = "deletionTimestamp" in stored["metadata"]
+        if deleted and open_member:
+            # Unless that came from a deletion of the namespace that we have yet to see, it can be made anew.
+            live = await self._members.fetch(namespace)
+            if live and not live.terminating:
+                await drop_finalizer(self._api, stored)
+            return
+        meta, subjects = stored["metadata"], binding.manifest(namespace)["subjects"]
+        finalizers = meta.get("finalizers", [])
+        if (GRANT_FINALIZER in finalizers) != binding.outlasts and not (deleted and binding.outlasts):
+            finalizers = sorted({*finalizers} ^ {GRANT_FINALIZER})
+        actual = stored.get("subjects"), meta.get("labels", {}).get(GRANT_LABEL), meta.get("finalizers", [])
+        if actual != (subjects, scope.name, finalizers):
+            changes = {"labels": {GRANT_LABEL: scope.name}, "finalizers": finalizers}
+            body = {"metadata": {"resourceVersion": meta["resourceVersion"], **changes}, "subjects": subjects}
+            await self._api.patch(ROLE_BINDINGS.path(namespace, binding.name), body)
+            log.info("repaired RoleBinding %s/%s", namespace, binding.name)
+
+    async def _create(self, scope: Scope, binding: Binding, namespace: str) -> None:
+        if scope.drain and namespace not in self._process.sources.status.held.get(scope.name, ()):
+            await self._ledger.flush()  # a keeper that takes over must know to drain it
+        try:
+            await self._api.call("POST", ROLE_BINDINGS.path(namespace), body=binding.manifest(namespace))
+        except ApiError as error:
+            if error.status == 404 and (error.body.get("details") or {}).get("kind") == "clusterroles":
+                raise Problem(f"ClusterRole {binding.role} does not exist; create it") from None
+            if error.status == 409:
+                other = await self._api.get(ROLE_BINDINGS.path(namespace, binding.name))
+                if other and not scope_of(other):
+                    raise Problem("someone else's RoleBinding has this name; rename or delete it") from None
+            raise
+        log.debug("created RoleBinding %s/%s", namespace, binding.name)
+
+    async def _retire(self, scope: Scope | None, stored: Json) -> float | None:
+        meta = stored["metadata"]
+        if scope is None:
+            # A removed scope's bindings stay until `nsgate prune`, but must not block a deletion.
+            if "deletionTimestamp" in meta:
+                await drop_finalizer(self._api, stored)
+        elif self._members.is_decided(scope):
+            if self._tags.is_sweeping(meta["namespace"]):
+                return 0.2  # grants go last
+            await revoke(self._api, stored)
+            log.debug("deleted RoleBinding %s/%s", meta["namespace"], meta["name"])
+        return None
+
+    def _failed(self, namespace: str, error: BaseException) -> None:
+        if self._failing.get(namespace) != str(error):
+            log.warning("cannot keep the grants in %s, and will try again: %s", namespace, error)
+            self._failing[namespace] = str(error)
+            self._ledger.touch()
+
+    def _problems(self) -> list[str]:
+        problems = [f"cannot keep the grants in {name}: {why}" for name, why in sorted(self._failing.items())]
+        if reason := self._bindings.reason:
+            fix = "" if self._is_configured() else "; run `nsgate prune` to remove the grants of old configs"
+            problems.append(f"cannot watch RoleBindings: {reason}{fix}")
+        return problems
