@@ -1,0 +1,3 @@
+from nsgate.cli import main
+
+main()

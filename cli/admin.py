@@ -1,0 +1,122 @@
+"""The commands that change an install, with the rights of whoever runs them."""
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+from typer import Argument, Option
+
+from nsgate.cli.flags import Home, Kubeconfig
+from nsgate.core import install
+from nsgate.core.configfile import read_config
+from nsgate.core.errors import Problem
+from nsgate.core.logs import printable
+from nsgate.core.options import check_namespace
+
+if TYPE_CHECKING:
+    from nsgate.deploy.cleanup import Step
+    from nsgate.deploy.installed import Installed
+
+T = TypeVar("T")
+DryRun = Annotated[bool, Option("--dry-run", help="Show the steps and change nothing.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
+
+
+def on_cluster(kubeconfig: str | None, home: str, work: Callable[["Installed"], Awaitable[T]]) -> T:
+    from nsgate.core.connect import connect
+    from nsgate.deploy.installed import Installed
+
+    async def run() -> T:
+        async with connect("nsgate-cli", kubeconfig, check_namespace(home)) as (api, _):
+            return await work(Installed(api, home))
+
+    return asyncio.run(run())
+
+
+def release(
+    scope: str,
+    name: Annotated[str, Argument(metavar="NAMESPACE")],
+    kubeconfig: Kubeconfig = None,
+    namespace: Home = install.DEFAULT_NAMESPACE,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="How long to wait for the keeper.")] = 30,
+) -> None:
+    """End a namespace's drain now, whatever it still waits for."""
+    left = on_cluster(kubeconfig, namespace, lambda installed: installed.release(scope, name, timeout))
+    print(f"Released {name} from scope {scope}.")
+    if left:
+        print("These are now yours to clean up:", *(f"  {printable(each)}" for each in left), sep="\n")
+
+
+def prune(
+    kubeconfig: Kubeconfig = None,
+    namespace: Home = install.DEFAULT_NAMESPACE,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+) -> None:
+    """Remove the tags, grants and roles that the config no longer has."""
+    from nsgate.deploy.cleanup import plan_prune
+
+    _plan_and_run(kubeconfig, namespace, plan_prune, dry_run, yes)
+
+
+def uninstall(
+    kubeconfig: Kubeconfig = None,
+    namespace: Home = install.DEFAULT_NAMESPACE,
+    file: Annotated[
+        str | None,
+        Option("--file", "-f", metavar="FILE", help="The config, for its tags, if nsgate's ConfigMaps are gone."),
+    ] = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+) -> None:
+    """Remove nsgate, its tags and its grants, in a safe order."""
+    from nsgate.deploy.cleanup import plan_uninstall
+
+    config = read_config(file) if file else None
+    _plan_and_run(kubeconfig, namespace, partial(plan_uninstall, config=config), dry_run, yes)
+
+
+def _plan_and_run(
+    kubeconfig: str | None,
+    home: str,
+    plan: Callable[["Installed"], Awaitable[list["Step"]]],
+    dry_run: bool,
+    yes: bool,
+) -> None:
+    async def show(installed: "Installed") -> bool:
+        steps = await plan(installed)
+        print(f"On {installed.api.host}:" if steps else "Nothing to do.")
+        for step in steps:
+            print(f"  {step.title}" + (f"\n    warning: {step.warning}" if step.warning else ""))
+        return bool(steps)
+
+    async def run(installed: "Installed") -> None:
+        # Planned afresh, for the question may have stood while the config changed.
+        await _run_steps(await plan(installed))
+
+    if not on_cluster(kubeconfig, home, show) or dry_run:
+        return
+    if not yes:
+        if not sys.stdin.isatty():
+            raise Problem("nothing was changed: there is no terminal to ask on; pass --yes")
+        typer.confirm("Go ahead?", abort=True)
+    on_cluster(kubeconfig, home, run)
+
+
+async def _run_steps(steps: list["Step"]) -> None:
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+    for number, step in enumerate(steps, 1):
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+        with Progress(*columns, transient=True, disable=not sys.stdout.isatty()) as progress:
+            try:
+                await step.run(partial(progress.advance, progress.add_task(step.title, total=step.size)))
+            except Problem as error:
+                raise Problem(f"could not {step.title}: {error}\nMend that, and run the command again.") from None
+        print(f"[{number}/{len(steps)}] done: {step.title}", flush=True)
+
+
+COMMANDS: list[Any] = [release, prune, uninstall]

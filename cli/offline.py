@@ -1,0 +1,133 @@
+"""The commands that need no cluster."""
+
+import json
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from nsgate.cli.flags import ConfigFile, Format, Home, Output
+from nsgate.core import install
+from nsgate.core.configfile import MAX_BYTES, read_config
+from nsgate.core.documents import dump_yaml, read_text
+from nsgate.core.errors import Problem, closest, quote
+from nsgate.core.logs import printable
+from nsgate.core.names import Names, parse_list
+from nsgate.core.options import check_namespace
+from nsgate.core.selector import parse_labels
+from nsgate.deploy.render import DEFAULT_IMAGE, render, render_namespaced
+
+if TYPE_CHECKING:
+    from nsgate.webhook.replay import Outcome
+
+
+def manifests(
+    file: ConfigFile,
+    namespace: Home = install.DEFAULT_NAMESPACE,
+    image: Annotated[str, Option(metavar="REF", help="The image of every process.")] = DEFAULT_IMAGE,
+    namespaced: Annotated[
+        bool,
+        Option("--namespaced", help="The controller alone, for fixed lists, with nothing cluster-scoped."),
+    ] = False,
+) -> None:
+    """Print the YAML that installs nsgate for a config."""
+    if image.split() != [image]:
+        raise Problem(f"--image: {quote(image)} is not an image reference")
+    objects = (render_namespaced if namespaced else render)(read_config(file), check_namespace(namespace), image)
+    sys.stdout.write(dump_yaml(*objects))
+
+
+def replay(
+    file: ConfigFile,
+    reviews: Annotated[
+        list[str] | None, Argument(metavar="[FILE]...", help='Files or folders; "-" or nothing for stdin.')
+    ] = None,
+    namespace_labels: Annotated[
+        str | None,
+        Option(metavar="K=V,...", help="The labels of each review's namespace. Default: as recorded, else none."),
+    ] = None,
+    lists: Annotated[
+        list[str] | None,
+        Option("--list", metavar="NAME=FILE", help="The text of a live list. May be repeated."),
+    ] = None,
+    namespace: Annotated[
+        str | None,
+        Option("--namespace", "-n", help="nsgate's own. Default: as recorded, else nsgate-system."),
+    ] = None,
+    expect: Annotated[
+        str | None, Option(metavar="PATH", help="Saved responses or recordings. Any difference exits with 1.")
+    ] = None,
+    output: Output = Format.text,
+) -> None:
+    """Run saved admission reviews through the webhook's decisions."""
+    from nsgate.webhook.replay import Expectations, Setting
+    from nsgate.webhook.replay import replay as run
+    from nsgate.webhook.saved import read_saved
+
+    if not reviews and sys.stdin.isatty():
+        raise Problem("name the files or folders that hold the reviews, or pipe them in")
+    reviews = reviews or ["-"]
+    if [file, expect, *reviews].count("-") > 1:
+        raise Problem("stdin can be read only once; give the others as files")
+    try:
+        labels = None if namespace_labels is None else parse_labels(namespace_labels)
+    except ValueError as error:
+        raise Problem(f"--namespace-labels: {error}") from None
+    config = read_config(file)
+    home = namespace and check_namespace(namespace)
+    setting = Setting(config, home, labels, dict(_read_list(each, config.lists) for each in lists or ()))
+    expected = Expectations(read_saved([expect])) if expect else None
+    complaints = 0
+
+    def complain(message: str) -> None:
+        nonlocal complaints
+        complaints += 1
+        sys.stdout.flush()
+        print(printable(message), file=sys.stderr)
+
+    for saved in read_saved(reviews):
+        try:
+            if isinstance(saved, Problem):
+                raise saved
+            outcome = run(saved, setting)
+        except Problem as error:
+            complain(f"error: {error}")
+            continue
+        print(json.dumps(outcome.answer) if output == Format.json else _describe(outcome))
+        for difference in expected.differences(outcome) if expected else ():
+            complain(f"differs: {outcome.where}: {difference}")
+    for where in expected.unused() if expected else ():
+        complain(f"differs: {where}: no review has this response's uid")
+    raise Exit(1 if complaints else 0)
+
+
+def _read_list(flag: str, known: tuple[str, ...]) -> tuple[str, Names]:
+    name, equals, path = flag.partition("=")
+    if not equals:
+        raise Problem(f"--list: {quote(flag)} is not NAME=FILE")
+    if name not in known:
+        guess = closest(name, known)
+        raise Problem(f"--list: no scope has fromConfigMap: {name}" + (f"; did you mean {guess}?" if guess else ""))
+    return name, parse_list(read_text(path, 4 * MAX_BYTES), path)
+
+
+def _describe(outcome: "Outcome") -> str:
+    request, verdict = outcome.review.request, outcome.verdict
+    resource = "/".join(filter(None, (request.resource_name, request.sub_resource)))
+    name = "/".join(filter(None, (request.namespace, request.object_name)))
+    result = "refused" if verdict.refusal else "allowed, with changes" if verdict.labels else "allowed, unchanged"
+    details = verdict.refusal.split("\n") if verdict.refusal else []
+    for key, value in () if verdict.refusal else verdict.labels.items():
+        if key in request.new.labels:
+            details.append(f"- {key}={request.new.labels[key]}")
+        if value is not None:
+            details.append(f"+ {key}={value}")
+    details += [f"warning: {warning}" for warning in verdict.warnings] or outcome.notes
+    lines = [
+        f"{outcome.where}: {request.operation} {resource} {name}: {result}",
+        *(f"  {each}" for each in details),
+    ]
+    return "\n".join(map(printable, lines))
+
+
+COMMANDS: list[Any] = [manifests, replay]

@@ -1,0 +1,1 @@
+"""Private, but for `sandbox`. Rendering an install, and taking one down."""

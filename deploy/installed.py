@@ -1,0 +1,51 @@
+"""Reading an install, for the commands that act on one."""
+
+import asyncio
+from dataclasses import dataclass
+
+from nsgate.core import install, status
+from nsgate.core.api import Api
+from nsgate.core.config import Config
+from nsgate.core.configfile import parse_config
+from nsgate.core.errors import Problem, quote
+from nsgate.core.kinds import CONFIG_MAPS
+from nsgate.core.status import Status
+
+
+@dataclass(frozen=True)
+class Installed:
+    api: Api
+    home: str
+
+    async def data(self, config_map: str) -> dict[str, str] | None:
+        found = await self.api.get(CONFIG_MAPS.path(self.home, config_map))
+        return None if found is None else found.get("data") or {}
+
+    async def status(self) -> Status:
+        return Status(await self.data(install.STATUS_MAP) or {})
+
+    async def config(self) -> Config:
+        data = await self.data(install.CONFIG_MAP)
+        title = f"ConfigMap {self.home}/{install.CONFIG_MAP}"
+        if data is None:
+            raise Problem(f"{title} does not exist; if nsgate is in another namespace, pass --namespace")
+        return parse_config(data.get(install.CONFIG_KEY, ""), title)
+
+    async def patch_status(self, changes: dict[str, str | None]) -> None:
+        await self.api.patch(CONFIG_MAPS.path(self.home, install.STATUS_MAP), {"data": changes})
+
+    async def release(self, scope: str, namespace: str, seconds: float) -> list[str]:
+        """Ends a drain, and returns what it was waiting for."""
+        (await self.config()).scope(scope)
+        draining = (await self.status()).draining(scope)
+        if not (entry := draining.get(namespace)):
+            others = f"these are: {', '.join(draining)}" if draining else "none is"
+            raise Problem(f"namespace {quote(namespace)} is not draining from scope {quote(scope)}; {others}")
+        await self.patch_status({status.release_key(scope, namespace): entry.since})
+        try:
+            async with asyncio.timeout(seconds):
+                while (now := (await self.status()).draining(scope).get(namespace)) and now.since == entry.since:
+                    await asyncio.sleep(0.2)
+        except TimeoutError:
+            raise Problem("the release is recorded, but the keeper has not acted on it; is it running?") from None
+        return entry.waiting_for

@@ -1,0 +1,87 @@
+"""The rights of each process. docs/security.md says what they amount to."""
+
+from collections.abc import Iterable, Sequence
+
+from nsgate.core import install, resources
+from nsgate.core.config import Config
+from nsgate.core.documents import Json
+from nsgate.core.grants import RBAC, subject, wanted_bindings
+from nsgate.core.kinds import CRDS, LEASES, REGISTRATIONS, ROLE_BINDINGS
+from nsgate.deploy.objects import by_group, manifest
+
+READ = ("get", "list", "watch")
+GRANTS_ROLE = "nsgate-keeper-grants"
+
+
+def rules(kinds: Iterable[str], verbs: Sequence[str], names: Iterable[str] | None = None) -> list[Json]:
+    only = {} if names is None else {"resourceNames": sorted(set(names))}
+    if only and not only["resourceNames"]:
+        return []  # to RBAC, no names would mean all
+    return [{**rule, **only, "verbs": list(verbs)} for rule in by_group(kinds)]
+
+
+def role(name: str, namespace: str | None, allowed: list[Json], account: str | None) -> list[Json]:
+    """A Role, or without a namespace a ClusterRole, and its binding to `account`."""
+    kind = "Role" if namespace else "ClusterRole"
+    objects = [manifest(f"{RBAC}/v1", kind, name, namespace, rules=allowed)]
+    if account:
+        reference = {"apiGroup": RBAC, "kind": kind, "name": name}
+        objects.append(
+            manifest(
+                f"{RBAC}/v1",
+                f"{kind}Binding",
+                name,
+                namespace,
+                roleRef=reference,
+                subjects=[subject(account)],
+            )
+        )
+    return objects
+
+
+def account(process: str, home: str) -> str:
+    return f"{home}/{install.process_name(process)}"
+
+
+def home_rights(process: str, config: Config, home: str) -> list[Json]:
+    allowed = rules(["configmaps"], READ, [install.CONFIG_MAP, install.STATUS_MAP, *config.lists])
+    # `create` can be held to a name because these objects are made by PUT or by server-side apply.
+    if process == "controller":
+        leases = map(install.controller_lease, (None, *config.by_name))
+        allowed += rules([LEASES.resource], ("get", "create", "update"), leases)
+    elif process == "keeper":
+        allowed += rules([LEASES.resource], ("get", "create", "update"), [install.process_name(process)])
+        allowed += rules(["configmaps"], ("create", "patch"), [install.STATUS_MAP])
+        allowed += rules(["secrets"], (*READ, "create", "patch"), [install.TLS_SECRET])
+    else:
+        allowed += rules(["secrets"], READ, [install.TLS_SECRET])
+    return role(install.process_name(process), home, allowed, account(process, home))
+
+
+def cluster_rights(process: str, config: Config, home: str) -> list[Json]:
+    allowed = rules(["namespaces"], READ)
+    if process == "controller":
+        allowed += rules(config.tagging, READ)
+        # To tell a deleted CRD from an API that is away.
+        named = {resource.name for scope in config.scopes for resource in scope.resources}
+        allowed += rules([CRDS.resource], ["get"], named - resources.BUILT_IN)
+    elif process == "keeper":
+        allowed += rules(config.tagging, (*READ, "patch"))
+        allowed += rules((kind.resource for kind in REGISTRATIONS), (*READ, "patch"), [install.REGISTRATION])
+    return role(install.process_name(process), None, allowed, account(process, home))
+
+
+def grant_rights(config: Config, home: str) -> list[Json]:
+    """The roles that the keeper binds in member namespaces, and its right to.
+
+    That right is a role of its own so that it outlives the last grant, which the keeper must still revoke.
+    """
+    objects = []
+    for scope in config.scopes:
+        if scope.namespaced:
+            objects += role(install.reader_role(scope.name), None, rules(scope.namespaced, READ), None)
+    if bound := [binding.role for scope in config.scopes for binding in wanted_bindings(scope, home)]:
+        allowed = rules([ROLE_BINDINGS.resource], (*READ, "create", "patch", "delete"))
+        allowed += rules([f"clusterroles.{RBAC}"], ["bind"], bound)
+        objects += role(GRANTS_ROLE, None, allowed, account("keeper", home))
+    return objects

@@ -1,0 +1,138 @@
+"""The two webhook registrations. Their conditions call the webhook only when `webhook.decide` would act."""
+
+from collections.abc import Iterable, Iterator
+
+from nsgate.core import install
+from nsgate.core.config import Config, Scope
+from nsgate.core.documents import Json
+from nsgate.core.kinds import REGISTRATIONS
+from nsgate.core.membership import NAME_LABEL, cel, cel_label, compile_cel, compile_rule
+from nsgate.core.selector import Term
+from nsgate.deploy.objects import admission_rules, manifest
+from nsgate.webhook.decide import Phase
+from nsgate.webhook.review import WRITES
+
+_TIMEOUT_SECONDS = 5
+_ABSENT = cel("?")  # no label can have this value
+
+
+def registrations(config: Config, home: str) -> list[Json]:
+    mutating = [entry for scope in config.scopes for entry in _outside("mutate", scope, home)]
+    # These come last, so that a tag which one of them adds is not shown to the others.
+    mutating += [_inside("mutate", scope, home) for scope in config.scopes if scope.tagged]
+    validating = [_config_check(home)]
+    for scope in config.scopes:
+        if scope.tagged:
+            validating += [*_outside("validate", scope, home), _inside("validate", scope, home)]
+        if scope.opt_in == "restricted":
+            validating.append(_join_check(scope, home))
+    return [
+        manifest(kind.api_version, kind.kind, install.REGISTRATION, webhooks=entries)
+        for kind, entries in zip(REGISTRATIONS, (mutating, validating), strict=True)
+    ]
+
+
+class _Tests:
+    """CEL about a scope's tag on the object that is being written."""
+
+    def __init__(self, scope: Scope, home: str) -> None:
+        tag = scope.tag
+        new = f"{cel_label('object', tag.key)}.orValue({_ABSENT})"
+        old = f"(oldObject == null ? {_ABSENT} : {cel_label('oldObject', tag.key)}.orValue({_ABSENT}))"
+        self.by_user = f"request.userInfo.username != {cel(install.username('keeper', home))}"
+        self.changed = f"{new} != {old}"
+        self.due = f"{new} == {_ABSENT}" if tag.borrowed else f"{new} != {cel(tag.value)}"
+        self.added = f"{new} == {cel(tag.value)} && {old} != {cel(tag.value)}"
+        self.dropped = f"{self.due} && {old} == {cel(tag.value)} && has(object.metadata.finalizers)"
+
+
+def _inside(phase: Phase, scope: Scope, home: str) -> Json:
+    rule, tests = compile_rule(scope, home, "request.namespace"), _Tests(scope, home)
+    fails = scope.failure_policy == "Fail"
+    wrong = [tests.due]
+    if phase == "validate" and not fails:
+        wrong.append(tests.changed)
+    else:
+        # Most kinds ignore labels sent to /status, so a call helps only when the write itself changes the tag.
+        wrong.append(f"(request.?subResource.orValue('') == '' || {tests.changed})")
+    if fails:
+        wrong.append("!has(object.metadata.deletionTimestamp)")
+    entry = _tag_entry(phase, scope, home, "inside", "inside", (*rule.terms, Term(NAME_LABEL, "NotIn", (home,))))
+    entry["matchConditions"] = _conditions(
+        by_user=tests.by_user, member=rule.condition, wrong_tag=" && ".join(["object != null", *wrong])
+    )
+    if fails and phase == "mutate":
+        entry["failurePolicy"] = "Fail"
+    return entry
+
+
+def _outside(phase: Phase, scope: Scope, home: str) -> Iterator[Json]:
+    """A selector cannot say "or", so each way of being outside takes an entry. No two match one namespace."""
+    if not scope.tagged:
+        return
+    listed = bool(scope.namespaces.from_config_map)
+    rule, tests = compile_rule(scope, home, "request.namespace", named=listed), _Tests(scope, home)
+    wrong = f"({tests.added}) || ({tests.dropped})" if scope.drain and phase == "mutate" else tests.added
+    common = {"by_user": tests.by_user, "wrong_tag": f"object != null && ({wrong})"}
+    ways = [
+        (f"outside-{index + 1}", "outside", (*rule.terms[:index], term.negated()), common)
+        for index, term in enumerate(rule.terms)
+    ]
+    if listed and phase == "mutate":  # only the webhook knows the list
+        ways.append(("outside-by-name", "unlisted", rule.terms, common))
+    else:
+        ways.append(("outside-by-name", "outside", rule.terms, {**common, "not_member": f"!({rule.condition})"}))
+    for name, side, terms, conditions in ways:
+        entry = _tag_entry(phase, scope, home, name, side, terms)
+        # Matches the old object or the new, and costs less than CEL on all the untagged writes out there.
+        entry["objectSelector"] = {"matchLabels": {scope.tag.key: scope.tag.value}}
+        entry["matchConditions"] = _conditions(**conditions)
+        yield entry
+
+
+def _config_check(home: str) -> Json:
+    entry = _entry("config", "/validate", home, admission_rules(["configmaps"], WRITES))
+    entry["namespaceSelector"] = {"matchLabels": {NAME_LABEL: home}}
+    entry["matchConditions"] = _conditions(ours=f"object.metadata.name == {cel(install.CONFIG_MAP)}")
+    return entry
+
+
+def _join_check(scope: Scope, home: str) -> Json:
+    """Fails closed. Those who hold `join` never reach the webhook, so an outage does not stop them."""
+    named = bool(scope.namespaces.from_config_map)
+    new, old = (compile_cel(scope, home, obj, named=named) for obj in ("object", "oldObject"))
+    rules = admission_rules(["namespaces"], WRITES, ("status", "finalize"), "Cluster")
+    entry = _entry(f"join.{scope.name}", f"/validate/{scope.name}/join", home, rules)
+    entry["failurePolicy"] = "Fail"
+    may_join = f"authorizer.group('nsgate.dev').resource('scopes').name({cel(scope.name)}).check('join')"
+    entry["matchConditions"] = _conditions(
+        unauthorised_move=f"({new}) != (oldObject != null && {old}) && !{may_join}.allowed()"
+    )
+    return entry
+
+
+def _tag_entry(phase: Phase, scope: Scope, home: str, name: str, side: str, terms: Iterable[Term]) -> Json:
+    rules = admission_rules(scope.tagged, WRITES, ["status"])
+    entry = _entry(f"{name}.{scope.name}", f"/{phase}/{scope.name}/{side}", home, rules)
+    if expressions := [term.expression() for term in terms]:
+        entry["namespaceSelector"] = {"matchExpressions": expressions}
+    if phase == "mutate":
+        entry["reinvocationPolicy"] = "IfNeeded"
+    return entry
+
+
+def _entry(name: str, path: str, home: str, rules: list[Json]) -> Json:
+    service = {"namespace": home, "name": install.process_name("webhook"), "port": install.WEBHOOK_PORT}
+    return {
+        "name": f"{name}.nsgate.dev",
+        "clientConfig": {"service": {**service, "path": path}},
+        "admissionReviewVersions": ["v1", "v1beta1"],
+        "sideEffects": "None",
+        "failurePolicy": "Ignore",
+        "timeoutSeconds": _TIMEOUT_SECONDS,
+        "rules": rules,
+    }
+
+
+def _conditions(**expressions: str) -> list[Json]:
+    return [{"name": name.replace("_", "-"), "expression": text} for name, text in expressions.items()]

@@ -1,0 +1,85 @@
+"""From a config to the objects of an install, in an order that one `kubectl apply` can follow."""
+
+from dataclasses import replace
+from importlib.metadata import version
+
+from nsgate.core import install
+from nsgate.core.config import Config, Scope
+from nsgate.core.configfile import dump_config
+from nsgate.core.documents import Json
+from nsgate.core.errors import Problem, quote
+from nsgate.core.grants import wanted_bindings
+from nsgate.core.membership import is_member
+from nsgate.deploy import rbac
+from nsgate.deploy.objects import manifest
+from nsgate.deploy.policies import policies
+from nsgate.deploy.registrations import registrations
+from nsgate.deploy.workloads import workload
+
+DEFAULT_IMAGE = f"nsgate:{version('nsgate')}"
+
+
+def processes(config: Config) -> list[str]:
+    return ["keeper", "webhook", "controller"]
+
+
+def render(config: Config, home: str = install.DEFAULT_NAMESPACE, image: str = DEFAULT_IMAGE) -> list[Json]:
+    """Limits come before the rights that they limit, and rights before the config that needs them."""
+    objects = [*_namespace(home), *policies(config, home)]
+    for process in processes(config):
+        objects.append(_account(process, home))
+        objects += rbac.cluster_rights(process, config, home) + rbac.home_rights(process, config, home)
+    objects += [*rbac.grant_rights(config, home), _config_map(config, home)]
+    for process in processes(config):
+        objects += workload(process, home, image)
+    return objects + registrations(config, home)
+
+
+def render_namespaced(config: Config, home: str = install.DEFAULT_NAMESPACE, image: str = DEFAULT_IMAGE) -> list[Json]:
+    """The controller alone, for fixed lists of namespaces, with nothing cluster-scoped."""
+    objects = [_account("controller", home), *rbac.home_rights("controller", config, home)]
+    for scope in config.scopes:
+        allowed = rbac.rules((resource.name for resource in scope.resources), rbac.READ)
+        for name in _fixed_members(scope, home):
+            objects += rbac.role(install.reader_role(scope.name), name, allowed, rbac.account("controller", home))
+            # With no keeper to remove it, a finalizer would stay for ever.
+            grants = wanted_bindings(scope, home)[: len(scope.grants)]
+            objects += [replace(grant, outlasts=False).manifest(name) for grant in grants]
+    return [*objects, _config_map(config, home), *workload("controller", home, image, ["--namespaced"])]
+
+
+def _fixed_members(scope: Scope, home: str) -> list[str]:
+    patterns = scope.namespaces.patterns
+    needs_cluster = {
+        "namespaces.selector": scope.namespaces.selector,
+        "namespaces.fromConfigMap": scope.namespaces.from_config_map,
+        "a glob in namespaces.names": patterns and patterns.has_globs,
+        "tag": scope.given_tag,
+        "drain": scope.drain,
+        "optIn: restricted": scope.opt_in == "restricted",
+        "failurePolicy: Fail": scope.failure_policy == "Fail",
+    }
+    if used := [key for key, value in needs_cluster.items() if value]:
+        raise Problem(
+            f"--namespaced: scope {quote(scope.name)} uses {', '.join(used)}, which needs the full install; "
+            "remove that, and list each namespace under namespaces.names"
+        )
+    if patterns and home in patterns.exact:
+        raise Problem(f"--namespaced: nsgate's own namespace {quote(home)} cannot be a member; install in another")
+    return sorted(name for name in (patterns.exact if patterns else ()) if is_member(scope, name, {}, home))
+
+
+def _namespace(home: str) -> list[Json]:
+    if home == "default" or home.startswith("kube-"):
+        return []  # the cluster's own: not ours to restrict, or to delete
+    namespace = manifest("v1", "Namespace", home)
+    namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] = "restricted"
+    return [namespace]
+
+
+def _account(process: str, home: str) -> Json:
+    return manifest("v1", "ServiceAccount", install.process_name(process), home)
+
+
+def _config_map(config: Config, home: str) -> Json:
+    return manifest("v1", "ConfigMap", install.CONFIG_MAP, home, data={install.CONFIG_KEY: dump_config(config)})

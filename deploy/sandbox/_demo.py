@@ -1,0 +1,100 @@
+"""A short narrated run, in which every claim is checked."""
+
+import json
+import shlex
+import time
+from collections.abc import Callable
+
+from rich.console import Console
+
+from nsgate.core.errors import Problem
+from nsgate.deploy.sandbox._sandbox import Sandbox
+
+_TAG = "scope.nsgate.dev/demo"
+_PATIENCE = 60
+
+
+class Narrator:
+    def __init__(self, sandbox: Sandbox, console: Console) -> None:
+        self.sandbox, self._console = sandbox, console
+        self._steps = 0
+
+    def step(self, title: str) -> None:
+        self._steps += 1
+        self._console.print(f"\n{self._steps}. {title}", style="bold")
+
+    def run(self, command: str, input: str | None = None) -> str:
+        self._console.print(f"   $ kubectl {command}", style="cyan")
+        done = self.sandbox._kubectl(*shlex.split(command), input=input)
+        for line in (done.stderr + done.stdout).splitlines():
+            self._console.print(f"   {line}")
+        if done.returncode:
+            raise Problem(f"step {self._steps}: kubectl failed")
+        return done.stderr + done.stdout
+
+    def confirm(self, claim: str, holds: bool) -> None:
+        if not holds:
+            raise Problem(f"step {self._steps} does not hold: {claim}")
+        self._console.print(f"   ok: {claim}", style="green")
+
+    def expect(self, claim: str, holds: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _PATIENCE
+        while not (held := holds()) and time.monotonic() < deadline:
+            self.sandbox._check()
+            time.sleep(0.1)
+        self.confirm(claim, held)
+
+    def is_tagged(self, namespace: str, name: str) -> bool:
+        found = json.loads(self.sandbox.kubectl("get", "configmap", name, "-n", namespace, "-o", "json"))
+        return _TAG in found["metadata"].get("labels", {})
+
+    def states(self, namespace: str, name: str) -> list[str]:
+        calls = map(json.loads, self.sandbox.output("controller").rpartition("\n")[0].splitlines())
+        return [call["state"] for call in calls if (call["namespace"], call["name"]) == (namespace, name)]
+
+    def expect_call(self, namespace: str, name: str, state: str) -> None:
+        claim = f'the controller reports {namespace}/{name} as "{state}"'
+        self.expect(claim, lambda: self.states(namespace, name)[-1:] == [state])
+
+
+def demo(console: Console) -> None:
+    console.print("Starting etcd, kube-apiserver, kube-controller-manager and nsgate on loopback ...")
+    with Sandbox() as sandbox:
+        console.print('The scope "demo" takes ConfigMaps and Deployments in namespaces labelled nsgate.dev/demo=true.')
+        tour(Narrator(sandbox, console))
+    console.print("\nEvery step held. To try your own, run: nsgate sandbox", style="bold")
+
+
+def tour(show: Narrator) -> None:
+    show.step("Two namespaces, neither opted in")
+    show.run("create namespace team-a")
+    show.run("create namespace team-b")
+    show.run("create configmap old -n team-a")
+    show.confirm("the ConfigMap has no tag", not show.is_tagged("team-a", "old"))
+
+    show.step("Opt in: the keeper tags what is already there")
+    show.run("label namespace team-a nsgate.dev/demo=true")
+    show.expect("the ConfigMap is tagged", lambda: show.is_tagged("team-a", "old"))
+    show.run("get configmap old -n team-a --show-labels")
+    show.expect_call("team-a", "old", "present")
+
+    show.step("New objects are born tagged, by the webhook")
+    reply = show.run("create configmap new -n team-a -o jsonpath={.metadata.labels}")
+    show.confirm("the reply to the create already has the tag", _TAG in reply)
+    show.expect_call("team-a", "new", "present")
+
+    show.step("A tag copied into another namespace is stripped")
+    copy = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "copy", "labels": {_TAG: "true"}}}
+    reply = show.run("create -n team-b -f -", json.dumps(copy))
+    show.confirm(
+        "the copy has no tag, and its author was told",
+        "Warning" in reply and not show.is_tagged("team-b", "copy"),
+    )
+
+    show.step("Opt out: the tags go, the objects stay")
+    show.run("label namespace team-a nsgate.dev/demo-")
+    show.expect("both tags are gone", lambda: not any(show.is_tagged("team-a", name) for name in ("old", "new")))
+    show.run("get configmaps -n team-a --show-labels")
+    show.expect_call("team-a", "old", "left")
+    show.expect_call("team-a", "new", "left")
+    show.confirm("it never heard of team-b/copy", not show.states("team-b", "copy"))

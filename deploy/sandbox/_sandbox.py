@@ -1,0 +1,207 @@
+"""The public Sandbox."""
+
+import http.client
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack
+from importlib.resources import files
+from pathlib import Path
+from typing import Self
+
+from nsgate.core import install
+from nsgate.core.config import Config
+from nsgate.core.configfile import parse_config, read_config
+from nsgate.core.documents import dump_yaml
+from nsgate.core.errors import Problem, quote
+from nsgate.core.kinds import REGISTRATIONS
+from nsgate.deploy.render import processes, render
+from nsgate.deploy.sandbox._child import Child, environment
+from nsgate.deploy.sandbox._plane import HOST, ControlPlane, answers, free_port
+
+
+def _load(config: str | Path | None) -> Config:
+    if isinstance(config, Path):
+        return read_config(str(config))
+    if config is None:
+        config = files("nsgate.deploy").joinpath("config.yaml").read_text()
+    elif config.endswith((".yaml", ".yml")) and "\n" not in config:
+        return read_config(config)
+    return parse_config(config, "config")
+
+
+class Sandbox:
+    """Runs while its `with` block does, and then leaves no process and no file.
+
+    `config` is the config's text or path. The processes named in `without` are not started.
+    """
+
+    namespace = install.DEFAULT_NAMESPACE
+
+    def __init__(self, config: str | Path | None = None, *, without: Iterable[str] = ()) -> None:
+        self._config, self._without = _load(config), set(without)
+        for process in self._without:
+            self._check_name(process)
+        self._children: dict[str, Child] = {}
+        self._health_ports: dict[str, int] = {}
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            self._folder = Path(tempfile.mkdtemp(prefix="nsgate-"))
+            cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
+            self._plane = self._new_plane()
+            cleanup.callback(self._plane.stop)
+            cleanup.callback(self._kill_children)
+            self._plane.start()
+            self._install()
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @property
+    def kubeconfig(self) -> Path:
+        """An admin's."""
+        return self._plane.kubeconfig
+
+    def kubeconfig_for(self, service_account: str) -> Path:
+        """A kubeconfig for an existing ServiceAccount, given as namespace/name."""
+        namespace, _, name = service_account.partition("/")
+        token = self.kubectl("create", "token", name, "-n", namespace, "--duration=720h").strip()
+        return self._plane.write_kubeconfig(f"{namespace}.{name}", token, namespace)
+
+    def kubectl(self, *args: str, input: str | None = None) -> str:
+        """Runs kubectl as the admin and returns its output. A failure raises with kubectl's message."""
+        done = self._kubectl(*args, input=input)
+        if done.returncode:
+            raise Problem(f"kubectl {args[0]} failed: {done.stderr.strip()}")
+        return done.stdout
+
+    def apply(self, config: str | Path) -> None:
+        """Renders and applies another config, as an admin would. No process restarts."""
+        self._config = _load(config)
+        self._apply()
+
+    def start(self, process: str, *flags: str) -> None:
+        """Starts a process as its Deployment would, with extra flags, and waits until it is ready."""
+        self._check_name(process)
+        self._spawn(process, flags)
+        self._wait_until_ready(process)
+
+    def stop(self, process: str) -> int:
+        """Sends SIGTERM, and returns the exit status."""
+        if process not in self._children:
+            raise Problem(f"{quote(process)} is not running")
+        return self._children.pop(process).stop()
+
+    def logs(self, process: str) -> str:
+        """All that it has written to stderr."""
+        return (self._folder / f"{process}.log").read_text()
+
+    def output(self, process: str) -> str:
+        """All that it has written to stdout."""
+        return (self._folder / f"{process}.out").read_text()
+
+    def _new_plane(self) -> ControlPlane:
+        return ControlPlane(self._folder)
+
+    def _check_name(self, process: str) -> None:
+        if process not in (known := processes(self._config)):
+            raise Problem(f"there is no process {quote(process)}; there are {', '.join(known)}")
+
+    def _kubectl(self, *args: str, input: str | None = None) -> subprocess.CompletedProcess[str]:
+        command = [str(self._plane.binaries / "kubectl"), *args]
+        return subprocess.run(command, input=input or "", capture_output=True, text=True, env=self._env(), timeout=300)
+
+    def _env(self) -> dict[str, str]:
+        return {
+            **environment(),
+            "KUBECONFIG": str(self.kubeconfig),
+            "KUBECACHEDIR": str(self._folder / "cache"),
+            "PATH": f"{self._plane.binaries}{os.pathsep}{os.environ.get('PATH', '')}",
+        }
+
+    def _apply(self) -> None:
+        self.kubectl("apply", "-f", "-", input=dump_yaml(*render(self._config)))
+
+    def _install(self) -> None:
+        self._apply()
+        wanted = [process for process in processes(self._config) if process not in self._without]
+        for process in wanted:
+            self._spawn(process)
+        for process in wanted:
+            if process == "controller" or "keeper" in wanted:  # the others need the keeper's certificate
+                self._wait_until_ready(process)
+        if "keeper" in wanted and "webhook" in wanted:
+            self._children["webhook"].wait_until(self._is_admitting)
+
+    def _spawn(self, process: str, flags: Iterable[str] = (), alias: str | None = None) -> Child:
+        """With an `alias`, a further replica."""
+        name, alias = install.process_name(process), alias or process
+        if alias in self._children:
+            raise Problem(f"{alias} is already running; stop it first")
+        found = self.kubectl("get", f"deployment/{name}", f"service/{name}", "-n", self.namespace, "-o", "json")
+        deployment, service = (item["spec"] for item in json.loads(found)["items"])
+        pod = deployment["template"]["spec"]
+        port = self._health_ports[alias] = free_port()
+        args = []
+        for arg in pod["containers"][0]["args"]:
+            if arg.startswith("--health-address="):
+                arg = f"--health-address={HOST}:{port}"
+            elif arg.startswith("--address="):
+                arg = f"--address={_bindable(service['clusterIP'])}:{arg.rpartition(':')[2]}"
+            args.append(arg)
+        kubeconfig = self.kubeconfig_for(f"{self.namespace}/{pod['serviceAccountName']}")
+        args += [f"--kubeconfig={kubeconfig}", f"--namespace={self.namespace}", *flags]
+        self._children[alias] = Child(alias, [sys.executable, "-m", "nsgate.cli", *args], self._folder)
+        return self._children[alias]
+
+    def _wait_until_ready(self, alias: str) -> None:
+        port = self._health_ports[alias]
+
+        def ready() -> bool:
+            self._check()
+            return answers(http.client.HTTPConnection(HOST, port, timeout=5), "/readyz")
+
+        self._children[alias].wait_until(ready)
+
+    def _is_admitting(self) -> bool:
+        """Whether the API server reaches the webhook: it then refuses a dry run of a broken config."""
+        names = (f"{kind.resource}/{install.REGISTRATION}" for kind in REGISTRATIONS)
+        for registration in json.loads(self.kubectl("get", *names, "-o", "json"))["items"]:
+            if not all(entry["clientConfig"].get("caBundle") for entry in registration.get("webhooks") or ()):
+                return False
+        patch = json.dumps({"data": {install.CONFIG_KEY: str(time.time())}})
+        target = f"configmap/{install.CONFIG_MAP}"
+        return "denied" in self._kubectl("patch", target, "-n", self.namespace, "--dry-run=server", "-p", patch).stderr
+
+    def _check(self) -> None:
+        """Raises if a process has ended by itself."""
+        for child in (*self._plane.children.values(), *self._children.values()):
+            child.check()
+
+    def _kill_children(self) -> None:
+        for child in self._children.values():
+            child.process.kill()
+        while self._children:
+            self._children.popitem()[1].process.wait()
+
+
+def _bindable(address: str) -> str:
+    with socket.socket() as probe:
+        try:
+            probe.bind((address, 0))
+        except OSError:
+            raise Problem(
+                f"this system does not treat {address} as loopback, and the sandbox's Services need all of "
+                "127.77.0.0/16 to be; run it on Linux"
+            ) from None
+    return address

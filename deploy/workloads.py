@@ -1,0 +1,87 @@
+"""Deployments and Services."""
+
+from collections.abc import Sequence
+
+from nsgate.core import install
+from nsgate.core.documents import Json
+from nsgate.deploy.objects import manifest
+
+_USER = 65532
+_SERVERS = ("webhook",)
+# CPU and memory requested, and the memory limit.
+_SIZES = {
+    "webhook": ("100m", "128Mi", "512Mi"),
+    "keeper": ("50m", "128Mi", "512Mi"),
+    "controller": ("50m", "128Mi", "1Gi"),
+}
+
+
+def workload(process: str, home: str, image: str, flags: Sequence[str] = ()) -> list[Json]:
+    name, server = install.process_name(process), process in _SERVERS
+    labels = {**install.LABELS, "app.kubernetes.io/component": process}
+    ports = {**({"https": install.WEBHOOK_PORT} if server else {}), "health": install.HEALTH_PORT}
+    cpu, memory, limit = _SIZES[process]
+    container: Json = {
+        "name": process,
+        "image": image,
+        "args": [process, f"--health-address=:{install.HEALTH_PORT}", *flags],
+        "ports": [{"name": each, "containerPort": port} for each, port in ports.items()],
+        "startupProbe": {**_probe("/healthz", 2), "failureThreshold": 30},
+        "livenessProbe": {**_probe("/healthz", 10), "failureThreshold": 6},
+        "readinessProbe": _probe("/readyz", 3),
+        "resources": {"requests": {"cpu": cpu, "memory": memory}, "limits": {"memory": limit}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+        },
+        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+    }
+    pod: Json = {
+        "serviceAccountName": name,
+        "enableServiceLinks": False,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER,
+            "runAsGroup": _USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [container],
+        # In memory, because a private key passes through it on its way to OpenSSL.
+        "volumes": [{"name": "tmp", "emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}}],
+    }
+    selector = {"matchLabels": labels}
+    extras = []
+    if server:
+        container["args"].append(f"--address=:{install.WEBHOOK_PORT}")
+        # Keeps answering while the Pod is taken out of the Service.
+        container["lifecycle"] = {"preStop": {"sleep": {"seconds": 5}}}
+        pod["topologySpreadConstraints"] = [
+            {
+                "maxSkew": 1,
+                "topologyKey": key,
+                "whenUnsatisfiable": "ScheduleAnyway",
+                "labelSelector": selector,
+            }
+            for key in ("kubernetes.io/hostname", "topology.kubernetes.io/zone")
+        ]
+        budget = {"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": selector}
+        extras.append(manifest("policy/v1", "PodDisruptionBudget", name, home, spec=budget))
+    service = {
+        "selector": labels,
+        "ports": [{"name": each, "port": port, "targetPort": each} for each, port in ports.items()],
+    }
+    deployment = {
+        "replicas": 2 if server else 1,
+        "selector": selector,
+        "template": {"metadata": {"labels": labels}, "spec": pod},
+    }
+    return [
+        manifest("v1", "Service", name, home, spec=service),
+        manifest("apps/v1", "Deployment", name, home, spec=deployment),
+        *extras,
+    ]
+
+
+def _probe(path: str, period: int) -> Json:
+    return {"httpGet": {"path": path, "port": "health"}, "periodSeconds": period, "timeoutSeconds": 3}
