@@ -12,9 +12,11 @@ from typer import Argument, Option
 from nsgate.cli.flags import Home, Kubeconfig
 from nsgate.core import install
 from nsgate.core.configfile import read_config
+from nsgate.core.documents import dump_yaml
 from nsgate.core.errors import Problem
 from nsgate.core.logs import printable
-from nsgate.core.options import check_namespace
+from nsgate.core.options import check_namespace, parse_address
+from nsgate.deploy.kubeconfig import POD_TOKEN, operator_kubeconfig
 
 if TYPE_CHECKING:
     from nsgate.deploy.cleanup import Step
@@ -34,6 +36,25 @@ def on_cluster(kubeconfig: str | None, home: str, work: Callable[["Installed"], 
             return await work(Installed(api, home))
 
     return asyncio.run(run())
+
+
+def kubeconfig(
+    scope: Annotated[str, Option(help="The scope that the operator is to see.")],
+    kubeconfig: Kubeconfig = None,
+    namespace: Home = install.DEFAULT_NAMESPACE,
+    server: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Where the operator reaches the proxy. Default: its Service.")
+    ] = None,
+    token_file: Annotated[str, Option(metavar="PATH", help="The operator's own token.")] = POD_TOKEN,
+    ca_file: Annotated[
+        str | None, Option(metavar="PATH", help="Refer to a CA file in the operator's pod instead of embedding it.")
+    ] = None,
+) -> None:
+    """Print a kubeconfig that points an operator's pod at the proxy."""
+    if server:
+        parse_address(server, "--server")
+    work = partial(operator_kubeconfig, scope_name=scope, server=server, token_file=token_file, ca_file=ca_file)
+    sys.stdout.write(dump_yaml(on_cluster(kubeconfig, namespace, work)))
 
 
 def release(
@@ -119,4 +140,4 @@ async def _run_steps(steps: list["Step"]) -> None:
         print(f"[{number}/{len(steps)}] done: {step.title}", flush=True)
 
 
-COMMANDS: list[Any] = [release, prune, uninstall]
+COMMANDS: list[Any] = [kubeconfig, release, prune, uninstall]

@@ -41,7 +41,7 @@ Address = Annotated[
     str,
     Option(envvar="NSGATE_ADDRESS", metavar="HOST:PORT", help="Serve TLS here. No host means every interface."),
 ]
-_LOOPBACK = f"127.0.0.1:{install.WEBHOOK_PORT}"
+_LOOPBACK = f"127.0.0.1:{install.TLS_PORT}"
 
 
 def _run(context: Context, main: Callable[["Process"], Coroutine[Any, Any, None]]) -> None:
@@ -67,6 +67,22 @@ def webhook(
 
     parse_address(address, "--address")
     _run(context, partial(main, address=address, record=record))
+
+
+def proxy(
+    context: Context,
+    kubeconfig: Kubeconfig = None,
+    namespace: Namespace = None,
+    configmap: ConfigMap = install.CONFIG_MAP,
+    health_address: HealthAddress = None,
+    log_level: LogLevel = None,
+    address: Address = _LOOPBACK,
+) -> None:
+    """Show an unmodified operator only its scope."""
+    from nsgate.proxy.server import main
+
+    parse_address(address, "--address")
+    _run(context, partial(main, address=address))
 
 
 def keeper(
@@ -148,4 +164,4 @@ def _import_controller(reference: str) -> "Controller":
     return found.popitem()[1]
 
 
-COMMANDS: list[Any] = [webhook, keeper, controller]
+COMMANDS: list[Any] = [webhook, keeper, controller, proxy]

@@ -1,5 +1,6 @@
 """Which namespaces of one cluster are served."""
 
+import asyncio
 from collections.abc import Set
 
 from nsgate.core.api import Api
@@ -9,12 +10,15 @@ from nsgate.core.members import Members
 from nsgate.core.sources import Sources
 from nsgate.core.tasks import Signal
 
+_LINGER_SECONDS = 10
+
 
 class View:
     """A scope serves its members, and the namespaces that the keeper holds.
 
     The keeper holds a namespace from when it joins, so none can look as if it were out in the moment
-    between its opt-out and the keeper's verdict. `moved` is sent a scope and a namespace.
+    between its opt-out and the keeper's verdict. One that leaves before that is stored lingers a little.
+    `moved` is sent a scope and a namespace.
     """
 
     def __init__(self, cluster: str, api: Api, sources: Sources, members: Members, *, tags: bool = True) -> None:
@@ -24,6 +28,7 @@ class View:
         self._sources, self._tags = sources, tags
         self._served: dict[str, set[str]] = {}
         self._held: dict[str, frozenset[str]] = {}
+        self._lingering: dict[tuple[str, str], asyncio.TimerHandle] = {}
 
     def served(self, scope: str) -> Set[str]:
         return self._served.get(scope, frozenset())
@@ -36,11 +41,15 @@ class View:
 
     async def run(self) -> None:
         with (
-            self.members.moved.connected(self._review),
+            self.members.moved.connected(self._note_move),
             self.members.reviewed.connected(self._review_held),
             self._sources.status_changed.connected(self._review_held),
         ):
-            await self.members.run()
+            try:
+                await self.members.run()
+            finally:
+                for timer in self._lingering.values():
+                    timer.cancel()
 
     def _review_held(self) -> None:
         if not self.members.ready.is_set():
@@ -52,7 +61,18 @@ class View:
             for name in before.get(scope, frozenset()) ^ self._held.get(scope, frozenset()):
                 self._review(scope, name)
 
+    def _note_move(self, scope: str, name: str) -> None:
+        known = self._sources.config.by_name.get(scope)
+        left = name not in self.members.of(scope) and self.members.get(name)
+        if self._tags and known and known.drain and left and name not in self._held.get(scope, ()):
+            loop = asyncio.get_running_loop()
+            self._lingering[scope, name] = loop.call_later(_LINGER_SECONDS, self._review, scope, name)
+        else:
+            self._review(scope, name)
+
     def _review(self, scope: str, name: str) -> None:
+        if timer := self._lingering.pop((scope, name), None):
+            timer.cancel()
         override = self.members.override
         held = name in self._held.get(scope, ()) and (override is None or override.matches(name))
         if (held or name in self.members.of(scope)) != (name in self.served(scope)):

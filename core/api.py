@@ -1,4 +1,4 @@
-"""Requests to one API server, as plain JSON. kubernetes_asyncio supplies the session and the credentials."""
+"""Requests to one API server, as plain JSON. kubernetes_asyncio supplies the settings and the credentials."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -51,11 +51,22 @@ class ApiError(Problem):
 class Api:
     """Every failure is an ApiError, and every request has a time limit."""
 
-    def __init__(self, client: "ApiClient", renew: Callable[[], Awaitable[None]] | None = None) -> None:
-        self.client = client
+    def __init__(
+        self, client: "ApiClient", session: aiohttp.ClientSession, renew: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        self.client, self.session = client, session
         self.host = str(client.configuration.host).rstrip("/")
         self._agent = str(client.user_agent)
         self._renew = renew
+        self.routing: dict[str, Any] = {
+            "allow_redirects": False,
+            "proxy": client.configuration.proxy,
+            "server_hostname": client.configuration.tls_server_name,
+        }
+
+    async def credentials(self) -> dict[str, str]:
+        token = await self.client.configuration.get_api_key_with_prefix("BearerToken")
+        return {"Authorization": token.strip()} if token else {}
 
     @asynccontextmanager
     async def open(
@@ -70,22 +81,18 @@ class Api:
         seconds: float | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful reply, its body unread."""
-        settings, rest = self.client.configuration, self.client.rest_client
         headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": self._agent}
         try:
             for tries in range(1, _THROTTLED_TRIES + 1):
-                if token := await settings.get_api_key_with_prefix("BearerToken"):
-                    headers["Authorization"] = token.strip()
-                async with rest.pool_manager.request(
+                headers |= await self.credentials()
+                async with self.session.request(
                     method,
                     URL(self.host + path, encoded=True),
                     params=query,
                     data=None if body is None else msgspec.json.encode(body),
                     headers=headers,
                     timeout=aiohttp.ClientTimeout(total=seconds or TIMEOUT, sock_connect=10),
-                    allow_redirects=False,
-                    proxy=rest.proxy,
-                    server_hostname=rest.server_hostname,
+                    **self.routing,
                 ) as reply:
                     if reply.status < 300:
                         yield reply

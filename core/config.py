@@ -224,10 +224,15 @@ class Scope(Model):
     opt_in: Literal["open", "restricted"] = "open"
     grants: tuple[Grant, ...] = ()
     drain: Drain | None = None
+    viewers: tuple[Account, ...] = ()
 
     @cached_property
     def tag(self) -> Tag:
         return self.given_tag or Tag(install.TAG_PREFIX + self.name, "true")
+
+    @cached_property
+    def viewer_names(self) -> list[str]:
+        return [f"system:serviceaccount:{viewer.replace('/', ':')}" for viewer in self.viewers]
 
     @cached_property
     def tagged(self) -> tuple[str, ...]:
@@ -254,6 +259,9 @@ class Scope(Model):
                 )
             if resources.split(resource.name)[1] == "rbac.authorization.k8s.io":
                 raise Misfit(f"tagging RBAC needs the right to escalate; {instead}", "resources", index)
+        _refuse_repeats(list(self.viewers), "viewers")
+        if self.viewers and not self.tagged:
+            raise Misfit("see tagged resources only, and this scope has none; use watch: tagged", "viewers")
         if self.opt_in == "restricted" and not self.namespaces.selector and self.namespaces.names is None:
             raise Misfit(
                 "guards a selector or names, and this scope has neither; "

@@ -2,10 +2,13 @@
 
 import asyncio
 import os
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import Any
 
+import aiohttp
 import yaml
 from kubernetes_asyncio import config as kubeconfigs
 from kubernetes_asyncio.client import ApiClient, Configuration
@@ -18,11 +21,28 @@ _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 def new_settings() -> Configuration:
     settings = Configuration()
-    settings.connection_pool_maxsize = 0  # each watch holds a connection, and must not keep the Lease waiting
     settings.trust_env = False
-    # Many cluster CAs lack the key identifiers that Python 3.13 demands. Chain and host are still checked.
     settings.disable_strict_ssl_verification = True
     return settings
+
+
+def tls_context(settings: Configuration, *, identified: bool = True) -> ssl.SSLContext:
+    """Unless `identified`, it presents no client certificate."""
+    context = ssl.create_default_context(cafile=settings.ssl_ca_cert)
+    # Many cluster CAs lack the key identifiers that Python 3.13 demands. Chain and host are still checked.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if not settings.verify_ssl:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    if identified and settings.cert_file:
+        context.load_cert_chain(settings.cert_file, settings.key_file)
+    return context
+
+
+def new_session(tls: ssl.SSLContext, **options: Any) -> aiohttp.ClientSession:
+    # No limit, as each watch holds a connection and must not keep the Lease waiting. The pool reuses
+    # connections in turn, so with a long keep-alive a trickle of requests would hold a burst's open.
+    connector = aiohttp.TCPConnector(limit=0, ssl=tls, keepalive_timeout=3)
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), **options)
 
 
 @asynccontextmanager
@@ -43,12 +63,12 @@ async def connect(name: str, kubeconfig: str | None, namespace: str | None) -> A
 
     await load()
     try:
-        client = ApiClient(settings)
+        tls, client = tls_context(settings), ApiClient(settings)
     except OSError as error:
         raise Problem(f"the kubeconfig's certificates cannot be used: {error}") from None
-    async with client:
+    async with client, new_session(tls) as session:
         client.user_agent = name
-        yield Api(client, renew=load), namespace or "default"
+        yield Api(client, session, renew=load), namespace or "default"
 
 
 async def _load_kubeconfig(path: str, settings: Configuration) -> str | None:

@@ -183,6 +183,8 @@ def load_yaml(text: str, source: str, *, typed: bool = True) -> list[Document]:
         hint = ""
         if re.search(r"\b(alias|tag)\b", f"{error.context} {error.problem}"):
             hint = f"; {_QUOTE_IT}"
+        elif "nesting" in str(error.problem):
+            hint = f"; the limit is {MAX_DEPTH} levels"
         elif any("\t" in each for each in text.splitlines()[line : line + 1]):
             hint = "; indent with spaces, not tabs"
         raise Problem(f"{source}:{line + 1}: not valid YAML: {error.problem}{hint}") from None

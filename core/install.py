@@ -12,7 +12,7 @@ GRANT_PREFIX = "nsgate:"
 GRANT_LABEL = "nsgate.dev/grant"
 GRANT_FINALIZER = "nsgate.dev/grant"
 LABELS = {"app.kubernetes.io/name": "nsgate"}
-WEBHOOK_PORT = 8443
+TLS_PORT = 8443
 HEALTH_PORT = 8080
 
 
@@ -25,9 +25,13 @@ def username(process: str, home: str) -> str:
     return f"system:serviceaccount:{home}:{process_name(process)}"
 
 
+def host(process: str, home: str) -> str:
+    return f"{process_name(process)}.{home}.svc"
+
+
 def served_hosts(home: str) -> list[str]:
     """The names in the serving certificate."""
-    return [f"{process_name('webhook')}.{home}.svc"]
+    return [host(process, home) for process in ("webhook", "proxy")]
 
 
 def controller_lease(scope: str | None) -> str:

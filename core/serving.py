@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
 
 from nsgate.core.errors import Problem
@@ -17,13 +18,27 @@ log = logging.getLogger("nsgate")
 TASKS = Gauge("nsgate_tasks", "Running asyncio tasks.")
 
 
+def _hide_request(record: logging.LogRecord) -> bool:
+    """The parser's errors quote the line that it stumbled on, which may hold a token."""
+    if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError):
+        record.msg, record.args, record.exc_info = "a request was not valid HTTP", (), None
+    return True
+
+
+_server_log = logging.getLogger("nsgate.http")
+_server_log.addFilter(_hide_request)
+
+
 @asynccontextmanager
 async def listening(
     app: web.Application, address: str, flag: str, tls: ssl.SSLContext | None = None, **options: Any
 ) -> AsyncIterator[None]:
     """Serves until the block ends, and then lets requests in flight finish."""
     host, port = parse_address(address, flag)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=3, **options)
+    # Go clients drop idle connections after 90 seconds. Closing first would race their next request.
+    runner = web.AppRunner(
+        app, access_log=None, shutdown_timeout=2, keepalive_timeout=300, logger=_server_log, **options
+    )
     await runner.setup()
     try:
         try:

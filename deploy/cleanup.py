@@ -103,8 +103,7 @@ async def plan_uninstall(installed: Installed, config: Config | None) -> list[St
     meta = namespace["metadata"] if namespace else {}
     if namespace and install.LABELS.items() <= meta.get("labels", {}).items() and "deletionTimestamp" not in meta:
         if foreign := await anext(_foreign_objects(api, home), None):
-            if steps:
-                steps.append(Step(f"keep Namespace {home}: it holds {foreign}, which is not ours", 0, _nothing))
+            steps.append(Step(f"keep Namespace {home}: it holds {foreign}, which is not ours", 0, _nothing))
         else:
             steps.append(_deletion(api, NAMESPACES, namespace))
     return steps
@@ -218,7 +217,7 @@ async def _foreign_objects(api: Api, home: str) -> AsyncIterator[str]:
     for version in ["v1", *(group["preferredVersion"]["groupVersion"] for group in groups)]:
         try:
             for entry in (await api.call("GET", "/api/v1" if version == "v1" else f"/apis/{version}"))["resources"]:
-                if not entry["namespaced"] or "delete" not in entry["verbs"] or entry["name"] == "events":
+                if not entry["namespaced"] or not {"list", "delete"} <= {*entry["verbs"]} or entry["name"] == "events":
                     continue
                 async for obj in api.items(Kind(version, "", entry["name"]).path(home), accept=METADATA_LIST):
                     name = f"{entry['name']}/{obj['metadata']['name']}"

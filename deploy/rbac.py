@@ -65,6 +65,9 @@ def cluster_rights(process: str, config: Config, home: str) -> list[Json]:
         # To tell a deleted CRD from an API that is away.
         named = {resource.name for scope in config.scopes for resource in scope.resources}
         allowed += rules([CRDS.resource], ["get"], named - resources.BUILT_IN)
+    elif process == "proxy":
+        viewed = (resource for scope in config.scopes if scope.viewers for resource in scope.tagged)
+        allowed = rules(viewed, ("list", "watch")) + rules(["tokenreviews.authentication.k8s.io"], ["create"])
     elif process == "keeper":
         allowed += rules(config.tagging, (*READ, "patch"))
         allowed += rules((kind.resource for kind in REGISTRATIONS), (*READ, "patch"), [install.REGISTRATION])

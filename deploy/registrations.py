@@ -20,6 +20,7 @@ def registrations(config: Config, home: str) -> list[Json]:
     mutating = [entry for scope in config.scopes for entry in _outside("mutate", scope, home)]
     # These come last, so that a tag which one of them adds is not shown to the others.
     mutating += [_inside("mutate", scope, home) for scope in config.scopes if scope.tagged]
+    mutating += [_draining(scope, home) for scope in config.scopes if scope.drain and scope.viewers]
     validating = [_config_check(home)]
     for scope in config.scopes:
         if scope.tagged:
@@ -90,6 +91,16 @@ def _outside(phase: Phase, scope: Scope, home: str) -> Iterator[Json]:
         yield entry
 
 
+def _draining(scope: Scope, home: str) -> Json:
+    """For what a viewer creates and "inside" has left untagged. Only the webhook knows whether that drains."""
+    entry = _tag_entry("mutate", scope, home, "draining", "draining", ())
+    entry["rules"] = admission_rules(scope.tagged, ["CREATE"])
+    entry["matchConditions"] = _conditions(
+        by_viewer=f"request.userInfo.username in {cel(scope.viewer_names)}", wrong_tag=_Tests(scope, home).due
+    )
+    return entry
+
+
 def _config_check(home: str) -> Json:
     entry = _entry("config", "/validate", home, admission_rules(["configmaps"], WRITES))
     entry["namespaceSelector"] = {"matchLabels": {NAME_LABEL: home}}
@@ -122,7 +133,7 @@ def _tag_entry(phase: Phase, scope: Scope, home: str, name: str, side: str, term
 
 
 def _entry(name: str, path: str, home: str, rules: list[Json]) -> Json:
-    service = {"namespace": home, "name": install.process_name("webhook"), "port": install.WEBHOOK_PORT}
+    service = {"namespace": home, "name": install.process_name("webhook"), "port": install.TLS_PORT}
     return {
         "name": f"{name}.nsgate.dev",
         "clientConfig": {"service": {**service, "path": path}},

@@ -20,7 +20,7 @@ DEFAULT_IMAGE = f"nsgate:{version('nsgate')}"
 
 
 def processes(config: Config) -> list[str]:
-    return ["keeper", "webhook", "controller"]
+    return ["keeper", "webhook", "controller", *["proxy"] * any(scope.viewers for scope in config.scopes)]
 
 
 def render(config: Config, home: str = install.DEFAULT_NAMESPACE, image: str = DEFAULT_IMAGE) -> list[Json]:
@@ -56,6 +56,7 @@ def _fixed_members(scope: Scope, home: str) -> list[str]:
         "a glob in namespaces.names": patterns and patterns.has_globs,
         "tag": scope.given_tag,
         "drain": scope.drain,
+        "viewers": scope.viewers,
         "optIn: restricted": scope.opt_in == "restricted",
         "failurePolicy: Fail": scope.failure_policy == "Fail",
     }

@@ -7,10 +7,11 @@ from nsgate.core.documents import Json
 from nsgate.deploy.objects import manifest
 
 _USER = 65532
-_SERVERS = ("webhook",)
+_SERVERS = ("webhook", "proxy")
 # CPU and memory requested, and the memory limit.
 _SIZES = {
     "webhook": ("100m", "128Mi", "512Mi"),
+    "proxy": ("100m", "128Mi", "512Mi"),
     "keeper": ("50m", "128Mi", "512Mi"),
     "controller": ("50m", "128Mi", "1Gi"),
 }
@@ -19,7 +20,7 @@ _SIZES = {
 def workload(process: str, home: str, image: str, flags: Sequence[str] = ()) -> list[Json]:
     name, server = install.process_name(process), process in _SERVERS
     labels = {**install.LABELS, "app.kubernetes.io/component": process}
-    ports = {**({"https": install.WEBHOOK_PORT} if server else {}), "health": install.HEALTH_PORT}
+    ports = {**({"https": install.TLS_PORT} if server else {}), "health": install.HEALTH_PORT}
     cpu, memory, limit = _SIZES[process]
     container: Json = {
         "name": process,
@@ -53,7 +54,7 @@ def workload(process: str, home: str, image: str, flags: Sequence[str] = ()) -> 
     selector = {"matchLabels": labels}
     extras = []
     if server:
-        container["args"].append(f"--address=:{install.WEBHOOK_PORT}")
+        container["args"].append(f"--address=:{install.TLS_PORT}")
         # Keeps answering while the Pod is taken out of the Service.
         container["lifecycle"] = {"preStop": {"sleep": {"seconds": 5}}}
         pod["topologySpreadConstraints"] = [

@@ -51,6 +51,7 @@ Area = tuple[str, str]  # resource, namespace
 class _Sweep:
     token: str = ""  # of the next page
     again: bool = False  # something changed after this pass began
+    after: Area | None = None  # the sweep that must end first
     unfinished: bool = False  # there were more failures than can be remembered
 
 
@@ -75,8 +76,10 @@ class Tags:
         ledger.problems.append(self._problems)
 
     def is_sweeping(self, namespace: str) -> bool:
-        areas = ((resource, namespace) for resource in self._process.sources.config.tagging)
-        return any(area in self._sweeps and area not in self._unswept for area in areas)
+        return any(self._is_under_way((resource, namespace)) for resource in self._process.sources.config.tagging)
+
+    def _is_under_way(self, area: Area) -> bool:
+        return area in self._sweeps and area not in self._unswept
 
     async def run(self) -> None:
         with (
@@ -130,6 +133,8 @@ class Tags:
         wrong = not gone and self.changes(resource, obj)
         if ref in self._stuck:
             self._retries.add(ref, 1 if wrong else 0)
+        elif wrong and (sweep := self._sweeps.get((resource, ref.namespace))) and sweep.after and not sweep.unfinished:
+            sweep.again = True  # it waits its turn with the rest of its kind
         elif wrong:
             self._fix_soon(ref)
 
@@ -146,12 +151,22 @@ class Tags:
 
     def _sweep_scope(self, scope_name: str, namespace: str) -> None:
         scope = self._process.sources.config.by_name.get(scope_name)
-        for resource in scope.tagged if scope and self._members.get(namespace) else ():
-            self.sweep((resource, namespace))
+        if not scope or not self._members.get(namespace):
+            return
+        areas = [(resource, namespace) for resource in scope.tagged]
+        if namespace in self._members.of(scope_name):
+            areas.reverse()
+        for before, area in zip([None, *areas], areas, strict=False):
+            self.sweep(area)
+            # An operator behind the proxy that saw a parent without its children would create them again.
+            # Resources are listed parents first, so children are tagged first and untagged last.
+            self._sweeps[area].after = before if scope.viewers else None
 
     async def _sweep_page(self, area: Area) -> float | None:
         if not (sweep := self._sweeps.get(area)):
             return None
+        if sweep.after and self._is_under_way(sweep.after):
+            return 0.05
         if not sweep.token:
             sweep.again = sweep.unfinished = False
         page = await self._read_page(area, sweep)

@@ -1,6 +1,6 @@
 """The admission decisions, as pure functions. `deploy.registrations` says the same in CEL, to spare calls."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -28,6 +28,7 @@ class Facts:
     # Whether all of this has held since before the request began, so that it cannot be racing a change.
     settled: bool = True
     config_map: str = install.CONFIG_MAP
+    held: Collection[str] = ()  # the scopes for which the keeper holds the namespace
 
     def is_member(self, scope: Scope, namespace: str) -> bool | None:
         source = scope.namespaces.from_config_map
@@ -103,6 +104,9 @@ def _fault(request: Request, scope: Scope, facts: Facts) -> Literal["missing", "
     tag, new, old = scope.tag, request.new.labels, request.old.labels
     changed = new.get(tag.key) != old.get(tag.key)
     member = facts.is_member(scope, request.namespace or "")
+    if member is False and scope.name in facts.held and request.operation == "CREATE":
+        # An operator behind the proxy must see what it creates while it cleans up, or the drain never ends.
+        member = request.username in scope.viewer_names
     if member is None or (request.sub_resource and not changed):
         return None
     if member:

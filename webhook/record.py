@@ -38,12 +38,13 @@ class Circumstances(msgspec.Struct, rename="camel"):
     lacks_join: str | None = None
     # For each live list that was readable, the patterns that match the namespace.
     lists: dict[str, list[str]] = {}
+    held: list[str] = []
 
     @classmethod
     def of(cls, phase: Phase, namespace: str, facts: Facts, lacks_join: str | None) -> "Circumstances":
         labels = None if facts.namespace_labels is None else dict(facts.namespace_labels)
         lists = {name: names.touching(namespace) for name, names in facts.lists.items()}
-        return cls(1, phase, facts.home, labels, facts.settled, lacks_join, lists)
+        return cls(1, phase, facts.home, labels, facts.settled, lacks_join, lists, list(facts.held))
 
 
 def redact(body: bytes, answer: Json, circumstances: Circumstances) -> bytes | None:

@@ -34,7 +34,10 @@ async def main(process: Process, address: str, record: Path | None) -> None:
             return Facts(config, home, config_map=process.options.configmap)
         found = await standing.find(name, config.by_name.get(route.get("scope", "")), route.get("side", ""))
         labels = found.labels if found else None
-        facts = Facts(config, home, labels, process.sources.readable_lists(), config_map=process.options.configmap)
+        held = [scope for scope, names in process.sources.status.held.items() if name in names]
+        facts = Facts(
+            config, home, labels, process.sources.readable_lists(), config_map=process.options.configmap, held=held
+        )
         if phase == "validate" and validate(request, facts).refusal:
             return replace(facts, settled=await standing.is_settled(name))
         return facts
@@ -43,9 +46,8 @@ async def main(process: Process, address: str, record: Path | None) -> None:
         # Until then connections are refused, which the API server notices faster than any answer.
         await members.ready.wait()
         await certificate.ready.wait()
-        # The API server drops idle connections after 90 seconds. Closing first would race its next call.
         app = make_app(inquire, recorder)
-        async with listening(app, address, "--address", certificate.context, keepalive_timeout=300):
+        async with listening(app, address, "--address", certificate.context):
             serving.set()
             await (recorder.run() if recorder else asyncio.Future())
 

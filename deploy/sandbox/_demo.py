@@ -8,10 +8,26 @@ from collections.abc import Callable
 from rich.console import Console
 
 from nsgate.core.errors import Problem
+from nsgate.deploy.sandbox._child import Child
 from nsgate.deploy.sandbox._sandbox import Sandbox
 
 _TAG = "scope.nsgate.dev/demo"
 _PATIENCE = 60
+_PROXY_CONFIG = """
+version: 1
+scopes:
+  - name: apps
+    namespaces: {selector: nsgate.dev/apps=true}
+    resources: [deployments.apps, replicasets.apps, pods]
+    grants: [{clusterRole: apps-operator, serviceAccount: default/operator}]
+    viewers: [default/operator]
+"""
+
+
+class _Stage(Sandbox):
+    """Leaves Deployments to the operator that the demo starts."""
+
+    _controllers = ("garbagecollector", "namespace", "serviceaccount")
 
 
 class Narrator:
@@ -59,9 +75,14 @@ class Narrator:
 
 def demo(console: Console) -> None:
     console.print("Starting etcd, kube-apiserver, kube-controller-manager and nsgate on loopback ...")
-    with Sandbox() as sandbox:
+    with _Stage() as sandbox:
         console.print('The scope "demo" takes ConfigMaps and Deployments in namespaces labelled nsgate.dev/demo=true.')
-        tour(Narrator(sandbox, console))
+        show = Narrator(sandbox, console)
+        tour(show)
+        if (sandbox._plane.binaries / "kube-controller-manager").exists():
+            proxy_tour(show)
+        else:
+            console.print("\nThe proxy's steps are left out: KUBEBUILDER_ASSETS has no kube-controller-manager.")
     console.print("\nEvery step held. To try your own, run: nsgate sandbox", style="bold")
 
 
@@ -98,3 +119,48 @@ def tour(show: Narrator) -> None:
     show.expect_call("team-a", "old", "left")
     show.expect_call("team-a", "new", "left")
     show.confirm("it never heard of team-b/copy", not show.states("team-b", "copy"))
+
+
+def start_operator(sandbox: Sandbox, scope: str, service_account: str) -> Child:
+    """Kubernetes' own deployment and replicaset controllers, unmodified, behind the proxy."""
+    command = [
+        str(sandbox._plane.binaries / "kube-controller-manager"),
+        f"--kubeconfig={sandbox._proxy_kubeconfig(scope, service_account)}",
+        "--controllers=deployment,replicaset",
+        "--secure-port=0",
+        "--leader-elect=false",
+    ]
+    sandbox._children["operator"] = Child("operator", command, sandbox._folder)
+    return sandbox._children["operator"]
+
+
+def proxy_tour(show: Narrator) -> None:
+    sandbox = show.sandbox
+
+    def pods(namespace: str) -> int:
+        return len(sandbox.kubectl("get", "pods", "-n", namespace, "-o", "name").split())
+
+    show.step("An operator that takes no selector: kube-controller-manager itself, behind the proxy")
+    show.run("create serviceaccount operator")
+    kinds = "deployments,deployments/status,replicasets,replicasets/status,pods,events"
+    show.run(f"create clusterrole apps-operator --verb=get,create,update,patch,delete --resource={kinds}")
+    sandbox.apply(_PROXY_CONFIG)
+    sandbox.start("proxy")
+    start_operator(sandbox, "apps", "default/operator")
+    allowed = sandbox._kubectl("auth", "can-i", "list", "pods", "-A", "--as=system:serviceaccount:default:operator")
+    show.confirm("it is running, with no right to list Pods", allowed.stdout.strip() == "no")
+
+    show.step("It serves the namespace that is labelled, and no other")
+    for namespace in ("team-a", "team-b"):
+        show.run(f"create deployment web --image=none -n {namespace}")
+    show.run("label namespace team-a nsgate.dev/apps=true")
+    show.expect("team-a has its Pod", lambda: pods("team-a") == 1)
+    show.confirm("team-b has none", pods("team-b") == 0)
+
+    show.step("Move the label: the same process follows")
+    show.run("label namespace team-a nsgate.dev/apps-")
+    show.expect("its grant in team-a is gone", lambda: not sandbox.kubectl("get", "rolebindings", "-n", "team-a"))
+    show.run("scale deployment web --replicas=3 -n team-a")
+    show.run("label namespace team-b nsgate.dev/apps=true")
+    show.expect("team-b has its Pod", lambda: pods("team-b") == 1)
+    show.confirm("team-a was left as it was", pods("team-a") == 1)

@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives import serialization
 
 from nsgate.certs.issue import new_ca, new_leaf
 from nsgate.core.documents import dump_yaml
+from nsgate.deploy.kubeconfig import single_context
 from nsgate.deploy.sandbox._binaries import find_binaries
 from nsgate.deploy.sandbox._child import Child
 
@@ -122,15 +123,7 @@ class ControlPlane:
     def write_kubeconfig(self, name: str, token: str, namespace: str = "default") -> Path:
         ca = base64.b64encode((self.folder / "ca.crt").read_bytes()).decode()
         cluster = {"server": f"https://{HOST}:{self.port}", "certificate-authority-data": ca}
-        context = {"cluster": "sandbox", "user": name, "namespace": namespace}
-        kubeconfig = {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": "sandbox", "cluster": cluster}],
-            "users": [{"name": name, "user": {"token": token}}],
-            "contexts": [{"name": "sandbox", "context": context}],
-            "current-context": "sandbox",
-        }
+        kubeconfig = single_context("sandbox", cluster, {"token": token}, namespace)
         path = self.folder / f"{name}.kubeconfig"
         path.touch(0o600)
         path.write_text(dump_yaml(kubeconfig))

@@ -23,7 +23,7 @@ from nsgate.core.errors import Problem, quote
 from nsgate.core.kinds import REGISTRATIONS
 from nsgate.deploy.render import processes, render
 from nsgate.deploy.sandbox._child import Child, environment
-from nsgate.deploy.sandbox._plane import HOST, ControlPlane, answers, free_port
+from nsgate.deploy.sandbox._plane import CONTROLLERS, HOST, ControlPlane, answers, free_port
 
 
 def _load(config: str | Path | None) -> Config:
@@ -43,6 +43,8 @@ class Sandbox:
     """
 
     namespace = install.DEFAULT_NAMESPACE
+    _api_server_flags: tuple[str, ...] = ()
+    _controllers: tuple[str, ...] = CONTROLLERS
 
     def __init__(self, config: str | Path | None = None, *, without: Iterable[str] = ()) -> None:
         self._config, self._without = _load(config), set(without)
@@ -56,7 +58,7 @@ class Sandbox:
         with ExitStack() as cleanup:
             self._folder = Path(tempfile.mkdtemp(prefix="nsgate-"))
             cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
-            self._plane = self._new_plane()
+            self._plane = ControlPlane(self._folder, self._api_server_flags, self._controllers)
             cleanup.callback(self._plane.stop)
             cleanup.callback(self._kill_children)
             self._plane.start()
@@ -75,8 +77,7 @@ class Sandbox:
     def kubeconfig_for(self, service_account: str) -> Path:
         """A kubeconfig for an existing ServiceAccount, given as namespace/name."""
         namespace, _, name = service_account.partition("/")
-        token = self.kubectl("create", "token", name, "-n", namespace, "--duration=720h").strip()
-        return self._plane.write_kubeconfig(f"{namespace}.{name}", token, namespace)
+        return self._plane.write_kubeconfig(f"{namespace}.{name}", self._token(namespace, name), namespace)
 
     def kubectl(self, *args: str, input: str | None = None) -> str:
         """Runs kubectl as the admin and returns its output. A failure raises with kubectl's message."""
@@ -109,9 +110,6 @@ class Sandbox:
     def output(self, process: str) -> str:
         """All that it has written to stdout."""
         return (self._folder / f"{process}.out").read_text()
-
-    def _new_plane(self) -> ControlPlane:
-        return ControlPlane(self._folder)
 
     def _check_name(self, process: str) -> None:
         if process not in (known := processes(self._config)):
@@ -182,6 +180,21 @@ class Sandbox:
         patch = json.dumps({"data": {install.CONFIG_KEY: str(time.time())}})
         target = f"configmap/{install.CONFIG_MAP}"
         return "denied" in self._kubectl("patch", target, "-n", self.namespace, "--dry-run=server", "-p", patch).stderr
+
+    def _proxy_kubeconfig(self, scope: str, service_account: str) -> Path:
+        """What `nsgate kubeconfig` gives an operator, with the proxy's address and a token for this machine."""
+        namespace, _, name = service_account.partition("/")
+        token, path = (self._folder / f"{namespace}.{name}.{scope}.{suffix}" for suffix in ("token", "kubeconfig"))
+        token.write_text(self._token(namespace, name))
+        service = f"service/{install.process_name('proxy')}"
+        address = self.kubectl("get", service, "-n", self.namespace, "-o", "jsonpath={.spec.clusterIP}")
+        flags = [f"--scope={scope}", f"--server={address}:{install.TLS_PORT}", f"--token-file={token}"]
+        command = [sys.executable, "-m", "nsgate.cli", "kubeconfig", *flags]
+        path.write_bytes(subprocess.check_output(command, env=self._env()))
+        return path
+
+    def _token(self, namespace: str, name: str) -> str:
+        return self.kubectl("create", "token", name, "-n", namespace, "--duration=720h").strip()
 
     def _check(self) -> None:
         """Raises if a process has ended by itself."""

@@ -27,5 +27,4 @@ scopes:
     grants:
       - {clusterRole: kuberay-operator, serviceAccount: ray-system/kuberay-operator}
     viewers: [ray-system/kuberay-operator]
-    # The operator cannot see a Pod or Job that it creates during a drain: delete Ray objects before opting out.
-    drain: {finalizers: ["ray.io/*"], timeout: 1h}
+    drain: {finalizers: ["ray.io/*"]}

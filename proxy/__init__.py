@@ -1,0 +1,1 @@
+"""Private. Shows an unmodified operator only its scope."""

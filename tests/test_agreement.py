@@ -1,0 +1,99 @@
+"""For generated selectors and names, the membership function agrees with the API server."""
+
+import base64
+import json
+import random
+import ssl
+from datetime import UTC, datetime
+
+from nsgate.certs.issue import new_ca, new_leaf
+from nsgate.core.membership import is_member
+from nsgate.deploy.registrations import registrations
+from support import HOME, config, eventually, in_parallel, json_server, path
+
+CONFIG = "version: 1\nscopes: []"
+WITHOUT = ["webhook", "keeper", "controller"]
+KEYS, VALUES = ["k", "example.com/k", "n"], ["a", "b", "", "true"]
+GLOBS = ["*", "team-*", "*-a", "team-?", "team-a", "kube-*", "kube-extra", "n", "1e3", "t*m*", HOME, "kube-public"]
+NAMES = ["team-a", "team-b", "team-ab", "other-a", "n", "1e3", "kube-extra", "kube-other", "kube", "tm"]
+
+
+def generated_scope(dice, number):
+    terms = [
+        {"key": dice.choice(KEYS), "operator": operator}
+        | ({"values": dice.sample(VALUES, dice.randint(1, 3))} if "In" in operator else {})
+        for operator in dice.choices(["In", "NotIn", "Exists", "DoesNotExist"], k=dice.randint(0, 2))
+    ]
+    if number % 10 == 0:
+        terms.append({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["team-a"]})
+    namespaces = {"selector": {"matchExpressions": terms}} if terms else {}
+    if not terms or dice.random() < 0.6:
+        namespaces["names"] = dice.sample(GLOBS, dice.randint(0, 4))
+        if namespaces["names"]:
+            namespaces["names"] += [f"!{glob}" for glob in dice.sample(GLOBS[1:], dice.randint(0, 1))]
+    return {"name": f"s{number}", "namespaces": namespaces, "resources": ["configmaps"], "optIn": "restricted"}
+
+
+def test_the_api_server_calls_exactly_the_entries_that_membership_predicts(cluster, tmp_path):
+    dice, now, api = random.Random(3), datetime.now(UTC), cluster.api
+    parsed = config(json.dumps({"version": 1, "scopes": [generated_scope(dice, number) for number in range(30)]}))
+    for name in NAMES:
+        api.create("namespaces", None, name)
+    ca = new_ca(now)
+    leaf = new_leaf(ca, ["127.0.0.1"], now)
+    (tmp_path / "pair").write_bytes(leaf.certificate_pem + leaf.key_pem)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "pair")
+    calls = {}
+
+    def note(route, review):
+        """Stands where the webhook would, and only notes which entry called."""
+        request = review["request"]
+        calls.setdefault(request["object"]["metadata"]["annotations"]["probe"], []).append(route.partition("?")[0])
+        return 200, {**review, "request": None, "response": {"uid": request["uid"], "allowed": True}}
+
+    def called(client, method, target, probe, **meta):
+        calls.pop(probe, None)
+        client.call(method, target + "?dryRun=All", {"metadata": {**meta, "annotations": {"probe": probe}}})
+        return sorted(calls.get(probe, []))
+
+    tenant = cluster.new_account("tenant", [{"apiGroups": [""], "resources": ["namespaces"], "verbs": ["patch"]}])
+    all_tags = {scope.tag.key: "true" for scope in parsed.scopes}
+    seen = set()
+
+    def check(case):
+        name, wanted = case
+        stored = api.label(name, **{**dict.fromkeys(KEYS), **wanted})["metadata"]["labels"]
+        inside = {scope.name for scope in parsed.scopes if is_member(scope, name, stored, HOME)}
+        bare = {scope.name for scope in parsed.scopes if is_member(scope, name, {}, HOME)}
+        outside = set(parsed.by_name) - inside
+        seen.update((scope, scope in inside) for scope in parsed.by_name)
+        expected = (
+            sorted(f"/mutate/{scope}/inside" for scope in inside),
+            sorted(f"/{phase}/{scope}/outside" for scope in outside for phase in ("mutate", "validate")),
+            sorted(f"/validate/{scope}/join" for scope in inside ^ bare),
+        )
+        eventually(  # the API server reads labels from a cache
+            lambda: (
+                expected
+                == (
+                    called(api, "POST", path("configmaps", name), name, name="c"),
+                    called(api, "POST", path("configmaps", name), name, name="c", labels=all_tags),
+                    called(tenant, "PATCH", path("namespaces", None, name), name, labels=dict.fromkeys(KEYS)),
+                )
+            ),
+            30,
+        )
+
+    with json_server(note, tls) as url:
+        rendered = registrations(parsed, HOME)
+        for entry in (entry for each in rendered for entry in each["webhooks"]):
+            route = entry["clientConfig"]["service"]["path"]
+            entry["clientConfig"] = {"url": url + route, "caBundle": base64.b64encode(ca.certificate_pem).decode()}
+        for each in rendered:
+            cluster.kubectl("replace", "-f", "-", input=json.dumps(each))
+        for _ in range(3):
+            names = [*NAMES, HOME, "kube-public"]
+            cases = [(name, {key: dice.choice(VALUES) for key in KEYS if dice.random() < 0.6}) for name in names]
+            in_parallel(check, cases, 2)
+    assert sum(inside for _, inside in seen) >= 15 and sum(not inside for _, inside in seen) == 30

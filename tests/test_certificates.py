@@ -1,0 +1,95 @@
+import base64
+import socket
+import ssl
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from nsgate.certs.renew import certificates, renew, secret_data
+from support import HOME, becomes, eventually, labels, scope_config, unique
+
+CONFIG = scope_config(failurePolicy="Fail")
+WITHOUT = ["keeper"]
+HOST = f"nsgate-webhook.{HOME}.svc"
+START = datetime(2030, 1, 1, tzinfo=UTC)
+MUTATING = "mutatingwebhookconfigurations.admissionregistration.k8s.io"
+
+
+def issuers(data, bundle):
+    leaf = certificates(data["tls.crt"])[0]
+    return [ca for ca in certificates(bundle) if ca.subject == leaf.issuer]
+
+
+def test_over_thirty_years_every_leaf_is_current_and_was_trusted_a_step_before():
+    data, seen = renew({}, [HOST], START), set()
+    for week in range(30 * 52):
+        now, published = START + timedelta(weeks=week), data["ca.crt"]
+        data = renew(data, [HOST], now, trusted=certificates(published))
+        assert certificates(data["tls.crt"])[0].not_valid_after_utc > now + timedelta(days=90)
+        assert issuers(data, published) and issuers(data, data["ca.crt"]) and len(certificates(data["ca.crt"])) <= 2
+        seen.add(data["ca.key"])
+    assert len(seen) == 4
+
+
+@pytest.mark.parametrize("key", ["ca.crt", "ca.key", "tls.crt", "tls.key"])
+def test_a_corrupt_part_heals_and_then_nothing_changes(key):
+    data = {**renew({}, [HOST], START), key: b"rubbish"}
+    for hour in range(3):
+        data = renew(data, [HOST], START + timedelta(hours=hour), trusted=certificates(data["ca.crt"]))
+    assert issuers(data, data["ca.crt"]) and data["tls.key"].startswith(b"-----BEGIN PRIVATE KEY")
+    assert renew(data, [HOST], START + timedelta(hours=4)) == data
+
+
+def stored(cluster):
+    return secret_data(cluster.api.get("secrets", HOME, "nsgate-tls") or {})
+
+
+def served(cluster, bundle):
+    """The certificate on the webhook's port, verified strictly."""
+    tls = ssl.create_default_context(cadata=bundle.decode())
+    tls.verify_flags |= ssl.VERIFY_X509_STRICT
+    address = cluster.api.get("services", HOME, "nsgate-webhook")["spec"]["clusterIP"], 8443
+    with tls.wrap_socket(socket.create_connection(address), server_hostname=HOST) as connection:
+        return ssl.DER_cert_to_PEM_cert(connection.getpeercert(binary_form=True)).encode()
+
+
+def bundles(cluster):
+    entries = cluster.api.get(MUTATING, None, "nsgate")["webhooks"]
+    return {base64.b64decode(entry["clientConfig"].get("caBundle", "")) for entry in entries}
+
+
+def test_a_webhook_that_starts_before_the_keeper_waits_for_it(cluster):
+    eventually(lambda: "waiting for one" in cluster.logs("webhook"))
+    reply = cluster.health("webhook", "/readyz")
+    assert (reply.status, "certificate" in reply.data.decode()) == (503, True)
+    cluster.start("keeper")
+    cluster._wait_until_ready("webhook")
+    data = stored(cluster)
+    assert served(cluster, data["ca.crt"]) == data["tls.crt"]
+    becomes(lambda: bundles(cluster), {data["ca.crt"]})
+
+
+def test_a_replaced_registration_gets_its_ca_bundle_back(cluster):
+    before = stored(cluster)
+    cluster.api.delete(MUTATING, None, "nsgate")
+    cluster.apply(CONFIG)
+    becomes(lambda: bundles(cluster), {before["ca.crt"]})
+    assert stored(cluster) == before
+
+
+@pytest.mark.parametrize("damage", ["deleted", "corrupt"])
+def test_a_damaged_secret_heals_while_writes_go_on_under_fail(cluster, damage):
+    ns, before = cluster.api.new_namespace(a="on"), stored(cluster)
+    eventually(cluster._is_admitting)
+    if damage == "deleted":
+        cluster.api.delete("secrets", HOME, "nsgate-tls")
+    else:
+        cluster.api.patch("secrets", HOME, "nsgate-tls", data=dict.fromkeys(before, "cnViYmlzaA=="))
+
+    def renewed():
+        assert labels(cluster.api.create("configmaps", ns, unique("c"))) == {"scope.nsgate.dev/a": "true"}
+        published = min(bundles(cluster))
+        return served(cluster, published) != before["tls.crt"]
+
+    eventually(renewed)
+    assert served(cluster, stored(cluster)["ca.crt"]) == stored(cluster)["tls.crt"]

@@ -1,0 +1,237 @@
+import json
+import re
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nsgate.core.configfile import dump_config, read_config
+from nsgate.core.documents import dump_yaml, load_yaml
+from nsgate.core.errors import Problem
+from nsgate.core.membership import is_member
+from nsgate.core.names import parse_list
+from nsgate.core.selector import parse_selector
+from support import HOME, config, scope_config
+
+CLEAN = """\
+version: 1
+scopes:
+  - name: a
+    namespaces:
+      selector: a=true
+    resources:
+      - deployments.apps
+"""
+
+
+def error(text):
+    with pytest.raises(Problem) as caught:
+        config(text)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("resources", "resorces", ':6: scopes[0].resorces: unknown key; did you mean "resources"?'),
+        (
+            "deployments.apps",
+            "Deployment",
+            ':7: scopes[0].resources[0]: "Deployment" is a kind; write "deployments.apps"',
+        ),
+        ("deployments.apps", "deployments", 'needs its right group; write "deployments.apps"'),
+        ("deployments.apps", "deployments.v1.apps", 'names a version; write "deployments.apps"'),
+        ("deployments.apps", "RayCluster.ray.io", 'probably "rayclusters.ray.io"'),
+        ("deployments.apps", "cm", 'is a short name; write "configmaps"'),
+        ("deployments.apps", "confgmaps", 'did you mean "configmaps"?'),
+        ("deployments.apps", "nodes", "is cluster-scoped"),
+        ("deployments.apps", "validatingadmissionpolicies.admissionregistration.k8s.io", "is cluster-scoped"),
+        ("deployments.apps", "roles.rbac.authorization.k8s.io", "watch: namespaced}"),
+        ("deployments.apps", "secrets", "{name: secrets, allowReadingAll: true}"),
+        ("deployments.apps", "'*'", "is not a resource"),
+        ("deployments.apps", "pods\n      - Pods", ':8: scopes[0].resources[1]: "pods" is listed twice; keep one'),
+        ("a=true", "{matchLabels: {a: yes}}", 'a bare yes as a number or boolean; write "yes"'),
+        ("a=true", "{matchLabels: {a: 1.10}}", 'write "1.10"'),
+        ("a=true", "{matchLabel: {a: b}}", 'did you mean "matchLabels"?'),
+        ("a=true", "{matchExpressions: [{key: a, operator: In}]}", "In needs values"),
+        ("a=true", "{}", 'is empty; give a label, or write names: ["*"]'),
+        ("a=true", "", ":5: scopes[0].namespaces.selector: has no value"),
+        ("a=true", "a>1", "cannot compare numbers"),
+        ("a=true", "a in (b", "is not a selector term"),
+        ("a=true", "a=b'||true", "is not a label value"),
+        ("selector: a=true", "names: [*-dev]", 'starts with "*" or "!" in quotes'),
+        ("selector: a=true", "names: [a, !b ]", 'starts with "*" or "!" in quotes'),
+        ("selector: a=true", "names: ['!b']", 'add "*"'),
+        ("selector: a=true", "names: [Team]", "is not a namespace name or glob"),
+        ("    resources", "    selector: a=b\n    resources", 'it belongs under "namespaces"'),
+        ("    resources", "    name: b\n    resources", ':6: the key "name" is already on line 3; keep one'),
+        ("    resources", "    failurePolicy: fail\n    resources", 'must be "Ignore" or "Fail", not "fail"'),
+        ("    resources", "    tag: only-a-key\n    resources", "write key=value"),
+        ("    resources", "    drain: {finalizers: [a], timeout: 1d}\n    resources", "such as 90s or 1h30m"),
+        ("    resources", "\tresources", "not tabs"),
+        ("version: 1", "version: 2", ':1: version: must be 1, not "2"'),
+        ("version: 1", "", "version: is required"),
+        ("version: 1", "a: b\n---\nversion: 1", "a second YAML document"),
+    ],
+)
+def test_a_mistake_gets_one_message_with_the_way_out(old, new, message):
+    found = error(CLEAN.replace(old, new))
+    assert message in found and found.startswith("config.yaml:") and "\n" not in found
+
+
+def test_two_scopes_may_share_a_key_only_on_different_kinds():
+    one = {"name": "a", "namespaces": {"names": ["a"]}, "resources": ["pods"], "tag": "k=1"}
+    two = {**one, "name": "b", "tag": "k=2"}
+    assert 'scope "a" already puts "k" on pods' in error(json.dumps({"version": 1, "scopes": [one, two]}))
+    assert len(config(json.dumps({"version": 1, "scopes": [one, {**two, "resources": ["services"]}]})).scopes) == 2
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("utf-16-be"),
+        CLEAN.replace("\n", "  \r\n").encode(),
+        f"# mine\n---\n{CLEAN}---\n".encode(),
+        CLEAN.replace("deployments.apps", "' Deployments.Apps '").encode(),
+        CLEAN.replace("a=true", "{matchLabels: {a: true}}").encode(),
+        CLEAN.replace("a=true", "{matchExpressions: [{key: a, operator: In, values: [true]}]}").encode(),
+        CLEAN.replace("a=true", "a == true").encode(),
+        CLEAN.replace("- name: a", "- <<: {name: a}").encode(),
+        json.dumps(yaml.safe_load(CLEAN), indent="\t").encode(),
+    ],
+)
+def test_other_ways_to_save_a_config_mean_the_same(tmp_path, data):
+    (tmp_path / "config").write_bytes(data)
+    assert dump_config(read_config(str(tmp_path / "config"))) == dump_config(config(CLEAN))
+
+
+def test_every_key_survives_the_trip_through_the_config_map():
+    full = config(
+        scope_config(
+            namespaces={"selector": "!x,a notin (1,n),b=", "names": ["n", "1e3", "!y"], "fromConfigMap": "list"},
+            resources=["pods", {"name": "secrets", "watch": "tagged", "allowReadingAll": True}],
+            tag="k=v",
+            watch="namespaced",
+            failurePolicy="Fail",
+            optIn="restricted",
+            grants=[{"clusterRole": "system:x", "serviceAccount": "a/b"}],
+            drain={"finalizers": ["*"], "timeout": "1h30m"},
+        )
+    )
+    assert config(dump_config(full)) == full
+    assert (full.scopes[0].drain.seconds, full.scopes[0].tagged, full.scopes[0].namespaced) == (
+        5400,
+        ("secrets",),
+        ("pods",),
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [
+        ("[" * 50_000, "100 levels"),
+        ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(30)), "counting aliases"),
+        ("#" * 300_000, "256 KiB"),
+    ],
+    ids=["nesting", "aliases", "size"],
+)
+def test_limits_are_refused_by_name(text, limit):
+    assert limit in error(text)
+
+
+@pytest.mark.parametrize(
+    ("selector", "labels", "expected"),
+    [
+        ("a=1", {"a": "1"}, True),
+        ("a=1", {}, False),
+        ("a!=1", {}, True),
+        ("a!=1", {"a": "1"}, False),
+        ("a=", {"a": ""}, True),
+        ("a=", {}, False),
+        ("a in (1, 2),b", {"a": "2", "b": ""}, True),
+        ("a in (1, 2),b", {"a": "2"}, False),
+        ("a notin (1,2)", {}, True),
+        ("!a", {"a": ""}, False),
+        ("kubernetes.io/metadata.name=ns", {}, True),
+    ],
+)
+def test_selectors_mean_what_they_mean_to_kubernetes(selector, labels, expected):
+    scope = config(scope_config(namespaces={"selector": selector})).scopes[0]
+    assert is_member(scope, "ns", labels, HOME) is expected
+
+
+@pytest.mark.parametrize(
+    ("names", "members"),
+    [
+        ([], []),
+        (["*"], ["team-a", "team-b"]),
+        (["*", "!*-b", HOME], ["team-a"]),
+        (["kube-*"], []),
+        (["kube-system"], ["kube-system"]),
+    ],
+)
+def test_empty_means_none_and_system_namespaces_need_their_exact_name(names, members):
+    scope = config(scope_config(namespaces={"names": names})).scopes[0]
+    assert [ns for ns in ("team-a", "team-b", "kube-system", HOME) if is_member(scope, ns, {}, HOME)] == members
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b-*,no",
+        "a b-*\tno",
+        "\ufeffa\r\n b-* # mine\r\nno,\r\n",
+        '["a", "b-*", "no"]',
+        "---\n# mine\n- a\n- b-*\n- no",
+    ],
+)
+def test_every_spelling_of_a_list_reads_the_same(text):
+    assert parse_list(text, "list").patterns == ("a", "b-*", "no")
+
+
+@pytest.mark.parametrize("text", ["a;b", "[a", "a: b", '{"a": 1}', "- a\n- [b]", "- *a", "a\n- b", "-", "Team"])
+def test_a_malformed_list_is_refused_with_its_line(text):
+    with pytest.raises(Problem, match=r"^list:\d+: "):
+        parse_list(text, "list")
+
+
+fragments = st.lists(st.sampled_from([*"ab1*?!=,()[]{}:-#&'\" \n\t\0é", " in ", " notin ", "- ", "---"])).map("".join)
+
+
+@given(fragments)
+def test_a_selector_is_refused_or_survives_being_written_out(text):
+    try:
+        terms = parse_selector(text)
+    except ValueError as refusal:
+        assert '"' in str(refusal)
+    else:
+        assert parse_selector(",".join(map(str, terms))) == terms
+
+
+@given(fragments)
+def test_a_list_is_refused_or_holds_only_patterns(text):
+    try:
+        patterns = parse_list(text, "list").patterns
+    except Problem as refusal:
+        assert str(refusal).startswith("list")
+    else:
+        assert all(re.fullmatch(r"!?[-a-z0-9*?]+", each) for each in patterns)
+
+
+@given(st.integers(0, len(CLEAN)), st.integers(0, 12), fragments)
+def test_a_damaged_config_is_refused_or_survives_being_written_out(start, length, text):
+    try:
+        parsed = config(CLEAN[:start] + text + CLEAN[start + length :])
+    except Problem as refusal:
+        assert str(refusal).startswith("config.yaml")
+    else:
+        assert config(dump_config(parsed)) == parsed
+
+
+@given(st.text(st.characters(exclude_categories=["Cs"])) | st.sampled_from(["n", "Y", "1e3", "0o7", "1_0", "~", "<<"]))
+def test_text_stays_text_in_yaml(text):
+    value = load_yaml(dump_yaml({"k": text}), "x")[0].value["k"]
+    assert (type(value), value) == (str, text)

@@ -1,0 +1,257 @@
+"""The controller and live config, on the real API server."""
+
+import asyncio
+import sys
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+
+import pytest
+
+from nsgate.controller import Controller
+from nsgate.core import reflector
+from support import HOME, ROOT, Relay, becomes, deployment_spec, eventually, in_parallel, path, through, unique
+
+CONFIG = """
+version: 1
+scopes:
+  - name: demo
+    namespaces: {selector: demo=yes}
+    resources: [configmaps, deployments.apps, widgets.example.com]
+"""
+TAG = {"scope.nsgate.dev/demo": "true"}
+WIDGET = {"apiVersion": "example.com/v1", "kind": "Widget"}
+
+
+def served(cluster, *names):
+    ns = cluster.api.new_namespace(demo="yes")
+    for name in names:
+        cluster.api.create("configmaps", ns, name)
+        becomes(lambda name=name: cluster.states(ns, name), ["present"])
+    return ns
+
+
+@asynccontextmanager
+async def serving(cluster, controller, kubeconfig=None):
+    kubeconfig = kubeconfig or cluster.kubeconfig_for(f"{HOME}/nsgate-controller")
+    before = asyncio.all_tasks()
+    task = asyncio.create_task(controller.serve(kubeconfig=str(kubeconfig)))
+    try:
+        yield
+    finally:
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+    assert asyncio.all_tasks() <= before
+
+
+async def until(check):
+    await asyncio.to_thread(eventually, check)
+
+
+def test_each_call_is_one_line_of_the_contract(cluster):
+    ns = served(cluster, "c")
+    cluster.api.delete("configmaps", ns, "c")
+    line = {"cluster": "local", "scope": "demo", "resource": "configmaps", "namespace": ns, "name": "c"}
+    becomes(lambda: cluster.calls(ns), [{**line, "state": "present"}, {**line, "state": "deleted"}])
+
+
+def test_more_namespaces_take_no_more_watches(cluster):
+    served(cluster, "c")
+    watches = 3 + 2  # the config, the status and the namespaces, and the two kinds that exist
+    becomes(lambda: cluster.metric("controller", "nsgate_watches"), watches)
+    in_parallel(lambda _: served(cluster, "c"), range(20))
+    becomes(lambda: cluster.metric("controller", "nsgate_watches"), watches)
+
+
+def test_deleting_a_namespace_reports_its_objects_as_deleted(cluster):
+    ns = served(cluster, "c")
+    cluster.api.delete("namespaces", None, ns)
+    becomes(lambda: cluster.states(ns, "c"), ["present", "deleted"])
+
+
+def test_a_crd_may_come_go_and_come_back(cluster):
+    ns = served(cluster)
+    eventually(lambda: any("widgets.example.com is not served" in each for each in cluster.status().problems()))
+    for name in ("first", "second"):
+        widgets = cluster.install_crd("Widget")
+        cluster.api.create(widgets, ns, name, **WIDGET)
+        becomes(lambda name=name: cluster.states(ns, name), ["present"])
+        cluster.kubectl("delete", "crd", widgets)
+        becomes(lambda name=name: cluster.states(ns, name), ["present", "deleted"])
+
+
+def test_a_tag_alone_is_not_enough_and_leaving_needs_no_keeper(cluster):
+    inside, outside = served(cluster, "c"), cluster.api.new_namespace()
+    with cluster.stopped("keeper", "webhook"):
+        cluster.api.create("configmaps", outside, "forged", TAG)
+        cluster.api.label(inside, demo=None)
+        becomes(lambda: cluster.states(inside, "c"), ["present", "left"])
+        assert cluster.calls(outside) == []
+        cluster.api.label(outside, demo="yes")
+        becomes(lambda: cluster.states(outside, "forged"), ["present"])
+    becomes(lambda: cluster.api.labels("configmaps", inside, "c"), {})
+
+
+def test_a_new_config_applies_with_no_restart(cluster):
+    ns = cluster.api.new_namespace(demo="yes", extra="yes")
+    for resource, name in (("serviceaccounts", "s"), ("configmaps", "c")):
+        cluster.api.create(resource, ns, name)
+    becomes(lambda: cluster.states(ns, "c"), ["present"])
+    wider = CONFIG.replace("[configmaps, ", "[serviceaccounts, ") + (
+        "  - {name: extra, namespaces: {selector: extra}, resources: [configmaps]}\nsettings: {logLevel: debug}"
+    )
+    with cluster.configured(wider):
+        becomes(lambda: cluster.states(ns, "s"), ["present"])
+        becomes(
+            lambda: [cluster.states(ns, "c", scope=s) for s in ("demo", "extra")], [["present", "left"], ["present"]]
+        )
+        eventually(lambda: cluster.api.create("configmaps", ns, unique("c"))["metadata"].get("labels"))
+        assert " debug " in cluster.logs("keeper")
+    becomes(lambda: cluster.states(ns, "s"), ["present", "left"])
+    becomes(lambda: [cluster.states(ns, "c", scope=s)[-1] for s in ("demo", "extra")], ["present", "left"])
+
+
+def test_a_broken_or_deleted_config_keeps_the_last_good_one_across_restarts(cluster):
+    ns = served(cluster, "c")
+    with cluster.configured(CONFIG):
+        becomes(lambda: "extra" in cluster.status().data["config.yaml"], False)
+        with cluster.stopped("webhook", "keeper", "controller"):
+            cluster.api.patch("configmaps", HOME, "nsgate", data={"config.yaml": "scopes: ["})
+        eventually(
+            lambda: any("not valid YAML" in each and "last good" in each for each in cluster.status().problems())
+        )
+        cluster.api.delete("configmaps", HOME, "nsgate")
+        eventually(lambda: "does not exist (the last good one stands)" in cluster.logs("controller"))
+        assert cluster.api.create("configmaps", ns, "d")["metadata"]["labels"] == TAG
+        becomes(lambda: [cluster.states(ns, name) for name in "cd"], [["present"]] * 2)
+
+
+@pytest.mark.parametrize("process", ["controller", "keeper"])
+def test_a_standby_does_nothing_until_the_leader_stops(cluster, process):
+    leading = lambda name: cluster.metric(name, "nsgate_leases_held")  # noqa: E731
+    becomes(lambda: leading(process), 1)
+    with cluster.replica(process) as standby:
+        eventually(lambda: "standing by" in cluster.logs(standby))
+        served(cluster, "c")
+        assert (leading(standby), cluster.output(standby)) == (0, "")
+        assert cluster.stop(process) == 0
+        becomes(lambda: leading(standby), 1)
+        ns = cluster.api.new_namespace()
+        cluster.api.create("configmaps", ns, "c")
+        cluster.api.label(ns, demo="yes")
+        becomes(lambda: cluster.states(ns, "c", standby if process == "controller" else "controller"), ["present"])
+    lease = cluster.api.get("leases.coordination.k8s.io", HOME, f"nsgate-{process}")
+    assert not lease["spec"].get("holderIdentity")
+    cluster.start(process)
+
+
+async def test_handlers_retry_requeue_and_read_the_cache(cluster):
+    ns = served(cluster, "failing", "again", "hanging")
+    controller, seen = Controller(scope="demo"), {"failing": [], "again": [], "hanging": [], "gone": []}
+
+    @controller.reconcile("configmaps")
+    async def reconcile(obj, ctx):
+        if ctx.key.namespace != ns:
+            return None
+        calls = seen[name := obj["metadata"]["name"]]
+        calls.append((obj["kind"], ctx.cluster, [each["metadata"]["name"] for each in ctx.list("configmaps", ns)]))
+        obj["metadata"].clear()  # a copy: the cache must not notice
+        assert ctx.get("configmaps", HOME, "nsgate") is None
+        if name == "hanging":
+            await asyncio.Future()
+        if name == "failing" and len(calls) < 3:
+            raise RuntimeError("not yet")
+        return timedelta(milliseconds=10) if name == "again" and len(calls) < 3 else None
+
+    @controller.gone("configmaps")
+    async def gone(key, why, ctx):
+        seen["gone"].append((key.name, why))
+        if len(seen["gone"]) == 1:
+            raise RuntimeError("not yet")
+
+    async with serving(cluster, controller):
+        await until(lambda: len(seen["failing"]) == len(seen["again"]) == 3)
+        assert seen["again"] == [("ConfigMap", "local", ["again", "failing", "hanging"])] * 3
+        cluster.api.patch("configmaps", ns, "hanging", data={"k": "v"})
+        cluster.api.delete("configmaps", ns, "again")
+        await until(lambda: len(seen["gone"]) == 2)
+    assert (seen["gone"], len(seen["hanging"])) == ([("again", "deleted")] * 2, 1)
+
+
+async def test_more_workers_take_effect_at_once(cluster):
+    served(cluster, *"abcdefghij")
+    controller, running = Controller(scope="demo"), []
+
+    @controller.reconcile("configmaps")
+    async def hang(obj, ctx):
+        running.append(ctx.key)
+        await asyncio.Future()
+
+    async with serving(cluster, controller):
+        await until(lambda: len(running) == 8)
+        with cluster.configured(CONFIG + "settings: {workers: 10}"):
+            await until(lambda: len(running) == 10)
+
+
+async def test_dropped_and_silent_connections_lose_nothing(cluster, monkeypatch):
+    monkeypatch.setattr(reflector, "WATCH_SECONDS", (2, 3))
+    monkeypatch.setattr(reflector, "GRACE_SECONDS", 1)
+    ns, controller, seen = served(cluster, "first"), Controller(scope="demo"), set()
+
+    @controller.reconcile("configmaps")
+    async def note(obj, ctx):
+        seen.add((ctx.key.namespace, ctx.key.name))
+
+    with Relay(("127.0.0.1", cluster._plane.port)) as relay:
+        kubeconfig = through(relay, cluster.kubeconfig_for(f"{HOME}/nsgate-controller"), cluster._plane.port)
+        async with serving(cluster, controller, kubeconfig):
+            await until(lambda: (ns, "first") in seen)
+            for fault in (relay.drop, relay.silence):
+                fault()
+                cluster.api.create("configmaps", ns, fault.__name__)
+                await until(lambda fault=fault: (ns, fault.__name__) in seen)
+
+
+def test_what_changes_while_the_watch_is_expired_is_caught_up_truthfully(cluster):
+    kept, leaving = served(cluster, "same", "deleted", "reborn"), served(cluster, "c")
+    cluster.stop("controller")
+    with Relay(("127.0.0.1", cluster._plane.port)) as relay:
+        kubeconfig = through(relay, cluster.kubeconfig_for(f"{HOME}/nsgate-controller"), cluster._plane.port)
+        with cluster.replica("controller", f"--kubeconfig={kubeconfig}", "--log-level=debug") as cut_off:
+            eventually(lambda: len(cluster.calls(kept, cut_off)) == 3 and cluster.calls(leaving, cut_off))
+            relay.refusing = True
+            relay.drop()
+            cluster.api.delete("configmaps", kept, "deleted")
+            cluster.api.delete("configmaps", kept, "reborn")
+            for name in ("reborn", "new"):
+                cluster.api.create("configmaps", kept, name)
+            cluster.api.label(leaving, demo=None)
+            becomes(lambda: cluster.api.labels("configmaps", leaving, "c"), {})
+            with cluster.api_server_down():  # it comes back with no history, so old watches get 410
+                assert cluster.health(cut_off, "/healthz").status == 200
+            relay.refusing = False
+            becomes(
+                lambda: [cluster.states(kept, name, cut_off) for name in ("same", "deleted", "reborn", "new")],
+                [["present"], ["present", "deleted"], ["present", "deleted", "present"], ["present"]],
+            )
+            becomes(lambda: cluster.states(leaving, "c", cut_off), ["present", "left"])
+            assert "410" in cluster.logs(cut_off)
+    cluster.start("controller")
+    cluster.api.label(leaving, demo="yes")  # the keeper has come through as well
+    becomes(lambda: cluster.api.labels("configmaps", leaving, "c"), TAG)
+
+
+@pytest.mark.parametrize("launch", [("-m", "nsgate.cli", "controller", "--handlers"), ()])
+def test_the_example_controller_runs_under_the_controllers_account(cluster, launch):
+    ns = served(cluster)
+    spec = deployment_spec(volumes=[{"name": "v", "configMap": {"name": "settings"}}])
+    cluster.api.create("deployments.apps", ns, "web", spec=spec)
+    command = sys.executable, *launch, ROOT / "examples/missing_config.py"
+    kubeconfig = cluster.kubeconfig_for(f"{HOME}/nsgate-controller")
+    with cluster.running("example", *command, NSGATE_KUBECONFIG=kubeconfig) as example:
+        eventually(lambda: f"{ns}/web: needs missing ConfigMaps: settings" in example.stderr.read_text())
+        cluster.api.create("configmaps", ns, "settings")
+        eventually(lambda: f"{ns}/web: has all its ConfigMaps" in example.stderr.read_text())
+        cluster.api.call("DELETE", path("deployments.apps", ns, "web"))
+        eventually(lambda: f"{ns}/web: no longer checked: deleted" in example.stderr.read_text())
+    assert example.process.returncode == 0

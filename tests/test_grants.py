@@ -1,0 +1,237 @@
+"""Live lists, per-namespace watches, grants and drains, on the real API server."""
+
+import json
+
+import pytest
+
+from support import HOME, RBAC, becomes, eventually, labels, unique
+
+CONFIG = """
+version: 1
+scopes:
+  - name: op
+    namespaces: {selector: op=yes}
+    resources: [configmaps, {name: secrets, watch: namespaced}]
+    grants: [{clusterRole: operator, serviceAccount: default/operator}]
+    drain: {finalizers: ["example.com/*"]}
+  - name: brief
+    namespaces: {selector: brief=yes}
+    resources: [configmaps]
+    drain: {finalizers: [example.com/x], timeout: 3s}
+  - name: plain
+    namespaces: {selector: plain=yes}
+    resources: [configmaps]
+    grants: [{clusterRole: operator, serviceAccount: default/operator}]
+  - name: listed
+    namespaces: {fromConfigMap: wanted}
+    resources: [serviceaccounts]
+"""
+OP = {"scope.nsgate.dev/op": "true"}
+BINDINGS = f"rolebindings.{RBAC}"
+GRANT, READER = "nsgate:op:operator:default:operator", "nsgate:op:nsgate-read-op"
+HELD = {"finalizers": ["example.com/x"]}
+
+
+@pytest.fixture(scope="module")
+def operator(cluster):
+    rules = [{"apiGroups": [""], "resources": ["configmaps", "secrets"], "verbs": ["get", "patch"]}]
+    cluster.api.create(f"clusterroles.{RBAC}", None, "operator", rules=rules)
+    return cluster.new_account("operator")
+
+
+def bindings(cluster, ns):
+    return sorted(obj["metadata"]["name"] for obj in cluster.api.items(BINDINGS, ns))
+
+
+def joined(cluster, operator, scope="op", resource="configmaps"):
+    """A member namespace with an object, "held", that holds the operator's finalizer."""
+    ns = cluster.api.new_namespace(**{scope: "yes"})
+    cluster.api.create(resource, ns, "held", meta=HELD)
+    eventually(lambda: cluster.states(ns, "held") and (scope == "brief" or operator.may("patch", resource, ns)))
+    return ns
+
+
+def waiting_for(cluster, ns, scope="op"):
+    entry = cluster.status().draining(scope).get(ns)
+    return entry and entry.waiting_for
+
+
+def finish(operator, ns, resource="configmaps"):
+    operator.patch(resource, ns, "held", metadata={"finalizers": None})
+
+
+def test_grants_and_watches_follow_membership(cluster, operator):
+    ns = cluster.api.new_namespace()
+    cluster.api.create("secrets", ns, "s")
+    cluster.api.label(ns, op="yes")
+    becomes(lambda: cluster.states(ns, "s"), ["present"])
+    assert cluster.api.labels("secrets", ns, "s") == {}
+    eventually(lambda: operator.may("patch", "configmaps", ns))
+    watches = cluster.metric("controller", "nsgate_watches")
+    cluster.api.label(ns, op=None)
+    becomes(lambda: (bindings(cluster, ns), cluster.states(ns, "s")), ([], ["present", "left"]))
+    eventually(lambda: cluster.metric("controller", "nsgate_watches") < watches)
+
+
+@pytest.mark.parametrize("process", ["webhook", "keeper", "controller"])
+def test_no_process_can_read_a_namespaced_kind_cluster_wide(cluster, process):
+    client = cluster.client_for(f"{HOME}/nsgate-{process}")
+    for verb in ("get", "list", "watch", "patch"):
+        assert not client.may(verb, "secrets") and not client.may(verb, "secrets", "kube-system")
+
+
+@pytest.mark.parametrize("damage", ["subjects", "label", "finalizer", "deletion"])
+def test_a_damaged_grant_is_repaired(cluster, operator, damage):
+    ns = joined(cluster, operator)
+
+    def essence():
+        obj = cluster.api.get(BINDINGS, ns, GRANT) or {"metadata": {}}
+        return obj.get("subjects"), [obj["metadata"].get(key) for key in ("labels", "finalizers", "deletionTimestamp")]
+
+    before = essence()
+    if damage == "deletion":
+        cluster.api.delete(BINDINGS, ns, GRANT)
+    else:
+        changes = {
+            "subjects": {"subjects": [{"kind": "User", "name": "someone"}]},
+            "label": {"metadata": {"labels": None}},
+            "finalizer": {"metadata": {"finalizers": None}},
+        }
+        cluster.api.patch(BINDINGS, ns, GRANT, **changes[damage])
+    becomes(essence, before)
+
+
+def test_someone_elses_binding_of_the_same_name_is_reported_and_left(cluster, operator):
+    ns = cluster.api.new_namespace()
+    theirs = cluster.api.create(BINDINGS, ns, GRANT, roleRef={"apiGroup": RBAC, "kind": "ClusterRole", "name": "view"})
+    cluster.api.label(ns, op="yes")
+    eventually(lambda: any(ns in each and "someone else's" in each for each in cluster.status().problems()))
+    cluster.api.label(ns, op=None)
+    becomes(lambda: cluster.api.items(BINDINGS, ns), [{key: theirs[key] for key in ("metadata", "roleRef")}])
+
+
+@pytest.mark.parametrize(("scope", "resource"), [("op", "configmaps"), ("op", "secrets"), ("plain", "configmaps")])
+def test_the_operator_keeps_its_access_in_a_namespace_that_is_being_deleted(cluster, operator, scope, resource):
+    ns = joined(cluster, operator, scope, resource)
+    cluster.api.delete("namespaces", None, ns)
+    eventually(lambda: all("deletionTimestamp" in obj["metadata"] for obj in cluster.api.items(BINDINGS, ns)))
+    becomes(lambda: waiting_for(cluster, ns, scope), [f"{resource}/held: example.com/x"])
+    finish(operator, ns, resource)
+    becomes(lambda: cluster.api.get("namespaces", None, ns), None)
+    becomes(lambda: cluster.states(ns, "held"), ["present", "deleted"])
+
+
+def test_a_draining_namespace_keeps_tags_grants_and_calls_across_restarts(cluster, operator):
+    api, ns = cluster.api, joined(cluster, operator)
+    api.create("configmaps", ns, "free")
+    api.label(ns, op=None)
+    becomes(lambda: waiting_for(cluster, ns), ["configmaps/held: example.com/x"])
+    since = cluster.status().draining("op")[ns].since
+    with cluster.stopped("keeper", "controller", "webhook"):
+        calls = len(cluster.calls(ns))
+    eventually(lambda: len(cluster.calls(ns)) >= calls + 2)
+    assert labels(api.create("configmaps", ns, "new", OP)) == {}
+    assert labels(api.patch("configmaps", ns, "held", metadata={"labels": None})) == OP
+    assert (api.labels("configmaps", ns, "free"), bindings(cluster, ns)) == (OP, [READER, GRANT])
+    assert ({call["state"] for call in cluster.calls(ns)}, cluster.status().draining("op")[ns].since) == (
+        {"present"},
+        since,
+    )
+    finish(operator, ns)
+    becomes(lambda: bindings(cluster, ns), [])
+    assert [labels(obj) for obj in api.items("configmaps", ns)] == [{}] * 3  # grants went last
+    becomes(lambda: [cluster.states(ns, name) for name in ("held", "free", "new")], [["present", "left"]] * 2 + [[]])
+
+
+def test_opting_out_while_nsgate_is_down_still_lets_the_namespace_be_deleted(cluster, operator):
+    ns, never = joined(cluster, operator), cluster.api.new_namespace()
+    with cluster.stopped("keeper", "controller", "webhook"):
+        cluster.api.label(ns, op=None)
+        cluster.api.create("configmaps", never, "forged", OP, HELD)
+    eventually(lambda: waiting_for(cluster, ns))
+    becomes(lambda: cluster.api.labels("configmaps", never, "forged"), {})
+    cluster.api.delete("namespaces", None, ns)
+    eventually(lambda: "deletionTimestamp" in cluster.api.get(BINDINGS, ns, GRANT)["metadata"])
+    finish(operator, ns)
+    becomes(lambda: cluster.api.get("namespaces", None, ns), None)
+    assert cluster.calls(never) == []
+
+
+def test_rejoining_ends_a_drain_unnoticed(cluster, operator):
+    ns = joined(cluster, operator)
+    cluster.api.label(ns, op=None)
+    eventually(lambda: waiting_for(cluster, ns))
+    cluster.api.label(ns, op="yes")
+    becomes(lambda: waiting_for(cluster, ns), None)
+    assert (cluster.states(ns, "held"), bindings(cluster, ns)) == (["present"], [READER, GRANT])
+
+
+def test_a_drain_ends_at_its_timeout(cluster, operator):
+    ns = joined(cluster, operator, "brief")
+    cluster.api.label(ns, brief=None)
+    becomes(
+        lambda: (cluster.states(ns, "held"), cluster.api.labels("configmaps", ns, "held")), (["present", "left"], {})
+    )
+    assert f"namespace {ns} is out: its time is up" in cluster.logs("keeper")
+
+
+def test_release_ends_a_drain_and_says_what_is_left(cluster, operator):
+    ns = joined(cluster, operator)
+    assert "is not draining" in cluster.cli("release", "op", ns).stderr
+    cluster.api.label(ns, op=None)
+    eventually(lambda: waiting_for(cluster, ns))
+    assert "configmaps/held: example.com/x" in cluster.cli("release", "op", ns).stdout
+    becomes(lambda: (bindings(cluster, ns), cluster.states(ns, "held")), ([], ["present", "left"]))
+    assert not any(key.startswith("release.") for key in cluster.status().data)
+
+
+def test_a_live_list_is_followed_and_only_a_good_one_counts(cluster):
+    api, (one, two, late) = cluster.api, (unique("listed") for _ in range(3))
+
+    def tagged():
+        return sorted(
+            {
+                obj["metadata"]["namespace"]
+                for obj in api.items("serviceaccounts")
+                if "scope.nsgate.dev/listed" in labels(obj)
+            }
+        )
+
+    def problem(text):
+        eventually(lambda: any(text in each for each in cluster.status().problems()))
+
+    for ns in (one, two):
+        api.create("namespaces", None, ns)
+    problem("wanted does not exist (nothing is done without it)")
+    api.create("configmaps", HOME, "wanted", data={"namespaces": f"{one}, {late}"})
+    becomes(tagged, [one])
+    for _ in range(2):  # one that is listed may come late, go, and come back
+        api.create("namespaces", None, late)
+        becomes(lambda: cluster.states(late, "default")[-1:], ["present"])
+        api.delete("namespaces", None, late)
+        becomes(lambda: api.get("namespaces", None, late), None)
+    api.patch("configmaps", HOME, "wanted", data={"namespaces": json.dumps(["listed-*", f"!{one}"])})
+    becomes(tagged, [two])
+    assert labels(api.create("serviceaccounts", one, "copy", {"scope.nsgate.dev/listed": "true"})) == {}
+
+    api.patch("configmaps", HOME, "wanted", data={"namespaces": "[broken"})
+    problem("not valid YAML")
+    api.delete("configmaps", HOME, "wanted")
+    problem("wanted does not exist (the last good one stands)")
+    with cluster.stopped("keeper", "controller", "webhook"):
+        api.create("serviceaccounts", two, "missed")
+    becomes(lambda: cluster.states(two, "missed"), ["present"])
+    assert (tagged(), cluster.states(two, "default")) == ([two], ["present"])
+
+    with cluster.replica("controller", "--scope=listed", f"--watch-namespace={one},{two}") as narrow:
+        eventually(lambda: len(cluster.calls(two, narrow)) == 2)
+        assert "--watch-namespace replaces the live lists" in cluster.logs(narrow)
+        api.create("configmaps", HOME, "wanted", data={"namespaces": "listed-*"})
+        eventually(lambda: cluster.calls(one, narrow))  # only now, as the flag cannot add tags
+        api.create("namespaces", None, late)
+        eventually(lambda: cluster.states(late, "default")[-1] == "present")
+        assert cluster.calls(late, narrow) == []
+
+    api.patch("configmaps", HOME, "wanted", data={"namespaces": ""})
+    becomes(tagged, [])
+    becomes(lambda: cluster.states(two, "default"), ["present", "left"])

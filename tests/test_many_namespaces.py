@@ -1,0 +1,83 @@
+"""Hundreds of per-namespace watches under one running controller."""
+
+import random
+import string
+
+from support import HOME, RBAC, becomes, eventually, in_parallel, path
+
+CONFIG = """
+version: 1
+scopes:
+  - name: many
+    namespaces: {selector: many=yes}
+    resources: [secrets]
+    watch: namespaced
+    grants: [{clusterRole: view, serviceAccount: default/operator}]
+"""
+BINDINGS = f"rolebindings.{RBAC}"
+READER = "nsgate:many:nsgate-read-many"
+
+
+# Renewing the Lease keeps one or two connections open between requests.
+IDLE = {"process_open_fds": 1}
+
+
+def footprint(cluster):
+    """Idle connections linger for a while, so this takes some seconds to fall."""
+    figures = {
+        (process, name): cluster.metric(process, name)
+        for process in ("controller", "keeper")
+        for name in ("nsgate_tasks", "nsgate_watches", "process_open_fds")
+    }
+    return figures, len(cluster.api.items(BINDINGS))
+
+
+def in_state(cluster, state):
+    return {ns for ns, last in {call["namespace"]: call["state"] for call in cluster.calls()}.items() if last == state}
+
+
+def test_200_namespaces_come_and_go_and_one_that_answers_403_stops_no_other(cluster):
+    api, dice = cluster.api, random.Random(7)
+    names = ["".join(dice.choices(string.ascii_lowercase + string.digits, k=dice.randint(8, 63))) for _ in range(200)]
+    eventually(
+        lambda: all(cluster.metric(each, "nsgate_watches") == n for each, n in (("controller", 3), ("keeper", 7)))
+    )
+    figures, bindings = footprint(cluster)
+    in_parallel(lambda ns: (api.create("namespaces", None, ns), api.create("secrets", ns, "s")), names)
+    # A binding of someone else's under our name keeps the controller out of this one.
+    api.create(BINDINGS, names[0], READER, roleRef={"apiGroup": RBAC, "kind": "Role", "name": "nothing"})
+    in_parallel(lambda ns: api.label(ns, many="yes"), names)
+    becomes(lambda: in_state(cluster, "present"), set(names[1:]), 120)
+    eventually(lambda: f"cannot watch secrets in {names[0]}, and will keep trying: 403" in cluster.logs("controller"))
+    assert cluster.health("controller", "/readyz").status == 200
+    api.delete(BINDINGS, names[0], READER)
+    becomes(lambda: in_state(cluster, "present"), set(names))
+
+    in_parallel(lambda ns: api.label(ns, many=None), names)
+    becomes(lambda: in_state(cluster, "left"), set(names), 120)
+    in_parallel(lambda ns: api.delete("namespaces", None, ns), names)
+    eventually(lambda: not {obj["metadata"]["name"] for obj in api.items("namespaces")} & set(names), 240)
+
+    def excess():
+        now, count = footprint(cluster)
+        return {key: value for key, value in now.items() if value > figures[key] + IDLE.get(key[1], 0)}, count
+
+    becomes(excess, ({}, bindings), 90)
+
+
+def test_500_watches_starve_neither_requests_nor_the_one_lease(cluster):
+    api, names = cluster.api, [f"n{number}" for number in range(500)]
+    in_parallel(lambda ns: api.create("namespaces", None, ns, {"many": "yes"}), names)
+    eventually(lambda: cluster.metric("controller", "nsgate_watches") == 503, 180)
+    api.create("secrets", names[-1], "s")
+    becomes(lambda: cluster.states(names[-1], "s"), ["present"])
+    api.label(names[-1], many=None)
+    becomes(lambda: cluster.states(names[-1], "s"), ["present", "left"])
+    leases = api.call("GET", path("leases.coordination.k8s.io"))["items"]
+    ours = [
+        (each["metadata"]["namespace"], each["metadata"]["name"])
+        for each in leases
+        if "nsgate" in each["metadata"]["name"]
+    ]
+    assert ours == [(HOME, "nsgate-controller"), (HOME, "nsgate-keeper")]
+    assert "lost" not in cluster.logs("controller") + cluster.logs("keeper")

@@ -1,0 +1,312 @@
+"""Unmodified operators behind the proxy, on the real API server."""
+
+import gzip
+import json
+import sys
+from urllib.parse import parse_qs, quote
+
+import pytest
+import urllib3
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nsgate.certs.renew import secret_data
+from nsgate.deploy.sandbox._demo import start_operator
+from nsgate.proxy.lend import narrow
+from support import (
+    HOME,
+    RBAC,
+    ROOT,
+    Client,
+    becomes,
+    config,
+    deployment_spec,
+    eventually,
+    in_parallel,
+    nsgate,
+    path,
+    total,
+)
+
+CONFIG = """
+version: 1
+scopes:
+  - name: apps
+    namespaces: {selector: apps=yes}
+    resources: [deployments.apps, replicasets.apps, pods, configmaps]
+    grants: [{clusterRole: operator, serviceAccount: default/operator}]
+    viewers: [default/operator, default/temporary]
+    drain: {finalizers: [example.com/x]}
+  - name: other
+    namespaces: {selector: other=yes}
+    resources: [configmaps, services]
+    viewers: [default/someone]
+"""
+CONTROLLERS = ("garbagecollector", "namespace", "serviceaccount")
+MAPS = path("configmaps")
+
+
+def behind_proxy(cluster, token, scope="apps"):
+    address = cluster.api.get("services", HOME, "nsgate-proxy")["spec"]["clusterIP"]
+    (ca := cluster._folder / "proxy-ca").write_bytes(
+        secret_data(cluster.api.get("secrets", HOME, "nsgate-tls"))["ca.crt"]
+    )
+    client = Client(f"https://{address}:8443/scopes/{scope}", ca, token)
+    client._pool.connection_pool_kw["server_hostname"] = f"nsgate-proxy.{HOME}.svc"
+    return client
+
+
+@pytest.fixture(scope="module")
+def operator(cluster):
+    kinds = ["deployments", "deployments/status", "replicasets", "replicasets/status", "pods", "events", "configmaps"]
+    rule = {"apiGroups": ["", "apps"], "resources": kinds, "verbs": ["get", "create", "update", "patch", "delete"]}
+    cluster.api.create(f"clusterroles.{RBAC}", None, "operator", rules=[rule])
+    return behind_proxy(cluster, cluster.new_account("operator").token)
+
+
+def member(cluster, *names):
+    ns = cluster.api.new_namespace(apps="yes")
+    eventually(lambda: cluster.api.items(f"rolebindings.{RBAC}", ns))
+    for name in names:
+        cluster.api.create("configmaps", ns, name, {"name": name})
+    return ns
+
+
+def watch(client):
+    headers = {"Authorization": f"Bearer {client.token}"}
+    version = client.call("GET", MAPS + "?limit=1")["metadata"]["resourceVersion"]
+    return client._pool.request(
+        "GET", f"{client.url}{MAPS}?watch=1&resourceVersion={version}", headers=headers, preload_content=False
+    )
+
+
+def test_a_viewer_sees_its_scope_and_its_own_selector_narrows_that(cluster, operator):
+    ns = member(cluster, "a", "b")
+    cluster.api.create("configmaps", "default", "a", {"name": "a"})
+
+    def names(selector):
+        items = operator.call("GET", f"{MAPS}?labelSelector={quote(selector)}")["items"]
+        return [(obj["metadata"]["namespace"], obj["metadata"]["name"]) for obj in items]
+
+    assert names("") == [(ns, "a"), (ns, "b")]
+    assert names("name in (a,c)") == [(ns, "a")]
+    assert names("!scope.nsgate.dev/apps") == names("scope.nsgate.dev/apps!=true") == []
+
+
+def test_replies_stay_native(cluster, operator):
+    ns = member(cluster)
+    for name in ("a", "b", "big"):
+        cluster.api.create("configmaps", ns, name, {"native": ""}, data={"k": "x" * 100_000})
+    only = f"{MAPS}?labelSelector=native"
+    assert operator.send("GET", only, Accept="application/vnd.kubernetes.protobuf").data.startswith(b"k8s\0")
+    for kind in ("Table", "PartialObjectMetadataList"):
+        assert (
+            operator.send("GET", only, Accept=f"application/json;as={kind};g=meta.k8s.io;v=v1").json()["kind"] == kind
+        )
+    headers = {"Authorization": f"Bearer {operator.token}", "Accept-Encoding": "gzip"}
+    packed = operator._pool.request("GET", operator.url + only, headers=headers, decode_content=False).data
+    assert len(json.loads(gzip.decompress(packed))["items"]) == 3
+    first = operator.call("GET", only + "&limit=2")
+    rest = operator.call("GET", f"{only}&limit=2&continue={first['metadata']['continue']}")
+    assert [obj["metadata"]["name"] for obj in first["items"] + rest["items"]] == ["a", "b", "big"]
+
+
+def test_writes_go_as_the_caller_and_are_limited_by_grants(cluster, operator):
+    ns = member(cluster)
+    assert operator.create("configmaps", ns, "c", data={"k": "v" * 500_000})["data"] == {"k": "v" * 500_000}
+    refused = operator.send("POST", path("configmaps", "default"), {"metadata": {"name": "c"}})
+    assert (refused.status, 'User "system:serviceaccount:default:operator"' in refused.json()["message"]) == (403, True)
+
+
+@pytest.mark.parametrize(
+    ("method", "target", "headers"),
+    [
+        ("GET", path("secrets"), {}),
+        ("GET", path("services"), {}),
+        ("GET", path("configmaps", HOME), {}),
+        ("GET", path("configmaps", HOME, "nsgate"), {}),
+        ("GET", "/api/v1/watch/configmaps", {}),
+        ("GET", "/api/v1/configmaps/", {}),
+        ("GET", "/api/v1//configmaps", {}),
+        ("GET", "/api/v1/%63onfigmaps", {}),
+        ("GET", "/api/v1/configmaps%2F..%2Fservices", {}),
+        ("GET", "/api/v1/ConfigMaps", {}),
+        ("GET", MAPS + "?labelSelector=&labelSelector=a", {}),
+        ("GET", MAPS + "?labelSelector=&label%53elector=a", {}),
+        ("GET", MAPS, {"Impersonate_User": "admin"}),
+        ("GET", MAPS, {"impersonate_group": "system:masters"}),
+        ("HEAD", MAPS, {}),
+        ("DELETE", MAPS, {}),
+        ("POST", path("tokenreviews.authentication.k8s.io"), {}),
+    ],
+)
+def test_nothing_else_is_sent_as_the_proxy(cluster, operator, method, target, headers):
+    lent = cluster.metric("proxy", "nsgate_proxy_requests_total", identity="proxy")
+    reply = operator.send(method, target, **headers)
+    assert reply.status >= 400 and b"nsgate-proxy" not in reply.data
+    assert cluster.metric("proxy", "nsgate_proxy_requests_total", identity="proxy") == lent
+
+
+def test_only_this_scopes_viewers_are_lent_anything(cluster, operator):
+    stranger = cluster.new_account("stranger").token
+    cases = [
+        (None, "apps"),
+        ("made-up", "apps"),
+        (stranger, "apps"),
+        (operator.token, "other"),
+        (operator.token, "absent"),
+    ]
+    assert [behind_proxy(cluster, *case).send("GET", MAPS).status for case in cases] == [401, 401, 403, 403, 403]
+    assert operator.token not in cluster.logs("proxy")
+
+
+@given(
+    st.text(st.sampled_from([*"ab=&;%20+,#\0é", "labelSelector", "%00", "%26"]).map(lambda each: each[0])), st.text()
+)
+def test_whatever_the_query_the_tag_leads_the_only_selector(noise, selector):
+    query = f"{noise}&labelSelector={quote(selector, errors='replace')}"
+    if loan := narrow(config(CONFIG).scopes[0], "GET", MAPS, query, []):
+        [sent] = parse_qs(loan.query)["labelSelector"]
+        assert f"{sent},".startswith("scope.nsgate.dev/apps=true,") and not set(loan.query) & set(";# \0")
+
+
+def test_during_a_drain_the_operator_sees_what_it_creates_and_nothing_new_of_others(cluster, operator):
+    ns = member(cluster)
+    cluster.api.create("configmaps", ns, "held", meta={"finalizers": ["example.com/x"]})
+    cluster.api.label(ns, apps=None)
+    eventually(lambda: (entry := cluster.status().draining("apps").get(ns)) and entry.waiting_for)
+    operator.create("configmaps", ns, "clean-up")
+    cluster.api.create("configmaps", ns, "tenants")
+
+    def seen():
+        return [obj["metadata"]["name"] for obj in operator.items("configmaps") if obj["metadata"]["namespace"] == ns]
+
+    assert seen() == ["clean-up", "held"]
+    operator.patch("configmaps", ns, "held", metadata={"finalizers": None})
+    becomes(seen, [])
+
+
+def test_an_upgrade_gets_a_clear_refusal(operator):
+    reply = operator.send("GET", path("pods", "default", "p/exec"), Connection="Upgrade", Upgrade="websocket")
+    assert (reply.status, "port-forward" in reply.json()["message"]) == (400, True)
+
+
+def test_a_client_that_hangs_up_ends_its_upstream_request(cluster, operator):
+    def upstream():
+        metrics = cluster.api.send("GET", "/metrics").data.decode()
+        return total(metrics, "apiserver_longrunning_requests", resource="configmaps", scope="cluster")
+
+    before = upstream()
+    watches = [watch(operator) for _ in range(5)]
+    eventually(lambda: upstream() >= before + 5)
+    for each in watches:
+        each.close()
+    eventually(lambda: upstream() <= before and cluster.metric("proxy", "nsgate_proxy_open_requests") == 0)
+
+
+def test_a_removed_viewer_loses_its_watch_and_the_others_keep_theirs(cluster, operator):
+    temporary = behind_proxy(cluster, cluster.new_account("temporary").token)
+    kept, lost = watch(operator), watch(temporary)
+    with cluster.configured(CONFIG.replace(", default/temporary", "")):
+        with pytest.raises(urllib3.exceptions.ProtocolError):
+            lost.read()
+        assert temporary.send("GET", MAPS).status == 403
+        member(cluster, "later")
+        assert b'"later"' in next(kept.read_chunked())
+    kept.close()
+
+
+def test_kube_controller_manager_follows_the_label_across_a_restart_of_the_proxy(cluster, operator):
+    api, (first, second) = cluster.api, (cluster.api.new_namespace() for _ in range(2))
+    assert not any(operator.may(verb, "pods") for verb in ("list", "watch"))
+    manager = start_operator(cluster, "apps", "default/operator")
+
+    def pods(ns):
+        return sorted(obj["metadata"]["name"] for obj in api.items("pods", ns))
+
+    def scale(ns, replicas):
+        api.patch("deployments.apps", ns, "web", spec={"replicas": replicas})
+
+    for ns in (first, second):
+        api.create("deployments.apps", ns, "web", spec={**deployment_spec(), "replicas": 10})
+    api.label(first, apps="yes")
+    original = eventually(lambda: len(names := pods(first)) == 10 and names)
+    assert pods(second) == []
+    api.label(first, apps=None)
+    becomes(lambda: api.items(f"rolebindings.{RBAC}", first), [])
+    scale(first, 11)
+    with cluster.stopped("proxy"):
+        api.label(second, apps="yes")
+    becomes(lambda: len(pods(second)), 10)
+    assert pods(first) == original  # neither scaled, nor replaced as they fell out of sight
+    api.label(first, apps="yes")
+    becomes(lambda: len(pods(first)), 11)
+    assert set(original) < set(pods(first)) and manager.process.poll() is None
+    cluster.kill("operator")
+
+
+def test_kubectl_watches_all_namespaces_and_sees_the_scope(cluster, operator):
+    ns = cluster.api.new_namespace()
+    cluster.api.create("configmaps", ns, "watched")
+    command = cluster._plane.binaries / "kubectl", "get", "configmaps", "-A", "-w", "--output-watch-events"
+    kubeconfig = cluster._proxy_kubeconfig("apps", "default/operator")
+    with cluster.running("kubectl", *command, KUBECONFIG=kubeconfig, KUBECACHEDIR=cluster._folder) as kubectl:
+
+        def events():
+            return [line.split()[0] for line in kubectl.stdout.read_text().splitlines() if "watched" in line]
+
+        cluster.api.label(ns, apps="yes")
+        becomes(events, ["ADDED"])
+        cluster.api.label(ns, apps=None)
+        becomes(events, ["ADDED", "DELETED"])
+        assert HOME not in kubectl.stdout.read_text()
+
+
+KOPF = """
+import kopf
+
+@kopf.on.event("v1", "configmaps")
+def note(type, namespace, name, **_):
+    print(namespace, name, "gone" if type == "DELETED" else "here", flush=True)
+"""
+
+
+def test_a_cluster_wide_kopf_operator_follows_the_label_across_a_restart_of_the_proxy(cluster, operator, tmp_path):
+    first, second = in_parallel(lambda _: cluster.api.new_namespace(), range(2))
+    for ns in (first, second):
+        cluster.api.create("configmaps", ns, "c")
+    (tmp_path / "handlers.py").write_text(KOPF)
+    # kopf ignores tls-server-name, and no DNS here resolves the Service's name.
+    settings = yaml.safe_load(cluster._proxy_kubeconfig("apps", "default/operator").read_text())
+    settings["clusters"][0]["cluster"]["insecure-skip-tls-verify"] = True
+    del settings["clusters"][0]["cluster"]["certificate-authority-data"]
+    (tmp_path / "kubeconfig").write_text(json.dumps(settings))
+    command = sys.executable, "-m", "kopf", "run", "--standalone", "--all-namespaces", tmp_path / "handlers.py"
+    with cluster.running("kopf", *command, KUBECONFIG=tmp_path / "kubeconfig") as kopf:
+
+        def last(ns):
+            return [line.split()[2] for line in kopf.stdout.read_text().splitlines() if line.startswith(f"{ns} ")][-1:]
+
+        cluster.api.label(first, apps="yes")
+        becomes(lambda: (last(first), last(second)), (["here"], []))
+        cluster.api.label(first, apps=None)
+        becomes(lambda: last(first), ["gone"])
+        with cluster.stopped("proxy"):
+            cluster.api.label(second, apps="yes")
+        becomes(lambda: (last(first), last(second)), (["gone"], ["here"]))
+        assert kopf.process.poll() is None
+
+
+def test_the_kubeconfig_for_a_pod_names_the_service_and_the_pods_own_token(cluster):
+    printed = yaml.safe_load(cluster.cli("kubeconfig", "--scope", "apps").stdout)
+    assert printed["clusters"][0]["cluster"]["server"] == f"https://nsgate-proxy.{HOME}.svc:8443/scopes/apps"
+    assert printed["users"][0]["user"] == {"tokenFile": "/var/run/secrets/kubernetes.io/serviceaccount/token"}
+    assert 'did you mean "apps"?' in cluster.cli("kubeconfig", "--scope", "app").stderr
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/**/*.yaml")), ids=lambda file: file.stem)
+def test_every_example_renders_and_applies(cluster, example):
+    rendered = nsgate("manifests", "-f", example)
+    assert rendered.stderr == ""
+    assert "configmap/nsgate " in cluster.kubectl("apply", "-f", "-", input=rendered.stdout)

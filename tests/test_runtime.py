@@ -1,0 +1,128 @@
+"""The queue, the supervisor and handler registration."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+
+from nsgate.controller import Controller
+from nsgate.core.queue import WorkQueue
+from nsgate.core.tasks import Supervisor
+from support import clean_env, nsgate
+
+
+@asynccontextmanager
+async def running(thing):
+    async with asyncio.timeout(30), asyncio.TaskGroup() as group:
+        task = group.create_task(thing.run())
+        yield thing
+        task.cancel()
+
+
+async def test_a_key_added_while_it_runs_runs_once_more_afterwards():
+    events, proceed = asyncio.Queue(), asyncio.Event()
+
+    async def work(key):
+        events.put_nowait(key)
+        await proceed.wait()
+
+    async with running(WorkQueue(work, print, workers=4, ceiling=1)) as queue:
+        for key in "aaa":
+            queue.add(key)
+        assert await events.get() == "a"
+        for key in "aab":
+            queue.add(key)
+        assert await events.get() == "b"
+        proceed.set()
+        assert await events.get() == "a"
+        queue.add("last")
+        assert await events.get() == "last"
+
+
+async def test_the_earlier_of_two_delays_wins():
+    events = asyncio.Queue()
+    async with running(WorkQueue(events.put, print, workers=1, ceiling=1)) as queue:
+        for delay in (3600, 0.01, 3600):
+            queue.add("a", delay)
+        assert await events.get() == "a"
+        assert "a" not in queue
+
+
+@pytest.mark.parametrize("error", [RuntimeError, asyncio.CancelledError])
+async def test_a_failing_key_backs_off_alone(error, monkeypatch):
+    counts, done = [], asyncio.Event()
+    monkeypatch.setattr("nsgate.core.queue.backoff", lambda failures, _: counts.append(failures) or 0.001)
+
+    async def work(key):
+        if key == "good":
+            counts.append(key)
+        elif len(counts) < 4:
+            raise error
+        else:
+            done.set()
+
+    async with running(WorkQueue(work, lambda *_: None, workers=1, ceiling=1)) as queue:
+        queue.add("bad")
+        queue.add("good")
+        await done.wait()
+    assert counts == [1, "good", 2, 3]
+
+
+async def test_a_supervisor_restarts_what_fails_and_never_overlaps_a_key():
+    events, failed = asyncio.Queue(), []
+
+    async def work(key):
+        events.put_nowait(f"start {key}")
+        if not failed:
+            failed.append(key)
+            raise RuntimeError
+        try:
+            await asyncio.Future()
+        finally:
+            await asyncio.sleep(0.01)
+            events.put_nowait(f"stop {key}")
+
+    before = asyncio.all_tasks()
+    async with running(Supervisor(work)) as supervisor:
+        supervisor.want("a")
+        assert [await events.get() for _ in range(2)] == ["start a", "start a"]
+        supervisor.want("")
+        supervisor.want("a")
+        assert [await events.get() for _ in range(2)] == ["stop a", "start a"]
+    assert (await events.get(), asyncio.all_tasks()) == ("stop a", before)
+
+
+def test_decorators_return_the_function_and_refuse_what_cannot_work():
+    controller = Controller()
+
+    async def handler(obj, ctx):
+        pass
+
+    assert controller.reconcile("pods")(handler) is handler
+    with pytest.raises(ValueError, match="already has"):
+        controller.reconcile("Pods")(handler)
+    with pytest.raises(ValueError, match="is a kind"):
+        controller.reconcile("Deployment")
+    with pytest.raises(TypeError, match="not async"):
+        controller.reconcile("services")(lambda obj, ctx: None)
+    with pytest.raises(TypeError, match=r"handler\(key, why, ctx\)"):
+        controller.gone("pods")(handler)
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["keeper", "--kubeconfig", "absent"], "no kubeconfig at absent"),
+        (["keeper", "--kubeconfig", "broken"], "is not valid YAML"),
+        (["keeper", "--workers", "0"], "is not a number from 1"),
+        (["webhook", "--address", "nowhere"], "is not HOST:PORT"),
+        (["controller", "--handlers", "absent"], 'no module "absent"'),
+        (["controller", "--watch-namespace", "a;b"], "is not a namespace name or glob"),
+        (["sandbox"], "lacks etcd, kube-apiserver, kubectl"),
+    ],
+)
+def test_a_bad_start_gets_a_message_and_no_traceback(tmp_path, args, message):
+    (tmp_path / "broken").write_text("token: hunter2: [")
+    done = nsgate(*args, cwd=tmp_path, env=clean_env(KUBEBUILDER_ASSETS=str(tmp_path), KUBECONFIG="absent"))
+    assert (done.returncode, message in done.stderr) == (1, True), done.stderr
+    assert "Traceback" not in done.stderr and "hunter2" not in done.stderr

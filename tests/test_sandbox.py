@@ -1,0 +1,72 @@
+"""The sandbox and the demo, as a user meets them."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from nsgate.core.errors import Problem
+from nsgate.deploy.sandbox import _binaries
+from nsgate.deploy.sandbox.fixtures import nsgate_config, nsgate_sandbox  # noqa: F401
+from support import ROOT, becomes, clean_env
+
+
+def processes_using(folder):
+    found = []
+    for file in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            found += [file] * (str(folder).encode() in file.read_bytes())
+        except OSError:
+            continue
+    return found
+
+
+def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
+    source, site, scratch = tmp_path / "source", tmp_path / "site", tmp_path / "scratch"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, source], check=True)
+    scratch.mkdir()
+    # First on the path, the wheel's packages hide the checkout's.
+    env = clean_env(PYTHONPATH=f"{site}{os.pathsep}{sysconfig.get_path('purelib')}", TMPDIR=str(scratch))
+    done = subprocess.run(
+        [sys.executable, "-S", site / "bin/nsgate", "demo"], env=env, cwd=scratch, capture_output=True, text=True
+    )
+    assert (done.returncode, "Every step held" in done.stdout) == (0, True), done.stdout + done.stderr
+    assert (list(scratch.iterdir()), processes_using(scratch)) == ([], [])
+    assert {file.name for file in site.glob("nsgate/*")} == {file.parent.name for file in ROOT.glob("*/py.typed")}
+
+
+@pytest.mark.parametrize("when", ["Starting", "Ctrl-C"])
+def test_ctrl_c_leaves_nothing_behind(tmp_path, when):
+    command = [sys.executable, "-m", "nsgate.cli", "sandbox"]
+    env = clean_env(TMPDIR=str(tmp_path))
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as sandbox:
+        said = ""
+        while when not in said:
+            said += (line := sandbox.stdout.readline())
+            assert line, said
+        becomes(lambda: bool(processes_using(tmp_path)), True)
+        if when == "Ctrl-C":
+            assert Path(re.search(r"KUBECONFIG=(\S+)", said)[1]).exists()
+        sandbox.send_signal(signal.SIGINT)
+        assert sandbox.wait(60) == 0
+    assert (list(tmp_path.iterdir()), processes_using(tmp_path)) == ([], [])
+
+
+def test_the_fixture_gives_a_working_install(nsgate_sandbox):  # noqa: F811
+    nsgate_sandbox.kubectl("label", "namespace", "default", "nsgate.dev/demo=true")
+    nsgate_sandbox.kubectl("create", "configmap", "c")
+    becomes(lambda: '"name": "c", "state": "present"' in nsgate_sandbox.output("controller"), True)
+
+
+def test_an_unsupported_platform_is_told_what_to_set(monkeypatch):
+    monkeypatch.delenv("KUBEBUILDER_ASSETS", raising=False)
+    monkeypatch.setattr(_binaries.platform, "system", lambda: "Darwin")
+    with pytest.raises(Problem, match=r"this is Darwin.*set KUBEBUILDER_ASSETS"):
+        _binaries.find_binaries()
