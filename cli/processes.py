@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Coroutine
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Context, Option
@@ -138,10 +139,29 @@ def controller(
     (_import_controller(handlers) if handlers else Controller(scope)).run(**options)
 
 
-def _import_controller(reference: str) -> "Controller":
-    from nsgate.controller import Controller
+def decorator(
+    context: Context,
+    kubeconfig: Kubeconfig = None,
+    namespace: Namespace = None,
+    configmap: ConfigMap = install.CONFIG_MAP,
+    health_address: HealthAddress = None,
+    log_level: LogLevel = None,
+    workers: Workers = None,
+    hooks: Annotated[
+        str | None, Option(envvar="NSGATE_HOOKS", metavar="MODULE", help="The module or file with Python hooks.")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", envvar="NSGATE_DRY_RUN", help="Call the hooks once, print the diff, and exit.")
+    ] = False,
+) -> None:
+    """Give each member namespace the resources that a sync hook asks for."""
+    from nsgate.controller.decorator import main
 
-    name, _, attribute = reference.partition(":")
+    module = _import(hooks, "--hooks") if hooks else None
+    _run(context, partial(main.preview if dry_run else main.serve, module=module))
+
+
+def _import(name: str, flag: str) -> ModuleType:
     folder = os.getcwd()
     if name.endswith(".py"):
         folder, name = str(Path(name).absolute().parent), Path(name).stem
@@ -149,11 +169,18 @@ def _import_controller(reference: str) -> "Controller":
     try:
         if not all(part and "/" not in part for part in name.split(".")):
             raise ModuleNotFoundError(name=name)
-        module = importlib.import_module(name)
+        return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise  # the module is there, and lacks something of its own
-        raise Problem(f"--handlers: no module {quote(name)} in {folder} or on the Python path") from None
+        raise Problem(f"{flag}: no module {quote(name)} in {folder} or on the Python path") from None
+
+
+def _import_controller(reference: str) -> "Controller":
+    from nsgate.controller import Controller
+
+    name, _, attribute = reference.partition(":")
+    module = _import(name, "--handlers")
     found = {key: value for key, value in vars(module).items() if isinstance(value, Controller)}
     if attribute in found:
         return found[attribute]
@@ -164,4 +191,4 @@ def _import_controller(reference: str) -> "Controller":
     return found.popitem()[1]
 
 
-COMMANDS: list[Any] = [webhook, keeper, controller, proxy]
+COMMANDS: list[Any] = [webhook, keeper, controller, proxy, decorator]

@@ -130,20 +130,20 @@ class Api:
     async def patch(self, path: str, changes: Json, accept: str = JSON, seconds: float | None = None) -> Json:
         return await self.call("PATCH", path, body=changes, content_type=MERGE_PATCH, accept=accept, seconds=seconds)
 
-    async def apply(self, path: str, manifest: Json) -> Json:
+    async def apply(self, path: str, manifest: Json, *, dry_run: bool = False) -> Json:
         """Server-side apply. Unlike POST it names what it creates, so RBAC can allow that one name."""
         return await self.call(
             "PATCH",
             path,
-            query={"fieldManager": self._agent, "force": "true"},
+            query={"fieldManager": self._agent, "force": "true", **({"dryRun": "All"} if dry_run else {})},
             body=manifest,
             content_type="application/apply-patch+yaml",
         )
 
-    async def delete(self, path: str, uid: str) -> None:
+    async def delete(self, path: str, uid: str, propagation: str | None = None) -> None:
         """Deletes that object, if it is still there, and never a later one of the same name."""
         try:
-            await self.call("DELETE", path, body={"preconditions": {"uid": uid}})
+            await self.call("DELETE", path, body={"preconditions": {"uid": uid}, "propagationPolicy": propagation})
         except ApiError as error:
             if error.status not in (404, 409):
                 raise

@@ -8,29 +8,25 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     PlainSerializer,
     PlainValidator,
+    PrivateAttr,
     StrictBool,
     model_serializer,
     model_validator,
 )
-from pydantic.alias_generators import to_camel
 
 from nsgate.core import install, resources
-from nsgate.core.documents import Ambiguous
+from nsgate.core.decorators import Decorator
 from nsgate.core.errors import Problem, closest, quote
-from nsgate.core.names import DNS_LABEL, Names, name_pattern
+from nsgate.core.fields import Account, LabelSelector, Misfit, Model, Name, Text, as_text, matching, refuse_repeats
+from nsgate.core.names import Names, name_pattern
 from nsgate.core.selector import (
     SUBDOMAIN,
     Labels,
-    Operator,
     Term,
-    label_key,
-    label_value,
     parse_labels,
     parse_selector,
 )
@@ -38,93 +34,17 @@ from nsgate.core.selector import (
 LogLevel = Literal["debug", "info", "warning", "error"]
 Watch = Literal["tagged", "namespaced"]
 MAX_WORKERS = 1024
-
-
-class Misfit(ValueError):
-    """An error about a value at `location` inside the model that is being checked."""
-
-    def __init__(self, message: str, *location: str | int) -> None:
-        super().__init__(message)
-        self.location = location
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, Ambiguous):
-        raise ValueError(f"YAML may read a bare {value} as a number or boolean; write {quote(value)}")
-    if isinstance(value, bool):
-        return str(value).lower()
-    if value is None:
-        raise ValueError("has no value; give one")
-    if not isinstance(value, str | int):
-        raise ValueError("must be text, not a list or mapping")
-    return str(value).strip()
-
-
-def _matching(pattern: re.Pattern[str], rule: str) -> Callable[[str], str]:
-    def check(text: str) -> str:
-        if not pattern.fullmatch(text):
-            raise ValueError(f"{quote(text)} is not {rule}")
-        return text
-
-    return check
-
-
-Text = Annotated[str, BeforeValidator(_text)]
-_NAME = 'a name: write up to 63 lower-case letters, digits and "-", with a letter or digit at each end'
-_ACCOUNT = re.compile(rf"{DNS_LABEL.pattern}/{SUBDOMAIN.pattern}")
 _OBJECT = re.compile(rf"(?=.{{1,200}}\Z){SUBDOMAIN.pattern}")
 _ROLE = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.:]{0,252}")
 _FINALIZER = re.compile(r"[-A-Za-z0-9_./*?]{1,317}")
 _DURATION = re.compile(r"(?=.*[1-9])(?:([0-9]{1,6})h)?(?:([0-9]{1,6})m)?(?:([0-9]{1,8})s)?")
-Name = Annotated[Text, AfterValidator(_matching(DNS_LABEL, _NAME))]
-Account = Annotated[Text, AfterValidator(_matching(_ACCOUNT, "a ServiceAccount: write namespace/name"))]
-LabelKey = Annotated[Text, AfterValidator(label_key)]
-LabelValue = Annotated[Text, AfterValidator(label_value)]
-
-
-class Model(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, alias_generator=to_camel)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_blank_keys(cls, data: Any) -> Any:
-        # `names:` with its last entry deleted must not quietly turn into "any name".
-        if isinstance(data, dict):
-            for field in cls.model_fields.values():
-                if field.alias and data.get(field.alias, ...) is None:
-                    raise Misfit("has no value; give one, or remove the key", field.alias)
-        return data
-
-
-class Expression(Model):
-    key: LabelKey
-    operator: Operator
-    values: tuple[LabelValue, ...] = ()
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if bool(self.values) != (self.operator in ("In", "NotIn")):
-            raise Misfit(f"{self.operator} {'takes no' if self.values else 'needs'} values", "values")
-        return self
-
-
-class LabelSelector(Model):
-    match_labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
-    match_expressions: tuple[Expression, ...] = ()
-
-    @property
-    def terms(self) -> tuple[Term, ...]:
-        return (
-            *(Term(key, "In", (value,)) for key, value in self.match_labels.items()),
-            *(Term(e.key, e.operator, tuple(sorted(set(e.values)))) for e in self.match_expressions),
-        )
 
 
 def _selector(value: Any) -> tuple[Term, ...]:
     if isinstance(value, list):
         raise ValueError('must be text such as "a=b,c=d", or hold matchLabels or matchExpressions')
     structured = isinstance(value, dict)
-    terms = LabelSelector.model_validate(value).terms if structured else parse_selector(_text(value))
+    terms = LabelSelector.model_validate(value).terms if structured else parse_selector(as_text(value))
     if not terms:
         raise ValueError('is empty; give a label, or write names: ["*"] to take every namespace')
     return tuple(sorted(set(terms), key=str))
@@ -135,7 +55,7 @@ class Namespaces(Model):
         tuple[Term, ...], PlainValidator(_selector), PlainSerializer(lambda terms: ",".join(map(str, terms)))
     ] = ()
     names: tuple[Annotated[Text, AfterValidator(name_pattern)], ...] | None = None
-    from_config_map: Annotated[Text, AfterValidator(_matching(_OBJECT, "a ConfigMap's name"))] | None = None
+    from_config_map: Annotated[Text, AfterValidator(matching(_OBJECT, "a ConfigMap's name"))] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -163,7 +83,7 @@ class Resource(Model):
 
 
 def _resource(value: Any) -> Any:
-    return value if isinstance(value, dict) else {"name": resources.resource_name(_text(value))}
+    return value if isinstance(value, dict) else {"name": resources.resource_name(as_text(value))}
 
 
 @dataclass(frozen=True, order=True)
@@ -188,22 +108,22 @@ class Tag:
 
 
 def _tag(value: Any) -> Tag:
-    labels = {} if isinstance(value, dict | list) else parse_labels(_text(value))
+    labels = {} if isinstance(value, dict | list) else parse_labels(as_text(value))
     if len(labels) != 1 or not all(labels.values()):
         raise ValueError("must be one label with a value, written key=value")
     return Tag(*labels.popitem())
 
 
 class Grant(Model):
-    cluster_role: Annotated[Text, AfterValidator(_matching(_ROLE, "a ClusterRole's name"))]
+    cluster_role: Annotated[Text, AfterValidator(matching(_ROLE, "a ClusterRole's name"))]
     service_account: Account
 
 
 class Drain(Model):
-    finalizers: tuple[Annotated[Text, AfterValidator(_matching(_FINALIZER, "a finalizer or glob"))], ...] = Field(
+    finalizers: tuple[Annotated[Text, AfterValidator(matching(_FINALIZER, "a finalizer or glob"))], ...] = Field(
         min_length=1
     )
-    timeout: Annotated[Text, AfterValidator(_matching(_DURATION, "a duration such as 90s or 1h30m"))] | None = None
+    timeout: Annotated[Text, AfterValidator(matching(_DURATION, "a duration such as 90s or 1h30m"))] | None = None
 
     @property
     def seconds(self) -> int | None:
@@ -217,7 +137,7 @@ class Drain(Model):
 class Scope(Model):
     name: Name
     namespaces: Namespaces
-    resources: tuple[Annotated[Resource, BeforeValidator(_resource)], ...] = Field(min_length=1)
+    resources: tuple[Annotated[Resource, BeforeValidator(_resource)], ...] = ()
     given_tag: Annotated[Tag, PlainValidator(_tag), PlainSerializer(str)] | None = Field(None, alias="tag")
     watch: Watch = "tagged"
     failure_policy: Literal["Ignore", "Fail"] = "Ignore"
@@ -225,6 +145,16 @@ class Scope(Model):
     grants: tuple[Grant, ...] = ()
     drain: Drain | None = None
     viewers: tuple[Account, ...] = ()
+    _decorators: tuple[Decorator, ...] = PrivateAttr(())
+
+    @property
+    def decorators(self) -> tuple[Decorator, ...]:
+        return self._decorators
+
+    @property
+    def drains(self) -> bool:
+        """Whether a namespace that leaves is held for a time: by `drain`, or for a decorator's clean-up."""
+        return bool(self.drain) or any(each.finalizer for each in self.decorators)
 
     @cached_property
     def tag(self) -> Tag:
@@ -244,8 +174,8 @@ class Scope(Model):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        _refuse_repeats([each.name for each in self.resources], "resources")
-        _refuse_repeats([f"{g.cluster_role} for {g.service_account}" for g in self.grants], "grants")
+        refuse_repeats([each.name for each in self.resources], "resources")
+        refuse_repeats([f"{g.cluster_role} for {g.service_account}" for g in self.grants], "grants")
         for index, resource in enumerate(self.resources):
             if resource.name not in self.tagged:
                 continue
@@ -259,7 +189,7 @@ class Scope(Model):
                 )
             if resources.split(resource.name)[1] == "rbac.authorization.k8s.io":
                 raise Misfit(f"tagging RBAC needs the right to escalate; {instead}", "resources", index)
-        _refuse_repeats(list(self.viewers), "viewers")
+        refuse_repeats(list(self.viewers), "viewers")
         if self.viewers and not self.tagged:
             raise Misfit("see tagged resources only, and this scope has none; use watch: tagged", "viewers")
         if self.opt_in == "restricted" and not self.namespaces.selector and self.namespaces.names is None:
@@ -277,13 +207,31 @@ class Settings(Model):
 
 
 class Config(Model):
-    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if _text(value) == "1" else _text(value))]
+    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if as_text(value) == "1" else as_text(value))]
     settings: Settings = Field(default_factory=Settings)
     scopes: tuple[Scope, ...]
+    decorators: tuple[Decorator, ...] = ()
+
+    def _attach_decorators(self) -> None:
+        refuse_repeats([each.name for each in self.decorators], "decorators")
+        for index, decorator in enumerate(self.decorators):
+            try:
+                scope = self.scope(decorator.scope)
+            except Problem as error:
+                raise Misfit(str(error), "decorators", index, "scope") from None
+            for rule in decorator.controller.parents:
+                if rule.name not in ("namespaces", *scope.tagged, *scope.namespaced):
+                    message = f"its parents are {rule.name}; add those to the resources of scope {quote(scope.name)}"
+                    raise Misfit(message, "decorators", index, "controller")
+        for index, scope in enumerate(self.scopes):
+            scope._decorators = tuple(each for each in self.decorators if each.scope == scope.name)
+            if not scope.resources and not scope.decorators:
+                raise Misfit("is required, unless a decorator uses the scope; list some", "scopes", index, "resources")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        _refuse_repeats([scope.name for scope in self.scopes], "scopes")
+        refuse_repeats([scope.name for scope in self.scopes], "scopes")
+        self._attach_decorators()
         owners: dict[tuple[str, str], str] = {}
         for index, scope in enumerate(self.scopes):
             for resource in scope.tagged:
@@ -319,11 +267,3 @@ class Config(Model):
             fix = f"did you mean {quote(guess)}?" if guess else f"it has: {', '.join(self.by_name) or 'none'}"
             raise Problem(f"the config has no scope {quote(name)}; {fix}")
         return self.by_name[name]
-
-
-def _refuse_repeats(names: list[str], key: str) -> None:
-    seen = set()
-    for index, name in enumerate(names):
-        if name in seen:
-            raise Misfit(f"{quote(name)} is listed twice; keep one", key, index)
-        seen.add(name)

@@ -19,10 +19,14 @@ class Discovery:
         self._api = api
         self._found: dict[str, Kind] = {}
         self._missing: dict[str, tuple[float, str]] = {}
+        self._told: set[str] = set()
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def find(self, resource: str) -> Kind:
-        """However many ask at once, the server is asked once; about a missing resource, once a second."""
+        """However many ask at once, the server is asked once; about a missing resource, once a second.
+
+        "resource@apiVersion" finds that version and no other.
+        """
         async with self._locks[resource]:
             if resource not in self._found:
                 until, reason = self._missing.get(resource, (0, ""))
@@ -33,17 +37,25 @@ class Discovery:
                 except NotServed as error:
                     self._missing[resource] = time.monotonic() + 1, str(error)
                     raise
+                self._told.discard(resource)
             return self._found[resource]
+
+    def is_news(self, resource: str) -> bool:
+        """True for the first of the many watches that find a resource missing."""
+        told = resource in self._told
+        self._told.add(resource)
+        return not told
 
     def forget(self, resource: str) -> None:
         """To be called when the resource's path answers 404: its CRD has gone, or its version."""
         self._found.pop(resource, None)
 
     async def _ask(self, resource: str) -> Kind:
+        resource, _, pinned = resource.partition("@")
         plural, group = resources.split(resource)
         reason = "is not served; nsgate waits for its CRD"
         try:
-            for version in await self._versions(group):
+            for version in [pinned] if pinned else await self._versions(group):
                 listing = await self._api.call("GET", f"/apis/{version}" if group else "/api/v1")
                 for entry in listing.get("resources") or ():
                     if entry["name"] != plural:

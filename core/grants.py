@@ -42,7 +42,7 @@ def reader_binding(scope: str) -> str:
 
 
 def wanted_bindings(scope: Scope, home: str) -> list[Binding]:
-    outlasts = bool(scope.grants or scope.drain)
+    outlasts = bool(scope.grants) or scope.drains
     prefix = f"{install.GRANT_PREFIX}{scope.name}:"
     bindings = []
     for grant in scope.grants:
@@ -54,6 +54,9 @@ def wanted_bindings(scope: Scope, home: str) -> list[Binding]:
         readers = ("controller", "keeper") if outlasts else ("controller",)
         accounts = tuple(f"{home}/{install.process_name(process)}" for process in readers)
         bindings.append(Binding(reader_binding(scope.name), scope.name, role, accounts, outlasts))
+    if scope.decorators:
+        role, account = install.decorator_role(scope.name), f"{home}/{install.process_name('decorator')}"
+        bindings.append(Binding(prefix + role, scope.name, role, (account,), scope.drains))
     return bindings
 
 
@@ -67,11 +70,11 @@ def scope_of(binding: Json) -> str | None:
     if not name.startswith(install.GRANT_PREFIX) or role["kind"] != "ClusterRole":
         return None
     scope, _, rest = name.removeprefix(install.GRANT_PREFIX).partition(":")
-    reader = rest == role["name"] == install.reader_role(scope)
-    return scope if reader or (rest.count(":") >= 2 and rest.rsplit(":", 2)[0] == role["name"]) else None
+    own = rest == role["name"] and rest in (install.reader_role(scope), install.decorator_role(scope))
+    return scope if own or (rest.count(":") >= 2 and rest.rsplit(":", 2)[0] == role["name"]) else None
 
 
 def listed_finalizers(scope: Scope, finalizers: Iterable[str]) -> list[str]:
     """Those of an object's finalizers that make its namespace drain."""
-    globs = scope.drain.finalizers if scope.drain else ()
+    globs = [*(scope.drain.finalizers if scope.drain else ()), *filter(None, (d.finalizer for d in scope.decorators))]
     return [each for each in finalizers if any(fnmatchcase(each, glob) for glob in globs)]

@@ -38,6 +38,10 @@ def controller_lease(scope: str | None) -> str:
     return process_name("controller") + (f"-{scope}" if scope else "")
 
 
+def decorator_role(scope: str) -> str:
+    return f"nsgate-decorate-{scope}"
+
+
 def reader_role(scope: str) -> str:
     """The role that reads a scope's `watch: namespaced` resources."""
     return f"nsgate-read-{scope}"

@@ -17,7 +17,7 @@ from nsgate.core.logs import log_to_stderr
 from nsgate.core.options import Options
 from nsgate.core.serving import Health, listening
 from nsgate.core.sources import Sources
-from nsgate.core.tasks import together
+from nsgate.core.tasks import alongside
 
 log = logging.getLogger("nsgate")
 
@@ -42,7 +42,7 @@ async def serve(
     *,
     follow_lists: bool = True,
 ) -> None:
-    """Runs `main` until cancelled. It starts before the config is there: `sources.ready` says when."""
+    """Runs `main` until it ends or is cancelled. It starts before the config is there: `sources.ready` says when."""
     log.setLevel((options.log_level or "info").upper())
     async with AsyncExitStack() as stack:
         api, home = await stack.enter_async_context(
@@ -56,7 +56,7 @@ async def serve(
         health.needs["the config"] = sources.ready.is_set
         if options.health_address:
             await stack.enter_async_context(listening(health.app(), options.health_address, "--health-address"))
-        await together(sources.run(), main(Process(api, home, options, sources, health)))
+        await alongside(main(Process(api, home, options, sources, health)), sources.run())
 
 
 def run(process: Coroutine[Any, Any, None]) -> None:

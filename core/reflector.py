@@ -122,7 +122,8 @@ class Reflector:
         log.debug("watching %s failed: %s", self._target, error)
         if self._failures >= _QUIET_FAILURES and str(error) != self._reason:
             self._reason = str(error)
-            log.warning("cannot watch %s, and will keep trying: %s", self._target, error)
+            if not isinstance(error, NotServed) or self._discovery.is_news(self._target.resource):
+                log.warning("cannot watch %s, and will keep trying: %s", self._target, error)
             self._sink.failing(self._reason)
 
     async def _list(self, kind: Kind) -> None:

@@ -1,4 +1,4 @@
-"""Taking back one of the keeper's RoleBindings."""
+"""Taking back a finalizer, or one of the keeper's RoleBindings."""
 
 from nsgate.core.api import Api
 from nsgate.core.documents import Json
@@ -7,12 +7,15 @@ from nsgate.core.kinds import ROLE_BINDINGS
 from nsgate.core.mirror import key_of
 
 
+async def remove_finalizer(api: Api, path: str, obj: Json, finalizer: str) -> None:
+    meta = obj["metadata"]
+    if finalizer in meta.get("finalizers", ()):
+        others = [each for each in meta["finalizers"] if each != finalizer]
+        await api.patch(path, {"metadata": {"resourceVersion": meta["resourceVersion"], "finalizers": others}})
+
+
 async def drop_finalizer(api: Api, binding: Json) -> None:
-    meta = binding["metadata"]
-    if GRANT_FINALIZER in meta.get("finalizers", ()):
-        others = [each for each in meta["finalizers"] if each != GRANT_FINALIZER]
-        changes = {"metadata": {"resourceVersion": meta["resourceVersion"], "finalizers": others}}
-        await api.patch(ROLE_BINDINGS.path(*key_of(binding)), changes)
+    await remove_finalizer(api, ROLE_BINDINGS.path(*key_of(binding)), binding, GRANT_FINALIZER)
 
 
 async def revoke(api: Api, binding: Json) -> None:

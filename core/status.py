@@ -24,6 +24,7 @@ TAG = "tag."
 HELD = "held."
 DRAINING = "draining."
 RELEASE = "release."
+FINALIZER = "finalizer."
 GRANTED = "granted"
 PROBLEMS = "problems"
 
@@ -43,6 +44,11 @@ class _Applied(msgspec.Struct):
     value: str
 
 
+class _Finalized(msgspec.Struct):
+    resource: str
+    finalizer: str
+
+
 def release_key(scope: str, namespace: str) -> str:
     return f"{RELEASE}{scope}.{namespace}"
 
@@ -51,10 +57,25 @@ def tags_of(config: Config) -> set[tuple[str, Tag]]:
     return {(resource, scope.tag) for scope in config.scopes for resource in scope.tagged}
 
 
+def finalizers_of(config: Config) -> set[tuple[str, str]]:
+    return {
+        (rule.name, each.finalizer) for each in config.decorators if each.finalizer for rule in each.controller.parents
+    }
+
+
+def finalizer_entry(resource: str, finalizer: str) -> tuple[str, str]:
+    """The key and the value that record a decorator's finalizer as in use on a resource."""
+    return _entry(FINALIZER, {"resource": resource, "finalizer": finalizer})
+
+
 def tag_entry(resource: str, tag: Tag) -> tuple[str, str]:
     """The key and the value that record a tag as applied to a resource."""
-    value = json.dumps({"resource": resource, "key": tag.key, "value": tag.value})
-    return TAG + hashlib.sha256(value.encode()).hexdigest()[:16], value
+    return _entry(TAG, {"resource": resource, "key": tag.key, "value": tag.value})
+
+
+def _entry(prefix: str, fields: dict[str, str]) -> tuple[str, str]:
+    value = json.dumps(fields)
+    return prefix + hashlib.sha256(value.encode()).hexdigest()[:16], value
 
 
 class Status:
@@ -80,6 +101,10 @@ class Status:
         """Every tag that the keeper has applied and that has not been pruned since, with its resource."""
         entries = (self._decode(key, _Applied) for key in self.data if key.startswith(TAG))
         return {(entry.resource, Tag(entry.key, entry.value)) for entry in entries if entry}
+
+    def finalizers(self) -> set[tuple[str, str]]:
+        entries = (self._decode(key, _Finalized) for key in self.data if key.startswith(FINALIZER))
+        return {(entry.resource, entry.finalizer) for entry in entries if entry}
 
     def _decode(self, key: str, shape: type[T]) -> T | None:
         if key not in self.data:

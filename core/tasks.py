@@ -4,11 +4,12 @@ import asyncio
 import logging
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Generic, ParamSpec, TypeVar
 
 log = logging.getLogger("nsgate")
 K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
 P = ParamSpec("P")
 
 
@@ -22,7 +23,18 @@ async def together(*coroutines: Coroutine[Any, Any, object]) -> None:
         raise errors.exceptions[0] from errors.exceptions[0].__cause__
 
 
-T = TypeVar("T")
+async def alongside(main: Coroutine[Any, Any, object], *helpers: Coroutine[Any, Any, object]) -> None:
+    """As `together`, but the helpers are cancelled when `main` ends."""
+
+    class Ended(Exception):
+        pass
+
+    async def lead() -> None:
+        await main
+        raise Ended
+
+    with suppress(Ended):
+        await together(lead(), *helpers)
 
 
 async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:

@@ -28,10 +28,11 @@ from nsgate.core.kinds import (
     built_in,
 )
 from nsgate.core.mirror import key_of
-from nsgate.core.revoke import revoke
+from nsgate.core.revoke import remove_finalizer, revoke
 from nsgate.core.tasks import for_each
 from nsgate.deploy.installed import Installed
 from nsgate.deploy.objects import ADMISSION
+from nsgate.deploy.rbac import RELATED_ROLE
 from nsgate.deploy.render import render
 
 Advance = Callable[[], None]
@@ -68,6 +69,8 @@ async def plan_prune(installed: Installed) -> list[Step]:
     steps = []
     for resource, tag in sorted(stored.tags() - status.tags_of(config)):
         steps.append(await _untag(installed, resource, tag, recorded=True))
+    for resource, finalizer in sorted(stored.finalizers() - status.finalizers_of(config)):
+        steps.append(await _release_parents(installed, resource, finalizer, recorded=True))
     wanted = {each.name for scope in config.scopes for each in wanted_bindings(scope, installed.home)}
     if status.GRANTED in stored.data:
         steps += await _revoke(installed.api, keep=wanted)
@@ -82,14 +85,18 @@ async def plan_uninstall(installed: Installed, config: Config | None) -> list[St
     """`config` stands in for records that are already gone."""
     api, home, stored = installed.api, installed.home, await installed.status()
     await _refuse_other_home(installed)
-    tags = stored.tags() | (status.tags_of(config) if config else set())
+    configs = [config] if config else []
     with suppress(Problem):
-        tags |= status.tags_of(await installed.config())
+        configs.append(await installed.config())
+    tags = stored.tags().union(*map(status.tags_of, configs))
     # First whatever would put things back, or take their removal for an opt-out. A Pod outlives its
     # Deployment by some seconds, so its rights go too.
     steps = await _delete(installed, (*REGISTRATIONS, *_WORKLOADS, *_BINDINGS))
     for resource, tag in sorted(tags):
         if (step := await _untag(installed, resource, tag, recorded=False)).size or steps:
+            steps.append(step)
+    for resource, finalizer in sorted(stored.finalizers().union(*map(status.finalizers_of, configs))):
+        if (step := await _release_parents(installed, resource, finalizer, recorded=False)).size or steps:
             steps.append(step)
     steps += await _revoke(api, keep=set())
     steps += await _delete(installed, (*_ROLES, *_POLICIES, SECRETS))
@@ -167,6 +174,34 @@ async def _remove_label(api: Api, kind: Kind, tag: Tag, advance: Advance) -> Non
     raise Problem(f"{len(failures)} {kind.resource} keep the tag, among them {namespace}/{name}: {reason}")
 
 
+async def _release_parents(installed: Installed, resource: str, finalizer: str, *, recorded: bool) -> Step:
+    api = installed.api
+
+    async def find() -> list[tuple[str, Json]]:
+        try:
+            kind = NAMESPACES if resource == NAMESPACES.resource else await Discovery(api).find(resource)
+        except NotServed:
+            return []
+        everything = api.items(kind.path(), accept=METADATA_LIST)
+        return [
+            (kind.path(*key_of(obj)), obj)
+            async for obj in everything
+            if finalizer in obj["metadata"].get("finalizers", ())
+        ]
+
+    async def run(advance: Advance) -> None:
+        async def one(parent: tuple[str, Json]) -> None:
+            await remove_finalizer(api, *parent, finalizer)
+            advance()
+
+        await for_each(await find(), one, _AT_ONCE)
+        if recorded:
+            await installed.patch_status({status.finalizer_entry(resource, finalizer)[0]: None})
+
+    count = len(await find())
+    return Step(f"remove the finalizer {finalizer} from {count} {resource}, and leave their attachments", count, run)
+
+
 async def _revoke(api: Api, keep: set[str]) -> list[Step]:
     async def find() -> list[Json]:
         everything = api.items(ROLE_BINDINGS.path())
@@ -191,9 +226,10 @@ async def _revoke(api: Api, keep: set[str]) -> list[Step]:
 async def _delete(installed: Installed, kinds: Iterable[Kind], keep: Iterable[tuple[str, ...]] = ()) -> list[Step]:
     steps = []
     for kind in kinds:
-        clustered = kind.kind.startswith("Cluster") or kind.api_version == ADMISSION
-        async for obj in installed.api.items(kind.path("" if clustered else installed.home), _OURS, METADATA_LIST):
-            if _is_ours(obj) and (kind.kind, *key_of(obj)) not in keep:
+        async for obj in installed.api.items(kind.path(), _OURS, METADATA_LIST):
+            # Elsewhere, what has our label belongs to an install of `manifests --namespaced`.
+            here = key_of(obj)[0] in ("", installed.home) or key_of(obj)[1] == RELATED_ROLE
+            if here and _is_ours(obj) and (kind.kind, *key_of(obj)) not in keep:
                 steps.append(_deletion(installed.api, kind, obj))
     return steps
 

@@ -1,18 +1,23 @@
-"""ValidatingAdmissionPolicies that narrow the keeper's writes further than RBAC can."""
+"""ValidatingAdmissionPolicies that narrow the writes of the keeper and the decorator further than RBAC can."""
 
 from nsgate.core import install
 from nsgate.core.config import Config
 from nsgate.core.documents import Json
 from nsgate.core.grants import wanted_bindings
 from nsgate.core.kinds import LEASES, ROLE_BINDINGS
-from nsgate.core.membership import cel, compile_cel
+from nsgate.core.membership import cel, cel_label, compile_cel
 from nsgate.deploy.objects import ADMISSION, admission_rules, manifest
 
 _RESOURCE = "request.resource.resource + (request.resource.group == '' ? '' : '.' + request.resource.group)"
 
 
 def policies(config: Config, home: str) -> list[Json]:
-    return [*_tags_only(config, home), *_own_bindings_only(config, home), *_plain_secret_only(home)]
+    return [
+        *_tags_only(config, home),
+        *_own_bindings_only(config, home),
+        *_plain_secret_only(home),
+        *_membership_untouched(config, home),
+    ]
 
 
 def _tags_only(config: Config, home: str) -> list[Json]:
@@ -97,6 +102,16 @@ def _plain_secret_only(home: str) -> list[Json]:
     return _policy("secret", home, rules, checks={"object.type == 'Opaque'": "nsgate's keeper makes Opaque Secrets"})
 
 
+def _membership_untouched(config: Config, home: str) -> list[Json]:
+    keys = sorted({term.key for scope in config.scopes for term in scope.namespaces.selector})
+    if not (keys and config.decorators):
+        return []
+    same = " && ".join(f"{cel_label('object', key)} == {cel_label('oldObject', key)}" for key in keys)
+    rules = admission_rules(["namespaces"], ["UPDATE"], scope="Cluster")
+    checks = {same: "nsgate's decorator may not change a label that a scope selects"}
+    return _policy("membership", home, rules, checks, process="decorator")
+
+
 def _policy(
     subject: str,
     home: str,
@@ -104,13 +119,14 @@ def _policy(
     checks: dict[str, str],
     variables: dict[str, str] | None = None,
     condition: str | None = None,
+    process: str = "keeper",
 ) -> list[Json]:
-    name = f"nsgate-keeper-{subject}"
-    keeper = f"request.userInfo.username == {cel(install.username('keeper', home))}"
+    name = f"nsgate-{process}-{subject}"
+    who = f"request.userInfo.username == {cel(install.username(process, home))}"
     spec: Json = {
         "failurePolicy": "Fail",
         "matchConstraints": {"matchPolicy": "Exact", "resourceRules": rules},
-        "matchConditions": [{"name": "keeper", "expression": f"{keeper} && {condition}" if condition else keeper}],
+        "matchConditions": [{"name": process, "expression": f"{who} && {condition}" if condition else who}],
         "validations": [{"expression": text, "message": says, "reason": "Forbidden"} for text, says in checks.items()],
     }
     if variables:

@@ -3,21 +3,28 @@
 from collections.abc import Iterable, Sequence
 
 from nsgate.core import install, resources
-from nsgate.core.config import Config
+from nsgate.core.config import Config, Scope
 from nsgate.core.documents import Json
 from nsgate.core.grants import RBAC, subject, wanted_bindings
 from nsgate.core.kinds import CRDS, LEASES, REGISTRATIONS, ROLE_BINDINGS
 from nsgate.deploy.objects import by_group, manifest
 
 READ = ("get", "list", "watch")
+RELATED_ROLE = "nsgate-decorator-related"
 GRANTS_ROLE = "nsgate-keeper-grants"
 
 
-def rules(kinds: Iterable[str], verbs: Sequence[str], names: Iterable[str] | None = None) -> list[Json]:
+def rules(
+    kinds: Iterable[str], verbs: Sequence[str], names: Iterable[str] | None = None, subresource: str = ""
+) -> list[Json]:
     only = {} if names is None else {"resourceNames": sorted(set(names))}
     if only and not only["resourceNames"]:
         return []  # to RBAC, no names would mean all
-    return [{**rule, **only, "verbs": list(verbs)} for rule in by_group(kinds)]
+    suffix = f"/{subresource}" if subresource else ""
+    return [
+        {**rule, "resources": [each + suffix for each in rule["resources"]], **only, "verbs": list(verbs)}
+        for rule in by_group(kinds)
+    ]
 
 
 def role(name: str, namespace: str | None, allowed: list[Json], account: str | None) -> list[Json]:
@@ -49,6 +56,8 @@ def home_rights(process: str, config: Config, home: str) -> list[Json]:
     if process == "controller":
         leases = map(install.controller_lease, (None, *config.by_name))
         allowed += rules([LEASES.resource], ("get", "create", "update"), leases)
+    elif process == "decorator":
+        allowed += rules([LEASES.resource], ("get", "create", "update"), [install.process_name(process)])
     elif process == "keeper":
         allowed += rules([LEASES.resource], ("get", "create", "update"), [install.process_name(process)])
         allowed += rules(["configmaps"], ("create", "patch"), [install.STATUS_MAP])
@@ -83,8 +92,40 @@ def grant_rights(config: Config, home: str) -> list[Json]:
     for scope in config.scopes:
         if scope.namespaced:
             objects += role(install.reader_role(scope.name), None, rules(scope.namespaced, READ), None)
+        if scope.decorators:
+            objects += role(install.decorator_role(scope.name), None, _decorating(scope), None)
     if bound := [binding.role for scope in config.scopes for binding in wanted_bindings(scope, home)]:
         allowed = rules([ROLE_BINDINGS.resource], (*READ, "create", "patch", "delete"))
         allowed += rules([f"clusterroles.{RBAC}"], ["bind"], bound)
         objects += role(GRANTS_ROLE, None, allowed, account("keeper", home))
     return objects
+
+
+def _decorating(scope: Scope) -> list[Json]:
+    """Bound in member namespaces only. There, a right to "namespaces" covers that one Namespace."""
+    allowed = rules(["events"], ["create"])
+    for decorator in scope.decorators:
+        parents = [rule.name for rule in decorator.controller.parents]
+        allowed += rules([rule.name for rule in decorator.controller.children], (*READ, "create", "patch", "delete"))
+        allowed += rules([*parents, *(name for name, where in decorator.related_places if not where)], READ)
+        # Some clusters ask for this of whoever sets blockOwnerDeletion.
+        allowed += rules(parents, ["update"], subresource="finalizers")
+        if decorator.write_parent or decorator.finalizer:
+            allowed += rules(parents, ["patch"])
+        if "status" in decorator.write_parent:
+            allowed += rules(parents, ["patch"], subresource="status")
+    return allowed
+
+
+def related_rights(config: Config, home: str) -> list[Json]:
+    """For related resources in a fixed namespace."""
+    wanted: dict[str, list[str]] = {}
+    for decorator in config.decorators:
+        for name, where in decorator.related_places:
+            if where:
+                wanted.setdefault(where, []).append(name)
+    return [
+        obj
+        for where, names in sorted(wanted.items())
+        for obj in role(RELATED_ROLE, where, rules(names, READ), account("decorator", home))
+    ]

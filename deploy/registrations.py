@@ -73,7 +73,7 @@ def _outside(phase: Phase, scope: Scope, home: str) -> Iterator[Json]:
         return
     listed = bool(scope.namespaces.from_config_map)
     rule, tests = compile_rule(scope, home, "request.namespace", named=listed), _Tests(scope, home)
-    wrong = f"({tests.added}) || ({tests.dropped})" if scope.drain and phase == "mutate" else tests.added
+    wrong = f"({tests.added}) || ({tests.dropped})" if scope.drains and phase == "mutate" else tests.added
     common = {"by_user": tests.by_user, "wrong_tag": f"object != null && ({wrong})"}
     ways = [
         (f"outside-{index + 1}", "outside", (*rule.terms[:index], term.negated()), common)

@@ -20,7 +20,8 @@ DEFAULT_IMAGE = f"nsgate:{version('nsgate')}"
 
 
 def processes(config: Config) -> list[str]:
-    return ["keeper", "webhook", "controller", *["proxy"] * any(scope.viewers for scope in config.scopes)]
+    optional = {"proxy": any(scope.viewers for scope in config.scopes), "decorator": config.decorators}
+    return ["keeper", "webhook", "controller", *(process for process, used in optional.items() if used)]
 
 
 def render(config: Config, home: str = install.DEFAULT_NAMESPACE, image: str = DEFAULT_IMAGE) -> list[Json]:
@@ -29,7 +30,7 @@ def render(config: Config, home: str = install.DEFAULT_NAMESPACE, image: str = D
     for process in processes(config):
         objects.append(_account(process, home))
         objects += rbac.cluster_rights(process, config, home) + rbac.home_rights(process, config, home)
-    objects += [*rbac.grant_rights(config, home), _config_map(config, home)]
+    objects += [*rbac.grant_rights(config, home), *rbac.related_rights(config, home), _config_map(config, home)]
     for process in processes(config):
         objects += workload(process, home, image)
     return objects + registrations(config, home)
@@ -57,6 +58,7 @@ def _fixed_members(scope: Scope, home: str) -> list[str]:
         "tag": scope.given_tag,
         "drain": scope.drain,
         "viewers": scope.viewers,
+        "a decorator": scope.decorators,
         "optIn: restricted": scope.opt_in == "restricted",
         "failurePolicy: Fail": scope.failure_policy == "Fail",
     }

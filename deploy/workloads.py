@@ -12,6 +12,7 @@ _SERVERS = ("webhook", "proxy")
 _SIZES = {
     "webhook": ("100m", "128Mi", "512Mi"),
     "proxy": ("100m", "128Mi", "512Mi"),
+    "decorator": ("50m", "128Mi", "1Gi"),
     "keeper": ("50m", "128Mi", "512Mi"),
     "controller": ("50m", "128Mi", "1Gi"),
 }

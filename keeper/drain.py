@@ -7,12 +7,12 @@ import msgspec
 from prometheus_client import Gauge
 
 from nsgate.core import status
-from nsgate.core.api import METADATA_LIST, ApiError
+from nsgate.core.api import METADATA, METADATA_LIST, ApiError
 from nsgate.core.config import Scope
 from nsgate.core.discovery import Discovery, NotServed
 from nsgate.core.grants import listed_finalizers, reader_binding
 from nsgate.core.install import GRANT_FINALIZER
-from nsgate.core.kinds import ROLE_BINDINGS
+from nsgate.core.kinds import NAMESPACES, ROLE_BINDINGS
 from nsgate.core.members import Members
 from nsgate.core.process import Process
 from nsgate.core.queue import WorkQueue
@@ -89,11 +89,11 @@ class Drains:
         if place in self._spent and not (scope and found and found.uid == self._spent[place]):
             del self._spent[place]
         before = place in self._held, place in self._draining
-        if not (scope and scope.drain and found):
+        if not (scope and scope.drains and found):
             self._held.discard(place)
         elif member and place not in self._spent:
             self._held.add(place)
-        deleted = bool(found and found.terminating and scope and (scope.grants or scope.drain))
+        deleted = bool(found and found.terminating and scope and (scope.grants or scope.drains))
         if self.is_entitled(*place) and (deleted or not member):
             self._draining.setdefault(place, Draining(datetime.now(UTC).isoformat(timespec="milliseconds"), []))
             self._queue.add(place)
@@ -138,6 +138,10 @@ class Drains:
         # namespace cannot go before it anyway.
         deleted = bool(found and found.terminating)
         api, blockers = self._process.api, []
+        if any(each.finalizer for each in scope.decorators):  # a Namespace can be a decorator's parent
+            live = await api.get(NAMESPACES.path(name=namespace), accept=METADATA) or {"metadata": {}}
+            ours = {each.finalizer for each in scope.decorators}.intersection(live["metadata"].get("finalizers", ()))
+            blockers += [f"namespaces/{namespace}: {finalizer}" for finalizer in sorted(map(str, ours))]
         for resource in (*scope.tagged, *scope.namespaced):
             query = {"labelSelector": str(scope.tag)} if resource in scope.tagged and not deleted else {}
             try:

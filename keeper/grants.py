@@ -52,7 +52,7 @@ class Grants:
             await self._needed.run()
 
     def _is_configured(self) -> bool:
-        return any(scope.grants or scope.namespaced for scope in self._process.sources.config.scopes)
+        return any(wanted_bindings(scope, self._process.home) for scope in self._process.sources.config.scopes)
 
     def _start_or_stop(self) -> None:
         # An install that never had grants has no right to RoleBindings. One that had must take them back.
@@ -149,7 +149,7 @@ class Grants:
             log.info("repaired RoleBinding %s/%s", namespace, binding.name)
 
     async def _create(self, scope: Scope, binding: Binding, namespace: str) -> None:
-        if scope.drain and namespace not in self._process.sources.status.held.get(scope.name, ()):
+        if scope.drains and namespace not in self._process.sources.status.held.get(scope.name, ()):
             await self._ledger.flush()  # a keeper that takes over must know to drain it
         try:
             await self._api.call("POST", ROLE_BINDINGS.path(namespace), body=binding.manifest(namespace))

@@ -94,6 +94,7 @@ class Ledger:
             install.CONFIG_KEY: sources.config_source.text,
             status.PROBLEMS: json.dumps(problems, indent=1),
             **dict(status.tag_entry(*each) for each in status.tags_of(sources.config)),
+            **dict(status.finalizer_entry(*each) for each in status.finalizers_of(sources.config)),
             **{
                 status.LIST + name: source.text if source.value else stored.data.get(status.LIST + name)
                 for name, source in sources.lists.items()

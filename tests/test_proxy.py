@@ -267,7 +267,7 @@ KOPF = """
 import kopf
 
 @kopf.on.event("v1", "configmaps")
-def note(type, namespace, name, **_):
+async def note(type, namespace, name, **_):
     print(namespace, name, "gone" if type == "DELETED" else "here", flush=True)
 """
 
@@ -305,7 +305,11 @@ def test_the_kubeconfig_for_a_pod_names_the_service_and_the_pods_own_token(clust
     assert 'did you mean "apps"?' in cluster.cli("kubeconfig", "--scope", "app").stderr
 
 
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/**/*.yaml")), ids=lambda file: file.stem)
+@pytest.mark.parametrize(
+    "example",
+    [*sorted(ROOT.glob("examples/operators/*.yaml")), ROOT / "examples/profiles/config.yaml"],
+    ids=lambda file: file.stem,
+)
 def test_every_example_renders_and_applies(cluster, example):
     rendered = nsgate("manifests", "-f", example)
     assert rendered.stderr == ""

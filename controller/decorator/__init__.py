@@ -1,0 +1,1 @@
+"""Private. Calls Metacontroller-style hooks and applies their attachments."""

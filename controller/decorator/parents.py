@@ -1,0 +1,201 @@
+"""When each parent of one decorator gets a pass."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+
+from nsgate.controller._view import View
+from nsgate.controller.decorator.attachments import Place, digest
+from nsgate.controller.decorator.hooks import Hooks, Throttled
+from nsgate.controller.decorator.objects import NotSynced, Objects
+from nsgate.controller.decorator.sync import Memory, Pass
+from nsgate.core.api import ApiError
+from nsgate.core.decorators import Decorator
+from nsgate.core.errors import Problem
+from nsgate.core.kinds import built_in
+from nsgate.core.process import Process
+from nsgate.core.queue import WorkQueue
+from nsgate.core.tasks import together
+
+log = logging.getLogger("nsgate")
+_EVENTS = built_in("v1", "Event")
+_MAX_EVENTS = 10  # for one pass
+
+
+class _Unfinished(Problem):
+    """Has been reported, and is to be retried with backoff."""
+
+
+class Parents:
+    """Each decorator has its own queue, workers and connections, so a hook that hangs delays no other."""
+
+    def __init__(self, process: Process, view: View, decorator: Decorator, objects: Objects, hooks: Hooks) -> None:
+        self._process, self._view, self._decorator, self._objects, self._hooks = (
+            process,
+            view,
+            decorator,
+            objects,
+            hooks,
+        )
+        self._rules = {rule.pinned: rule for rule in decorator.controller.parents}
+        self._memories: dict[Place, Memory] = {}
+        self._interests: dict[Place, set[Place]] = {}
+        self._interested: dict[Place, set[Place]] = {}
+        self._queue = WorkQueue(self._work, self._failed, workers=process.workers, ceiling=300)
+
+    async def run(self) -> None:
+        with (
+            self._objects.updated.connected(self._note),
+            self._objects.refreshed.connected(self._requeue),
+            self._view.moved.connected(self._note_move),
+            self._view.members.moved.connected(self._note_move),
+            self._process.sources.changed.connected(lambda: self._queue.resize(self._process.workers)),
+        ):
+            self._requeue("")
+            await together(self._objects.run(), self._queue.run())
+
+    def places(self, namespace: str) -> Iterator[Place]:
+        for resource in self._rules:
+            yield from (Place(resource, namespace, name) for name in self._objects.within(resource, namespace))
+
+    def _note_move(self, scope: str, namespace: str) -> None:
+        if scope == self._decorator.scope:
+            self._requeue(namespace)
+            for place in self._memories:
+                if place.namespace == namespace or self._decorator.controller.spec.hooks.customize:
+                    self._queue.add(place)
+
+    def _requeue(self, namespace: str) -> None:
+        served = self._view.served(self._decorator.scope)
+        for each in [namespace] if namespace in served else served if not namespace else ():
+            with suppress(NotSynced):
+                for place in self.places(each):
+                    self._queue.add(place)
+
+    def _note(self, place: Place) -> None:
+        for parent in {*self._interested.get(place, ()), *self._interested.get(place._replace(name=""), ())}:
+            self._queue.add(parent)
+        if not (rule := self._rules.get(place.resource)):
+            return
+        if rule.ignore_status_changes and (memory := self._memories.get(place)):
+            with suppress(NotSynced):
+                if (parent := self._objects.get(place)) and digest(parent) == memory.spec:
+                    return
+        self._queue.add(place)
+
+    async def begin(self, place: Place, diffs: list[str] | None = None) -> tuple[Pass, bool] | None:
+        """The pass that a parent is due, and whether it is selected rather than being finalized."""
+        config, decorator = self._process.sources.config, self._decorator
+        scope = config.by_name.get(decorator.scope)
+        kind = await self._objects.kind(place.resource)
+        namespace = self._view.members.get(place.namespace)
+        if not (scope and kind and namespace and place.namespace in self._view.served(scope.name)):
+            return None
+        if not self._view.members.is_decided(scope) or not (parent := self._objects.get(place)):
+            return None
+        meta, rule = parent["metadata"], self._rules[place.resource]
+        anothers = (
+            rule.name in scope.tagged
+            and scope.tag.borrowed
+            and meta.get("labels", {}).get(scope.tag.key) not in (None, scope.tag.value)
+        )
+        selected = (
+            place.namespace in self._view.members.of(scope.name)
+            and not (namespace.terminating or "deletionTimestamp" in meta or anothers)
+            and rule.matches(meta)
+        )
+        if not selected and decorator.finalizer not in meta.get("finalizers", ()):
+            return None
+        if rule.name == "namespaces":
+            fixed = {term.key for each in config.scopes for term in each.namespaces.selector}
+        else:
+            fixed = {each.tag.key for each in config.tagging.get(rule.name, ())}
+        memory = self._memories.setdefault(place, Memory())
+        memory.spec = digest(parent)
+        api = self._view.api
+        return Pass(
+            api,
+            decorator,
+            self._objects,
+            self._hooks,
+            place,
+            kind,
+            parent,
+            memory,
+            partial(self._watch, place),
+            fixed,
+            namespace.terminating,
+            diffs,
+        ), selected
+
+    async def _work(self, place: Place) -> float | None:
+        try:
+            due = await self.begin(place)
+        except NotSynced:
+            return None  # its own sync brings it back
+        if due is None:
+            self._memories.pop(place, None)
+            self._unwatch(place)
+            return None
+        work, selected = due
+        memory, again = work.memory, None
+        if (wait := memory.not_before - time.monotonic()) > 0:
+            return wait
+        self._unwatch(place)  # the pass says what it cares about before it reads that
+        try:
+            again = await work.run(selected)
+        except NotSynced:
+            return 0.5
+        except Throttled as error:
+            memory.not_before = time.monotonic() + error.seconds
+            return error.seconds
+        except Problem as error:
+            stale = isinstance(error, ApiError) and (error.status == 409 or error.object_missing)
+            work.failures.append("" if stale else str(error))
+        await self._report(work)
+        if work.failures:
+            raise _Unfinished
+        period = self._decorator.controller.spec.resync_period_seconds
+        delays = [max(again, 0.05)] if again and again > 0 else []
+        return min(delays + ([] if period is None else [max(period, 1)]), default=None)
+
+    def _watch(self, parent: Place, places: Iterable[Place]) -> None:
+        for place in places:
+            self._interests.setdefault(parent, set()).add(place)
+            self._interested.setdefault(place, set()).add(parent)
+
+    def _unwatch(self, parent: Place) -> None:
+        for place in self._interests.pop(parent, ()):
+            self._interested[place].discard(parent)
+            if not self._interested[place]:
+                del self._interested[place]
+
+    async def _report(self, work: Pass) -> None:
+        """Each message once, until it has stopped being true."""
+        news = {**dict.fromkeys(work.refusals, "Refused"), **dict.fromkeys(filter(None, work.failures), "SyncFailed")}
+        meta, now = work.parent["metadata"], datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        about = {"apiVersion": work.kind.api_version, "kind": work.kind.kind, "name": meta["name"], "uid": meta["uid"]}
+        for message in [each for each in news if each not in work.memory.reported][:_MAX_EVENTS]:
+            log.warning("decorator %s, %s: %s", self._decorator.name, work.place, message)
+            event = {
+                "metadata": {"generateName": "nsgate-"},
+                "involvedObject": {**about, "namespace": work.place.namespace},
+                "type": "Warning",
+                "reason": news[message],
+                "message": f"{self._decorator.name}: {message}"[:1024],
+                "source": {"component": "nsgate-decorator"},
+                "firstTimestamp": now,
+                "lastTimestamp": now,
+                "count": 1,
+            }
+            with suppress(Problem):  # a namespace that is being deleted takes none
+                await self._view.api.call("POST", _EVENTS.path(work.place.namespace), body=event)
+        work.memory.reported = set(news)
+
+    def _failed(self, place: Place, error: BaseException) -> None:
+        if not isinstance(error, _Unfinished):
+            trace = None if isinstance(error, Problem) else error
+            log.error("decorator %s, %s: %s", self._decorator.name, place, error, exc_info=trace)

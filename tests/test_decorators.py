@@ -1,0 +1,361 @@
+"""Decorators, on the real API server."""
+
+import json
+import sys
+import threading
+import time
+
+import pytest
+import yaml
+
+from nsgate.core.errors import Problem
+from nsgate.deploy.sandbox._plane import free_port
+from support import HOME, RBAC, ROOT, becomes, config, eventually, in_parallel, json_server, labels, path, total, unique
+
+EXAMPLE = ROOT / "examples/profiles"
+CONFIG = EXAMPLE / "config.yaml"
+CONTROLLERS = ("garbagecollector", "namespace", "serviceaccount")
+FURNITURE = ("secrets", "configmaps", "deployments.apps", "services")
+NAMESPACES = {"apiVersion": "v1", "resource": "namespaces"}
+MARK = "metacontroller.k8s.io/decorator-controller"
+
+
+def config_map(name, **data):
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
+
+
+def manifest(name, url, hooks=("sync",), method="InPlace", hook=None, **spec):
+    spec = {
+        "resources": [NAMESPACES],
+        "attachments": [{"apiVersion": "v1", "resource": "configmaps", "updateStrategy": {"method": method}}],
+        "hooks": {
+            each: {"webhook": {"url": f"{url}/{name}/{each}", "timeout": "2s"}, **(hook or {})} for each in hooks
+        },
+        **spec,
+    }
+    return {
+        "apiVersion": "metacontroller.k8s.io/v1alpha1",
+        "kind": "DecoratorController",
+        "metadata": {"name": name},
+        "spec": spec,
+    }
+
+
+def config_of(scope, *decorators, **keys):
+    scopes = [{"name": scope, "namespaces": {"selector": f"{scope}=true"}, **keys}]
+    return json.dumps({"version": 1, "scopes": scopes, "decorators": [{"scope": scope, **each} for each in decorators]})
+
+
+class Stage:
+    """One decorator, one member namespace, and a hook whose answers the test sets."""
+
+    def __init__(self, cluster):
+        self.cluster, self.name, self.requests = cluster, unique("d"), []
+        self.ns = cluster.api.new_namespace()
+        self.answers = {"sync": {"attachments": [config_map("a", k="1")]}}
+
+    def answer(self, route, request):
+        self.requests.append((hook := route.rpartition("/")[2], request))
+        answer = self.answers[hook]
+        answer = answer(request) if callable(answer) else answer
+        return answer if isinstance(answer, tuple) else (200, answer)
+
+    def start(self, entry=None, scope=None, **options):
+        entry = {"controller": manifest(self.name, self.url, **options), **(entry or {})}
+        self.cluster.apply(config_of(self.name, entry, **(scope or {})))
+        self.cluster.api.label(self.ns, **{self.name: "true"})
+
+    def reply(self, answer):
+        self.answers["sync"] = answer
+        self.cluster.api.label(self.ns, poke=unique("poke"))
+
+    def data(self):
+        return {obj["metadata"]["name"]: obj.get("data") for obj in self.cluster.api.items("configmaps", self.ns)}
+
+    def event(self, text):
+        eventually(lambda: any(text in each["message"] for each in self.cluster.api.items("events", self.ns)))
+
+    def meta(self):
+        return self.cluster.api.get("namespaces", None, self.ns)["metadata"]
+
+
+@pytest.fixture
+def stage(cluster):
+    stage = Stage(cluster)
+    with json_server(stage.answer) as stage.url:
+        yield stage
+
+
+def writes(cluster):
+    text = cluster.api.send("GET", "/metrics").data.decode()
+    resources = ("secrets", "deployments", "services", "namespaces")
+    verbs = ("POST", "PUT", "PATCH", "APPLY", "DELETE")
+    return sum(total(text, "apiserver_request_total", resource=r, verb=v, dry_run="") for r in resources for v in verbs)
+
+
+@pytest.mark.parametrize("form", ["decorator", "composite"])
+def test_the_example_furnishes_100_namespaces_and_a_second_pass_writes_nothing(cluster, form):
+    api, port, scope = cluster.api, free_port(), unique(form)
+    controller = yaml.safe_load((EXAMPLE / f"{form}.yaml").read_text().replace(":8000", f":{port}"))
+    with cluster.running("hook", sys.executable, EXAMPLE / "hook.py", f"127.0.0.1:{port}"):
+        cluster.apply(config_of(scope, {"controller": controller}))
+        spaces = in_parallel(
+            lambda _: api.new_namespace(form, **{scope: "true", "example.com/profile": "true"}), range(100)
+        )
+
+        def stored():
+            items = (obj["metadata"] for resource in FURNITURE for obj in api.items(resource))
+            return {meta["uid"]: meta["resourceVersion"] for meta in items if meta["namespace"] in spaces}
+
+        becomes(lambda: len(stored()), 400, 180)
+        api.patch("secrets", spaces[0], "storage", stringData={"key": "mine"})
+        before, count = stored(), writes(cluster)
+        cluster.stop("decorator")
+        cluster.start("decorator")
+        eventually(lambda: cluster.metric("decorator", "nsgate_hook_calls_total", outcome="answered") >= 100, 120)
+        old = api.delete("deployments.apps", spaces[-1], "viewer")["details"]["uid"]
+        new = eventually(lambda: api.get("deployments.apps", spaces[-1], "viewer"))["metadata"]
+        assert (new["ownerReferences"][0]["name"], stored().items() ^ before.items()) == (
+            spaces[-1],
+            {(old, before[old]), (new["uid"], new["resourceVersion"])},
+        )
+        becomes(lambda: writes(cluster), count + 2)  # our deletion, and its repair
+        assert api.get("secrets", spaces[0], "storage")["data"] == {"key": "bWluZQ=="}
+        api.label(spaces[1], **{scope: None})
+        becomes(lambda: api.items(f"rolebindings.{RBAC}", spaces[1]), [])
+        assert len(stored()) == 400
+    assert not cluster.client_for(f"{HOME}/nsgate-decorator").may("get", "secrets", spaces[1])
+
+
+def test_in_place_repairs_edits_drops_old_fields_and_prunes(cluster, stage):
+    stage.answers["sync"] = {"attachments": [config_map("a", k="1", old="1"), config_map("b", k="1")]}
+    stage.start()
+    becomes(stage.data, {"a": {"k": "1", "old": "1"}, "b": {"k": "1"}})
+    cluster.api.patch("configmaps", stage.ns, "a", data={"k": "edited", "theirs": "1"})
+    becomes(lambda: stage.data()["a"], {"k": "1", "old": "1", "theirs": "1"})
+    stage.reply({"attachments": [config_map("a", k="2")]})
+    becomes(stage.data, {"a": {"k": "2", "theirs": "1"}})
+    request = stage.requests[-1][1]
+    assert (request["controller"]["metadata"], request["finalizing"]) == ({"name": stage.name}, False)
+    assert f"{stage.ns}/a" in request["attachments"]["ConfigMap.v1"]
+
+
+def test_recreate_replaces_an_immutable_object_but_not_by_an_invalid_one(cluster, stage):
+    stage.answers["sync"] = {"attachments": [{**config_map("a", k="1"), "immutable": True}]}
+    stage.start(method="Recreate")
+    becomes(stage.data, {"a": {"k": "1"}})
+    stage.reply({"attachments": [config_map("a", **{"not a key": "2"})]})
+    stage.event("cannot apply configmaps")
+    assert stage.data() == {"a": {"k": "1"}}
+    stage.reply({"attachments": [config_map("a", k="2")]})
+    becomes(stage.data, {"a": {"k": "2"}})
+
+
+def test_a_bad_reply_changes_nothing(cluster, stage):
+    stage.start(hook={"version": "v2"})
+    becomes(stage.data, {"a": {"k": "1"}})
+    cluster.api.create("configmaps", stage.ns, "theirs", data={"k": "theirs"})
+    elsewhere = {**config_map("a"), "metadata": {"name": "a", "namespace": "default"}}
+    for answer, message in [
+        ((500, {}), "it answered 500"),
+        (lambda _: time.sleep(3) or {}, "no reply in 2 s"),
+        (b"<html>", "not JSON"),
+        (b"null", "wrong shape"),
+        (b"{}" + b" " * (17 << 20), "over the limit of 16 MiB"),
+        ({"atachments": []}, 'unknown field "atachments"'),
+        (b'{"attachments": [], "attachments": []}', "repeats a field"),
+        ({"children": []}, 'answers with "attachments"'),
+        ({"attachments": [{**config_map("a"), "kind": "Secret"}]}, "does not declare"),
+        ({"attachments": [elsewhere]}, "not in its parent's"),
+        ({"attachments": [config_map("../a")]}, "no valid metadata.name"),
+        ({"attachments": [config_map("a", k="1"), config_map("theirs")]}, "is someone else's"),
+    ]:
+        stage.reply(answer)
+        stage.event(message)
+        assert stage.data() == {"a": {"k": "1"}, "theirs": {"k": "theirs"}}
+    assert cluster.api.get("configmaps", "default", "a") is None
+
+
+def test_an_object_that_appears_while_the_hook_thinks_is_not_taken_over(cluster):
+    decorator = cluster.api.new_namespace()
+    cluster.api.create("configmaps", decorator, "a", data={"k": "theirs"})
+    body = {**config_map("a", k="ours"), "metadata": {"name": "a", "resourceVersion": "1"}}
+    target = path("configmaps", decorator, "a") + "?fieldManager=nsgate-decorator&force=true"
+    assert cluster.api.send("PATCH", target, body, Content_Type="application/apply-patch+yaml").status == 409
+
+
+def test_retry_after_holds_even_against_new_events(stage):
+    times = []
+    stage.answers["sync"] = lambda _: times.append(time.monotonic()) or (429, {}, {"Retry-After": "2"})
+    stage.start()
+    eventually(lambda: stage.reply(stage.answers["sync"]) or len(times) >= 2)
+    assert times[1] - times[0] >= 2
+
+
+def test_a_hanging_hook_delays_no_other_decorator(cluster, stage):
+    relent = threading.Event()
+    stage.answers["hang"] = lambda _: relent.wait(100) and {}
+    hanging = manifest("hanging", stage.url)
+    hanging["spec"]["hooks"]["sync"]["webhook"] = {"url": f"{stage.url}/hang", "timeout": "5m"}
+    cluster.apply(config_of(stage.name, {"controller": hanging}, {"controller": manifest(stage.name, stage.url)}))
+    for _ in range(10):
+        cluster.api.new_namespace(**{stage.name: "true"})
+    eventually(lambda: sum(hook == "hang" for hook, _ in stage.requests) == 8)  # all its workers
+    cluster.api.label(stage.ns, **{stage.name: "true"})
+    becomes(stage.data, {"a": {"k": "1"}})
+    relent.set()
+
+
+def test_a_parent_is_written_only_as_configured_and_membership_never(cluster, stage):
+    stage.answers["sync"] = {"labels": {"ready": "yes", stage.name: None}, "annotations": {"note": "x"}}
+    stage.start()
+    stage.event("add labels to the decorator's writeParent")
+    decorator = cluster.client_for(f"{HOME}/nsgate-decorator")
+    assert not decorator.may("patch", "namespaces", stage.ns, stage.ns)
+    stage.start({"writeParent": ["labels"]})
+    eventually(lambda: "ready" in stage.meta()["labels"])
+    stage.event("decides membership")
+    assert (stage.meta()["labels"][stage.name], stage.meta().get("annotations")) == ("true", None)
+    leave = {"metadata": {"labels": {stage.name: None}}}
+    assert (
+        "a label that a scope selects"
+        in decorator.send("PATCH", path("namespaces", None, stage.ns), leave).json()["message"]
+    )
+    assert not decorator.may("patch", "namespaces", "default", "default")
+
+
+@pytest.mark.parametrize("way", ["opt-out", "deletion"])
+def test_the_grant_outlasts_a_finalize_hook(cluster, stage, way):
+    stage.answers["finalize"] = {"attachments": [config_map("a", k="1")]}
+    stage.start(hooks=("sync", "finalize"))
+    becomes(stage.data, {"a": {"k": "1"}})
+    if way == "opt-out":
+        cluster.api.label(stage.ns, **{stage.name: None})
+    else:
+        cluster.api.delete("namespaces", None, stage.ns)
+    eventually(lambda: any(hook == "finalize" and request["finalizing"] for hook, request in stage.requests))
+    eventually(lambda: (entry := cluster.status().draining(stage.name).get(stage.ns)) and entry.waiting_for)
+    stage.answers["finalize"] = {"finalized": True}
+    stage.reply({})
+    becomes(lambda: (stage.data(), cluster.api.items(f"rolebindings.{RBAC}", stage.ns)), ({}, []))
+    becomes(lambda: (cluster.api.get("namespaces", None, stage.ns) or {}).get("metadata", {}).get("finalizers"), None)
+
+
+def test_on_leave_delete_cleans_up_after_an_opt_out_that_it_slept_through(cluster, stage):
+    stage.start({"onLeave": "delete"})
+    becomes(stage.data, {"a": {"k": "1"}})
+    with cluster.stopped("decorator"):
+        cluster.api.label(stage.ns, **{stage.name: None})
+    becomes(lambda: (stage.data(), cluster.api.items(f"rolebindings.{RBAC}", stage.ns)), ({}, []))
+
+
+def test_prune_releases_the_parents_of_a_removed_decorator(cluster, stage):
+    stage.start(hooks=("sync", "finalize"))
+    eventually(lambda: stage.data() and stage.meta().get("finalizers"))
+    cluster.apply(CONFIG)
+    done = cluster.cli("prune", "--yes")
+    assert (done.stderr, stage.meta().get("finalizers"), stage.data()) == ("", None, {"a": {"k": "1"}})
+
+
+def test_an_object_can_be_a_parent_with_selectors_status_and_related_objects(cluster, stage):
+    api, widgets = cluster.api, cluster.install_crd("Widget")
+    fixed = api.new_namespace()
+    api.create("configmaps", fixed, "defaults", data={"k": "1"})
+    rule = {"apiVersion": "v1", "resource": "configmaps", "namespace": fixed, "names": ["defaults"]}
+    stage.answers["customize"] = {"relatedResources": [rule]}
+    stage.answers["sync"] = lambda request: {
+        "attachments": [
+            config_map(
+                request["object"]["metadata"]["name"], **request["related"]["ConfigMap.v1"][f"{fixed}/defaults"]["data"]
+            )
+        ],
+        "status": {"seen": list(request["attachments"]["ConfigMap.v1"])},
+    }
+    parents = [
+        {
+            "apiVersion": "example.com/v1",
+            "resource": "widgets",
+            "annotationSelector": {"matchAnnotations": {"wanted": "yes please"}},
+        }
+    ]
+    entry = {"writeParent": ["status"], "related": [f"{fixed}/configmaps"]}
+    stage.start(entry, {"resources": [widgets]}, hooks=("sync", "customize"), resources=parents)
+    for name, note in (("chosen", "yes please"), ("other", "no")):
+        api.create(
+            widgets, stage.ns, name, meta={"annotations": {"wanted": note}}, apiVersion="example.com/v1", kind="Widget"
+        )
+    becomes(lambda: api.get(widgets, stage.ns, "chosen").get("status"), {"seen": ["chosen"]})
+    api.patch("configmaps", fixed, "defaults", data={"k": "2"})
+    becomes(stage.data, {"chosen": {"k": "2"}})
+
+
+def test_a_kind_whose_crd_is_absent_is_sent_empty_and_picked_up_later(cluster, stage):
+    stage.answers["sync"] = {
+        "attachments": [{"apiVersion": "example.com/v1", "kind": "LateThing", "metadata": {"name": "t"}}]
+    }
+    stage.start({"kinds": ["LateThing"]}, attachments=[{"apiVersion": "example.com/v1", "resource": "latethings"}])
+    stage.event("waits for its CRD")
+    assert stage.requests[0][1]["attachments"] == {"LateThing.example.com/v1": {}}
+    things = cluster.install_crd("LateThing")
+    eventually(lambda: cluster.api.get(things, stage.ns, "t"))
+
+
+def test_a_dry_run_of_a_python_hook_shows_the_diff_and_keeps_what_metacontroller_made(cluster):
+    api, scope = cluster.api, unique("python")
+    controller = yaml.safe_load((EXAMPLE / "decorator.yaml").read_text())
+    controller["spec"]["hooks"]["sync"] = {"python": "sync"}
+    cluster.stop("decorator")
+    cluster.apply(config_of(scope, {"controller": controller}))
+    ns = api.new_namespace(**{scope: "true", "example.com/profile": "true"})
+    owner = {"apiVersion": "v1", "kind": "Namespace", "name": ns, "controller": True, "blockOwnerDeletion": True}
+    marks = {
+        "ownerReferences": [{**owner, "uid": api.get("namespaces", None, ns)["metadata"]["uid"]}],
+        "annotations": {MARK: "profiles"},
+    }
+    service = api.create(
+        "services", ns, "viewer", meta=marks, spec={"selector": {"app": "viewer"}, "ports": [{"port": 80}]}
+    )
+    api.create("secrets", ns, "stale", meta=marks, stringData={"k": "hunter2"})
+
+    done = cluster.cli("decorator", "--dry-run", "-n", HOME, "--hooks", EXAMPLE / "hook.py")
+    assert [line for line in done.stdout.splitlines() if line.startswith("#")] == [
+        f"# create secrets {ns}/storage",
+        f"# create configmaps {ns}/settings",
+        f"# create deployments.apps {ns}/viewer",
+        f"# delete secrets {ns}/stale",
+        "# 4 changes",
+    ], done.stderr
+    assert f"+  prefix: artifacts/{ns}" in done.stdout and "key: (hidden, new)" in done.stdout
+    assert "aHVudGVyMg" not in done.stdout and api.items("configmaps", ns) == []
+    cluster.start("decorator", f"--hooks={EXAMPLE / 'hook.py'}")
+    becomes(lambda: [obj["metadata"]["name"] for obj in api.items("secrets", ns)], ["storage"])
+    assert api.get("services", ns, "viewer") == service and labels(service) == {}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"hook": {"webhook": {"url": "http://x", "etag": {}}}}, "webhook.etag: nsgate does not support this field"),
+        ({"hooks": ("sync", "preUpdateChild")}, "hooks.preUpdateChild: nsgate does not support this field"),
+        ({"hooks": ("sync", "customize")}, "related: is required with a customize hook"),
+        ({"attachments": [NAMESPACES]}, "is cluster-scoped"),
+        ({"childResources": []}, "is not a field of a DecoratorController"),
+        ({"resources": [{"apiVersion": "v1", "resource": "pods"}]}, 'add those to the resources of scope "a"'),
+    ],
+)
+def test_what_is_not_supported_is_refused_by_name(change, message):
+    with pytest.raises(Problem, match=message):
+        config(config_of("a", {"controller": manifest("d", "http://x", **change)}))
+
+
+@pytest.mark.parametrize(
+    ("webhook", "address"),
+    [
+        ({"url": "http://profiles/sync"}, "http://profiles.kubeflow/sync"),
+        ({"url": "https://hooks.example.com:8443/sync"}, "https://hooks.example.com:8443/sync"),
+        ({"service": {"name": "profiles", "namespace": "other"}, "path": "/sync"}, "http://profiles.other:80/sync"),
+    ],
+)
+def test_a_hook_is_addressed_by_url_or_service(webhook, address):
+    [decorator] = config(config_of("a", {"controller": manifest("d", "", hook={"webhook": webhook})})).decorators
+    assert decorator.controller.spec.hooks.sync.webhook.address("kubeflow") == address
