@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from nsgate.cli import admin, offline, processes, trial
+from nsgate.cli import admin, clusters, offline, processes, trial
 from nsgate.core.errors import Problem
 from nsgate.core.logs import printable
 
@@ -19,13 +19,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _panel, _module in {
-    "Try it": trial,
-    "Without a cluster": offline,
-    "On a cluster": admin,
-    "The processes": processes,
+for _panel, _commands in {
+    "Try it": trial.COMMANDS,
+    "Without a cluster": offline.COMMANDS,
+    "On a cluster": admin.COMMANDS + clusters.COMMANDS,
+    "The processes": processes.COMMANDS,
 }.items():
-    for _command in _module.COMMANDS:
+    for _command in _commands:
         if isinstance(_command, typer.Typer):
             app.add_typer(_command, rich_help_panel=_panel)
         else:

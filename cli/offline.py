@@ -15,7 +15,7 @@ from nsgate.core.logs import printable
 from nsgate.core.names import Names, parse_list
 from nsgate.core.options import check_namespace
 from nsgate.core.selector import parse_labels
-from nsgate.deploy.render import DEFAULT_IMAGE, render, render_namespaced
+from nsgate.deploy.render import DEFAULT_IMAGE, render, render_namespaced, render_remote
 
 if TYPE_CHECKING:
     from nsgate.webhook.replay import Outcome
@@ -29,11 +29,17 @@ def manifests(
         bool,
         Option("--namespaced", help="The controller alone, for fixed lists, with nothing cluster-scoped."),
     ] = False,
+    remote: Annotated[bool, Option("--remote", help="Only the account that a controller elsewhere needs.")] = False,
 ) -> None:
     """Print the YAML that installs nsgate for a config."""
     if image.split() != [image]:
         raise Problem(f"--image: {quote(image)} is not an image reference")
-    objects = (render_namespaced if namespaced else render)(read_config(file), check_namespace(namespace), image)
+    if namespaced and remote:
+        raise Problem("--namespaced and --remote are different installs; choose one")
+    config, home = read_config(file), check_namespace(namespace)
+    objects = (
+        render_remote(config, home) if remote else (render_namespaced if namespaced else render)(config, home, image)
+    )
     sys.stdout.write(dump_yaml(*objects))
 
 

@@ -129,6 +129,10 @@ def controller(
         bool,
         Option("--namespaced", envvar="NSGATE_NAMESPACED", help="For an install from manifests --namespaced."),
     ] = False,
+    allow_exec: Annotated[
+        list[str] | None,
+        Option(envvar="NSGATE_ALLOW_EXEC", metavar="COMMAND", help="Let clusters' Secrets run this for a token."),
+    ] = None,
 ) -> None:
     """Call handlers for the objects in scope. Without handlers, print each call as JSON."""
     from nsgate.controller import Controller

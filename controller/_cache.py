@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from nsgate.core.api import Api
+from nsgate.core.decoding import decode
 from nsgate.core.discovery import Discovery
 from nsgate.core.documents import Json
 from nsgate.core.mirror import Mirror, key_of
@@ -28,7 +29,7 @@ class Entry(NamedTuple):
         return cls(obj["metadata"].get("uid", ""), msgspec.json.encode(obj, order="sorted"))
 
     def decode(self) -> Json:
-        obj: Json = msgspec.json.decode(self.encoded)
+        obj: Json = decode(self.encoded)
         return obj
 
 

@@ -2,15 +2,21 @@
 
 import inspect
 import logging
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
+from nsgate.controller._cluster import Shared
+from nsgate.controller._fleet import Fleet
 from nsgate.controller._handlers import Gone, Handlers, Reconcile
 from nsgate.controller._printer import printing_handlers
 from nsgate.controller._runtime import Runtime
 from nsgate.controller._view import View
 from nsgate.core import install, process
-from nsgate.core.errors import Problem
+from nsgate.core.access import admit, check_command, chosen, from_own_file, parse_kubeconfig
+from nsgate.core.clusters import LOCAL, Remote
+from nsgate.core.errors import Problem, quote
 from nsgate.core.lease import Lease
 from nsgate.core.members import Members
 from nsgate.core.names import parse_list
@@ -33,6 +39,9 @@ class Controller:
 
     def __init__(self, scope: str | None = None) -> None:
         self._handlers = Handlers(scope)
+        self._added: dict[str, Remote] = {}
+        self._fleet: Fleet | None = None
+        self._allowed_commands: Collection[str] = ()
 
     def reconcile(self, resource: str) -> Callable[[R], R]:
         """Registers `async def (obj, ctx)`, for an object that is present. A returned timedelta calls it again."""
@@ -41,6 +50,33 @@ class Controller:
     def gone(self, resource: str) -> Callable[[G], G]:
         """Registers `async def (key, why, ctx)`, for an object that has left the scope or been deleted."""
         return _register(self._handlers.gone, resource, ("key", "why", "ctx"))
+
+    async def add_cluster(self, name: str, kubeconfig: str | os.PathLike[str] | Mapping[str, Any]) -> None:
+        """Serves another cluster, or gives one new credentials. Works before and after start.
+
+        `kubeconfig` is a path, or a kubeconfig's text or parsed form; those two may not refer to files.
+        Raises ValueError for one that cannot be used. It does not wait for the cluster to answer.
+        """
+        try:
+            if not name or name == LOCAL:
+                raise Problem("that name is not free; choose another")
+            if isinstance(kubeconfig, Mapping):
+                parts = chosen(kubeconfig)
+            elif isinstance(kubeconfig, str) and ("\n" in kubeconfig or kubeconfig.startswith("{")):
+                parts = chosen(parse_kubeconfig(kubeconfig))
+            else:
+                parts = from_own_file(Path(kubeconfig).expanduser())
+            self._added[name] = Remote(name, admit(*parts, self._allowed_commands if self._fleet else None))
+        except Problem as error:
+            raise ValueError(f"cluster {quote(name)}: {error}") from None
+        if self._fleet:
+            self._fleet.review()
+
+    async def remove_cluster(self, name: str) -> None:
+        """Undoes `add_cluster`, and returns once that cluster's objects have left. Raises KeyError for any other."""
+        del self._added[name]
+        if self._fleet:
+            await self._fleet.drop(name)
 
     async def serve(
         self,
@@ -54,6 +90,7 @@ class Controller:
         lease: str | None = None,
         watch_namespace: str | None = None,
         namespaced: bool | None = None,
+        allow_exec: Collection[str] | None = None,
     ) -> None:
         """Serves until cancelled. The options are `nsgate controller`'s flags, and default to their variables."""
         options = Options.resolve(
@@ -71,16 +108,26 @@ class Controller:
         override = None if watch_namespace is None else parse_list(watch_namespace, "--watch-namespace")
         fixed = (variable("namespaced") or "").lower() in ("1", "true") if namespaced is None else namespaced
 
+        commands = [allow_exec] if isinstance(allow_exec, str) else allow_exec
+        self._allowed_commands = commands or (variable("allow_exec") or "").split()
+        for remote in self._added.values():
+            if remote.access and remote.access.command:
+                check_command(remote.access.command.argv[0], self._allowed_commands)
+
         async def main(running: process.Process) -> None:
             if override:
                 shown = ", ".join(override.patterns) or "nothing, so no namespace is served"
                 log.info("--watch-namespace replaces the live lists for this process, with: %s", shown)
             members = Members(running.api, running.sources, running.home, override=override, fixed=fixed)
-            view = View("local", running.api, running.sources, members, tags=not fixed)
+            view = View("local", running.api, running.sources, members, tags=not fixed, drains=not fixed)
             election = Lease(running.api, running.home, lease_name)
             running.health.needs["the namespaces"] = members.ready.is_set
             running.health.needs["access to the Lease"] = lambda: election.reason is None
-            await together(view.run(), election.lead(Runtime(running, view, handlers).term))
+            self._fleet = Fleet(Shared(running, handlers, lease_name, override), self._added, self._allowed_commands)
+            try:
+                await together(view.run(), election.lead(Runtime(running, view, handlers).term), self._fleet.run())
+            finally:
+                self._fleet = None
 
         await process.serve("controller", options, main, follow_lists=override is None)
 

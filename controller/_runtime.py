@@ -1,5 +1,6 @@
 """The feeds of one cluster, kept in step with the config."""
 
+import asyncio
 import builtins
 import logging
 from collections.abc import MutableMapping
@@ -29,6 +30,13 @@ class Runtime:
         self.feeds: dict[tuple[str, str], Feed] = {}
         self._process, self._handlers = process, handlers
         self._running: Supervisor[Feed] = Supervisor(Feed.run)
+        self._retired: asyncio.Event | None = None
+
+    async def retire(self) -> None:
+        """During a term: reports every object as having left."""
+        self._retired = asyncio.Event()
+        self._configure()
+        await self._retired.wait()
 
     async def term(self) -> None:
         """Watches and calls handlers until cancelled."""
@@ -39,6 +47,8 @@ class Runtime:
 
     def _scopes(self) -> list[Scope]:
         config, handlers = self._process.sources.config, self._handlers
+        if self._retired:
+            return []
         try:
             scopes = [config.scope(handlers.scope)] if handlers.scope else list(config.scopes)
         except Problem as error:
@@ -63,6 +73,8 @@ class Runtime:
     def _drop_spent(self) -> None:
         self.feeds = {key: feed for key, feed in self.feeds.items() if not feed.is_spent}
         self._running.want(self.feeds.values())
+        if self._retired and not self.feeds:
+            self._retired.set()
 
     def _review(self, scope: str, namespace: str) -> None:
         for key, feed in self.feeds.items():

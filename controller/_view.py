@@ -21,11 +21,13 @@ class View:
     `moved` is sent a scope and a namespace.
     """
 
-    def __init__(self, cluster: str, api: Api, sources: Sources, members: Members, *, tags: bool = True) -> None:
+    def __init__(
+        self, cluster: str, api: Api, sources: Sources, members: Members, *, tags: bool = True, drains: bool = True
+    ) -> None:
         self.moved: Signal[str, str] = Signal()
         self.cluster, self.api, self.members = cluster, api, members
         self.discovery = Discovery(api)
-        self._sources, self._tags = sources, tags
+        self._sources, self._tags, self._drains = sources, tags, drains
         self._served: dict[str, set[str]] = {}
         self._held: dict[str, frozenset[str]] = {}
         self._lingering: dict[tuple[str, str], asyncio.TimerHandle] = {}
@@ -55,7 +57,7 @@ class View:
         if not self.members.ready.is_set():
             return
         held, before = self._sources.status.held, self._held
-        drained = (scope.name for scope in self._sources.config.scopes if scope.drains)
+        drained = (scope.name for scope in self._sources.config.scopes if scope.drains and self._drains)
         self._held = {scope: held[scope] for scope in drained if scope in held}
         for scope in before | self._held:
             for name in before.get(scope, frozenset()) ^ self._held.get(scope, frozenset()):
@@ -64,7 +66,7 @@ class View:
     def _note_move(self, scope: str, name: str) -> None:
         known = self._sources.config.by_name.get(scope)
         left = name not in self.members.of(scope) and self.members.get(name)
-        if self._tags and known and known.drains and left and name not in self._held.get(scope, ()):
+        if self._drains and known and known.drains and left and name not in self._held.get(scope, ()):
             loop = asyncio.get_running_loop()
             self._lingering[scope, name] = loop.call_later(_LINGER_SECONDS, self._review, scope, name)
         else:

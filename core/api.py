@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 import aiohttp
 import msgspec
 from yarl import URL
 
+from nsgate.core.decoding import decode
 from nsgate.core.documents import Json
 from nsgate.core.errors import Problem
 
@@ -25,6 +27,7 @@ JSON_PATCH = "application/json-patch+json"
 PAGE_SIZE = 500
 TIMEOUT = 65.0  # just past the API server's own limit, so that its answer comes first
 _THROTTLED_TRIES = 5
+_OBJECT = msgspec.json.Decoder(dict[str, Any])
 
 
 class ApiError(Problem):
@@ -37,7 +40,7 @@ class ApiError(Problem):
     @classmethod
     def from_reply(cls, status: int, data: bytes) -> "ApiError":
         try:
-            body = msgspec.json.decode(data, type=dict[str, Any])
+            body = decode(data, _OBJECT.decode)
         except (msgspec.DecodeError, UnicodeError):
             return cls(status, data[:200].decode(errors="replace").strip())
         return cls(status, str(body.get("message", ""))[:1000], body)
@@ -58,11 +61,18 @@ class Api:
         self.host = str(client.configuration.host).rstrip("/")
         self._agent = str(client.user_agent)
         self._renew = renew
+        self._replies: WeakSet[aiohttp.ClientResponse] = WeakSet()
         self.routing: dict[str, Any] = {
             "allow_redirects": False,
             "proxy": client.configuration.proxy,
             "server_hostname": client.configuration.tls_server_name,
         }
+
+    def adopt(self, other: "Api") -> None:
+        """From now on, uses the other's connections and credentials."""
+        for reply in self._replies:  # closing their session would leave their readers waiting
+            reply.close()
+        vars(self).update(vars(other))
 
     async def credentials(self) -> dict[str, str]:
         token = await self.client.configuration.get_api_key_with_prefix("BearerToken")
@@ -95,6 +105,7 @@ class Api:
                     **self.routing,
                 ) as reply:
                     if reply.status < 300:
+                        self._replies.add(reply)
                         yield reply
                         return
                     error = ApiError.from_reply(reply.status, await reply.read())
@@ -114,7 +125,7 @@ class Api:
         async with self.open(method, path, **options) as reply:
             data = await reply.read()
         try:
-            return msgspec.json.decode(data, type=dict[str, Any])
+            return decode(data, _OBJECT.decode)
         except (msgspec.DecodeError, UnicodeError):
             raise ApiError(0, f"the reply to {method} {path} is not a JSON object") from None
 

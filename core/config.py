@@ -33,6 +33,7 @@ from nsgate.core.selector import (
 
 LogLevel = Literal["debug", "info", "warning", "error"]
 Watch = Literal["tagged", "namespaced"]
+ClusterSource = Literal["nsgate", "multicluster-runtime", "cluster-api", "argocd"]
 MAX_WORKERS = 1024
 _OBJECT = re.compile(rf"(?=.{{1,200}}\Z){SUBDOMAIN.pattern}")
 _ROLE = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.:]{0,252}")
@@ -192,6 +193,12 @@ class Scope(Model):
         refuse_repeats(list(self.viewers), "viewers")
         if self.viewers and not self.tagged:
             raise Misfit("see tagged resources only, and this scope has none; use watch: tagged", "viewers")
+        if self.failure_policy == "Fail" and self.namespaces.from_config_map:
+            raise Misfit(
+                "cannot be Fail with a live list: the API server cannot read the list, so an outage would "
+                "block writes in namespaces that are not on it; use Ignore",
+                "failurePolicy",
+            )
         if self.opt_in == "restricted" and not self.namespaces.selector and self.namespaces.names is None:
             raise Misfit(
                 "guards a selector or names, and this scope has neither; "
@@ -206,11 +213,21 @@ class Settings(Model):
     workers: int = Field(8, ge=1, le=MAX_WORKERS, strict=True)
 
 
+class Clusters(Model):
+    enabled: StrictBool = False
+    sources: tuple[ClusterSource, ...] = ()
+
+    @property
+    def active(self) -> set[ClusterSource]:
+        return {"nsgate", *self.sources} if self.enabled else set()
+
+
 class Config(Model):
     version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if as_text(value) == "1" else as_text(value))]
     settings: Settings = Field(default_factory=Settings)
     scopes: tuple[Scope, ...]
     decorators: tuple[Decorator, ...] = ()
+    clusters: Clusters = Field(default_factory=Clusters)
 
     def _attach_decorators(self) -> None:
         refuse_repeats([each.name for each in self.decorators], "decorators")

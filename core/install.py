@@ -38,6 +38,11 @@ def controller_lease(scope: str | None) -> str:
     return process_name("controller") + (f"-{scope}" if scope else "")
 
 
+def remote_lease(lease: str) -> str:
+    """Not the Lease of a controller that is at home in that cluster."""
+    return f"{lease}.remote"
+
+
 def decorator_role(scope: str) -> str:
     return f"nsgate-decorate-{scope}"
 

@@ -3,7 +3,9 @@
 import logging
 import re
 import time
+from contextvars import ContextVar
 
+CLUSTER: ContextVar[str | None] = ContextVar("cluster", default=None)  # the remote one that a task works on
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
@@ -15,7 +17,8 @@ def printable(text: str) -> str:
 class _Plain(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
-        return f"{when} {record.levelname.lower():7} {printable(record.message)}"
+        where = f"cluster {name}: " if (name := CLUSTER.get()) else ""
+        return f"{when} {record.levelname.lower():7} {printable(where + record.message)}"
 
     def formatException(self, ei: "logging._SysExcInfoType") -> str:
         return "\n".join(f"    {printable(line)}" for line in super().formatException(ei).split("\n"))

@@ -33,18 +33,26 @@ class Members:
     """`moved` is sent the scope and the namespace whenever one joins or leaves, also as scopes come and go.
 
     A scope whose live list has never been readable is undecided: it keeps the members it had, and no
-    process adds or removes anything for it. `override` replaces every scope's live list. With `fixed`,
+    process adds or removes anything for it. `override` replaces every scope's live list, and
+    `limit` narrows every scope. With `fixed`,
     namespaces are not read at all, and those that the config names are taken to exist.
     """
 
     def __init__(
-        self, api: Api, sources: Sources, home: str, *, override: Names | None = None, fixed: bool = False
+        self,
+        api: Api,
+        sources: Sources,
+        home: str,
+        *,
+        override: Names | None = None,
+        limit: Names | None = None,
+        fixed: bool = False,
     ) -> None:
         self.moved: Signal[str, str] = Signal()
         self.reviewed: Signal[[]] = Signal()  # after a new config or list has been applied
         self.ready = asyncio.Event()
         self.namespaces = Mirror(Namespace.of)
-        self.override = override
+        self.override, self._limit = override, limit
         self._api, self._sources, self._home, self._fixed = api, sources, home, fixed
         self._members: dict[str, set[str]] = {}
 
@@ -67,7 +75,8 @@ class Members:
         return not scope.namespaces.from_config_map or self.listed(scope) is not None
 
     def judge(self, scope: Scope, name: str, labels: Labels) -> bool:
-        return is_member(scope, name, labels, self._home, self.listed(scope))
+        allowed = self._limit is None or self._limit.matches(name)
+        return allowed and is_member(scope, name, labels, self._home, self.listed(scope))
 
     async def run(self) -> None:
         await self._sources.ready.wait()

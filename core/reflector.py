@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Protocol
@@ -14,6 +14,7 @@ import msgspec
 from prometheus_client import Counter, Gauge
 
 from nsgate.core.api import JSON, METADATA, METADATA_LIST, PAGE_SIZE, Api, ApiError
+from nsgate.core.decoding import decode, flatten
 from nsgate.core.discovery import Discovery, NotServed
 from nsgate.core.documents import Json
 from nsgate.core.errors import Problem
@@ -89,6 +90,7 @@ class Reflector:
             self._selectors["fieldSelector"] = f"metadata.name={target.name}"
         self._version = ""  # where to watch from; empty when a list is due
         self._page_size = PAGE_SIZE
+        self._errors = ERRORS.labels(target.resource)
         self._failures = 0
         self._reason: str | None = None
 
@@ -118,7 +120,7 @@ class Reflector:
             self._sink.begin()
             self._sink.synced()
         elif status != 410:
-            ERRORS.labels(self._target.resource).inc()
+            self._errors.inc()
         log.debug("watching %s failed: %s", self._target, error)
         if self._failures >= _QUIET_FAILURES and str(error) != self._reason:
             self._reason = str(error)
@@ -136,7 +138,7 @@ class Reflector:
                     # Items of built-in kinds lack these in a list, but have them in a watch.
                     obj.setdefault("apiVersion", kind.api_version)
                     obj.setdefault("kind", kind.kind)
-                    self._sink.listed(obj)
+                    _deliver(self._sink.listed, obj)
         except ApiError as error:
             if error.status == 410:  # compaction overtook the paging: take fewer, larger steps
                 self._page_size *= 4
@@ -177,9 +179,9 @@ class Reflector:
 
     def _handle(self, line: bytes) -> None:
         try:
-            event = msgspec.json.decode(line)
+            event: Json = decode(line)
             what, obj = event["type"], event["object"]
-        except (msgspec.DecodeError, UnicodeError, RecursionError, KeyError, TypeError):
+        except (msgspec.DecodeError, UnicodeError, KeyError, TypeError):
             raise ApiError(500, "the watch sent something that is not an event") from None
         if what == "ERROR":
             raise ApiError(obj.get("code") or 500, str(obj.get("message")), obj)
@@ -187,7 +189,15 @@ class Reflector:
         if what == "DELETED":
             self._sink.removed(obj)
         elif what != "BOOKMARK":
-            self._sink.changed(obj)
+            _deliver(self._sink.changed, obj)
+
+
+def _deliver(receive: Callable[[Json], None], obj: Json) -> None:
+    try:
+        receive(obj)
+    except RecursionError:
+        flatten(obj)
+        receive(obj)
 
 
 async def _lines(stream: aiohttp.StreamReader) -> AsyncIterator[list[bytes]]:

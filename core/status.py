@@ -6,7 +6,7 @@ Every fact has a key of its own, so the keeper and the commands can each patch t
 import hashlib
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from functools import cached_property
 from typing import TypeVar
@@ -93,6 +93,10 @@ class Status:
 
     def draining(self, scope: str) -> dict[str, Draining]:
         return self._decode(DRAINING + scope, dict[str, Draining]) or {}
+
+    def orphans(self, scopes: Collection[str]) -> list[str]:
+        """The keys that record the drains of other scopes than these."""
+        return [key for key in self.data if key.startswith((HELD, DRAINING)) and key.partition(".")[2] not in scopes]
 
     def problems(self) -> list[str]:
         return self._decode(PROBLEMS, list[str]) or []

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, Generic, ParamSpec, TypeVar
 
 log = logging.getLogger("nsgate")
@@ -86,11 +86,12 @@ class Supervisor(Generic[K]):
     """Keeps one task running for each wanted key.
 
     A task that fails starts again after a wait and disturbs no other. A key's next task starts only
-    after its last one has ended.
+    after its last one has ended; with `one_at_a_time`, after any other has.
     """
 
-    def __init__(self, work: Callable[[K], Awaitable[object]]) -> None:
+    def __init__(self, work: Callable[[K], Awaitable[object]], *, one_at_a_time: bool = False) -> None:
         self._work = work
+        self._turn = asyncio.Lock() if one_at_a_time else nullcontext()
         self._wanted: set[K] = set()
         self._stale: set[K] = set()
         self._running: dict[K, asyncio.Task[None]] = {}
@@ -134,7 +135,8 @@ class Supervisor(Generic[K]):
         failures = 0
         while key in self._wanted:
             try:
-                await self._work(key)
+                async with self._turn:
+                    await self._work(key)
             except Exception:
                 log.exception("the task for %s failed and will start again", key)
             failures += 1

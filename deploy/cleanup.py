@@ -65,6 +65,7 @@ class Step:
 
 
 async def plan_prune(installed: Installed) -> list[Step]:
+    await _refuse_other_home(installed)
     config, stored = await installed.config(), await installed.status()
     steps = []
     for resource, tag in sorted(stored.tags() - status.tags_of(config)):
@@ -77,6 +78,9 @@ async def plan_prune(installed: Installed) -> list[Step]:
         if not wanted:
             forget = partial(installed.patch_status, {status.GRANTED: None})
             steps.append(Step("stop the keeper's watch on RoleBindings", 1, lambda _: forget()))
+    if orphans := stored.orphans(config.by_name):
+        drop = partial(installed.patch_status, dict.fromkeys(orphans))
+        steps.append(Step("forget the drains of removed scopes", 1, lambda _: drop()))
     rendered = {(obj["kind"], *key_of(obj)) for obj in render(config, installed.home)}
     return steps + await _delete(installed, (*_WORKLOADS, *_BINDINGS, *_ROLES, *_POLICIES), keep=rendered)
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from nsgate.core import install, status
 from nsgate.core.api import Api
+from nsgate.core.clusters import SELECTORS, read_secret
 from nsgate.core.config import Config
 from nsgate.core.configfile import parse_config
+from nsgate.core.documents import Json
 from nsgate.core.errors import Problem, quote
-from nsgate.core.kinds import CONFIG_MAPS
+from nsgate.core.kinds import CONFIG_MAPS, SECRETS
 from nsgate.core.status import Status
 
 
@@ -30,6 +32,25 @@ class Installed:
         if data is None:
             raise Problem(f"{title} does not exist; if nsgate is in another namespace, pass --namespace")
         return parse_config(data.get(install.CONFIG_KEY, ""), title)
+
+    async def clusters(self, config: Config) -> list[Json]:
+        rows: list[Json] = []
+        for source in (each for each in SELECTORS if each in {"nsgate", *config.clusters.sources}):
+            async for secret in self.api.items(SECRETS.path(self.home), {"labelSelector": SELECTORS[source]}):
+                if not (remote := read_secret(source, secret, None)):
+                    continue
+                taken = any(row["name"] == remote.name for row in rows) and "another cluster has this name"
+                off = not config.clusters.enabled and "the config does not say clusters: {enabled: true}"
+                rows.append(
+                    {
+                        "name": remote.name,
+                        "source": source,
+                        "server": remote.access and remote.access.server,
+                        "watch": "tagged" if remote.tagged else "namespaced",
+                        "problem": remote.problem or taken or off or None,
+                    }
+                )
+        return rows
 
     async def patch_status(self, changes: dict[str, str | None]) -> None:
         await self.api.patch(CONFIG_MAPS.path(self.home, install.STATUS_MAP), {"data": changes})

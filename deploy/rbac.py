@@ -56,6 +56,8 @@ def home_rights(process: str, config: Config, home: str) -> list[Json]:
     if process == "controller":
         leases = map(install.controller_lease, (None, *config.by_name))
         allowed += rules([LEASES.resource], ("get", "create", "update"), leases)
+        if config.clusters.enabled:
+            allowed += rules(["secrets"], ("list", "watch"))
     elif process == "decorator":
         allowed += rules([LEASES.resource], ("get", "create", "update"), [install.process_name(process)])
     elif process == "keeper":
@@ -71,9 +73,7 @@ def cluster_rights(process: str, config: Config, home: str) -> list[Json]:
     allowed = rules(["namespaces"], READ)
     if process == "controller":
         allowed += rules(config.tagging, READ)
-        # To tell a deleted CRD from an API that is away.
-        named = {resource.name for scope in config.scopes for resource in scope.resources}
-        allowed += rules([CRDS.resource], ["get"], named - resources.BUILT_IN)
+        allowed += definitions(config)
     elif process == "proxy":
         viewed = (resource for scope in config.scopes if scope.viewers for resource in scope.tagged)
         allowed = rules(viewed, ("list", "watch")) + rules(["tokenreviews.authentication.k8s.io"], ["create"])
@@ -81,6 +81,12 @@ def cluster_rights(process: str, config: Config, home: str) -> list[Json]:
         allowed += rules(config.tagging, (*READ, "patch"))
         allowed += rules((kind.resource for kind in REGISTRATIONS), (*READ, "patch"), [install.REGISTRATION])
     return role(install.process_name(process), None, allowed, account(process, home))
+
+
+def definitions(config: Config) -> list[Json]:
+    """Lets a controller tell a deleted CRD from an API that is away."""
+    named = {resource.name for scope in config.scopes for resource in scope.resources}
+    return rules([CRDS.resource], ["get"], named - resources.BUILT_IN)
 
 
 def grant_rights(config: Config, home: str) -> list[Json]:

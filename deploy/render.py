@@ -9,6 +9,7 @@ from nsgate.core.configfile import dump_config
 from nsgate.core.documents import Json
 from nsgate.core.errors import Problem, quote
 from nsgate.core.grants import wanted_bindings
+from nsgate.core.kinds import LEASES
 from nsgate.core.membership import is_member
 from nsgate.deploy import rbac
 from nsgate.deploy.objects import manifest
@@ -47,6 +48,27 @@ def render_namespaced(config: Config, home: str = install.DEFAULT_NAMESPACE, ima
             grants = wanted_bindings(scope, home)[: len(scope.grants)]
             objects += [replace(grant, outlasts=False).manifest(name) for grant in grants]
     return [*objects, _config_map(config, home), *workload("controller", home, image, ["--namespaced"])]
+
+
+def render_remote(config: Config, namespace: str) -> list[Json]:
+    """An account for a controller elsewhere. Its labels keep it apart from an install in the same cluster."""
+    name = install.process_name("remote")
+    account = f"{namespace}/{name}"
+    leases = (install.remote_lease(install.controller_lease(scope)) for scope in (None, *config.by_name))
+    local = {namespace: rbac.rules([LEASES.resource], ("get", "create", "update"), leases)}
+    everywhere = rbac.rules(["namespaces"], rbac.READ) + rbac.definitions(config)
+    for scope in config.scopes:
+        allowed, patterns = rbac.rules((each.name for each in scope.resources), rbac.READ), scope.namespaces.patterns
+        if patterns and not patterns.has_globs:
+            for each in filter(patterns.matches, sorted(patterns.exact)):
+                local.setdefault(each, []).extend(allowed)
+        else:  # with no keeper there to follow labels, the right must cover every namespace
+            everywhere += allowed
+    objects = [manifest("v1", "ServiceAccount", name, namespace), *rbac.role(name, None, everywhere, account)]
+    objects += [obj for each, allowed in local.items() for obj in rbac.role(name, each, allowed, account)]
+    for obj in objects:
+        obj["metadata"]["labels"] = dict.fromkeys(install.LABELS, name)
+    return _namespace(namespace) + objects
 
 
 def _fixed_members(scope: Scope, home: str) -> list[str]:

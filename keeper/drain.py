@@ -2,6 +2,7 @@
 
 import logging
 from datetime import UTC, datetime
+from itertools import product
 
 import msgspec
 from prometheus_client import Gauge
@@ -40,16 +41,16 @@ class Drains:
     ) -> None:
         self.ended: Signal[str, str] = Signal()
         self._process, self._members, self._discovery, self._ledger = process, members, discovery, ledger
-        self._held = {(scope, name) for scope, names in stored.held.items() for name in names}
-        self._draining = {
-            (scope, name): entry
-            for scope in process.sources.config.by_name
-            for name, entry in stored.draining(scope).items()
-        }
+        self._held: set[Place] = set()
+        self._draining: dict[Place, Draining] = {}
+        self._scopes: set[str] = set()  # those whose records have been loaded
         self._spent: dict[Place, str] = {}  # members in deletion that need their grants no more, with uid
         self._queue = WorkQueue(self._check, self._failed, workers=4, ceiling=_POLL[1])
         ledger.entries.append(self._entries)
-        self._review_all()
+        self._review_all(stored)
+
+    def is_draining(self, scope: str, namespace: str) -> bool:
+        return (scope, namespace) in self._draining
 
     def holds(self, scope: str, namespace: str) -> bool:
         return (scope, namespace) in self._held
@@ -70,10 +71,15 @@ class Drains:
             self._review_all()
             await self._queue.run()
 
-    def _review_all(self) -> None:
-        scopes = self._process.sources.config.by_name
+    def _review_all(self, stored: Status | None = None) -> None:
+        scopes, stored = self._process.sources.config.by_name, stored or self._process.sources.status
+        for scope in scopes.keys() - self._scopes:
+            self._held.update((scope, name) for name in stored.held.get(scope, ()))
+            self._draining.update({(scope, name): entry for name, entry in stored.draining(scope).items()})
+        self._scopes = set(scopes)
         places = {(scope, name) for scope in scopes for name in self._members.of(scope)}
-        for place in places.union(self._held, self._draining):
+        doomed = [name for name, found in self._members.namespaces.within("").items() if found.terminating]
+        for place in places.union(self._held, self._draining, product(scopes, doomed)):
             self._review(*place)
 
     def _review_namespace(self, _: str, name: str) -> None:
@@ -83,9 +89,11 @@ class Drains:
     def _review(self, scope_name: str, name: str) -> None:
         place = scope_name, name
         scope = self._process.sources.config.by_name.get(scope_name)
-        if scope and not self._members.is_decided(scope):
-            return
         found, member = self._members.get(name), name in self._members.of(scope_name)
+        if scope and found and not self._members.is_decided(scope):
+            if not found.terminating:
+                return
+            member = True  # it may be one, and its deletion must not wait for the list
         if place in self._spent and not (scope and found and found.uid == self._spent[place]):
             del self._spent[place]
         before = place in self._held, place in self._draining
@@ -94,7 +102,7 @@ class Drains:
         elif member and place not in self._spent:
             self._held.add(place)
         deleted = bool(found and found.terminating and scope and (scope.grants or scope.drains))
-        if self.is_entitled(*place) and (deleted or not member):
+        if (member or place in self._held) and place not in self._spent and (deleted or not member):
             self._draining.setdefault(place, Draining(datetime.now(UTC).isoformat(timespec="milliseconds"), []))
             self._queue.add(place)
         else:
@@ -114,7 +122,10 @@ class Drains:
 
     async def _check(self, place: Place) -> float | None:
         scope = self._process.sources.config.by_name.get(place[0])
-        if not (entry := self._draining.get(place)) or not scope or not self._members.is_decided(scope):
+        if not (entry := self._draining.get(place)) or not scope:
+            return None
+        found = self._members.get(place[1])
+        if not (self._members.is_decided(scope) or (found and found.terminating)):
             return None
         age = (datetime.now(UTC) - datetime.fromisoformat(entry.since)).total_seconds()
         left = ((scope.drain and scope.drain.seconds) or float("inf")) - age
@@ -195,6 +206,8 @@ class Drains:
             draining.setdefault(scope, {})[name] = entry
         pending = {status.release_key(*place): entry.since for place, entry in self._draining.items()}
         return {
+            # A scope may be missing from the config by mistake. Its records stay until it is pruned.
+            **{key: stored.data[key] for key in stored.orphans(self._scopes)},
             **{status.HELD + scope: "\n".join(names) for scope, names in held.items()},
             **{status.DRAINING + scope: msgspec.json.encode(each).decode() for scope, each in draining.items()},
             **{k: None for k, v in stored.data.items() if k.startswith(status.RELEASE) and pending.get(k) != v},

@@ -169,7 +169,9 @@ class Grants:
             # A removed scope's bindings stay until `nsgate prune`, but must not block a deletion.
             if "deletionTimestamp" in meta:
                 await drop_finalizer(self._api, stored)
-        elif self._members.is_decided(scope):
+        elif self._drains.is_draining(scope.name, meta["namespace"]):
+            pass  # even one that the config no longer has: its successor cannot be made here any more
+        elif self._members.is_decided(scope) or "deletionTimestamp" in meta:
             if self._tags.is_sweeping(meta["namespace"]):
                 return 0.2  # grants go last
             await revoke(self._api, stored)

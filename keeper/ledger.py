@@ -19,6 +19,8 @@ PROBLEMS = Gauge("nsgate_keeper_problems", "Problems that nsgate-status reports.
 
 _PAUSE = 0.25  # between writes, so that a burst of changes makes one
 _MAX_PROBLEMS = 50
+_MAX_BYTES = 950 << 10
+_TOO_LARGE = "the live lists are too large to keep a last good copy of; shorten them with globs"
 # Keys that the keeper removes when it no longer wants them. A record of a tag stays until it is pruned.
 _TRANSIENT = (status.LIST, status.HELD, status.DRAINING)
 
@@ -71,6 +73,10 @@ class Ledger:
             wanted: dict[str, str | None] = {key: None for key in stored.data if key.startswith(_TRANSIENT)}
             for entries in self.entries:
                 wanted.update(entries(stored))
+            if sum(len((value or "").encode()) for value in wanted.values()) > _MAX_BYTES:
+                # Drains and records of tags matter more than spare copies.
+                wanted |= {key: None for key in wanted if key.startswith(status.LIST)}
+                wanted[status.PROBLEMS] = json.dumps([_TOO_LARGE, *json.loads(wanted[status.PROBLEMS] or "[]")])
             changes = {key: value for key, value in wanted.items() if stored.data.get(key) != value}
             try:
                 if changes:

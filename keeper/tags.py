@@ -63,6 +63,7 @@ class Tags:
     ) -> None:
         self._process, self._api, self._members = process, process.api, members
         self._discovery, self._ledger, self._drains = discovery, ledger, drains
+        self.heard_from: set[str] = set()  # resources that have been listed once, or have failed to be
         self._sweeps: dict[Area, _Sweep] = {}
         self._waiting: set[Ref] = set()
         self._stuck: dict[Ref, str] = {}
@@ -76,7 +77,8 @@ class Tags:
         ledger.problems.append(self._problems)
 
     def is_sweeping(self, namespace: str) -> bool:
-        return any(self._is_under_way((resource, namespace)) for resource in self._process.sources.config.tagging)
+        tagging = self._process.sources.config.tagging
+        return any(each not in self.heard_from or self._is_under_way((each, namespace)) for each in tagging)
 
     def _is_under_way(self, area: Area) -> bool:
         return area in self._sweeps and area not in self._unswept
@@ -127,6 +129,12 @@ class Tags:
         if reason:
             self._unwatched[resource] = reason
         self._ledger.touch()
+
+    def note_listed(self, resource: str, namespace: str) -> None:
+        self.sweep((resource, namespace))
+        for scope in self._process.sources.config.tagging[resource]:
+            if scope.viewers:
+                self._sweep_scope(scope.name, namespace)
 
     def note_event(self, resource: str, obj: Json, *, gone: bool = False) -> None:
         ref = Ref(resource, *key_of(obj))
@@ -321,10 +329,10 @@ class _Judge:
 
     def listed(self, obj: Json) -> None:
         if self.tags.changes(self.resource, obj):
-            self.tags.sweep((self.resource, obj["metadata"]["namespace"]))
+            self.tags.note_listed(self.resource, obj["metadata"]["namespace"])
 
     def synced(self) -> None:
-        pass
+        self.tags.heard_from.add(self.resource)
 
     def changed(self, obj: Json) -> None:
         self.tags.note_event(self.resource, obj)
@@ -333,4 +341,5 @@ class _Judge:
         self.tags.note_event(self.resource, obj, gone=True)
 
     def failing(self, reason: str | None) -> None:
+        self.tags.heard_from.add(self.resource)
         self.tags.note_watch(self.resource, reason)

@@ -80,6 +80,19 @@ def test_a_crd_may_come_go_and_come_back(cluster):
         becomes(lambda name=name: cluster.states(ns, name), ["present", "deleted"])
 
 
+def test_an_object_nested_too_deeply_for_python_stops_nothing(cluster):
+    ns, widgets = served(cluster), cluster.install_crd("Widget")
+    for depth in (*range(930, 1000, 2), 3000):
+        body = '{"apiVersion":"example.com/v1","kind":"Widget","metadata":{"name":"w%d"},"spec":%s}'
+        body %= depth, '{"a\\"[":' * depth + "1" + "}" * depth
+        cluster.kubectl("create", "--raw", path(widgets, ns), "-f", "-", input=body)
+    becomes(lambda: len({call["name"] for call in cluster.calls(ns)}), 36)
+    with cluster.stopped("controller", "keeper"):
+        seen = len(cluster.calls(ns))
+    eventually(lambda: len(cluster.calls(ns)) == seen + 36)
+    cluster.kubectl("delete", "crd", widgets)
+
+
 def test_a_tag_alone_is_not_enough_and_leaving_needs_no_keeper(cluster):
     inside, outside = served(cluster, "c"), cluster.api.new_namespace()
     with cluster.stopped("keeper", "webhook"):

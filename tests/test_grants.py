@@ -157,6 +157,30 @@ def test_opting_out_while_nsgate_is_down_still_lets_the_namespace_be_deleted(clu
     assert cluster.calls(never) == []
 
 
+def test_a_drain_survives_a_renamed_grant_and_a_scope_that_goes_missing(cluster, operator):
+    ns, member = joined(cluster, operator), joined(cluster, operator)
+    cluster.api.label(ns, op=None)
+    eventually(lambda: waiting_for(cluster, ns))
+    with cluster.configured(CONFIG.replace("name: op\n", "name: oops\n")):
+        eventually(lambda: any(name.startswith("nsgate:oops:") for name in bindings(cluster, member)))
+    with cluster.configured(CONFIG.replace("default/operator", "default/renamed")):
+        eventually(lambda: GRANT not in bindings(cluster, member))
+        assert (bindings(cluster, ns), cluster.api.labels("configmaps", ns, "held")) == ([READER, GRANT], OP)
+    finish(operator, ns)
+    becomes(lambda: bindings(cluster, ns), [])
+
+
+def test_a_list_that_cannot_be_read_blocks_no_deletion(cluster, operator):
+    ns = joined(cluster, operator)
+    with cluster.configured(CONFIG.replace("{selector: op=yes}", "{selector: op=yes, fromConfigMap: misspelt}")):
+        with cluster.stopped("keeper"):
+            cluster.api.delete("namespaces", None, ns)
+        eventually(lambda: "deletionTimestamp" in cluster.api.get(BINDINGS, ns, GRANT)["metadata"])
+        becomes(lambda: waiting_for(cluster, ns), ["configmaps/held: example.com/x"])
+        finish(operator, ns)
+        becomes(lambda: cluster.api.get("namespaces", None, ns), None)
+
+
 def test_rejoining_ends_a_drain_unnoticed(cluster, operator):
     ns = joined(cluster, operator)
     cluster.api.label(ns, op=None)
@@ -232,6 +256,8 @@ def test_a_live_list_is_followed_and_only_a_good_one_counts(cluster):
         eventually(lambda: cluster.states(late, "default")[-1] == "present")
         assert cluster.calls(late, narrow) == []
 
+    api.patch("configmaps", HOME, "wanted", data={"namespaces": "#" * 1_040_000 + "\nlisted-*"})
+    problem("too large to keep a last good copy")
     api.patch("configmaps", HOME, "wanted", data={"namespaces": ""})
     becomes(tagged, [])
     becomes(lambda: cluster.states(two, "default"), ["present", "left"])

@@ -69,7 +69,7 @@ async def test_bodies_are_taken_up_to_32_mib(webhook, extra, status):
         (b"", "not JSON"),
         (b"\xff{", "not JSON"),
         (b"[]", "not an AdmissionReview"),
-        (b'{"x":' + b"[" * 100_000, "nested too deeply"),
+        (b'{"x":' + b"[" * 100_000, "not JSON"),
         (b'{"kind": "Pod"}', 'it must be "AdmissionReview"'),
         (json.dumps({**CREATE, "apiVersion": "v2"}), 'apiVersion is "v2"'),
         (

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from nsgate.core import resources
+from nsgate.core.decoding import decode
 from nsgate.core.documents import Json
 from nsgate.core.errors import Problem, quote
 from nsgate.core.selector import Labels
@@ -101,13 +102,11 @@ _DECODER = msgspec.json.Decoder(Review)
 
 def parse_review(body: bytes) -> Review:
     try:
-        review = _DECODER.decode(body)
+        review = decode(body, _DECODER.decode)
     except msgspec.ValidationError as error:
         raise Problem(f"not an AdmissionReview: {error}") from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise Problem(f"not JSON: {error}") from None
-    except RecursionError:
-        raise Problem("nested too deeply") from None
     if review.kind != "AdmissionReview":
         raise Problem(f'kind is {quote(review.kind)}; it must be "AdmissionReview"')
     if review.api_version not in VERSIONS:

@@ -21,6 +21,7 @@ async def main(process: Process, address: str, record: Path | None) -> None:
     home = process.home
     members = Members(process.api, process.sources, home)
     standing = Standing(members, home)
+    process.sources.status_changed.connect(lambda: standing.note_held(process.sources.status.held))
     certificate = ServingCertificate()
     recorder = Recorder(record) if record else None
     serving = asyncio.Event()

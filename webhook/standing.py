@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import OrderedDict
+from collections.abc import Mapping
 from contextlib import suppress
 
 from nsgate.core.config import Scope
@@ -22,6 +23,7 @@ class Standing:
         self._members, self._home = members, home
         self._all_changed = time.monotonic()
         self._changed: OrderedDict[str, float] = OrderedDict()
+        self._held: Mapping[str, frozenset[str]] = {}
         members.reviewed.connect(self._note_all)
         members.namespaces.updated.connect(self._note)
 
@@ -47,6 +49,12 @@ class Standing:
             with suppress(Problem):
                 return cached is not None and cached == await self._members.fetch(name, _LOOKUP_SECONDS)
         return False
+
+    def note_held(self, held: Mapping[str, frozenset[str]]) -> None:
+        for scope in {*held, *self._held}:
+            for name in held.get(scope, frozenset()) ^ self._held.get(scope, frozenset()):
+                self._note(scope, name)
+        self._held = held
 
     def _note_all(self) -> None:
         self._all_changed = time.monotonic()

@@ -191,8 +191,12 @@ class Parents:
                 "lastTimestamp": now,
                 "count": 1,
             }
-            with suppress(Problem):  # a namespace that is being deleted takes none
+            try:
                 await self._view.api.call("POST", _EVENTS.path(work.place.namespace), body=event)
+            except Problem:
+                if not work.terminating:  # which takes no Events; otherwise the grant may be on its way
+                    del news[message]
+                    work.failures.append("")
         work.memory.reported = set(news)
 
     def _failed(self, place: Place, error: BaseException) -> None:

@@ -47,7 +47,7 @@ class Pass:
     terminating: bool
     diffs: list[str] | None = None
     refusals: list[str] = field(default_factory=list)  # the hook's mistakes, which trying again will not mend
-    failures: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)  # worth a retry; "" is not worth a report
 
     @property
     def _path(self) -> str:

@@ -1,0 +1,107 @@
+"""`nsgate cluster`: the Secrets that stand for remote clusters."""
+
+import base64
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option, Typer
+
+from nsgate.cli.admin import on_cluster
+from nsgate.cli.flags import Format, Home, Kubeconfig, Output
+from nsgate.cli.tables import show
+from nsgate.core import install
+from nsgate.core.access import admit, from_own_file
+from nsgate.core.clusters import LABEL, LOCAL, WATCH_ANNOTATION
+from nsgate.core.documents import Json, dump_yaml
+from nsgate.core.errors import Problem, quote
+from nsgate.core.kinds import SECRETS
+from nsgate.core.options import check_name
+from nsgate.deploy.kubeconfig import single_context
+
+if TYPE_CHECKING:
+    from nsgate.deploy.installed import Installed
+
+cluster = Typer(name="cluster", help="Add, remove and list remote clusters.", no_args_is_help=True)
+
+
+@cluster.command()
+def add(
+    name: str,
+    context: Annotated[
+        str | None, Option(help="The remote cluster's context. Default: NAME, or --from's current.")
+    ] = None,
+    source: Annotated[
+        Path | None, Option("--from", metavar="FILE", help="The kubeconfig with that context. Default: your own.")
+    ] = None,
+    tagged: Annotated[bool, Option("--tagged", help="nsgate is installed there: watch by tag.")] = False,
+    kubeconfig: Kubeconfig = None,
+    namespace: Home = install.DEFAULT_NAMESPACE,
+) -> None:
+    """Store one context's credentials as a cluster, or replace them."""
+    if check_name(name, "NAME") == LOCAL:
+        raise Problem(f"{quote(LOCAL)} is the home cluster's name; choose another")
+    own = (kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)[0]
+    parts = from_own_file((source or Path(own)).expanduser(), context or (None if source else name))
+    try:
+        access = admit(*parts, None)
+    except Problem as error:
+        raise Problem(f"that context cannot be used: {error}") from None
+    text = dump_yaml(single_context(name, *parts))
+    meta = {
+        "name": name,
+        "labels": {LABEL: "true"},
+        "annotations": {WATCH_ANNOTATION: "tagged" if tagged else "namespaced"},
+    }
+    secret = {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": meta,
+        "data": {"kubeconfig": base64.b64encode(text.encode()).decode()},
+    }
+
+    async def store(installed: "Installed") -> None:
+        enabled, before = (await installed.config()).clusters.enabled, await _stored(installed, name)
+        await installed.api.apply(SECRETS.path(namespace, name), secret)
+        print(f"{'Updated' if before else 'Added'} cluster {name}, at {access.server}.")
+        if not enabled:
+            print("It is not served until the config says: clusters: {enabled: true}")
+        if access.command:
+            print(f"The controller needs that command, and --allow-exec {access.command.argv[0]}")
+
+    on_cluster(kubeconfig, namespace, store)
+
+
+@cluster.command()
+def remove(name: str, kubeconfig: Kubeconfig = None, namespace: Home = install.DEFAULT_NAMESPACE) -> None:
+    """Delete a cluster's Secret. Nothing changes in that cluster."""
+
+    async def delete(installed: "Installed") -> None:
+        if not (secret := await _stored(installed, check_name(name, "NAME"))):
+            raise Problem(f"there is no Secret {quote(name)}; see `nsgate cluster list`")
+        await installed.api.delete(SECRETS.path(namespace, name), secret["metadata"]["uid"])
+        print(f"Removed cluster {name}.")
+
+    on_cluster(kubeconfig, namespace, delete)
+
+
+@cluster.command("list")
+def list_(
+    kubeconfig: Kubeconfig = None, namespace: Home = install.DEFAULT_NAMESPACE, output: Output = Format.text
+) -> None:
+    """List the clusters' Secrets, and what is wrong with any. It does not contact them."""
+
+    async def read(installed: "Installed") -> list[Json]:
+        return await installed.clusters(await installed.config())
+
+    show(on_cluster(kubeconfig, namespace, read), output, "There are no clusters.")
+
+
+async def _stored(installed: "Installed", name: str) -> Json | None:
+    secret = await installed.api.get(SECRETS.path(installed.home, name))
+    if secret and secret["metadata"].get("labels", {}).get(LABEL) != "true":
+        raise Problem(f"Secret {quote(name)} is not labelled {LABEL}=true, so it is someone else's; it is left alone")
+    return secret
+
+
+COMMANDS: list[Any] = [cluster]

@@ -1,0 +1,29 @@
+"""Printing rows for people, or for programs."""
+
+import json
+import re
+
+from nsgate.cli.flags import Format
+from nsgate.core.documents import Json
+from nsgate.core.logs import printable
+
+
+def show(rows: list[Json], output: Format, empty: str) -> None:
+    print(json.dumps(rows, indent=2) if output == Format.json else table(rows) or empty)
+
+
+def table(rows: list[Json]) -> str:
+    """Columns as kubectl sets them: never cut off or wrapped, so that grep and awk work."""
+    if not rows:
+        return ""
+    cells = [
+        [re.sub(r"(?=[A-Z])", "-", key).upper() for key in rows[0]],
+        *([_cell(v) for v in row.values()] for row in rows),
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("   ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
+
+
+def _cell(value: object) -> str:
+    text = "; ".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value)
+    return printable(text) or "-"

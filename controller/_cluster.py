@@ -1,0 +1,162 @@
+"""Serving one remote cluster."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+
+from nsgate.controller._handlers import Handlers
+from nsgate.controller._runtime import Runtime
+from nsgate.controller._view import View
+from nsgate.core import install
+from nsgate.core.access import Access
+from nsgate.core.api import Api
+from nsgate.core.clusters import Remote
+from nsgate.core.errors import Problem
+from nsgate.core.lease import Lease
+from nsgate.core.logs import CLUSTER
+from nsgate.core.members import Members
+from nsgate.core.names import Names
+from nsgate.core.process import Process
+from nsgate.core.remote import connect_remote
+from nsgate.core.tasks import Supervisor, alongside, wakings
+
+log = logging.getLogger("nsgate")
+_FAREWELL_SECONDS = 10
+_RETRY_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What the clusters of one controller have in common."""
+
+    process: Process
+    handlers: Handlers
+    lease: str
+    override: Names | None
+
+
+class Cluster:
+    """New credentials are swapped in under the running watches, so a rotation loses and repeats nothing."""
+
+    def __init__(self, shared: Shared, remote: Remote, ended: Callable[["Cluster"], None]) -> None:
+        self.name = remote.name
+        self._shared, self._ended = shared, ended
+        self._wanted: Remote | None = remote
+        self._wake = asyncio.Event()
+        self._members: Members | None = None
+        self._lease: Lease | None = None
+        self._problem: str | None = None
+        self.stopped = asyncio.Event()
+
+    def update(self, remote: Remote | None) -> None:
+        if remote != self._wanted:
+            self._wanted = remote
+            if remote:  # whoever is waiting for a removal has been overtaken
+                self.stopped.set()
+                self.stopped.clear()
+            self._wake.set()
+
+    @property
+    def is_wanted(self) -> bool:
+        return self._wanted is not None
+
+    @property
+    def is_leading(self) -> bool:
+        return bool(self._lease and self._lease.leading)
+
+    @property
+    def reason(self) -> str:
+        """One of a few words, for a metric's label. The log has the detail."""
+        if self._problem:
+            return "unauthorized" if self._problem.startswith("401") else "invalid"
+        failure = (self._members and self._members.namespaces.reason) or (self._lease and self._lease.reason)
+        if failure:
+            return {"401": "unauthorized", "403": "forbidden"}.get(failure[:3], "unreachable")
+        return "ok" if self._members and self._members.ready.is_set() else "connecting"
+
+    async def run(self) -> None:
+        CLUSTER.set(self.name)
+        while remote := self._wanted:
+            self._wake.clear()
+            async with AsyncExitStack() as connection:
+                if api := await self._connect(remote, connection):
+                    await self._serve(remote, api, connection)
+                else:
+                    await self._pause()
+        log.info("removed")
+        self.stopped.set()
+        self._ended(self)
+
+    async def _connect(self, remote: Remote, stack: AsyncExitStack) -> Api | None:
+        problem, api = remote.problem, None
+        try:
+            if remote.access:
+                api = await stack.enter_async_context(connect_remote(install.process_name("controller"), remote.access))
+        except Problem as error:
+            problem = str(error)
+        if problem and problem != self._problem:
+            log.warning("%s%s", problem, " (the last good credentials stand)" if self._members else "")
+        self._problem = problem
+        return api
+
+    async def _pause(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._wake.wait(), _RETRY_SECONDS)
+
+    async def _serve(self, remote: Remote, api: Api, connection: AsyncExitStack) -> None:
+        process = self._shared.process
+        assert remote.access
+        log.info("connecting to %s", api.host)
+        self._members = members = Members(
+            api, process.sources, process.home, override=self._shared.override, limit=remote.limit
+        )
+        view = View(self.name, api, process.sources, members, tags=remote.tagged, drains=False)
+        runtime = Runtime(process, view, self._shared.handlers)
+
+        async def follow_secret() -> None:
+            current = remote
+            while (wanted := self._wanted) and (not wanted.access or _identity(wanted) == _identity(remote)):
+                self._wake.clear()
+                if wanted != current or self._problem:
+                    async with AsyncExitStack() as fresh:
+                        if renewed := await self._connect(wanted, fresh):
+                            api.adopt(renewed)
+                            await connection.aclose()
+                            connection.push_async_exit(fresh.pop_all())
+                            current = wanted
+                            log.info("reconnected with new credentials")
+                await (self._pause() if self._problem else self._wake.wait())
+            if self.is_leading:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(runtime.retire(), _FAREWELL_SECONDS)
+
+        try:
+            await alongside(follow_secret(), view.run(), self._lead(api, members, remote.access, runtime))
+        finally:
+            self._members = self._lease = None
+
+    async def _lead(self, api: Api, members: Members, access: Access, runtime: Runtime) -> None:
+        home = self._shared.process.home
+
+        async def lead_in(namespace: str) -> None:
+            self._lease = Lease(api, namespace, install.remote_lease(self._shared.lease))
+            await self._lease.lead(runtime.term)
+
+        async def follow_home() -> None:
+            # Every replica must come to the same place, whenever it started.
+            changed = asyncio.Event()
+            with members.namespaces.updated.connected(lambda *_: changed.set()):
+                async for _ in wakings(changed):
+                    found = members.get(home)
+                    places.want([home if found and not found.terminating else access.namespace or "default"])
+
+        await members.ready.wait()
+        places = Supervisor(lead_in, one_at_a_time=True)
+        await alongside(follow_home(), places.run())
+
+
+def _identity(remote: Remote) -> object:
+    """What cannot change under running watches. With another server, a missing object would look deleted."""
+    return remote.access and (remote.access.server, remote.access.namespace, remote.tagged, remote.only)

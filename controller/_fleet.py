@@ -1,0 +1,106 @@
+"""Which remote clusters there are."""
+
+import logging
+from collections.abc import Collection, Iterator
+from functools import partial
+
+from prometheus_client import REGISTRY
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from nsgate.controller._cluster import Cluster, Shared
+from nsgate.core.clusters import SELECTORS, Remote, read_secret
+from nsgate.core.config import ClusterSource
+from nsgate.core.kinds import SECRETS
+from nsgate.core.logs import CLUSTER
+from nsgate.core.mirror import Mirror
+from nsgate.core.reflector import Reflector, Target
+from nsgate.core.tasks import Supervisor, together
+
+log = logging.getLogger("nsgate")
+
+
+class Fleet(Collector):
+    """`added` are the program's own clusters, which beat a Secret of the same name."""
+
+    def __init__(self, shared: Shared, added: dict[str, Remote], allowed_commands: Collection[str]) -> None:
+        self.clusters: dict[str, Cluster] = {}
+        self._shared, self._added, self._allowed = shared, added, allowed_commands
+        self._secrets: dict[ClusterSource, Mirror[Remote]] = {}
+        self._shadowed: set[str] = set()
+        self._watches: Supervisor[ClusterSource] = Supervisor(self._watch)
+        self._running = Supervisor(Cluster.run)
+
+    async def run(self) -> None:
+        sources = self._shared.process.sources
+        await sources.ready.wait()
+        REGISTRY.register(self)
+        try:
+            with sources.changed.connected(self._configure):
+                self._configure()
+                await together(self._watches.run(), self._running.run())
+        finally:
+            REGISTRY.unregister(self)
+            for cluster in self.clusters.values():
+                cluster.stopped.set()
+
+    def describe(self) -> list[GaugeMetricFamily]:
+        return []  # claims no names, so that one process may run two controllers
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        """Made afresh at each scrape, so a cluster's series go when it does."""
+        up = GaugeMetricFamily(
+            "nsgate_cluster_up", "Whether a remote cluster is in order.", labels=["cluster", "reason"]
+        )
+        led = GaugeMetricFamily("nsgate_cluster_leading", "Whether this replica serves it.", labels=["cluster"])
+        for name, cluster in self.clusters.items():
+            up.add_metric([name, cluster.reason], cluster.reason == "ok")
+            led.add_metric([name], cluster.is_leading)
+        yield from (up, led)
+
+    def _configure(self) -> None:
+        sources = self._shared.process.sources.config.clusters.active
+        self._secrets = {
+            source: self._secrets.get(source) or self._new_mirror(source) for source in SELECTORS if source in sources
+        }
+        self._watches.want(self._secrets)
+        self.review()
+
+    def _new_mirror(self, source: ClusterSource) -> Mirror[Remote]:
+        mirror = Mirror(partial(read_secret, source, allowed_commands=self._allowed))
+        mirror.settled.connect(self.review)
+        return mirror
+
+    async def _watch(self, source: ClusterSource) -> None:
+        process = self._shared.process
+        await Reflector(
+            process.api, Target(SECRETS, process.home, labels=SELECTORS[source]), self._secrets[source]
+        ).run()
+
+    async def drop(self, name: str) -> None:
+        cluster = self.clusters.get(name)
+        self.review()
+        # A handler that removes its own cluster would be waiting for itself.
+        if cluster and not cluster.is_wanted and CLUSTER.get() != name:
+            await cluster.stopped.wait()
+
+    def review(self) -> None:
+        if not self._shared.process.sources.ready.is_set():
+            return
+        wanted, shadowed = dict(self._added), set()
+        for mirror in self._secrets.values():
+            for secret, remote in sorted(mirror.within(self._shared.process.home).items()):
+                if wanted.setdefault(remote.name, remote) != remote:
+                    shadowed.add(secret)
+        for secret in sorted(shadowed - self._shadowed):
+            log.warning("Secret %s is ignored: another cluster already has its name", secret)
+        self._shadowed = shadowed
+        for name in wanted.keys() - self.clusters.keys():
+            self.clusters[name] = Cluster(self._shared, wanted[name], self._forget)
+        for name, cluster in self.clusters.items():
+            cluster.update(wanted.get(name))
+        self._running.want(self.clusters.values())
+
+    def _forget(self, cluster: Cluster) -> None:
+        del self.clusters[cluster.name]
+        self.review()
