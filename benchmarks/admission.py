@@ -1,0 +1,186 @@
+"""The cost of tagging a write: CPU for a review, and latency for a create."""
+
+import base64
+import json
+import random
+import time
+import uuid
+from collections import Counter
+from itertools import repeat
+from statistics import median
+
+import peers
+from load import MEMBER, TAG, TAGGED, config_map, send_all
+from probes import cpu_seconds, peak_memory
+
+from nsgate.certs.renew import secret_data
+from nsgate.core.errors import Problem
+from nsgate.core.install import TLS_PORT
+from support import HOME, Cluster, config, eventually, labels, path, pod_spec, scope_config
+
+_ROUNDS = 5
+_POLICY_SCOPE = {"name": "p", "namespaces": {"selector": "p=on"}, "resources": ["configmaps"], "engine": "policy"}
+
+
+class _PolicyCluster(Cluster):
+    _api_server_flags = (
+        "--feature-gates=MutatingAdmissionPolicy=true",
+        "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+    )
+
+
+def reviews(report):
+    with Cluster(scope_config(resources=["pods"]), without=["controller"]) as cluster, peers.webhooks(cluster) as hooks:
+        hooks["nsgate"] = _our_webhook(cluster)
+        namespace = cluster.api.new_namespace(**MEMBER)
+        for work, operation, size, fast, slow, over_kopf, of_limit in (
+            ("7 KB Pod reviews", "CREATE", 7_000, 5000, 300, 15, 0.7),
+            ("230 KB Pod updates", "UPDATE", 230_000, 500, 20, 25, None),
+        ):
+            body = _review(cluster, namespace, operation, size)
+            counts = {name: report.count(slow if name == "kopf" else fast, 10) for name in hooks}
+            rates = _review_rates(hooks, body, counts)
+            work += " per CPU-second"
+            report.add(work, "", rates["nsgate"], "kopf", rates["kopf"], at_least=over_kopf)
+            report.add(work, "", rates["nsgate"], "constant reply", rates["constant"], at_least=of_limit)
+            load = f"reviews of {len(body):,} bytes, 8 at once"
+            report.usage("webhook", load, peak_memory(hooks["nsgate"].pid), f"{1000 / rates['nsgate']:.2f} ms each")
+    report.note("A review's size is that of its whole body, which for an update holds the Pod twice. All use TLS.")
+
+
+def _our_webhook(cluster):
+    address = cluster.api.get("services", HOME, "nsgate-webhook")["spec"]["clusterIP"]
+    ca = cluster._folder / "webhook-ca.crt"
+    ca.write_bytes(secret_data(cluster.api.get("secrets", HOME, "nsgate-tls"))["ca.crt"])
+    url = f"https://{address}:{TLS_PORT}/mutate/a/inside"
+    return peers.Webhook(cluster.pid("webhook"), url, ca, f"nsgate-webhook.{HOME}.svc")
+
+
+def _review(cluster, namespace, operation, size):
+    """About `size` bytes, around an untagged Pod as the API server fills it in."""
+    eventually(lambda: cluster.api.get("serviceaccounts", namespace, "default"))
+    kind, resource = ({"group": "", "version": "v1", **each} for each in ({"kind": "Pod"}, {"resource": "pods"}))
+
+    def with_variables(count):
+        spec = pod_spec()
+        spec["containers"][0]["env"] = [{"name": f"SETTING_{n:05}", "value": "x" * 30} for n in range(count)]
+        given = {"metadata": {"name": "web", "labels": {"app": "web"}}, "spec": spec}
+        pod = cluster.api.call("POST", path("pods", namespace) + "?dryRun=All", given)
+        labels(pod).pop(TAG, None)
+        request = {
+            "uid": str(uuid.uuid4()),
+            "kind": kind,
+            "resource": resource,
+            "name": "web",
+            "namespace": namespace,
+            "operation": operation,
+            "userInfo": {"username": "tenant", "groups": ["system:authenticated"]},
+            "object": pod,
+            "oldObject": pod if operation == "UPDATE" else None,
+            "dryRun": False,
+        }
+        review = {"kind": "AdmissionReview", "apiVersion": "admission.k8s.io/v1", "request": request}
+        return json.dumps(review, separators=(",", ":")).encode()
+
+    one, two = len(with_variables(1)), len(with_variables(2))
+    return with_variables(1 + round((size - one) / (two - one)))
+
+
+def _review_rates(hooks, body, counts):
+    def send(hook, count):
+        requests = repeat((hook.url, body), count)
+        reply = send_all("POST", requests, hook.ca, server_hostname=hook.server_hostname, lanes=8)
+        assert b"scope.nsgate.dev" in base64.b64decode(json.loads(reply)["response"]["patch"]), reply
+
+    for hook in hooks.values():
+        send(hook, 16)
+    spent = Counter()
+    for _ in range(_ROUNDS):
+        for name, hook in hooks.items():
+            before = cpu_seconds(hook.pid)
+            send(hook, counts[name])
+            spent[name] += cpu_seconds(hook.pid) - before
+    return {name: _ROUNDS * counts[name] / spent[name] for name in hooks}
+
+
+def create(report):
+    text, has_policy = _create_config()
+    with (_PolicyCluster if has_policy else Cluster)(text, without=["controller"]) as cluster:
+        api = cluster.api
+        # Each way of tagging has a namespace, and the labels that its objects are sent with.
+        ways = {"none": (api.new_namespace(), None), "nsgate": (api.new_namespace(**MEMBER), None)}
+        ways["tagged"] = ways["nsgate"][0], TAGGED
+        if has_policy:
+            ways["policy"] = api.new_namespace(p="on"), None
+        with peers.webhooks(cluster) as hooks:
+            ways |= {name: (_register(api, name, hook), None) for name, hook in hooks.items()}
+            for name in ways.keys() - {"none"}:
+                _wait_until_tagging(api, ways[name][0])
+            took = _create_times(api, ways, report.count(1000))
+        calls = [_calls_made(cluster, ways[name], name) for name in ("tagged", "nsgate")]
+    added = {name: each - took["none"] for name, each in took.items()}
+    work = "Latency added to a create"
+    report.add(work, "ms", added["nsgate"], "kopf", added["kopf"], at_most=0.7)
+    report.add(work, "ms", added["nsgate"], "constant reply", added["constant"])
+    if has_policy:
+        report.add(f"{work}, engine: policy", "ms", added["policy"], "kopf", added["kopf"], at_most=0.7)
+    else:
+        report.note("**Not measured: `engine: policy`.** This version's config does not accept it.")
+    report.add(f"{work}, already tagged", "ms", added["tagged"], "kopf", added["kopf"])
+    report.add("Webhook calls for 100 tagged creates", "", calls[0], "untagged", calls[1], at_most=0)
+    report.note(f"Latencies are medians, less the {took['none']:.2f} ms of a create in a namespace outside the scope.")
+
+
+def _create_config():
+    """The text, and whether it has a scope with `engine: policy`."""
+    document = json.loads(scope_config())
+    document["scopes"].append(_POLICY_SCOPE)
+    try:
+        config(text := json.dumps(document))
+    except Problem:
+        return scope_config(), False
+    return text, True
+
+
+def _register(api, name, hook):
+    """Returns a namespace that only this webhook serves."""
+    entry = {
+        "name": f"{name}.example.com",
+        "clientConfig": hook.client_config,
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}],
+        "namespaceSelector": {"matchLabels": {"peer": name}},
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+    }
+    api.create("mutatingwebhookconfigurations.admissionregistration.k8s.io", None, name, webhooks=[entry])
+    return api.new_namespace(peer=name)
+
+
+def _is_tagged(obj):
+    return any(key.startswith("scope.nsgate.dev/") for key in labels(obj))
+
+
+def _wait_until_tagging(api, namespace):
+    eventually(lambda: _is_tagged(api.call("POST", path("configmaps", namespace) + "?dryRun=All", config_map("probe"))))
+
+
+def _create_times(api, ways, count):
+    """Median milliseconds. The ways take turns in shuffled order, so that drift and clean-up hit all alike."""
+    took, dice = {name: [] for name in ways}, random.Random(0)
+    for number in range(count):
+        for name in dice.sample(list(ways), len(ways)):
+            namespace, given = ways[name]
+            obj = config_map(f"{name}-{number}", given)
+            started = time.perf_counter()
+            reply = api.send("POST", path("configmaps", namespace), obj)
+            took[name].append(1000 * (time.perf_counter() - started))
+            assert reply.status == 201 and _is_tagged(reply.json()) == (name != "none"), reply.data
+    return {name: median(each) for name, each in took.items()}
+
+
+def _calls_made(cluster, way, prefix):
+    namespace, given = way
+    before = cluster.webhook_calls()
+    for number in range(100):
+        cluster.api.call("POST", path("configmaps", namespace), config_map(f"counted-{prefix}-{number}", given))
+    return cluster.webhook_calls() - before

@@ -1,0 +1,67 @@
+"""Starting controllers so that their work can be timed: idle, until they are told to list."""
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import peers
+from load import MEMBER, TAG
+from probes import cpu_when_quiet
+
+from nsgate.core import install
+from nsgate.deploy.sandbox._child import Child
+from support import HOME, eventually, scope_config
+
+
+@dataclass(frozen=True)
+class Counting:
+    child: Child
+    begin: Callable[[], object]
+
+    @property
+    def pid(self):
+        return self.child.process.pid
+
+    def wait_for(self, calls):
+        self.child.wait_until(lambda: str(calls) in self.child.stdout.read_text().split(), 300)
+
+    def list(self, count):
+        """The CPU-seconds and the seconds that it takes to handle `count` stored objects. Start-up is left out."""
+        before, started = cpu_when_quiet(self.pid), time.monotonic()
+        self.begin()
+        self.wait_for(count)
+        seconds = time.monotonic() - started
+        return cpu_when_quiet(self.pid) - before, seconds
+
+
+@contextmanager
+def nsgate(cluster):
+    """Its handlers are idle while the scope lacks their resource."""
+
+    def configure(text):
+        cluster.api.patch("configmaps", HOME, install.CONFIG_MAP, data={install.CONFIG_KEY: text})
+
+    configure(scope_config(resources=["services"]))
+    flags = f"--handlers={peers.PROGRAMS / 'nsgate_handlers.py'}", "--lease=nsgate-controller"
+    with cluster.replica("controller", *flags) as alias:
+        yield Counting(cluster._children[alias], lambda: configure(scope_config()))
+
+
+@contextmanager
+def kopf(cluster, **env):
+    with peers.kopf(cluster, "kopf_controller.py", TAG=TAG, **env) as child:
+        counting = Counting(child, lambda: os.kill(child.process.pid, signal.SIGUSR1))
+        counting.wait_for(0)
+        yield counting
+
+
+def start_keeper(cluster):
+    """Returns once it has listed everything: it has then corrected the last object."""
+    namespace = cluster.api.new_namespace("zz", **MEMBER)  # last in a list
+    cluster.api.create("configmaps", namespace, "probe")
+    cluster.start("keeper")
+    eventually(lambda: TAG in cluster.api.labels("configmaps", namespace, "probe"))
+    cluster.api.delete("configmaps", namespace, "probe")

@@ -1,0 +1,12 @@
+"""Counting objects with nsgate."""
+
+import tally
+
+from nsgate.controller import Controller
+
+controller = Controller(scope="a")
+
+
+@controller.reconcile("configmaps")
+async def count(obj, ctx):
+    tally.count()

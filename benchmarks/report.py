@@ -1,0 +1,87 @@
+"""The results of a run, and their Markdown."""
+
+import math
+import os
+import platform
+import sys
+import time
+from dataclasses import dataclass
+
+from probes import hardware
+
+
+@dataclass(frozen=True)
+class Row:
+    """The target bounds `measured / peer`. A row with neither bound is there for comparison."""
+
+    work: str
+    unit: str
+    measured: float
+    peer_name: str
+    peer: float
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def ratio(self):
+        return self.measured / self.peer if self.peer > 0 else math.nan
+
+    @property
+    def margin(self):
+        """How many times better than its target the ratio is: 1 or more is met."""
+        if self.at_least is not None:
+            return self.ratio / self.at_least
+        if self.at_most is not None:
+            return math.inf if self.ratio <= 0 else self.at_most / self.ratio
+        return None
+
+    def cells(self):
+        target = result = ""
+        if self.margin is not None:
+            target = f"≤ {self.at_most:g}" if self.at_least is None else f"≥ {self.at_least:g}"
+            result = "met" if self.margin >= 1 else "**missed**"
+        measured, peer = (f"{figure(value)} {self.unit}".strip() for value in (self.measured, self.peer))
+        return self.work, measured, f"{self.peer_name}: {peer}", figure(self.ratio), target, result
+
+
+class Report:
+    def __init__(self, scale, kopf_version):
+        self.rows, self._usage, self._notes = [], [], []
+        self._scale, self._kopf = scale, kopf_version
+        self._started, self._load = time.monotonic(), os.getloadavg()[0]
+
+    def count(self, full, step=100):
+        """`full` at this run's scale, as a multiple of `step`."""
+        return max(1, round(full * self._scale / step)) * step
+
+    def add(self, *fields, **target):
+        self.rows.append(row := Row(*fields, **target))
+        print(" | ".join(row.cells()), file=sys.stderr)
+
+    def usage(self, process, load, megabytes, cpu):
+        self._usage.append((process, load, f"{figure(megabytes)} MiB", cpu))
+
+    def note(self, text):
+        self._notes.append(text)
+
+    def markdown(self):
+        parts = [
+            f"{hardware()}; Python {platform.python_version()}; kopf {self._kopf}. The run took "
+            f"{time.monotonic() - self._started:.0f} s, and the load average before it was {self._load:.1f}.",
+            table(("Work", "Measured", "Peer", "Ratio", "Target", "Result"), [row.cells() for row in self.rows]),
+        ]
+        if self._scale != 1:
+            parts.insert(0, f"**Counts are scaled to {self._scale:g}. The targets are meant for full scale.**")
+        if self._usage:
+            parts.append(table(("Process", "Load", "Peak memory", "CPU"), self._usage))
+        if self._notes:
+            parts.append("\n".join(f"- {note}" for note in self._notes))
+        return "\n\n".join(parts)
+
+
+def figure(value):
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def table(head, rows):
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (head, ["---"] * len(head), *rows))
