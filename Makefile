@@ -7,7 +7,7 @@ PACKAGES := certs cli controller core deploy keeper proxy webhook
 SOURCES := $(sort $(shell find $(PACKAGES) -name '*.py'))
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo sandbox test lint base
+.PHONY: install demo sandbox test lint faults bench base
 
 install: $(INSTALLED)
 
@@ -28,6 +28,12 @@ lint: install
 	$(BIN)/mypy $(PACKAGES:%=-p nsgate.%)
 	$(BIN)/mypy examples
 	$(BIN)/lint-imports
+
+faults: install
+	NSGATE_FAULT_ROUNDS=$(or $(ROUNDS),10) $(BIN)/pytest -q -s tests/test_faults.py
+
+bench: install
+	$(BIN)/python benchmarks/run.py
 
 base: install
 	$(BIN)/nsgate manifests -f deploy/config.yaml > deploy/base/nsgate.yaml

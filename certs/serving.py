@@ -1,9 +1,11 @@
-"""A server's TLS context, which follows the certificate Secret."""
+"""A server's TLS context, which follows the certificate Secret or a folder."""
 
 import asyncio
 import logging
 import ssl
 import tempfile
+from contextlib import suppress
+from pathlib import Path
 
 from prometheus_client import Gauge
 
@@ -16,6 +18,7 @@ from nsgate.core.reflector import Reflector, Target
 
 log = logging.getLogger("nsgate")
 EXPIRY = Gauge("nsgate_certificate_expiry_seconds", "When the served certificate expires, in Unix time.")
+_POLL_SECONDS = 2
 
 
 class ServingCertificate:
@@ -24,9 +27,21 @@ class ServingCertificate:
     def __init__(self) -> None:
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.ready = asyncio.Event()
-        self._loaded = b""
+        self._tried = b""
 
-    async def follow_secret(self, api: Api, home: str) -> None:
+    async def follow(self, api: Api, home: str, folder: Path | None) -> None:
+        await (self._follow_folder(folder) if folder else self._follow_secret(api, home))
+
+    async def _follow_folder(self, folder: Path) -> None:
+        """Polls, as a mounted Secret changes by a swap of symbolic links that file watchers miss."""
+        while True:
+            data = {}
+            with suppress(OSError):
+                data = {name: (folder / name).read_bytes() for name in ("tls.crt", "tls.key")}
+            self._load(data, str(folder))
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _follow_secret(self, api: Api, home: str) -> None:
         mirror = Mirror(secret_data)
         title = f"Secret {home}/{install.TLS_SECRET}"
         mirror.settled.connect(lambda: self._load(mirror.get(home, install.TLS_SECRET) or {}, title))
@@ -34,8 +49,9 @@ class ServingCertificate:
 
     def _load(self, data: Data, source: str) -> None:
         both = data.get("tls.crt", b"") + b"\n" + data.get("tls.key", b"")
-        if both == self._loaded:
+        if both == self._tried:
             return
+        self._tried = both
         standing = "still serving the last one" if self.ready.is_set() else "waiting for one"
         try:
             # OpenSSL takes keys from files only. A failed load spoils a context, so a spare one goes first.
@@ -47,7 +63,6 @@ class ServingCertificate:
         except ssl.SSLError:
             log.warning("%s holds no usable certificate; %s", source, standing)
             return
-        self._loaded = both
         self.ready.set()
         for leaf in certificates(data["tls.crt"])[:1]:
             EXPIRY.set(leaf.not_valid_after_utc.timestamp())

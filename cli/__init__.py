@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from nsgate.cli import admin, clusters, offline, processes, trial
+from nsgate.cli import admin, clusters, looking, offline, processes, trial
 from nsgate.core.errors import Problem
 from nsgate.core.logs import printable
 
@@ -22,7 +22,7 @@ app = typer.Typer(
 for _panel, _commands in {
     "Try it": trial.COMMANDS,
     "Without a cluster": offline.COMMANDS,
-    "On a cluster": admin.COMMANDS + clusters.COMMANDS,
+    "On a cluster": looking.COMMANDS + admin.COMMANDS + clusters.COMMANDS,
     "The processes": processes.COMMANDS,
 }.items():
     for _command in _commands:

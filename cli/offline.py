@@ -1,6 +1,7 @@
 """The commands that need no cluster."""
 
 import json
+import shlex
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,17 +9,34 @@ from typer import Argument, Exit, Option
 
 from nsgate.cli.flags import ConfigFile, Format, Home, Output
 from nsgate.core import install
-from nsgate.core.configfile import MAX_BYTES, read_config
+from nsgate.core.configfile import MAX_BYTES, json_schema, parse_config, read_config
 from nsgate.core.documents import dump_yaml, read_text
 from nsgate.core.errors import Problem, closest, quote
 from nsgate.core.logs import printable
 from nsgate.core.names import Names, parse_list
 from nsgate.core.options import check_namespace
 from nsgate.core.selector import parse_labels
+from nsgate.deploy import engine
 from nsgate.deploy.render import DEFAULT_IMAGE, render, render_namespaced, render_remote
 
 if TYPE_CHECKING:
     from nsgate.webhook.replay import Outcome
+
+_STARTER = """\
+# For completion in an editor: nsgate schema > nsgate.schema.json
+# yaml-language-server: $schema=nsgate.schema.json
+version: 1
+scopes:
+  - name: {name}
+    namespaces:
+      selector: {selector}
+      # names: ["team-*", "!team-legacy"]
+    resources: {resources}
+    # Give an operator a role in each member namespace:
+    # grants: [{{clusterRole: my-operator, serviceAccount: my-system/my-operator}}]
+    # On opt-out, wait until it has removed its finalizers:
+    # drain: {{finalizers: ["example.com/*"]}}
+"""
 
 
 def manifests(
@@ -30,16 +48,30 @@ def manifests(
         Option("--namespaced", help="The controller alone, for fixed lists, with nothing cluster-scoped."),
     ] = False,
     remote: Annotated[bool, Option("--remote", help="Only the account that a controller elsewhere needs.")] = False,
+    cert_manager: Annotated[bool, Option("--cert-manager", help="Have cert-manager issue the certificates.")] = False,
+    external_certificates: Annotated[
+        bool, Option("--external-certificates", help="You supply the certificate and the caBundle.")
+    ] = False,
+    policy_version: Annotated[str, Option(help="For engine: policy. v1 from Kubernetes 1.36.")] = engine.VERSIONS[-1],
 ) -> None:
     """Print the YAML that installs nsgate for a config."""
     if image.split() != [image]:
         raise Problem(f"--image: {quote(image)} is not an image reference")
-    if namespaced and remote:
-        raise Problem("--namespaced and --remote are different installs; choose one")
+    if namespaced + remote + cert_manager + external_certificates > 1:
+        raise Problem("choose one of --namespaced, --remote, --cert-manager and --external-certificates")
+    if policy_version not in engine.VERSIONS:
+        raise Problem(f"--policy-version: {quote(policy_version)} is not {' or '.join(engine.VERSIONS)}")
     config, home = read_config(file), check_namespace(namespace)
-    objects = (
-        render_remote(config, home) if remote else (render_namespaced if namespaced else render)(config, home, image)
-    )
+    if remote or namespaced:
+        objects = render_remote(config, home) if remote else render_namespaced(config, home, image)
+    else:
+        objects = render(
+            config,
+            home,
+            image,
+            certificates="cert-manager" if cert_manager else "external" if external_certificates else "keeper",
+            policy_version=policy_version,
+        )
     sys.stdout.write(dump_yaml(*objects))
 
 
@@ -136,4 +168,29 @@ def _describe(outcome: "Outcome") -> str:
     return "\n".join(map(printable, lines))
 
 
-COMMANDS: list[Any] = [manifests, replay]
+def init(
+    file: Annotated[str, Option("--file", "-f", metavar="FILE", help='Where to write, or "-".')] = "config.yaml",
+    scope: Annotated[str, Option(help="The first scope's name.")] = "my-operator",
+    resource: Annotated[list[str] | None, Option(help="As plural.group. May be repeated. Default: configmaps.")] = None,
+) -> None:
+    """Write a starting config."""
+    selector = json.dumps(f"nsgate.dev/{scope}=true")
+    text = _STARTER.format(name=json.dumps(scope), selector=selector, resources=json.dumps(resource or ["configmaps"]))
+    parse_config(text, "the new config")
+    if file == "-":
+        sys.stdout.write(text)
+        return
+    try:
+        with open(file, "x") as new:
+            new.write(text)
+    except OSError as error:
+        raise Problem(f"{file}: {error.strerror}; choose another with -f") from None
+    print(f"Wrote {file}. Try it with: nsgate sandbox -f {shlex.quote(file)}")
+
+
+def schema() -> None:
+    """Print the config's JSON Schema, for editors."""
+    print(json.dumps(json_schema(), indent=2))
+
+
+COMMANDS: list[Any] = [init, schema, manifests, replay]

@@ -37,6 +37,11 @@ HealthAddress = Annotated[
 LogLevel = Annotated[
     str | None, Option(envvar="NSGATE_LOG_LEVEL", help="debug, info, warning or error. Beats the config.")
 ]
+LogFormat = Annotated[str | None, Option(envvar="NSGATE_LOG_FORMAT", help="plain or json. Beats the config.")]
+CertDir = Annotated[
+    Path | None,
+    Option(envvar="NSGATE_CERT_DIR", metavar="DIR", help="Serve tls.crt and tls.key from here, not the Secret."),
+]
 Workers = Annotated[int | None, Option(envvar="NSGATE_WORKERS", help="Beats the config.")]
 Address = Annotated[
     str,
@@ -58,7 +63,9 @@ def webhook(
     configmap: ConfigMap = install.CONFIG_MAP,
     health_address: HealthAddress = None,
     log_level: LogLevel = None,
+    log_format: LogFormat = None,
     address: Address = _LOOPBACK,
+    cert_dir: CertDir = None,
     record: Annotated[
         Path | None, Option(envvar="NSGATE_RECORD", metavar="DIR", help="Save reviews here, for replay.")
     ] = None,
@@ -67,7 +74,7 @@ def webhook(
     from nsgate.webhook.server import main
 
     parse_address(address, "--address")
-    _run(context, partial(main, address=address, record=record))
+    _run(context, partial(main, address=address, cert_dir=cert_dir, record=record))
 
 
 def proxy(
@@ -77,13 +84,15 @@ def proxy(
     configmap: ConfigMap = install.CONFIG_MAP,
     health_address: HealthAddress = None,
     log_level: LogLevel = None,
+    log_format: LogFormat = None,
     address: Address = _LOOPBACK,
+    cert_dir: CertDir = None,
 ) -> None:
     """Show an unmodified operator only its scope."""
     from nsgate.proxy.server import main
 
     parse_address(address, "--address")
-    _run(context, partial(main, address=address))
+    _run(context, partial(main, address=address, cert_dir=cert_dir))
 
 
 def keeper(
@@ -93,12 +102,21 @@ def keeper(
     configmap: ConfigMap = install.CONFIG_MAP,
     health_address: HealthAddress = None,
     log_level: LogLevel = None,
+    log_format: LogFormat = None,
     workers: Workers = None,
+    external_certificates: Annotated[
+        bool,
+        Option(
+            "--external-certificates",
+            envvar="NSGATE_EXTERNAL_CERTIFICATES",
+            help="Leave the Secret and caBundle alone.",
+        ),
+    ] = False,
 ) -> None:
     """Keep stored tags, grants and certificates right."""
     from nsgate.keeper.main import main
 
-    _run(context, main)
+    _run(context, partial(main, external_certificates=external_certificates))
 
 
 def controller(
@@ -108,6 +126,7 @@ def controller(
     configmap: ConfigMap = install.CONFIG_MAP,
     health_address: HealthAddress = None,
     log_level: LogLevel = None,
+    log_format: LogFormat = None,
     workers: Workers = None,
     handlers: Annotated[
         str | None,
@@ -150,6 +169,7 @@ def decorator(
     configmap: ConfigMap = install.CONFIG_MAP,
     health_address: HealthAddress = None,
     log_level: LogLevel = None,
+    log_format: LogFormat = None,
     workers: Workers = None,
     hooks: Annotated[
         str | None, Option(envvar="NSGATE_HOOKS", metavar="MODULE", help="The module or file with Python hooks.")

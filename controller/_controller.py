@@ -86,6 +86,7 @@ class Controller:
         configmap: str | None = None,
         health_address: str | None = None,
         log_level: str | None = None,
+        log_format: str | None = None,
         workers: int | None = None,
         lease: str | None = None,
         watch_namespace: str | None = None,
@@ -99,6 +100,7 @@ class Controller:
             configmap=configmap,
             health_address=health_address,
             log_level=log_level,
+            log_format=log_format,
             workers=workers,
         )
         handlers = self._handlers if self._handlers.resources else printing_handlers(self._handlers.scope)

@@ -13,6 +13,7 @@ from yarl import URL
 from nsgate.core.decoding import decode
 from nsgate.core.documents import Json
 from nsgate.core.errors import Problem
+from nsgate.core.tasks import hold_if_overdue
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient
@@ -59,7 +60,7 @@ class Api:
     ) -> None:
         self.client, self.session = client, session
         self.host = str(client.configuration.host).rstrip("/")
-        self._agent = str(client.user_agent)
+        self.agent = str(client.user_agent)
         self._renew = renew
         self._replies: WeakSet[aiohttp.ClientResponse] = WeakSet()
         self.routing: dict[str, Any] = {
@@ -91,9 +92,10 @@ class Api:
         seconds: float | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful reply, its body unread."""
-        headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": self._agent}
+        headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": self.agent}
         try:
             for tries in range(1, _THROTTLED_TRIES + 1):
+                await hold_if_overdue()
                 headers |= await self.credentials()
                 async with self.session.request(
                     method,
@@ -146,7 +148,7 @@ class Api:
         return await self.call(
             "PATCH",
             path,
-            query={"fieldManager": self._agent, "force": "true", **({"dryRun": "All"} if dry_run else {})},
+            query={"fieldManager": self.agent, "force": "true", **({"dryRun": "All"} if dry_run else {})},
             body=manifest,
             content_type="application/apply-patch+yaml",
         )

@@ -32,6 +32,7 @@ from nsgate.core.selector import (
 )
 
 LogLevel = Literal["debug", "info", "warning", "error"]
+LogFormat = Literal["plain", "json"]
 Watch = Literal["tagged", "namespaced"]
 ClusterSource = Literal["nsgate", "multicluster-runtime", "cluster-api", "argocd"]
 MAX_WORKERS = 1024
@@ -53,7 +54,9 @@ def _selector(value: Any) -> tuple[Term, ...]:
 
 class Namespaces(Model):
     selector: Annotated[
-        tuple[Term, ...], PlainValidator(_selector), PlainSerializer(lambda terms: ",".join(map(str, terms)))
+        tuple[Term, ...],
+        PlainValidator(_selector, json_schema_input_type=str | LabelSelector),
+        PlainSerializer(lambda terms: ",".join(map(str, terms))),
     ] = ()
     names: tuple[Annotated[Text, AfterValidator(name_pattern)], ...] | None = None
     from_config_map: Annotated[Text, AfterValidator(matching(_OBJECT, "a ConfigMap's name"))] | None = None
@@ -104,6 +107,12 @@ class Tag:
         """Whether an object with these labels needs tagging, when it is in a member namespace."""
         return self.key not in labels if self.borrowed else not self.is_on(labels)
 
+    def correction(self, labels: Labels, *, member: bool, held: bool) -> Literal["tag", "untag"] | None:
+        """What a stored object needs. In a namespace that is draining, that is nothing."""
+        if member:
+            return "tag" if self.is_due(labels) else None
+        return "untag" if self.is_on(labels) and not held else None
+
     def __str__(self) -> str:
         return f"{self.key}={self.value}"
 
@@ -138,10 +147,13 @@ class Drain(Model):
 class Scope(Model):
     name: Name
     namespaces: Namespaces
-    resources: tuple[Annotated[Resource, BeforeValidator(_resource)], ...] = ()
-    given_tag: Annotated[Tag, PlainValidator(_tag), PlainSerializer(str)] | None = Field(None, alias="tag")
+    resources: tuple[Annotated[Resource, BeforeValidator(_resource, json_schema_input_type=str | Resource)], ...] = ()
+    given_tag: Annotated[Tag, PlainValidator(_tag, json_schema_input_type=str), PlainSerializer(str)] | None = Field(
+        None, alias="tag"
+    )
     watch: Watch = "tagged"
     failure_policy: Literal["Ignore", "Fail"] = "Ignore"
+    engine: Literal["webhook", "policy"] = "webhook"
     opt_in: Literal["open", "restricted"] = "open"
     grants: tuple[Grant, ...] = ()
     drain: Drain | None = None
@@ -193,6 +205,8 @@ class Scope(Model):
         refuse_repeats(list(self.viewers), "viewers")
         if self.viewers and not self.tagged:
             raise Misfit("see tagged resources only, and this scope has none; use watch: tagged", "viewers")
+        if self.engine == "policy" and self.namespaces.from_config_map:
+            raise Misfit("cannot be policy with a live list, which only the webhook can read; use webhook", "engine")
         if self.failure_policy == "Fail" and self.namespaces.from_config_map:
             raise Misfit(
                 "cannot be Fail with a live list: the API server cannot read the list, so an outage would "
@@ -210,6 +224,7 @@ class Scope(Model):
 
 class Settings(Model):
     log_level: LogLevel = "info"
+    log_format: LogFormat = "plain"
     workers: int = Field(8, ge=1, le=MAX_WORKERS, strict=True)
 
 

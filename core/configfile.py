@@ -79,6 +79,10 @@ def dump_config(config: Config) -> str:
     return dump_yaml(config.model_dump(mode="json", by_alias=True, exclude_defaults=True))
 
 
+def json_schema() -> Json:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Config.model_json_schema()}
+
+
 def _explain(root: type[Model], errors: list[ErrorDetails]) -> list[tuple[Location, str]]:
     found: list[tuple[Location, str]] = []
     # Errors that merely follow from another: a misspelt key is also missing, a list of bad entries empty.

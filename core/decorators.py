@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from nsgate.core import resources
 from nsgate.core.fields import Misfit, Model, Name, Text, matching
@@ -22,7 +22,7 @@ def _related(text: str) -> str:
 
 class Decorator(Model):
     scope: Name
-    controller: Manifest
+    controller: Annotated[Manifest, BeforeValidator(lambda given: given, json_schema_input_type=str | Manifest)]
     on_leave: Literal["keep", "delete"] = "keep"
     write_parent: tuple[Literal["labels", "annotations", "status"], ...] = ()
     related: tuple[Annotated[Text, AfterValidator(_related)], ...] = ()

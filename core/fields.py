@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    WithJsonSchema,
     model_validator,
 )
 from pydantic.alias_generators import to_camel
@@ -61,7 +62,7 @@ _ACCOUNT = re.compile(rf"{DNS_LABEL.pattern}/{SUBDOMAIN.pattern}")
 Name = Annotated[Text, AfterValidator(matching(DNS_LABEL, _NAME))]
 Account = Annotated[Text, AfterValidator(matching(_ACCOUNT, "a ServiceAccount: write namespace/name"))]
 LabelKey = Annotated[Text, AfterValidator(label_key)]
-LabelValue = Annotated[Text, AfterValidator(label_value)]
+LabelValue = Annotated[Text, AfterValidator(label_value), WithJsonSchema({"type": ["string", "boolean", "integer"]})]
 
 
 class Model(BaseModel):

@@ -12,6 +12,7 @@ from typing import Any
 
 from prometheus_client import Gauge
 
+from nsgate.core import tasks
 from nsgate.core.api import Api
 from nsgate.core.documents import Json
 from nsgate.core.errors import Problem
@@ -59,6 +60,7 @@ class Lease:
         self._say(logging.INFO, "leading")
         self.leading = True
         deadline = asyncio.timeout_at(since + DEADLINE)
+        outside = tasks.DEADLINE.set(deadline)
         try:
             with LEADING.track_inprogress():
                 async with deadline:
@@ -68,6 +70,7 @@ class Lease:
                 raise
             self._say(logging.WARNING, "lost; work has stopped until it is won again")
         finally:
+            tasks.DEADLINE.reset(outside)
             self.leading = False
 
     async def _renew(self, deadline: asyncio.Timeout) -> None:

@@ -1,5 +1,6 @@
 """Log lines on stderr."""
 
+import json
 import logging
 import re
 import time
@@ -16,7 +17,7 @@ def printable(text: str) -> str:
 
 class _Plain(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
+        when = _when(record)
         where = f"cluster {name}: " if (name := CLUSTER.get()) else ""
         return f"{when} {record.levelname.lower():7} {printable(where + record.message)}"
 
@@ -24,8 +25,24 @@ class _Plain(logging.Formatter):
         return "\n".join(f"    {printable(line)}" for line in super().formatException(ei).split("\n"))
 
 
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"time": _when(record), "level": record.levelname.lower(), "message": record.getMessage()}
+        trace = record.exc_info and self.formatException(record.exc_info)
+        return json.dumps(line | {key: value for key, value in (("cluster", CLUSTER.get()), ("trace", trace)) if value})
+
+
+def _when(record: logging.LogRecord) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
+
+
+_handler = logging.StreamHandler()
+
+
+def set_format(name: str) -> None:
+    _handler.setFormatter(_Json() if name == "json" else _Plain())
+
+
 def log_to_stderr() -> None:
     """Leaves logging alone if the program has set it up. Libraries log warnings only: they may log bodies."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Plain())
-    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.basicConfig(handlers=[_handler], level=logging.WARNING)

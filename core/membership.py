@@ -1,7 +1,7 @@
 """Which namespaces a scope holds: one function, and the same rule compiled for the API server."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from nsgate.core.config import Scope
@@ -13,13 +13,16 @@ _SYSTEM = "kube-"
 
 
 def is_member(scope: Scope, name: str, labels: Labels, home: str, listed: Names | None = None) -> bool:
-    """`listed` is the live list, or what replaces it. A scope that needs one has no members without it."""
-    if listed is None:
-        if scope.namespaces.from_config_map:
-            return False
-    elif not listed.matches(name):
-        return False
-    return is_eligible(scope, name, labels, home, named=listed is not None and name in listed.exact)
+    return not any(objections(scope, name, labels, home, listed))
+
+
+def objections(scope: Scope, name: str, labels: Labels, home: str, listed: Names | None = None) -> Iterator[str]:
+    """Each reason why a namespace is not a member. `listed` is the live list, or what replaces it."""
+    if listed is None and scope.namespaces.from_config_map:
+        yield f"the live list {scope.namespaces.from_config_map} cannot be read"
+    if listed and not listed.matches(name):
+        yield f"it is not on the live list {scope.namespaces.from_config_map}"
+    yield from _config_objections(scope, name, labels, home, named=listed is not None and name in listed.exact)
 
 
 def is_eligible(scope: Scope, name: str, labels: Labels, home: str, *, named: bool = False) -> bool:
@@ -27,13 +30,19 @@ def is_eligible(scope: Scope, name: str, labels: Labels, home: str, *, named: bo
 
     `named` says that a live list gives this exact name.
     """
+    return not any(_config_objections(scope, name, labels, home, named))
+
+
+def _config_objections(scope: Scope, name: str, labels: Labels, home: str, named: bool) -> Iterator[str]:
     patterns = scope.namespaces.patterns
-    if name == home or (patterns and not patterns.matches(name)):
-        return False
+    if name == home:
+        yield "it is nsgate's own namespace"
+    if patterns and not patterns.matches(name):
+        yield "namespaces.names does not match its name"
     if name.startswith(_SYSTEM) and not (named or (patterns and name in patterns.exact)):
-        return False
+        yield "a kube-* namespace must be listed by its exact name"
     labels = {**labels, NAME_LABEL: name}
-    return all(term.matches(labels) for term in scope.namespaces.selector)
+    yield from (f"its labels do not match {term}" for term in scope.namespaces.selector if not term.matches(labels))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, get_args
 
 from nsgate.core import install
-from nsgate.core.config import MAX_WORKERS, LogLevel
+from nsgate.core.config import MAX_WORKERS, LogFormat, LogLevel
 from nsgate.core.errors import Problem, quote
 from nsgate.core.names import DNS_LABEL
 from nsgate.core.selector import SUBDOMAIN
@@ -18,6 +18,7 @@ class Options:
     configmap: str = install.CONFIG_MAP
     health_address: str | None = None
     log_level: str | None = None
+    log_format: str | None = None
     workers: int | None = None
 
     @classmethod
@@ -32,6 +33,8 @@ class Options:
         options = cls(**{name: value for name, value in values.items() if value is not None})
         if options.log_level not in (None, *get_args(LogLevel)):
             raise Problem(f"--log-level: {quote(options.log_level)} is not debug, info, warning or error")
+        if options.log_format not in (None, *get_args(LogFormat)):
+            raise Problem(f"--log-format: {quote(options.log_format)} is not plain or json")
         if options.namespace:
             check_namespace(options.namespace)
         check_name(options.configmap, "--configmap")

@@ -13,7 +13,7 @@ import uvloop
 from nsgate.core import install
 from nsgate.core.api import Api
 from nsgate.core.connect import connect
-from nsgate.core.logs import log_to_stderr
+from nsgate.core.logs import log_to_stderr, set_format
 from nsgate.core.options import Options
 from nsgate.core.serving import Health, listening
 from nsgate.core.sources import Sources
@@ -44,6 +44,7 @@ async def serve(
 ) -> None:
     """Runs `main` until it ends or is cancelled. It starts before the config is there: `sources.ready` says when."""
     log.setLevel((options.log_level or "info").upper())
+    set_format(options.log_format or "plain")
     async with AsyncExitStack() as stack:
         api, home = await stack.enter_async_context(
             connect(install.process_name(name), options.kubeconfig, options.namespace)
@@ -52,6 +53,8 @@ async def serve(
         sources = Sources(api, home, options.configmap, follow_lists=follow_lists)
         if not options.log_level:
             sources.changed.connect(lambda: log.setLevel(sources.config.settings.log_level.upper()))
+        if not options.log_format:
+            sources.changed.connect(lambda: set_format(sources.config.settings.log_format))
         health = Health()
         health.needs["the config"] = sources.ready.is_set
         if options.health_address:

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
-from nsgate.core.tasks import backoff, wakings
+from nsgate.core.tasks import backoff, hold_if_overdue, wakings
 
 K = TypeVar("K", bound=Hashable)
 
@@ -72,6 +72,7 @@ class WorkQueue(Generic[K]):
 
     async def _turn(self, key: K) -> None:
         try:
+            await hold_if_overdue()
             delay = await self._work(key)
             self._failures.pop(key, None)
         except (Exception, asyncio.CancelledError) as error:

@@ -1,6 +1,7 @@
 """Resource names (plural.group), checked as far as that can be done without a cluster."""
 
 import re
+from collections.abc import Iterable
 
 from nsgate.core.errors import closest, quote
 from nsgate.core.selector import SUBDOMAIN
@@ -80,3 +81,10 @@ def resource_name(text: str) -> str:
         guess = join(plural_of(plural), group)
         raise ValueError(f"{quote(text)} is a kind; write its plural, probably {quote(guess)}")
     return name
+
+
+def lookup(word: str, among: Iterable[str]) -> str | None:
+    """The resource that kubectl would take a word for: its name, plural, kind or short name."""
+    head, group = split(word.lower())
+    plurals = {head, plural_of(head), *(split(resource)[0] for resource, _, short in _BUILT_IN if short == head)}
+    return next((each for each in sorted(among) if split(each)[0] in plurals and group in ("", split(each)[1])), None)

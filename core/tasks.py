@@ -5,12 +5,23 @@ import logging
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from typing import Any, Generic, ParamSpec, TypeVar
 
 log = logging.getLogger("nsgate")
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 P = ParamSpec("P")
+
+
+# When the Lease that this task works under runs out.
+DEADLINE: ContextVar[asyncio.Timeout | None] = ContextVar("deadline", default=None)
+
+
+async def hold_if_overdue() -> None:
+    """A leader that wakes from a pause has work ready before the cancellation reaches it. That work waits here."""
+    if (deadline := DEADLINE.get()) and asyncio.get_running_loop().time() >= (deadline.when() or 0):
+        await asyncio.Future()
 
 
 async def together(*coroutines: Coroutine[Any, Any, object]) -> None:

@@ -30,6 +30,7 @@ from nsgate.core.kinds import (
 from nsgate.core.mirror import key_of
 from nsgate.core.revoke import remove_finalizer, revoke
 from nsgate.core.tasks import for_each
+from nsgate.deploy import engine
 from nsgate.deploy.installed import Installed
 from nsgate.deploy.objects import ADMISSION
 from nsgate.deploy.rbac import RELATED_ROLE
@@ -53,6 +54,7 @@ _POLICIES = (
     built_in(ADMISSION, "ValidatingAdmissionPolicyBinding"),
     built_in(ADMISSION, "ValidatingAdmissionPolicy"),
 )
+_CERT_MANAGER = (built_in("cert-manager.io/v1", "Certificate"), built_in("cert-manager.io/v1", "Issuer"))
 _OURS = {"labelSelector": ",".join(f"{key}={value}" for key, value in install.LABELS.items())}
 
 
@@ -67,7 +69,8 @@ class Step:
 async def plan_prune(installed: Installed) -> list[Step]:
     await _refuse_other_home(installed)
     config, stored = await installed.config(), await installed.status()
-    steps = []
+    rendered = {(obj["kind"], *key_of(obj)) for obj in render(config, installed.home)}
+    steps = await _delete(installed, engine.KINDS, keep=rendered)  # first, or they would put tags back
     for resource, tag in sorted(stored.tags() - status.tags_of(config)):
         steps.append(await _untag(installed, resource, tag, recorded=True))
     for resource, finalizer in sorted(stored.finalizers() - status.finalizers_of(config)):
@@ -81,7 +84,6 @@ async def plan_prune(installed: Installed) -> list[Step]:
     if orphans := stored.orphans(config.by_name):
         drop = partial(installed.patch_status, dict.fromkeys(orphans))
         steps.append(Step("forget the drains of removed scopes", 1, lambda _: drop()))
-    rendered = {(obj["kind"], *key_of(obj)) for obj in render(config, installed.home)}
     return steps + await _delete(installed, (*_WORKLOADS, *_BINDINGS, *_ROLES, *_POLICIES), keep=rendered)
 
 
@@ -95,7 +97,7 @@ async def plan_uninstall(installed: Installed, config: Config | None) -> list[St
     tags = stored.tags().union(*map(status.tags_of, configs))
     # First whatever would put things back, or take their removal for an opt-out. A Pod outlives its
     # Deployment by some seconds, so its rights go too.
-    steps = await _delete(installed, (*REGISTRATIONS, *_WORKLOADS, *_BINDINGS))
+    steps = await _delete(installed, (*REGISTRATIONS, *engine.KINDS, *_CERT_MANAGER, *_WORKLOADS, *_BINDINGS))
     for resource, tag in sorted(tags):
         if (step := await _untag(installed, resource, tag, recorded=False)).size or steps:
             steps.append(step)
@@ -114,7 +116,7 @@ async def plan_uninstall(installed: Installed, config: Config | None) -> list[St
     meta = namespace["metadata"] if namespace else {}
     if namespace and install.LABELS.items() <= meta.get("labels", {}).items() and "deletionTimestamp" not in meta:
         if foreign := await anext(_foreign_objects(api, home), None):
-            steps.append(Step(f"keep Namespace {home}: it holds {foreign}, which is not ours", 0, _nothing))
+            steps.append(Step(f"keep Namespace {home}: it holds {foreign}", 0, _nothing))
         else:
             steps.append(_deletion(api, NAMESPACES, namespace))
     return steps
@@ -228,9 +230,12 @@ async def _revoke(api: Api, keep: set[str]) -> list[Step]:
 
 
 async def _delete(installed: Installed, kinds: Iterable[Kind], keep: Iterable[tuple[str, ...]] = ()) -> list[Step]:
-    steps = []
+    steps, seen = [], set()
     for kind in kinds:
-        async for obj in installed.api.items(kind.path(), _OURS, METADATA_LIST):
+        for obj in await installed.list_if_served(kind, _OURS):
+            if obj["metadata"]["uid"] in seen:  # under another version
+                continue
+            seen.add(obj["metadata"]["uid"])
             # Elsewhere, what has our label belongs to an install of `manifests --namespaced`.
             here = key_of(obj)[0] in ("", installed.home) or key_of(obj)[1] == RELATED_ROLE
             if here and _is_ours(obj) and (kind.kind, *key_of(obj)) not in keep:

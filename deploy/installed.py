@@ -4,13 +4,13 @@ import asyncio
 from dataclasses import dataclass
 
 from nsgate.core import install, status
-from nsgate.core.api import Api
+from nsgate.core.api import METADATA_LIST, Api, ApiError, Query
 from nsgate.core.clusters import SELECTORS, read_secret
 from nsgate.core.config import Config
 from nsgate.core.configfile import parse_config
 from nsgate.core.documents import Json
 from nsgate.core.errors import Problem, quote
-from nsgate.core.kinds import CONFIG_MAPS, SECRETS
+from nsgate.core.kinds import CONFIG_MAPS, SECRETS, Kind
 from nsgate.core.status import Status
 
 
@@ -32,6 +32,14 @@ class Installed:
         if data is None:
             raise Problem(f"{title} does not exist; if nsgate is in another namespace, pass --namespace")
         return parse_config(data.get(install.CONFIG_KEY, ""), title)
+
+    async def list_if_served(self, kind: Kind, query: Query) -> list[Json]:
+        try:
+            return [obj async for obj in self.api.items(kind.path(), query, METADATA_LIST)]
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return []
 
     async def clusters(self, config: Config) -> list[Json]:
         rows: list[Json] = []

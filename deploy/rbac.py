@@ -50,7 +50,7 @@ def account(process: str, home: str) -> str:
     return f"{home}/{install.process_name(process)}"
 
 
-def home_rights(process: str, config: Config, home: str) -> list[Json]:
+def home_rights(process: str, config: Config, home: str, issuing: bool = True) -> list[Json]:
     allowed = rules(["configmaps"], READ, [install.CONFIG_MAP, install.STATUS_MAP, *config.lists])
     # `create` can be held to a name because these objects are made by PUT or by server-side apply.
     if process == "controller":
@@ -63,13 +63,14 @@ def home_rights(process: str, config: Config, home: str) -> list[Json]:
     elif process == "keeper":
         allowed += rules([LEASES.resource], ("get", "create", "update"), [install.process_name(process)])
         allowed += rules(["configmaps"], ("create", "patch"), [install.STATUS_MAP])
-        allowed += rules(["secrets"], (*READ, "create", "patch"), [install.TLS_SECRET])
+        if issuing:
+            allowed += rules(["secrets"], (*READ, "create", "patch"), [install.TLS_SECRET])
     else:
         allowed += rules(["secrets"], READ, [install.TLS_SECRET])
     return role(install.process_name(process), home, allowed, account(process, home))
 
 
-def cluster_rights(process: str, config: Config, home: str) -> list[Json]:
+def cluster_rights(process: str, config: Config, home: str, issuing: bool = True) -> list[Json]:
     allowed = rules(["namespaces"], READ)
     if process == "controller":
         allowed += rules(config.tagging, READ)
@@ -79,7 +80,9 @@ def cluster_rights(process: str, config: Config, home: str) -> list[Json]:
         allowed = rules(viewed, ("list", "watch")) + rules(["tokenreviews.authentication.k8s.io"], ["create"])
     elif process == "keeper":
         allowed += rules(config.tagging, (*READ, "patch"))
-        allowed += rules((kind.resource for kind in REGISTRATIONS), (*READ, "patch"), [install.REGISTRATION])
+        allowed += rules(["events"], ["create"])
+        if issuing:
+            allowed += rules((kind.resource for kind in REGISTRATIONS), (*READ, "patch"), [install.REGISTRATION])
     return role(install.process_name(process), None, allowed, account(process, home))
 
 

@@ -17,9 +17,7 @@ _ABSENT = cel("?")  # no label can have this value
 
 
 def registrations(config: Config, home: str) -> list[Json]:
-    mutating = [entry for scope in config.scopes for entry in _outside("mutate", scope, home)]
-    # These come last, so that a tag which one of them adds is not shown to the others.
-    mutating += [_inside("mutate", scope, home) for scope in config.scopes if scope.tagged]
+    mutating = tagging_entries([scope for scope in config.scopes if scope.engine == "webhook"], home)
     mutating += [_draining(scope, home) for scope in config.scopes if scope.drain and scope.viewers]
     validating = [_config_check(home)]
     for scope in config.scopes:
@@ -31,6 +29,12 @@ def registrations(config: Config, home: str) -> list[Json]:
         manifest(kind.api_version, kind.kind, install.REGISTRATION, webhooks=entries)
         for kind, entries in zip(REGISTRATIONS, (mutating, validating), strict=True)
     ]
+
+
+def tagging_entries(scopes: list[Scope], home: str) -> list[Json]:
+    outside = [entry for scope in scopes for entry in _outside("mutate", scope, home)]
+    # These come last, so that a tag which one of them adds is not shown to the others.
+    return outside + [_inside("mutate", scope, home) for scope in scopes if scope.tagged]
 
 
 class _Tests:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from importlib.metadata import version
+from typing import Literal
 
 from nsgate.core import install
 from nsgate.core.config import Config, Scope
@@ -11,13 +12,14 @@ from nsgate.core.errors import Problem, quote
 from nsgate.core.grants import wanted_bindings
 from nsgate.core.kinds import LEASES
 from nsgate.core.membership import is_member
-from nsgate.deploy import rbac
+from nsgate.deploy import engine, rbac
 from nsgate.deploy.objects import manifest
 from nsgate.deploy.policies import policies
 from nsgate.deploy.registrations import registrations
 from nsgate.deploy.workloads import workload
 
 DEFAULT_IMAGE = f"nsgate:{version('nsgate')}"
+_CA = "nsgate-ca"
 
 
 def processes(config: Config) -> list[str]:
@@ -25,16 +27,48 @@ def processes(config: Config) -> list[str]:
     return ["keeper", "webhook", "controller", *(process for process, used in optional.items() if used)]
 
 
-def render(config: Config, home: str = install.DEFAULT_NAMESPACE, image: str = DEFAULT_IMAGE) -> list[Json]:
+def render(
+    config: Config,
+    home: str = install.DEFAULT_NAMESPACE,
+    image: str = DEFAULT_IMAGE,
+    *,
+    certificates: Literal["keeper", "cert-manager", "external"] = "keeper",
+    policy_version: str = engine.VERSIONS[-1],
+) -> list[Json]:
     """Limits come before the rights that they limit, and rights before the config that needs them."""
-    objects = [*_namespace(home), *policies(config, home)]
+    objects, issuing = [*_namespace(home), *policies(config, home)], certificates == "keeper"
     for process in processes(config):
         objects.append(_account(process, home))
-        objects += rbac.cluster_rights(process, config, home) + rbac.home_rights(process, config, home)
+        objects += rbac.cluster_rights(process, config, home, issuing) + rbac.home_rights(
+            process, config, home, issuing
+        )
     objects += [*rbac.grant_rights(config, home), *rbac.related_rights(config, home), _config_map(config, home)]
     for process in processes(config):
-        objects += workload(process, home, image)
-    return objects + registrations(config, home)
+        objects += workload(
+            process, home, image, ["--external-certificates"] if process == "keeper" and not issuing else []
+        )
+    hooks = registrations(config, home)
+    if certificates == "cert-manager":
+        objects += _cert_manager(home)
+        for each in hooks:
+            each["metadata"]["annotations"] = {"cert-manager.io/inject-ca-from": f"{home}/{_CA}"}
+    return objects + hooks + engine.tagging_policies(config, home, policy_version)
+
+
+def _cert_manager(home: str) -> list[Json]:
+    """A lasting CA of our own, so that renewing the leaf changes no caBundle and no operator's kubeconfig."""
+    common = {"secretTemplate": {"labels": dict(install.LABELS)}, "privateKey": {"algorithm": "ECDSA"}}
+    ca = {"isCA": True, "commonName": "nsgate CA", "duration": "87600h", "secretName": _CA}
+    leaf = {"dnsNames": install.served_hosts(home), "secretName": install.TLS_SECRET}
+    return [
+        manifest("cert-manager.io/v1", kind, name, home, spec=spec)
+        for kind, name, spec in (
+            ("Issuer", "nsgate-self-signed", {"selfSigned": {}}),
+            ("Certificate", _CA, {**ca, **common, "issuerRef": {"name": "nsgate-self-signed"}}),
+            ("Issuer", _CA, {"ca": {"secretName": _CA}}),
+            ("Certificate", install.TLS_SECRET, {**leaf, **common, "issuerRef": {"name": _CA}}),
+        )
+    ]
 
 
 def render_namespaced(config: Config, home: str = install.DEFAULT_NAMESPACE, image: str = DEFAULT_IMAGE) -> list[Json]:
@@ -79,6 +113,7 @@ def _fixed_members(scope: Scope, home: str) -> list[str]:
         "a glob in namespaces.names": patterns and patterns.has_globs,
         "tag": scope.given_tag,
         "drain": scope.drain,
+        "engine: policy": scope.engine == "policy",
         "viewers": scope.viewers,
         "a decorator": scope.decorators,
         "optIn: restricted": scope.opt_in == "restricted",

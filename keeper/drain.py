@@ -40,6 +40,7 @@ class Drains:
         self, process: Process, members: Members, discovery: Discovery, ledger: Ledger, stored: Status
     ) -> None:
         self.ended: Signal[str, str] = Signal()
+        self.news: Signal[str, str, str, str] = Signal()  # the scope, the namespace, a reason and a message
         self._process, self._members, self._discovery, self._ledger = process, members, discovery, ledger
         self._held: set[Place] = set()
         self._draining: dict[Place, Draining] = {}
@@ -183,13 +184,16 @@ class Drains:
 
     def _wait_for(self, place: Place, waiting: list[str]) -> None:
         if waiting != self._draining[place].waiting_for:
+            if not self._draining[place].waiting_for:
+                self.news.send(*place, "Draining", f"waits for {'; '.join(waiting)}")
             self._draining[place].waiting_for = waiting
             log.info("scope %s: namespace %s is draining, and waits for %s", *place, "; ".join(waiting))
             self._ledger.touch()
 
     def _end(self, place: Place, why: str) -> None:
         log.info("scope %s: namespace %s is out: %s", *place, why)
-        del self._draining[place]
+        if self._draining.pop(place).waiting_for:
+            self.news.send(*place, "Drained", why)
         self._held.discard(place)
         if (found := self._members.get(place[1])) and found.terminating:
             self._spent[place] = found.uid

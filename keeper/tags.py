@@ -117,11 +117,9 @@ class Tags:
             tag = scope.tag
             if not self._members.is_decided(scope):
                 continue
-            if namespace in self._members.of(scope.name):
-                if tag.is_due(labels):
-                    changes[tag.key] = tag.value
-            elif tag.is_on(labels) and not self._drains.holds(scope.name, namespace):
-                changes[tag.key] = None
+            member, held = namespace in self._members.of(scope.name), self._drains.holds(scope.name, namespace)
+            if correction := tag.correction(labels, member=member, held=held):
+                changes[tag.key] = tag.value if correction == "tag" else None
         return changes
 
     def note_watch(self, resource: str, reason: str | None) -> None:

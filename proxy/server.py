@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+from pathlib import Path
 
 import aiohttp
 from aiohttp import web
@@ -80,9 +81,9 @@ class Proxy:
                 task.cancel()
 
 
-async def main(process: Process, address: str) -> None:
+async def main(process: Process, address: str, cert_dir: Path | None) -> None:
     certificate, serving = ServingCertificate(), asyncio.Event()
-    process.health.needs["the keeper's certificate"] = certificate.ready.is_set
+    process.health.needs["the certificate"] = certificate.ready.is_set
     process.health.needs["the port"] = serving.is_set
 
     async def listen() -> None:
@@ -97,4 +98,4 @@ async def main(process: Process, address: str) -> None:
                 serving.set()
                 await asyncio.Future()
 
-    await together(certificate.follow_secret(process.api, process.home), listen())
+    await together(certificate.follow(process.api, process.home, cert_dir), listen())

@@ -389,8 +389,8 @@ class Relay:
                 threading.Thread(target=self._carry, args=[self._listener.accept()[0]], daemon=True).start()
 
     def _carry(self, near):
-        backend = self.backends[next(self._turn) % len(self.backends)]
-        with near, suppress(OSError), socket.create_connection(backend) as far:
+        backends = self.backends or [("127.0.0.1", 0)]
+        with near, suppress(OSError), socket.create_connection(backends[next(self._turn) % len(backends)]) as far:
             for end in (near, far):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._links.append(link := {"ends": (near, far), "silent": False})

@@ -93,7 +93,8 @@ def test_a_tag_cannot_be_kept_outside(cluster, where):
         cluster.api.label(ns, a="yes")
     reply = cluster.api.send("POST", path("configmaps", ns), {"metadata": {"name": "c", "labels": A | {"x": "1"}}})
     assert labels(reply.json()) == {"x": "1"}
-    assert "is not in scope" in reply.headers["Warning"]
+    if cluster._config.scopes[0].engine == "webhook":  # a policy cannot warn
+        assert "is not in scope" in reply.headers["Warning"]
     assert labels(cluster.api.patch("configmaps", ns, "c", metadata={"labels": A})) == {"x": "1"}
 
 

@@ -17,7 +17,7 @@ from nsgate.webhook.review import Request
 from nsgate.webhook.standing import Standing
 
 
-async def main(process: Process, address: str, record: Path | None) -> None:
+async def main(process: Process, address: str, cert_dir: Path | None, record: Path | None) -> None:
     home = process.home
     members = Members(process.api, process.sources, home)
     standing = Standing(members, home)
@@ -26,7 +26,7 @@ async def main(process: Process, address: str, record: Path | None) -> None:
     recorder = Recorder(record) if record else None
     serving = asyncio.Event()
     process.health.needs["the namespaces"] = members.ready.is_set
-    process.health.needs["the keeper's certificate"] = certificate.ready.is_set
+    process.health.needs["the certificate"] = certificate.ready.is_set
     process.health.needs["the port"] = serving.is_set
 
     async def inquire(phase: Phase, request: Request, route: Mapping[str, str]) -> Facts:
@@ -48,8 +48,8 @@ async def main(process: Process, address: str, record: Path | None) -> None:
         await members.ready.wait()
         await certificate.ready.wait()
         app = make_app(inquire, recorder)
-        async with listening(app, address, "--address", certificate.context):
+        async with listening(app, address, "--address", certificate.context, auto_decompress=False):
             serving.set()
             await (recorder.run() if recorder else asyncio.Future())
 
-    await together(members.run(), certificate.follow_secret(process.api, home), listen())
+    await together(members.run(), certificate.follow(process.api, home, cert_dir), listen())

@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import partial
 
 from nsgate.controller._view import View
@@ -15,13 +14,12 @@ from nsgate.controller.decorator.sync import Memory, Pass
 from nsgate.core.api import ApiError
 from nsgate.core.decorators import Decorator
 from nsgate.core.errors import Problem
-from nsgate.core.kinds import built_in
+from nsgate.core.events import post_event
 from nsgate.core.process import Process
 from nsgate.core.queue import WorkQueue
 from nsgate.core.tasks import together
 
 log = logging.getLogger("nsgate")
-_EVENTS = built_in("v1", "Event")
 _MAX_EVENTS = 10  # for one pass
 
 
@@ -176,23 +174,17 @@ class Parents:
     async def _report(self, work: Pass) -> None:
         """Each message once, until it has stopped being true."""
         news = {**dict.fromkeys(work.refusals, "Refused"), **dict.fromkeys(filter(None, work.failures), "SyncFailed")}
-        meta, now = work.parent["metadata"], datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        about = {"apiVersion": work.kind.api_version, "kind": work.kind.kind, "name": meta["name"], "uid": meta["uid"]}
         for message in [each for each in news if each not in work.memory.reported][:_MAX_EVENTS]:
             log.warning("decorator %s, %s: %s", self._decorator.name, work.place, message)
-            event = {
-                "metadata": {"generateName": "nsgate-"},
-                "involvedObject": {**about, "namespace": work.place.namespace},
-                "type": "Warning",
-                "reason": news[message],
-                "message": f"{self._decorator.name}: {message}"[:1024],
-                "source": {"component": "nsgate-decorator"},
-                "firstTimestamp": now,
-                "lastTimestamp": now,
-                "count": 1,
-            }
             try:
-                await self._view.api.call("POST", _EVENTS.path(work.place.namespace), body=event)
+                await post_event(
+                    self._view.api,
+                    work.kind,
+                    work.parent["metadata"],
+                    news[message],
+                    f"{self._decorator.name}: {message}",
+                    warning=True,
+                )
             except Problem:
                 if not work.terminating:  # which takes no Events; otherwise the grant may be on its way
                     del news[message]

@@ -21,6 +21,7 @@ from nsgate.core.configfile import parse_config, read_config
 from nsgate.core.documents import dump_yaml
 from nsgate.core.errors import Problem, quote
 from nsgate.core.kinds import REGISTRATIONS
+from nsgate.deploy import engine
 from nsgate.deploy.render import processes, render
 from nsgate.deploy.sandbox._child import Child, environment
 from nsgate.deploy.sandbox._plane import CONTROLLERS, HOST, ControlPlane, answers, free_port
@@ -58,7 +59,10 @@ class Sandbox:
         with ExitStack() as cleanup:
             self._folder = Path(tempfile.mkdtemp(prefix="nsgate-"))
             cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
-            self._plane = ControlPlane(self._folder, self._api_server_flags, self._controllers)
+            policies = any(scope.engine == "policy" for scope in self._config.scopes)
+            self._plane = ControlPlane(
+                self._folder, (*self._api_server_flags, *(engine.FLAGS if policies else ())), self._controllers
+            )
             cleanup.callback(self._plane.stop)
             cleanup.callback(self._kill_children)
             self._plane.start()

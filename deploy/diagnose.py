@@ -1,0 +1,166 @@
+"""What is wrong with an install, each with the way out."""
+
+from collections.abc import AsyncIterator, Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+from nsgate.certs.renew import certificates, secret_data
+from nsgate.core import install
+from nsgate.core.api import MERGE_PATCH, ApiError
+from nsgate.core.discovery import NotServed
+from nsgate.core.documents import Json
+from nsgate.core.errors import Problem
+from nsgate.core.kinds import CONFIG_MAPS, LEASES, REGISTRATIONS, SECRETS, built_in
+from nsgate.core.resources import join
+from nsgate.deploy import engine, rbac
+from nsgate.deploy.registrations import registrations
+from nsgate.deploy.render import processes
+from nsgate.deploy.survey import Survey
+
+_APPLY = "apply the output of `nsgate manifests` again"
+_STALE_LEASE = timedelta(minutes=1)  # generous, as this compares two machines' clocks
+_EXPIRING = timedelta(days=14)
+
+
+class Finding(NamedTuple):
+    problem: str
+    fix: str
+
+
+async def diagnose(survey: Survey) -> list[Finding]:
+    """A check that cannot be made is a finding too, and hides no other."""
+    findings = [Finding(each, "mend or create that ConfigMap") for each in survey.broken]
+    checks: dict[str, Callable[[Survey], AsyncIterator[Finding]]] = {
+        "the registrations": _registrations,
+        "the webhook": _webhook,
+        "the policies": _policies,
+        "the certificate": _certificate,
+        "the Leases": _leaders,
+        "the processes' rights": _rights,
+        "the resources": _resources,
+    }
+    for subject, check in checks.items():
+        try:
+            findings += [each async for each in check(survey)]
+        except Problem as error:
+            findings.append(Finding(f"cannot check {subject}: {error}", "run this as a cluster admin"))
+    reported = (each for each in survey.status.problems() if each.startswith("cannot") and "its CRD" not in each)
+    return findings + [Finding(each, "remove the cause; the keeper keeps trying") for each in reported]
+
+
+async def certificate_expiry(survey: Survey) -> datetime | None:
+    secret = await survey.installed.api.get(SECRETS.path(survey.installed.home, install.TLS_SECRET))
+    found = certificates(secret_data(secret or {}).get("tls.crt", b""))
+    return found[0].not_valid_after_utc if found else None
+
+
+def _logs(process: str, survey: Survey) -> str:
+    return f"see `kubectl logs -n {survey.installed.home} deployment/{install.process_name(process)}`"
+
+
+async def _registrations(survey: Survey) -> AsyncIterator[Finding]:
+    for kind, wanted in zip(REGISTRATIONS, registrations(survey.config, survey.installed.home), strict=True):
+        if not (stored := await survey.installed.api.get(kind.path(name=install.REGISTRATION))):
+            yield Finding(f"the {kind.kind} is missing", _APPLY)
+            continue
+        entries = {entry["name"]: entry for entry in stored.get("webhooks") or ()}
+        if not all(entry["clientConfig"].get("caBundle") for entry in entries.values()):
+            yield Finding(
+                f"the {kind.kind} lacks a caBundle", f"the keeper, or your issuer, adds it; {_logs('keeper', survey)}"
+            )
+        differing = [each["name"] for each in wanted["webhooks"] if not _covers(entries.pop(each["name"], None), each)]
+        if differing or entries:
+            yield Finding(
+                f"the {kind.kind} no longer matches the config, in {', '.join([*differing, *entries])}", _APPLY
+            )
+
+
+def _covers(stored: Any, wanted: Any, key: str = "") -> bool:
+    """The API server adds defaults, and some platforms add selector terms of their own."""
+    if isinstance(wanted, dict):
+        return isinstance(stored, dict) and all(
+            _covers(stored.get(each), value, each) for each, value in wanted.items()
+        )
+    if key == "matchExpressions":
+        return all(term in (stored or ()) for term in wanted)
+    return bool(stored == wanted)
+
+
+async def _dry_run(survey: Survey, changes: Json) -> Json:
+    path = CONFIG_MAPS.path(survey.installed.home, install.CONFIG_MAP)
+    return await survey.installed.api.call(
+        "PATCH", path, query={"dryRun": "All"}, body=changes, content_type=MERGE_PATCH
+    )
+
+
+async def _webhook(survey: Survey) -> AsyncIterator[Finding]:
+    """Goes the way of a real write: a webhook that the API server can reach refuses a broken config."""
+    try:
+        await _dry_run(survey, {"data": {install.CONFIG_KEY: "nsgate status was here"}})
+    except ApiError as error:
+        if "config.nsgate.dev" in str(error) or error.object_missing:
+            return
+        raise
+    fix = f"{_logs('webhook', survey)}, and let the control plane reach its port {install.TLS_PORT}"
+    yield Finding("the API server gets no answer from the webhook", fix)
+
+
+async def _policies(survey: Survey) -> AsyncIterator[Finding]:
+    if any(scope.engine == "policy" and scope.tagged for scope in survey.config.scopes):
+        probed = await _dry_run(survey, {"metadata": {"labels": {engine.PROBE: "asked"}}})
+        if probed["metadata"]["labels"][engine.PROBE] == "asked":
+            fix = f"start the API server with {' '.join(engine.FLAGS)}, or use engine: webhook; then {_APPLY}"
+            yield Finding("the API server does not run nsgate's MutatingAdmissionPolicies", fix)
+
+
+async def _certificate(survey: Survey) -> AsyncIterator[Finding]:
+    expiry = await certificate_expiry(survey)
+    if expiry and expiry < datetime.now(UTC) + _EXPIRING:
+        yield Finding(
+            f"the certificate is good only until {expiry:%Y-%m-%d}", f"it was not renewed; {_logs('keeper', survey)}"
+        )
+
+
+async def _leaders(survey: Survey) -> AsyncIterator[Finding]:
+    live = [
+        lease["metadata"]["name"]
+        async for lease in survey.installed.api.items(LEASES.path(survey.installed.home))
+        if (spec := lease.get("spec", {})).get("holderIdentity")
+        and datetime.fromisoformat(spec.get("renewTime", "2000-01-01T00:00:00Z")) > datetime.now(UTC) - _STALE_LEASE
+    ]
+    for process in (each for each in processes(survey.config) if each not in ("webhook", "proxy")):
+        if not any(name.startswith(install.process_name(process)) for name in live):
+            yield Finding(f"no {process} is leading", _logs(process, survey))
+
+
+async def _rights(survey: Survey) -> AsyncIterator[Finding]:
+    api, home, config = survey.installed.api, survey.installed.home, survey.config
+    reviews = built_in("authorization.k8s.io/v1", "SubjectAccessReview").path()
+    for process in processes(config):
+        # The keeper's rights to certificates are left out, as they depend on who issues those.
+        roles = rbac.cluster_rights(process, config, home, False) + rbac.home_rights(process, config, home, False)
+        if process == "keeper":
+            roles += [each for each in rbac.grant_rights(config, home) if each["metadata"]["name"] == rbac.GRANTS_ROLE]
+        missing = []
+        for role in roles:
+            for rule in role.get("rules", ()):
+                for resource in rule["resources"]:
+                    for verb in rule["verbs"]:
+                        asked = {"group": rule["apiGroups"][0], "resource": resource, "verb": verb}
+                        asked |= {
+                            "namespace": role["metadata"].get("namespace"),
+                            "name": rule.get("resourceNames", [None])[-1],
+                        }
+                        spec = {"user": install.username(process, home), "resourceAttributes": asked}
+                        if not (await api.call("POST", reviews, body={"spec": spec}))["status"]["allowed"]:
+                            missing.append(f"{verb} {join(resource, asked['group'])}")
+        if missing:
+            yield Finding(f"the {process} may not {', '.join(missing)}", _APPLY)
+
+
+async def _resources(survey: Survey) -> AsyncIterator[Finding]:
+    for resource in sorted({each.name for scope in survey.config.scopes for each in scope.resources}):
+        try:
+            await survey.discovery.find(resource)
+        except NotServed as error:
+            yield Finding(str(error), "install its CRD, or correct the config")

@@ -1,0 +1,73 @@
+"""`engine: policy`: each of a scope's tagging entries as a MutatingAdmissionPolicy, with the same conditions."""
+
+from nsgate.core import install
+from nsgate.core.config import Config, Tag
+from nsgate.core.documents import Json
+from nsgate.core.kinds import built_in
+from nsgate.core.membership import NAME_LABEL, cel, cel_label
+from nsgate.deploy.objects import admission_rules, manifest
+from nsgate.deploy.registrations import tagging_entries
+
+VERSIONS = ("v1", "v1beta1")
+FLAGS = ("--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true")
+KINDS = tuple(
+    built_in(f"admissionregistration.k8s.io/{version}", kind)
+    for kind in ("MutatingAdmissionPolicyBinding", "MutatingAdmissionPolicy")
+    for version in VERSIONS
+)
+PROBE = "nsgate.dev/probe"
+
+
+def tagging_policies(config: Config, home: str, version: str) -> list[Json]:
+    objects = []
+    for scope in config.scopes:
+        for entry in tagging_entries([scope], home) if scope.engine == "policy" else ():
+            way = entry["name"].partition(".")[0]
+            patch = _set(scope.tag.key, cel(scope.tag.value)) if way == "inside" else _undo(scope.tag)
+            objects += _policy(f"nsgate.{scope.name}.{way}", version, entry, patch)
+    return objects + (_probe(home, version) if objects else [])
+
+
+def _path(key: str) -> str:
+    return cel("/metadata/labels/" + key.replace("/", "~1"))
+
+
+def _set(key: str, value: str) -> str:
+    return (
+        f"(has(object.metadata.labels) ? [JSONPatch{{op: 'add', path: {_path(key)}, value: {value}}}] : "
+        f"[JSONPatch{{op: 'add', path: '/metadata/labels', value: {{{cel(key)}: {value}}}}}])"
+    )
+
+
+def _undo(tag: Tag) -> str:
+    old = cel_label("oldObject", tag.key)
+    removal = f"[JSONPatch{{op: 'remove', path: {_path(tag.key)}}}]"
+    return f"oldObject != null && {old}.hasValue() ? {_set(tag.key, f'{old}.value()')} : {removal}"
+
+
+def _probe(home: str, version: str) -> list[Json]:
+    """Without its feature gate, a server accepts policies and ignores them. This lets a dry run find out."""
+    asked = f"request.dryRun && request.name == {cel(install.CONFIG_MAP)} && {cel_label('object', PROBE)}.hasValue()"
+    entry = {
+        "rules": admission_rules(["configmaps"], ["UPDATE"]),
+        "namespaceSelector": {"matchLabels": {NAME_LABEL: home}},
+        "matchConditions": [{"name": "asked", "expression": asked}],
+        "failurePolicy": "Ignore",
+    }
+    return _policy("nsgate-probe", version, entry, _set(PROBE, cel("answered")))
+
+
+def _policy(name: str, version: str, entry: Json, patch: str) -> list[Json]:
+    selectors = {key: entry[key] for key in ("namespaceSelector", "objectSelector") if key in entry}
+    spec = {
+        "matchConstraints": {**selectors, "resourceRules": entry["rules"]},
+        "matchConditions": entry["matchConditions"],
+        "failurePolicy": entry["failurePolicy"],
+        "reinvocationPolicy": "IfNeeded",
+        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}],
+    }
+    api_version = f"admissionregistration.k8s.io/{version}"
+    return [
+        manifest(api_version, "MutatingAdmissionPolicy", name, spec=spec),
+        manifest(api_version, "MutatingAdmissionPolicyBinding", name, spec={"policyName": name}),
+    ]

@@ -1,0 +1,133 @@
+"""`nsgate enable` and `disable`: the least change that moves a namespace in or out, and waiting for its effect."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from nsgate.core import install
+from nsgate.core.config import Scope
+from nsgate.core.errors import Problem, quote
+from nsgate.core.grants import scope_of, wanted_bindings
+from nsgate.core.kinds import CONFIG_MAPS, NAMESPACES, ROLE_BINDINGS
+from nsgate.core.membership import NAME_LABEL
+from nsgate.core.mirror import key_of
+from nsgate.core.names import Names, parse_list
+from nsgate.core.selector import Labels, Term
+from nsgate.deploy.installed import Installed
+from nsgate.deploy.survey import Survey
+
+Changes = Mapping[str, str | None]
+
+
+def relabelled(survey: Survey, changes: Mapping[str, Changes]) -> Survey:
+    namespaces = dict(survey.namespaces)
+    for name, each in changes.items():
+        namespaces[name] = {key: value for key, value in {**survey.labels(name), **each}.items() if value is not None}
+    return replace(survey, namespaces=namespaces)
+
+
+def _satisfying(term: Term) -> str | None:
+    return {"In": (*term.values, "")[0], "Exists": "true"}.get(term.operator)
+
+
+def _label_changes(scope: Scope, labels: Labels, join: bool) -> Changes:
+    terms = [term for term in scope.namespaces.selector if term.key != NAME_LABEL]
+    if join:
+        return {term.key: _satisfying(term) for term in terms if not term.matches(labels)}
+    # Taking a label away is what undoes an opt-in, so prefer that to adding one.
+    first = sorted(terms, key=lambda term: term.operator not in ("In", "Exists"))[:1]
+    return {term.key: _satisfying(term.negated()) for term in first}
+
+
+async def move(survey: Survey, scope: Scope, names: list[str], join: bool, say: Callable[[str], None]) -> None:
+    """Checks every namespace before it changes any."""
+    source = scope.namespaces.from_config_map or ""
+    if not survey.is_decided(scope) and await survey.installed.data(source) is not None:
+        raise Problem(f"the live list {source} cannot be read; mend it first")
+    changes: dict[str, Changes] = {}
+    patterns = before = list(survey.lists[source].patterns) if source in survey.lists else []
+    for name in (each for each in names if bool(survey.objections(scope, each)) == join):
+        changes[name] = _label_changes(scope, survey.labels(name), join)
+        if source and (Names(patterns).matches(name) != join if join else not changes[name]):
+            patterns = [each for each in patterns if each not in (name, f"!{name}")]
+            patterns += [name if join else f"!{name}"] * (Names(patterns).matches(name) != join)
+    then = replace(relabelled(survey, changes), lists={**survey.lists, source: Names(patterns)})
+    for name in changes:
+        if bool(left := then.objections(scope, name)) == join:
+            why = "; ".join(left) or "only its name makes it a member"
+            raise Problem(f"no label can move {quote(name)}: {why}; change the config")
+    if patterns != before:
+        await _write_list(survey.installed, source, before, patterns)
+    for name in names:
+        if changes.get(name):
+            await survey.installed.api.patch(NAMESPACES.path(name=name), {"metadata": {"labels": changes[name]}})
+        how = (
+            ", ".join(f"{k}-" if v is None else f"{k}={v}" for k, v in changes.get(name, {}).items())
+            or f"list {source}"
+        )
+        say(
+            f"{name}: {'joins' if join else 'leaves'} {scope.name} ({how})"
+            if name in changes
+            else f"{name}: no change needed"
+        )
+        for other in survey.config.scopes:
+            if other != scope and bool(survey.objections(other, name)) != bool(out := then.objections(other, name)):
+                say(f"{name}: also {'leaves' if out else 'joins'} {other.name}")
+
+
+async def _write_list(installed: Installed, name: str, before: list[str], patterns: list[str]) -> None:
+    path, data = CONFIG_MAPS.path(installed.home, name), {install.LIST_KEY: "".join(f"{each}\n" for each in patterns)}
+    if not (stored := await installed.api.get(path)):
+        await installed.api.call(
+            "POST", CONFIG_MAPS.path(installed.home), body={"metadata": {"name": name}, "data": data}
+        )
+        return
+    text = stored.get("data", {}).get(install.LIST_KEY, "")
+    if "#" in text:
+        raise Problem(f"the live list {name} has comments, which a rewrite would lose; edit it with kubectl")
+    if list(parse_list(text, name).patterns) != before:
+        raise Problem(f"the live list {name} has just changed; try again")
+    await installed.api.patch(
+        path, {"metadata": {"resourceVersion": stored["metadata"]["resourceVersion"]}, "data": data}
+    )
+
+
+async def settle(
+    installed: Installed, scope_name: str, names: list[str], seconds: float, say: Callable[[str], None]
+) -> None:
+    waiting = dict.fromkeys(names, "")
+    try:
+        async with asyncio.timeout(seconds):
+            while waiting:
+                survey = await Survey.take(installed)
+                for name in list(waiting):
+                    if (news := await _outstanding(survey, survey.config.scope(scope_name), name)) != waiting[
+                        name
+                    ] or not news:
+                        say(f"{name}: {news or 'done'}")
+                    waiting[name] = news
+                waiting = {name: news for name, news in waiting.items() if news}
+                await asyncio.sleep(0.5 if waiting else 0)
+    except TimeoutError:
+        raise Problem(f"not done after {seconds:g} s: {', '.join(waiting)}; see `nsgate status`") from None
+
+
+async def _outstanding(survey: Survey, scope: Scope, name: str) -> str:
+    member = not survey.objections(scope, name)
+    if not member and name in survey.status.held.get(scope.name, ()):
+        entry = survey.status.draining(scope.name).get(name)
+        return (
+            f"draining, and waits for {'; '.join(entry.waiting_for) if entry and entry.waiting_for else 'the keeper'}"
+        )
+    if pending := (await survey.count(scope, name))["pending"]:
+        return f"{pending} objects to {'tag' if member else 'untag'}"
+    wanted = {each.name for each in wanted_bindings(scope, survey.installed.home)}
+    if wanted:
+        stored = {
+            key_of(obj)[1]
+            async for obj in survey.installed.api.items(ROLE_BINDINGS.path(name))
+            if scope_of(obj) == scope.name
+        }
+        if left := wanted - stored if member else stored:
+            return f"{len(left)} RoleBindings to {'create' if member else 'delete'}"
+    return ""

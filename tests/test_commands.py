@@ -1,0 +1,187 @@
+"""status, explain, plan, enable, disable, init and schema."""
+
+import json
+import re
+import socket
+import ssl
+import subprocess
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from nsgate.certs.issue import new_ca, new_leaf
+from nsgate.deploy.render import render
+from nsgate.deploy.sandbox._plane import free_port
+from support import HOME, RBAC, ROOT, becomes, config, eventually, nsgate
+
+CONFIG = """
+version: 1
+settings: {logFormat: json}
+scopes:
+  - name: a
+    namespaces: {selector: "a=yes,!blocked", names: ["*", "!never-*"]}
+    resources: [configmaps]
+    grants: [{clusterRole: view, serviceAccount: default/operator}]
+    drain: {finalizers: [example.com/x]}
+  - name: listed
+    namespaces: {fromConfigMap: wanted}
+    resources: [services]
+"""
+GRANT = "nsgate:a:view:default:operator"
+MUTATING = "mutatingwebhookconfigurations.admissionregistration.k8s.io"
+
+
+def ask(cluster, *args, **options):
+    done = cluster.cli(*args, "-o", "json", **options)
+    assert done.stderr == ""
+    return json.loads(done.stdout)
+
+
+def problems(cluster):
+    return " | ".join(each["problem"] for each in ask(cluster, "status")["problems"])
+
+
+def actions(rows):
+    return [(row["action"], row["what"], row["count"]) for row in rows]
+
+
+def test_enable_and_disable_edit_a_live_list(cluster):
+    ns = cluster.api.new_namespace()
+    assert "wanted does not exist" in problems(cluster)
+    assert cluster.cli("enable", "listed", ns, "--wait").stdout == f"{ns}: joins listed (list wanted)\n{ns}: done\n"
+    assert cluster.api.get("configmaps", HOME, "wanted")["data"] == {"namespaces": f"{ns}\n"}
+    cluster.api.patch("configmaps", HOME, "wanted", data={"namespaces": "* # all"})
+    assert "has comments" in cluster.cli("disable", "listed", ns).stderr
+    cluster.api.patch("configmaps", HOME, "wanted", data={"namespaces": "x*,ns-*"})
+    assert cluster.cli("disable", "listed", ns).returncode == 0
+    assert cluster.api.get("configmaps", HOME, "wanted")["data"] == {"namespaces": f"x*\nns-*\n!{ns}\n"}
+    cluster.api.patch("configmaps", HOME, "wanted", data={"namespaces": ""})
+
+
+def test_plan_enable_explain_and_status_tell_one_story(cluster):
+    api, ns, never = cluster.api, cluster.api.new_namespace(), cluster.api.new_namespace("never")
+    api.create("configmaps", ns, "held", meta={"finalizers": ["example.com/x", "example.com/other"]})
+    api.create("configmaps", ns, "free")
+    assert ask(cluster, "explain", ns)[0] == {"scope": "a", "served": False, "why": ["its labels do not match a=yes"]}
+    assert actions(ask(cluster, "plan", "--label", f"{ns}:a=yes")) == [("grant", GRANT, 1), ("tag", "configmaps", 2)]
+    assert "namespaces.names does not match" in cluster.cli("enable", "a", ns, never).stderr
+    assert "a" not in api.labels("namespaces", None, ns)
+
+    assert cluster.cli("enable", "a", ns, "--wait").stdout.endswith(f"{ns}: done\n")
+    assert api.labels("configmaps", ns, "free") and api.get(f"rolebindings.{RBAC}", ns, GRANT)
+    assert [row["served"] for row in ask(cluster, "explain", ns, "cm/free")] == [True]
+    assert ask(cluster, "status")["scopes"][0] == {"scope": "a", "members": 1, "draining": 0, "tagged": 2, "pending": 0}
+    assert actions(ask(cluster, "plan", "--label", f"{ns}:a-")) == [
+        ("revoke after the drain", GRANT, 1),
+        ("strand", "example.com/other on configmaps", 1),
+        ("untag after the drain", "configmaps", 2),
+        ("wait for", "example.com/x on configmaps", 1),
+    ]
+    without = actions(ask(cluster, "plan", "-f", "-", input="version: 1\nscopes: []"))
+    assert {("untag at prune", "configmaps", 2), ("revoke at prune", GRANT, 1)} < set(without)
+
+    assert "not done after 2 s" in cluster.cli("disable", "a", ns, "--wait", "--timeout=2").stderr
+    shown = cluster.cli("status")
+    assert (shown.returncode, "configmaps/held: example.com/x" in shown.stdout) == (0, True)
+    api.patch("configmaps", ns, "held", metadata={"finalizers": None})
+    assert cluster.cli("disable", "a", ns, "--wait").stdout.endswith(f"{ns}: done\n")
+    becomes(
+        lambda: sorted(each["reason"] for each in api.items("events", ns)), ["Drained", "Draining", "Joined", "Left"]
+    )
+    assert json.loads(cluster.logs("keeper").splitlines()[-1])["level"] == "info"
+
+
+def test_status_diagnoses_a_broken_install(cluster):
+    api = cluster.api
+    with cluster.stopped("keeper", "webhook"):
+        cluster.kubectl(
+            "patch",
+            MUTATING,
+            "nsgate",
+            "--type=json",
+            "-p",
+            '[{"op":"remove","path":"/webhooks/0/clientConfig/caBundle"}]',
+        )
+        api.patch(
+            "configmaps",
+            HOME,
+            "nsgate",
+            data={"config.yaml": CONFIG.replace("[services]", "[services, things.example.com]")},
+        )
+        found = problems(cluster)
+        assert cluster.cli("status").returncode == 1
+        cluster.apply(CONFIG)
+    for expected in (
+        "lacks a caBundle",
+        "no answer from the webhook",
+        "no longer matches the config",
+        "no keeper is leading",
+        "the controller may not get things.example.com",
+        "things.example.com is not served",
+    ):
+        assert expected in found
+    becomes(lambda: problems(cluster), "")
+
+
+def test_a_certificate_folder_is_served_and_followed(cluster, tmp_path):
+    def issue():
+        ca = new_ca(now := datetime.now(UTC))
+        leaf = new_leaf(ca, ["127.0.0.1"], now)
+        (tmp_path / "tls.crt").write_bytes(leaf.certificate_pem)
+        (tmp_path / "tls.key").write_bytes(leaf.key_pem)
+        return leaf.certificate_pem.decode()
+
+    port, first = free_port(), issue()
+    with cluster.replica("webhook", f"--address=127.0.0.1:{port}", f"--cert-dir={tmp_path}"):
+        assert ssl.get_server_certificate(("127.0.0.1", port)) == first
+        becomes(lambda: ssl.get_server_certificate(("127.0.0.1", port)), issue())
+
+
+def test_a_flood_of_large_reviews_is_refused_at_once(cluster):
+    address = cluster.api.get("services", HOME, "nsgate-webhook")["spec"]["clusterIP"], 8443
+    tls = ssl._create_unverified_context()
+    held = [tls.wrap_socket(socket.create_connection(address, 30)) for _ in range(5)]
+    for each in held:
+        each.sendall(b"POST /mutate HTTP/1.1\r\nHost: x\r\nContent-Length: 33554432\r\n\r\n")
+    becomes(lambda: cluster.metric("webhook", "nsgate_reviews_total", outcome="throttled"), 1)
+    for each in held:
+        each.close()
+    eventually(cluster._is_admitting)
+
+
+def test_the_example_alerts_use_metrics_that_exist(cluster):
+    rules = yaml.safe_load((ROOT / "examples/alerts.yaml").read_text())["groups"][0]["rules"]
+    named = {word for rule in rules for word in re.findall(r"nsgate_\w+", rule["expr"])}
+    exported = "".join(cluster.health(each, "/metrics").data.decode() for each in ("webhook", "keeper", "controller"))
+    assert named and not [name for name in named if f"# TYPE {name} " not in exported]
+
+
+def test_with_cert_manager_the_keeper_has_no_right_to_certificates():
+    objects = render(config(CONFIG), certificates="cert-manager")
+    rules = [rule for obj in objects if obj["metadata"]["name"] == "nsgate-keeper" for rule in obj.get("rules", ())]
+    assert rules and not any("secrets" in rule["resources"] or "webhook" in rule["resources"][0] for rule in rules)
+    assert [obj["spec"]["secretName"] for obj in objects if obj["kind"] == "Certificate"] == ["nsgate-ca", "nsgate-tls"]
+
+
+def test_init_writes_a_config_that_renders_and_overwrites_nothing(tmp_path):
+    assert nsgate("init", "--scope", "n", "--resource", "pods", cwd=tmp_path).returncode == 0
+    assert "inside.n.nsgate.dev" in nsgate("manifests", "-f", "config.yaml", cwd=tmp_path).stdout
+    assert "File exists" in nsgate("init", cwd=tmp_path).stderr
+
+
+def test_the_schema_accepts_the_examples_and_refuses_a_typo():
+    schema = json.loads(nsgate("schema").stdout)
+    for file in [*ROOT.glob("examples/operators/*.yaml"), ROOT / "examples/profiles/config.yaml"]:
+        jsonschema.validate(yaml.safe_load(file.read_text()), schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(yaml.safe_load(CONFIG.replace("drain", "drian")), schema)
+
+
+def test_it_runs_as_a_kubectl_plugin(cluster):
+    env = cluster._env()
+    env["PATH"] += f":{Path(sys.executable).parent}"
+    assert subprocess.check_output(["kubectl", "nsgate", "explain", "default"], env=env, text=True).startswith("SCOPE")

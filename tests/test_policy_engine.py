@@ -1,0 +1,51 @@
+"""The tagging tests again, with MutatingAdmissionPolicies in place of the mutating webhook."""
+
+import test_admission
+from test_admission import (  # noqa: F401
+    A,
+    member,
+    test_a_borrowed_key_with_another_value_is_left_alone,
+    test_a_dry_run_with_a_generated_name_is_tagged_and_not_stored,
+    test_a_tag_cannot_be_kept_outside,
+    test_a_tag_cannot_be_set_or_dropped_through_pod_status,
+    test_a_thousand_writes_racing_label_flips_all_pass_and_end_right,
+    test_a_write_held_up_across_an_opt_in_is_not_refused,
+    test_an_object_is_born_with_the_tags_of_all_its_scopes,
+    test_an_object_that_escapes_to_twelve_megabytes_is_tagged,
+    test_kubectl_replace_keeps_the_tag_and_diff_is_clean,
+    test_opting_out_gives_left_and_changes_only_the_label,
+)
+
+from support import becomes, labels, path
+
+CONFIG = test_admission.CONFIG.replace("    resources:", "    engine: policy\n    resources:").replace(
+    "pods, ", "pods, widgets.example.com, "
+)
+
+
+def test_objects_are_born_tagged_with_no_webhook_running(cluster):
+    ns, widgets = member(cluster), cluster.install_crd("Widget")
+    with cluster.stopped("webhook", "keeper"):
+        before = cluster.webhook_calls()
+        assert labels(cluster.api.create("configmaps", ns, "c")) == A
+        assert cluster.webhook_calls() == before
+        widget = {"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"generateName": "w"}}
+        target = path(widgets, ns)
+        becomes(lambda: cluster.api.send("POST", target, widget).json().get("metadata", {}).get("labels"), A)
+
+
+def test_prune_removes_a_removed_scopes_policies_before_its_tags(cluster):
+    ns = member(cluster, strict="yes")
+    cluster.api.create("configmaps", ns, "c")
+    with cluster.configured(CONFIG.partition("  - name: strict")[0]):
+        becomes(lambda: "strict" in cluster.status().data["config.yaml"], False)
+        assert (cluster.cli("prune", "--yes").stderr, cluster.api.labels("configmaps", ns, "c")) == ("", {})
+
+
+def test_status_detects_a_server_that_accepts_policies_and_ignores_them(cluster):
+    complaint = "does not run nsgate's MutatingAdmissionPolicies"
+    assert complaint not in cluster.cli("status").stdout
+    with cluster.api_server_down():
+        cluster._plane._flags = [flag for flag in cluster._plane._flags if "feature-gates" not in flag]
+    cluster.apply(CONFIG)
+    assert complaint in cluster.cli("status").stdout
