@@ -24,6 +24,14 @@ _RETYPED = re.compile(
     re.IGNORECASE,
 )
 _QUOTE_IT = 'put a value that starts with "*" or "!" in quotes'
+# Each is searched in the parser's complaint, followed by the lines around it.
+_HINTS = {
+    r"\A.*\b(alias|tag)\b": _QUOTE_IT,
+    r"\A.*nesting": f"the limit is {MAX_DEPTH} levels",
+    "\t": "indent with spaces, not tabs",
+    "\xa0": "there is a no-break space nearby; retype it as a plain one",
+    "\n```": "remove the ``` lines around it",
+}
 
 
 class Ambiguous(str):
@@ -180,13 +188,9 @@ def load_yaml(text: str, source: str, *, typed: bool = True) -> list[Document]:
                 builder.feed(event)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        hint = ""
-        if re.search(r"\b(alias|tag)\b", f"{error.context} {error.problem}"):
-            hint = f"; {_QUOTE_IT}"
-        elif "nesting" in str(error.problem):
-            hint = f"; the limit is {MAX_DEPTH} levels"
-        elif any("\t" in each for each in text.splitlines()[line : line + 1]):
-            hint = "; indent with spaces, not tabs"
+        near = "\n".join(text.split("\n")[max(line - 1, 0) : line + 1])
+        clues = f"{error.context} {error.problem}\n{near}"
+        hint = next((f"; {fix}" for pattern, fix in _HINTS.items() if re.search(pattern, clues)), "")
         raise Problem(f"{source}:{line + 1}: not valid YAML: {error.problem}{hint}") from None
     except (yaml.YAMLError, UnicodeError):
         raise Problem(f"{source}: not valid YAML: it holds a control character; remove it") from None

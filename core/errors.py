@@ -12,7 +12,8 @@ class Problem(Exception):
 def quote(text: object) -> str:
     """Users' text for a message: in quotes, on one line, and of bounded length."""
     shown = str(text)
-    return json.dumps(shown if len(shown) <= 120 else shown[:117] + "...")
+    quoted = json.dumps(shown if len(shown) <= 120 else shown[:117] + "...", ensure_ascii=False)
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in quoted)
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:

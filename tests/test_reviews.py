@@ -114,9 +114,11 @@ def test_a_damaged_review_is_answered_or_refused(place, value):
         json.dumps(CREATE["request"]).encode("utf-8-sig"),
         json.dumps([CREATE]).encode(),
         ("# mine\r\n---\r\n" + yaml.safe_dump(CREATE)).encode(),
+        b"// mine\n" + json.dumps(CREATE, indent=2).encode(),
+        json.dumps(CREATE).replace('"configmaps"', '" ConfigMaps "').replace('"CREATE"', '"create"').encode(),
         b"# mine\n" + json.dumps(CREATE).encode(),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_replay_reads_a_review_however_it_was_saved(tmp_path, data):
     (tmp_path / "review.json").write_bytes(data)

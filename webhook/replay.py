@@ -70,6 +70,15 @@ def _review(value: Json) -> Review:
             what = "a response" if "response" in value else f"of kind {quote(value.get('kind', 'unknown'))}"
             raise Problem(f"this is {what}; expected an AdmissionReview, or the request inside one")
         value = {"request": value}
+    request = value["request"]
+    for holder, keys, spelt in (
+        (request, ("operation",), str.upper),
+        (request, ("namespace", "subResource"), str.lower),
+        (_dig(request, "resource"), ("resource", "group"), str.lower),
+        (value, ("kind", "apiVersion"), str),
+    ):
+        for key in (each for each in keys if isinstance(_dig(holder, each), str)):
+            holder[key] = spelt(holder[key].strip())
     for key in ("object", "oldObject"):
         labels = _dig(value, "request", key, "metadata", "labels")
         for name, text in labels.items() if isinstance(labels, dict) else ():
@@ -89,7 +98,7 @@ def _dig(value: Any, *keys: str) -> Any:
 
 def _circumstances(value: Json) -> Circumstances | None:
     try:
-        recorded: Circumstances | None = msgspec.convert(value.get("nsgate"), Circumstances | None)
+        recorded: Circumstances | None = msgspec.convert(value.get("nsgate"), Circumstances | None, strict=False)
         for patterns in recorded.lists.values() if recorded else ():
             for pattern in patterns:
                 name_pattern(pattern)
@@ -98,7 +107,7 @@ def _circumstances(value: Json) -> Circumstances | None:
     return recorded
 
 
-def _facts(request: Request, setting: Setting, recorded: Circumstances | None) -> Facts:
+def _facts(request: Request, setting: Setting, recorded: Circumstances | None, strict=False) -> Facts:
     home = setting.home or (recorded.home if recorded else install.DEFAULT_NAMESPACE)
     if recorded:
         labels = recorded.namespace_labels if setting.namespace_labels is None else setting.namespace_labels

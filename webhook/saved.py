@@ -11,6 +11,7 @@ from nsgate.core.errors import Problem, quote
 from nsgate.webhook.review import MAX_BYTES
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml")
+_COMMENT_LINE = re.compile(r"^[ \t]*//.*", re.MULTILINE)
 _SPACE = re.compile(r"\s*")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 
@@ -40,6 +41,7 @@ def read_saved(paths: list[str]) -> Iterator[Saved | Problem]:
 
 
 def _read(text: str, source: str) -> Iterator[Saved | Problem]:
+    text = _COMMENT_LINE.sub("", text)
     found = _json_values(text, source) if _JSON_START.match(text) else _yaml_values(text, source)
     empty = True
     for line, value in found:
