@@ -30,19 +30,19 @@ def controller(report):
                 each.wait_for(count + events)
             watched = [events / (cpu_when_quiet(each.pid) - cpu) for each, cpu in zip(both, before, strict=True)]
             memory = [peak_memory(each.pid) for each in both]
-        with controllers.kopf(cluster, INDEX="yes") as indexing:
-            indexing.list(count)
-            memory.append(peak_memory(indexing.pid))
+        with controllers.kopf(cluster, CACHE="yes") as caching:
+            caching.list(count)
+            memory.append(peak_memory(caching.pid))
     report.add("Objects listed per CPU-second", "", listed[0], "kopf", listed[1], at_least=8)
     report.add("Watch events per CPU-second", "", watched[0], "kopf", watched[1], at_least=6)
     work = f"Controller's peak memory, {count:,} objects"
     report.add(work, "MiB", memory[0], "kopf, no cache", memory[1], at_most=0.6)
-    report.add(work, "MiB", memory[0], "kopf, with an index", memory[2], at_most=0.6)
+    report.add(work, "MiB", memory[0], "kopf, caching", memory[2], at_most=0.6)
     cpu = f"{1000 / listed[0]:.3f} ms for each listed, {1000 / watched[0]:.3f} ms for each event"
     report.usage("controller", f"{count:,} objects", memory[0], cpu)
     report.note(
-        f"Stored objects are ConfigMaps of {size:,} bytes. nsgate always caches them, and kopf does so only with an "
-        "index; its CPU figures are without one. It pages its lists by 500 and ends idle workers after 0.1 s."
+        f"Stored objects are ConfigMaps of {size:,} bytes. nsgate always caches them, and kopf's handler only where "
+        "it says so. kopf pages its lists by 500 and ends idle workers after 0.1 s."
     )
 
 

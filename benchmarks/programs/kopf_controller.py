@@ -7,6 +7,9 @@ import signal
 import kopf
 import tally
 
+# What nsgate's `ctx.get` offers. `@kopf.index` would too, but takes minutes to start with this many objects.
+CACHE = {} if os.environ.get("CACHE") else None
+
 
 @kopf.on.startup()
 async def configure(settings, **_):
@@ -22,14 +25,8 @@ async def configure(settings, **_):
 
 
 @kopf.on.event("v1", "configmaps")
-async def count(**_):
+async def count(event, **_):
+    if CACHE is not None:
+        metadata = {key: value for key, value in event["object"]["metadata"].items() if key != "managedFields"}
+        CACHE[metadata["namespace"], metadata["name"]] = {**event["object"], "metadata": metadata}
     tally.count()
-
-
-if os.environ.get("INDEX"):
-
-    @kopf.index("v1", "configmaps")
-    async def cache(namespace, name, body, **_):
-        """What nsgate's `ctx.get` offers."""
-        metadata = {key: value for key, value in body["metadata"].items() if key != "managedFields"}
-        return {(namespace, name): {**body, "metadata": metadata}}
