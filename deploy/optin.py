@@ -51,7 +51,7 @@ async def move(survey: Survey, scope: Scope, names: list[str], join: bool, say: 
         if source and (Names(patterns).matches(name) != join if join else not changes[name]):
             patterns = [each for each in patterns if each not in (name, f"!{name}")]
             patterns += [name if join else f"!{name}"] * (Names(patterns).matches(name) != join)
-    then = replace(relabelled(survey, changes), lists={**survey.lists, source: Names(patterns)})
+    then = replace(relabelled(survey, changes), lists={**survey.lists, **({source: Names(patterns)} if source else {})})
     for name in changes:
         if bool(left := then.objections(scope, name)) == join:
             why = "; ".join(left) or "only its name makes it a member"
