@@ -65,8 +65,15 @@ def release(
     timeout: Annotated[float, Option(metavar="SECONDS", help="How long to wait for the keeper.")] = 30,
 ) -> None:
     """End a namespace's drain now, whatever it still waits for."""
-    left = on_cluster(kubeconfig, namespace, lambda installed: installed.release(scope, name, timeout))
-    print(f"Released {name} from scope {scope}.")
+    from nsgate.deploy.cleanup import plan_strays
+
+    async def run(installed: "Installed") -> list[str]:
+        waited_for = await installed.release(scope, name, timeout)
+        print(f"Released {name} from scope {scope}.")
+        await _run_steps(await plan_strays(installed, name))
+        return [each for each in waited_for if "metacontroller.io/" not in each]
+
+    left = on_cluster(kubeconfig, namespace, run)
     if left:
         print("These are now yours to clean up:", *(f"  {printable(each)}" for each in left), sep="\n")
 

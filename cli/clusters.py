@@ -2,6 +2,7 @@
 
 import base64
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -41,8 +42,15 @@ def add(
     """Store one context's credentials as a cluster, or replace them."""
     if check_name(name, "NAME") == LOCAL:
         raise Problem(f"{quote(LOCAL)} is the home cluster's name; choose another")
-    own = (kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)[0]
-    parts = from_own_file((source or Path(own)).expanduser(), context or (None if source else name))
+    own = (kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
+    *earlier, last = [source] if source else [Path(each) for each in own if each]
+    context = context or (None if source else name)
+    for file in earlier:
+        with suppress(Problem):
+            parts = from_own_file(file.expanduser(), context)
+            break
+    else:
+        parts = from_own_file(last.expanduser(), context)
     try:
         access = admit(*parts, None)
     except Problem as error:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 
+from nsgate.certs.renew import certificates
 from nsgate.controller._handlers import Handlers
 from nsgate.controller._runtime import Runtime
 from nsgate.controller._view import View
@@ -117,7 +118,7 @@ class Cluster:
 
         async def follow_secret() -> None:
             current = remote
-            while (wanted := self._wanted) and (not wanted.access or _identity(wanted) == _identity(remote)):
+            while (wanted := self._wanted) and _is_same_cluster(current, wanted):
                 self._wake.clear()
                 if wanted != current or self._problem:
                     async with AsyncExitStack() as fresh:
@@ -157,6 +158,15 @@ class Cluster:
         await alongside(follow_home(), places.run())
 
 
-def _identity(remote: Remote) -> object:
-    """What cannot change under running watches. With another server, a missing object would look deleted."""
-    return remote.access and (remote.access.server, remote.access.namespace, remote.tagged, remote.only)
+def _is_same_cluster(old: Remote, new: Remote) -> bool:
+    """Whether running watches can go on. In another cluster their versions mean nothing, and objects look deleted.
+
+    A CA that is rotated overlaps with its successor. One that does not belongs to a rebuilt cluster.
+    """
+    if not (old.access and new.access):
+        return True  # the last good credentials stand
+    before, after = (
+        (r.tagged, r.only, a.server, a.server_name, a.namespace) for r, a in ((old, old.access), (new, new.access))
+    )
+    shared = old.access.ca == new.access.ca or set(certificates(old.access.ca)) & set(certificates(new.access.ca))
+    return before == after and bool(shared)

@@ -5,7 +5,7 @@ was cut short can simply be repeated.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -35,6 +35,7 @@ from nsgate.deploy.installed import Installed
 from nsgate.deploy.objects import ADMISSION
 from nsgate.deploy.rbac import RELATED_ROLE
 from nsgate.deploy.render import render
+from nsgate.deploy.survey import Survey
 
 Advance = Callable[[], None]
 
@@ -75,6 +76,7 @@ async def plan_prune(installed: Installed) -> list[Step]:
         steps.append(await _untag(installed, resource, tag, recorded=True))
     for resource, finalizer in sorted(stored.finalizers() - status.finalizers_of(config)):
         steps.append(await _release_parents(installed, resource, finalizer, recorded=True))
+    steps += await plan_strays(installed)
     wanted = {each.name for scope in config.scopes for each in wanted_bindings(scope, installed.home)}
     if status.GRANTED in stored.data:
         steps += await _revoke(installed.api, keep=wanted)
@@ -85,6 +87,20 @@ async def plan_prune(installed: Installed) -> list[Step]:
         drop = partial(installed.patch_status, dict.fromkeys(orphans))
         steps.append(Step("forget the drains of removed scopes", 1, lambda _: drop()))
     return steps + await _delete(installed, (*_WORKLOADS, *_BINDINGS, *_ROLES, *_POLICIES), keep=rendered)
+
+
+async def plan_strays(installed: Installed, only: str | None = None) -> list[Step]:
+    """Parents that keep a decorator's finalizer where it can no longer act, as after a drain was cut short."""
+    survey, steps = await Survey.take(installed), []
+    for scope in filter(survey.is_decided, survey.config.scopes):
+        spare = {*survey.members(scope), *survey.status.held.get(scope.name, ())}
+        spare |= survey.namespaces.keys() - {only} if only else set()
+        for each in scope.decorators:
+            for rule in each.controller.parents if each.finalizer else ():
+                steps.append(
+                    await _release_parents(installed, rule.name, str(each.finalizer), recorded=False, spare=spare)
+                )
+    return [step for step in steps if step.size]
 
 
 async def plan_uninstall(installed: Installed, config: Config | None) -> list[Step]:
@@ -101,10 +117,10 @@ async def plan_uninstall(installed: Installed, config: Config | None) -> list[St
     for resource, tag in sorted(tags):
         if (step := await _untag(installed, resource, tag, recorded=False)).size or steps:
             steps.append(step)
+    steps += await _revoke(api, keep=set())  # before the finalizers, or a decorator could put them back
     for resource, finalizer in sorted(stored.finalizers().union(*map(status.finalizers_of, configs))):
         if (step := await _release_parents(installed, resource, finalizer, recorded=False)).size or steps:
             steps.append(step)
-    steps += await _revoke(api, keep=set())
     steps += await _delete(installed, (*_ROLES, *_POLICIES, SECRETS))
     leases = [obj async for obj in api.items(LEASES.path(home), accept=METADATA_LIST)]
     prefixes = tuple(map(install.process_name, ("controller", "keeper", "decorator")))
@@ -180,7 +196,9 @@ async def _remove_label(api: Api, kind: Kind, tag: Tag, advance: Advance) -> Non
     raise Problem(f"{len(failures)} {kind.resource} keep the tag, among them {namespace}/{name}: {reason}")
 
 
-async def _release_parents(installed: Installed, resource: str, finalizer: str, *, recorded: bool) -> Step:
+async def _release_parents(
+    installed: Installed, resource: str, finalizer: str, *, recorded: bool, spare: Collection[str] = ()
+) -> Step:
     api = installed.api
 
     async def find() -> list[tuple[str, Json]]:
@@ -192,7 +210,7 @@ async def _release_parents(installed: Installed, resource: str, finalizer: str, 
         return [
             (kind.path(*key_of(obj)), obj)
             async for obj in everything
-            if finalizer in obj["metadata"].get("finalizers", ())
+            if finalizer in obj["metadata"].get("finalizers", ()) and next(filter(None, key_of(obj))) not in spare
         ]
 
     async def run(advance: Advance) -> None:

@@ -13,6 +13,7 @@ from nsgate.core.errors import Problem
 from nsgate.core.kinds import CONFIG_MAPS, LEASES, REGISTRATIONS, SECRETS, built_in
 from nsgate.core.resources import join
 from nsgate.deploy import engine, rbac
+from nsgate.deploy.cleanup import plan_strays
 from nsgate.deploy.registrations import registrations
 from nsgate.deploy.render import processes
 from nsgate.deploy.survey import Survey
@@ -38,6 +39,7 @@ async def diagnose(survey: Survey) -> list[Finding]:
         "the Leases": _leaders,
         "the processes' rights": _rights,
         "the resources": _resources,
+        "the decorators' parents": _strays,
     }
     for subject, check in checks.items():
         try:
@@ -156,6 +158,13 @@ async def _rights(survey: Survey) -> AsyncIterator[Finding]:
                             missing.append(f"{verb} {join(resource, asked['group'])}")
         if missing:
             yield Finding(f"the {process} may not {', '.join(missing)}", _APPLY)
+
+
+async def _strays(survey: Survey) -> AsyncIterator[Finding]:
+    for step in await plan_strays(survey.installed):
+        yield Finding(
+            "parents outside a scope still hold a decorator's finalizer", f"`nsgate prune` would {step.title}"
+        )
 
 
 async def _resources(survey: Survey) -> AsyncIterator[Finding]:

@@ -58,7 +58,7 @@ def _probe(home: str, version: str) -> list[Json]:
 
 
 def _policy(name: str, version: str, entry: Json, patch: str) -> list[Json]:
-    selectors = {key: entry[key] for key in ("namespaceSelector", "objectSelector") if key in entry}
+    selectors: Json = {key: entry[key] for key in ("namespaceSelector", "objectSelector") if key in entry}
     spec = {
         "matchConstraints": {**selectors, "resourceRules": entry["rules"]},
         "matchConditions": entry["matchConditions"],

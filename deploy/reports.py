@@ -9,7 +9,7 @@ from nsgate.core.config import Scope
 from nsgate.core.documents import Json
 from nsgate.core.errors import Problem, quote
 from nsgate.core.grants import listed_finalizers, scope_of, wanted_bindings
-from nsgate.core.kinds import ROLE_BINDINGS
+from nsgate.core.kinds import NAMESPACES, ROLE_BINDINGS
 from nsgate.core.mirror import key_of
 from nsgate.core.status import tags_of
 from nsgate.deploy.diagnose import Finding, certificate_expiry, diagnose
@@ -127,6 +127,12 @@ async def plan(now: Survey, then: Survey) -> list[Json]:
                             ("wait for" if each in waited else "strand", where, f"{each} on {resource}")
                             for each in finalizers
                         ]
+        ours = {each.finalizer for each in scope.decorators}
+        for where in sorted(leaving) if any(ours) else ():
+            found_there = await now.installed.api.get(NAMESPACES.path(name=where), accept=METADATA) or {"metadata": {}}
+            for each in ours.intersection(found_there["metadata"].get("finalizers", ())):
+                draining.add(where)
+                actions.append(("wait for", where, f"{each} on namespaces"))
         wanted = {(name, each.name) for each in wanted_bindings(scope, now.installed.home) for name in members}
         stored = {key for key, owner in bindings.items() if owner == scope.name}
         actions += [("grant", *key) for key in wanted - stored] + [("revoke", *key) for key in stored - wanted]

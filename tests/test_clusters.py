@@ -15,9 +15,10 @@ from cryptography.hazmat.primitives import hashes
 
 from nsgate.certs.issue import Pair, new_ca, new_leaf
 from nsgate.controller import Controller
+from nsgate.controller._cluster import _is_same_cluster
 from nsgate.core.access import admit
 from nsgate.core.api import ApiError
-from nsgate.core.clusters import read_secret
+from nsgate.core.clusters import Remote, read_secret
 from nsgate.core.remote import connect_remote
 from nsgate.deploy.kubeconfig import single_context
 from support import HOME, Cluster, becomes, eventually, json_server, nsgate, unique
@@ -249,6 +250,16 @@ def test_a_secret_may_hold_only_the_allowed_fields(where, who, message):
     secret = {"metadata": {"name": "c"}, "data": {"kubeconfig": base64.b64encode(json.dumps(kubeconfig).encode())}}
     found = read_secret("nsgate", secret, ["aws"])
     assert (found.access, message in found.problem, "hunter2" in repr(found)) == (None, True, False)
+
+
+def test_a_wholly_new_ca_means_another_cluster():
+    old, new = (new_ca(datetime.now(UTC)).certificate_pem for _ in range(2))
+
+    def remote(ca):
+        where = {"server": "https://127.0.0.1", "certificate-authority-data": base64.b64encode(ca).decode()}
+        return Remote("c", admit(where, {"token": "t"}, None, ()))
+
+    assert [_is_same_cluster(remote(old), remote(ca)) for ca in (old, old + new, new)] == [True, True, False]
 
 
 def without_key_identifiers(pair, issuer):

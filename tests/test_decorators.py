@@ -249,6 +249,26 @@ def test_on_leave_delete_cleans_up_after_an_opt_out_that_it_slept_through(cluste
     becomes(lambda: (stage.data(), cluster.api.items(f"rolebindings.{RBAC}", stage.ns)), ({}, []))
 
 
+def test_release_frees_a_parent_whose_finalize_hook_is_down(cluster, stage):
+    stage.answers["finalize"] = (500, {})
+    stage.start(hooks=("sync", "finalize"))
+    eventually(lambda: stage.data() and stage.meta().get("finalizers"))
+    assert "wait for" in cluster.cli("plan", "--label", f"{stage.ns}:{stage.name}-").stdout
+    cluster.api.label(stage.ns, **{stage.name: None})
+    stage.event("the finalize hook failed")
+    assert (cluster.cli("release", stage.name, stage.ns).stderr, stage.meta().get("finalizers")) == ("", None)
+
+
+def test_a_sync_hook_is_never_shown_a_namespace_that_has_left(cluster, stage):
+    stage.start()
+    for _ in range(25):
+        seen = len(stage.requests)
+        cluster.api.label(stage.ns, **{stage.name: None})
+        cluster.api.label(stage.ns, **{stage.name: "true"})
+        eventually(lambda seen=seen: len(stage.requests) > seen)
+    assert all(stage.name in labels(request["object"]) for _, request in stage.requests)
+
+
 def test_prune_releases_the_parents_of_a_removed_decorator(cluster, stage):
     stage.start(hooks=("sync", "finalize"))
     eventually(lambda: stage.data() and stage.meta().get("finalizers"))

@@ -107,7 +107,7 @@ def _circumstances(value: Json) -> Circumstances | None:
     return recorded
 
 
-def _facts(request: Request, setting: Setting, recorded: Circumstances | None, strict=False) -> Facts:
+def _facts(request: Request, setting: Setting, recorded: Circumstances | None) -> Facts:
     home = setting.home or (recorded.home if recorded else install.DEFAULT_NAMESPACE)
     if recorded:
         labels = recorded.namespace_labels if setting.namespace_labels is None else setting.namespace_labels

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 import pydantic
 
@@ -74,11 +75,8 @@ class Objects:
         while True:
             await asyncio.sleep(_CRD_POLL_SECONDS)
             for resource in list(self._absent):
-                try:
-                    if await self.kind(resource):
-                        self.refreshed.send("")
-                except Problem:
-                    continue
+                with suppress(Problem):
+                    await self.kind(resource)
 
     async def kind(self, resource: str) -> Kind | None:
         if resource == "namespaces@v1":
@@ -88,7 +86,9 @@ class Objects:
         except NotServed:
             self._absent.add(resource)
             return None
-        self._absent.discard(resource)
+        if resource in self._absent:
+            self._absent.remove(resource)
+            self.refreshed.send("")
         return kind
 
     async def slots(self) -> dict[str, Slot]:

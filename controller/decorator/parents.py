@@ -20,6 +20,7 @@ from nsgate.core.queue import WorkQueue
 from nsgate.core.tasks import together
 
 log = logging.getLogger("nsgate")
+_QUIET_TRIES = 6
 _MAX_EVENTS = 10  # for one pass
 
 
@@ -39,6 +40,7 @@ class Parents:
             hooks,
         )
         self._rules = {rule.pinned: rule for rule in decorator.controller.parents}
+        self._decided = False
         self._memories: dict[Place, Memory] = {}
         self._interests: dict[Place, set[Place]] = {}
         self._interested: dict[Place, set[Place]] = {}
@@ -50,14 +52,22 @@ class Parents:
             self._objects.refreshed.connected(self._requeue),
             self._view.moved.connected(self._note_move),
             self._view.members.moved.connected(self._note_move),
+            self._view.members.reviewed.connected(self._resume),
             self._process.sources.changed.connected(lambda: self._queue.resize(self._process.workers)),
         ):
-            self._requeue("")
+            self._resume()
             await together(self._objects.run(), self._queue.run())
 
     def places(self, namespace: str) -> Iterator[Place]:
         for resource in self._rules:
             yield from (Place(resource, namespace, name) for name in self._objects.within(resource, namespace))
+
+    def _resume(self) -> None:
+        """Parents get no pass while their scope's live list is unreadable."""
+        scope = self._process.sources.config.by_name.get(self._decorator.scope)
+        was_decided, self._decided = self._decided, bool(scope and self._view.members.is_decided(scope))
+        if self._decided and not was_decided:
+            self._requeue("")
 
     def _note_move(self, scope: str, namespace: str) -> None:
         if scope == self._decorator.scope:
@@ -95,15 +105,20 @@ class Parents:
         if not self._view.members.is_decided(scope) or not (parent := self._objects.get(place)):
             return None
         meta, rule = parent["metadata"], self._rules[place.resource]
+        member = place.namespace in self._view.members.of(scope.name)
+        # Two watches bring namespaces. A hook that is shown an opt-out as a member may answer "delete all".
+        # The watch that is behind brings the parent back.
+        if rule.name == "namespaces" and member != self._view.members.judge(
+            scope, place.name, meta.get("labels") or {}
+        ):
+            return None
         anothers = (
             rule.name in scope.tagged
             and scope.tag.borrowed
             and meta.get("labels", {}).get(scope.tag.key) not in (None, scope.tag.value)
         )
         selected = (
-            place.namespace in self._view.members.of(scope.name)
-            and not (namespace.terminating or "deletionTimestamp" in meta or anothers)
-            and rule.matches(meta)
+            member and not (namespace.terminating or "deletionTimestamp" in meta or anothers) and rule.matches(meta)
         )
         if not selected and decorator.finalizer not in meta.get("finalizers", ()):
             return None
@@ -145,8 +160,10 @@ class Parents:
         self._unwatch(place)  # the pass says what it cares about before it reads that
         try:
             again = await work.run(selected)
-        except NotSynced:
-            return 0.5
+            memory.unsynced = 0
+        except NotSynced as error:
+            memory.unsynced += 1  # usual while a new grant takes effect
+            work.failures.append(str(error) if memory.unsynced > _QUIET_TRIES else "")
         except Throttled as error:
             memory.not_before = time.monotonic() + error.seconds
             return error.seconds

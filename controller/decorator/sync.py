@@ -27,6 +27,7 @@ class Memory:
     agreed: dict[Place, bytes] = field(default_factory=dict)  # stored and wanted were found equal
     reported: set[str] = field(default_factory=set)
     not_before: float = 0
+    unsynced: int = 0  # passes in a row that found a cache not ready
     spec: bytes = b""
 
 
