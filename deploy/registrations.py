@@ -63,6 +63,8 @@ def _inside(phase: Phase, scope: Scope, home: str) -> Json:
     if fails:
         wrong.append("!has(object.metadata.deletionTimestamp)")
     entry = _tag_entry(phase, scope, home, "inside", "inside", (*rule.terms, Term(NAME_LABEL, "NotIn", (home,))))
+    # Spares a tagged object the CEL, in both phases. It matches the old object or the new, so it hides no fault.
+    entry["objectSelector"] = {"matchExpressions": [Term(scope.tag.key, "NotIn", (scope.tag.value,)).expression()]}
     entry["matchConditions"] = _conditions(
         by_user=tests.by_user, member=rule.condition, wrong_tag=" && ".join(["object != null", *wrong])
     )

@@ -8,13 +8,13 @@ from nsgate.deploy.objects import manifest
 
 _USER = 65532
 _SERVERS = ("webhook", "proxy")
-# CPU and memory requested, and the memory limit.
+# CPU and memory requested, and the memory limit. docs/performance.md has the measurements behind them.
 _SIZES = {
     "webhook": ("100m", "128Mi", "512Mi"),
-    "proxy": ("100m", "128Mi", "512Mi"),
+    "proxy": ("50m", "128Mi", "512Mi"),
     "decorator": ("50m", "128Mi", "1Gi"),
-    "keeper": ("50m", "128Mi", "512Mi"),
-    "controller": ("50m", "128Mi", "1Gi"),
+    "keeper": ("100m", "128Mi", "512Mi"),
+    "controller": ("50m", "160Mi", "1Gi"),
 }
 
 

@@ -524,7 +524,7 @@ spec:
           timeoutSeconds: 3
         resources:
           requests:
-            cpu: 50m
+            cpu: 100m
             memory: 128Mi
           limits:
             memory: 512Mi
@@ -751,7 +751,7 @@ spec:
         resources:
           requests:
             cpu: 50m
-            memory: 128Mi
+            memory: 160Mi
           limits:
             memory: 1Gi
         securityContext:
@@ -927,6 +927,12 @@ webhooks:
       values:
       - nsgate-system
   reinvocationPolicy: IfNeeded
+  objectSelector:
+    matchExpressions:
+    - key: scope.nsgate.dev/demo
+      operator: NotIn
+      values:
+      - 'true'
   matchConditions:
   - name: by-user
     expression: request.userInfo.username != "system:serviceaccount:nsgate-system:nsgate-keeper"
@@ -1120,6 +1126,12 @@ webhooks:
       operator: NotIn
       values:
       - nsgate-system
+  objectSelector:
+    matchExpressions:
+    - key: scope.nsgate.dev/demo
+      operator: NotIn
+      values:
+      - 'true'
   matchConditions:
   - name: by-user
     expression: request.userInfo.username != "system:serviceaccount:nsgate-system:nsgate-keeper"
