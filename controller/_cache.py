@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -17,16 +17,19 @@ from nsgate.core.tasks import Signal, Supervisor
 _LISTS_AT_ONCE = 8
 
 
-class Entry(NamedTuple):
+@dataclass(slots=True)
+class Entry:
     """Encoded, an object takes a fraction of the memory, and every reader gets a copy of its own."""
 
     uid: str
-    encoded: bytes
+    version: str
+    encoded: bytes = field(compare=False)
 
     @classmethod
     def of(cls, obj: Json) -> "Entry":
-        obj["metadata"].pop("managedFields", None)
-        return cls(obj["metadata"].get("uid", ""), msgspec.json.encode(obj, order="sorted"))
+        meta = obj["metadata"]
+        meta.pop("managedFields", None)
+        return cls(meta.get("uid", ""), meta["resourceVersion"], msgspec.json.encode(obj))
 
     def decode(self) -> Json:
         obj: Json = decode(self.encoded)

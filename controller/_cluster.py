@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 
-from nsgate.certs.renew import certificates
 from nsgate.controller._handlers import Handlers
 from nsgate.controller._runtime import Runtime
 from nsgate.controller._view import View
@@ -168,5 +168,10 @@ def _is_same_cluster(old: Remote, new: Remote) -> bool:
     before, after = (
         (r.tagged, r.only, a.server, a.server_name, a.namespace) for r, a in ((old, old.access), (new, new.access))
     )
-    shared = old.access.ca == new.access.ca or set(certificates(old.access.ca)) & set(certificates(new.access.ca))
+    shared = old.access.ca == new.access.ca or _blocks(old.access.ca) & _blocks(new.access.ca)
     return before == after and bool(shared)
+
+
+def _blocks(bundle: bytes) -> set[bytes]:
+    """The certificates in a PEM bundle, unparsed: a parser would cost the controller 9 MiB."""
+    return set(re.findall(rb"-----BEGINCERTIFICATE-----([^-]+)", b"".join(bundle.split())))
