@@ -17,6 +17,10 @@ from nsgate.core.tasks import Signal, Supervisor
 _LISTS_AT_ONCE = 8
 
 
+class Unsynced(LookupError):
+    """A cache was read before its first list."""
+
+
 @dataclass(slots=True)
 class Entry:
     """Encoded, an object takes a fraction of the memory, and every reader gets a copy of its own."""

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from prometheus_client import Counter
 
-from nsgate.controller._cache import Cache
+from nsgate.controller._cache import Cache, Unsynced
 from nsgate.controller._handlers import Context, Handlers, Key, Why
 from nsgate.controller._view import View
 from nsgate.core.api import METADATA, ApiError
@@ -179,6 +179,9 @@ class Feed:
         return "deleted" if shown.dropped else "left"
 
     def _failed(self, at: _Name, error: BaseException) -> None:
+        if isinstance(error, Unsynced):  # usual at start; a watch that cannot sync says so itself
+            log.debug("%s %s/%s waits: %s", self._resource, *at, error)
+            return
         FAILURES.inc()
         log.error(
             "%s %s/%s in scope %s will be tried again: %s: %s",

@@ -7,7 +7,7 @@ from collections.abc import MutableMapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from nsgate.controller._cache import Entry
+from nsgate.controller._cache import Entry, Unsynced
 from nsgate.controller._feed import Feed
 from nsgate.controller._handlers import ANY_RESOURCE, Handlers, Key
 from nsgate.controller._view import View
@@ -128,5 +128,5 @@ class _Context:
         if namespace not in self._runtime.view.served(self.key.scope):
             return None
         if not (mirror := feed.cache.covering(namespace)):
-            raise LookupError(f"the cache of {resource} in {namespace} has not synced yet")
+            raise Unsynced(f"the cache of {resource} in {namespace} has not synced yet")
         return mirror

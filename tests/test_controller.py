@@ -267,4 +267,4 @@ def test_the_example_controller_runs_under_the_controllers_account(cluster, laun
         eventually(lambda: f"{ns}/web: has all its ConfigMaps" in example.stderr.read_text())
         cluster.api.call("DELETE", path("deployments.apps", ns, "web"))
         eventually(lambda: f"{ns}/web: no longer checked: deleted" in example.stderr.read_text())
-    assert example.process.returncode == 0
+    assert (example.process.returncode, "Traceback" in example.stderr.read_text()) == (0, False)
