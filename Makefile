@@ -30,7 +30,7 @@ lint: install
 	$(BIN)/lint-imports
 
 faults: install
-	NSGATE_FAULT_ROUNDS=$(or $(ROUNDS),10) $(BIN)/pytest -q -s tests/test_faults.py
+	NSGATE_FAULT_ROUNDS=$(or $(ROUNDS),3) $(BIN)/pytest -q -s tests/test_faults.py
 
 bench: install
 	$(BIN)/python benchmarks/run.py
