@@ -66,11 +66,12 @@ def release(
 ) -> None:
     """End a namespace's drain now, whatever it still waits for."""
     from nsgate.deploy.cleanup import plan_strays
+    from nsgate.deploy.survey import Survey
 
     async def run(installed: "Installed") -> list[str]:
         waited_for = await installed.release(scope, name, timeout)
         print(f"Released {name} from scope {scope}.")
-        await _run_steps(await plan_strays(installed, name))
+        await _run_steps(await plan_strays(await Survey.take(installed), name))
         return [each for each in waited_for if "metacontroller.io/" not in each]
 
     left = on_cluster(kubeconfig, namespace, run)

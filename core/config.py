@@ -165,9 +165,13 @@ class Scope(Model):
         return self._decorators
 
     @property
+    def decorator_finalizers(self) -> set[str]:
+        return {each.finalizer for each in self.decorators if each.finalizer}
+
+    @property
     def drains(self) -> bool:
         """Whether a namespace that leaves is held for a time: by `drain`, or for a decorator's clean-up."""
-        return bool(self.drain) or any(each.finalizer for each in self.decorators)
+        return bool(self.drain or self.decorator_finalizers)
 
     @cached_property
     def tag(self) -> Tag:

@@ -76,5 +76,5 @@ def scope_of(binding: Json) -> str | None:
 
 def listed_finalizers(scope: Scope, finalizers: Iterable[str]) -> list[str]:
     """Those of an object's finalizers that make its namespace drain."""
-    globs = [*(scope.drain.finalizers if scope.drain else ()), *filter(None, (d.finalizer for d in scope.decorators))]
+    globs = [*(scope.drain.finalizers if scope.drain else ()), *scope.decorator_finalizers]
     return [each for each in finalizers if any(fnmatchcase(each, glob) for glob in globs)]

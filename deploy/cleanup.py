@@ -76,7 +76,7 @@ async def plan_prune(installed: Installed) -> list[Step]:
         steps.append(await _untag(installed, resource, tag, recorded=True))
     for resource, finalizer in sorted(stored.finalizers() - status.finalizers_of(config)):
         steps.append(await _release_parents(installed, resource, finalizer, recorded=True))
-    steps += await plan_strays(installed)
+    steps += await plan_strays(await Survey.take(installed))
     wanted = {each.name for scope in config.scopes for each in wanted_bindings(scope, installed.home)}
     if status.GRANTED in stored.data:
         steps += await _revoke(installed.api, keep=wanted)
@@ -89,9 +89,9 @@ async def plan_prune(installed: Installed) -> list[Step]:
     return steps + await _delete(installed, (*_WORKLOADS, *_BINDINGS, *_ROLES, *_POLICIES), keep=rendered)
 
 
-async def plan_strays(installed: Installed, only: str | None = None) -> list[Step]:
+async def plan_strays(survey: Survey, only: str | None = None) -> list[Step]:
     """Parents that keep a decorator's finalizer where it can no longer act, as after a drain was cut short."""
-    survey, steps = await Survey.take(installed), []
+    installed, steps = survey.installed, []
     for scope in filter(survey.is_decided, survey.config.scopes):
         spare = {*survey.members(scope), *survey.status.held.get(scope.name, ())}
         spare |= survey.namespaces.keys() - {only} if only else set()

@@ -161,7 +161,7 @@ async def _rights(survey: Survey) -> AsyncIterator[Finding]:
 
 
 async def _strays(survey: Survey) -> AsyncIterator[Finding]:
-    for step in await plan_strays(survey.installed):
+    for step in await plan_strays(survey):
         yield Finding(
             "parents outside a scope still hold a decorator's finalizer", f"`nsgate prune` would {step.title}"
         )

@@ -27,6 +27,10 @@ def rules(
     ]
 
 
+def holding(leases: Iterable[str]) -> list[Json]:
+    return rules([LEASES.resource], ("get", "create", "update"), leases)
+
+
 def role(name: str, namespace: str | None, allowed: list[Json], account: str | None) -> list[Json]:
     """A Role, or without a namespace a ClusterRole, and its binding to `account`."""
     kind = "Role" if namespace else "ClusterRole"
@@ -55,13 +59,13 @@ def home_rights(process: str, config: Config, home: str, issuing: bool = True) -
     # `create` can be held to a name because these objects are made by PUT or by server-side apply.
     if process == "controller":
         leases = map(install.controller_lease, (None, *config.by_name))
-        allowed += rules([LEASES.resource], ("get", "create", "update"), leases)
+        allowed += holding(leases)
         if config.clusters.enabled:
             allowed += rules(["secrets"], ("list", "watch"))
     elif process == "decorator":
-        allowed += rules([LEASES.resource], ("get", "create", "update"), [install.process_name(process)])
+        allowed += holding([install.process_name(process)])
     elif process == "keeper":
-        allowed += rules([LEASES.resource], ("get", "create", "update"), [install.process_name(process)])
+        allowed += holding([install.process_name(process)])
         allowed += rules(["configmaps"], ("create", "patch"), [install.STATUS_MAP])
         if issuing:
             allowed += rules(["secrets"], (*READ, "create", "patch"), [install.TLS_SECRET])

@@ -10,7 +10,6 @@ from nsgate.core.configfile import dump_config
 from nsgate.core.documents import Json
 from nsgate.core.errors import Problem, quote
 from nsgate.core.grants import wanted_bindings
-from nsgate.core.kinds import LEASES
 from nsgate.core.membership import is_member
 from nsgate.deploy import engine, rbac
 from nsgate.deploy.objects import manifest
@@ -89,7 +88,7 @@ def render_remote(config: Config, namespace: str) -> list[Json]:
     name = install.process_name("remote")
     account = f"{namespace}/{name}"
     leases = (install.remote_lease(install.controller_lease(scope)) for scope in (None, *config.by_name))
-    local = {namespace: rbac.rules([LEASES.resource], ("get", "create", "update"), leases)}
+    local = {namespace: rbac.holding(leases)}
     everywhere = rbac.rules(["namespaces"], rbac.READ) + rbac.definitions(config)
     for scope in config.scopes:
         allowed, patterns = rbac.rules((each.name for each in scope.resources), rbac.READ), scope.namespaces.patterns

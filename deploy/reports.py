@@ -127,8 +127,8 @@ async def plan(now: Survey, then: Survey) -> list[Json]:
                             ("wait for" if each in waited else "strand", where, f"{each} on {resource}")
                             for each in finalizers
                         ]
-        ours = {each.finalizer for each in scope.decorators}
-        for where in sorted(leaving) if any(ours) else ():
+        ours = scope.decorator_finalizers
+        for where in sorted(leaving) if ours else ():
             found_there = await now.installed.api.get(NAMESPACES.path(name=where), accept=METADATA) or {"metadata": {}}
             for each in ours.intersection(found_there["metadata"].get("finalizers", ())):
                 draining.add(where)

@@ -150,10 +150,10 @@ class Drains:
         # namespace cannot go before it anyway.
         deleted = bool(found and found.terminating)
         api, blockers = self._process.api, []
-        if any(each.finalizer for each in scope.decorators):  # a Namespace can be a decorator's parent
+        if scope.decorator_finalizers:  # a Namespace can be a decorator's parent
             live = await api.get(NAMESPACES.path(name=namespace), accept=METADATA) or {"metadata": {}}
-            ours = {each.finalizer for each in scope.decorators}.intersection(live["metadata"].get("finalizers", ()))
-            blockers += [f"namespaces/{namespace}: {finalizer}" for finalizer in sorted(map(str, ours))]
+            ours = scope.decorator_finalizers.intersection(live["metadata"].get("finalizers", ()))
+            blockers += [f"namespaces/{namespace}: {finalizer}" for finalizer in sorted(ours)]
         for resource in (*scope.tagged, *scope.namespaced):
             query = {"labelSelector": str(scope.tag)} if resource in scope.tagged and not deleted else {}
             try:
