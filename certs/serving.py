@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import ssl
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from nsgate.core.api import Api
 from nsgate.core.kinds import SECRETS
 from nsgate.core.mirror import Mirror
 from nsgate.core.reflector import Reflector, Target
+from nsgate.core.transport import as_file
 
 log = logging.getLogger("nsgate")
 EXPIRY = Gauge("nsgate_certificate_expiry_seconds", "When the served certificate expires, in Unix time.")
@@ -54,12 +54,10 @@ class ServingCertificate:
         self._tried = both
         standing = "still serving the last one" if self.ready.is_set() else "waiting for one"
         try:
-            # OpenSSL takes keys from files only. A failed load spoils a context, so a spare one goes first.
-            with tempfile.NamedTemporaryFile() as file:
-                file.write(both)
-                file.flush()
+            # A failed load spoils a context, so a spare one goes first.
+            with as_file(both) as file:
                 for context in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self.context):
-                    context.load_cert_chain(file.name, password="")
+                    context.load_cert_chain(str(file), password="")
         except ssl.SSLError:
             log.warning("%s holds no usable certificate; %s", source, standing)
             return

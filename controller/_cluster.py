@@ -12,7 +12,7 @@ from nsgate.controller._runtime import Runtime
 from nsgate.controller._view import View
 from nsgate.core import install
 from nsgate.core.access import Access
-from nsgate.core.api import Api
+from nsgate.core.api import Api, ApiError
 from nsgate.core.clusters import Remote
 from nsgate.core.errors import Problem
 from nsgate.core.lease import Lease
@@ -48,7 +48,7 @@ class Cluster:
         self._wake = asyncio.Event()
         self._members: Members | None = None
         self._lease: Lease | None = None
-        self._problem: str | None = None
+        self._problem: Problem | None = None
         self.stopped = asyncio.Event()
 
     def update(self, remote: Remote | None) -> None:
@@ -71,10 +71,9 @@ class Cluster:
     def reason(self) -> str:
         """One of a few words, for a metric's label. The log has the detail."""
         if self._problem:
-            return "unauthorized" if self._problem.startswith("401") else "invalid"
-        failure = (self._members and self._members.namespaces.reason) or (self._lease and self._lease.reason)
-        if failure:
-            return {"401": "unauthorized", "403": "forbidden"}.get(failure[:3], "unreachable")
+            return _name(self._problem, "invalid")
+        if failure := (self._members and self._members.namespaces.failure) or (self._lease and self._lease.failure):
+            return _name(failure, "unreachable")
         return "ok" if self._members and self._members.ready.is_set() else "connecting"
 
     async def run(self) -> None:
@@ -91,13 +90,13 @@ class Cluster:
         self._ended(self)
 
     async def _connect(self, remote: Remote, stack: AsyncExitStack) -> Api | None:
-        problem, api = remote.problem, None
+        problem, api = Problem(remote.problem) if remote.problem else None, None
         try:
             if remote.access:
                 api = await stack.enter_async_context(connect_remote(install.process_name("controller"), remote.access))
         except Problem as error:
-            problem = str(error)
-        if problem and problem != self._problem:
+            problem = error
+        if problem and str(problem) != str(self._problem):
             log.warning("%s%s", problem, " (the last good credentials stand)" if self._members else "")
         self._problem = problem
         return api
@@ -156,6 +155,11 @@ class Cluster:
         await members.ready.wait()
         places = Supervisor(lead_in, one_at_a_time=True)
         await alongside(follow_home(), places.run())
+
+
+def _name(failure: Problem, otherwise: str) -> str:
+    status = failure.status if isinstance(failure, ApiError) else 0
+    return {401: "unauthorized", 403: "forbidden"}.get(status, otherwise)
 
 
 def _is_same_cluster(old: Remote, new: Remote) -> bool:

@@ -124,7 +124,7 @@ class Controller:
             view = View("local", running.api, running.sources, members, tags=not fixed, drains=not fixed)
             election = Lease(running.api, running.home, lease_name)
             running.health.needs["the namespaces"] = members.ready.is_set
-            running.health.needs["access to the Lease"] = lambda: election.reason is None
+            running.health.needs["access to the Lease"] = lambda: election.failure is None
             self._fleet = Fleet(Shared(running, handlers, lease_name, override), self._added, self._allowed_commands)
             try:
                 await together(view.run(), election.lead(Runtime(running, view, handlers).term), self._fleet.run())

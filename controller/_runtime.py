@@ -103,7 +103,7 @@ class _Context:
 
     @property
     def client(self) -> "ApiClient":
-        return self._runtime.view.api.client
+        return self._runtime.view.api.client()
 
     def get(self, resource: str, namespace: str, name: str) -> Json | None:
         mirror = self._mirror(resource, namespace)

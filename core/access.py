@@ -1,6 +1,6 @@
-"""Another cluster's address and credentials, taken from input that is not trusted.
+"""A cluster's address and credentials, taken from input that need not be trusted.
 
-Only the fields named here ever reach a loader, so no kubeconfig can make us read a file or run a command.
+`admit` lets only the fields named here through, so no kubeconfig can make us read a file or run a command.
 """
 
 import base64
@@ -39,13 +39,17 @@ class Command:
 @dataclass(frozen=True)
 class Access:
     server: str
-    server_name: str | None
-    namespace: str | None
-    ca: bytes = field(repr=False)
-    certificate: bytes = field(repr=False)
-    key: bytes = field(repr=False)
-    token: str | None = field(repr=False)
-    command: Command | None = field(repr=False)
+    server_name: str | None = None
+    namespace: str | None = None
+    ca: bytes = field(default=b"", repr=False)
+    certificate: bytes = field(default=b"", repr=False)
+    key: bytes = field(default=b"", repr=False)
+    token: str | None = field(default=None, repr=False)
+    command: Command | None = field(default=None, repr=False)
+    # Only the home cluster has these.
+    ca_file: str | None = None
+    verify: bool = True
+    proxy: str | None = field(default=None, repr=False)
 
 
 def parse_kubeconfig(text: str) -> Json:

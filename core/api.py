@@ -1,7 +1,7 @@
-"""Requests to one API server, as plain JSON. kubernetes_asyncio supplies the settings and the credentials."""
+"""Requests to one API server, as plain JSON."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
@@ -10,6 +10,8 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from nsgate.core.access import Access
+from nsgate.core.credentials import Credentials
 from nsgate.core.decoding import decode
 from nsgate.core.documents import Json
 from nsgate.core.errors import Problem
@@ -56,18 +58,18 @@ class Api:
     """Every failure is an ApiError, and every request has a time limit."""
 
     def __init__(
-        self, client: "ApiClient", session: aiohttp.ClientSession, renew: Callable[[], Awaitable[None]] | None = None
+        self,
+        access: Access,
+        credentials: Credentials,
+        session: aiohttp.ClientSession,
+        agent: str,
+        client: Callable[[], "ApiClient"],
     ) -> None:
-        self.client, self.session = client, session
-        self.host = str(client.configuration.host).rstrip("/")
-        self.agent = str(client.user_agent)
-        self._renew = renew
+        self.access, self.credentials, self.session = access, credentials, session
+        self.host, self.agent = access.server, agent
+        self.client = client  # kubernetes_asyncio's, for handlers; it is made on the first call
+        self.routing: Json = {"allow_redirects": False, "proxy": access.proxy, "server_hostname": access.server_name}
         self._replies: WeakSet[aiohttp.ClientResponse] = WeakSet()
-        self.routing: dict[str, Any] = {
-            "allow_redirects": False,
-            "proxy": client.configuration.proxy,
-            "server_hostname": client.configuration.tls_server_name,
-        }
 
     def adopt(self, other: "Api") -> None:
         """From now on, uses the other's connections and credentials."""
@@ -75,9 +77,17 @@ class Api:
             reply.close()
         vars(self).update(vars(other))
 
-    async def credentials(self) -> dict[str, str]:
-        token = await self.client.configuration.get_api_key_with_prefix("BearerToken")
-        return {"Authorization": token.strip()} if token else {}
+    async def authorization(self) -> dict[str, str]:
+        header = await self.credentials.header()
+        return {"Authorization": header} if header else {}
+
+    async def _renew(self, refused: str) -> bool:
+        try:
+            return await self.credentials.renew(refused)
+        except ApiError:
+            raise
+        except Problem as error:
+            raise ApiError(401, str(error)) from None
 
     @asynccontextmanager
     async def open(
@@ -96,7 +106,7 @@ class Api:
         try:
             for tries in range(1, _THROTTLED_TRIES + 1):
                 await hold_if_overdue()
-                headers |= await self.credentials()
+                headers |= await self.authorization()
                 async with self.session.request(
                     method,
                     URL(self.host + path, encoded=True),
@@ -112,11 +122,9 @@ class Api:
                         return
                     error = ApiError.from_reply(reply.status, await reply.read())
                 wait = reply.headers.get("Retry-After", "")
-                if reply.status == 401 and self._renew and tries == 1:
-                    await self._renew()
-                elif reply.status == 429 and wait.isdigit() and tries < _THROTTLED_TRIES:
+                if reply.status == 429 and wait.isdigit() and tries < _THROTTLED_TRIES:
                     await asyncio.sleep(min(int(wait), 10))
-                else:
+                elif not (reply.status == 401 and tries == 1 and await self._renew(headers.get("Authorization", ""))):
                     raise error
         except (aiohttp.ClientError, OSError) as failure:
             # A response error's repr holds the request's headers, and so the token: only its str is safe.

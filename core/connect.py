@@ -1,87 +1,92 @@
-"""Finding the cluster and the credentials. Importing this is slow, so offline commands do not."""
+"""Finding the home cluster and the credentials for it."""
 
-import asyncio
 import os
-import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import aiohttp
-import yaml
-from kubernetes_asyncio import config as kubeconfigs
-from kubernetes_asyncio.client import ApiClient, Configuration
-
+from nsgate.core import install
+from nsgate.core.access import MAX_BYTES, Access, admit, from_own_file
 from nsgate.core.api import Api
+from nsgate.core.credentials import Credentials, bearer
+from nsgate.core.documents import read_text
 from nsgate.core.errors import Problem
+from nsgate.core.transport import new_session, tls_context
 
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client import ApiClient
 
-
-def new_settings() -> Configuration:
-    settings = Configuration()
-    settings.trust_env = False
-    settings.disable_strict_ssl_verification = True
-    return settings
+_POD_TOKEN_SECONDS = 60  # the kubelet replaces the file well before the token in it expires
 
 
-def tls_context(settings: Configuration, *, identified: bool = True) -> ssl.SSLContext:
-    """Unless `identified`, it presents no client certificate."""
-    context = ssl.create_default_context(cafile=settings.ssl_ca_cert)
-    # Many cluster CAs lack the key identifiers that Python 3.13 demands. Chain and host are still checked.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if not settings.verify_ssl:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    if identified and settings.cert_file:
-        context.load_cert_chain(settings.cert_file, settings.key_file)
-    return context
+@asynccontextmanager
+async def open_api(name: str, access: Access, credentials: Credentials, *, home: bool) -> AsyncIterator[Api]:
+    async with AsyncExitStack() as stack:
 
+        @cache
+        def client() -> "ApiClient":
+            from nsgate.core.library import new_client
 
-def new_session(tls: ssl.SSLContext, **options: Any) -> aiohttp.ClientSession:
-    # No limit, as each watch holds a connection and must not keep the Lease waiting. The pool reuses
-    # connections in turn, so with a long keep-alive a trickle of requests would hold a burst's open.
-    connector = aiohttp.TCPConnector(limit=0, ssl=tls, keepalive_timeout=3)
-    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), **options)
+            return new_client(access, credentials, name, stack, keep_key=home)
+
+        yield Api(access, credentials, await stack.enter_async_context(new_session(tls_context(access))), name, client)
 
 
 @asynccontextmanager
 async def connect(name: str, kubeconfig: str | None, namespace: str | None) -> AsyncIterator[tuple[Api, str]]:
     """The API, and the namespace: the given one, else the pod's, else the context's, else "default"."""
-    settings = new_settings()
     path = kubeconfig or os.environ.get("KUBECONFIG")
-    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and _POD_NAMESPACE.exists()
-    namespace = namespace or (_POD_NAMESPACE.read_text().strip() if in_pod else None)
-
-    async def load() -> None:
-        nonlocal namespace
-        if in_pod and not path:
-            kubeconfigs.load_incluster_config(settings)
-        else:
-            of_context = await _load_kubeconfig(path or "~/.kube/config", settings)
-            namespace = namespace or of_context
-
-    await load()
-    try:
-        tls, client = tls_context(settings), ApiClient(settings)
-    except OSError as error:
-        raise Problem(f"the kubeconfig's certificates cannot be used: {error}") from None
-    async with client, new_session(tls) as session:
-        client.user_agent = name
-        yield Api(client, session, renew=load), namespace or "default"
+    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and Path(install.POD_ACCOUNT, "namespace").exists()
+    if in_pod and not path:
+        title, (access, credentials) = "the pod's ServiceAccount", await _of_pod()
+    else:
+        path = path or "~/.kube/config"
+        title, (access, credentials) = f"the kubeconfig {path}", await _of_kubeconfig(path)
+    async with AsyncExitStack() as stack:
+        try:
+            api = await stack.enter_async_context(open_api(name, access, credentials, home=True))
+        except Problem as error:
+            raise Problem(f"{title} cannot be used: {error}") from None
+        yield api, namespace or (_mounted("namespace") if in_pod else access.namespace) or "default"
 
 
-async def _load_kubeconfig(path: str, settings: Configuration) -> str | None:
-    if not any(Path(each).expanduser().is_file() for each in path.split(os.pathsep)):
+def _mounted(name: str) -> str:
+    return read_text(f"{install.POD_ACCOUNT}/{name}", MAX_BYTES).strip()
+
+
+async def _of_pod() -> tuple[Access, Credentials]:
+    async def fetch() -> str:
+        if not (token := _mounted("token")):
+            raise Problem(f"{install.POD_ACCOUNT}/token is empty")
+        return bearer(token)
+
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT") or 443
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    if not (ca := _mounted("ca.crt")):
+        raise Problem(f"{install.POD_ACCOUNT}/ca.crt is empty")
+    access = Access(server, ca=ca.encode(), ca_file=f"{install.POD_ACCOUNT}/ca.crt")
+    return access, Credentials(await fetch(), fetch, _POD_TOKEN_SECONDS)
+
+
+async def _of_kubeconfig(path: str) -> tuple[Access, Credentials]:
+    async def fetch() -> str:
+        return (await _load(path))[1]
+
+    access, header = await _load(path)
+    return access, Credentials(header, fetch)
+
+
+async def _load(path: str) -> tuple[Access, str]:
+    """One file with a token or a certificate needs no more than `core.access`. The library reads all others."""
+    files = [Path(each).expanduser() for each in path.split(os.pathsep)]
+    if not any(each.is_file() for each in files):
         raise Problem(f"no kubeconfig at {path}; pass --kubeconfig or set KUBECONFIG")
-    try:
-        async with asyncio.timeout(60):
-            loader = await kubeconfigs.load_kube_config(path, None, settings, persist_config=False)
-    except yaml.YAMLError:
-        # The parser's message quotes the line, which may hold a token.
-        raise Problem(f"the kubeconfig {path} is not valid YAML") from None
-    except Exception as error:
-        cause = error if isinstance(error, kubeconfigs.ConfigException | OSError) else type(error).__name__
-        raise Problem(f"the kubeconfig {path} cannot be loaded: {cause}") from None
-    namespace: str | None = (loader.current_context or {}).get("context", {}).get("namespace")
-    return namespace
+    if len(files) == 1:
+        with suppress(Problem):
+            access = admit(*from_own_file(files[0]), allowed_commands=())
+            return access, bearer(access.token)
+    from nsgate.core.library import load_kubeconfig
+
+    return await load_kubeconfig(path)

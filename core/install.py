@@ -12,6 +12,7 @@ GRANT_PREFIX = "nsgate:"
 GRANT_LABEL = "nsgate.dev/grant"
 GRANT_FINALIZER = "nsgate.dev/grant"
 LABELS = {"app.kubernetes.io/name": "nsgate"}
+POD_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 TLS_PORT = 8443
 HEALTH_PORT = 8080
 

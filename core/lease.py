@@ -35,7 +35,7 @@ class _Taken(Exception):
 class Lease:
     def __init__(self, api: Api, namespace: str, name: str) -> None:
         self.leading = False
-        self.reason: str | None = None  # why the Lease cannot be read or written
+        self.failure: Problem | None = None  # why the Lease cannot be read or written
         self._api, self._name = api, name
         self._path = LEASES.path(namespace, name)
         self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:12]}"
@@ -87,7 +87,7 @@ class Lease:
         began = clock()
         try:
             lease = await self._api.get(self._path, seconds=_REQUEST_SECONDS)
-            self.reason = None
+            self.failure = None
             # A Lease that vanished stays its last holder's, who may not have noticed, until it would expire.
             spec = (lease.get("spec") or {}) if lease else self._seen
             if spec != self._seen:
@@ -108,8 +108,8 @@ class Lease:
                 spec |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
             await self._write(lease or {"metadata": {"name": self._name}}, spec)
         except Problem as error:
-            self.reason = str(error)
-            self._say(logging.WARNING, self.reason)
+            self.failure = error
+            self._say(logging.WARNING, str(error))
             return None
         return began
 

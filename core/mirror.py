@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Generic, TypeVar
 
 from nsgate.core.documents import Json
+from nsgate.core.errors import Problem
 from nsgate.core.tasks import Signal
 
 T = TypeVar("T")
@@ -20,9 +21,9 @@ class Mirror(Generic[T]):
     def __init__(self, keep: Callable[[Json], T | None]) -> None:
         self.updated: Signal[str, str] = Signal()
         self.settled: Signal[[]] = Signal()
-        self.failed: Signal[[]] = Signal()  # `reason` has changed
+        self.failed: Signal[[]] = Signal()  # `failure` has changed
         self.ready = asyncio.Event()
-        self.reason: str | None = None
+        self.failure: Problem | None = None
         self._keep = keep
         self._entries: dict[str, dict[str, T]] = {}
         self._incoming: dict[str, dict[str, T]] = {}
@@ -62,8 +63,8 @@ class Mirror(Generic[T]):
     def removed(self, obj: Json) -> None:
         self._put(*key_of(obj), None)
 
-    def failing(self, reason: str | None) -> None:
-        self.reason = reason
+    def failing(self, error: Problem | None) -> None:
+        self.failure = error
         self.failed.send()
 
     def _put(self, namespace: str, name: str, entry: T | None) -> None:

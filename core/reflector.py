@@ -47,7 +47,7 @@ class Sink(Protocol):
     def removed(self, obj: Json) -> None:
         """Deleted, or no longer matched by the label selector. The event does not say which."""
 
-    def failing(self, reason: str | None) -> None:
+    def failing(self, error: Problem | None) -> None:
         """Why the watch is down, or None once it is up."""
 
 
@@ -126,7 +126,7 @@ class Reflector:
             self._reason = str(error)
             if not isinstance(error, NotServed) or self._discovery.is_news(self._target.resource):
                 log.warning("cannot watch %s, and will keep trying: %s", self._target, error)
-            self._sink.failing(self._reason)
+            self._sink.failing(error)
 
     async def _list(self, kind: Kind) -> None:
         self._sink.begin()

@@ -10,7 +10,7 @@ from nsgate.core.kinds import REGISTRATIONS
 if TYPE_CHECKING:
     from nsgate.deploy.installed import Installed
 
-POD_TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+POD_TOKEN = f"{install.POD_ACCOUNT}/token"
 
 
 def single_context(name: str, cluster: Json, user: Json, namespace: str | None) -> Json:

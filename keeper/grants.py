@@ -186,7 +186,7 @@ class Grants:
 
     def _problems(self) -> list[str]:
         problems = [f"cannot keep the grants in {name}: {why}" for name, why in sorted(self._failing.items())]
-        if reason := self._bindings.reason:
+        if failure := self._bindings.failure:
             fix = "" if self._is_configured() else "; run `nsgate prune` to remove the grants of old configs"
-            problems.append(f"cannot watch RoleBindings: {reason}{fix}")
+            problems.append(f"cannot watch RoleBindings: {failure}{fix}")
         return problems

@@ -18,7 +18,7 @@ async def main(process: Process, external_certificates: bool) -> None:
     members = Members(process.api, process.sources, process.home)
     lease = Lease(process.api, process.home, install.process_name("keeper"))
     process.health.needs["the namespaces"] = members.ready.is_set
-    process.health.needs["access to the Lease"] = lambda: lease.reason is None
+    process.health.needs["access to the Lease"] = lambda: lease.failure is None
 
     async def keep_scopes(ledger: Ledger) -> None:
         await members.ready.wait()

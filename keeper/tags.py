@@ -122,10 +122,10 @@ class Tags:
                 changes[tag.key] = tag.value if correction == "tag" else None
         return changes
 
-    def note_watch(self, resource: str, reason: str | None) -> None:
+    def note_watch(self, resource: str, error: Problem | None) -> None:
         self._unwatched.pop(resource, None)
-        if reason:
-            self._unwatched[resource] = reason
+        if error:
+            self._unwatched[resource] = str(error)
         self._ledger.touch()
 
     def note_listed(self, resource: str, namespace: str) -> None:
@@ -338,6 +338,6 @@ class _Judge:
     def removed(self, obj: Json) -> None:
         self.tags.note_event(self.resource, obj, gone=True)
 
-    def failing(self, reason: str | None) -> None:
+    def failing(self, error: Problem | None) -> None:
         self.tags.heard_from.add(self.resource)
-        self.tags.note_watch(self.resource, reason)
+        self.tags.note_watch(self.resource, error)

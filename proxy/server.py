@@ -10,11 +10,11 @@ from aiohttp import web
 from prometheus_client import Counter, Gauge
 
 from nsgate.certs.serving import ServingCertificate
-from nsgate.core.connect import new_session, tls_context
 from nsgate.core.errors import Problem
 from nsgate.core.process import Process
 from nsgate.core.serving import listening
 from nsgate.core.tasks import together
+from nsgate.core.transport import new_session, tls_context
 from nsgate.proxy.callers import Callers
 from nsgate.proxy.lend import Loan, narrow
 from nsgate.proxy.relay import end_to_end, failure, relay
@@ -69,7 +69,7 @@ class Proxy:
         self._lent[task] = loan, username
         try:
             headers = {name: request.headers[name] for name in _LENT_HEADERS if name in request.headers}
-            headers |= await self._api.credentials()
+            headers |= await self._api.authorization()
             return await relay(request, self._api, self._api.session, f"{path}?{loan.query}", headers)
         finally:
             del self._lent[task]
@@ -90,7 +90,7 @@ async def main(process: Process, address: str, cert_dir: Path | None) -> None:
         await process.sources.ready.wait()
         await certificate.ready.wait()
         # Callers' requests take connections of their own, on which no client certificate of ours can ride.
-        async with new_session(tls_context(process.api.client.configuration, identified=False)) as anonymous:
+        async with new_session(tls_context(process.api.access, identified=False)) as anonymous:
             app = web.Application()
             app.router.add_route("*", "/{anything:.*}", Proxy(process, anonymous).handle)
             options = {"handler_cancellation": True, "auto_decompress": False, "max_line_size": 1 << 16}

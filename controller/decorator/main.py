@@ -55,7 +55,7 @@ async def serve(process: Process, module: ModuleType | None) -> None:
     shared = _Shared(process, module)
     lease = Lease(process.api, process.home, install.process_name("decorator"))
     process.health.needs["the namespaces"] = shared.view.members.ready.is_set
-    process.health.needs["access to the Lease"] = lambda: lease.reason is None
+    process.health.needs["access to the Lease"] = lambda: lease.failure is None
 
     def wanted() -> dict[str, Decorator]:
         """By their whole text, so that one that changes starts afresh."""

@@ -1,0 +1,66 @@
+"""What kubernetes_asyncio does for us. Importing it costs 40 MiB, so this module is loaded on first use."""
+
+import asyncio
+from contextlib import AsyncExitStack, ExitStack
+from pathlib import Path
+
+import yaml
+from kubernetes_asyncio import config as kubeconfigs
+from kubernetes_asyncio.client import ApiClient, Configuration
+
+from nsgate.core.access import Access
+from nsgate.core.credentials import Credentials
+from nsgate.core.errors import Problem
+from nsgate.core.transport import as_file
+
+_TOKEN = "BearerToken"
+
+
+async def load_kubeconfig(path: str) -> tuple[Access, str]:
+    """Any kubeconfig, or a list of them, and the Authorization header. It runs the plugins that they name."""
+    settings = Configuration()
+    try:
+        async with asyncio.timeout(60):
+            loader = await kubeconfigs.load_kube_config(path, None, settings, persist_config=False)
+        files = settings.ssl_ca_cert, settings.cert_file, settings.key_file
+        ca, certificate, key = (Path(each).read_bytes() if each else b"" for each in files)
+    except yaml.YAMLError:
+        # The parser's message quotes the line, which may hold a token.
+        raise Problem(f"the kubeconfig {path} is not valid YAML") from None
+    except Exception as error:
+        cause = error if isinstance(error, kubeconfigs.ConfigException | OSError) else type(error).__name__
+        raise Problem(f"the kubeconfig {path} cannot be loaded: {cause}") from None
+    access = Access(
+        str(settings.host),
+        settings.tls_server_name,
+        (loader.current_context or {}).get("context", {}).get("namespace"),
+        ca,
+        certificate,
+        key,
+        verify=settings.verify_ssl,
+        proxy=settings.proxy,
+    )
+    return access, settings.api_key.get(_TOKEN, "").strip()
+
+
+def new_client(
+    access: Access, credentials: Credentials, agent: str, owner: AsyncExitStack, *, keep_key: bool
+) -> ApiClient:
+    """With `keep_key`, its configuration stays whole, so that further clients can be built from it."""
+
+    async def refresh(settings: Configuration) -> None:
+        settings.api_key[_TOKEN] = await credentials.header()
+
+    settings = Configuration()
+    settings.host, settings.tls_server_name, settings.proxy = access.server, access.server_name, access.proxy
+    settings.verify_ssl, settings.disable_strict_ssl_verification, settings.trust_env = access.verify, True, False
+    settings.api_key[_TOKEN], settings.refresh_api_key_hook = "", refresh
+    settings.ssl_ca_cert = access.ca_file or owner.enter_context(as_file(access.ca))
+    with ExitStack() as briefly:
+        settings.cert_file, settings.key_file = (
+            (owner if keep_key else briefly).enter_context(as_file(each)) for each in (access.certificate, access.key)
+        )
+        client = ApiClient(settings)
+    owner.push_async_callback(client.close)
+    client.user_agent = agent
+    return client
