@@ -8,25 +8,18 @@ import uuid
 from collections import Counter
 from itertools import repeat
 from statistics import median
+from urllib.parse import urlsplit
 
 import peers
 from load import MEMBER, TAG, TAGGED, config_map, send_all
 from probes import cpu_seconds, peak_memory
 
 from nsgate.certs.renew import secret_data
-from nsgate.core.errors import Problem
 from nsgate.core.install import TLS_PORT
-from support import HOME, Cluster, config, eventually, labels, path, pod_spec, scope_config
+from support import HOME, Cluster, eventually, labels, path, pod_spec, scope_config
 
-_ROUNDS = 5
+_ROUNDS = 15
 _POLICY_SCOPE = {"name": "p", "namespaces": {"selector": "p=on"}, "resources": ["configmaps"], "engine": "policy"}
-
-
-class _PolicyCluster(Cluster):
-    _api_server_flags = (
-        "--feature-gates=MutatingAdmissionPolicy=true",
-        "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
-    )
 
 
 def reviews(report):
@@ -34,8 +27,8 @@ def reviews(report):
         hooks["nsgate"] = _our_webhook(cluster)
         namespace = cluster.api.new_namespace(**MEMBER)
         for work, operation, size, fast, slow, over_kopf, of_limit in (
-            ("7 KB Pod reviews", "CREATE", 7_000, 5000, 300, 15, 0.7),
-            ("230 KB Pod updates", "UPDATE", 230_000, 500, 20, 25, None),
+            ("7 KB Pod reviews", "CREATE", 7_000, 3000, 200, 15, 0.7),
+            ("230 KB Pod updates", "UPDATE", 230_000, 300, 10, 25, None),
         ):
             body = _review(cluster, namespace, operation, size)
             counts = {name: report.count(slow if name == "kopf" else fast, 10) for name in hooks}
@@ -88,8 +81,8 @@ def _review(cluster, namespace, operation, size):
 
 def _review_rates(hooks, body, counts):
     def send(hook, count):
-        requests = repeat((hook.url, body), count)
-        reply = send_all("POST", requests, hook.ca, server_hostname=hook.server_hostname, lanes=8)
+        requests = repeat((urlsplit(hook.url).path, body), count)
+        reply = send_all("POST", hook.url, requests, hook.ca, server_hostname=hook.server_hostname, lanes=8)
         assert b"scope.nsgate.dev" in base64.b64decode(json.loads(reply)["response"]["patch"]), reply
 
     for hook in hooks.values():
@@ -104,14 +97,14 @@ def _review_rates(hooks, body, counts):
 
 
 def create(report):
-    text, has_policy = _create_config()
-    with (_PolicyCluster if has_policy else Cluster)(text, without=["controller"]) as cluster:
+    document = json.loads(scope_config())
+    document["scopes"].append(_POLICY_SCOPE)
+    with Cluster(json.dumps(document), without=["controller"]) as cluster:
         api = cluster.api
         # Each way of tagging has a namespace, and the labels that its objects are sent with.
         ways = {"none": (api.new_namespace(), None), "nsgate": (api.new_namespace(**MEMBER), None)}
         ways["tagged"] = ways["nsgate"][0], TAGGED
-        if has_policy:
-            ways["policy"] = api.new_namespace(p="on"), None
+        ways["policy"] = api.new_namespace(p="on"), None
         with peers.webhooks(cluster) as hooks:
             ways |= {name: (_register(api, name, hook), None) for name, hook in hooks.items()}
             for name in ways.keys() - {"none"}:
@@ -122,24 +115,10 @@ def create(report):
     work = "Latency added to a create"
     report.add(work, "ms", added["nsgate"], "kopf", added["kopf"], at_most=0.7)
     report.add(work, "ms", added["nsgate"], "constant reply", added["constant"])
-    if has_policy:
-        report.add(f"{work}, engine: policy", "ms", added["policy"], "kopf", added["kopf"], at_most=0.7)
-    else:
-        report.note("**Not measured: `engine: policy`.** This version's config does not accept it.")
+    report.add(f"{work}, engine: policy", "ms", added["policy"], "kopf", added["kopf"], at_most=0.7)
     report.add(f"{work}, already tagged", "ms", added["tagged"], "kopf", added["kopf"])
     report.add("Webhook calls for 100 tagged creates", "", calls[0], "untagged", calls[1], at_most=0)
     report.note(f"Latencies are medians, less the {took['none']:.2f} ms of a create in a namespace outside the scope.")
-
-
-def _create_config():
-    """The text, and whether it has a scope with `engine: policy`."""
-    document = json.loads(scope_config())
-    document["scopes"].append(_POLICY_SCOPE)
-    try:
-        config(text := json.dumps(document))
-    except Problem:
-        return scope_config(), False
-    return text, True
 
 
 def _register(api, name, hook):

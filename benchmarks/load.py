@@ -2,50 +2,57 @@
 
 import asyncio
 import json
+import random
+import re
 import ssl
+from urllib.parse import urlsplit
 
-import aiohttp
 import uvloop
 
+from nsgate.core.tasks import together
 from support import path
 
 TAG = "scope.nsgate.dev/a"  # of the scope in `support.scope_config`
 TAGGED, MEMBER = {TAG: "true"}, {"a": "on"}
 
 
-def send_all(method, requests, ca, *, headers=None, server_hostname=None, lanes=16):
-    """Sends each (URL, body) over `lanes` kept-alive connections. Any refusal raises. Returns the last reply."""
+def send_all(method, url, requests, ca, *, token=None, server_hostname=None, lanes=16):
+    """Sends each (path, body) over `lanes` kept-alive connections. Any refusal raises. Returns the last reply.
+
+    It writes HTTP itself. A client library costs more than a webhook does, which would then idle between requests.
+    """
+    server, tls = urlsplit(url), ssl.create_default_context(cafile=ca)
     kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-    headers = {"Content-Type": kind, **(headers or {})}
+    headers = f"Host: {server.netloc}\r\nContent-Type: {kind}\r\n" + f"Authorization: Bearer {token}\r\n" * bool(token)
     requests, last = iter(requests), b""
 
-    async def lane(session):
+    async def lane():
         nonlocal last
-        for url, body in requests:
-            async with session.request(method, url, data=body, server_hostname=server_hostname) as reply:
-                last = await reply.read()
-                assert reply.status < 300, last
+        name = server_hostname or server.hostname
+        reader, writer = await asyncio.open_connection(server.hostname, server.port, ssl=tls, server_hostname=name)
+        for target, body in requests:
+            writer.write(f"{method} {target} HTTP/1.1\r\n{headers}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+            head = await reader.readuntil(b"\r\n\r\n")
+            length = re.search(rb"Content-Length: (\d+)", head)
+            last = await (reader.readexactly(int(length[1])) if length else reader.readuntil(b"\r\n0\r\n\r\n"))
+            assert head.startswith(b"HTTP/1.1 2"), last
+        writer.close()
 
-    async def run():
-        connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=ca))
-        async with aiohttp.ClientSession(connector=connector, headers=headers) as session, asyncio.TaskGroup() as group:
-            for _ in range(lanes):
-                group.create_task(lane(session))
-
-    uvloop.run(run())
+    uvloop.run(together(*(lane() for _ in range(lanes))))
     return last
 
 
 def write_all(cluster, method, writes):
     """Sends each (path, object) to the API server, as the admin."""
-    requests = ((cluster.api.url + target, json.dumps(obj)) for target, obj in writes)
-    send_all(method, requests, cluster._folder / "ca.crt", headers={"Authorization": f"Bearer {cluster.api.token}"})
+    requests = ((target, json.dumps(obj).encode()) for target, obj in writes)
+    send_all(method, cluster.api.url, requests, cluster._folder / "ca.crt", token=cluster.api.token)
 
 
 def config_map(name, labels=None):
-    """About 2 KB as the API server returns it."""
+    """About 2 KB as the API server returns it. Its values are random, so that they flatter no compression."""
     labels = {"app.kubernetes.io/name": "shop", "app.kubernetes.io/instance": name, **(labels or {})}
-    data = {f"setting-{number}": f"{name}-{number}-".ljust(40, "x") for number in range(20)}
+    dice = random.Random(name)
+    data = {f"setting-{number}": dice.randbytes(20).hex() for number in range(20)}
     return {"metadata": {"name": name, "labels": labels}, "data": data}
 
 

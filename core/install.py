@@ -1,5 +1,7 @@
 """The names by which the parts of an install find each other. Stored objects carry them: never change one."""
 
+from functools import cache
+
 DEFAULT_NAMESPACE = "nsgate-system"
 CONFIG_MAP = "nsgate"
 CONFIG_KEY = "config.yaml"
@@ -22,6 +24,7 @@ def process_name(process: str) -> str:
     return f"nsgate-{process}"
 
 
+@cache
 def username(process: str, home: str) -> str:
     return f"system:serviceaccount:{home}:{process_name(process)}"
 

@@ -41,8 +41,9 @@ def _config_objections(scope: Scope, name: str, labels: Labels, home: str, named
         yield "namespaces.names does not match its name"
     if name.startswith(_SYSTEM) and not (named or (patterns and name in patterns.exact)):
         yield "a kube-* namespace must be listed by its exact name"
-    labels = {**labels, NAME_LABEL: name}
-    yield from (f"its labels do not match {term}" for term in scope.namespaces.selector if not term.matches(labels))
+    for term in scope.namespaces.selector:
+        if not term.matches({NAME_LABEL: name} if term.key == NAME_LABEL else labels):
+            yield f"its labels do not match {term}"
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -31,14 +31,21 @@ _server_log.addFilter(_hide_request)
 
 @asynccontextmanager
 async def listening(
-    app: web.Application, address: str, flag: str, tls: ssl.SSLContext | None = None, **options: Any
+    app: web.Application | Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
+    address: str,
+    flag: str,
+    tls: ssl.SSLContext | None = None,
+    **options: Any,
 ) -> AsyncIterator[None]:
     """Serves until the block ends, and then lets requests in flight finish."""
     host, port = parse_address(address, flag)
     # Go clients drop idle connections after 90 seconds. Closing first would race their next request.
-    runner = web.AppRunner(
-        app, access_log=None, shutdown_timeout=2, keepalive_timeout=300, logger=_server_log, **options
-    )
+    options |= {"keepalive_timeout": 300, "access_log": None, "logger": _server_log}
+    runner: web.BaseRunner
+    if isinstance(app, web.Application):
+        runner = web.AppRunner(app, shutdown_timeout=2, **options)
+    else:
+        runner = web.ServerRunner(web.Server(app, **options), shutdown_timeout=2)
     await runner.setup()
     try:
         try:

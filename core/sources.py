@@ -84,6 +84,7 @@ class Sources:
         self.status = Status({})
         self.config_source = Source(home, config_map, install.CONFIG_KEY, parse_config)
         self.lists: dict[str, Source[Names]] = {}
+        self.readable_lists: dict[str, Names] = {}
         self._api, self._home, self._follow_lists = api, home, follow_lists
         self._status = _config_map()
         self._watches: Supervisor[Source[Names]] = Supervisor(self._follow)
@@ -95,9 +96,6 @@ class Sources:
         """Only once `ready`."""
         assert self.config_source.value is not None
         return self.config_source.value
-
-    def readable_lists(self) -> dict[str, Names]:
-        return {name: source.value for name, source in self.lists.items() if source.value}
 
     def problems(self) -> list[str]:
         return list(filter(None, [self.config_source.problem, *(source.problem for source in self.lists.values())]))
@@ -127,6 +125,7 @@ class Sources:
             self._watches.want(self.lists.values())
             for name, source in self.lists.items():
                 changed |= source.refresh(self.status.data.get(status.LIST + name))
+            self.readable_lists = {name: source.value for name, source in self.lists.items() if source.value}
             self.ready.set()
         BROKEN.set(len(self.problems()))
         if changed:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from nsgate.core.configfile import read_config
 from nsgate.core.errors import Problem
 from nsgate.webhook import record
-from nsgate.webhook.app import make_app
+from nsgate.webhook.app import Reviewer
 from nsgate.webhook.decide import Facts
 from nsgate.webhook.replay import Setting, replay
 from nsgate.webhook.review import MAX_BYTES
@@ -33,12 +33,12 @@ def patch_of(answer):
 
 
 @pytest.fixture
-def webhook(aiohttp_client):
-    def start(namespace_labels=MEMBER):
+def webhook(aiohttp_client, aiohttp_raw_server):
+    async def start(namespace_labels=MEMBER):
         async def inquire(*_):
             return Facts(read_config(str(CONFIG)), HOME, namespace_labels)
 
-        return aiohttp_client(make_app(inquire))
+        return await aiohttp_client(await aiohttp_raw_server(Reviewer(inquire).handle))
 
     return start
 

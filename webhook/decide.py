@@ -1,8 +1,9 @@
 """The admission decisions, as pure functions. `deploy.registrations` says the same in CEL, to spare calls."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from typing import Literal
+
+import msgspec
 
 from nsgate.core import install
 from nsgate.core.config import Config, Scope
@@ -17,14 +18,13 @@ from nsgate.webhook.review import WRITES, Request, Verdict
 Phase = Literal["mutate", "validate"]
 
 
-@dataclass(frozen=True)
-class Facts:
+class Facts(msgspec.Struct, frozen=True):
     """What a decision needs besides the request."""
 
     config: Config
     home: str
     namespace_labels: Labels | None = None  # when unknown, tags are left alone
-    lists: Mapping[str, Names] = field(default_factory=dict)  # a scope whose list is absent is left alone
+    lists: Mapping[str, Names] = {}  # a scope whose list is absent is left alone
     # Whether all of this has held since before the request began, so that it cannot be racing a change.
     settled: bool = True
     config_map: str = install.CONFIG_MAP

@@ -1,7 +1,8 @@
 """The AdmissionReview wire format. Only the fields that a decision needs are decoded."""
 
 import base64
-from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import cast
 
 import msgspec
 
@@ -15,6 +16,7 @@ MAX_BYTES = 32 << 20
 VERSIONS = ("admission.k8s.io/v1", "admission.k8s.io/v1beta1")
 WRITES = ("CREATE", "UPDATE")
 _OPERATIONS = (*WRITES, "DELETE", "CONNECT")
+_NEEDED = ("uid", "operation", "resource", "object")
 
 
 class _Wire(msgspec.Struct, rename="camel", frozen=True, gc=False):
@@ -29,17 +31,21 @@ class Metadata(_Wire, frozen=True):
     deletion_timestamp: str | None = None
 
 
+_NO_METADATA = Metadata()
+
+
 class Object(_Wire, frozen=True):
     metadata: Metadata | None = None
     data: msgspec.Raw = msgspec.Raw(b"null")
 
     @property
     def meta(self) -> Metadata:
-        return self.metadata or Metadata()
+        return self.metadata or _NO_METADATA
 
     @property
     def labels(self) -> Labels:
-        return {key: value or "" for key, value in (self.meta.labels or {}).items()}
+        given = (self.metadata and self.metadata.labels) or {}
+        return {key: value or "" for key, value in given.items()} if None in given.values() else cast(Labels, given)
 
     def text(self, key: str) -> str | None:
         """One value of a ConfigMap."""
@@ -47,6 +53,9 @@ class Object(_Wire, frozen=True):
             return msgspec.json.decode(self.data, type=dict[str, str]).get(key)
         except (msgspec.DecodeError, UnicodeError):
             return None
+
+
+_NO_OBJECT = Object()
 
 
 class Resource(_Wire, frozen=True):
@@ -79,11 +88,11 @@ class Request(_Wire, frozen=True):
 
     @property
     def new(self) -> Object:
-        return self.object or Object()
+        return self.object or _NO_OBJECT
 
     @property
     def old(self) -> Object:
-        return (self.operation != "CREATE" and self.old_object) or Object()
+        return (self.operation != "CREATE" and self.old_object) or _NO_OBJECT
 
     @property
     def object_name(self) -> str:
@@ -112,25 +121,20 @@ def parse_review(body: bytes) -> Review:
     if review.api_version not in VERSIONS:
         raise Problem(f"apiVersion is {quote(review.api_version)}; it must be {' or '.join(VERSIONS)}")
     request = review.request
-    needed = {
-        "uid": request.uid,
-        "operation": request.operation,
-        "resource": request.resource.resource,
-        "object": request.object or request.operation not in WRITES,
-    }
-    if missing := [f"request.{name}" for name, given in needed.items() if not given]:
+    given = request.uid, request.operation, request.resource.resource, request.object or request.operation not in WRITES
+    if not all(given):
+        missing = (f"request.{name}" for name, each in zip(_NEEDED, given, strict=True) if not each)
         raise Problem(f"the review lacks {', '.join(missing)}")
     if request.operation not in _OPERATIONS:
         raise Problem(f"request.operation is {quote(request.operation)}, not one of {', '.join(_OPERATIONS)}")
     return review
 
 
-@dataclass
-class Verdict:
+class Verdict(msgspec.Struct):
     """`labels` are the changes to make: None removes one."""
 
-    labels: dict[str, str | None] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
+    labels: dict[str, str | None] = {}
+    warnings: list[str] = []
     refusal: str | None = None
 
 
@@ -139,21 +143,23 @@ def respond(review: Review, verdict: Verdict) -> Json:
     if verdict.refusal:
         response["status"] = {"code": 403, "reason": "Forbidden", "message": verdict.refusal}
     elif verdict.labels:
-        patch = msgspec.json.encode(_patch(review.request.new, verdict.labels))
-        response |= {"patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
+        meta = review.request.new.metadata
+        patch = _patch(tuple(verdict.labels.items()), meta is not None, bool(meta and meta.labels))
+        response |= {"patchType": "JSONPatch", "patch": patch}
     if verdict.warnings:
         response["warnings"] = verdict.warnings
     return {"apiVersion": review.api_version, "kind": review.kind, "response": response}
 
 
-def _patch(obj: Object, changes: dict[str, str | None]) -> list[Json]:
-    # A patch into a map that is absent fails the user's write, whatever the failure policy.
-    if obj.metadata is None:
-        return [{"op": "add", "path": "/metadata", "value": {"labels": changes}}]
-    if not obj.metadata.labels:
-        return [{"op": "add", "path": "/metadata/labels", "value": changes}]
+@lru_cache(256)
+def _patch(changes: tuple[tuple[str, str | None], ...], has_metadata: bool, has_labels: bool) -> str:
+    """A JSON Patch, in base64. One into a map that is absent would fail the write, whatever the failure policy."""
     patch: list[Json] = []
-    for key, value in changes.items():
+    if not has_metadata:
+        patch.append({"op": "add", "path": "/metadata", "value": {"labels": dict(changes)}})
+    elif not has_labels:
+        patch.append({"op": "add", "path": "/metadata/labels", "value": dict(changes)})
+    for key, value in changes if has_labels else ():
         path = "/metadata/labels/" + key.replace("~", "~0").replace("/", "~1")
         patch.append({"op": "remove", "path": path} if value is None else {"op": "add", "path": path, "value": value})
-    return patch
+    return base64.b64encode(msgspec.json.encode(patch)).decode()

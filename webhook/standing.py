@@ -32,6 +32,7 @@ class Standing:
         found = self._members.get(name)
         if found and (
             routed is None
+            or (side == "inside" and name in self._members.of(routed.name))
             or side not in ("inside", "outside")
             or is_eligible(routed, name, found.labels, self._home) == (side == "inside")
         ):
