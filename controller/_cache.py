@@ -2,12 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 
-import msgspec
-
+from nsgate.controller._entry import Entry, Packer
 from nsgate.core.api import Api
-from nsgate.core.decoding import decode
 from nsgate.core.discovery import Discovery
 from nsgate.core.documents import Json
 from nsgate.core.mirror import Mirror, key_of
@@ -21,28 +18,9 @@ class Unsynced(LookupError):
     """A cache was read before its first list."""
 
 
-@dataclass(slots=True)
-class Entry:
-    """Encoded, an object takes a fraction of the memory, and every reader gets a copy of its own."""
-
-    uid: str
-    version: str
-    encoded: bytes = field(compare=False)
-
-    @classmethod
-    def of(cls, obj: Json) -> "Entry":
-        meta = obj["metadata"]
-        meta.pop("managedFields", None)
-        return cls(meta.get("uid", ""), meta["resourceVersion"], msgspec.json.encode(obj))
-
-    def decode(self) -> Json:
-        obj: Json = decode(self.encoded)
-        return obj
-
-
 class _Mirror(Mirror[Entry]):
-    def __init__(self, dropped: Callable[[str, str, str], None]) -> None:
-        super().__init__(Entry.of)
+    def __init__(self, packer: Packer, dropped: Callable[[str, str, str], None]) -> None:
+        super().__init__(packer.pack)
         self._dropped = dropped
 
     def removed(self, obj: Json) -> None:
@@ -57,11 +35,12 @@ class Cache:
     namespace of a watch that has listed for the first time, "" for all.
     """
 
-    def __init__(self, api: Api, discovery: Discovery, resource: str) -> None:
+    def __init__(self, api: Api, discovery: Discovery, resource: str, *, metadata_only: bool = False) -> None:
         self.updated: Signal[str, str] = Signal()
         self.dropped: Signal[str, str, str] = Signal()
         self.synced: Signal[str] = Signal()
         self._api, self._discovery, self._resource = api, discovery, resource
+        self._metadata_only, self._packer = metadata_only, Packer()
         self._selector: str | None = None
         self._mirrors: dict[str, _Mirror] = {}
         self._gate = asyncio.Semaphore(_LISTS_AT_ONCE)
@@ -90,9 +69,9 @@ class Cache:
     def set(self, namespace: str, wanted: bool) -> None:
         if wanted == (namespace in self._mirrors):
             return
-        target = Target(self._resource, namespace, labels=self._selector or "")
+        target = Target(self._resource, namespace, labels=self._selector or "", metadata_only=self._metadata_only)
         if wanted:
-            mirror = self._mirrors[namespace] = _Mirror(self.dropped.send)
+            mirror = self._mirrors[namespace] = _Mirror(self._packer, self.dropped.send)
         else:
             mirror = self._mirrors.pop(namespace)
         self._watches.set((target, mirror), wanted)

@@ -44,7 +44,7 @@ class Feed:
     def __init__(
         self, view: View, scope: str, resource: str, handlers: Handlers, context: Callable[[Key], Context]
     ) -> None:
-        self.cache = Cache(view.api, view.discovery, resource)
+        self.cache = Cache(view.api, view.discovery, resource, metadata_only=handlers.metadata_only)
         self.emptied: Signal[[]] = Signal()
         self._view, self._scope_name, self._resource, self._context = view, scope, resource, context
         self._reconcile, self._gone = handlers.of(resource)

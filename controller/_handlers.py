@@ -64,6 +64,7 @@ class Handlers:
     scope: str | None
     reconcile: dict[str, Reconcile] = field(default_factory=dict)
     gone: dict[str, Gone] = field(default_factory=dict)
+    metadata_only: bool = False  # they read no more than that of any object
 
     @property
     def resources(self) -> set[str]:

@@ -11,7 +11,7 @@ from nsgate.core.documents import Json
 
 
 def printing_handlers(scope: str | None) -> Handlers:
-    return Handlers(scope, {ANY_RESOURCE: _present}, {ANY_RESOURCE: _print})
+    return Handlers(scope, {ANY_RESOURCE: _present}, {ANY_RESOURCE: _print}, metadata_only=True)
 
 
 async def _present(_: Json, ctx: Context) -> None:

@@ -7,7 +7,8 @@ from collections.abc import MutableMapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from nsgate.controller._cache import Entry, Unsynced
+from nsgate.controller._cache import Unsynced
+from nsgate.controller._entry import Entry
 from nsgate.controller._feed import Feed
 from nsgate.controller._handlers import ANY_RESOURCE, Handlers, Key
 from nsgate.controller._view import View

@@ -1,9 +1,9 @@
 """Requests to one API server, as plain JSON."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
 
 import aiohttp
@@ -20,6 +20,7 @@ from nsgate.core.tasks import hold_if_overdue
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient
 
+T = TypeVar("T")
 Query = Mapping[str, str | int]
 
 JSON = "application/json"
@@ -52,6 +53,24 @@ class ApiError(Problem):
     def object_missing(self) -> bool:
         """Whether the server looked for a named object and found none. A kind that is not served is 404 too."""
         return self.status == 404 and bool((self.body.get("details") or {}).get("name"))
+
+
+class Page(msgspec.Struct):
+    """Part of a list. Its objects are decoded one at a time, as a whole page of them would take megabytes."""
+
+    metadata: Json
+    items: list[msgspec.Raw] | None = None
+
+    @property
+    def token(self) -> str:
+        """Of the next page, if there is one."""
+        return self.metadata.get("continue") or ""
+
+    def objects(self) -> Iterator[Json]:
+        return (_decode(bytes(item), _OBJECT) for item in self.items or ())
+
+
+_PAGE = msgspec.json.Decoder(Page)
 
 
 class Api:
@@ -133,11 +152,7 @@ class Api:
 
     async def call(self, method: str, path: str, **options: Any) -> Json:
         async with self.open(method, path, **options) as reply:
-            data = await reply.read()
-        try:
-            return decode(data, _OBJECT.decode)
-        except (msgspec.DecodeError, UnicodeError):
-            raise ApiError(0, f"the reply to {method} {path} is not a JSON object") from None
+            return _decode(await reply.read(), _OBJECT)
 
     async def get(self, path: str, **options: Any) -> Json | None:
         """The object, or None when the server confirms that there is none."""
@@ -169,18 +184,26 @@ class Api:
             if error.status not in (404, 409):
                 raise
 
-    async def pages(self, path: str, query: Query | None = None, accept: str = JSON) -> AsyncIterator[Json]:
+    async def page(self, path: str, query: Query, accept: str = JSON) -> Page:
+        async with self.open("GET", path, query={"limit": PAGE_SIZE, **query}, accept=accept) as reply:
+            return _decode(await reply.read(), _PAGE)
+
+    async def pages(self, path: str, query: Query | None = None, accept: str = JSON) -> AsyncIterator[Page]:
         """One consistent list, a page at a time."""
-        query = {"limit": PAGE_SIZE, **(query or {})}
-        while True:
-            page = await self.call("GET", path, query=query, accept=accept)
-            page["items"] = page.get("items") or []
+        page = await self.page(path, query or {}, accept)
+        yield page
+        while page.token:
+            page = await self.page(path, {**(query or {}), "continue": page.token}, accept)
             yield page
-            if not (token := page["metadata"].get("continue")):
-                return
-            query = {**query, "continue": token}
 
     async def items(self, path: str, query: Query | None = None, accept: str = JSON) -> AsyncIterator[Json]:
         async for page in self.pages(path, query, accept):
-            for item in page["items"]:
+            for item in page.objects():
                 yield item
+
+
+def _decode(data: bytes, decoder: "msgspec.json.Decoder[T]") -> T:
+    try:
+        return decode(data, decoder.decode)
+    except (msgspec.DecodeError, UnicodeError):
+        raise ApiError(0, "the API server's reply is not a JSON object") from None

@@ -1,11 +1,12 @@
 """A work queue of keys."""
 
 import asyncio
+import contextvars
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
-from nsgate.core.tasks import backoff, hold_if_overdue, wakings
+from nsgate.core.tasks import backoff, hold_if_overdue
 
 K = TypeVar("K", bound=Hashable)
 
@@ -31,7 +32,8 @@ class WorkQueue(Generic[K]):
         self._again: set[K] = set()
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._failures: dict[K, int] = {}
-        self._wake = asyncio.Event()
+        self._hired = 0  # tasks, which each end when no key is ready
+        self._start: Callable[[], object] | None = None
 
     def __contains__(self, key: K) -> bool:
         return key in self._ready or key in self._running or key in self._timers
@@ -39,38 +41,56 @@ class WorkQueue(Generic[K]):
     def add(self, key: K, delay: float = 0) -> None:
         if key in self._ready or key in self._again:
             return
-        loop = asyncio.get_running_loop()
         if timer := self._timers.get(key):
-            if delay > 0 and timer.when() <= loop.time() + delay:
+            if delay > 0 and timer.when() <= asyncio.get_running_loop().time() + delay:
                 return
             self._timers.pop(key).cancel()
         if delay > 0:
-            self._timers[key] = loop.call_later(delay, self.add, key)
+            self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
         elif key in self._running:
             self._again.add(key)
         else:
             self._ready[key] = None
-            self._wake.set()
+            self._hire()
 
     def resize(self, workers: int) -> None:
         self._workers = workers
-        self._wake.set()
+        self._hire()
 
     async def run(self) -> None:
         """Works until cancelled, and then forgets every key."""
+        context = contextvars.copy_context()  # workers act under our Lease, whoever adds their keys
         try:
             async with asyncio.TaskGroup() as group:
-                async for _ in wakings(self._wake):
-                    while self._ready and len(self._running) < self._workers:
-                        self._running.add(key := self._ready.popitem(last=False)[0])
-                        group.create_task(self._turn(key))
+                self._start = lambda: group.create_task(self._drain(), context=context.copy())
+                try:
+                    self._hire()
+                    await asyncio.Future()
+                finally:
+                    self._start = None
         finally:
+            self._hired = 0
             for timer in self._timers.values():
                 timer.cancel()
             for keys in (self._ready, self._running, self._again, self._timers, self._failures):
                 keys.clear()
 
+    def _hire(self) -> None:
+        while self._start and self._hired < self._workers and self._hired < len(self._running) + len(self._ready):
+            self._hired += 1
+            self._start()
+
+    async def _drain(self) -> None:
+        try:
+            while self._ready and self._hired <= self._workers:
+                await self._turn(self._ready.popitem(last=False)[0])
+                if self._ready:
+                    await asyncio.sleep(0)  # work that never waits must not starve the Lease
+        finally:
+            self._hired -= 1
+
     async def _turn(self, key: K) -> None:
+        self._running.add(key)
         try:
             await hold_if_overdue()
             delay = await self._work(key)
@@ -83,7 +103,6 @@ class WorkQueue(Generic[K]):
             delay = backoff(self._failures[key], self._ceiling)
             self._failed(key, error)
         self._running.remove(key)
-        self._wake.set()
         if key in self._again:
             self._again.remove(key)
             delay = 0

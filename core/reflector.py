@@ -134,7 +134,7 @@ class Reflector:
         accept = METADATA_LIST if self._target.metadata_only else JSON
         try:
             async for page in self._api.pages(kind.path(self._target.namespace), query, accept):
-                for obj in page["items"]:
+                for obj in page.objects():
                     # Items of built-in kinds lack these in a list, but have them in a watch.
                     obj.setdefault("apiVersion", kind.api_version)
                     obj.setdefault("kind", kind.kind)
@@ -143,7 +143,7 @@ class Reflector:
             if error.status == 410:  # compaction overtook the paging: take fewer, larger steps
                 self._page_size *= 4
             raise
-        self._version = page["metadata"]["resourceVersion"]
+        self._version = page.metadata["resourceVersion"]
         self._sink.synced()
 
     async def _watch(self, kind: Kind) -> None:

@@ -189,7 +189,7 @@ async def _remove_label(api: Api, kind: Kind, tag: Tag, advance: Advance) -> Non
         await asyncio.sleep(pause)
         failures.clear()
         async for page in api.pages(kind.path(), {"labelSelector": str(tag)}, METADATA_LIST):
-            await for_each(page["items"], untag, _AT_ONCE)
+            await for_each(page.objects(), untag, _AT_ONCE)
         if not failures:
             return
     (namespace, name), reason = next(iter(failures.items()))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from prometheus_client import Counter, Gauge
 
-from nsgate.core.api import METADATA, METADATA_LIST, PAGE_SIZE, ApiError
+from nsgate.core.api import METADATA, METADATA_LIST, ApiError, Page
 from nsgate.core.config import Tag
 from nsgate.core.discovery import Discovery, NotServed
 from nsgate.core.documents import Json
@@ -192,8 +192,8 @@ class Tags:
                 timeouts += isinstance(error, ApiError) and error.status == 0
                 self._retry_later(ref, error)
 
-        await for_each((obj for obj in page.get("items") or () if self.changes(area[0], obj)), fix, _LANES)
-        sweep.token = page.get("metadata", {}).get("continue", "")
+        await for_each((obj for obj in page.objects() if self.changes(area[0], obj)), fix, _LANES)
+        sweep.token = page.token
         if sweep.token or sweep.again:
             return 0
         del self._sweeps[area]
@@ -203,16 +203,15 @@ class Tags:
             self._ledger.touch()
         return None
 
-    async def _read_page(self, area: Area, sweep: _Sweep) -> Json:
+    async def _read_page(self, area: Area, sweep: _Sweep) -> Page:
         resource, namespace = area
         if resource not in self._process.sources.config.tagging:
-            return {}
+            return Page({})
         try:
             kind = await self._discovery.find(resource)
-            query = {"limit": PAGE_SIZE, "continue": sweep.token}
-            return await self._api.call("GET", kind.path(namespace), query=query, accept=METADATA_LIST)
+            return await self._api.page(kind.path(namespace), {"continue": sweep.token}, METADATA_LIST)
         except NotServed:
-            return {}  # its watch lists all of it when it appears
+            return Page({})  # its watch lists all of it when it appears
         except ApiError as error:
             if error.status == 404:
                 self._discovery.forget(resource)

@@ -18,6 +18,8 @@ _HOP_BY_HOP = frozenset(
     {"connection", "expect", "host", "keep-alive", "proxy-authorization", "te", "trailer", "transfer-encoding"}
 )
 _GRACE_SECONDS = 30
+# A watch sends each event by itself. Those that follow one closely are gathered into one write.
+_SMALL_BYTES, _GATHER_SECONDS = 32 << 10, 0.002
 
 
 def failure(code: int, message: str) -> web.Response:
@@ -61,6 +63,8 @@ async def relay(
             await response.prepare(request)
             async for chunk in reply.content.iter_any():
                 await response.write(chunk)
+                if len(chunk) < _SMALL_BYTES and not reply.content.is_eof():
+                    await asyncio.sleep(_GATHER_SECONDS)
     except (aiohttp.ClientError, OSError, ValueError, asyncio.CancelledError) as error:
         # Ending the reply in good order would pass half a list off as a whole one.
         if response.prepared and request.transport:

@@ -6,7 +6,7 @@ from types import ModuleType
 
 import aiohttp
 
-from nsgate.controller._cache import Entry
+from nsgate.controller._entry import Packer
 from nsgate.controller._view import View
 from nsgate.controller.decorator.hooks import Hooks
 from nsgate.controller.decorator.objects import NotSynced, Objects
@@ -30,7 +30,7 @@ class _Shared:
     def __init__(self, process: Process, module: ModuleType | None) -> None:
         self.process, self._module = process, module
         self.view = View("local", process.api, process.sources, Members(process.api, process.sources, process.home))
-        self._namespaces = Mirror(Entry.of)  # whole, as hooks are sent them
+        self._namespaces = Mirror(Packer().pack)  # whole, as hooks are sent them
 
     async def run(self) -> None:
         await together(self.view.run(), Reflector(self.process.api, Target(NAMESPACES), self._namespaces).run())

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 import pydantic
 
-from nsgate.controller._cache import Cache, Entry
+from nsgate.controller._cache import Cache
+from nsgate.controller._entry import Entry
 from nsgate.controller._view import View
 from nsgate.controller.decorator.attachments import Place, Slot
 from nsgate.controller.decorator.wire import RelatedRule, absent_kind

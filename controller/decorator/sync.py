@@ -82,7 +82,7 @@ class Pass:
                 continue
             resource = slot.rule.pinned
             for name, entry in self.objects.within(resource, namespace).items():
-                if uid in entry.encoded:
+                if uid in entry.json():
                     found[Place(resource, namespace, name)] = entry.decode()
             self.watch([*found, *self.memory.unconfirmed])
             for place in [each for each in self.memory.unconfirmed if each.resource == resource]:
