@@ -49,6 +49,12 @@ class ApiError(Problem):
             return cls(status, data[:200].decode(errors="replace").strip())
         return cls(status, str(body.get("message", ""))[:1000], body)
 
+    def about(self, resource: str) -> "ApiError":
+        """The error as it may be shown. A refusal may quote the object, so a Secret's loses its message."""
+        if resource != "secrets" or not self.status:
+            return self
+        return ApiError(self.status, "refused; make the same change with kubectl to see why", self.body)
+
     @property
     def object_missing(self) -> bool:
         """Whether the server looked for a named object and found none. A kind that is not served is 404 too."""
@@ -163,8 +169,8 @@ class Api:
                 return None
             raise
 
-    async def patch(self, path: str, changes: Json, accept: str = JSON, seconds: float | None = None) -> Json:
-        return await self.call("PATCH", path, body=changes, content_type=MERGE_PATCH, accept=accept, seconds=seconds)
+    async def patch(self, path: str, changes: Json) -> Json:
+        return await self.call("PATCH", path, body=changes, content_type=MERGE_PATCH)
 
     async def apply(self, path: str, manifest: Json, *, dry_run: bool = False) -> Json:
         """Server-side apply. Unlike POST it names what it creates, so RBAC can allow that one name."""

@@ -28,6 +28,7 @@ from nsgate.core.kinds import (
     built_in,
 )
 from nsgate.core.mirror import key_of
+from nsgate.core.relabel import relabel
 from nsgate.core.revoke import remove_finalizer, revoke
 from nsgate.core.tasks import for_each
 from nsgate.deploy import engine
@@ -173,14 +174,13 @@ async def _remove_label(api: Api, kind: Kind, tag: Tag, advance: Advance) -> Non
     failures: dict[tuple[str, str], str] = {}
 
     async def untag(obj: Json) -> None:
-        changes = {"resourceVersion": obj["metadata"]["resourceVersion"], "labels": {tag.key: None}}
         try:
-            patched = await api.patch(kind.path(*key_of(obj)), {"metadata": changes}, METADATA)
+            labels = await relabel(api, kind, obj, {tag.key: None})
         except ApiError as error:
             if not error.object_missing:
-                failures[key_of(obj)] = f"refused with {error.status}" if kind.resource == "secrets" else str(error)
+                failures[key_of(obj)] = str(error)
             return
-        if tag.is_on(patched["metadata"].get("labels") or {}):
+        if tag.is_on(labels):
             failures[key_of(obj)] = "a webhook puts the tag back; apply the current manifests first"
         else:
             advance()

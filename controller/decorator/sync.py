@@ -171,8 +171,7 @@ class Pass:
             await change.make(self.api)
 
     def _fail(self, place: Place, error: ApiError) -> None:
-        # The API server's message may quote the object.
-        cause = f"refused with {error.status}" if place.resource.startswith("secrets@") and error.status else error
+        cause = error.about(place.resource.partition("@")[0])
         self.failures.append("" if error.status == 409 else f"cannot apply {place}: {cause}")
 
     async def _update_parent(self, reply: Reply) -> None:

@@ -1,0 +1,168 @@
+"""Correcting the tags of one stored object, and trying again when that fails."""
+
+import logging
+from typing import NamedTuple
+
+from prometheus_client import Counter, Gauge
+
+from nsgate.core.api import METADATA, ApiError
+from nsgate.core.discovery import Discovery, NotServed
+from nsgate.core.documents import Json
+from nsgate.core.errors import Problem
+from nsgate.core.members import Members
+from nsgate.core.process import Process
+from nsgate.core.queue import WorkQueue
+from nsgate.core.relabel import relabel
+from nsgate.core.tasks import Signal, together
+from nsgate.keeper.drain import Drains
+from nsgate.keeper.ledger import Ledger
+
+log = logging.getLogger("nsgate")
+PATCHES = Counter("nsgate_tag_patches", "Tag patches that the keeper sent.", ["outcome"])
+STUCK = Gauge("nsgate_unpatchable_objects", "Objects whose tag the keeper has failed to correct.")
+
+RETRY_CEILING = 60
+_MAX_WAITING = 1000  # objects in each queue
+_FIRST_TRY_SECONDS = 5  # a patch that takes longer is left to the retry queue
+
+Area = tuple[str, str]  # resource, namespace
+
+
+class Ref(NamedTuple):
+    resource: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.resource} {self.namespace}/{self.name}"
+
+
+class Patches:
+    """Objects that have failed get workers of their own, so they hold up no other.
+
+    An object that a queue has no room for is forgotten, and its area is sent to `overflowed`, or for a failed
+    one to `overwhelmed`.
+    """
+
+    def __init__(
+        self, process: Process, members: Members, discovery: Discovery, ledger: Ledger, drains: Drains
+    ) -> None:
+        self.overflowed: Signal[Area] = Signal()
+        self.overwhelmed: Signal[Area] = Signal()
+        self._process, self._api, self._members = process, process.api, members
+        self._discovery, self._ledger, self._drains = discovery, ledger, drains
+        self._waiting: set[Ref] = set()
+        self._stuck: dict[Ref, str] = {}
+        self._fresh = WorkQueue(self._fix_fresh, self.retry_later, workers=1, ceiling=RETRY_CEILING)
+        self._retries = WorkQueue(self._fix_stuck, self._note_stuck, workers=1, ceiling=RETRY_CEILING)
+
+    async def run(self) -> None:
+        await together(self._fresh.run(), self._retries.run())
+
+    def resize(self, workers: int) -> None:
+        self._fresh.resize(workers)
+        self._retries.resize(workers)
+
+    def changes(self, resource: str, obj: Json) -> dict[str, str | None]:
+        """The label changes that would make an object's tags right."""
+        labels, namespace = obj["metadata"].get("labels") or {}, obj["metadata"].get("namespace", "")
+        changes: dict[str, str | None] = {}
+        for scope in self._process.sources.config.tagging.get(resource, ()):
+            tag = scope.tag
+            if not self._members.is_decided(scope):
+                continue
+            member, held = namespace in self._members.of(scope.name), self._drains.holds(scope.name, namespace)
+            if correction := tag.correction(labels, member=member, held=held):
+                changes[tag.key] = tag.value if correction == "tag" else None
+        return changes
+
+    def fix_soon(self, ref: Ref) -> None:
+        if len(self._waiting) < _MAX_WAITING:
+            self._waiting.add(ref)
+            self._fresh.add(ref)
+        else:
+            self.overflowed.send((ref.resource, ref.namespace))
+
+    async def fix_now(self, ref: Ref, obj: Json) -> None:
+        """For an object that has just been read. A failure is the caller's to pass to `retry_later`."""
+        if not await self._patch(ref, obj, _FIRST_TRY_SECONDS):
+            self.fix_soon(ref)
+
+    def retry_later(self, ref: Ref, error: BaseException) -> None:
+        if len(self._stuck) < _MAX_WAITING:
+            self._note_stuck(ref, error)
+            self._retries.add(ref, 0.5)
+        else:
+            self.overwhelmed.send((ref.resource, ref.namespace))
+
+    def retry_if_stuck(self, ref: Ref, delay: float = 0) -> bool:
+        if ref in self._stuck:
+            self._retries.add(ref, delay)
+        return ref in self._stuck
+
+    def problems(self) -> list[str]:
+        STUCK.set(len(self._stuck))
+        return [f"cannot patch {ref}: {reason}" for ref, reason in sorted(self._stuck.items())]
+
+    async def _fix_fresh(self, ref: Ref) -> float | None:
+        self._waiting.discard(ref)
+        try:
+            return await self._fix(ref, _FIRST_TRY_SECONDS)
+        except Problem as error:
+            self.retry_later(ref, error)
+            return None
+
+    async def _fix_stuck(self, ref: Ref) -> float | None:
+        delay = await self._fix(ref, None)
+        if delay is None and ref in self._stuck:
+            del self._stuck[ref]
+            log.info("the tags of %s are right now", ref)
+            self._ledger.touch()
+        return delay
+
+    async def _fix(self, ref: Ref, seconds: float | None) -> float | None:
+        if ref.resource not in (tagging := self._process.sources.config.tagging):
+            return None
+        try:
+            kind = await self._discovery.find(ref.resource)
+        except NotServed:
+            return None
+        obj = await self._api.get(kind.path(ref.namespace, ref.name), accept=METADATA)
+        if obj is None:
+            return None
+        changes = self.changes(ref.resource, obj)
+        if losing := [scope for scope in tagging[ref.resource] if changes.get(scope.tag.key, "") is None]:
+            # The webhook may have seen an opt-in that we have not. Untagging would make the object flicker.
+            live = await self._members.fetch(ref.namespace)
+            if live and any(self._members.judge(scope, ref.namespace, live.labels) for scope in losing):
+                return 1
+        return None if await self._patch(ref, obj, seconds) else 0.2
+
+    async def _patch(self, ref: Ref, obj: Json, seconds: float | None) -> bool:
+        """False when the object has changed since it was read."""
+        if not (changes := self.changes(ref.resource, obj)):
+            return True
+        kind = await self._discovery.find(ref.resource)
+        try:
+            labels = await relabel(self._api, kind, obj, changes, seconds)
+        except ApiError as error:
+            if error.object_missing:
+                return True
+            # Another webhook may refuse with 409 as well, but only storage names the object.
+            if error.status == 409 and (error.body.get("details") or {}).get("name"):
+                PATCHES.labels("conflict").inc()
+                return False
+            PATCHES.labels("failed").inc()
+            raise
+        if any(labels.get(key) != value for key, value in changes.items()):
+            PATCHES.labels("failed").inc()
+            raise Problem("a mutating webhook or policy undoes the change; make it leave the tag alone")
+        PATCHES.labels("done").inc()
+        log.debug("patched %s: %s", ref, changes)
+        return True
+
+    def _note_stuck(self, ref: Ref, error: BaseException) -> None:
+        if self._stuck.get(ref) != str(error):
+            log.warning("cannot correct the tags of %s, and will try again: %s", ref, error)
+            self._stuck[ref] = str(error)
+            self._ledger.touch()

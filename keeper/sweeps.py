@@ -1,0 +1,128 @@
+"""Going through one resource in one namespace, and correcting each tag that is wrong."""
+
+import logging
+from dataclasses import dataclass
+
+from nsgate.core.api import METADATA_LIST, ApiError, Page
+from nsgate.core.discovery import Discovery, NotServed
+from nsgate.core.documents import Json
+from nsgate.core.errors import Problem
+from nsgate.core.mirror import key_of
+from nsgate.core.process import Process
+from nsgate.core.queue import WorkQueue
+from nsgate.core.tasks import for_each
+from nsgate.keeper.ledger import Ledger
+from nsgate.keeper.patches import RETRY_CEILING, Area, Patches, Ref
+
+log = logging.getLogger("nsgate")
+
+# The patches in flight are shared out among the sweeps, down to the least that one gets.
+_LANES, _LEAST_LANES = 32, 8
+
+
+@dataclass
+class _Sweep:
+    token: str = ""  # of the next page
+    again: bool = False  # something changed after this pass began
+    after: Area | None = None  # the sweep that must end first
+    unfinished: bool = False  # there were more failures than can be remembered
+
+
+class Sweeps:
+    """They take turns a page at a time, so a large namespace keeps no small one waiting."""
+
+    def __init__(self, process: Process, discovery: Discovery, ledger: Ledger, patches: Patches) -> None:
+        self.queue = WorkQueue(self._sweep_page, self._failed, workers=1, ceiling=10)
+        self._process, self._discovery, self._ledger, self._patches = process, discovery, ledger, patches
+        self._sweeps: dict[Area, _Sweep] = {}
+        self._failing: dict[Area, str] = {}
+        patches.overflowed.connect(self.start)
+        patches.overwhelmed.connect(lambda area: self.queue.add(area, self._leave_unfinished(area)))
+
+    def start(self, area: Area) -> None:
+        self._sweeps.setdefault(area, _Sweep()).again = True
+        self.queue.add(area)
+
+    def start_all(self, areas: list[Area], *, in_order: bool) -> None:
+        for before, area in zip([None, *areas], areas, strict=False):
+            self.start(area)
+            self._sweeps[area].after = before if in_order else None
+
+    def is_under_way(self, area: Area) -> bool:
+        return area in self._sweeps and area not in self._failing
+
+    def take_on(self, area: Area) -> bool:
+        """If the area's sweep has its place in an order, makes it see to an object that has just changed."""
+        sweep = self._sweeps.get(area)
+        if not (sweep and sweep.after) or sweep.unfinished:
+            return False
+        sweep.again = True
+        return True
+
+    def problems(self) -> list[str]:
+        return [f"cannot sweep {area[0]} in {area[1]}: {reason}" for area, reason in sorted(self._failing.items())]
+
+    async def _sweep_page(self, area: Area) -> float | None:
+        if not (sweep := self._sweeps.get(area)):
+            return None
+        if sweep.after and self.is_under_way(sweep.after):
+            return 0.05
+        if not sweep.token:
+            sweep.again = sweep.unfinished = False
+        page = await self._read_page(area, sweep)
+        await self._correct(area[0], page)
+        sweep.token = page.token
+        if sweep.token or sweep.again:
+            return 0
+        del self._sweeps[area]
+        if sweep.unfinished:
+            return self._leave_unfinished(area)
+        if self._failing.pop(area, None):
+            self._ledger.touch()
+        return None
+
+    async def _correct(self, resource: str, page: Page) -> None:
+        patches, timeouts = self._patches, 0
+
+        async def fix(obj: Json) -> None:
+            nonlocal timeouts
+            ref = Ref(resource, *key_of(obj))
+            if patches.retry_if_stuck(ref):
+                return
+            try:
+                if timeouts >= _LEAST_LANES:  # free this worker for other namespaces
+                    raise Problem("patches in its namespace are timing out")
+                await patches.fix_now(ref, obj)
+            except Problem as error:
+                timeouts += isinstance(error, ApiError) and error.status == 0
+                patches.retry_later(ref, error)
+
+        wrong = (obj for obj in page.objects() if patches.changes(resource, obj))
+        await for_each(wrong, fix, max(_LANES // len(self._sweeps), _LEAST_LANES))
+
+    async def _read_page(self, area: Area, sweep: _Sweep) -> Page:
+        resource, namespace = area
+        if resource not in self._process.sources.config.tagging:
+            return Page({})
+        try:
+            kind = await self._discovery.find(resource)
+            return await self._process.api.page(kind.path(namespace), {"continue": sweep.token}, METADATA_LIST)
+        except NotServed:
+            return Page({})  # its watch lists all of it when it appears
+        except ApiError as error:
+            if error.status == 404:
+                self._discovery.forget(resource)
+            if error.status == 410:
+                sweep.token = ""
+            raise
+
+    def _failed(self, area: Area, error: BaseException) -> None:
+        if self._failing.get(area) != str(error):
+            log.warning("cannot sweep %s in %s, and will try again: %s", *area, error)
+            self._failing[area] = str(error)
+            self._ledger.touch()
+
+    def _leave_unfinished(self, area: Area) -> float:
+        self._sweeps.setdefault(area, _Sweep()).unfinished = True
+        self._failed(area, Problem("more objects cannot be patched than are listed here"))
+        return RETRY_CEILING
