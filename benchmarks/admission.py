@@ -14,9 +14,7 @@ import peers
 from load import MEMBER, TAG, TAGGED, config_map, send_all
 from probes import cpu_seconds, peak_memory
 
-from nsgate.certs.renew import secret_data
-from nsgate.core.install import TLS_PORT
-from support import HOME, Cluster, eventually, labels, path, pod_spec, scope_config
+from support import Cluster, eventually, labels, path, pod_spec, scope_config
 
 _ROUNDS = 15
 _POLICY_SCOPE = {"name": "p", "namespaces": {"selector": "p=on"}, "resources": ["configmaps"], "engine": "policy"}
@@ -42,11 +40,8 @@ def reviews(report):
 
 
 def _our_webhook(cluster):
-    address = cluster.api.get("services", HOME, "nsgate-webhook")["spec"]["clusterIP"]
-    ca = cluster._folder / "webhook-ca.crt"
-    ca.write_bytes(secret_data(cluster.api.get("secrets", HOME, "nsgate-tls"))["ca.crt"])
-    url = f"https://{address}:{TLS_PORT}/mutate/a/inside"
-    return peers.Webhook(cluster.pid("webhook"), url, ca, f"nsgate-webhook.{HOME}.svc")
+    url, ca, name = cluster.service("webhook")
+    return peers.Webhook(cluster.pid("webhook"), f"{url}/mutate/a/inside", ca, name)
 
 
 def _review(cluster, namespace, operation, size):

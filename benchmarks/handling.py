@@ -7,7 +7,7 @@ import controllers
 from load import filled_namespace, touch
 from probes import cpu_seconds, cpu_when_quiet, peak_memory
 
-from support import Cluster, path, scope_config
+from support import Cluster, eventually, path, scope_config
 
 _ROUNDS = 3
 
@@ -33,16 +33,20 @@ def controller(report):
         with controllers.kopf(cluster, CACHE="yes") as caching:
             caching.list(count)
             memory.append(peak_memory(caching.pid))
+        with cluster.replica("controller") as printing:
+            eventually(lambda: cluster.metric(printing, "nsgate_calls_total") >= count)
+            memory.append(peak_memory(cluster.pid(printing)))
     report.add("Objects listed per CPU-second", "", listed[0], "kopf", listed[1], at_least=8)
     report.add("Watch events per CPU-second", "", watched[0], "kopf", watched[1], at_least=6)
     work = f"Controller's peak memory, {count:,} objects"
     report.add(work, "MiB", memory[0], "kopf, no cache", memory[1], at_most=0.6)
     report.add(work, "MiB", memory[0], "kopf, caching", memory[2], at_most=0.6)
+    report.add(f"{work}, no handlers", "MiB", memory[3], "kopf, no cache", memory[1])
     cpu = f"{1000 / listed[0]:.3f} ms for each listed, {1000 / watched[0]:.3f} ms for each event"
     report.usage("controller", f"{count:,} objects", memory[0], cpu)
     report.note(
-        f"Stored objects are ConfigMaps of {size:,} bytes. nsgate always caches them, and kopf's handler only where "
-        "it says so. kopf pages its lists by 500 and ends idle workers after 0.1 s."
+        f"Stored objects are ConfigMaps of {size:,} bytes with random values. nsgate caches them for its handlers, "
+        "and kopf's handler does where it says so. kopf pages its lists by 500 and ends idle workers after 0.1 s."
     )
 
 

@@ -7,7 +7,7 @@ import controllers
 from load import MEMBER, TAG, TAGGED, config_map, filled_namespace, write_all
 from probes import cpu_seconds, cpu_when_quiet, peak_memory
 
-from support import Cluster, eventually, path, scope_config
+from support import HOME, Cluster, eventually, path, scope_config
 
 _SMALL = 40
 
@@ -68,6 +68,16 @@ def _opt_in(cluster, namespace):
     return labelled, handled
 
 
+def _bare_patches(cluster, count):
+    """How many the API server takes in a second."""
+    namespace, token = filled_namespace(cluster, count, member=False), cluster._token(HOME, "nsgate-keeper")
+    cluster.api.label(namespace, **MEMBER)
+    started = time.monotonic()
+    patches = ((path("configmaps", namespace, f"o{n}"), {"metadata": {"labels": TAGGED}}) for n in range(count))
+    write_all(cluster, "PATCH", patches, token=token, lanes=32)
+    return count / (time.monotonic() - started)
+
+
 def backfill(report):
     """kubectl and then the keeper put a label on the same objects. The keeper is not running while kubectl does."""
     count = report.count(10_000)
@@ -76,6 +86,8 @@ def backfill(report):
         started = time.monotonic()
         cluster.kubectl("label", "configmaps", "--all", "-n", large, "by=kubectl")
         by_kubectl = time.monotonic() - started
+
+        limit = _bare_patches(cluster, count // 5)
 
         controllers.start_keeper(cluster)
         cluster.start("webhook")
@@ -101,4 +113,6 @@ def backfill(report):
         report.usage("keeper", f"backfill of {count:,} objects", peak_memory(pid), spent)
     work = f"Backfill of {count:,} objects"
     report.add(work, "per s", count / took, "kubectl label --all", count / by_kubectl, at_least=2.5)
+    report.add(work, "per s", count / took, "bare patches", limit)
+    report.note("Bare patches are the keeper's, 32 at once under its account, from a client that does nothing else.")
     report.add(f"Tagging {_SMALL} objects that opt in meanwhile", "s", waited, "the backfill", took, at_most=0.1)

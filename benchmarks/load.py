@@ -22,7 +22,7 @@ def send_all(method, url, requests, ca, *, token=None, server_hostname=None, lan
     It writes HTTP itself. A client library costs more than a webhook does, which would then idle between requests.
     """
     server, tls = urlsplit(url), ssl.create_default_context(cafile=ca)
-    kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+    kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
     headers = f"Host: {server.netloc}\r\nContent-Type: {kind}\r\n" + f"Authorization: Bearer {token}\r\n" * bool(token)
     requests, last = iter(requests), b""
 
@@ -42,10 +42,10 @@ def send_all(method, url, requests, ca, *, token=None, server_hostname=None, lan
     return last
 
 
-def write_all(cluster, method, writes):
-    """Sends each (path, object) to the API server, as the admin."""
+def write_all(cluster, method, writes, token=None, **options):
+    """Sends each (path, object) to the API server, by default as the admin."""
     requests = ((target, json.dumps(obj).encode()) for target, obj in writes)
-    send_all(method, cluster.api.url, requests, cluster._folder / "ca.crt", token=cluster.api.token)
+    send_all(method, cluster.api.url, requests, cluster._folder / "ca.crt", token=token or cluster.api.token, **options)
 
 
 def config_map(name, labels=None):

@@ -7,9 +7,7 @@ import controllers
 from load import TAG, filled_namespace
 from probes import cpu_seconds, peak_memory
 
-from nsgate.certs.renew import secret_data
-from nsgate.core.install import TLS_PORT
-from support import HOME, Client, Cluster, path, scope_config
+from support import Cluster, path, scope_config
 
 _ROUNDS = 7
 _READER = {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch"]}
@@ -27,7 +25,10 @@ def proxy(report):
 
 def _measure(report, cluster, count):
     pid = cluster.pid("proxy")
-    proxied, direct = _behind_proxy(cluster, cluster.new_account("viewer")), cluster.new_account("reader", [_READER])
+    proxied, direct = (
+        cluster.behind_proxy(cluster.new_account("viewer").token),
+        cluster.new_account("reader", [_READER]),
+    )
     selector = f"&labelSelector={TAG}%3Dtrue"
     for _ in range(_ROUNDS):
         small = _read(proxied, f"limit={count // 10}")[0]
@@ -46,20 +47,10 @@ def _measure(report, cluster, count):
     report.note("The proxy carries uncompressed JSON. Its watch is one that starts with an event for every object.")
 
 
-def _behind_proxy(cluster, account):
-    address = cluster.api.get("services", HOME, "nsgate-proxy")["spec"]["clusterIP"]
-    ca = cluster._folder / "proxy-ca.crt"
-    ca.write_bytes(secret_data(cluster.api.get("secrets", HOME, "nsgate-tls"))["ca.crt"])
-    client = Client(f"https://{address}:{TLS_PORT}/scopes/a", ca, account.token)
-    client._pool.connection_pool_kw["server_hostname"] = f"nsgate-proxy.{HOME}.svc"
-    return client
-
-
 def _read(client, query, lines=None):
     """The megabytes of a reply, or of its first `lines`, and the seconds that they took."""
-    url = f"{client.url}{path('configmaps')}?{query}&timeoutSeconds=60"
     size, seen, started = 0, 0, time.perf_counter()
-    reply = client._pool.request("GET", url, headers={"Authorization": f"Bearer {client.token}"}, preload_content=False)
+    reply = client.stream(f"{path('configmaps')}?{query}&timeoutSeconds=60")
     assert reply.status == 200, reply.data
     for chunk in reply.stream(1 << 18):
         size += len(chunk)

@@ -19,8 +19,8 @@ from nsgate.core.options import check_namespace, parse_address
 from nsgate.deploy.kubeconfig import POD_TOKEN, operator_kubeconfig
 
 if TYPE_CHECKING:
-    from nsgate.deploy.cleanup import Step
     from nsgate.deploy.installed import Installed
+    from nsgate.deploy.steps import Step
 
 T = TypeVar("T")
 DryRun = Annotated[bool, Option("--dry-run", help="Show the steps and change nothing.")]
@@ -65,7 +65,7 @@ def release(
     timeout: Annotated[float, Option(metavar="SECONDS", help="How long to wait for the keeper.")] = 30,
 ) -> None:
     """End a namespace's drain now, whatever it still waits for."""
-    from nsgate.deploy.cleanup import plan_strays
+    from nsgate.deploy.prune import plan_strays
     from nsgate.deploy.survey import Survey
 
     async def run(installed: "Installed") -> list[str]:
@@ -86,7 +86,7 @@ def prune(
     yes: Yes = False,
 ) -> None:
     """Remove the tags, grants and roles that the config no longer has."""
-    from nsgate.deploy.cleanup import plan_prune
+    from nsgate.deploy.prune import plan_prune
 
     _plan_and_run(kubeconfig, namespace, plan_prune, dry_run, yes)
 
@@ -102,18 +102,14 @@ def uninstall(
     yes: Yes = False,
 ) -> None:
     """Remove nsgate, its tags and its grants, in a safe order."""
-    from nsgate.deploy.cleanup import plan_uninstall
+    from nsgate.deploy.uninstall import plan_uninstall
 
     config = read_config(file) if file else None
     _plan_and_run(kubeconfig, namespace, partial(plan_uninstall, config=config), dry_run, yes)
 
 
 def _plan_and_run(
-    kubeconfig: str | None,
-    home: str,
-    plan: Callable[["Installed"], Awaitable[list["Step"]]],
-    dry_run: bool,
-    yes: bool,
+    kubeconfig: str | None, home: str, plan: Callable[["Installed"], Awaitable[list["Step"]]], dry_run: bool, yes: bool
 ) -> None:
     async def show(installed: "Installed") -> bool:
         steps = await plan(installed)

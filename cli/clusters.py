@@ -12,7 +12,7 @@ from nsgate.cli.admin import on_cluster
 from nsgate.cli.flags import Format, Home, Kubeconfig, Output
 from nsgate.cli.tables import show
 from nsgate.core import install
-from nsgate.core.access import admit, from_own_file
+from nsgate.core.access import OWN_KUBECONFIG, admit, from_own_file
 from nsgate.core.clusters import LABEL, LOCAL, WATCH_ANNOTATION
 from nsgate.core.documents import Json, dump_yaml
 from nsgate.core.errors import Problem, quote
@@ -42,7 +42,7 @@ def add(
     """Store one context's credentials as a cluster, or replace them."""
     if check_name(name, "NAME") == LOCAL:
         raise Problem(f"{quote(LOCAL)} is the home cluster's name; choose another")
-    own = (kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
+    own = (kubeconfig or os.environ.get("KUBECONFIG") or OWN_KUBECONFIG).split(os.pathsep)
     *earlier, last = [source] if source else [Path(each) for each in own if each]
     context = context or (None if source else name)
     for file in earlier:

@@ -15,10 +15,6 @@ ConfigFile = Annotated[str, Option("--file", "-f", metavar="FILE", help='The con
 Output = Annotated[Format, Option("--output", "-o")]
 Kubeconfig = Annotated[
     str | None,
-    Option(
-        envvar="NSGATE_KUBECONFIG",
-        metavar="FILE",
-        help="Default: KUBECONFIG, the pod's account, ~/.kube/config.",
-    ),
+    Option(envvar="NSGATE_KUBECONFIG", metavar="FILE", help="Default: KUBECONFIG, the pod's account, ~/.kube/config."),
 ]
 Home = Annotated[str, Option("--namespace", "-n", envvar="NSGATE_NAMESPACE", help="The namespace of nsgate itself.")]

@@ -77,8 +77,8 @@ def plan(
     output: Output = Format.text,
 ) -> None:
     """Show what a new config or label would tag, untag, grant, revoke and strand."""
-    from nsgate.deploy import reports
     from nsgate.deploy.optin import relabelled
+    from nsgate.deploy.plan import plan
     from nsgate.deploy.survey import Survey
 
     config = read_config(file) if file else None
@@ -97,7 +97,7 @@ def plan(
         # With a file and no install yet, everything is new.
         fresh = config is not None and await installed.data(install.CONFIG_MAP) is None
         now = await Survey.take(installed, Config(version=1, scopes=()) if fresh else None)
-        return await reports.plan(now, relabelled(await Survey.take(installed, config or now.config), changes))
+        return await plan(now, relabelled(await Survey.take(installed, config or now.config), changes))
 
     show(on_cluster(kubeconfig, namespace, read), output, "Nothing would change.")
 

@@ -44,8 +44,7 @@ def manifests(
     namespace: Home = install.DEFAULT_NAMESPACE,
     image: Annotated[str, Option(metavar="REF", help="The image of every process.")] = DEFAULT_IMAGE,
     namespaced: Annotated[
-        bool,
-        Option("--namespaced", help="The controller alone, for fixed lists, with nothing cluster-scoped."),
+        bool, Option("--namespaced", help="The controller alone, for fixed lists, with nothing cluster-scoped.")
     ] = False,
     remote: Annotated[bool, Option("--remote", help="Only the account that a controller elsewhere needs.")] = False,
     cert_manager: Annotated[bool, Option("--cert-manager", help="Have cert-manager issue the certificates.")] = False,
@@ -85,12 +84,10 @@ def replay(
         Option(metavar="K=V,...", help="The labels of each review's namespace. Default: as recorded, else none."),
     ] = None,
     lists: Annotated[
-        list[str] | None,
-        Option("--list", metavar="NAME=FILE", help="The text of a live list. May be repeated."),
+        list[str] | None, Option("--list", metavar="NAME=FILE", help="The text of a live list. May be repeated.")
     ] = None,
     namespace: Annotated[
-        str | None,
-        Option("--namespace", "-n", help="nsgate's own. Default: as recorded, else nsgate-system."),
+        str | None, Option("--namespace", "-n", help="nsgate's own. Default: as recorded, else nsgate-system.")
     ] = None,
     expect: Annotated[
         str | None, Option(metavar="PATH", help="Saved responses or recordings. Any difference exits with 1.")
@@ -161,10 +158,7 @@ def _describe(outcome: "Outcome") -> str:
         if value is not None:
             details.append(f"+ {key}={value}")
     details += [f"warning: {warning}" for warning in verdict.warnings] or outcome.notes
-    lines = [
-        f"{outcome.where}: {request.operation} {resource} {name}: {result}",
-        *(f"  {each}" for each in details),
-    ]
+    lines = [f"{outcome.where}: {request.operation} {resource} {name}: {result}", *(f"  {each}" for each in details)]
     return "\n".join(map(printable, lines))
 
 

@@ -44,8 +44,7 @@ CertDir = Annotated[
 ]
 Workers = Annotated[int | None, Option(envvar="NSGATE_WORKERS", help="Beats the config.")]
 Address = Annotated[
-    str,
-    Option(envvar="NSGATE_ADDRESS", metavar="HOST:PORT", help="Serve TLS here. No host means every interface."),
+    str, Option(envvar="NSGATE_ADDRESS", metavar="HOST:PORT", help="Serve TLS here. No host means every interface.")
 ]
 _LOOPBACK = f"127.0.0.1:{install.TLS_PORT}"
 
@@ -133,20 +132,17 @@ def controller(
         Option(envvar="NSGATE_HANDLERS", metavar="MODULE[:NAME]", help="The module or file with your Controller."),
     ] = None,
     scope: Annotated[
-        str | None,
-        Option(envvar="NSGATE_SCOPE", help="Without --handlers: print the calls of this scope only."),
+        str | None, Option(envvar="NSGATE_SCOPE", help="Without --handlers: print the calls of this scope only.")
     ] = None,
     lease: Annotated[
-        str | None,
-        Option(envvar="NSGATE_LEASE", help="Default: nsgate-controller, or nsgate-controller-SCOPE."),
+        str | None, Option(envvar="NSGATE_LEASE", help="Default: nsgate-controller, or nsgate-controller-SCOPE.")
     ] = None,
     watch_namespace: Annotated[
         str | None,
         Option(metavar="A,B", help="Replace the live lists, for this process only. Or NSGATE_WATCH_NAMESPACE."),
     ] = None,
     namespaced: Annotated[
-        bool,
-        Option("--namespaced", envvar="NSGATE_NAMESPACED", help="For an install from manifests --namespaced."),
+        bool, Option("--namespaced", envvar="NSGATE_NAMESPACED", help="For an install from manifests --namespaced.")
     ] = False,
     allow_exec: Annotated[
         list[str] | None,

@@ -7,6 +7,7 @@ from nsgate.controller._entry import Entry, Packer
 from nsgate.core.api import Api
 from nsgate.core.discovery import Discovery
 from nsgate.core.documents import Json
+from nsgate.core.errors import Problem
 from nsgate.core.mirror import Mirror, key_of
 from nsgate.core.reflector import Reflector, Target
 from nsgate.core.tasks import Signal, Supervisor
@@ -14,7 +15,7 @@ from nsgate.core.tasks import Signal, Supervisor
 _LISTS_AT_ONCE = 8
 
 
-class Unsynced(LookupError):
+class Unsynced(Problem, LookupError):
     """A cache was read before its first list."""
 
 

@@ -121,7 +121,7 @@ class Controller:
                 shown = ", ".join(override.patterns) or "nothing, so no namespace is served"
                 log.info("--watch-namespace replaces the live lists for this process, with: %s", shown)
             members = Members(running.api, running.sources, running.home, override=override, fixed=fixed)
-            view = View("local", running.api, running.sources, members, tags=not fixed, drains=not fixed)
+            view = View(LOCAL, running.api, running.sources, members, tags=not fixed, drains=not fixed)
             election = Lease(running.api, running.home, lease_name)
             running.health.needs["the namespaces"] = members.ready.is_set
             running.health.needs["access to the Lease"] = lambda: election.failure is None

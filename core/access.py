@@ -16,6 +16,7 @@ from nsgate.core.documents import Json, load_yaml, read_text
 from nsgate.core.errors import Problem, quote
 
 MAX_BYTES = 1 << 20
+OWN_KUBECONFIG = "~/.kube/config"
 TOKEN = re.compile(r"[!-~]+")
 _FILES = {
     "certificate-authority": "certificate-authority-data",

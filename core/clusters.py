@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nsgate.core.access import Access, admit, chosen, from_argo, parse_kubeconfig
 from nsgate.core.config import ClusterSource
-from nsgate.core.documents import Json
+from nsgate.core.documents import Json, encoding_of
 from nsgate.core.errors import Problem, quote
 from nsgate.core.logs import printable
 from nsgate.core.names import Names, parse_list
@@ -47,7 +47,7 @@ def read_secret(source: ClusterSource, secret: Json, allowed_commands: Collectio
     def value(key: str, required: bool = True) -> str:
         try:
             data = base64.b64decode((secret.get("data") or {}).get(key) or "")
-            text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+            text = data.decode(encoding_of(data))
         except ValueError:
             raise Problem(f"its key {quote(key)} is not text") from None
         if required and not text.strip():

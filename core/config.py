@@ -23,13 +23,7 @@ from nsgate.core.decorators import Decorator
 from nsgate.core.errors import Problem, closest, quote
 from nsgate.core.fields import Account, LabelSelector, Misfit, Model, Name, Text, as_text, matching, refuse_repeats
 from nsgate.core.names import Names, name_pattern
-from nsgate.core.selector import (
-    SUBDOMAIN,
-    Labels,
-    Term,
-    parse_labels,
-    parse_selector,
-)
+from nsgate.core.selector import SUBDOMAIN, Labels, Term, parse_labels, parse_selector
 
 LogLevel = Literal["debug", "info", "warning", "error"]
 LogFormat = Literal["plain", "json"]
@@ -179,7 +173,7 @@ class Scope(Model):
 
     @cached_property
     def viewer_names(self) -> list[str]:
-        return [f"system:serviceaccount:{viewer.replace('/', ':')}" for viewer in self.viewers]
+        return list(map(install.account_username, self.viewers))
 
     @cached_property
     def tagged(self) -> tuple[str, ...]:

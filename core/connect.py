@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nsgate.core import install
-from nsgate.core.access import MAX_BYTES, Access, admit, from_own_file
+from nsgate.core.access import MAX_BYTES, OWN_KUBECONFIG, Access, admit, from_own_file
 from nsgate.core.api import Api
 from nsgate.core.credentials import Credentials, bearer
 from nsgate.core.documents import read_text
@@ -42,7 +42,7 @@ async def connect(name: str, kubeconfig: str | None, namespace: str | None) -> A
     if in_pod and not path:
         title, (access, credentials) = "the pod's ServiceAccount", await _of_pod()
     else:
-        path = path or "~/.kube/config"
+        path = path or OWN_KUBECONFIG
         title, (access, credentials) = f"the kubeconfig {path}", await _of_kubeconfig(path)
     async with AsyncExitStack() as stack:
         try:

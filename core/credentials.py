@@ -19,20 +19,20 @@ class Credentials:
     def __init__(
         self, header: str, fetch: Callable[[], Awaitable[str]] | None = None, seconds: float = math.inf
     ) -> None:
-        self._header, self._fetch, self._seconds = header, fetch, seconds
+        self.last, self._fetch, self._seconds = header, fetch, seconds
         self._fetched = time.monotonic()
         self._lock = asyncio.Lock()
 
     async def header(self) -> str:
         if time.monotonic() - self._fetched > self._seconds:
             with suppress(Problem):  # the last one may well be good still
-                await self.renew(self._header)
-        return self._header
+                await self.renew(self.last)
+        return self.last
 
     async def renew(self, stale: str) -> bool:
         """Says whether there is now another header to try."""
         async with self._lock:  # many requests find out at once
-            if self._fetch and self._header == stale:
+            if self._fetch and self.last == stale:
                 self._fetched = time.monotonic()
-                self._header = await self._fetch()
-        return self._header != stale
+                self.last = await self._fetch()
+        return self.last != stale

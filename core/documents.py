@@ -50,6 +50,14 @@ class Document:
         return self.lines.get(location, 1)
 
 
+def encoding_of(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if b"\0" in data[:2]:
+        return "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return "utf-8-sig"
+
+
 def read_text(path: str, limit: int) -> str:
     """The text of a file, or of standard input for "-", in UTF-8 or UTF-16."""
     try:
@@ -59,14 +67,8 @@ def read_text(path: str, limit: int) -> str:
         raise Problem(f"{path}: {error.strerror}") from None
     if len(data) > limit:
         raise Problem(f"{path}: larger than the limit of {limit >> 10} KiB")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
     try:
-        return data.decode(encoding)
+        return data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise Problem(f"{path}:{line}: not UTF-8 or UTF-16 text; save it as UTF-8") from None

@@ -4,27 +4,13 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    WithJsonSchema,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 from pydantic.alias_generators import to_camel
 
 from nsgate.core.documents import Ambiguous
 from nsgate.core.errors import quote
 from nsgate.core.names import DNS_LABEL
-from nsgate.core.selector import (
-    SUBDOMAIN,
-    Operator,
-    Term,
-    label_key,
-    label_value,
-)
+from nsgate.core.selector import SUBDOMAIN, Operator, Term, label_key, label_value
 
 
 class Misfit(ValueError):

@@ -52,10 +52,10 @@ def wanted_bindings(scope: Scope, home: str) -> list[Binding]:
         role = install.reader_role(scope.name)
         # The keeper reads only where it must see what a grant is still needed for.
         readers = ("controller", "keeper") if outlasts else ("controller",)
-        accounts = tuple(f"{home}/{install.process_name(process)}" for process in readers)
+        accounts = tuple(install.account(process, home) for process in readers)
         bindings.append(Binding(reader_binding(scope.name), scope.name, role, accounts, outlasts))
     if scope.decorators:
-        role, account = install.decorator_role(scope.name), f"{home}/{install.process_name('decorator')}"
+        role, account = install.decorator_role(scope.name), install.account("decorator", home)
         bindings.append(Binding(prefix + role, scope.name, role, (account,), scope.drains))
     return bindings
 

@@ -24,9 +24,18 @@ def process_name(process: str) -> str:
     return f"nsgate-{process}"
 
 
+def account_username(account: str) -> str:
+    """Of a ServiceAccount, given as namespace/name."""
+    return f"system:serviceaccount:{account.replace('/', ':')}"
+
+
+def account(process: str, home: str) -> str:
+    return f"{home}/{process_name(process)}"
+
+
 @cache
 def username(process: str, home: str) -> str:
-    return f"system:serviceaccount:{home}:{process_name(process)}"
+    return account_username(account(process, home))
 
 
 def host(process: str, home: str) -> str:

@@ -98,12 +98,7 @@ class Lease:
                 self._say(logging.INFO, f"held by {holder}; standing by")
                 return None
             now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-            spec = {
-                **spec,
-                "holderIdentity": self._identity,
-                "leaseDurationSeconds": DURATION,
-                "renewTime": now,
-            }
+            spec = {**spec, "holderIdentity": self._identity, "leaseDurationSeconds": DURATION, "renewTime": now}
             if not ours:
                 spec |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
             await self._write(lease or {"metadata": {"name": self._name}}, spec)

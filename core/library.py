@@ -54,7 +54,8 @@ def new_client(
     settings = Configuration()
     settings.host, settings.tls_server_name, settings.proxy = access.server, access.server_name, access.proxy
     settings.verify_ssl, settings.disable_strict_ssl_verification, settings.trust_env = access.verify, True, False
-    settings.api_key[_TOKEN], settings.refresh_api_key_hook = "", refresh
+    if credentials.last:
+        settings.api_key[_TOKEN], settings.refresh_api_key_hook = credentials.last, refresh
     settings.ssl_ca_cert = access.ca_file or owner.enter_context(as_file(access.ca))
     with ExitStack() as briefly:
         settings.cert_file, settings.key_file = (

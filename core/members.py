@@ -33,9 +33,8 @@ class Members:
     """`moved` is sent the scope and the namespace whenever one joins or leaves, also as scopes come and go.
 
     A scope whose live list has never been readable is undecided: it keeps the members it had, and no
-    process adds or removes anything for it. `override` replaces every scope's live list, and
-    `limit` narrows every scope. With `fixed`,
-    namespaces are not read at all, and those that the config names are taken to exist.
+    process adds or removes anything for it. `override` replaces every scope's live list, and `limit` narrows
+    every scope. With `fixed`, namespaces are not read at all, and those that the config names are taken to exist.
     """
 
     def __init__(
@@ -84,10 +83,7 @@ class Members:
             if self._fixed:
                 self._review_all()
                 await asyncio.Future()
-            with (
-                self.namespaces.updated.connected(self._review),
-                self.namespaces.settled.connected(self._start),
-            ):
+            with self.namespaces.updated.connected(self._review), self.namespaces.settled.connected(self._start):
                 await Reflector(self._api, Target(NAMESPACES, metadata_only=True), self.namespaces).run()
 
     def _start(self) -> None:

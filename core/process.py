@@ -36,11 +36,7 @@ class Process:
 
 
 async def serve(
-    name: str,
-    options: Options,
-    main: Callable[[Process], Coroutine[Any, Any, None]],
-    *,
-    follow_lists: bool = True,
+    name: str, options: Options, main: Callable[[Process], Coroutine[Any, Any, None]], *, follow_lists: bool = True
 ) -> None:
     """Runs `main` until it ends or is cancelled. It starts before the config is there: `sources.ready` says when."""
     log.setLevel((options.log_level or "info").upper())

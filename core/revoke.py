@@ -1,10 +1,17 @@
-"""Taking back a finalizer, or one of the keeper's RoleBindings."""
+"""Finding and taking back the finalizers and RoleBindings that nsgate has placed."""
 
-from nsgate.core.api import Api
+from nsgate.core.api import METADATA, Api
+from nsgate.core.config import Scope
 from nsgate.core.documents import Json
 from nsgate.core.install import GRANT_FINALIZER
-from nsgate.core.kinds import ROLE_BINDINGS
+from nsgate.core.kinds import NAMESPACES, ROLE_BINDINGS
 from nsgate.core.mirror import key_of
+
+
+async def finalizers_on_namespace(api: Api, scope: Scope, namespace: str) -> list[str]:
+    """Those of the scope's decorators, whose parent a Namespace can be."""
+    found = scope.decorator_finalizers and await api.get(NAMESPACES.path(name=namespace), accept=METADATA)
+    return sorted(scope.decorator_finalizers.intersection(found["metadata"].get("finalizers", ()))) if found else []
 
 
 async def remove_finalizer(api: Api, path: str, obj: Json, finalizer: str) -> None:

@@ -11,12 +11,7 @@ from nsgate.core.errors import quote
 Labels = Mapping[str, str]
 Operator = Literal["In", "NotIn", "Exists", "DoesNotExist"]
 
-_OPPOSITE: dict[Operator, Operator] = {
-    "In": "NotIn",
-    "NotIn": "In",
-    "Exists": "DoesNotExist",
-    "DoesNotExist": "Exists",
-}
+_OPPOSITE: dict[Operator, Operator] = {"In": "NotIn", "NotIn": "In", "Exists": "DoesNotExist", "DoesNotExist": "Exists"}
 _WORD = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _WORD_RULE = 'up to 63 letters, digits, "-", "_" and ".", with a letter or digit at each end'
 SUBDOMAIN = re.compile(r"(?=.{1,253}\Z)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")

@@ -13,7 +13,7 @@ from nsgate.core.errors import Problem
 from nsgate.core.kinds import CONFIG_MAPS, LEASES, REGISTRATIONS, SECRETS, built_in
 from nsgate.core.resources import join
 from nsgate.deploy import engine, rbac
-from nsgate.deploy.cleanup import plan_strays
+from nsgate.deploy.prune import plan_strays
 from nsgate.deploy.registrations import registrations
 from nsgate.deploy.render import processes
 from nsgate.deploy.survey import Survey

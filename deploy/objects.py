@@ -23,10 +23,7 @@ def by_group(names: Iterable[str]) -> list[Json]:
 
 
 def admission_rules(
-    names: Iterable[str],
-    operations: Iterable[str],
-    subresources: Iterable[str] = (),
-    scope: str = "Namespaced",
+    names: Iterable[str], operations: Iterable[str], subresources: Iterable[str] = (), scope: str = "Namespaced"
 ) -> list[Json]:
     suffixes = ["", *(f"/{each}" for each in subresources)]
     return [

@@ -39,6 +39,11 @@ def _label_changes(scope: Scope, labels: Labels, join: bool) -> Changes:
     return {term.key: _satisfying(term.negated()) for term in first}
 
 
+def _relisted(patterns: list[str], name: str, join: bool) -> list[str]:
+    others = [each for each in patterns if each not in (name, f"!{name}")]
+    return others if Names(others).matches(name) == join else [*others, name if join else f"!{name}"]
+
+
 async def move(survey: Survey, scope: Scope, names: list[str], join: bool, say: Callable[[str], None]) -> None:
     """Checks every namespace before it changes any."""
     source = scope.namespaces.from_config_map or ""
@@ -49,8 +54,7 @@ async def move(survey: Survey, scope: Scope, names: list[str], join: bool, say: 
     for name in (each for each in names if bool(survey.objections(scope, each)) == join):
         changes[name] = _label_changes(scope, survey.labels(name), join)
         if source and (Names(patterns).matches(name) != join if join else not changes[name]):
-            patterns = [each for each in patterns if each not in (name, f"!{name}")]
-            patterns += [name if join else f"!{name}"] * (Names(patterns).matches(name) != join)
+            patterns = _relisted(patterns, name, join)
     then = replace(relabelled(survey, changes), lists={**survey.lists, **({source: Names(patterns)} if source else {})})
     for name in changes:
         if bool(left := then.objections(scope, name)) == join:
@@ -61,15 +65,11 @@ async def move(survey: Survey, scope: Scope, names: list[str], join: bool, say: 
     for name in names:
         if changes.get(name):
             await survey.installed.api.patch(NAMESPACES.path(name=name), {"metadata": {"labels": changes[name]}})
-        how = (
-            ", ".join(f"{k}-" if v is None else f"{k}={v}" for k, v in changes.get(name, {}).items())
-            or f"list {source}"
-        )
-        say(
-            f"{name}: {'joins' if join else 'leaves'} {scope.name} ({how})"
-            if name in changes
-            else f"{name}: no change needed"
-        )
+        if name in changes:
+            how = ", ".join(f"{key}-" if value is None else f"{key}={value}" for key, value in changes[name].items())
+            say(f"{name}: {'joins' if join else 'leaves'} {scope.name} ({how or f'list {source}'})")
+        else:
+            say(f"{name}: no change needed")
         for other in survey.config.scopes:
             if other != scope and bool(survey.objections(other, name)) != bool(out := then.objections(other, name)):
                 say(f"{name}: also {'leaves' if out else 'joins'} {other.name}")
@@ -101,9 +101,8 @@ async def settle(
             while waiting:
                 survey = await Survey.take(installed)
                 for name in list(waiting):
-                    if (news := await _outstanding(survey, survey.config.scope(scope_name), name)) != waiting[
-                        name
-                    ] or not news:
+                    news = await _outstanding(survey, survey.config.scope(scope_name), name)
+                    if news != waiting[name] or not news:
                         say(f"{name}: {news or 'done'}")
                     waiting[name] = news
                 waiting = {name: news for name, news in waiting.items() if news}
@@ -116,9 +115,7 @@ async def _outstanding(survey: Survey, scope: Scope, name: str) -> str:
     member = not survey.objections(scope, name)
     if not member and name in survey.status.held.get(scope.name, ()):
         entry = survey.status.draining(scope.name).get(name)
-        return (
-            f"draining, and waits for {'; '.join(entry.waiting_for) if entry and entry.waiting_for else 'the keeper'}"
-        )
+        return f"draining, and waits for {'; '.join(entry.waiting_for if entry else ()) or 'the keeper'}"
     if pending := (await survey.count(scope, name))["pending"]:
         return f"{pending} objects to {'tag' if member else 'untag'}"
     wanted = {each.name for each in wanted_bindings(scope, survey.installed.home)}

@@ -66,10 +66,7 @@ def _own_bindings_only(config: Config, home: str) -> list[Json]:
     for scope in config.scopes:
         if bindings := wanted_bindings(scope, home):
             for each in bindings:
-                wanted[each.name] = [
-                    f"ClusterRole/{each.role}",
-                    *(f"ServiceAccount/{a}" for a in each.accounts),
-                ]
+                wanted[each.name] = [f"ClusterRole/{each.role}", *(f"ServiceAccount/{a}" for a in each.accounts)]
             eligible = compile_cel(scope, home, "namespaceObject", named=bool(scope.namespaces.from_config_map))
             places.append(f"(variables.name in {cel([each.name for each in bindings])} && {eligible})")
     if not wanted:

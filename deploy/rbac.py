@@ -38,20 +38,9 @@ def role(name: str, namespace: str | None, allowed: list[Json], account: str | N
     if account:
         reference = {"apiGroup": RBAC, "kind": kind, "name": name}
         objects.append(
-            manifest(
-                f"{RBAC}/v1",
-                f"{kind}Binding",
-                name,
-                namespace,
-                roleRef=reference,
-                subjects=[subject(account)],
-            )
+            manifest(f"{RBAC}/v1", f"{kind}Binding", name, namespace, roleRef=reference, subjects=[subject(account)])
         )
     return objects
-
-
-def account(process: str, home: str) -> str:
-    return f"{home}/{install.process_name(process)}"
 
 
 def home_rights(process: str, config: Config, home: str, issuing: bool = True) -> list[Json]:
@@ -71,7 +60,7 @@ def home_rights(process: str, config: Config, home: str, issuing: bool = True) -
             allowed += rules(["secrets"], (*READ, "create", "patch"), [install.TLS_SECRET])
     else:
         allowed += rules(["secrets"], READ, [install.TLS_SECRET])
-    return role(install.process_name(process), home, allowed, account(process, home))
+    return role(install.process_name(process), home, allowed, install.account(process, home))
 
 
 def cluster_rights(process: str, config: Config, home: str, issuing: bool = True) -> list[Json]:
@@ -87,7 +76,7 @@ def cluster_rights(process: str, config: Config, home: str, issuing: bool = True
         allowed += rules(["events"], ["create"])
         if issuing:
             allowed += rules((kind.resource for kind in REGISTRATIONS), (*READ, "patch"), [install.REGISTRATION])
-    return role(install.process_name(process), None, allowed, account(process, home))
+    return role(install.process_name(process), None, allowed, install.account(process, home))
 
 
 def definitions(config: Config) -> list[Json]:
@@ -110,7 +99,7 @@ def grant_rights(config: Config, home: str) -> list[Json]:
     if bound := [binding.role for scope in config.scopes for binding in wanted_bindings(scope, home)]:
         allowed = rules([ROLE_BINDINGS.resource], (*READ, "create", "patch", "delete"))
         allowed += rules([f"clusterroles.{RBAC}"], ["bind"], bound)
-        objects += role(GRANTS_ROLE, None, allowed, account("keeper", home))
+        objects += role(GRANTS_ROLE, None, allowed, install.account("keeper", home))
     return objects
 
 
@@ -140,5 +129,5 @@ def related_rights(config: Config, home: str) -> list[Json]:
     return [
         obj
         for where, names in sorted(wanted.items())
-        for obj in role(RELATED_ROLE, where, rules(names, READ), account("decorator", home))
+        for obj in role(RELATED_ROLE, where, rules(names, READ), install.account("decorator", home))
     ]

@@ -38,9 +38,8 @@ def render(
     objects, issuing = [*_namespace(home), *policies(config, home)], certificates == "keeper"
     for process in processes(config):
         objects.append(_account(process, home))
-        objects += rbac.cluster_rights(process, config, home, issuing) + rbac.home_rights(
-            process, config, home, issuing
-        )
+        objects += rbac.cluster_rights(process, config, home, issuing)
+        objects += rbac.home_rights(process, config, home, issuing)
     objects += [*rbac.grant_rights(config, home), *rbac.related_rights(config, home), _config_map(config, home)]
     for process in processes(config):
         objects += workload(
@@ -76,7 +75,7 @@ def render_namespaced(config: Config, home: str = install.DEFAULT_NAMESPACE, ima
     for scope in config.scopes:
         allowed = rbac.rules((resource.name for resource in scope.resources), rbac.READ)
         for name in _fixed_members(scope, home):
-            objects += rbac.role(install.reader_role(scope.name), name, allowed, rbac.account("controller", home))
+            objects += rbac.role(install.reader_role(scope.name), name, allowed, install.account("controller", home))
             # With no keeper to remove it, a finalizer would stay for ever.
             grants = wanted_bindings(scope, home)[: len(scope.grants)]
             objects += [replace(grant, outlasts=False).manifest(name) for grant in grants]

@@ -1,6 +1,5 @@
-"""The answers of `nsgate status`, `explain` and `plan`, as plain data."""
+"""The answers of `nsgate status` and `explain`, as plain data."""
 
-from collections import defaultdict
 from contextlib import suppress
 
 from nsgate.core import resources
@@ -8,10 +7,8 @@ from nsgate.core.api import METADATA
 from nsgate.core.config import Scope
 from nsgate.core.documents import Json
 from nsgate.core.errors import Problem, quote
-from nsgate.core.grants import listed_finalizers, scope_of, wanted_bindings
-from nsgate.core.kinds import NAMESPACES, ROLE_BINDINGS
-from nsgate.core.mirror import key_of
-from nsgate.core.status import tags_of
+from nsgate.core.grants import wanted_bindings
+from nsgate.core.kinds import ROLE_BINDINGS
 from nsgate.deploy.diagnose import Finding, certificate_expiry, diagnose
 from nsgate.deploy.survey import Survey
 
@@ -98,57 +95,3 @@ def _rule(scope: Scope) -> str:
     return " and ".join(
         str(each) for each in (*parts, given.from_config_map and f"the live list {given.from_config_map}") if each
     )
-
-
-async def plan(now: Survey, then: Survey) -> list[Json]:
-    """What the keeper would do to get from what is stored to `then`."""
-    found: defaultdict[tuple[str, str, str, str], int] = defaultdict(int)
-    bindings = {key_of(obj): scope_of(obj) async for obj in now.installed.api.items(ROLE_BINDINGS.path())}
-    for scope in filter(then.is_decided, then.config.scopes):
-        members, before = then.members(scope), now.config.by_name.get(scope.name)
-        leaving = {*(now.members(before) if before else ()), *now.status.held.get(scope.name, ())} - members
-        draining: set[str] = set()
-        actions: list[tuple[str, str, str]] = []
-        for resource in (*scope.tagged, *scope.namespaced):
-            tagged = resource in scope.tagged
-            for place in [""] if tagged else sorted(leaving):
-                async for meta in then.objects(resource, place):
-                    where, finalizers, labels = (
-                        meta["namespace"],
-                        meta.get("finalizers") or [],
-                        meta.get("labels") or {},
-                    )
-                    if tagged and (correction := scope.tag.correction(labels, member=where in members, held=False)):
-                        actions.append((correction, where, resource))
-                    if where in leaving and (not tagged or scope.tag.is_on(labels)):
-                        waited = listed_finalizers(scope, finalizers)
-                        draining.update([where] if waited else ())
-                        actions += [
-                            ("wait for" if each in waited else "strand", where, f"{each} on {resource}")
-                            for each in finalizers
-                        ]
-        ours = scope.decorator_finalizers
-        for where in sorted(leaving) if ours else ():
-            found_there = await now.installed.api.get(NAMESPACES.path(name=where), accept=METADATA) or {"metadata": {}}
-            for each in ours.intersection(found_there["metadata"].get("finalizers", ())):
-                draining.add(where)
-                actions.append(("wait for", where, f"{each} on namespaces"))
-        wanted = {(name, each.name) for each in wanted_bindings(scope, now.installed.home) for name in members}
-        stored = {key for key, owner in bindings.items() if owner == scope.name}
-        actions += [("grant", *key) for key in wanted - stored] + [("revoke", *key) for key in stored - wanted]
-        for action, where, what in actions:
-            later = " after the drain" if where in draining and action in ("untag", "revoke") else ""
-            found[scope.name, where, action + later, what] += 1
-    for scope in now.config.scopes:
-        for resource in scope.tagged:
-            if (resource, scope.tag) not in tags_of(then.config):
-                async for meta in now.objects(resource):
-                    if scope.tag.is_on(meta.get("labels") or {}):
-                        found[scope.name, meta["namespace"], "untag at prune", resource] += 1
-                        for each in meta.get("finalizers") or ():
-                            found[scope.name, meta["namespace"], "strand", f"{each} on {resource}"] += 1
-    for (where, name), owner in bindings.items():
-        if owner in now.config.by_name.keys() - then.config.by_name.keys():
-            found[str(owner), where, "revoke at prune", name] += 1
-    columns = ("scope", "namespace", "action", "what", "count")
-    return [dict(zip(columns, (*key, count), strict=True)) for key, count in sorted(found.items())]

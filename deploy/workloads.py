@@ -59,12 +59,7 @@ def workload(process: str, home: str, image: str, flags: Sequence[str] = ()) -> 
         # Keeps answering while the Pod is taken out of the Service.
         container["lifecycle"] = {"preStop": {"sleep": {"seconds": 5}}}
         pod["topologySpreadConstraints"] = [
-            {
-                "maxSkew": 1,
-                "topologyKey": key,
-                "whenUnsatisfiable": "ScheduleAnyway",
-                "labelSelector": selector,
-            }
+            {"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": selector}
             for key in ("kubernetes.io/hostname", "topology.kubernetes.io/zone")
         ]
         budget = {"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": selector}

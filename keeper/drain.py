@@ -8,15 +8,16 @@ import msgspec
 from prometheus_client import Gauge
 
 from nsgate.core import status
-from nsgate.core.api import METADATA, METADATA_LIST, ApiError
+from nsgate.core.api import METADATA_LIST, ApiError
 from nsgate.core.config import Scope
 from nsgate.core.discovery import Discovery, NotServed
 from nsgate.core.grants import listed_finalizers, reader_binding
 from nsgate.core.install import GRANT_FINALIZER
-from nsgate.core.kinds import NAMESPACES, ROLE_BINDINGS
-from nsgate.core.members import Members
+from nsgate.core.kinds import ROLE_BINDINGS
+from nsgate.core.members import Members, Namespace
 from nsgate.core.process import Process
 from nsgate.core.queue import WorkQueue
+from nsgate.core.revoke import finalizers_on_namespace
 from nsgate.core.status import Draining, Status
 from nsgate.core.tasks import Signal
 from nsgate.keeper.ledger import Ledger
@@ -89,29 +90,37 @@ class Drains:
 
     def _review(self, scope_name: str, name: str) -> None:
         place = scope_name, name
-        scope = self._process.sources.config.by_name.get(scope_name)
-        found, member = self._members.get(name), name in self._members.of(scope_name)
-        if scope and found and not self._members.is_decided(scope):
-            if not found.terminating:
-                return
-            member = True  # it may be one, and its deletion must not wait for the list
-        if place in self._spent and not (scope and found and found.uid == self._spent[place]):
+        scope, found = self._process.sources.config.by_name.get(scope_name), self._members.get(name)
+        was_held, was_draining = place in self._held, place in self._draining
+        if scope and found:
+            self._judge(scope, name, found)
+        else:
+            self._held.discard(place)
+            self._draining.pop(place, None)
+            self._spent.pop(place, None)
+        if (was_held, was_draining) != (place in self._held, place in self._draining):
+            self._ledger.touch()
+        if was_held and place not in self._held:
+            self.ended.send(*place)
+
+    def _judge(self, scope: Scope, name: str, found: Namespace) -> None:
+        place, decided = (scope.name, name), self._members.is_decided(scope)
+        if not (decided or found.terminating):
+            return
+        # Without its list it may be a member, and its deletion must not wait for the list.
+        member = name in self._members.of(scope.name) or not decided
+        if self._spent.get(place, found.uid) != found.uid:  # a new namespace of the old name
             del self._spent[place]
-        before = place in self._held, place in self._draining
-        if not (scope and scope.drains and found):
+        if not scope.drains:
             self._held.discard(place)
         elif member and place not in self._spent:
             self._held.add(place)
-        deleted = bool(found and found.terminating and scope and (scope.grants or scope.drains))
-        if (member or place in self._held) and place not in self._spent and (deleted or not member):
+        leaving = found.terminating and (scope.grants or scope.drains) if member else place in self._held
+        if leaving and place not in self._spent:
             self._draining.setdefault(place, Draining(datetime.now(UTC).isoformat(timespec="milliseconds"), []))
             self._queue.add(place)
         else:
             self._draining.pop(place, None)
-        if before != (place in self._held, place in self._draining):
-            self._ledger.touch()
-            if before[0] and place not in self._held:
-                self.ended.send(*place)
 
     def _take_releases(self) -> None:
         for place in filter(self._is_released, self._draining):
@@ -149,11 +158,8 @@ class Drains:
         # In a namespace that is being deleted any object counts: it may yet get a finalizer, and the
         # namespace cannot go before it anyway.
         deleted = bool(found and found.terminating)
-        api, blockers = self._process.api, []
-        if scope.decorator_finalizers:  # a Namespace can be a decorator's parent
-            live = await api.get(NAMESPACES.path(name=namespace), accept=METADATA) or {"metadata": {}}
-            ours = scope.decorator_finalizers.intersection(live["metadata"].get("finalizers", ()))
-            blockers += [f"namespaces/{namespace}: {finalizer}" for finalizer in sorted(ours)]
+        api = self._process.api
+        blockers = [f"namespaces/{namespace}: {each}" for each in await finalizers_on_namespace(api, scope, namespace)]
         for resource in (*scope.tagged, *scope.namespaced):
             query = {"labelSelector": str(scope.tag)} if resource in scope.tagged and not deleted else {}
             try:

@@ -51,8 +51,7 @@ class Ledger:
         while True:
             try:
                 stored = await self._process.api.get(self._path) or await self._process.api.apply(
-                    self._path,
-                    {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": install.STATUS_MAP}},
+                    self._path, {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": install.STATUS_MAP}}
                 )
                 return Status(stored.get("data") or {})
             except Problem as error:

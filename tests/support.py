@@ -22,9 +22,12 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from nsgate.certs.issue import new_ca, new_leaf
+from nsgate.certs.renew import secret_data
+from nsgate.core import install
 from nsgate.core.configfile import parse_config
 from nsgate.core.documents import load_yaml
 from nsgate.core.status import Status
+from nsgate.core.transport import as_file
 from nsgate.deploy.sandbox import Sandbox
 from nsgate.deploy.sandbox._child import Child, environment
 
@@ -102,9 +105,14 @@ def total(text, name, **wanted):
 
 
 class Client:
-    def __init__(self, url, ca, token):
+    def __init__(self, url, ca, token, **options):
         self.url, self.token = url, token
-        self._pool = urllib3.PoolManager(ca_certs=str(ca), maxsize=32, retries=False, timeout=70)
+        self._pool = urllib3.PoolManager(ca_certs=str(ca), maxsize=32, retries=False, timeout=70, **options)
+
+    def stream(self, target):
+        """The reply to a GET, its body unread."""
+        headers = {"Authorization": f"Bearer {self.token}"}
+        return self._pool.request("GET", self.url + target, headers=headers, preload_content=False)
 
     def send(self, method, target, body=None, **headers):
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
@@ -165,6 +173,19 @@ class Cluster(Sandbox):
     def client_for(self, account):
         kubeconfig = load_yaml(self.kubeconfig_for(account).read_text(), "kubeconfig")[0].value
         return self._client(kubeconfig["users"][0]["user"]["token"])
+
+    def service(self, process):
+        """The URL of the webhook or the proxy, a file with its CA, and the name in its certificate."""
+        address = self.api.get("services", HOME, install.process_name(process))["spec"]["clusterIP"]
+        ca = self._folder / "nsgate-ca.crt"
+        ca.write_bytes(secret_data(self.api.get("secrets", HOME, install.TLS_SECRET))["ca.crt"])
+        return f"https://{address}:{install.TLS_PORT}", ca, install.host(process, HOME)
+
+    def behind_proxy(self, token, scope=None):
+        """By default, in the first scope."""
+        scope = scope or self._config.scopes[0].name
+        url, ca, name = self.service("proxy")
+        return Client(f"{url}/scopes/{scope}", ca, token, server_hostname=name)
 
     def new_account(self, name, rules=()):
         """A ServiceAccount in the namespace "default", with cluster-wide `rules`."""
@@ -280,12 +301,7 @@ class Cluster(Sandbox):
     @contextmanager
     def other_webhook(self, kind, namespace, decide, resource="configmaps"):
         """Someone else's webhook, called after ours. `decide` turns a request into response fields."""
-        now = datetime.now(UTC)
-        ca = new_ca(now)
-        leaf = new_leaf(ca, ["127.0.0.1"], now)
-        (pair := self._folder / "other.pem").write_bytes(leaf.certificate_pem + leaf.key_pem)
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.load_cert_chain(pair)
+        tls, bundle = loopback_tls()
         reached = threading.Event()
 
         def answer(_, review):
@@ -297,7 +313,7 @@ class Cluster(Sandbox):
         with json_server(answer, tls) as url:
             entry = {
                 "name": "other.example.com",
-                "clientConfig": {"url": url, "caBundle": base64.b64encode(ca.certificate_pem).decode()},
+                "clientConfig": {"url": url, "caBundle": bundle},
                 "rules": [
                     {
                         "apiGroups": [""],
@@ -322,8 +338,25 @@ class Cluster(Sandbox):
                 self.api.delete(registrations, None, name)
 
 
+def encoded(data):
+    return base64.b64encode(data).decode()
+
+
+def server_tls(leaf):
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with as_file(leaf.certificate_pem + leaf.key_pem) as pair:
+        tls.load_cert_chain(pair)
+    return tls
+
+
+def loopback_tls():
+    """A server's context, and the caBundle that trusts it."""
+    ca = new_ca(now := datetime.now(UTC))
+    return server_tls(new_leaf(ca, ["127.0.0.1"], now)), encoded(ca.certificate_pem)
+
+
 def json_patch(*operations):
-    return {"patchType": "JSONPatch", "patch": base64.b64encode(json.dumps(operations).encode()).decode()}
+    return {"patchType": "JSONPatch", "patch": encoded(json.dumps(operations).encode())}
 
 
 @contextmanager

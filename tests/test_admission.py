@@ -240,6 +240,20 @@ def test_the_validator_refuses_what_a_later_mutator_spoils(cluster, settled):
         assert api.send("POST", path("configmaps", strict), {"metadata": {"name": "new"}}).status == 403
 
 
+def test_a_refusal_that_quotes_a_secret_reaches_no_log_and_no_status(cluster):
+    ns = member(cluster, a="no")
+    data = cluster.api.create("secrets", ns, "s", stringData={"key": "hunter2"})["data"]["key"]
+
+    def quote_it(request):
+        return {"allowed": False, "status": {"message": json.dumps(request["object"])}}
+
+    with cluster.other_webhook("validating", ns, quote_it, "secrets"):
+        cluster.api.label(ns, a="yes")
+        eventually(lambda: any(f"cannot patch secrets {ns}/s: 400" in each for each in cluster.status().problems()))
+        assert data not in cluster.logs("keeper") + json.dumps(cluster.status().data)
+    becomes(lambda: cluster.api.labels("secrets", ns, "s"), A)
+
+
 def test_a_write_held_up_across_an_opt_in_is_not_refused(cluster):
     ns = member(cluster, strict="no")
 

@@ -1,15 +1,11 @@
 """For generated selectors and names, the membership function agrees with the API server."""
 
-import base64
 import json
 import random
-import ssl
-from datetime import UTC, datetime
 
-from nsgate.certs.issue import new_ca, new_leaf
 from nsgate.core.membership import is_member
 from nsgate.deploy.registrations import registrations
-from support import HOME, config, eventually, in_parallel, json_server, path
+from support import HOME, config, eventually, in_parallel, json_server, loopback_tls, path
 
 CONFIG = "version: 1\nscopes: []"
 WITHOUT = ["webhook", "keeper", "controller"]
@@ -34,16 +30,12 @@ def generated_scope(dice, number):
     return {"name": f"s{number}", "namespaces": namespaces, "resources": ["configmaps"], "optIn": "restricted"}
 
 
-def test_the_api_server_calls_exactly_the_entries_that_membership_predicts(cluster, tmp_path):
-    dice, now, api = random.Random(3), datetime.now(UTC), cluster.api
+def test_the_api_server_calls_exactly_the_entries_that_membership_predicts(cluster):
+    dice, api = random.Random(3), cluster.api
     parsed = config(json.dumps({"version": 1, "scopes": [generated_scope(dice, number) for number in range(30)]}))
     for name in NAMES:
         api.create("namespaces", None, name)
-    ca = new_ca(now)
-    leaf = new_leaf(ca, ["127.0.0.1"], now)
-    (tmp_path / "pair").write_bytes(leaf.certificate_pem + leaf.key_pem)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "pair")
+    tls, bundle = loopback_tls()
     calls = {}
 
     def note(route, review):
@@ -89,7 +81,7 @@ def test_the_api_server_calls_exactly_the_entries_that_membership_predicts(clust
         rendered = registrations(parsed, HOME)
         for entry in (entry for each in rendered for entry in each["webhooks"]):
             route = entry["clientConfig"]["service"]["path"]
-            entry["clientConfig"] = {"url": url + route, "caBundle": base64.b64encode(ca.certificate_pem).decode()}
+            entry["clientConfig"] = {"url": url + route, "caBundle": bundle}
         for each in rendered:
             cluster.kubectl("replace", "-f", "-", input=json.dumps(each))
         for _ in range(3):

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import json
-import ssl
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -21,7 +20,7 @@ from nsgate.core.api import ApiError
 from nsgate.core.clusters import Remote, read_secret
 from nsgate.core.remote import connect_remote
 from nsgate.deploy.kubeconfig import single_context
-from support import HOME, Cluster, becomes, eventually, json_server, nsgate, unique
+from support import HOME, Cluster, becomes, eventually, json_server, nsgate, server_tls, unique
 
 CONFIG = """
 version: 1
@@ -274,15 +273,12 @@ def without_key_identifiers(pair, issuer):
 
 
 @pytest.mark.parametrize("fault", [None, "host", "chain"])
-async def test_a_ca_without_key_identifiers_verifies_with_host_and_chain_checks_intact(tmp_path, fault):
+async def test_a_ca_without_key_identifiers_verifies_with_host_and_chain_checks_intact(fault):
     now = datetime.now(UTC)
     ca = without_key_identifiers(first := new_ca(now), first)
     leaf = without_key_identifiers(new_leaf(ca, ["other" if fault == "host" else "127.0.0.1"], now), ca)
-    (tmp_path / "pair").write_bytes(leaf.certificate_pem + leaf.key_pem)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "pair")
     trusted = base64.b64encode((new_ca(now) if fault == "chain" else ca).certificate_pem).decode()
-    with json_server(lambda *_: (200, {"answered": True}), tls) as url:
+    with json_server(lambda *_: (200, {"answered": True}), server_tls(leaf)) as url:
         access = admit({"server": url, "certificate-authority-data": trusted}, {"token": "t"}, None, ())
         async with connect_remote("test", access) as api:
             if fault:

@@ -18,8 +18,8 @@ BINDINGS = f"rolebindings.{RBAC}"
 READER = "nsgate:many:nsgate-read-many"
 
 
-# Renewing the Lease keeps one or two connections open between requests.
-IDLE = {"process_open_fds": 1}
+# Renewing the Lease keeps up to two connections open between requests. At first, new watches may have taken both.
+IDLE = {"process_open_fds": 2}
 
 
 def footprint(cluster):

@@ -1,6 +1,7 @@
 """Unmodified operators behind the proxy, on the real API server."""
 
 import gzip
+import itertools
 import json
 import sys
 from urllib.parse import parse_qs, quote
@@ -11,14 +12,12 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nsgate.certs.renew import secret_data
 from nsgate.deploy.sandbox._demo import start_operator
 from nsgate.proxy.lend import narrow
 from support import (
     HOME,
     RBAC,
     ROOT,
-    Client,
     becomes,
     config,
     deployment_spec,
@@ -47,22 +46,12 @@ CONTROLLERS = ("garbagecollector", "namespace", "serviceaccount")
 MAPS = path("configmaps")
 
 
-def behind_proxy(cluster, token, scope="apps"):
-    address = cluster.api.get("services", HOME, "nsgate-proxy")["spec"]["clusterIP"]
-    (ca := cluster._folder / "proxy-ca").write_bytes(
-        secret_data(cluster.api.get("secrets", HOME, "nsgate-tls"))["ca.crt"]
-    )
-    client = Client(f"https://{address}:8443/scopes/{scope}", ca, token)
-    client._pool.connection_pool_kw["server_hostname"] = f"nsgate-proxy.{HOME}.svc"
-    return client
-
-
 @pytest.fixture(scope="module")
 def operator(cluster):
     kinds = ["deployments", "deployments/status", "replicasets", "replicasets/status", "pods", "events", "configmaps"]
     rule = {"apiGroups": ["", "apps"], "resources": kinds, "verbs": ["get", "create", "update", "patch", "delete"]}
     cluster.api.create(f"clusterroles.{RBAC}", None, "operator", rules=[rule])
-    return behind_proxy(cluster, cluster.new_account("operator").token)
+    return cluster.behind_proxy(cluster.new_account("operator").token)
 
 
 def member(cluster, *names):
@@ -74,11 +63,8 @@ def member(cluster, *names):
 
 
 def watch(client):
-    headers = {"Authorization": f"Bearer {client.token}"}
     version = client.call("GET", MAPS + "?limit=1")["metadata"]["resourceVersion"]
-    return client._pool.request(
-        "GET", f"{client.url}{MAPS}?watch=1&resourceVersion={version}", headers=headers, preload_content=False
-    )
+    return client.stream(f"{MAPS}?watch=1&resourceVersion={version}")
 
 
 def test_a_viewer_sees_its_scope_and_its_own_selector_narrows_that(cluster, operator):
@@ -157,7 +143,7 @@ def test_only_this_scopes_viewers_are_lent_anything(cluster, operator):
         (operator.token, "other"),
         (operator.token, "absent"),
     ]
-    assert [behind_proxy(cluster, *case).send("GET", MAPS).status for case in cases] == [401, 401, 403, 403, 403]
+    assert [cluster.behind_proxy(*case).send("GET", MAPS).status for case in cases] == [401, 401, 403, 403, 403]
     assert operator.token not in cluster.logs("proxy")
 
 
@@ -205,8 +191,32 @@ def test_a_client_that_hangs_up_ends_its_upstream_request(cluster, operator):
     eventually(lambda: upstream() <= before and cluster.metric("proxy", "nsgate_proxy_open_requests") == 0)
 
 
+def test_a_client_that_stops_reading_holds_back_its_watch_and_misses_nothing(cluster, operator):
+    ns, slow, quick = member(cluster, "c"), watch(operator), watch(operator)
+    values = [f"{number:02}" * 400_000 for number in range(40)]
+
+    def read(reply):
+        events = (json.loads(line)["object"] for line in reply)
+        return (obj for obj in events if obj["metadata"]["namespace"] == ns)
+
+    before, seen = cluster.metric("proxy", "process_resident_memory_bytes"), read(quick)
+    for value in values:
+        cluster.api.patch("configmaps", ns, "c", data={"k": value})
+        assert next(seen)["data"]["k"] == value
+    assert cluster.metric("proxy", "process_resident_memory_bytes") - before < len("".join(values)) / 2
+    received = []
+    while len(received) < len(values):  # the API server ends a watch that stays behind
+        received += itertools.islice(read(slow), len(values) - len(received))
+        slow.close()
+        slow = operator.stream(f"{MAPS}?watch=1&resourceVersion={received[-1]['metadata']['resourceVersion']}")
+    assert [obj["data"]["k"] for obj in received] == values
+    slow.close()
+    quick.close()
+    cluster.api.delete("configmaps", ns, "c")
+
+
 def test_a_removed_viewer_loses_its_watch_and_the_others_keep_theirs(cluster, operator):
-    temporary = behind_proxy(cluster, cluster.new_account("temporary").token)
+    temporary = cluster.behind_proxy(cluster.new_account("temporary").token)
     kept, lost = watch(operator), watch(temporary)
     with cluster.configured(CONFIG.replace(", default/temporary", "")):
         with pytest.raises(urllib3.exceptions.ProtocolError):

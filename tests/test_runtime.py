@@ -1,11 +1,17 @@
-"""The queue, the supervisor and handler registration."""
+"""The queue, the supervisor, the cache's entries and handler registration."""
 
 import asyncio
+import copy
+import sys
 from contextlib import asynccontextmanager
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from nsgate.controller import Controller
+from nsgate.controller._entry import Packer
+from nsgate.core.logs import CLUSTER
 from nsgate.core.queue import WorkQueue
 from nsgate.core.tasks import Supervisor
 from support import clean_env, nsgate
@@ -66,6 +72,62 @@ async def test_a_failing_key_backs_off_alone(error, monkeypatch):
         queue.add("good")
         await done.wait()
     assert counts == [1, "good", 2, 3]
+
+
+async def test_fewer_workers_take_effect_as_calls_end():
+    started, proceed, busy, counts = asyncio.Queue(), asyncio.Event(), set(), []
+
+    async def work(key):
+        busy.add(key)
+        counts.append(len(busy))
+        started.put_nowait(key)
+        await proceed.wait()
+        await asyncio.sleep(0)
+        busy.remove(key)
+
+    async with running(WorkQueue(work, print, workers=3, ceiling=1)) as queue:
+        for key in range(6):
+            queue.add(key)
+        assert [await started.get() for _ in range(3)] == [0, 1, 2]
+        queue.resize(1)
+        proceed.set()
+        assert [await started.get() for _ in range(3)] == [3, 4, 5]
+    assert counts == [1, 2, 3, 1, 1, 1]
+
+
+async def test_work_that_never_waits_leaves_room_for_others_and_keeps_the_queues_context():
+    clusters = []
+
+    async def work(_):
+        clusters.append(CLUSTER.get())
+        return 0
+
+    async with running(WorkQueue(work, print, workers=1, ceiling=1)) as queue:
+        await asyncio.sleep(0)
+        CLUSTER.set("whoever adds the key")
+        queue.add("for ever")
+        while len(clusters) < 5:
+            await asyncio.sleep(0)
+    assert set(clusters) == {None}
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+)
+
+
+@given(st.lists(VALUES, min_size=1, max_size=3))
+def test_a_cached_object_comes_back_whole_but_for_managed_fields(specs):
+    packer, objects = Packer(), [{"metadata": {"resourceVersion": "1"}, "spec": spec} for spec in specs]
+    stored = [{**obj, "metadata": {**obj["metadata"], "managedFields": []}} for obj in copy.deepcopy(objects)]
+    assert [entry.decode() for entry in list(map(packer.pack, stored))] == objects
+
+
+def test_an_object_like_the_first_takes_little_room():
+    packer, spec = Packer(), {f"key-{number}": str(number**9) for number in range(100)}
+    *_, entry = (packer.pack({"metadata": {"resourceVersion": version}, "spec": spec}) for version in "12")
+    assert sys.getsizeof(entry._packed) < len(entry.json()) / 10
 
 
 async def test_a_supervisor_restarts_what_fails_and_never_overlaps_a_key():

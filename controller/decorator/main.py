@@ -6,12 +6,14 @@ from types import ModuleType
 
 import aiohttp
 
+from nsgate.controller._cache import Unsynced
 from nsgate.controller._entry import Packer
 from nsgate.controller._view import View
 from nsgate.controller.decorator.hooks import Hooks
-from nsgate.controller.decorator.objects import NotSynced, Objects
+from nsgate.controller.decorator.objects import Objects
 from nsgate.controller.decorator.parents import Parents
 from nsgate.core import install
+from nsgate.core.clusters import LOCAL
 from nsgate.core.decorators import Decorator
 from nsgate.core.errors import Problem
 from nsgate.core.kinds import NAMESPACES
@@ -29,7 +31,7 @@ _PREVIEW_PATIENCE = 20
 class _Shared:
     def __init__(self, process: Process, module: ModuleType | None) -> None:
         self.process, self._module = process, module
-        self.view = View("local", process.api, process.sources, Members(process.api, process.sources, process.home))
+        self.view = View(LOCAL, process.api, process.sources, Members(process.api, process.sources, process.home))
         self._namespaces = Mirror(Packer().pack)  # whole, as hooks are sent them
 
     async def run(self) -> None:
@@ -88,14 +90,12 @@ async def preview(process: Process, module: ModuleType | None) -> None:
                 diffs: list[str] = []
                 try:
                     for place in list(parents.places(namespace)):
-                        if due := await parents.begin(place, diffs):
-                            await due[0].run(due[1])
-                            problems.extend(
-                                f"{decorator.name}, {place}: {each}"
-                                for each in filter(None, due[0].refusals + due[0].failures)
-                            )
+                        if work := await parents.begin(place, diffs):
+                            await work.run()
+                            found = filter(None, work.refusals + work.failures)
+                            problems.extend(f"{decorator.name}, {place}: {each}" for each in found)
                 except Problem as error:
-                    if isinstance(error, NotSynced) and time.monotonic() < deadline:
+                    if isinstance(error, Unsynced) and time.monotonic() < deadline:
                         await asyncio.sleep(0.1)
                         continue
                     problems.append(f"{decorator.name}, namespace {namespace}: {error}")

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pydantic
 
-from nsgate.controller._cache import Cache
+from nsgate.controller._cache import Cache, Unsynced
 from nsgate.controller._entry import Entry
 from nsgate.controller._view import View
 from nsgate.controller.decorator.attachments import Place, Slot
@@ -23,10 +23,6 @@ from nsgate.core.selector import Labels
 from nsgate.core.tasks import Signal, together
 
 _CRD_POLL_SECONDS = 3
-
-
-class NotSynced(Problem):
-    pass
 
 
 class Objects:
@@ -105,7 +101,7 @@ class Objects:
             entry = self._namespaces.get("", namespace)
             return {namespace: entry} if entry else {}
         if not (mirror := self._caches[resource].covering(namespace)):
-            raise NotSynced(f"cannot list {resource.partition('@')[0]} in {namespace} yet")
+            raise Unsynced(f"cannot list {resource.partition('@')[0]} in {namespace} yet")
         return mirror.within(namespace)
 
     def get(self, place: Place) -> Json | None:

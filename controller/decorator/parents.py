@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
+from nsgate.controller._cache import Unsynced
 from nsgate.controller._view import View
 from nsgate.controller.decorator.attachments import Place, digest
 from nsgate.controller.decorator.hooks import Hooks, Throttled
-from nsgate.controller.decorator.objects import NotSynced, Objects
+from nsgate.controller.decorator.objects import Objects
 from nsgate.controller.decorator.sync import Memory, Pass
 from nsgate.core.api import ApiError
 from nsgate.core.decorators import Decorator
@@ -32,13 +33,8 @@ class Parents:
     """Each decorator has its own queue, workers and connections, so a hook that hangs delays no other."""
 
     def __init__(self, process: Process, view: View, decorator: Decorator, objects: Objects, hooks: Hooks) -> None:
-        self._process, self._view, self._decorator, self._objects, self._hooks = (
-            process,
-            view,
-            decorator,
-            objects,
-            hooks,
-        )
+        self._process, self._view, self._decorator = process, view, decorator
+        self._objects, self._hooks = objects, hooks
         self._rules = {rule.pinned: rule for rule in decorator.controller.parents}
         self._decided = False
         self._memories: dict[Place, Memory] = {}
@@ -79,7 +75,7 @@ class Parents:
     def _requeue(self, namespace: str) -> None:
         served = self._view.served(self._decorator.scope)
         for each in [namespace] if namespace in served else served if not namespace else ():
-            with suppress(NotSynced):
+            with suppress(Unsynced):
                 for place in self.places(each):
                     self._queue.add(place)
 
@@ -89,13 +85,13 @@ class Parents:
         if not (rule := self._rules.get(place.resource)):
             return
         if rule.ignore_status_changes and (memory := self._memories.get(place)):
-            with suppress(NotSynced):
+            with suppress(Unsynced):
                 if (parent := self._objects.get(place)) and digest(parent) == memory.spec:
                     return
         self._queue.add(place)
 
-    async def begin(self, place: Place, diffs: list[str] | None = None) -> tuple[Pass, bool] | None:
-        """The pass that a parent is due, and whether it is selected rather than being finalized."""
+    async def begin(self, place: Place, diffs: list[str] | None = None) -> Pass | None:
+        """The pass that a parent is due."""
         config, decorator = self._process.sources.config, self._decorator
         scope = config.by_name.get(decorator.scope)
         kind = await self._objects.kind(place.resource)
@@ -105,21 +101,14 @@ class Parents:
         if not self._view.members.is_decided(scope) or not (parent := self._objects.get(place)):
             return None
         meta, rule = parent["metadata"], self._rules[place.resource]
-        member = place.namespace in self._view.members.of(scope.name)
+        member, labels = place.namespace in self._view.members.of(scope.name), meta.get("labels") or {}
         # Two watches bring namespaces. A hook that is shown an opt-out as a member may answer "delete all".
         # The watch that is behind brings the parent back.
-        if rule.name == "namespaces" and member != self._view.members.judge(
-            scope, place.name, meta.get("labels") or {}
-        ):
+        if rule.name == "namespaces" and member != self._view.members.judge(scope, place.name, labels):
             return None
-        anothers = (
-            rule.name in scope.tagged
-            and scope.tag.borrowed
-            and meta.get("labels", {}).get(scope.tag.key) not in (None, scope.tag.value)
-        )
-        selected = (
-            member and not (namespace.terminating or "deletionTimestamp" in meta or anothers) and rule.matches(meta)
-        )
+        anothers = rule.name in scope.tagged and not (scope.tag.is_on(labels) or scope.tag.is_due(labels))
+        deleted = namespace.terminating or "deletionTimestamp" in meta
+        selected = member and not (deleted or anothers) and rule.matches(meta)
         if not selected and decorator.finalizer not in meta.get("finalizers", ()):
             return None
         if rule.name == "namespaces":
@@ -128,9 +117,8 @@ class Parents:
             fixed = {each.tag.key for each in config.tagging.get(rule.name, ())}
         memory = self._memories.setdefault(place, Memory())
         memory.spec = digest(parent)
-        api = self._view.api
         return Pass(
-            api,
+            self._view.api,
             decorator,
             self._objects,
             self._hooks,
@@ -138,30 +126,30 @@ class Parents:
             kind,
             parent,
             memory,
-            partial(self._watch, place),
-            fixed,
-            namespace.terminating,
-            diffs,
-        ), selected
+            watch=partial(self._watch, place),
+            fixed_labels=fixed,
+            selected=selected,
+            terminating=namespace.terminating,
+            diffs=diffs,
+        )
 
     async def _work(self, place: Place) -> float | None:
         try:
-            due = await self.begin(place)
-        except NotSynced:
+            work = await self.begin(place)
+        except Unsynced:
             return None  # its own sync brings it back
-        if due is None:
+        if work is None:
             self._memories.pop(place, None)
             self._unwatch(place)
             return None
-        work, selected = due
         memory, again = work.memory, None
         if (wait := memory.not_before - time.monotonic()) > 0:
             return wait
         self._unwatch(place)  # the pass says what it cares about before it reads that
         try:
-            again = await work.run(selected)
+            again = await work.run()
             memory.unsynced = 0
-        except NotSynced as error:
+        except Unsynced as error:
             memory.unsynced += 1  # usual while a new grant takes effect
             work.failures.append(str(error) if memory.unsynced > _QUIET_TRIES else "")
         except Throttled as error:

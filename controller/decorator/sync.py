@@ -45,6 +45,7 @@ class Pass:
     memory: Memory
     watch: Callable[[Iterable[Place]], None]  # a change in these calls for a pass; no name means any
     fixed_labels: Iterable[str]  # those of the parent's that decide membership
+    selected: bool  # or else it is being finalized
     terminating: bool
     diffs: list[str] | None = None
     refusals: list[str] = field(default_factory=list)  # the hook's mistakes, which trying again will not mend
@@ -54,21 +55,21 @@ class Pass:
     def _path(self) -> str:
         return self.kind.path(*key_of(self.parent))
 
-    async def run(self, selected: bool) -> float | None:
+    async def run(self) -> float | None:
         """Returns the seconds after which the hook wants another call."""
         meta, hooks, finalizer = self.parent["metadata"], self.decorator.controller.spec.hooks, self.decorator.finalizer
         finalizers = meta.get("finalizers", [])
         slots = await self.objects.slots()
         owned = await self._observe(slots)
-        hook = hooks.sync if selected else hooks.finalize
-        if selected and finalizer and finalizer not in finalizers:
+        hook = hooks.sync if self.selected else hooks.finalize
+        if self.selected and finalizer and finalizer not in finalizers:
             await self._patch_parent({"finalizers": [*finalizers, finalizer]})
-        reply = await self._ask(hook, slots, owned, selected) if hook else Reply(finalized=True)
+        reply = await self._ask(hook, slots, owned) if hook else Reply(finalized=True)
         # The garbage collector has been told what to do with the attachments of such a parent.
         if not {"orphan", "foregroundDeletion"} & set(finalizers):
             await self._attach(reply.wanted, slots, owned)
         await self._update_parent(reply)
-        if not selected and reply.finalized and finalizer and not self.failures:
+        if not self.selected and reply.finalized and finalizer and not self.failures:
             if self.diffs is None:
                 await remove_finalizer(self.api, self._path, self.parent, finalizer)
             else:
@@ -94,10 +95,11 @@ class Pass:
                     self.memory.unconfirmed.discard(place)
         return {place: obj for place, obj in found.items() if is_owned(obj, self.parent, self.decorator)}
 
-    async def _ask(self, hook: Hook, slots: dict[str, Slot], owned: dict[Place, Json], selected: bool) -> Reply:
+    async def _ask(self, hook: Hook, slots: dict[str, Slot], owned: dict[Place, Json]) -> Reply:
         children = wire.by_type(slots, owned.values(), self.parent, hook)
-        request = wire.sync_request(self.decorator, self.parent, children, await self._related(hook), not selected)
-        reply = await self.hooks.call("sync" if selected else "finalize", hook, request, Reply)
+        related = await self._related(hook)
+        request = wire.sync_request(self.decorator, self.parent, children, related, finalizing=not self.selected)
+        reply = await self.hooks.call("sync" if self.selected else "finalize", hook, request, Reply)
         return wire.check_format(reply, self.decorator)
 
     async def _related(self, hook: Hook) -> Json:

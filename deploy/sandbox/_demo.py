@@ -108,8 +108,7 @@ def tour(show: Narrator) -> None:
     copy = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "copy", "labels": {_TAG: "true"}}}
     reply = show.run("create -n team-b -f -", json.dumps(copy))
     show.confirm(
-        "the copy has no tag, and its author was told",
-        "Warning" in reply and not show.is_tagged("team-b", "copy"),
+        "the copy has no tag, and its author was told", "Warning" in reply and not show.is_tagged("team-b", "copy")
     )
 
     show.step("Opt out: the tags go, the objects stay")

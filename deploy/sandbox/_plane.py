@@ -23,14 +23,7 @@ from nsgate.deploy.sandbox._child import Child
 HOST = "127.0.0.1"
 # The API server dials a webhook's ClusterIP. In this range that is loopback, where a process can bind it.
 SERVICE_RANGE = "127.77.0.0/16"
-CONTROLLERS = (
-    "clusterrole-aggregation",
-    "deployment",
-    "garbagecollector",
-    "namespace",
-    "replicaset",
-    "serviceaccount",
-)
+CONTROLLERS = ("clusterrole-aggregation", "deployment", "garbagecollector", "namespace", "replicaset", "serviceaccount")
 
 
 def free_port() -> int:
@@ -75,10 +68,7 @@ class ControlPlane:
         )
         self.start_api_server()
         if not (self.binaries / "kube-controller-manager").exists():
-            print(
-                f"{self.binaries} has no kube-controller-manager: deleted namespaces will stay.",
-                file=sys.stderr,
-            )
+            print(f"{self.binaries} has no kube-controller-manager: deleted namespaces will stay.", file=sys.stderr)
             return
         self._run(
             "kube-controller-manager",

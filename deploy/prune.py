@@ -1,0 +1,58 @@
+"""Removing what the config no longer has."""
+
+from functools import partial
+
+from nsgate.core import status
+from nsgate.core.grants import wanted_bindings
+from nsgate.core.mirror import key_of
+from nsgate.deploy import engine
+from nsgate.deploy.installed import Installed
+from nsgate.deploy.render import render
+from nsgate.deploy.steps import (
+    BINDINGS,
+    POLICIES,
+    ROLES,
+    WORKLOADS,
+    Step,
+    delete_ours,
+    refuse_other_home,
+    release_parents,
+    revoke_grants,
+    untag,
+)
+from nsgate.deploy.survey import Survey
+
+
+async def plan_prune(installed: Installed) -> list[Step]:
+    await refuse_other_home(installed)
+    config, stored = await installed.config(), await installed.status()
+    rendered = {(obj["kind"], *key_of(obj)) for obj in render(config, installed.home)}
+    steps = await delete_ours(installed, engine.KINDS, keep=rendered)  # first, or they would put tags back
+    for resource, tag in sorted(stored.tags() - status.tags_of(config)):
+        steps.append(await untag(installed, resource, tag, recorded=True))
+    for resource, finalizer in sorted(stored.finalizers() - status.finalizers_of(config)):
+        steps.append(await release_parents(installed, resource, finalizer, recorded=True))
+    steps += await plan_strays(await Survey.take(installed))
+    wanted = {each.name for scope in config.scopes for each in wanted_bindings(scope, installed.home)}
+    if status.GRANTED in stored.data:
+        steps += await revoke_grants(installed.api, keep=wanted)
+        if not wanted:
+            forget = partial(installed.patch_status, {status.GRANTED: None})
+            steps.append(Step("stop the keeper's watch on RoleBindings", 1, lambda _: forget()))
+    if orphans := stored.orphans(config.by_name):
+        drop = partial(installed.patch_status, dict.fromkeys(orphans))
+        steps.append(Step("forget the drains of removed scopes", 1, lambda _: drop()))
+    return steps + await delete_ours(installed, (*WORKLOADS, *BINDINGS, *ROLES, *POLICIES), keep=rendered)
+
+
+async def plan_strays(survey: Survey, only: str | None = None) -> list[Step]:
+    """Parents that keep a decorator's finalizer where it can no longer act, as after a drain was cut short."""
+    installed, steps = survey.installed, []
+    for scope in filter(survey.is_decided, survey.config.scopes):
+        spare = {*survey.members(scope), *survey.status.held.get(scope.name, ())}
+        spare |= survey.namespaces.keys() - {only} if only else set()
+        for each in scope.decorators:
+            for rule in each.controller.parents if each.finalizer else ():
+                step = await release_parents(installed, rule.name, str(each.finalizer), recorded=False, spare=spare)
+                steps.append(step)
+    return [step for step in steps if step.size]

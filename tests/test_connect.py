@@ -1,0 +1,150 @@
+"""Each way to reach the home cluster, and the client that handlers get, on the real API server."""
+
+import json
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from kubernetes_asyncio.client import ApiClient, AuthenticationV1Api
+
+from nsgate.certs.issue import Pair, new_ca
+from nsgate.core import connect as connecting
+from nsgate.core import install
+from nsgate.core.access import admit
+from nsgate.core.api import ApiError
+from nsgate.core.connect import connect
+from nsgate.core.errors import Problem
+from nsgate.core.remote import connect_remote
+from nsgate.deploy.kubeconfig import single_context
+from support import HOME, Cluster, clean_env, encoded, eventually, path, scope_config, unique
+
+NOW = datetime.now(UTC)
+CLIENT_CA = new_ca(NOW)
+REVIEW = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    (trusted := tmp_path_factory.mktemp("clients") / "ca.crt").write_bytes(CLIENT_CA.certificate_pem)
+    running = Cluster(scope_config(viewers=["default/viewer"]), without=["controller", "proxy"])
+    running._api_server_flags = (f"--client-ca-file={trusted}",)
+    with running:
+        yield running
+
+
+def where(cluster):
+    return {"server": cluster.api.url, "certificate-authority-data": encoded((cluster._folder / "ca.crt").read_bytes())}
+
+
+def by_certificate():
+    key, name = new_ca(NOW).key, x509.Name.from_rfc4514_string("CN=certified,O=system:masters")
+    life = NOW - timedelta(1), NOW + timedelta(1)
+    builder = x509.CertificateBuilder(CLIENT_CA.certificate.subject, name, key.public_key(), 1, *life)
+    pair = Pair(builder.sign(CLIENT_CA.key, hashes.SHA256()), key)
+    return {"client-certificate-data": encoded(pair.certificate_pem), "client-key-data": encoded(pair.key_pem)}
+
+
+def by_plugin(token):
+    version = "client.authentication.k8s.io/v1"
+    credential = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": token}})
+    return {"exec": {"apiVersion": version, "command": sys.executable, "args": ["-c", f"print({credential!r})"]}}
+
+
+def write(folder, place, user):
+    (file := folder / unique("kubeconfig")).write_text(json.dumps(single_context("c", place, user, "mine")))
+    return str(file)
+
+
+async def ours(api):
+    review = await api.call("POST", path("selfsubjectreviews.authentication.k8s.io"), body=REVIEW)
+    return review["status"]["userInfo"]["username"].rpartition(":")[2]
+
+
+async def handlers(client):
+    review = await AuthenticationV1Api(client).create_self_subject_review(REVIEW)
+    return review.status.user_info.username.rpartition(":")[2]
+
+
+@pytest.mark.parametrize("way", ["token", "files", "certificate", "plugin", "insecure", "several"])
+async def test_any_kubeconfig_serves_nsgate_and_handlers_alike(cluster, tmp_path, way):
+    token, plain = {"token": cluster.api.token}, where(cluster)
+    (tmp_path / "token").write_text(cluster.api.token)
+    (tmp_path / "ca").write_bytes("# Zertifikat für Tests\n".encode() + (cluster._folder / "ca.crt").read_bytes())
+    place, user = {
+        "files": ({"server": cluster.api.url, "certificate-authority": "ca"}, {"tokenFile": "token"}),
+        "certificate": (plain, by_certificate()),
+        "plugin": (plain, by_plugin(cluster.api.token)),
+        "insecure": ({"server": cluster.api.url, "insecure-skip-tls-verify": True}, token),
+    }.get(way, (plain, token))
+    file = write(tmp_path, place, user)
+    async with connect("test", f"{tmp_path}/absent:{file}" if way == "several" else file, None) as (api, namespace):
+        async with ApiClient(api.client().configuration) as derived:
+            names = {await ours(api), await handlers(api.client()), await handlers(derived)}
+        assert (names, namespace) == ({"certified" if way == "certificate" else "admin"}, "mine")
+    assert api.client().rest_client.pool_manager.closed
+
+
+async def test_a_remote_clusters_key_is_not_left_on_disk_by_the_handlers_client(cluster):
+    async with connect_remote("test", admit(where(cluster), by_certificate(), None, ())) as api:
+        assert (await ours(api), await handlers(api.client())) == ("certified", "certified")
+        assert not Path(api.client().configuration.key_file).exists()
+    assert not Path(api.client().configuration.ssl_ca_cert).exists()
+
+
+@pytest.mark.parametrize("ca", [b"", b"not PEM", "ü".encode()])
+async def test_a_ca_that_cannot_be_used_never_means_trusting_anyone(cluster, tmp_path, ca):
+    file = write(tmp_path, {**where(cluster), "certificate-authority-data": encoded(ca)}, {"token": "t"})
+    with pytest.raises(Problem, match="is not usable PEM" if ca else "CERTIFICATE_VERIFY_FAILED"):
+        async with connect("test", file, None) as (api, _):
+            await ours(api)
+
+
+async def test_a_refused_token_is_read_again(cluster, tmp_path):
+    (token := tmp_path / "token").write_text("expired")
+    async with connect("test", write(tmp_path, where(cluster), {"tokenFile": "token"}), None) as (api, _):
+        with pytest.raises(ApiError, match="401"):
+            await ours(api)
+        token.write_text(cluster.api.token)
+        assert (await ours(api), await handlers(api.client())) == ("admin", "admin")
+
+
+async def test_in_a_pod_the_mounted_account_is_used_and_followed(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(install, "POD_ACCOUNT", str(tmp_path))
+    monkeypatch.setattr(connecting, "_POD_TOKEN_SECONDS", 0)
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(cluster._plane.port))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))  # as under a read-only root
+    (tmp_path / "namespace").write_text(HOME)
+    (tmp_path / "ca.crt").write_bytes((cluster._folder / "ca.crt").read_bytes())
+    (token := tmp_path / "token").write_text(cluster._token(HOME, "nsgate-controller"))
+    async with connect("test", None, None) as (api, namespace):
+        assert (namespace, await ours(api)) == (HOME, "nsgate-controller")
+        token.write_text(cluster._token(HOME, "nsgate-keeper"))
+        assert (await handlers(api.client()), await ours(api)) == ("nsgate-keeper", "nsgate-keeper")
+        token.unlink()
+        assert await ours(api) == "nsgate-keeper"
+
+
+def test_a_process_with_a_token_never_loads_kubernetes_asyncio(cluster):
+    command = sys.executable, "-X", "importtime", "-m", "nsgate.cli", "controller"
+    with cluster.running("plain", *command, KUBECONFIG=cluster.kubeconfig_for(f"{HOME}/nsgate-controller")) as child:
+        eventually(lambda: "leading" in child.stderr.read_text())
+    assert "kubernetes_asyncio" not in child.stderr.read_text()
+
+
+def test_a_command_works_through_a_credential_plugin(cluster, tmp_path):
+    env = clean_env(KUBECONFIG=write(tmp_path, where(cluster), by_plugin(cluster.api.token)))
+    shown = subprocess.check_output([sys.executable, "-m", "nsgate.cli", "explain", "default"], env=env, text=True)
+    assert "its labels do not match a=on" in shown
+
+
+def test_the_proxys_own_certificate_never_goes_with_a_callers_request(cluster, tmp_path):
+    with cluster.replica("proxy", f"--kubeconfig={write(tmp_path, where(cluster), by_certificate())}"):
+        viewer = cluster.behind_proxy(cluster.new_account("viewer").token)
+        assert [viewer.send("GET", path(each)).status for each in ("configmaps", "secrets")] == [200, 403]
+        assert cluster.behind_proxy("made-up").send("GET", path("secrets")).status == 401
