@@ -24,12 +24,17 @@ async def load_kubeconfig(path: str) -> tuple[Access, str]:
             loader = await kubeconfigs.load_kube_config(path, None, settings, persist_config=False)
         files = settings.ssl_ca_cert, settings.cert_file, settings.key_file
         ca, certificate, key = (Path(each).read_bytes() if each else b"" for each in files)
-    except yaml.YAMLError:
+    except yaml.YAMLError as error:
         # The parser's message quotes the line, which may hold a token.
-        raise Problem(f"the kubeconfig {path} is not valid YAML") from None
+        where = f", at line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+        raise Problem(f"the kubeconfig {path} is not valid YAML{where}") from None
+    except (kubeconfigs.ConfigException, OSError) as error:
+        raise Problem(f"the kubeconfig {path} cannot be loaded: {error}") from None
     except Exception as error:
-        cause = error if isinstance(error, kubeconfigs.ConfigException | OSError) else type(error).__name__
-        raise Problem(f"the kubeconfig {path} cannot be loaded: {cause}") from None
+        cause = f"it is empty or malformed, or its plugin failed ({type(error).__name__})"
+        raise Problem(f"the kubeconfig {path} cannot be loaded: {cause}; try it with kubectl") from None
+    if loader._user and "as" in loader._user:  # the loader ignores that, and we would act with the user's own rights
+        raise Problem(f'the kubeconfig {path} impersonates, which nsgate does not do; use a user without "as"')
     access = Access(
         str(settings.host),
         settings.tls_server_name,

@@ -103,6 +103,13 @@ async def test_a_ca_that_cannot_be_used_never_means_trusting_anyone(cluster, tmp
             await ours(api)
 
 
+async def test_impersonation_is_refused_rather_than_ignored(cluster, tmp_path):
+    file = write(tmp_path, where(cluster), {"token": cluster.api.token, "as": "tenant"})
+    with pytest.raises(Problem, match="impersonates"):
+        async with connect("test", file, None):
+            pass
+
+
 async def test_a_refused_token_is_read_again(cluster, tmp_path):
     (token := tmp_path / "token").write_text("expired")
     async with connect("test", write(tmp_path, where(cluster), {"tokenFile": "token"}), None) as (api, _):

@@ -175,7 +175,8 @@ def test_decorators_return_the_function_and_refuse_what_cannot_work():
     ("args", "message"),
     [
         (["keeper", "--kubeconfig", "absent"], "no kubeconfig at absent"),
-        (["keeper", "--kubeconfig", "broken"], "is not valid YAML"),
+        (["keeper", "--kubeconfig", "broken"], "is not valid YAML, at line 1"),
+        (["keeper", "--kubeconfig", "empty"], "it is empty or malformed"),
         (["keeper", "--workers", "0"], "is not a number from 1"),
         (["webhook", "--address", "nowhere"], "is not HOST:PORT"),
         (["controller", "--handlers", "absent"], 'no module "absent"'),
@@ -185,6 +186,7 @@ def test_decorators_return_the_function_and_refuse_what_cannot_work():
 )
 def test_a_bad_start_gets_a_message_and_no_traceback(tmp_path, args, message):
     (tmp_path / "broken").write_text("token: hunter2: [")
+    (tmp_path / "empty").touch()
     done = nsgate(*args, cwd=tmp_path, env=clean_env(KUBEBUILDER_ASSETS=str(tmp_path), KUBECONFIG="absent"))
     assert (done.returncode, message in done.stderr) == (1, True), done.stderr
     assert "Traceback" not in done.stderr and "hunter2" not in done.stderr
