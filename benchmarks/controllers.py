@@ -38,14 +38,14 @@ class Counting:
 
 
 @contextmanager
-def nsgate(cluster):
+def nsgate(cluster, program="nsgate_handlers.py"):
     """Its handlers are idle while the scope lacks their resource."""
 
     def configure(text):
         cluster.api.patch("configmaps", HOME, install.CONFIG_MAP, data={install.CONFIG_KEY: text})
 
     configure(scope_config(resources=["services"]))
-    flags = f"--handlers={peers.PROGRAMS / 'nsgate_handlers.py'}", "--lease=nsgate-controller"
+    flags = f"--handlers={peers.PROGRAMS / program}", "--lease=nsgate-controller"
     with cluster.replica("controller", *flags) as alias:
         yield Counting(cluster._children[alias], lambda: configure(scope_config()))
 

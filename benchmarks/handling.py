@@ -36,17 +36,22 @@ def controller(report):
         with cluster.replica("controller") as printing:
             eventually(lambda: cluster.metric(printing, "nsgate_calls_total") >= count)
             memory.append(peak_memory(cluster.pid(printing)))
+        with controllers.nsgate(cluster, "nsgate_client.py") as writing:
+            writing.list(count)
+            memory.append(peak_memory(writing.pid))
     report.add("Objects listed per CPU-second", "", listed[0], "kopf", listed[1], at_least=8)
     report.add("Watch events per CPU-second", "", watched[0], "kopf", watched[1], at_least=6)
     work = f"Controller's peak memory, {count:,} objects"
     report.add(work, "MiB", memory[0], "kopf, no cache", memory[1], at_most=0.6)
     report.add(work, "MiB", memory[0], "kopf, caching", memory[2], at_most=0.6)
+    report.add(f"{work}, with ctx.client", "MiB", memory[4], "kopf, caching", memory[2])
     report.add(f"{work}, no handlers", "MiB", memory[3], "kopf, no cache", memory[1])
     cpu = f"{1000 / listed[0]:.3f} ms for each listed, {1000 / watched[0]:.3f} ms for each event"
     report.usage("controller", f"{count:,} objects", memory[0], cpu)
     report.note(
         f"Stored objects are ConfigMaps of {size:,} bytes with random values. nsgate caches them for its handlers, "
-        "and kopf's handler does where it says so. kopf pages its lists by 500 and ends idle workers after 0.1 s."
+        "and kopf's handler does where it says so. With no handlers, nsgate asks for metadata only. "
+        "kopf pages its lists by 500 and ends idle workers after 0.1 s."
     )
 
 

@@ -7,6 +7,8 @@ import controllers
 from load import MEMBER, TAG, TAGGED, config_map, filled_namespace, write_all
 from probes import cpu_seconds, cpu_when_quiet, peak_memory
 
+from nsgate.core.api import METADATA
+from nsgate.core.mirror import key_of
 from support import HOME, Cluster, eventually, path, scope_config
 
 _SMALL = 40
@@ -72,9 +74,13 @@ def _bare_patches(cluster, count):
     """How many the API server takes in a second."""
     namespace, token = filled_namespace(cluster, count, member=False), cluster._token(HOME, "nsgate-keeper")
     cluster.api.label(namespace, **MEMBER)
+    versions = {key_of(obj): obj["metadata"]["resourceVersion"] for obj in cluster.api.items("configmaps", namespace)}
+    patches = [
+        (path("configmaps", *key), {"metadata": {"resourceVersion": version, "labels": TAGGED}})
+        for key, version in versions.items()
+    ]
     started = time.monotonic()
-    patches = ((path("configmaps", namespace, f"o{n}"), {"metadata": {"labels": TAGGED}}) for n in range(count))
-    write_all(cluster, "PATCH", patches, token=token, lanes=32)
+    write_all(cluster, "PATCH", patches, token=token, accept=METADATA, lanes=32)
     return count / (time.monotonic() - started)
 
 

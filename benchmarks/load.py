@@ -1,6 +1,7 @@
 """Sending many requests, and the objects that they carry."""
 
 import asyncio
+import base64
 import json
 import random
 import re
@@ -16,14 +17,17 @@ TAG = "scope.nsgate.dev/a"  # of the scope in `support.scope_config`
 TAGGED, MEMBER = {TAG: "true"}, {"a": "on"}
 
 
-def send_all(method, url, requests, ca, *, token=None, server_hostname=None, lanes=16):
+def send_all(method, url, requests, ca, *, token=None, accept="*/*", server_hostname=None, lanes=16):
     """Sends each (path, body) over `lanes` kept-alive connections. Any refusal raises. Returns the last reply.
 
     It writes HTTP itself. A client library costs more than a webhook does, which would then idle between requests.
     """
     server, tls = urlsplit(url), ssl.create_default_context(cafile=ca)
     kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
-    headers = f"Host: {server.netloc}\r\nContent-Type: {kind}\r\n" + f"Authorization: Bearer {token}\r\n" * bool(token)
+    headers = (
+        f"Host: {server.netloc}\r\nAccept: {accept}\r\nContent-Type: {kind}\r\n"
+        + f"Authorization: Bearer {token}\r\n" * bool(token)
+    )
     requests, last = iter(requests), b""
 
     async def lane():
@@ -49,10 +53,10 @@ def write_all(cluster, method, writes, token=None, **options):
 
 
 def config_map(name, labels=None):
-    """About 2 KB as the API server returns it. Its values are random, so that they flatter no compression."""
+    """About 2 KB as the API server returns it. Its values are random, so only its keys and metadata compress."""
     labels = {"app.kubernetes.io/name": "shop", "app.kubernetes.io/instance": name, **(labels or {})}
     dice = random.Random(name)
-    data = {f"setting-{number}": dice.randbytes(20).hex() for number in range(20)}
+    data = {f"setting-{number}": base64.b64encode(dice.randbytes(30)).decode() for number in range(20)}
     return {"metadata": {"name": name, "labels": labels}, "data": data}
 
 

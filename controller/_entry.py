@@ -1,5 +1,6 @@
 """How the cache holds an object: as compressed JSON, so that it is small and every reader gets a copy of its own."""
 
+import threading
 from dataclasses import dataclass, field
 
 import msgspec
@@ -15,7 +16,11 @@ class _Codec:
     def __init__(self, sample: bytes) -> None:
         dictionary = zstandard.ZstdCompressionDict(sample[:_SAMPLE_BYTES], zstandard.DICT_TYPE_RAWCONTENT)
         self.compress = zstandard.ZstdCompressor(level=1, dict_data=dictionary).compress
-        self.decompress = zstandard.ZstdDecompressor(dict_data=dictionary).decompress
+        self._decompressor, self._lock = zstandard.ZstdDecompressor(dict_data=dictionary), threading.Lock()
+
+    def decompress(self, packed: bytes) -> bytes:
+        with self._lock:  # handlers may read the cache from threads, and two at once would crash the process
+            return self._decompressor.decompress(packed)
 
 
 @dataclass(slots=True)

@@ -63,13 +63,17 @@ def parse_kubeconfig(text: str) -> Json:
     return document.value
 
 
-def chosen(kubeconfig: Mapping[str, Any], context_name: str | None = None) -> tuple[Json, Json, str | None]:
-    """The cluster, user and namespace of one context: the named, the current, or the only one."""
+def chosen(
+    kubeconfig: Mapping[str, Any], context_name: str | None = None, *, or_only: bool = True
+) -> tuple[Json, Json, str | None]:
+    """The cluster, user and namespace of one context: the named, the current or, with `or_only`, the only one."""
 
     def pick(section: str, name: object) -> Json:
         entries = kubeconfig.get(f"{section}s")
         entries = [each for each in entries if isinstance(each, dict)] if isinstance(entries, list) else []
-        found = [each for each in entries if each.get("name") == name or (not name and section == "context")]
+        found = [
+            each for each in entries if each.get("name") == name or (or_only and not name and section == "context")
+        ]
         if len(found) != 1 or not isinstance(body := found[0].get(section), dict):
             raise Problem(f"the kubeconfig must have one {section} {quote(name) if name else 'that is current'}")
         return dict(body)
@@ -79,15 +83,20 @@ def chosen(kubeconfig: Mapping[str, Any], context_name: str | None = None) -> tu
     return pick("cluster", context.get("cluster")), pick("user", context.get("user")), namespace and str(namespace)
 
 
-def from_own_file(path: Path, context_name: str | None = None) -> tuple[Json, Json, str | None]:
+def from_own_file(
+    path: Path, context_name: str | None = None, *, or_only: bool = True
+) -> tuple[Json, Json, str | None]:
     """As `chosen`, with the files that it names read in. Only for a kubeconfig that our own user points at."""
-    cluster, user, namespace = chosen(parse_kubeconfig(read_text(str(path), MAX_BYTES)), context_name)
+    cluster, user, namespace = chosen(parse_kubeconfig(read_text(str(path), MAX_BYTES)), context_name, or_only=or_only)
     for section in (cluster, user):
         for key in section.keys() & {*_FILES, "tokenFile"}:
             if name := section.pop(key):
-                text = read_text(str(path.parent / str(name)), MAX_BYTES)
-                value = text.strip() if key == "tokenFile" else base64.b64encode(text.encode()).decode()
-                section.setdefault(_FILES.get(key, "token"), value)
+                if not (text := read_text(str(path.parent / str(name)), MAX_BYTES)).strip():
+                    raise Problem(f"its {key} {quote(name)} is empty")
+                if key == "tokenFile":  # it beats a token, as it does for kubectl
+                    section["token"] = text.strip()
+                elif not section.get(_FILES[key]):
+                    section[_FILES[key]] = base64.b64encode(text.encode()).decode()
     return cluster, user, namespace
 
 

@@ -72,7 +72,10 @@ async def _of_pod() -> tuple[Access, Credentials]:
 
 async def _of_kubeconfig(path: str) -> tuple[Access, Credentials]:
     async def fetch() -> str:
-        return (await _load(path))[1]
+        now, header = await _load(path)
+        if now.server != access.server:  # as after `kubectl config use-context`
+            raise Problem(f"the kubeconfig {path} now names another server, whose credentials are not sent here")
+        return header
 
     access, header = await _load(path)
     return access, Credentials(header, fetch)
@@ -85,7 +88,7 @@ async def _load(path: str) -> tuple[Access, str]:
         raise Problem(f"no kubeconfig at {path}; pass --kubeconfig or set KUBECONFIG")
     if len(files) == 1:
         with suppress(Problem):
-            access = admit(*from_own_file(files[0]), allowed_commands=())
+            access = admit(*from_own_file(files[0], or_only=False), allowed_commands=())
             return access, bearer(access.token)
     from nsgate.core.library import load_kubeconfig
 

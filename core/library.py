@@ -10,10 +10,12 @@ from kubernetes_asyncio.client import ApiClient, Configuration
 
 from nsgate.core.access import Access
 from nsgate.core.credentials import Credentials
+from nsgate.core.documents import Json
 from nsgate.core.errors import Problem
 from nsgate.core.transport import as_file
 
 _TOKEN = "BearerToken"
+_INSECURE = "insecure-skip-tls-verify"
 
 
 async def load_kubeconfig(path: str) -> tuple[Access, str]:
@@ -33,8 +35,16 @@ async def load_kubeconfig(path: str) -> tuple[Access, str]:
     except Exception as error:
         cause = f"it is empty or malformed, or its plugin failed ({type(error).__name__})"
         raise Problem(f"the kubeconfig {path} cannot be loaded: {cause}; try it with kubectl") from None
-    if loader._user and "as" in loader._user:  # the loader ignores that, and we would act with the user's own rights
-        raise Problem(f'the kubeconfig {path} impersonates, which nsgate does not do; use a user without "as"')
+    # The loader passes over each of these, in the direction of more trust.
+    user: Json = loader._user.value if loader._user else {}
+    cluster: Json = loader._cluster.value if loader._cluster else {}
+    for fault, message in (
+        (user.get("as"), 'impersonates, which nsgate does not do; use a user without "as"'),
+        (settings.ssl_ca_cert and not ca, "names an empty certificate-authority"),
+        (not isinstance(cluster.get(_INSECURE), bool | None), f"must give {_INSECURE} as true or false, unquoted"),
+    ):
+        if fault:
+            raise Problem(f"the kubeconfig {path} {message}")
     access = Access(
         str(settings.host),
         settings.tls_server_name,

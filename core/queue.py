@@ -32,7 +32,7 @@ class WorkQueue(Generic[K]):
         self._again: set[K] = set()
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._failures: dict[K, int] = {}
-        self._hired = 0  # tasks, which each end when no key is ready
+        self._hired = 0  # tasks, each of which has one key or is about to take one
         self._start: Callable[[], object] | None = None
 
     def __contains__(self, key: K) -> bool:
@@ -59,10 +59,10 @@ class WorkQueue(Generic[K]):
 
     async def run(self) -> None:
         """Works until cancelled, and then forgets every key."""
-        context = contextvars.copy_context()  # workers act under our Lease, whoever adds their keys
+        context = contextvars.copy_context()  # work is done under our Lease, whoever adds its key
         try:
             async with asyncio.TaskGroup() as group:
-                self._start = lambda: group.create_task(self._drain(), context=context.copy())
+                self._start = lambda: group.create_task(self._turn(), context=context.copy())
                 try:
                     self._hire()
                     await asyncio.Future()
@@ -76,35 +76,30 @@ class WorkQueue(Generic[K]):
                 keys.clear()
 
     def _hire(self) -> None:
-        while self._start and self._hired < self._workers and self._hired < len(self._running) + len(self._ready):
+        while self._start and self._hired < min(self._workers, len(self._running) + len(self._ready)):
             self._hired += 1
             self._start()
 
-    async def _drain(self) -> None:
-        try:
-            while self._ready and self._hired <= self._workers:
-                await self._turn(self._ready.popitem(last=False)[0])
-                if self._ready:
-                    await asyncio.sleep(0)  # work that never waits must not starve the Lease
-        finally:
-            self._hired -= 1
-
-    async def _turn(self, key: K) -> None:
-        self._running.add(key)
+    async def _turn(self) -> None:
+        """A task takes its key only once it runs, so that until then duplicates still collapse."""
+        self._running.add(key := self._ready.popitem(last=False)[0])
         try:
             await hold_if_overdue()
             delay = await self._work(key)
             self._failures.pop(key, None)
         except (Exception, asyncio.CancelledError) as error:
-            # Work that awaits someone's cancelled task has failed. It was not cancelled itself.
-            if (task := asyncio.current_task()) and task.cancelling():
+            # While the queue runs, a cancellation is the work's own failure. `Task.cancelling` cannot tell the
+            # two apart: before Python 3.13, a TaskGroup whose child fails leaves it set.
+            if not self._start:
                 raise asyncio.CancelledError from None
             self._failures[key] = self._failures.get(key, 0) + 1
             delay = backoff(self._failures[key], self._ceiling)
             self._failed(key, error)
         self._running.remove(key)
+        self._hired -= 1
         if key in self._again:
             self._again.remove(key)
             delay = 0
         if delay is not None:
             self.add(key, delay)
+        self._hire()

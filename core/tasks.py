@@ -105,6 +105,7 @@ class Supervisor(Generic[K]):
         self._turn = asyncio.Lock() if one_at_a_time else nullcontext()
         self._wanted: set[K] = set()
         self._stale: set[K] = set()
+        self._stopping: set[K] = set()  # cancelled once, so that their clean-up is not cut short
         self._running: dict[K, asyncio.Task[None]] = {}
         self._wake = asyncio.Event()
 
@@ -117,22 +118,26 @@ class Supervisor(Generic[K]):
             self._wanted.add(key)
         else:
             self._wanted.discard(key)
-            task = self._running.get(key)
-            if task and not task.cancelling():
-                task.cancel()
+            if key in self._running and key not in self._stopping:
+                self._stopping.add(key)
+                self._running[key].cancel()
         self._review(key)
 
     async def run(self) -> None:
         self._stale |= self._wanted
         async with asyncio.TaskGroup() as group:
-            async for _ in wakings(self._wake):
-                for key in (self._stale & self._wanted).difference(self._running):
-                    self._start(group, key)
-                self._stale.clear()
+            try:
+                async for _ in wakings(self._wake):
+                    for key in (self._stale & self._wanted).difference(self._running):
+                        self._start(group, key)
+                    self._stale.clear()
+            finally:
+                self._stopping.update(self._running)
 
     def _start(self, group: asyncio.TaskGroup, key: K) -> None:
         def ended(_: object) -> None:
             del self._running[key]
+            self._stopping.discard(key)
             self._review(key)
 
         self._running[key] = group.create_task(self._keep(key))
@@ -144,7 +149,7 @@ class Supervisor(Generic[K]):
 
     async def _keep(self, key: K) -> None:
         failures = 0
-        while key in self._wanted:
+        while key not in self._stopping:  # work that fails just as it is cancelled swallows the cancellation
             try:
                 async with self._turn:
                     await self._work(key)

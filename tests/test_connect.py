@@ -54,8 +54,8 @@ def by_plugin(token):
     return {"exec": {"apiVersion": version, "command": sys.executable, "args": ["-c", f"print({credential!r})"]}}
 
 
-def write(folder, place, user):
-    (file := folder / unique("kubeconfig")).write_text(json.dumps(single_context("c", place, user, "mine")))
+def write(folder, place, user, **top):
+    (file := folder / unique("kubeconfig")).write_text(json.dumps(single_context("c", place, user, "mine") | top))
     return str(file)
 
 
@@ -75,7 +75,10 @@ async def test_any_kubeconfig_serves_nsgate_and_handlers_alike(cluster, tmp_path
     (tmp_path / "token").write_text(cluster.api.token)
     (tmp_path / "ca").write_bytes("# Zertifikat für Tests\n".encode() + (cluster._folder / "ca.crt").read_bytes())
     place, user = {
-        "files": ({"server": cluster.api.url, "certificate-authority": "ca"}, {"tokenFile": "token"}),
+        "files": (
+            plain | {"certificate-authority": "ca", "certificate-authority-data": ""},
+            {"tokenFile": "token", "token": "old"},
+        ),
         "certificate": (plain, by_certificate()),
         "plugin": (plain, by_plugin(cluster.api.token)),
         "insecure": ({"server": cluster.api.url, "insecure-skip-tls-verify": True}, token),
@@ -103,11 +106,29 @@ async def test_a_ca_that_cannot_be_used_never_means_trusting_anyone(cluster, tmp
             await ours(api)
 
 
-async def test_impersonation_is_refused_rather_than_ignored(cluster, tmp_path):
-    file = write(tmp_path, where(cluster), {"token": cluster.api.token, "as": "tenant"})
-    with pytest.raises(Problem, match="impersonates"):
+@pytest.mark.parametrize(
+    ("place", "user", "top", "message"),
+    [
+        ({}, {"as": "tenant"}, {}, "impersonates"),
+        ({"certificate-authority": "empty"}, {}, {}, "names an empty certificate-authority"),
+        ({"insecure-skip-tls-verify": "false"}, {}, {}, "as true or false"),
+        ({}, {}, {"current-context": ""}, "cannot be loaded"),
+    ],
+)
+async def test_a_kubeconfig_never_gives_more_trust_than_it_gives_kubectl(cluster, tmp_path, place, user, top, message):
+    (tmp_path / "empty").touch()
+    file = write(tmp_path, {"server": cluster.api.url, **place}, {"token": cluster.api.token, **user}, **top)
+    with pytest.raises(Problem, match=message):
         async with connect("test", file, None):
             pass
+
+
+async def test_another_servers_token_is_never_sent(cluster, tmp_path):
+    file = write(tmp_path, where(cluster), {"token": "expired"})
+    async with connect("test", file, None) as (api, _):
+        Path(write(tmp_path, {"server": "https://127.0.0.2"}, {"token": cluster.api.token})).replace(file)
+        with pytest.raises(ApiError, match="now names another server"):
+            await ours(api)
 
 
 async def test_a_refused_token_is_read_again(cluster, tmp_path):

@@ -13,8 +13,8 @@ from nsgate.controller import Controller
 from nsgate.controller._entry import Packer
 from nsgate.core.logs import CLUSTER
 from nsgate.core.queue import WorkQueue
-from nsgate.core.tasks import Supervisor
-from support import clean_env, nsgate
+from nsgate.core.tasks import Supervisor, together
+from support import clean_env, in_parallel, nsgate
 
 
 @asynccontextmanager
@@ -54,8 +54,12 @@ async def test_the_earlier_of_two_delays_wins():
         assert "a" not in queue
 
 
-@pytest.mark.parametrize("error", [RuntimeError, asyncio.CancelledError])
-async def test_a_failing_key_backs_off_alone(error, monkeypatch):
+async def fail(error=RuntimeError):
+    raise error
+
+
+@pytest.mark.parametrize("failure", [fail, lambda: fail(asyncio.CancelledError), lambda: together(fail())])
+async def test_a_failing_key_backs_off_alone(failure, monkeypatch):
     counts, done = [], asyncio.Event()
     monkeypatch.setattr("nsgate.core.queue.backoff", lambda failures, _: counts.append(failures) or 0.001)
 
@@ -63,7 +67,7 @@ async def test_a_failing_key_backs_off_alone(error, monkeypatch):
         if key == "good":
             counts.append(key)
         elif len(counts) < 4:
-            raise error
+            await failure()
         else:
             done.set()
 
@@ -100,6 +104,7 @@ async def test_work_that_never_waits_leaves_room_for_others_and_keeps_the_queues
 
     async def work(_):
         clusters.append(CLUSTER.get())
+        CLUSTER.set("an earlier call")
         return 0
 
     async with running(WorkQueue(work, print, workers=1, ceiling=1)) as queue:
@@ -124,6 +129,12 @@ def test_a_cached_object_comes_back_whole_but_for_managed_fields(specs):
     assert [entry.decode() for entry in list(map(packer.pack, stored))] == objects
 
 
+def test_threads_may_read_the_cache_at_once():
+    obj = {"metadata": {"resourceVersion": "1"}, "spec": [str(number**9) for number in range(2000)]}
+    entry = Packer().pack(obj)
+    assert all(in_parallel(lambda _: entry.decode() == obj, range(1000)))
+
+
 def test_an_object_like_the_first_takes_little_room():
     packer, spec = Packer(), {f"key-{number}": str(number**9) for number in range(100)}
     *_, entry = (packer.pack({"metadata": {"resourceVersion": version}, "spec": spec}) for version in "12")
@@ -137,7 +148,7 @@ async def test_a_supervisor_restarts_what_fails_and_never_overlaps_a_key():
         events.put_nowait(f"start {key}")
         if not failed:
             failed.append(key)
-            raise RuntimeError
+            await together(fail())
         try:
             await asyncio.Future()
         finally:
@@ -152,6 +163,22 @@ async def test_a_supervisor_restarts_what_fails_and_never_overlaps_a_key():
         supervisor.want("a")
         assert [await events.get() for _ in range(2)] == ["stop a", "start a"]
     assert (await events.get(), asyncio.all_tasks()) == ("stop a", before)
+
+
+async def test_a_supervisor_stops_even_work_that_fails_as_it_is_cancelled():
+    started = asyncio.Queue()
+
+    async def work(key):
+        started.put_nowait(key)
+        try:
+            await asyncio.Future()
+        finally:
+            raise RuntimeError
+
+    async with running(Supervisor(work)) as supervisor:
+        supervisor.want("a")
+        assert await started.get() == "a"
+    assert started.empty()
 
 
 def test_decorators_return_the_function_and_refuse_what_cannot_work():

@@ -74,7 +74,7 @@ class Reviewer:
                 return web.Response(status=413, text=f"a review may have up to {MAX_BYTES >> 20} MiB\n")
             except (Problem, TimeoutError, ConnectionError, web.RequestPayloadError) as error:
                 counters["malformed"].inc()
-                return web.Response(status=400, text=f"{error}\n")
+                return web.Response(status=400, text=f"{str(error) or 'the body did not arrive'}\n")
             request = review.request
             facts = await self._inquire(route, request)
         finally:
