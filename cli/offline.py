@@ -51,6 +51,9 @@ def manifests(
     external_certificates: Annotated[
         bool, Option("--external-certificates", help="You supply the certificate and the caBundle.")
     ] = False,
+    ca_bundle: Annotated[
+        str | None, Option(metavar="FILE", help="With --external-certificates: the CAs, in PEM, for every caBundle.")
+    ] = None,
     policy_version: Annotated[str, Option(help="For engine: policy. v1 from Kubernetes 1.36.")] = engine.VERSIONS[-1],
 ) -> None:
     """Print the YAML that installs nsgate for a config."""
@@ -58,6 +61,8 @@ def manifests(
         raise Problem(f"--image: {quote(image)} is not an image reference")
     if namespaced + remote + cert_manager + external_certificates > 1:
         raise Problem("choose one of --namespaced, --remote, --cert-manager and --external-certificates")
+    if ca_bundle and not external_certificates:
+        raise Problem("--ca-bundle goes with --external-certificates")
     if policy_version not in engine.VERSIONS:
         raise Problem(f"--policy-version: {quote(policy_version)} is not {' or '.join(engine.VERSIONS)}")
     config, home = read_config(file), check_namespace(namespace)
@@ -69,9 +74,20 @@ def manifests(
             home,
             image,
             certificates="cert-manager" if cert_manager else "external" if external_certificates else "keeper",
+            ca_bundle=_read_cas(ca_bundle) if ca_bundle else b"",
             policy_version=policy_version,
         )
     sys.stdout.write(dump_yaml(*objects))
+
+
+def _read_cas(path: str) -> bytes:
+    """Only the certificates: the file may hold a key as well."""
+    from nsgate.certs.issue import pem
+    from nsgate.certs.renew import certificates
+
+    if not (found := certificates(read_text(path, MAX_BYTES).encode())):
+        raise Problem(f"--ca-bundle: {path} holds no certificate in PEM")
+    return pem(found)
 
 
 def replay(
@@ -133,6 +149,8 @@ def replay(
             complain(f"differs: {outcome.where}: {difference}")
     for where in expected.unused() if expected else ():
         complain(f"differs: {where}: no review has this response's uid")
+    if expected and complaints:
+        complain(f"differences and errors: {complaints}")
     raise Exit(1 if complaints else 0)
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Coroutine
 from functools import partial
 from pathlib import Path
+from traceback import walk_tb
 from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -194,6 +195,13 @@ def _import(name: str, flag: str) -> ModuleType:
         if not f"{name}.".startswith(f"{error.name}."):
             raise  # the module is there, and lacks something of its own
         raise Problem(f"{flag}: no module {quote(name)} in {folder} or on the Python path") from None
+    except (TypeError, ValueError) as error:
+        modules = [(frame.f_globals.get("__name__", ""), frame, line) for frame, line in walk_tb(error.__traceback__)]
+        if not modules[-1][0].startswith("nsgate."):
+            raise
+        # nsgate has refused something in the module, such as a handler. Its line says more than a traceback.
+        _, frame, line = next(each for each in reversed(modules) if not each[0].startswith("nsgate."))
+        raise Problem(f"{frame.f_code.co_filename}:{line}: {error}") from None
 
 
 def _import_controller(reference: str) -> "Controller":

@@ -25,5 +25,7 @@ def table(rows: list[Json]) -> str:
 
 
 def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     text = "; ".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value)
     return printable(text) or "-"

@@ -62,7 +62,8 @@ def sandbox(
             print(
                 "Ready. In another terminal:\n\n"
                 f"  export KUBECONFIG={shlex.quote(str(box.kubeconfig))}\n"
-                f"  export PATH={shlex.quote(str(box._plane.binaries))}:$PATH\n\n"
+                f"  export NSGATE_NAMESPACE={box.namespace}\n"
+                f"  export PATH={shlex.quote(f'{box._plane.binaries}:{Path(sys.executable).parent}')}:$PATH\n\n"
                 f"Each process's log and kubeconfig are in {box._folder}. No Pod runs here.\n"
                 "The controller's calls appear below. Ctrl-C removes everything.",
                 flush=True,

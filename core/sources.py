@@ -56,6 +56,8 @@ class Source(Generic[T]):
             if self.value is None and saved is not None:
                 self._take(saved)
             standing = "nothing is done without it" if self.value is None else "the last good one stands"
+            if self.value is None and data is None and self._key == install.CONFIG_KEY:
+                standing += "; if nsgate is in another namespace, pass --namespace or set NSGATE_NAMESPACE"
             problem = f"{problem} ({standing})"
             if problem != self.problem:
                 log.warning("%s", problem)

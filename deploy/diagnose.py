@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 from nsgate.certs.renew import certificates, secret_data
 from nsgate.core import install
-from nsgate.core.api import MERGE_PATCH, ApiError
+from nsgate.core.api import MERGE_PATCH, METADATA, ApiError
 from nsgate.core.discovery import NotServed
 from nsgate.core.documents import Json
 from nsgate.core.errors import Problem
+from nsgate.core.grants import RBAC
 from nsgate.core.kinds import CONFIG_MAPS, LEASES, REGISTRATIONS, SECRETS, built_in
 from nsgate.core.resources import join
 from nsgate.deploy import engine, rbac
-from nsgate.deploy.prune import plan_strays
+from nsgate.deploy.prune import plan_old_policies, plan_strays
 from nsgate.deploy.registrations import registrations
 from nsgate.deploy.render import processes
 from nsgate.deploy.survey import Survey
@@ -38,6 +39,7 @@ async def diagnose(survey: Survey) -> list[Finding]:
         "the certificate": _certificate,
         "the Leases": _leaders,
         "the processes' rights": _rights,
+        "the grants": _grants,
         "the resources": _resources,
         "the decorators' parents": _strays,
     }
@@ -67,9 +69,8 @@ async def _registrations(survey: Survey) -> AsyncIterator[Finding]:
             continue
         entries = {entry["name"]: entry for entry in stored.get("webhooks") or ()}
         if not all(entry["clientConfig"].get("caBundle") for entry in entries.values()):
-            yield Finding(
-                f"the {kind.kind} lacks a caBundle", f"the keeper, or your issuer, adds it; {_logs('keeper', survey)}"
-            )
+            fix = f"{_logs('keeper', survey)} or cert-manager; with certificates of your own, render with --ca-bundle"
+            yield Finding(f"the {kind.kind} lacks a caBundle", fix)
         differing = [each["name"] for each in wanted["webhooks"] if not _covers(entries.pop(each["name"], None), each)]
         if differing or entries:
             yield Finding(
@@ -108,6 +109,8 @@ async def _webhook(survey: Survey) -> AsyncIterator[Finding]:
 
 
 async def _policies(survey: Survey) -> AsyncIterator[Finding]:
+    if await plan_old_policies(survey.installed, survey.config):
+        yield Finding("MutatingAdmissionPolicies of an earlier config are still tagging", "run `nsgate prune`")
     if any(scope.engine == "policy" and scope.tagged for scope in survey.config.scopes):
         probed = await _dry_run(survey, {"metadata": {"labels": {engine.PROBE: "asked"}}})
         if probed["metadata"]["labels"][engine.PROBE] == "asked":
@@ -158,6 +161,20 @@ async def _rights(survey: Survey) -> AsyncIterator[Finding]:
                             missing.append(f"{verb} {join(resource, asked['group'])}")
         if missing:
             yield Finding(f"the {process} may not {', '.join(missing)}", _APPLY)
+
+
+async def _grants(survey: Survey) -> AsyncIterator[Finding]:
+    """Kubernetes accepts a binding whose role or subject does not exist."""
+    roles, accounts = built_in(f"{RBAC}/v1", "ClusterRole"), built_in("v1", "ServiceAccount")
+    for scope in survey.config.scopes:
+        named = {f"ClusterRole {each.cluster_role}": roles.path(name=each.cluster_role) for each in scope.grants}
+        for account in (*(each.service_account for each in scope.grants), *scope.viewers):
+            named[f"ServiceAccount {account}"] = accounts.path(*account.split("/"))
+        for title, path in named.items():
+            if not await survey.installed.api.get(path, accept=METADATA):
+                yield Finding(
+                    f"scope {scope.name} names {title}, which does not exist", "create it, or correct the config"
+                )
 
 
 async def _strays(survey: Survey) -> AsyncIterator[Finding]:

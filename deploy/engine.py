@@ -1,12 +1,12 @@
-"""`engine: policy`: each of a scope's tagging entries as a MutatingAdmissionPolicy, with the same conditions."""
+"""`engine: policy`: a scope's tagging as MutatingAdmissionPolicies, with the conditions of its webhook entries."""
 
 from nsgate.core import install
 from nsgate.core.config import Config, Tag
 from nsgate.core.documents import Json
 from nsgate.core.kinds import built_in
-from nsgate.core.membership import NAME_LABEL, cel, cel_label
+from nsgate.core.membership import NAME_LABEL, cel, cel_label, compile_cel
 from nsgate.deploy.objects import admission_rules, manifest
-from nsgate.deploy.registrations import tagging_entries
+from nsgate.deploy.registrations import foreign, inside
 
 VERSIONS = ("v1", "v1beta1")
 FLAGS = ("--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true")
@@ -19,12 +19,13 @@ PROBE = "nsgate.dev/probe"
 
 
 def tagging_policies(config: Config, home: str, version: str) -> list[Json]:
+    """Always the same two for a scope: `kubectl apply` removes nothing, so one left over would go on acting."""
     objects = []
-    for scope in config.scopes:
-        for entry in tagging_entries([scope], home) if scope.engine == "policy" else ():
-            way = entry["name"].partition(".")[0]
-            patch = _set(scope.tag.key, cel(scope.tag.value)) if way == "inside" else _undo(scope.tag)
-            objects += _policy(f"nsgate.{scope.name}.{way}", version, entry, patch)
+    for scope in (each for each in config.scopes if each.engine == "policy" and each.tagged):
+        name, tag = f"nsgate.{scope.name}", scope.tag
+        strip = f"({compile_cel(scope, home, 'namespaceObject')}) ? [] : ({_undo(tag)})"
+        objects += _policy(f"{name}.outside", version, foreign("mutate", scope, home, "outside"), strip)
+        objects += _policy(f"{name}.inside", version, inside("mutate", scope, home), _set(tag.key, cel(tag.value)))
     return objects + (_probe(home, version) if objects else [])
 
 

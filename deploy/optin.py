@@ -117,7 +117,7 @@ async def _outstanding(survey: Survey, scope: Scope, name: str) -> str:
         entry = survey.status.draining(scope.name).get(name)
         return f"draining, and waits for {'; '.join(entry.waiting_for if entry else ()) or 'the keeper'}"
     if pending := (await survey.count(scope, name))["pending"]:
-        return f"{pending} objects to {'tag' if member else 'untag'}"
+        return f"objects to {'tag' if member else 'untag'}: {pending}"
     wanted = {each.name for each in wanted_bindings(scope, survey.installed.home)}
     if wanted:
         stored = {
@@ -126,5 +126,5 @@ async def _outstanding(survey: Survey, scope: Scope, name: str) -> str:
             if scope_of(obj) == scope.name
         }
         if left := wanted - stored if member else stored:
-            return f"{len(left)} RoleBindings to {'create' if member else 'delete'}"
+            return f"RoleBindings to {'create' if member else 'delete'}: {len(left)}"
     return ""

@@ -3,6 +3,7 @@
 from functools import partial
 
 from nsgate.core import status
+from nsgate.core.config import Config
 from nsgate.core.grants import wanted_bindings
 from nsgate.core.mirror import key_of
 from nsgate.deploy import engine
@@ -26,8 +27,8 @@ from nsgate.deploy.survey import Survey
 async def plan_prune(installed: Installed) -> list[Step]:
     await refuse_other_home(installed)
     config, stored = await installed.config(), await installed.status()
-    rendered = {(obj["kind"], *key_of(obj)) for obj in render(config, installed.home)}
-    steps = await delete_ours(installed, engine.KINDS, keep=rendered)  # first, or they would put tags back
+    rendered = _rendered(config, installed.home)
+    steps = await plan_old_policies(installed, config)  # first, or they would put tags back
     for resource, tag in sorted(stored.tags() - status.tags_of(config)):
         steps.append(await untag(installed, resource, tag, recorded=True))
     for resource, finalizer in sorted(stored.finalizers() - status.finalizers_of(config)):
@@ -43,6 +44,15 @@ async def plan_prune(installed: Installed) -> list[Step]:
         drop = partial(installed.patch_status, dict.fromkeys(orphans))
         steps.append(Step("forget the drains of removed scopes", 1, lambda _: drop()))
     return steps + await delete_ours(installed, (*WORKLOADS, *BINDINGS, *ROLES, *POLICIES), keep=rendered)
+
+
+def _rendered(config: Config, home: str) -> set[tuple[str, ...]]:
+    return {(obj["kind"], *key_of(obj)) for obj in render(config, home)}
+
+
+async def plan_old_policies(installed: Installed, config: Config) -> list[Step]:
+    """Those of a scope that is gone, or has another engine, and which go on tagging."""
+    return await delete_ours(installed, engine.KINDS, keep=_rendered(config, installed.home))
 
 
 async def plan_strays(survey: Survey, only: str | None = None) -> list[Step]:

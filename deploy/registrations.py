@@ -17,24 +17,21 @@ _ABSENT = cel("?")  # no label can have this value
 
 
 def registrations(config: Config, home: str) -> list[Json]:
-    mutating = tagging_entries([scope for scope in config.scopes if scope.engine == "webhook"], home)
+    tagging = [scope for scope in config.scopes if scope.engine == "webhook" and scope.tagged]
+    mutating = [entry for scope in tagging for entry in _outside("mutate", scope, home)]
+    # These come later, so that a tag which one of them adds is not shown to the others.
+    mutating += [inside("mutate", scope, home) for scope in tagging]
     mutating += [_draining(scope, home) for scope in config.scopes if scope.drain and scope.viewers]
     validating = [_config_check(home)]
     for scope in config.scopes:
         if scope.tagged:
-            validating += [*_outside("validate", scope, home), _inside("validate", scope, home)]
+            validating += [*_outside("validate", scope, home), inside("validate", scope, home)]
         if scope.opt_in == "restricted":
             validating.append(_join_check(scope, home))
     return [
         manifest(kind.api_version, kind.kind, install.REGISTRATION, webhooks=entries)
         for kind, entries in zip(REGISTRATIONS, (mutating, validating), strict=True)
     ]
-
-
-def tagging_entries(scopes: list[Scope], home: str) -> list[Json]:
-    outside = [entry for scope in scopes for entry in _outside("mutate", scope, home)]
-    # These come last, so that a tag which one of them adds is not shown to the others.
-    return outside + [_inside("mutate", scope, home) for scope in scopes if scope.tagged]
 
 
 class _Tests:
@@ -51,7 +48,7 @@ class _Tests:
         self.dropped = f"{self.due} && {old} == {cel(tag.value)} && has(object.metadata.finalizers)"
 
 
-def _inside(phase: Phase, scope: Scope, home: str) -> Json:
+def inside(phase: Phase, scope: Scope, home: str) -> Json:
     rule, tests = compile_rule(scope, home, "request.namespace"), _Tests(scope, home)
     fails = scope.failure_policy == "Fail"
     wrong = [tests.due]
@@ -75,26 +72,26 @@ def _inside(phase: Phase, scope: Scope, home: str) -> Json:
 
 def _outside(phase: Phase, scope: Scope, home: str) -> Iterator[Json]:
     """A selector cannot say "or", so each way of being outside takes an entry. No two match one namespace."""
-    if not scope.tagged:
-        return
     listed = bool(scope.namespaces.from_config_map)
-    rule, tests = compile_rule(scope, home, "request.namespace", named=listed), _Tests(scope, home)
-    wrong = f"({tests.added}) || ({tests.dropped})" if scope.drains and phase == "mutate" else tests.added
-    common = {"by_user": tests.by_user, "wrong_tag": f"object != null && ({wrong})"}
-    ways = [
-        (f"outside-{index + 1}", "outside", (*rule.terms[:index], term.negated()), common)
-        for index, term in enumerate(rule.terms)
-    ]
+    rule = compile_rule(scope, home, "request.namespace", named=listed)
+    for index, term in enumerate(rule.terms):
+        yield foreign(phase, scope, home, f"outside-{index + 1}", terms=(*rule.terms[:index], term.negated()))
     if listed and phase == "mutate":  # only the webhook knows the list
-        ways.append(("outside-by-name", "unlisted", rule.terms, common))
+        yield foreign(phase, scope, home, "outside-by-name", "unlisted", rule.terms)
     else:
-        ways.append(("outside-by-name", "outside", rule.terms, {**common, "not_member": f"!({rule.condition})"}))
-    for name, side, terms, conditions in ways:
-        entry = _tag_entry(phase, scope, home, name, side, terms)
-        # Matches the old object or the new, and costs less than CEL on all the untagged writes out there.
-        entry["objectSelector"] = {"matchLabels": {scope.tag.key: scope.tag.value}}
-        entry["matchConditions"] = _conditions(**conditions)
-        yield entry
+        yield foreign(phase, scope, home, "outside-by-name", terms=rule.terms, not_member=f"!({rule.condition})")
+
+
+def foreign(
+    phase: Phase, scope: Scope, home: str, name: str, side: str = "outside", terms: Iterable[Term] = (), **more: str
+) -> Json:
+    """For a write that would be wrong outside the scope, in the namespaces that `terms` and `more` CEL admit."""
+    tests, entry = _Tests(scope, home), _tag_entry(phase, scope, home, name, side, terms)
+    wrong = f"({tests.added}) || ({tests.dropped})" if scope.drains and phase == "mutate" else tests.added
+    # Matches the old object or the new, and costs less than CEL on all the untagged writes out there.
+    entry["objectSelector"] = {"matchLabels": {scope.tag.key: scope.tag.value}}
+    entry["matchConditions"] = _conditions(by_user=tests.by_user, wrong_tag=f"object != null && ({wrong})", **more)
+    return entry
 
 
 def _draining(scope: Scope, home: str) -> Json:

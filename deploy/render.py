@@ -1,5 +1,6 @@
 """From a config to the objects of an install, in an order that one `kubectl apply` can follow."""
 
+import base64
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Literal
@@ -32,6 +33,7 @@ def render(
     image: str = DEFAULT_IMAGE,
     *,
     certificates: Literal["keeper", "cert-manager", "external"] = "keeper",
+    ca_bundle: bytes = b"",
     policy_version: str = engine.VERSIONS[-1],
 ) -> list[Json]:
     """Limits come before the rights that they limit, and rights before the config that needs them."""
@@ -46,6 +48,8 @@ def render(
             process, home, image, ["--external-certificates"] if process == "keeper" and not issuing else []
         )
     hooks = registrations(config, home)
+    for entry in (entry for each in hooks for entry in each["webhooks"]) if ca_bundle else ():
+        entry["clientConfig"]["caBundle"] = base64.b64encode(ca_bundle).decode()
     if certificates == "cert-manager":
         objects += _cert_manager(home)
         for each in hooks:

@@ -59,7 +59,7 @@ async def explain(survey: Survey, namespace: str, target: str | None) -> list[Js
             return [{"scope": None, "served": False, "why": [f"no scope lists {word} among its resources"]}]
         kind = await survey.discovery.find(resource)
         if not (obj := await survey.installed.api.get(kind.path(namespace, name), accept=METADATA)):
-            raise Problem(f"there is no {resource} {quote(name)} in namespace {namespace}")
+            raise Problem(f"namespace {namespace} has no {quote(name)} among its {resource}")
         scopes, meta = [scope for scope in scopes if resource in (*scope.tagged, *scope.namespaced)], obj["metadata"]
     rows = []
     for scope in scopes:

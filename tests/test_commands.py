@@ -14,9 +14,23 @@ import pytest
 import yaml
 
 from nsgate.certs.issue import new_ca, new_leaf
+from nsgate.core import install
 from nsgate.deploy.render import render
 from nsgate.deploy.sandbox._plane import free_port
-from support import HOME, RBAC, ROOT, becomes, config, eventually, nsgate
+from support import (
+    HOME,
+    RBAC,
+    ROOT,
+    Cluster,
+    becomes,
+    config,
+    encoded,
+    eventually,
+    labels,
+    nsgate,
+    scope_config,
+    unique,
+)
 
 CONFIG = """
 version: 1
@@ -33,6 +47,12 @@ scopes:
 """
 GRANT = "nsgate:a:view:default:operator"
 MUTATING = "mutatingwebhookconfigurations.admissionregistration.k8s.io"
+
+
+@pytest.fixture(scope="module")
+def cluster(cluster):
+    cluster.new_account("operator")
+    return cluster
 
 
 def ask(cluster, *args, **options):
@@ -110,7 +130,11 @@ def test_status_diagnoses_a_broken_install(cluster):
             "configmaps",
             HOME,
             "nsgate",
-            data={"config.yaml": CONFIG.replace("[services]", "[services, things.example.com]")},
+            data={
+                "config.yaml": CONFIG.replace("[services]", "[services, things.example.com]").replace(
+                    "view, serviceAccount: default/", "veiw, serviceAccount: absent/"
+                )
+            },
         )
         found = problems(cluster)
         assert cluster.cli("status").returncode == 1
@@ -122,6 +146,8 @@ def test_status_diagnoses_a_broken_install(cluster):
         "no keeper is leading",
         "the controller may not get things.example.com",
         "things.example.com is not served",
+        "names ClusterRole veiw, which does not exist",
+        "names ServiceAccount absent/operator, which does not exist",
     ):
         assert expected in found
     becomes(lambda: problems(cluster), "")
@@ -165,6 +191,24 @@ def test_with_cert_manager_the_keeper_has_no_right_to_certificates():
     rules = [rule for obj in objects if obj["metadata"]["name"] == "nsgate-keeper" for rule in obj.get("rules", ())]
     assert rules and not any("secrets" in rule["resources"] or "webhook" in rule["resources"][0] for rule in rules)
     assert [obj["spec"]["secretName"] for obj in objects if obj["kind"] == "Certificate"] == ["nsgate-ca", "nsgate-tls"]
+
+
+def test_certificates_of_ones_own_are_served_and_trusted(tmp_path):
+    ca = new_ca(now := datetime.now(UTC))
+    leaf = new_leaf(ca, install.served_hosts(HOME), now)
+    (bundle := tmp_path / "ca.pem").write_bytes(ca.key_pem + ca.certificate_pem)
+    text = nsgate("manifests", "-f", "-", "--external-certificates", "--ca-bundle", bundle, input=scope_config()).stdout
+    assert set(re.findall(r"caBundle: (\S+)", text)) == {encoded(ca.certificate_pem)}
+    with Cluster(scope_config(), without=["keeper", "webhook", "controller"]) as own:
+        own.kubectl("apply", "-f", "-", input=text)
+        data = {"tls.crt": encoded(leaf.certificate_pem), "tls.key": encoded(leaf.key_pem)}
+        own.api.create("secrets", HOME, install.TLS_SECRET, data=data)
+        own.api.create("configmaps", ns := own.api.new_namespace(a="on"), "stored")
+        own.start("keeper")
+        own.start("webhook")
+        eventually(lambda: own.api.labels("configmaps", ns, "stored"))
+        eventually(lambda: labels(own.api.create("configmaps", ns, unique("born"))))
+        assert (own.api.get("secrets", HOME, install.TLS_SECRET)["data"], own.status().problems()) == (data, [])
 
 
 def test_init_writes_a_config_that_renders_and_overwrites_nothing(tmp_path):

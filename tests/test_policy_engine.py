@@ -2,6 +2,7 @@
 
 import test_admission
 from test_admission import (  # noqa: F401
+    STRICT,
     A,
     member,
     test_a_borrowed_key_with_another_value_is_left_alone,
@@ -34,11 +35,25 @@ def test_objects_are_born_tagged_with_no_webhook_running(cluster):
         becomes(lambda: cluster.api.send("POST", target, widget).json().get("metadata", {}).get("labels"), A)
 
 
+def test_a_selector_that_loses_a_term_leaves_no_policy_that_strips_tags(cluster):
+    ns = cluster.api.new_namespace(strict="yes")
+
+    def kept():
+        copy = {"metadata": {"generateName": "c", "labels": STRICT}}
+        return labels(cluster.api.call("POST", path("configmaps", ns) + "?dryRun=All", copy)) == STRICT
+
+    with cluster.configured(CONFIG.replace("strict=yes", "'strict=yes,tier=gold'")):
+        becomes(kept, False)
+    becomes(kept, True)
+    assert "earlier config" not in cluster.cli("status").stdout
+
+
 def test_prune_removes_a_removed_scopes_policies_before_its_tags(cluster):
     ns = member(cluster, strict="yes")
     cluster.api.create("configmaps", ns, "c")
     with cluster.configured(CONFIG.partition("  - name: strict")[0]):
         becomes(lambda: "strict" in cluster.status().data["config.yaml"], False)
+        assert "Policies of an earlier config are still tagging" in cluster.cli("status").stdout
         assert (cluster.cli("prune", "--yes").stderr, cluster.api.labels("configmaps", ns, "c")) == ("", {})
 
 

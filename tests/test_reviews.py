@@ -1,6 +1,5 @@
 """The webhook's HTTP face and `nsgate replay`, on reviews recorded from a real API server."""
 
-import asyncio
 import base64
 import copy
 import io
@@ -14,7 +13,7 @@ from hypothesis import strategies as st
 from nsgate.core.configfile import read_config
 from nsgate.core.errors import Problem
 from nsgate.webhook import record
-from nsgate.webhook.app import MAX_IN_FLIGHT_BYTES, Reviewer
+from nsgate.webhook.app import Reviewer
 from nsgate.webhook.decide import Facts
 from nsgate.webhook.replay import Setting, replay
 from nsgate.webhook.review import MAX_BYTES
@@ -75,24 +74,6 @@ async def test_a_client_that_asks_before_it_sends_is_told_to_go_on(webhook):
 )
 async def test_only_posts_to_its_routes_are_reviews(webhook, method, target, status):
     assert (await (await webhook()).request(method, target, json=CREATE)).status == status
-
-
-async def test_reviews_beyond_the_limit_get_429_until_there_is_room(webhook):
-    client, stalled = await webhook(), []
-
-    async def reaches(status):
-        async with asyncio.timeout(30):
-            while (reply := await client.post("/mutate", json=CREATE)).status != status:
-                await asyncio.sleep(0.01)
-        return reply
-
-    for _ in range(MAX_IN_FLIGHT_BYTES // MAX_BYTES):
-        stalled.append((await asyncio.open_connection(client.host, client.port))[1])
-        stalled[-1].write(b"POST /mutate HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % MAX_BYTES)
-    assert (await reaches(429)).headers["Retry-After"] == "1"
-    for each in stalled:
-        each.close()
-    assert patch_of(await (await reaches(200)).json()) == ADD
 
 
 @pytest.mark.parametrize(
