@@ -39,4 +39,4 @@ def _idle(report, cluster):
     time.sleep(_IDLE_SECONDS)
     for process, pid in pids.items():
         millicores = 1000 * (cpu_seconds(pid) - before[process]) / _IDLE_SECONDS
-        report.usage(process, "idle", peak_memory(pid), f"{millicores:.0f} millicores")
+        report.usage(process, "idle", peak_memory(pid), f"{millicores:.1f} millicores")

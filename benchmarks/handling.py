@@ -1,6 +1,6 @@
 """What a controller spends on objects inside its scope, and on those outside."""
 
-from collections import Counter
+from collections import defaultdict
 from contextlib import ExitStack
 
 import controllers
@@ -9,7 +9,7 @@ from probes import cpu_seconds, cpu_when_quiet, peak_memory
 
 from support import Cluster, eventually, path, scope_config
 
-_ROUNDS = 3
+_ROUNDS = 9
 
 
 def _bare_cluster():
@@ -58,7 +58,7 @@ def controller(report):
 def outside(report):
     """Two clusters take turns. In each, a twentieth of the objects outside change while the controller runs."""
     inside, few = report.count(4000), report.count(2000)
-    cpu, memory, keeper = Counter(), Counter(), {}
+    cpu, memory, keeper = defaultdict(list), defaultdict(list), defaultdict(list)
     with ExitStack() as stack:
         clusters = {}
         for count in (few, 10 * few):
@@ -70,17 +70,21 @@ def outside(report):
                 with controllers.nsgate(cluster) as ours:
                     listing, before = ours.list(inside)[0], cpu_seconds(ours.pid)
                     touch(cluster, namespace, count // 20, turn)
-                    cpu[count] += (listing + cpu_seconds(ours.pid) - before) / _ROUNDS
-                    memory[count] += peak_memory(ours.pid) / _ROUNDS
+                    cpu[count].append(listing + cpu_seconds(ours.pid) - before)
+                    memory[count].append(peak_memory(ours.pid))
         for count, (cluster, namespace) in clusters.items():
-            keeper[count] = _keeper_memory(report, cluster, namespace, inside + count)
+            keeper[count].append(_keeper_memory(report, cluster, namespace, inside + count))
     for what, unit, values in (
         ("controller's CPU", "s", cpu),
         ("controller's memory", "MiB", memory),
         ("keeper's memory", "MiB", keeper),
     ):
         work = f"{10 * few:,} objects outside the scope: {what}"
-        report.add(work, unit, values[10 * few], f"with {few:,}", values[few], at_most=1.1)
+        report.add(work, unit, min(values[10 * few]), f"with {few:,}", min(values[few]), at_most=1.1)
+    report.note(
+        f"With objects outside the scope, the controller's figures are each side's least of {_ROUNDS} starts, because "
+        "the CPU time of one varies by a third on shared cores."
+    )
 
 
 def _keeper_memory(report, cluster, namespace, stored):

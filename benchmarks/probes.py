@@ -1,5 +1,6 @@
-"""What /proc says about a process, and about the machine."""
+"""What Linux says about a process, and about the machine."""
 
+import ctypes
 import os
 import re
 import time
@@ -7,9 +8,11 @@ from pathlib import Path
 
 
 def cpu_seconds(pid):
-    """User and system time, of all threads."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    """User and system time, of all threads, by the process's own clock: /proc counts only hundredths."""
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise OSError(error, os.strerror(error))
+    return time.clock_gettime(clock.value)
 
 
 def cpu_when_quiet(pid):
@@ -18,7 +21,7 @@ def cpu_when_quiet(pid):
     for _ in range(40):
         time.sleep(0.25)
         before, now = now, cpu_seconds(pid)
-        if now == before:
+        if now - before < 0.002:
             break
     return now
 

@@ -10,28 +10,19 @@ from nsgate.core.decoding import decode
 from nsgate.core.documents import Json
 
 _SAMPLE_BYTES = 16 << 10
-
-
-class _Codec:
-    def __init__(self, sample: bytes) -> None:
-        dictionary = zstandard.ZstdCompressionDict(sample[:_SAMPLE_BYTES], zstandard.DICT_TYPE_RAWCONTENT)
-        self.compress = zstandard.ZstdCompressor(level=1, dict_data=dictionary).compress
-        self._decompressor, self._lock = zstandard.ZstdDecompressor(dict_data=dictionary), threading.Lock()
-
-    def decompress(self, packed: bytes) -> bytes:
-        with self._lock:  # handlers may read the cache from threads, and two at once would crash the process
-            return self._decompressor.decompress(packed)
+_BATCH_BYTES = 128 << 10
 
 
 @dataclass(slots=True)
 class Entry:
     uid: str
     version: str
-    _packed: bytes = field(compare=False, repr=False)
-    _codec: _Codec = field(compare=False, repr=False)
+    _data: bytes = field(compare=False, repr=False)  # JSON, until its batch is compressed
+    _packer: "Packer" = field(compare=False, repr=False)
 
     def json(self) -> bytes:
-        return self._codec.decompress(self._packed)
+        data = self._data
+        return data if data.startswith(b"{") else self._packer.unpack(data)
 
     def decode(self) -> Json:
         obj: Json = decode(self.json())
@@ -39,16 +30,37 @@ class Entry:
 
 
 class Packer:
-    """For objects of one kind. They are much alike, so the first is the dictionary for all."""
+    """For objects of one kind. They are much alike, so the first is the dictionary for all.
+
+    They are compressed in batches. One by one, as events trickle in, the tables fall out of the CPU's cache.
+    """
 
     def __init__(self) -> None:
-        self._codec: _Codec | None = None
+        self._batch: list[Entry] = []
+        self._batch_bytes = 0
+        self._codec: tuple[zstandard.ZstdCompressor, zstandard.ZstdDecompressor] | None = None
+        self._lock = threading.Lock()
 
     def pack(self, obj: Json) -> Entry:
         meta = obj["metadata"]
         meta.pop("managedFields", None)
-        encoded = msgspec.json.encode(obj)
-        self._codec = self._codec or _Codec(encoded)
-        # The compressor's bytes keep the room of the uncompressed ones. A copy does not.
-        packed = bytes(memoryview(self._codec.compress(encoded)))
-        return Entry(meta.get("uid", ""), meta["resourceVersion"], packed, self._codec)
+        entry = Entry(meta.get("uid", ""), meta["resourceVersion"], msgspec.json.encode(obj), self)
+        self._batch.append(entry)
+        self._batch_bytes += len(entry._data)
+        if self._batch_bytes >= _BATCH_BYTES:
+            self._compress()
+        return entry
+
+    def unpack(self, data: bytes) -> bytes:
+        assert self._codec
+        with self._lock:  # handlers may read the cache from threads, and two at once would crash the process
+            return self._codec[1].decompress(data)
+
+    def _compress(self) -> None:
+        if not self._codec:
+            sample = zstandard.ZstdCompressionDict(self._batch[0]._data[:_SAMPLE_BYTES], zstandard.DICT_TYPE_RAWCONTENT)
+            self._codec = zstandard.ZstdCompressor(level=1, dict_data=sample), zstandard.ZstdDecompressor(sample)
+        for entry in self._batch:
+            # The compressor's bytes keep the room of the uncompressed ones. A copy does not.
+            entry._data = bytes(memoryview(self._codec[0].compress(entry._data)))
+        self._batch, self._batch_bytes = [], 0

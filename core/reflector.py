@@ -203,7 +203,7 @@ def _deliver(receive: Callable[[Json], None], obj: Json) -> None:
 async def _lines(stream: aiohttp.StreamReader) -> AsyncIterator[list[bytes]]:
     """Whole lines of any length. aiohttp's own line reader fails on a large object."""
     start: list[bytes] = []
-    async for chunk in stream.iter_any():
+    while chunk := await stream.readany():
         *lines, rest = chunk.split(b"\n")
         if lines:
             lines[0] = b"".join([*start, lines[0]])

@@ -10,11 +10,11 @@ _USER = 65532
 _SERVERS = ("webhook", "proxy")
 # CPU and memory requested, and the memory limit. docs/performance.md has the measurements behind them.
 _SIZES = {
-    "webhook": ("100m", "128Mi", "512Mi"),
-    "proxy": ("50m", "128Mi", "512Mi"),
-    "decorator": ("50m", "128Mi", "1Gi"),
-    "keeper": ("100m", "128Mi", "512Mi"),
-    "controller": ("50m", "160Mi", "1Gi"),
+    "webhook": ("100m", "96Mi", "512Mi"),
+    "proxy": ("50m", "96Mi", "512Mi"),
+    "decorator": ("50m", "96Mi", "1Gi"),
+    "keeper": ("50m", "96Mi", "512Mi"),
+    "controller": ("50m", "128Mi", "1Gi"),
 }
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nsgate.controller import Controller
-from nsgate.controller._entry import Packer
+from nsgate.controller._entry import _BATCH_BYTES, Packer
 from nsgate.core.logs import CLUSTER
 from nsgate.core.queue import WorkQueue
 from nsgate.core.tasks import Supervisor, together
@@ -124,21 +124,23 @@ VALUES = st.recursive(
 
 @given(st.lists(VALUES, min_size=1, max_size=3))
 def test_a_cached_object_comes_back_whole_but_for_managed_fields(specs):
+    specs.insert(len(specs) // 2 + 1, "x" * _BATCH_BYTES)  # those up to here get compressed, and the rest not yet
     packer, objects = Packer(), [{"metadata": {"resourceVersion": "1"}, "spec": spec} for spec in specs]
     stored = [{**obj, "metadata": {**obj["metadata"], "managedFields": []}} for obj in copy.deepcopy(objects)]
     assert [entry.decode() for entry in list(map(packer.pack, stored))] == objects
 
 
 def test_threads_may_read_the_cache_at_once():
-    obj = {"metadata": {"resourceVersion": "1"}, "spec": [str(number**9) for number in range(2000)]}
+    obj = {"metadata": {"resourceVersion": "1"}, "spec": [str(number**9) for number in range(5000)]}
     entry = Packer().pack(obj)
+    assert entry._data != entry.json()
     assert all(in_parallel(lambda _: entry.decode() == obj, range(1000)))
 
 
 def test_an_object_like_the_first_takes_little_room():
     packer, spec = Packer(), {f"key-{number}": str(number**9) for number in range(100)}
-    *_, entry = (packer.pack({"metadata": {"resourceVersion": version}, "spec": spec}) for version in "12")
-    assert sys.getsizeof(entry._packed) < len(entry.json()) / 10
+    _, entry, *_ = (packer.pack({"metadata": {"resourceVersion": str(each)}, "spec": spec}) for each in range(100))
+    assert sys.getsizeof(entry._data) < len(entry.json()) / 10
 
 
 async def test_a_supervisor_restarts_what_fails_and_never_overlaps_a_key():

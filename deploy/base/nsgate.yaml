@@ -524,8 +524,8 @@ spec:
           timeoutSeconds: 3
         resources:
           requests:
-            cpu: 100m
-            memory: 128Mi
+            cpu: 50m
+            memory: 96Mi
           limits:
             memory: 512Mi
         securityContext:
@@ -624,7 +624,7 @@ spec:
         resources:
           requests:
             cpu: 100m
-            memory: 128Mi
+            memory: 96Mi
           limits:
             memory: 512Mi
         securityContext:
@@ -751,7 +751,7 @@ spec:
         resources:
           requests:
             cpu: 50m
-            memory: 160Mi
+            memory: 128Mi
           limits:
             memory: 1Gi
         securityContext:
