@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from contextlib import ExitStack
+from statistics import median
 
 import controllers
 from load import filled_namespace, touch
@@ -9,7 +10,7 @@ from probes import cpu_seconds, cpu_when_quiet, peak_memory
 
 from support import Cluster, eventually, path, scope_config
 
-_ROUNDS = 9
+_ROUNDS = 7
 
 
 def _bare_cluster():
@@ -58,7 +59,7 @@ def controller(report):
 def outside(report):
     """Two clusters take turns. In each, a twentieth of the objects outside change while the controller runs."""
     inside, few = report.count(4000), report.count(2000)
-    cpu, memory, keeper = defaultdict(list), defaultdict(list), defaultdict(list)
+    cpu, steps, memory, keeper = (defaultdict(list) for _ in range(4))
     with ExitStack() as stack:
         clusters = {}
         for count in (few, 10 * few):
@@ -73,18 +74,28 @@ def outside(report):
                     cpu[count].append(listing + cpu_seconds(ours.pid) - before)
                     memory[count].append(peak_memory(ours.pid))
         for count, (cluster, namespace) in clusters.items():
+            steps[count].append(_steps(cluster, namespace, inside, count // 20))
             keeper[count].append(_keeper_memory(report, cluster, namespace, inside + count))
     for what, unit, values in (
         ("controller's CPU", "s", cpu),
+        ("controller's function calls and returns", "", steps),
         ("controller's memory", "MiB", memory),
         ("keeper's memory", "MiB", keeper),
     ):
         work = f"{10 * few:,} objects outside the scope: {what}"
-        report.add(work, unit, min(values[10 * few]), f"with {few:,}", min(values[few]), at_most=1.1)
+        report.add(work, unit, median(values[10 * few]), f"with {few:,}", median(values[few]), at_most=1.1)
     report.note(
-        f"With objects outside the scope, the controller's figures are each side's least of {_ROUNDS} starts, because "
-        "the CPU time of one varies by a third on shared cores."
+        f"With objects outside the scope, the controller's CPU and memory are medians of {_ROUNDS} starts. Its function "
+        "calls are counted in one more, as a measure of its work that other load does not disturb."
     )
+
+
+def _steps(cluster, namespace, inside, changes):
+    with controllers.nsgate(cluster, "nsgate_traced.py") as traced:
+        before = cluster.metric(traced.child.name, "steps")
+        traced.list(inside)
+        touch(cluster, namespace, changes, "traced")
+        return cluster.metric(traced.child.name, "steps") - before
 
 
 def _keeper_memory(report, cluster, namespace, stored):
