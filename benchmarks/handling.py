@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from contextlib import ExitStack
-from statistics import median
+from statistics import mean, median
+from typing import NamedTuple
 
 import controllers
 from load import filled_namespace, touch
@@ -10,7 +11,13 @@ from probes import cpu_seconds, cpu_when_quiet, peak_memory
 
 from support import Cluster, eventually, path, scope_config
 
-_ROUNDS = 7
+_ROUNDS, _PAIRED_ROUNDS = 7, 3
+
+
+class _Cost(NamedTuple):
+    listed: float  # CPU-seconds for one object
+    event: float
+    memory: float
 
 
 def _bare_cluster():
@@ -18,42 +25,50 @@ def _bare_cluster():
 
 
 def controller(report):
-    count, events = report.count(20_000), report.count(5000)
+    count, events = report.count(20_000), report.count(3000)
     with _bare_cluster() as cluster:
         namespace = filled_namespace(cluster, count, member=True)
         size = len(cluster.api.send("GET", path("configmaps", namespace, "o0")).data)
-        with controllers.nsgate(cluster) as ours, controllers.kopf(cluster) as theirs:
-            both = ours, theirs
-            listed = [count / each.list(count)[0] for each in both]
-            before = [cpu_seconds(each.pid) for each in both]
-            touch(cluster, namespace, events, 1)
-            for each in both:
-                each.wait_for(count + events)
-            watched = [events / (cpu_when_quiet(each.pid) - cpu) for each, cpu in zip(both, before, strict=True)]
-            memory = [peak_memory(each.pid) for each in both]
-        with controllers.kopf(cluster, CACHE="yes") as caching:
-            caching.list(count)
-            memory.append(peak_memory(caching.pid))
-        with cluster.replica("controller") as printing:
-            eventually(lambda: cluster.metric(printing, "nsgate_calls_total") >= count)
-            memory.append(peak_memory(cluster.pid(printing)))
-        with controllers.nsgate(cluster, "nsgate_client.py") as writing:
-            writing.list(count)
-            memory.append(peak_memory(writing.pid))
-    report.add("Objects listed per CPU-second", "", listed[0], "kopf", listed[1], at_least=8)
-    report.add("Watch events per CPU-second", "", watched[0], "kopf", watched[1], at_least=6)
+        rounds = [_side_by_side(cluster, namespace, count, events, turn) for turn in range(_PAIRED_ROUNDS)]
+        ours, theirs = (_Cost(*map(mean, zip(*side, strict=True))) for side in zip(*rounds, strict=True))
+        caching = _memory_after_list(controllers.kopf(cluster, CACHE="yes"), count)
+        writing = _memory_after_list(controllers.nsgate(cluster, "nsgate_client.py"), count)
+        with cluster.replica("controller") as alias:
+            eventually(lambda: cluster.metric(alias, "nsgate_calls_total") >= count)
+            printing = peak_memory(cluster.pid(alias))
+    report.add("Objects listed per CPU-second", "", 1 / ours.listed, "kopf", 1 / theirs.listed, at_least=8)
+    report.add("Watch events per CPU-second", "", 1 / ours.event, "kopf", 1 / theirs.event, at_least=6)
     work = f"Controller's peak memory, {count:,} objects"
-    report.add(work, "MiB", memory[0], "kopf, no cache", memory[1], at_most=0.6)
-    report.add(work, "MiB", memory[0], "kopf, caching", memory[2], at_most=0.6)
-    report.add(f"{work}, with ctx.client", "MiB", memory[4], "kopf, caching", memory[2])
-    report.add(f"{work}, no handlers", "MiB", memory[3], "kopf, no cache", memory[1])
-    cpu = f"{1000 / listed[0]:.3f} ms for each listed, {1000 / watched[0]:.3f} ms for each event"
-    report.usage("controller", f"{count:,} objects", memory[0], cpu)
+    report.add(work, "MiB", ours.memory, "kopf, no cache", theirs.memory, at_most=0.6)
+    report.add(work, "MiB", ours.memory, "kopf, caching", caching, at_most=0.6)
+    report.add(f"{work}, with ctx.client", "MiB", writing, "kopf, caching", caching)
+    report.add(f"{work}, no handlers", "MiB", printing, "kopf, no cache", theirs.memory)
+    cpu = f"{1000 * ours.listed:.3f} ms for each listed, {1000 * ours.event:.3f} ms for each event"
+    report.usage("controller", f"{count:,} objects", ours.memory, cpu)
     report.note(
         f"Stored objects are ConfigMaps of {size:,} bytes with random values. nsgate caches them for its handlers, "
         "and kopf's handler does where it says so. With no handlers, nsgate asks for metadata only. "
         "kopf pages its lists by 500 and ends idle workers after 0.1 s."
     )
+
+
+def _side_by_side(cluster, namespace, count, events, turn):
+    """The two list in turn, and then watch the same events."""
+    with controllers.nsgate(cluster) as ours, controllers.kopf(cluster) as theirs:
+        started = [(each, each.list(count)[0], cpu_seconds(each.pid)) for each in (ours, theirs)]
+        touch(cluster, namespace, events, turn)
+        for each in (ours, theirs):
+            each.wait_for(count + events)
+        return [
+            _Cost(listing / count, (cpu_when_quiet(each.pid) - before) / events, peak_memory(each.pid))
+            for each, listing, before in started
+        ]
+
+
+def _memory_after_list(running, count):
+    with running as each:
+        each.list(count)
+        return peak_memory(each.pid)
 
 
 def outside(report):
@@ -85,8 +100,8 @@ def outside(report):
         work = f"{10 * few:,} objects outside the scope: {what}"
         report.add(work, unit, median(values[10 * few]), f"with {few:,}", median(values[few]), at_most=1.1)
     report.note(
-        f"With objects outside the scope, the controller's CPU and memory are medians of {_ROUNDS} starts. Its function "
-        "calls are counted in one more, as a measure of its work that other load does not disturb."
+        f"With objects outside the scope, the controller's CPU and memory are medians of {_ROUNDS} starts. Its "
+        "function calls are counted in one more, as a measure of its work that other load does not disturb."
     )
 
 

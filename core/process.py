@@ -1,6 +1,7 @@
 """The shell around every process: connection, sources, health, live settings and signals."""
 
 import asyncio
+import gc
 import logging
 import signal
 from collections.abc import Callable, Coroutine
@@ -70,4 +71,5 @@ def run(process: Coroutine[Any, Any, None]) -> None:
         log.info("stopped")
 
     log_to_stderr()
+    gc.freeze()  # or each full collection, as a cache fills, would walk all that has been imported
     uvloop.run(until_signalled())
