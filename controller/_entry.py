@@ -32,7 +32,7 @@ class Entry:
 class Packer:
     """For objects of one kind. They are much alike, so the first is the dictionary for all.
 
-    They are compressed in batches. One by one, as events trickle in, the tables fall out of the CPU's cache.
+    They are compressed in batches, which is cheaper than one by one as events trickle in.
     """
 
     def __init__(self) -> None:
