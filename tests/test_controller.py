@@ -248,7 +248,7 @@ def test_what_changes_while_the_watch_is_expired_is_caught_up_truthfully(cluster
                 [["present"], ["present", "deleted"], ["present", "deleted", "present"], ["present"]],
             )
             becomes(lambda: cluster.states(leaving, "c", cut_off), ["present", "left"])
-            assert "410" in cluster.logs(cut_off)
+            eventually(lambda: "failed: 410" in cluster.logs(cut_off))  # a new term may have listed before that
     cluster.start("controller")
     cluster.api.label(leaving, demo="yes")  # the keeper has come through as well
     becomes(lambda: cluster.api.labels("configmaps", leaving, "c"), TAG)
