@@ -21,6 +21,7 @@ from nsgate.core.revoke import drop_finalizer, revoke
 from nsgate.core.status import Status
 from nsgate.core.tasks import Supervisor, together
 from nsgate.keeper.drain import Drains
+from nsgate.keeper.failures import Failures
 from nsgate.keeper.ledger import Ledger
 from nsgate.keeper.tags import Tags
 
@@ -40,8 +41,8 @@ class Grants:
         self._process, self._api, self._members = process, process.api, members
         self._ledger, self._drains, self._tags = ledger, drains, tags
         self._bindings = Mirror(_ours)
-        self._failing: dict[str, str] = {}
-        self._queue = WorkQueue(self._settle, self._failed, workers=1, ceiling=10)
+        self._failures: Failures[str] = Failures(ledger, lambda namespace: f"keep the grants in {namespace}")
+        self._queue = WorkQueue(self._settle, self._failures.note, workers=1, ceiling=10)
         self._needed: Supervisor[None] = Supervisor(self._keep)
         ledger.entries.append(self._entries)
         ledger.problems.append(self._problems)
@@ -72,7 +73,7 @@ class Grants:
         finally:
             BINDINGS.set_function(lambda: 0)
             self._bindings = Mirror(_ours)
-            self._failing.clear()
+            self._failures.reasons.clear()
             self._ledger.touch()
 
     async def _work(self) -> None:
@@ -119,8 +120,7 @@ class Grants:
                     errors.append(f"{name}: {error}")
         if errors:
             raise Problem("; ".join(errors))
-        if self._failing.pop(namespace, None):
-            self._ledger.touch()
+        self._failures.forget(namespace)
         return delay
 
     async def _ensure(self, scope: Scope, binding: Binding, namespace: str, stored: Json | None) -> None:
@@ -178,14 +178,8 @@ class Grants:
             log.debug("deleted RoleBinding %s/%s", meta["namespace"], meta["name"])
         return None
 
-    def _failed(self, namespace: str, error: BaseException) -> None:
-        if self._failing.get(namespace) != str(error):
-            log.warning("cannot keep the grants in %s, and will try again: %s", namespace, error)
-            self._failing[namespace] = str(error)
-            self._ledger.touch()
-
     def _problems(self) -> list[str]:
-        problems = [f"cannot keep the grants in {name}: {why}" for name, why in sorted(self._failing.items())]
+        problems = self._failures.problems()
         if failure := self._bindings.failure:
             fix = "" if self._is_configured() else "; run `nsgate prune` to remove the grants of old configs"
             problems.append(f"cannot watch RoleBindings: {failure}{fix}")

@@ -15,6 +15,7 @@ from nsgate.core.queue import WorkQueue
 from nsgate.core.relabel import relabel
 from nsgate.core.tasks import Signal, together
 from nsgate.keeper.drain import Drains
+from nsgate.keeper.failures import Failures
 from nsgate.keeper.ledger import Ledger
 
 log = logging.getLogger("nsgate")
@@ -50,11 +51,11 @@ class Patches:
         self.overflowed: Signal[Area] = Signal()
         self.overwhelmed: Signal[Area] = Signal()
         self._process, self._api, self._members = process, process.api, members
-        self._discovery, self._ledger, self._drains = discovery, ledger, drains
+        self._discovery, self._drains = discovery, drains
         self._waiting: set[Ref] = set()
-        self._stuck: dict[Ref, str] = {}
+        self._stuck: Failures[Ref] = Failures(ledger, lambda ref: f"patch {ref}")
         self._fresh = WorkQueue(self._fix_fresh, self.retry_later, workers=1, ceiling=RETRY_CEILING)
-        self._retries = WorkQueue(self._fix_stuck, self._note_stuck, workers=1, ceiling=RETRY_CEILING)
+        self._retries = WorkQueue(self._fix_stuck, self._stuck.note, workers=1, ceiling=RETRY_CEILING)
 
     async def run(self) -> None:
         await together(self._fresh.run(), self._retries.run())
@@ -89,20 +90,20 @@ class Patches:
             self.fix_soon(ref)
 
     def retry_later(self, ref: Ref, error: BaseException) -> None:
-        if len(self._stuck) < _MAX_WAITING:
-            self._note_stuck(ref, error)
+        if len(self._stuck.reasons) < _MAX_WAITING:
+            self._stuck.note(ref, error)
             self._retries.add(ref, 0.5)
         else:
             self.overwhelmed.send((ref.resource, ref.namespace))
 
     def retry_if_stuck(self, ref: Ref, delay: float = 0) -> bool:
-        if ref in self._stuck:
+        if ref in self._stuck.reasons:
             self._retries.add(ref, delay)
-        return ref in self._stuck
+        return ref in self._stuck.reasons
 
     def problems(self) -> list[str]:
-        STUCK.set(len(self._stuck))
-        return [f"cannot patch {ref}: {reason}" for ref, reason in sorted(self._stuck.items())]
+        STUCK.set(len(self._stuck.reasons))
+        return self._stuck.problems()
 
     async def _fix_fresh(self, ref: Ref) -> float | None:
         self._waiting.discard(ref)
@@ -114,10 +115,8 @@ class Patches:
 
     async def _fix_stuck(self, ref: Ref) -> float | None:
         delay = await self._fix(ref, None)
-        if delay is None and ref in self._stuck:
-            del self._stuck[ref]
+        if delay is None and self._stuck.forget(ref):
             log.info("the tags of %s are right now", ref)
-            self._ledger.touch()
         return delay
 
     async def _fix(self, ref: Ref, seconds: float | None) -> float | None:
@@ -160,9 +159,3 @@ class Patches:
         PATCHES.labels("done").inc()
         log.debug("patched %s: %s", ref, changes)
         return True
-
-    def _note_stuck(self, ref: Ref, error: BaseException) -> None:
-        if self._stuck.get(ref) != str(error):
-            log.warning("cannot correct the tags of %s, and will try again: %s", ref, error)
-            self._stuck[ref] = str(error)
-            self._ledger.touch()

@@ -1,6 +1,5 @@
 """Going through one resource in one namespace, and correcting each tag that is wrong."""
 
-import logging
 from dataclasses import dataclass
 
 from nsgate.core.api import METADATA_LIST, ApiError, Page
@@ -11,10 +10,9 @@ from nsgate.core.mirror import key_of
 from nsgate.core.process import Process
 from nsgate.core.queue import WorkQueue
 from nsgate.core.tasks import for_each
+from nsgate.keeper.failures import Failures
 from nsgate.keeper.ledger import Ledger
 from nsgate.keeper.patches import RETRY_CEILING, Area, Patches, Ref
-
-log = logging.getLogger("nsgate")
 
 # The patches in flight are shared out among the sweeps, down to the least that one gets.
 _LANES, _LEAST_LANES = 32, 8
@@ -32,10 +30,10 @@ class Sweeps:
     """They take turns a page at a time, so a large namespace keeps no small one waiting."""
 
     def __init__(self, process: Process, discovery: Discovery, ledger: Ledger, patches: Patches) -> None:
-        self.queue = WorkQueue(self._sweep_page, self._failed, workers=1, ceiling=10)
-        self._process, self._discovery, self._ledger, self._patches = process, discovery, ledger, patches
+        self.failures: Failures[Area] = Failures(ledger, lambda area: f"sweep {area[0]} in {area[1]}")
+        self.queue = WorkQueue(self._sweep_page, self.failures.note, workers=1, ceiling=10)
+        self._process, self._discovery, self._patches = process, discovery, patches
         self._sweeps: dict[Area, _Sweep] = {}
-        self._failing: dict[Area, str] = {}
         patches.overflowed.connect(self.start)
         patches.overwhelmed.connect(lambda area: self.queue.add(area, self._leave_unfinished(area)))
 
@@ -49,7 +47,7 @@ class Sweeps:
             self._sweeps[area].after = before if in_order else None
 
     def is_under_way(self, area: Area) -> bool:
-        return area in self._sweeps and area not in self._failing
+        return area in self._sweeps and area not in self.failures.reasons
 
     def take_on(self, area: Area) -> bool:
         """If the area's sweep has its place in an order, makes it see to an object that has just changed."""
@@ -58,9 +56,6 @@ class Sweeps:
             return False
         sweep.again = True
         return True
-
-    def problems(self) -> list[str]:
-        return [f"cannot sweep {area[0]} in {area[1]}: {reason}" for area, reason in sorted(self._failing.items())]
 
     async def _sweep_page(self, area: Area) -> float | None:
         if not (sweep := self._sweeps.get(area)):
@@ -77,8 +72,7 @@ class Sweeps:
         del self._sweeps[area]
         if sweep.unfinished:
             return self._leave_unfinished(area)
-        if self._failing.pop(area, None):
-            self._ledger.touch()
+        self.failures.forget(area)
         return None
 
     async def _correct(self, resource: str, page: Page) -> None:
@@ -116,13 +110,7 @@ class Sweeps:
                 sweep.token = ""
             raise
 
-    def _failed(self, area: Area, error: BaseException) -> None:
-        if self._failing.get(area) != str(error):
-            log.warning("cannot sweep %s in %s, and will try again: %s", *area, error)
-            self._failing[area] = str(error)
-            self._ledger.touch()
-
     def _leave_unfinished(self, area: Area) -> float:
         self._sweeps.setdefault(area, _Sweep()).unfinished = True
-        self._failed(area, Problem("more objects cannot be patched than are listed here"))
+        self.failures.note(area, Problem("more objects cannot be patched than are listed here"))
         return RETRY_CEILING

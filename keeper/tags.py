@@ -33,7 +33,7 @@ class Tags:
         self._unwatched: dict[str, str] = {}
         # The tags are part of the key, so that a new one starts a new list of the whole kind.
         self._watches: Supervisor[tuple[str, tuple[Tag, ...]]] = Supervisor(self._watch)
-        ledger.problems += [self._problems, self._sweeps.problems, self._patches.problems]
+        ledger.problems += [self._problems, self._sweeps.failures.problems, self._patches.problems]
 
     def is_sweeping(self, namespace: str) -> bool:
         tagging = self._process.sources.config.tagging
