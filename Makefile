@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 # The editable install links each source file, so it is redone when the set of files changes.
-PACKAGES := certs cli controller core deploy keeper proxy webhook
+PACKAGES := admin certs cli controller core decorator deploy keeper proxy webhook
 SOURCES := $(sort $(shell find $(PACKAGES) -name '*.py'))
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 

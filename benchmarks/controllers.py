@@ -11,9 +11,9 @@ import peers
 from load import MEMBER, TAG
 from probes import cpu_when_quiet
 
-from nsgate.core import install
+from nsgate.core.model import install
 from nsgate.deploy.sandbox._child import Child
-from support import HOME, eventually, scope_config
+from support import SYSTEM_NS, eventually, scope_config
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def nsgate(cluster, program="nsgate_handlers.py"):
     """Its handlers are idle while the scope lacks their resource."""
 
     def configure(text):
-        cluster.api.patch("configmaps", HOME, install.CONFIG_MAP, data={install.CONFIG_KEY: text})
+        cluster.api.patch("configmaps", SYSTEM_NS, install.CONFIG_MAP, data={install.CONFIG_KEY: text})
 
     configure(scope_config(resources=["services"]))
     flags = f"--handlers={peers.PROGRAMS / program}", "--lease=nsgate-controller"

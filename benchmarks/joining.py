@@ -7,9 +7,9 @@ import controllers
 from load import MEMBER, TAG, TAGGED, config_map, filled_namespace, write_all
 from probes import cpu_seconds, cpu_when_quiet, peak_memory
 
-from nsgate.core.api import METADATA
-from nsgate.core.mirror import key_of
-from support import HOME, Cluster, eventually, path, scope_config
+from nsgate.core.kube.api import METADATA
+from nsgate.core.kube.store import key_of
+from support import SYSTEM_NS, Cluster, eventually, path, scope_config
 
 _SMALL = 40
 
@@ -72,7 +72,7 @@ def _opt_in(cluster, namespace):
 
 def _bare_patches(cluster, count):
     """How many the API server takes in a second."""
-    namespace, token = filled_namespace(cluster, count, member=False), cluster._token(HOME, "nsgate-keeper")
+    namespace, token = filled_namespace(cluster, count, member=False), cluster._token(SYSTEM_NS, "nsgate-keeper")
     cluster.api.label(namespace, **MEMBER)
     versions = {key_of(obj): obj["metadata"]["resourceVersion"] for obj in cluster.api.items("configmaps", namespace)}
     patches = [

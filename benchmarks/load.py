@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import uvloop
 
-from nsgate.core.tasks import together
+from nsgate.core.base.tasks import together
 from support import path
 
 TAG = "scope.nsgate.dev/a"  # of the scope in `support.scope_config`

@@ -9,7 +9,7 @@ from pathlib import Path
 sys.path.insert(1, str(Path(__file__).parent.parent / "tests"))
 
 import admission
-import furnishing
+import decorating
 import handling
 import joining
 import proxying
@@ -26,7 +26,7 @@ ROWS = {
     "opt-in": joining.opt_in,
     "backfill": joining.backfill,
     "proxy": proxying.proxy,
-    "decorator": furnishing.decorator,
+    "decorator": decorating.decorator,
 }
 
 

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from nsgate.certs.issue import BACKDATED, Pair, new_ca, new_leaf, pem
-from nsgate.core.documents import Json
+from nsgate.core.base.yamlio import Json
 
 Data = Mapping[str, bytes]
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from prometheus_client import Gauge
 
 from nsgate.certs.renew import Data, certificates, secret_data
-from nsgate.core import install
-from nsgate.core.api import Api
-from nsgate.core.kinds import SECRETS
-from nsgate.core.mirror import Mirror
-from nsgate.core.reflector import Reflector, Target
-from nsgate.core.transport import as_file
+from nsgate.core.kube.api import Api
+from nsgate.core.kube.kinds import SECRETS
+from nsgate.core.kube.reflector import Reflector, Target
+from nsgate.core.kube.store import Store
+from nsgate.core.kube.transport import as_file
+from nsgate.core.model import install
 
 log = logging.getLogger("nsgate")
 EXPIRY = Gauge("nsgate_certificate_expiry_seconds", "When the served certificate expires, in Unix time.")
@@ -29,8 +29,8 @@ class ServingCertificate:
         self.ready = asyncio.Event()
         self._tried = b""
 
-    async def follow(self, api: Api, home: str, folder: Path | None) -> None:
-        await (self._follow_folder(folder) if folder else self._follow_secret(api, home))
+    async def follow(self, api: Api, system_ns: str, folder: Path | None) -> None:
+        await (self._follow_folder(folder) if folder else self._follow_secret(api, system_ns))
 
     async def _follow_folder(self, folder: Path) -> None:
         """Polls, as a mounted Secret changes by a swap of symbolic links that file watchers miss."""
@@ -41,25 +41,25 @@ class ServingCertificate:
             self._load(data, str(folder))
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _follow_secret(self, api: Api, home: str) -> None:
-        mirror = Mirror(secret_data)
-        title = f"Secret {home}/{install.TLS_SECRET}"
-        mirror.settled.connect(lambda: self._load(mirror.get(home, install.TLS_SECRET) or {}, title))
-        await Reflector(api, Target(SECRETS, home, install.TLS_SECRET), mirror).run()
+    async def _follow_secret(self, api: Api, system_ns: str) -> None:
+        store = Store(secret_data)
+        title = f"Secret {system_ns}/{install.TLS_SECRET}"
+        store.settled.connect(lambda: self._load(store.get(system_ns, install.TLS_SECRET) or {}, title))
+        await Reflector(api, Target(SECRETS, system_ns, install.TLS_SECRET), store).run()
 
     def _load(self, data: Data, source: str) -> None:
         both = data.get("tls.crt", b"") + b"\n" + data.get("tls.key", b"")
         if both == self._tried:
             return
         self._tried = both
-        standing = "still serving the last one" if self.ready.is_set() else "waiting for one"
+        lookup = "still serving the last one" if self.ready.is_set() else "waiting for one"
         try:
             # A failed load spoils a context, so a spare one goes first.
             with as_file(both) as file:
                 for context in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self.context):
                     context.load_cert_chain(str(file), password="")
         except ssl.SSLError:
-            log.warning("%s holds no usable certificate; %s", source, standing)
+            log.warning("%s holds no usable certificate; %s", source, lookup)
             return
         self.ready.set()
         for leaf in certificates(data["tls.crt"])[:1]:

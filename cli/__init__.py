@@ -9,9 +9,12 @@ from typing import Annotated
 
 import typer
 
-from nsgate.cli import admin, clusters, looking, offline, processes, trial
-from nsgate.core.errors import Problem
-from nsgate.core.logs import printable
+from nsgate.cli import clusters, offline, processes
+from nsgate.cli import sandbox as trial
+from nsgate.cli import status as looking
+from nsgate.cli import teardown as admin
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.logs import printable
 
 app = typer.Typer(
     help="Scope Kubernetes operators by namespace label, with no restart.",

@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option, Typer
 
-from nsgate.cli.admin import on_cluster
+from nsgate.admin.operator_kubeconfig import single_context
 from nsgate.cli.flags import Format, Home, Kubeconfig, Output
 from nsgate.cli.tables import show
-from nsgate.core import install
-from nsgate.core.access import OWN_KUBECONFIG, admit, from_own_file
-from nsgate.core.clusters import LABEL, LOCAL, WATCH_ANNOTATION
-from nsgate.core.documents import Json, dump_yaml
-from nsgate.core.errors import Problem, quote
-from nsgate.core.kinds import SECRETS
-from nsgate.core.options import check_name
-from nsgate.deploy.kubeconfig import single_context
+from nsgate.cli.teardown import on_cluster
+from nsgate.core.base.errors import Problem, quote
+from nsgate.core.base.yamlio import Json, dump_yaml
+from nsgate.core.kube.kinds import SECRETS
+from nsgate.core.kube.kubeconfig import OWN_KUBECONFIG, admit, from_own_file
+from nsgate.core.model import install
+from nsgate.core.model.clusters import LABEL, LOCAL, WATCH_ANNOTATION
+from nsgate.core.runtime.options import check_name
 
 if TYPE_CHECKING:
-    from nsgate.deploy.installed import Installed
+    from nsgate.admin.installed import Installed
 
 cluster = Typer(name="cluster", help="Add, remove and list remote clusters.", no_args_is_help=True)
 
@@ -106,7 +106,7 @@ def list_(
 
 
 async def _stored(installed: "Installed", name: str) -> Json | None:
-    secret = await installed.api.get(SECRETS.path(installed.home, name))
+    secret = await installed.api.get(SECRETS.path(installed.system_ns, name))
     if secret and secret["metadata"].get("labels", {}).get(LABEL) != "true":
         raise Problem(f"Secret {quote(name)} is not labelled {LABEL}=true, so it is someone else's; it is left alone")
     return secret

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from nsgate.cli.flags import ConfigFile, Format, Home, Output
-from nsgate.core import install
-from nsgate.core.configfile import MAX_BYTES, json_schema, parse_config, read_config
-from nsgate.core.documents import dump_yaml, read_text
-from nsgate.core.errors import Problem, closest, quote
-from nsgate.core.logs import printable
-from nsgate.core.names import Names, parse_list
-from nsgate.core.options import check_namespace
-from nsgate.core.selector import parse_labels
-from nsgate.deploy import engine
-from nsgate.deploy.render import DEFAULT_IMAGE, render, render_namespaced, render_remote
+from nsgate.core.base.errors import Problem, closest, quote
+from nsgate.core.base.logs import printable
+from nsgate.core.base.yamlio import dump_yaml, read_text
+from nsgate.core.kube.selector import parse_labels
+from nsgate.core.model import install
+from nsgate.core.model.configfile import MAX_BYTES, json_schema, parse_config, read_config
+from nsgate.core.model.names import Names, parse_list
+from nsgate.core.runtime.options import check_namespace
+from nsgate.deploy.render import engine
+from nsgate.deploy.render.manifests import DEFAULT_IMAGE, render, render_namespaced, render_remote
 
 if TYPE_CHECKING:
     from nsgate.webhook.replay import Outcome
@@ -65,13 +65,13 @@ def manifests(
         raise Problem("--ca-bundle goes with --external-certificates")
     if policy_version not in engine.VERSIONS:
         raise Problem(f"--policy-version: {quote(policy_version)} is not {' or '.join(engine.VERSIONS)}")
-    config, home = read_config(file), check_namespace(namespace)
+    config, system_ns = read_config(file), check_namespace(namespace)
     if remote or namespaced:
-        objects = render_remote(config, home) if remote else render_namespaced(config, home, image)
+        objects = render_remote(config, system_ns) if remote else render_namespaced(config, system_ns, image)
     else:
         objects = render(
             config,
-            home,
+            system_ns,
             image,
             certificates="cert-manager" if cert_manager else "external" if external_certificates else "keeper",
             ca_bundle=_read_cas(ca_bundle) if ca_bundle else b"",
@@ -125,8 +125,8 @@ def replay(
     except ValueError as error:
         raise Problem(f"--namespace-labels: {error}") from None
     config = read_config(file)
-    home = namespace and check_namespace(namespace)
-    setting = Setting(config, home, labels, dict(_read_list(each, config.lists) for each in lists or ()))
+    system_ns = namespace and check_namespace(namespace)
+    setting = Setting(config, system_ns, labels, dict(_read_list(each, config.lists) for each in lists or ()))
     expected = Expectations(read_saved([expect])) if expect else None
     complaints = 0
 

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Context, Option
 
 from nsgate.cli.flags import Kubeconfig
-from nsgate.core import install
-from nsgate.core.errors import Problem, quote
-from nsgate.core.options import Options, parse_address
+from nsgate.core.base.errors import Problem, quote
+from nsgate.core.model import install
+from nsgate.core.runtime.options import Options, parse_address
 
 if TYPE_CHECKING:
     from nsgate.controller import Controller
-    from nsgate.core.process import Process
+    from nsgate.core.runtime.process import Process
 
 Namespace = Annotated[
     str | None,
@@ -51,7 +51,7 @@ _LOOPBACK = f"127.0.0.1:{install.TLS_PORT}"
 
 
 def _run(context: Context, main: Callable[["Process"], Coroutine[Any, Any, None]]) -> None:
-    from nsgate.core import process
+    from nsgate.core.runtime import process
 
     process.run(process.serve(str(context.info_name), Options.resolve(**context.params), main))
 
@@ -176,7 +176,7 @@ def decorator(
     ] = False,
 ) -> None:
     """Give each member namespace the resources that a sync hook asks for."""
-    from nsgate.controller.decorator import main
+    from nsgate.decorator import main
 
     module = _import(hooks, "--hooks") if hooks else None
     _run(context, partial(main.preview if dry_run else main.serve, module=module))

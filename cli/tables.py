@@ -4,8 +4,8 @@ import json
 import re
 
 from nsgate.cli.flags import Format
-from nsgate.core.documents import Json
-from nsgate.core.logs import printable
+from nsgate.core.base.logs import printable
+from nsgate.core.base.yamlio import Json
 
 
 def show(rows: list[Json], output: Format, empty: str) -> None:

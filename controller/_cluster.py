@@ -9,19 +9,19 @@ from dataclasses import dataclass
 
 from nsgate.controller._handlers import Handlers
 from nsgate.controller._runtime import Runtime
-from nsgate.controller._view import View
-from nsgate.core import install
-from nsgate.core.access import Access
-from nsgate.core.api import Api, ApiError
-from nsgate.core.clusters import Remote
-from nsgate.core.errors import Problem
-from nsgate.core.lease import Lease
-from nsgate.core.logs import CLUSTER
-from nsgate.core.members import Members
-from nsgate.core.names import Names
-from nsgate.core.process import Process
-from nsgate.core.remote import connect_remote
-from nsgate.core.tasks import Supervisor, alongside, wakings
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.logs import CLUSTER
+from nsgate.core.base.tasks import Supervisor, alongside, wakings
+from nsgate.core.kube.api import Api, ApiError
+from nsgate.core.kube.kubeconfig import Kubeconfig
+from nsgate.core.kube.lease import Lease
+from nsgate.core.kube.remote import connect_remote
+from nsgate.core.model import install
+from nsgate.core.model.clusters import Remote
+from nsgate.core.model.names import Names
+from nsgate.core.runtime.members import Members
+from nsgate.core.runtime.process import Process
+from nsgate.core.runtime.served import ServedNamespaces
 
 log = logging.getLogger("nsgate")
 _FAREWELL_SECONDS = 10
@@ -110,9 +110,9 @@ class Cluster:
         assert remote.access
         log.info("connecting to %s", api.host)
         self._members = members = Members(
-            api, process.sources, process.home, override=self._shared.override, limit=remote.limit
+            api, process.sources, process.system_ns, override=self._shared.override, limit=remote.limit
         )
-        view = View(self.name, api, process.sources, members, tags=remote.tagged, drains=False)
+        view = ServedNamespaces(self.name, api, process.sources, members, tags=remote.tagged, drains=False)
         runtime = Runtime(process, view, self._shared.handlers)
 
         async def follow_secret() -> None:
@@ -137,24 +137,24 @@ class Cluster:
         finally:
             self._members = self._lease = None
 
-    async def _lead(self, api: Api, members: Members, access: Access, runtime: Runtime) -> None:
-        home = self._shared.process.home
+    async def _lead(self, api: Api, members: Members, access: Kubeconfig, runtime: Runtime) -> None:
+        system_ns = self._shared.process.system_ns
 
         async def lead_in(namespace: str) -> None:
             self._lease = Lease(api, namespace, install.remote_lease(self._shared.lease))
             await self._lease.lead(runtime.term)
 
-        async def follow_home() -> None:
+        async def follow_local() -> None:
             # Every replica must come to the same place, whenever it started.
             changed = asyncio.Event()
             with members.namespaces.updated.connected(lambda *_: changed.set()):
                 async for _ in wakings(changed):
-                    found = members.get(home)
-                    places.want([home if found and not found.terminating else access.namespace or "default"])
+                    found = members.get(system_ns)
+                    places.want([system_ns if found and not found.terminating else access.namespace or "default"])
 
         await members.ready.wait()
         places = Supervisor(lead_in, one_at_a_time=True)
-        await alongside(follow_home(), places.run())
+        await alongside(follow_local(), places.run())
 
 
 def _name(failure: Problem, otherwise: str) -> str:

@@ -12,17 +12,18 @@ from nsgate.controller._fleet import Fleet
 from nsgate.controller._handlers import Gone, Handlers, Reconcile
 from nsgate.controller._printer import printing_handlers
 from nsgate.controller._runtime import Runtime
-from nsgate.controller._view import View
-from nsgate.core import install, process
-from nsgate.core.access import admit, check_command, chosen, from_own_file, parse_kubeconfig
-from nsgate.core.clusters import LOCAL, Remote
-from nsgate.core.errors import Problem, quote
-from nsgate.core.lease import Lease
-from nsgate.core.members import Members
-from nsgate.core.names import parse_list
-from nsgate.core.options import Options, check_name, variable
-from nsgate.core.resources import resource_name
-from nsgate.core.tasks import together
+from nsgate.core.base.errors import Problem, quote
+from nsgate.core.base.tasks import together
+from nsgate.core.kube.kubeconfig import admit, check_command, chosen, from_own_file, parse_kubeconfig
+from nsgate.core.kube.lease import Lease
+from nsgate.core.kube.resources import resource_name
+from nsgate.core.model import install
+from nsgate.core.model.clusters import LOCAL, Remote
+from nsgate.core.model.names import parse_list
+from nsgate.core.runtime import process
+from nsgate.core.runtime.members import Members
+from nsgate.core.runtime.options import Options, check_name, variable
+from nsgate.core.runtime.served import ServedNamespaces
 
 log = logging.getLogger("nsgate")
 R = TypeVar("R", bound=Reconcile)
@@ -120,9 +121,9 @@ class Controller:
             if override:
                 shown = ", ".join(override.patterns) or "nothing, so no namespace is served"
                 log.info("--watch-namespace replaces the live lists for this process, with: %s", shown)
-            members = Members(running.api, running.sources, running.home, override=override, fixed=fixed)
-            view = View(LOCAL, running.api, running.sources, members, tags=not fixed, drains=not fixed)
-            election = Lease(running.api, running.home, lease_name)
+            members = Members(running.api, running.sources, running.system_ns, override=override, fixed=fixed)
+            view = ServedNamespaces(LOCAL, running.api, running.sources, members, tags=not fixed, drains=not fixed)
+            election = Lease(running.api, running.system_ns, lease_name)
             running.health.needs["the namespaces"] = members.ready.is_set
             running.health.needs["access to the Lease"] = lambda: election.failure is None
             self._fleet = Fleet(Shared(running, handlers, lease_name, override), self._added, self._allowed_commands)

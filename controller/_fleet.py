@@ -9,13 +9,13 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from nsgate.controller._cluster import Cluster, Shared
-from nsgate.core.clusters import SELECTORS, Remote, read_secret
-from nsgate.core.config import ClusterSource
-from nsgate.core.kinds import SECRETS
-from nsgate.core.logs import CLUSTER
-from nsgate.core.mirror import Mirror
-from nsgate.core.reflector import Reflector, Target
-from nsgate.core.tasks import Supervisor, together
+from nsgate.core.base.logs import CLUSTER
+from nsgate.core.base.tasks import Supervisor, together
+from nsgate.core.kube.kinds import SECRETS
+from nsgate.core.kube.reflector import Reflector, Target
+from nsgate.core.kube.store import Store
+from nsgate.core.model.clusters import SELECTORS, Remote, read_secret
+from nsgate.core.model.config import ClusterSource
 
 log = logging.getLogger("nsgate")
 
@@ -26,7 +26,7 @@ class Fleet(Collector):
     def __init__(self, shared: Shared, added: dict[str, Remote], allowed_commands: Collection[str]) -> None:
         self.clusters: dict[str, Cluster] = {}
         self._shared, self._added, self._allowed = shared, added, allowed_commands
-        self._secrets: dict[ClusterSource, Mirror[Remote]] = {}
+        self._secrets: dict[ClusterSource, Store[Remote]] = {}
         self._shadowed: set[str] = set()
         self._watches: Supervisor[ClusterSource] = Supervisor(self._watch)
         self._running = Supervisor(Cluster.run)
@@ -61,20 +61,20 @@ class Fleet(Collector):
     def _configure(self) -> None:
         sources = self._shared.process.sources.config.clusters.active
         self._secrets = {
-            source: self._secrets.get(source) or self._new_mirror(source) for source in SELECTORS if source in sources
+            source: self._secrets.get(source) or self._new_store(source) for source in SELECTORS if source in sources
         }
         self._watches.want(self._secrets)
         self.review()
 
-    def _new_mirror(self, source: ClusterSource) -> Mirror[Remote]:
-        mirror = Mirror(partial(read_secret, source, allowed_commands=self._allowed))
-        mirror.settled.connect(self.review)
-        return mirror
+    def _new_store(self, source: ClusterSource) -> Store[Remote]:
+        store = Store(partial(read_secret, source, allowed_commands=self._allowed))
+        store.settled.connect(self.review)
+        return store
 
     async def _watch(self, source: ClusterSource) -> None:
         process = self._shared.process
         await Reflector(
-            process.api, Target(SECRETS, process.home, labels=SELECTORS[source]), self._secrets[source]
+            process.api, Target(SECRETS, process.system_ns, labels=SELECTORS[source]), self._secrets[source]
         ).run()
 
     async def drop(self, name: str) -> None:
@@ -88,8 +88,8 @@ class Fleet(Collector):
         if not self._shared.process.sources.ready.is_set():
             return
         wanted, shadowed = dict(self._added), set()
-        for mirror in self._secrets.values():
-            for secret, remote in sorted(mirror.within(self._shared.process.home).items()):
+        for store in self._secrets.values():
+            for secret, remote in sorted(store.within(self._shared.process.system_ns).items()):
                 if wanted.setdefault(remote.name, remote) != remote:
                     shadowed.add(secret)
         for secret in sorted(shadowed - self._shadowed):

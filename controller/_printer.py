@@ -7,7 +7,7 @@ import sys
 from dataclasses import asdict
 
 from nsgate.controller._handlers import ANY_RESOURCE, Context, Handlers, Key
-from nsgate.core.documents import Json
+from nsgate.core.base.yamlio import Json
 
 
 def printing_handlers(scope: str | None) -> Handlers:

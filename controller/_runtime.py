@@ -7,17 +7,17 @@ from collections.abc import MutableMapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from nsgate.controller._cache import Unsynced
-from nsgate.controller._entry import Entry
-from nsgate.controller._feed import Feed
+from nsgate.controller._dispatcher import Dispatcher
 from nsgate.controller._handlers import ANY_RESOURCE, Handlers, Key
-from nsgate.controller._view import View
-from nsgate.core.config import Scope
-from nsgate.core.documents import Json
-from nsgate.core.errors import Problem, quote
-from nsgate.core.mirror import Mirror
-from nsgate.core.process import Process
-from nsgate.core.tasks import Supervisor
+from nsgate.core.base.errors import Problem, quote
+from nsgate.core.base.tasks import Supervisor
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.cache import Unsynced
+from nsgate.core.kube.entry import Entry
+from nsgate.core.kube.store import Store
+from nsgate.core.model.config import Scope
+from nsgate.core.runtime.process import Process
+from nsgate.core.runtime.served import ServedNamespaces
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient
@@ -26,11 +26,11 @@ log = logging.getLogger("nsgate")
 
 
 class Runtime:
-    def __init__(self, process: Process, view: View, handlers: Handlers) -> None:
+    def __init__(self, process: Process, view: ServedNamespaces, handlers: Handlers) -> None:
         self.view = view
-        self.feeds: dict[tuple[str, str], Feed] = {}
+        self.dispatchers: dict[tuple[str, str], Dispatcher] = {}
         self._process, self._handlers = process, handlers
-        self._running: Supervisor[Feed] = Supervisor(Feed.run)
+        self._running: Supervisor[Dispatcher] = Supervisor(Dispatcher.run)
         self._retired: asyncio.Event | None = None
 
     async def retire(self) -> None:
@@ -64,23 +64,23 @@ class Runtime:
 
     def _configure(self) -> None:
         wanted = {(scope.name, resource.name): scope for scope in self._scopes() for resource in scope.resources}
-        for key in wanted.keys() - self.feeds.keys():
-            self.feeds[key] = Feed(self.view, *key, self._handlers, lambda at: _Context(at, self))
-            self.feeds[key].emptied.connect(self._drop_spent)
-        for key, feed in self.feeds.items():
-            feed.configure(wanted.get(key), self._process.workers)
+        for key in wanted.keys() - self.dispatchers.keys():
+            self.dispatchers[key] = Dispatcher(self.view, *key, self._handlers, lambda at: _Context(at, self))
+            self.dispatchers[key].emptied.connect(self._drop_spent)
+        for key, dispatcher in self.dispatchers.items():
+            dispatcher.configure(wanted.get(key), self._process.workers)
         self._drop_spent()
 
     def _drop_spent(self) -> None:
-        self.feeds = {key: feed for key, feed in self.feeds.items() if not feed.is_spent}
-        self._running.want(self.feeds.values())
-        if self._retired and not self.feeds:
+        self.dispatchers = {key: dispatcher for key, dispatcher in self.dispatchers.items() if not dispatcher.is_spent}
+        self._running.want(self.dispatchers.values())
+        if self._retired and not self.dispatchers:
             self._retired.set()
 
     def _review(self, scope: str, namespace: str) -> None:
-        for key, feed in self.feeds.items():
+        for key, dispatcher in self.dispatchers.items():
             if key[0] == scope:
-                feed.review(namespace)
+                dispatcher.review(namespace)
 
 
 class _Prefixed(logging.LoggerAdapter[logging.Logger]):
@@ -107,27 +107,27 @@ class _Context:
         return self._runtime.view.api.client()
 
     def get(self, resource: str, namespace: str, name: str) -> Json | None:
-        mirror = self._mirror(resource, namespace)
-        entry = mirror.get(namespace, name) if mirror else None
+        store = self._store(resource, namespace)
+        entry = store.get(namespace, name) if store else None
         return entry.decode() if entry else None
 
     def list(self, resource: str, namespace: str | None = None) -> builtins.list[Json]:
-        self._feed(resource)
+        self._dispatcher(resource)
         found = []
         for each in [namespace] if namespace is not None else sorted(self._runtime.view.served(self.key.scope)):
-            if mirror := self._mirror(resource, each):
-                found += [entry.decode() for _, entry in sorted(mirror.within(each).items())]
+            if store := self._store(resource, each):
+                found += [entry.decode() for _, entry in sorted(store.within(each).items())]
         return found
 
-    def _feed(self, resource: str) -> Feed:
-        if not (feed := self._runtime.feeds.get((self.key.scope, resource))):
+    def _dispatcher(self, resource: str) -> Dispatcher:
+        if not (dispatcher := self._runtime.dispatchers.get((self.key.scope, resource))):
             raise LookupError(f"scope {quote(self.key.scope)} has no resource {quote(resource)}")
-        return feed
+        return dispatcher
 
-    def _mirror(self, resource: str, namespace: str) -> Mirror[Entry] | None:
-        feed = self._feed(resource)
+    def _store(self, resource: str, namespace: str) -> Store[Entry] | None:
+        dispatcher = self._dispatcher(resource)
         if namespace not in self._runtime.view.served(self.key.scope):
             return None
-        if not (mirror := feed.cache.covering(namespace)):
+        if not (store := dispatcher.cache.covering(namespace)):
             raise Unsynced(f"the cache of {resource} in {namespace} has not synced yet")
-        return mirror
+        return store

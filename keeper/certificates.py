@@ -8,16 +8,16 @@ from datetime import UTC, datetime
 from cryptography import x509
 
 from nsgate.certs.renew import certificates, renew, secret_data
-from nsgate.core import install
-from nsgate.core.api import JSON_PATCH, ApiError
-from nsgate.core.documents import Json
-from nsgate.core.kinds import REGISTRATIONS, SECRETS, Kind
-from nsgate.core.mirror import Mirror
-from nsgate.core.process import Process
-from nsgate.core.queue import WorkQueue
-from nsgate.core.reflector import Reflector, Target
-from nsgate.core.tasks import together
-from nsgate.keeper.ledger import Ledger
+from nsgate.core.base.queue import WorkQueue
+from nsgate.core.base.tasks import together
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.api import JSON_PATCH, ApiError
+from nsgate.core.kube.kinds import REGISTRATIONS, SECRETS, Kind
+from nsgate.core.kube.reflector import Reflector, Target
+from nsgate.core.kube.store import Store
+from nsgate.core.model import install
+from nsgate.core.runtime.process import Process
+from nsgate.keeper.status_writer import StatusWriter
 
 log = logging.getLogger("nsgate")
 
@@ -26,22 +26,22 @@ _CHECK_SECONDS = 60
 
 
 class Certificates:
-    def __init__(self, process: Process, ledger: Ledger) -> None:
-        self._api, self._home, self._ledger = process.api, process.home, ledger
+    def __init__(self, process: Process, status_writer: StatusWriter) -> None:
+        self._api, self._system_ns, self._status_writer = process.api, process.system_ns, status_writer
         self._queue = WorkQueue(self._keep, self._failed, workers=1, ceiling=10)
         self._published_at: dict[x509.Certificate, float] = {}
         self._problem: str | None = None
-        ledger.problems.append(lambda: [self._problem] if self._problem else [])
+        status_writer.problems.append(lambda: [self._problem] if self._problem else [])
 
     async def run(self) -> None:
         targets = [Target(kind, name=install.REGISTRATION, metadata_only=True) for kind in REGISTRATIONS]
-        targets.append(Target(SECRETS, self._home, install.TLS_SECRET, metadata_only=True))
+        targets.append(Target(SECRETS, self._system_ns, install.TLS_SECRET, metadata_only=True))
         await together(self._queue.run(), *map(self._wake_on, targets))
 
     async def _wake_on(self, target: Target) -> None:
-        mirror: Mirror[str] = Mirror(lambda obj: obj["metadata"]["resourceVersion"])
-        mirror.settled.connect(lambda: self._queue.add(None))
-        await Reflector(self._api, target, mirror).run()
+        store: Store[str] = Store(lambda obj: obj["metadata"]["resourceVersion"])
+        store.settled.connect(lambda: self._queue.add(None))
+        await Reflector(self._api, target, store).run()
 
     async def _keep(self, _: None) -> float:
         found = {kind: await self._api.get(kind.path(name=install.REGISTRATION)) for kind in REGISTRATIONS}
@@ -54,12 +54,12 @@ class Certificates:
         self._published_at = {ca: self._published_at.get(ca, now) for ca in everywhere}
         trusted = [ca for ca, since in self._published_at.items() if now - since >= _SOAK_SECONDS]
 
-        path = SECRETS.path(self._home, install.TLS_SECRET)
+        path = SECRETS.path(self._system_ns, install.TLS_SECRET)
         secret = await self._api.get(path)
         stored = secret_data(secret or {})
         if not bundles:  # no entry calls us, so there is no one to wait for
             trusted = certificates(stored.get("ca.crt", b""))
-        hosts = install.served_hosts(self._home)
+        hosts = install.served_hosts(self._system_ns)
         data = renew(stored, hosts, datetime.now(UTC), published=published, trusted=trusted)
         encoded = {key: base64.b64encode(value).decode() for key, value in data.items()}
         if any(stored.get(key, b"") != value for key, value in data.items()):
@@ -72,7 +72,7 @@ class Certificates:
             await self._publish(kind, registration, encoded["ca.crt"])
         if self._problem:
             self._problem = None
-            self._ledger.touch()
+            self._status_writer.touch()
         return _CHECK_SECONDS if len(trusted) == len(self._published_at) else _SOAK_SECONDS
 
     async def _publish(self, kind: Kind, registration: Json, bundle: str) -> None:
@@ -92,7 +92,7 @@ class Certificates:
         if problem != self._problem and not (isinstance(error, ApiError) and error.status == 409):
             log.warning("%s", problem)
             self._problem = problem
-            self._ledger.touch()
+            self._status_writer.touch()
 
 
 def _bundles(registration: Json) -> list[str]:

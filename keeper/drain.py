@@ -7,20 +7,20 @@ from itertools import product
 import msgspec
 from prometheus_client import Gauge
 
-from nsgate.core import status
-from nsgate.core.api import METADATA_LIST, ApiError
-from nsgate.core.config import Scope
-from nsgate.core.discovery import Discovery, NotServed
-from nsgate.core.grants import listed_finalizers, reader_binding
-from nsgate.core.install import GRANT_FINALIZER
-from nsgate.core.kinds import ROLE_BINDINGS
-from nsgate.core.members import Members, Namespace
-from nsgate.core.process import Process
-from nsgate.core.queue import WorkQueue
-from nsgate.core.revoke import finalizers_on_namespace
-from nsgate.core.status import Draining, Status
-from nsgate.core.tasks import Signal
-from nsgate.keeper.ledger import Ledger
+from nsgate.core.base.queue import WorkQueue
+from nsgate.core.base.tasks import Signal
+from nsgate.core.kube.api import METADATA_LIST, ApiError
+from nsgate.core.kube.discovery import Discovery, NotServed
+from nsgate.core.kube.kinds import ROLE_BINDINGS
+from nsgate.core.model import status
+from nsgate.core.model.config import Scope
+from nsgate.core.model.grants import listed_finalizers, reader_binding
+from nsgate.core.model.install import GRANT_FINALIZER
+from nsgate.core.model.status import Draining, Status
+from nsgate.core.runtime.members import Members, Namespace
+from nsgate.core.runtime.process import Process
+from nsgate.core.runtime.revoke import finalizers_on_namespace
+from nsgate.keeper.status_writer import StatusWriter
 
 log = logging.getLogger("nsgate")
 DRAINING = Gauge("nsgate_draining_namespaces", "Namespaces that are draining, counted once per scope.")
@@ -38,17 +38,17 @@ class Drains:
     """
 
     def __init__(
-        self, process: Process, members: Members, discovery: Discovery, ledger: Ledger, stored: Status
+        self, process: Process, members: Members, discovery: Discovery, status_writer: StatusWriter, stored: Status
     ) -> None:
         self.ended: Signal[str, str] = Signal()
         self.news: Signal[str, str, str, str] = Signal()  # the scope, the namespace, a reason and a message
-        self._process, self._members, self._discovery, self._ledger = process, members, discovery, ledger
+        self._process, self._members, self._discovery, self._status_writer = process, members, discovery, status_writer
         self._held: set[Place] = set()
         self._draining: dict[Place, Draining] = {}
         self._scopes: set[str] = set()  # those whose records have been loaded
         self._spent: dict[Place, str] = {}  # members in deletion that need their grants no more, with uid
         self._queue = WorkQueue(self._check, self._failed, workers=4, ceiling=_POLL[1])
-        ledger.entries.append(self._entries)
+        status_writer.entries.append(self._entries)
         self._review_all(stored)
 
     def is_draining(self, scope: str, namespace: str) -> bool:
@@ -99,7 +99,7 @@ class Drains:
             self._draining.pop(place, None)
             self._spent.pop(place, None)
         if (was_held, was_draining) != (place in self._held, place in self._draining):
-            self._ledger.touch()
+            self._status_writer.touch()
         if was_held and place not in self._held:
             self.ended.send(*place)
 
@@ -194,7 +194,7 @@ class Drains:
                 self.news.send(*place, "Draining", f"waits for {'; '.join(waiting)}")
             self._draining[place].waiting_for = waiting
             log.info("scope %s: namespace %s is draining, and waits for %s", *place, "; ".join(waiting))
-            self._ledger.touch()
+            self._status_writer.touch()
 
     def _end(self, place: Place, why: str) -> None:
         log.info("scope %s: namespace %s is out: %s", *place, why)
@@ -203,7 +203,7 @@ class Drains:
         self._held.discard(place)
         if (found := self._members.get(place[1])) and found.terminating:
             self._spent[place] = found.uid
-        self._ledger.touch()
+        self._status_writer.touch()
         self.ended.send(*place)
 
     def _entries(self, stored: Status) -> dict[str, str | None]:

@@ -7,11 +7,11 @@ from functools import partial
 
 from prometheus_client import Gauge
 
-from nsgate.core.errors import Problem
-from nsgate.core.events import post_event
-from nsgate.core.kinds import NAMESPACES
-from nsgate.core.members import Members
-from nsgate.core.process import Process
+from nsgate.core.base.errors import Problem
+from nsgate.core.kube.events import post_event
+from nsgate.core.kube.kinds import NAMESPACES
+from nsgate.core.runtime.members import Members
+from nsgate.core.runtime.process import Process
 from nsgate.keeper.drain import Drains
 
 log = logging.getLogger("nsgate")

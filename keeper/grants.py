@@ -4,25 +4,25 @@ import logging
 
 from prometheus_client import Gauge
 
-from nsgate.core import status
-from nsgate.core.api import ApiError
-from nsgate.core.config import Scope
-from nsgate.core.documents import Json
-from nsgate.core.errors import Problem
-from nsgate.core.grants import Binding, scope_of, wanted_bindings
-from nsgate.core.install import GRANT_FINALIZER, GRANT_LABEL
-from nsgate.core.kinds import ROLE_BINDINGS
-from nsgate.core.members import Members
-from nsgate.core.mirror import Mirror
-from nsgate.core.process import Process
-from nsgate.core.queue import WorkQueue
-from nsgate.core.reflector import Reflector, Target
-from nsgate.core.revoke import drop_finalizer, revoke
-from nsgate.core.status import Status
-from nsgate.core.tasks import Supervisor, together
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.queue import WorkQueue
+from nsgate.core.base.tasks import Supervisor, together
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.api import ApiError
+from nsgate.core.kube.kinds import ROLE_BINDINGS
+from nsgate.core.kube.reflector import Reflector, Target
+from nsgate.core.kube.store import Store
+from nsgate.core.model import status
+from nsgate.core.model.config import Scope
+from nsgate.core.model.grants import Binding, scope_of, wanted_bindings
+from nsgate.core.model.install import GRANT_FINALIZER, GRANT_LABEL
+from nsgate.core.model.status import Status
+from nsgate.core.runtime.members import Members
+from nsgate.core.runtime.process import Process
+from nsgate.core.runtime.revoke import drop_finalizer, revoke
 from nsgate.keeper.drain import Drains
 from nsgate.keeper.failures import Failures
-from nsgate.keeper.ledger import Ledger
+from nsgate.keeper.status_writer import StatusWriter
 from nsgate.keeper.tags import Tags
 
 log = logging.getLogger("nsgate")
@@ -37,15 +37,17 @@ def _ours(obj: Json) -> Json | None:
 class Grants:
     """Watches every RoleBinding, since ours must be found even with their label gone."""
 
-    def __init__(self, process: Process, members: Members, ledger: Ledger, drains: Drains, tags: Tags) -> None:
+    def __init__(
+        self, process: Process, members: Members, status_writer: StatusWriter, drains: Drains, tags: Tags
+    ) -> None:
         self._process, self._api, self._members = process, process.api, members
-        self._ledger, self._drains, self._tags = ledger, drains, tags
-        self._bindings = Mirror(_ours)
-        self._failures: Failures[str] = Failures(ledger, lambda namespace: f"keep the grants in {namespace}")
+        self._status_writer, self._drains, self._tags = status_writer, drains, tags
+        self._bindings = Store(_ours)
+        self._failures: Failures[str] = Failures(status_writer, lambda namespace: f"keep the grants in {namespace}")
         self._queue = WorkQueue(self._settle, self._failures.note, workers=1, ceiling=10)
         self._needed: Supervisor[None] = Supervisor(self._keep)
-        ledger.entries.append(self._entries)
-        ledger.problems.append(self._problems)
+        status_writer.entries.append(self._entries)
+        status_writer.problems.append(self._problems)
 
     async def run(self) -> None:
         with self._process.sources.refreshed.connected(self._start_or_stop):
@@ -53,7 +55,7 @@ class Grants:
             await self._needed.run()
 
     def _is_configured(self) -> bool:
-        return any(wanted_bindings(scope, self._process.home) for scope in self._process.sources.config.scopes)
+        return any(wanted_bindings(scope, self._process.system_ns) for scope in self._process.sources.config.scopes)
 
     def _start_or_stop(self) -> None:
         # An install that never had grants has no right to RoleBindings. One that had must take them back.
@@ -63,18 +65,18 @@ class Grants:
         return {status.GRANTED: "true"} if self._is_configured() else {}
 
     async def _keep(self, _: None) -> None:
-        await self._ledger.flush()
-        self._bindings = bindings = Mirror(_ours)
+        await self._status_writer.flush()
+        self._bindings = bindings = Store(_ours)
         bindings.updated.connect(lambda namespace, _: self._queue.add(namespace))
-        bindings.failed.connect(self._ledger.touch)
+        bindings.failed.connect(self._status_writer.touch)
         BINDINGS.set_function(lambda: sum(len(bindings.within(each)) for each in bindings.namespaces()))
         try:
             await together(Reflector(self._api, Target(ROLE_BINDINGS), bindings).run(), self._work())
         finally:
             BINDINGS.set_function(lambda: 0)
-            self._bindings = Mirror(_ours)
+            self._bindings = Store(_ours)
             self._failures.reasons.clear()
-            self._ledger.touch()
+            self._status_writer.touch()
 
     async def _work(self) -> None:
         await self._bindings.ready.wait()
@@ -103,7 +105,7 @@ class Grants:
             binding.name: binding
             for scope in config.scopes
             if self._drains.is_entitled(scope.name, namespace)
-            for binding in wanted_bindings(scope, self._process.home)
+            for binding in wanted_bindings(scope, self._process.system_ns)
         }
         delay, errors = None, []
         for name in sorted(wanted.keys() | self._bindings.within(namespace).keys()):
@@ -150,7 +152,7 @@ class Grants:
 
     async def _create(self, scope: Scope, binding: Binding, namespace: str) -> None:
         if scope.drains and namespace not in self._process.sources.status.held.get(scope.name, ()):
-            await self._ledger.flush()  # a keeper that takes over must know to drain it
+            await self._status_writer.flush()  # a keeper that takes over must know to drain it
         try:
             await self._api.call("POST", ROLE_BINDINGS.path(namespace), body=binding.manifest(namespace))
         except ApiError as error:

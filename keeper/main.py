@@ -1,37 +1,37 @@
 """The keeper process."""
 
-from nsgate.core import install
-from nsgate.core.discovery import Discovery
-from nsgate.core.lease import Lease
-from nsgate.core.members import Members
-from nsgate.core.process import Process
-from nsgate.core.tasks import together
+from nsgate.core.base.tasks import together
+from nsgate.core.kube.discovery import Discovery
+from nsgate.core.kube.lease import Lease
+from nsgate.core.model import install
+from nsgate.core.runtime.members import Members
+from nsgate.core.runtime.process import Process
 from nsgate.keeper.certificates import Certificates
 from nsgate.keeper.drain import Drains
 from nsgate.keeper.events import announce
 from nsgate.keeper.grants import Grants
-from nsgate.keeper.ledger import Ledger
+from nsgate.keeper.status_writer import StatusWriter
 from nsgate.keeper.tags import Tags
 
 
 async def main(process: Process, external_certificates: bool) -> None:
-    members = Members(process.api, process.sources, process.home)
-    lease = Lease(process.api, process.home, install.process_name("keeper"))
+    members = Members(process.api, process.sources, process.system_ns)
+    lease = Lease(process.api, process.system_ns, install.process_name("keeper"))
     process.health.needs["the namespaces"] = members.ready.is_set
     process.health.needs["access to the Lease"] = lambda: lease.failure is None
 
-    async def keep_scopes(ledger: Ledger) -> None:
+    async def keep_scopes(status_writer: StatusWriter) -> None:
         await members.ready.wait()
         discovery = Discovery(process.api)
-        drains = Drains(process, members, discovery, ledger, await ledger.read())
-        tags = Tags(process, members, discovery, ledger, drains)
-        grants = Grants(process, members, ledger, drains, tags)
-        await together(drains.run(), tags.run(), grants.run(), ledger.run(), announce(process, members, drains))
+        drains = Drains(process, members, discovery, status_writer, await status_writer.read())
+        tags = Tags(process, members, discovery, status_writer, drains)
+        grants = Grants(process, members, status_writer, drains, tags)
+        await together(drains.run(), tags.run(), grants.run(), status_writer.run(), announce(process, members, drains))
 
     async def term() -> None:
         """Starts from what is stored, for another keeper may have led since our last."""
-        ledger = Ledger(process)
-        certificates = [] if external_certificates else [Certificates(process, ledger).run()]
-        await together(keep_scopes(ledger), *certificates)
+        status_writer = StatusWriter(process)
+        certificates = [] if external_certificates else [Certificates(process, status_writer).run()]
+        await together(keep_scopes(status_writer), *certificates)
 
     await together(members.run(), lease.lead(term))

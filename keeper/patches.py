@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 from prometheus_client import Counter, Gauge
 
-from nsgate.core.api import METADATA, ApiError
-from nsgate.core.discovery import Discovery, NotServed
-from nsgate.core.documents import Json
-from nsgate.core.errors import Problem
-from nsgate.core.members import Members
-from nsgate.core.process import Process
-from nsgate.core.queue import WorkQueue
-from nsgate.core.relabel import relabel
-from nsgate.core.tasks import Signal, together
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.queue import WorkQueue
+from nsgate.core.base.tasks import Signal, together
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.api import METADATA, ApiError
+from nsgate.core.kube.discovery import Discovery, NotServed
+from nsgate.core.kube.metadata import relabel
+from nsgate.core.runtime.members import Members
+from nsgate.core.runtime.process import Process
 from nsgate.keeper.drain import Drains
 from nsgate.keeper.failures import Failures
-from nsgate.keeper.ledger import Ledger
+from nsgate.keeper.status_writer import StatusWriter
 
 log = logging.getLogger("nsgate")
 PATCHES = Counter("nsgate_tag_patches", "Tag patches that the keeper sent.", ["outcome"])
@@ -46,14 +46,14 @@ class Patches:
     """
 
     def __init__(
-        self, process: Process, members: Members, discovery: Discovery, ledger: Ledger, drains: Drains
+        self, process: Process, members: Members, discovery: Discovery, status_writer: StatusWriter, drains: Drains
     ) -> None:
         self.overflowed: Signal[Area] = Signal()
         self.overwhelmed: Signal[Area] = Signal()
         self._process, self._api, self._members = process, process.api, members
         self._discovery, self._drains = discovery, drains
         self._waiting: set[Ref] = set()
-        self._stuck: Failures[Ref] = Failures(ledger, lambda ref: f"patch {ref}")
+        self._stuck: Failures[Ref] = Failures(status_writer, lambda ref: f"patch {ref}")
         self._fresh = WorkQueue(self._fix_fresh, self.retry_later, workers=1, ceiling=RETRY_CEILING)
         self._retries = WorkQueue(self._fix_stuck, self._stuck.note, workers=1, ceiling=RETRY_CEILING)
 

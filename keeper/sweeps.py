@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 
-from nsgate.core.api import METADATA_LIST, ApiError, Page
-from nsgate.core.discovery import Discovery, NotServed
-from nsgate.core.documents import Json
-from nsgate.core.errors import Problem
-from nsgate.core.mirror import key_of
-from nsgate.core.process import Process
-from nsgate.core.queue import WorkQueue
-from nsgate.core.tasks import for_each
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.queue import WorkQueue
+from nsgate.core.base.tasks import for_each
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.api import METADATA_LIST, ApiError, Page
+from nsgate.core.kube.discovery import Discovery, NotServed
+from nsgate.core.kube.store import key_of
+from nsgate.core.runtime.process import Process
 from nsgate.keeper.failures import Failures
-from nsgate.keeper.ledger import Ledger
 from nsgate.keeper.patches import RETRY_CEILING, Area, Patches, Ref
+from nsgate.keeper.status_writer import StatusWriter
 
 # The patches in flight are shared out among the sweeps, down to the least that one gets.
 _LANES, _LEAST_LANES = 32, 8
@@ -29,8 +29,8 @@ class _Sweep:
 class Sweeps:
     """They take turns a page at a time, so a large namespace keeps no small one waiting."""
 
-    def __init__(self, process: Process, discovery: Discovery, ledger: Ledger, patches: Patches) -> None:
-        self.failures: Failures[Area] = Failures(ledger, lambda area: f"sweep {area[0]} in {area[1]}")
+    def __init__(self, process: Process, discovery: Discovery, status_writer: StatusWriter, patches: Patches) -> None:
+        self.failures: Failures[Area] = Failures(status_writer, lambda area: f"sweep {area[0]} in {area[1]}")
         self.queue = WorkQueue(self._sweep_page, self.failures.note, workers=1, ceiling=10)
         self._process, self._discovery, self._patches = process, discovery, patches
         self._sweeps: dict[Area, _Sweep] = {}

@@ -6,34 +6,34 @@ namespace. A write that slips past the sweep is an event after it, so no race ne
 
 from dataclasses import dataclass
 
-from nsgate.core.config import Tag
-from nsgate.core.discovery import Discovery
-from nsgate.core.documents import Json
-from nsgate.core.errors import Problem
-from nsgate.core.members import Members
-from nsgate.core.mirror import key_of
-from nsgate.core.process import Process
-from nsgate.core.reflector import Reflector, Target
-from nsgate.core.tasks import Supervisor, together
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.tasks import Supervisor, together
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.discovery import Discovery
+from nsgate.core.kube.reflector import Reflector, Target
+from nsgate.core.kube.store import key_of
+from nsgate.core.model.config import Tag
+from nsgate.core.runtime.members import Members
+from nsgate.core.runtime.process import Process
 from nsgate.keeper.drain import Drains
-from nsgate.keeper.ledger import Ledger
 from nsgate.keeper.patches import Patches, Ref
+from nsgate.keeper.status_writer import StatusWriter
 from nsgate.keeper.sweeps import Sweeps
 
 
 class Tags:
     def __init__(
-        self, process: Process, members: Members, discovery: Discovery, ledger: Ledger, drains: Drains
+        self, process: Process, members: Members, discovery: Discovery, status_writer: StatusWriter, drains: Drains
     ) -> None:
         self.heard_from: set[str] = set()  # resources that have been listed once, or have failed to be
         self._process, self._members = process, members
-        self._discovery, self._ledger, self._drains = discovery, ledger, drains
-        self._patches = Patches(process, members, discovery, ledger, drains)
-        self._sweeps = Sweeps(process, discovery, ledger, self._patches)
+        self._discovery, self._status_writer, self._drains = discovery, status_writer, drains
+        self._patches = Patches(process, members, discovery, status_writer, drains)
+        self._sweeps = Sweeps(process, discovery, status_writer, self._patches)
         self._unwatched: dict[str, str] = {}
         # The tags are part of the key, so that a new one starts a new list of the whole kind.
         self._watches: Supervisor[tuple[str, tuple[Tag, ...]]] = Supervisor(self._watch)
-        ledger.problems += [self._problems, self._sweeps.failures.problems, self._patches.problems]
+        status_writer.problems += [self._problems, self._sweeps.failures.problems, self._patches.problems]
 
     def is_sweeping(self, namespace: str) -> bool:
         tagging = self._process.sources.config.tagging
@@ -58,7 +58,7 @@ class Tags:
 
     async def _watch(self, key: tuple[str, tuple[Tag, ...]]) -> None:
         resource = key[0]
-        await self._ledger.flush()  # `nsgate prune` must know of a tag before any object has it
+        await self._status_writer.flush()  # `nsgate prune` must know of a tag before any object has it
         try:
             target = Target(resource, metadata_only=True)
             await Reflector(self._process.api, target, _Judge(self, resource), self._discovery).run()
@@ -69,7 +69,7 @@ class Tags:
         self._unwatched.pop(resource, None)
         if error:
             self._unwatched[resource] = str(error)
-        self._ledger.touch()
+        self._status_writer.touch()
 
     def note_listed(self, resource: str, obj: Json) -> None:
         if self._patches.changes(resource, obj):

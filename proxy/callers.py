@@ -4,8 +4,8 @@ import hashlib
 import time
 from collections import OrderedDict
 
-from nsgate.core.api import Api
-from nsgate.core.kinds import built_in
+from nsgate.core.kube.api import Api
+from nsgate.core.kube.kinds import built_in
 
 _REVIEWS = built_in("authentication.k8s.io/v1", "TokenReview")
 _SECONDS = 10

@@ -10,7 +10,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from nsgate.core.api import Api
+from nsgate.core.kube.api import Api
 
 log = logging.getLogger("nsgate")
 

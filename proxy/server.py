@@ -10,14 +10,14 @@ from aiohttp import web
 from prometheus_client import Counter, Gauge
 
 from nsgate.certs.serving import ServingCertificate
-from nsgate.core.errors import Problem
-from nsgate.core.process import Process
-from nsgate.core.serving import listening
-from nsgate.core.tasks import together
-from nsgate.core.transport import new_session, tls_context
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.tasks import together
+from nsgate.core.kube.transport import new_session, tls_context
+from nsgate.core.runtime.process import Process
+from nsgate.core.runtime.serving import listening
 from nsgate.proxy.callers import Callers
-from nsgate.proxy.lend import Loan, narrow
 from nsgate.proxy.relay import end_to_end, failure, relay
+from nsgate.proxy.rewrite import ScopedRead, narrow
 
 log = logging.getLogger("nsgate")
 REQUESTS = Counter("nsgate_proxy_requests", "Requests sent upstream, by whose identity.", ["identity"])
@@ -32,8 +32,8 @@ class Proxy:
     def __init__(self, process: Process, anonymous: aiohttp.ClientSession) -> None:
         self._api, self._sources, self._anonymous = process.api, process.sources, anonymous
         self._callers = Callers(process.api)
-        self._lent: dict[asyncio.Task[object], tuple[Loan, str]] = {}
-        process.sources.changed.connect(self._recall)
+        self._lent: dict[asyncio.Task[object], tuple[ScopedRead, str]] = {}
+        process.sources.changed.connect(self._revoke)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         if not (target := _TARGET.fullmatch(request.raw_path)):
@@ -48,36 +48,38 @@ class Proxy:
             return failure(400, "exec, attach, port-forward and WebSockets are not carried; go to the API server")
         path, query = target["path"] or "/", target["query"] or ""
         with OPEN.track_inprogress():
-            if loan := narrow(scope, request.method, path, query, request.headers):
+            if scoped := narrow(scope, request.method, path, query, request.headers):
                 try:
                     username = await self._callers.identify(bearer[1])
                 except Problem as error:
                     log.warning("cannot review a token: %s", error)
                     return failure(503, "cannot check the token")
-                if loan.is_due_to(username, self._sources.config):
-                    return await self._lend(request, path, loan, username)
+                if scoped.is_due_to(username, self._sources.config):
+                    return await self._read_scoped(request, path, scoped, username)
             REQUESTS.labels("caller").inc()
             body = request.content if request.body_exists else None
             upstream = f"{path}?{query}" if query else path
             return await relay(request, self._api, self._anonymous, upstream, end_to_end(request.headers), body)
 
-    async def _lend(self, request: web.Request, path: str, loan: Loan, username: str) -> web.StreamResponse:
+    async def _read_scoped(
+        self, request: web.Request, path: str, scoped: ScopedRead, username: str
+    ) -> web.StreamResponse:
         REQUESTS.labels("proxy").inc()
-        log.debug("%s reads %s in scope %s", username, loan.resource, loan.scope)
+        log.debug("%s reads %s in scope %s", username, scoped.resource, scoped.scope)
         task = asyncio.current_task()
         assert task
-        self._lent[task] = loan, username
+        self._lent[task] = scoped, username
         try:
             headers = {name: request.headers[name] for name in _LENT_HEADERS if name in request.headers}
             headers |= await self._api.authorization()
-            return await relay(request, self._api, self._api.session, f"{path}?{loan.query}", headers)
+            return await relay(request, self._api, self._api.session, f"{path}?{scoped.query}", headers)
         finally:
             del self._lent[task]
 
-    def _recall(self) -> None:
-        for task, (loan, username) in self._lent.items():
-            if not loan.is_due_to(username, self._sources.config):
-                log.info("closing %s's view of %s in scope %s", username, loan.resource, loan.scope)
+    def _revoke(self) -> None:
+        for task, (scoped, username) in self._lent.items():
+            if not scoped.is_due_to(username, self._sources.config):
+                log.info("closing %s's view of %s in scope %s", username, scoped.resource, scoped.scope)
                 task.cancel()
 
 
@@ -98,4 +100,4 @@ async def main(process: Process, address: str, cert_dir: Path | None) -> None:
                 serving.set()
                 await asyncio.Future()
 
-    await together(certificate.follow(process.api, process.home, cert_dir), listen())
+    await together(certificate.follow(process.api, process.system_ns, cert_dir), listen())

@@ -23,16 +23,16 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from nsgate.certs.issue import new_ca, new_leaf
 from nsgate.certs.renew import secret_data
-from nsgate.core import install
-from nsgate.core.configfile import parse_config
-from nsgate.core.documents import load_yaml
-from nsgate.core.status import Status
-from nsgate.core.transport import as_file
+from nsgate.core.base.yamlio import load_yaml
+from nsgate.core.kube.transport import as_file
+from nsgate.core.model import install
+from nsgate.core.model.configfile import parse_config
+from nsgate.core.model.status import Status
 from nsgate.deploy.sandbox import Sandbox
 from nsgate.deploy.sandbox._child import Child, environment
 
 ROOT = Path(__file__).parent.parent
-HOME = "nsgate-system"
+SYSTEM_NS = "nsgate-system"
 RBAC = "rbac.authorization.k8s.io"
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 _numbers = itertools.count()
@@ -176,10 +176,10 @@ class Cluster(Sandbox):
 
     def service(self, process):
         """The URL of the webhook or the proxy, a file with its CA, and the name in its certificate."""
-        address = self.api.get("services", HOME, install.process_name(process))["spec"]["clusterIP"]
+        address = self.api.get("services", SYSTEM_NS, install.process_name(process))["spec"]["clusterIP"]
         ca = self._folder / "nsgate-ca.crt"
-        ca.write_bytes(secret_data(self.api.get("secrets", HOME, install.TLS_SECRET))["ca.crt"])
-        return f"https://{address}:{install.TLS_PORT}", ca, install.host(process, HOME)
+        ca.write_bytes(secret_data(self.api.get("secrets", SYSTEM_NS, install.TLS_SECRET))["ca.crt"])
+        return f"https://{address}:{install.TLS_PORT}", ca, install.host(process, SYSTEM_NS)
 
     def behind_proxy(self, token, scope=None):
         """By default, in the first scope."""
@@ -219,7 +219,7 @@ class Cluster(Sandbox):
         return [state for state, _ in itertools.groupby(call["state"] for call in calls)]
 
     def status(self):
-        return Status((self.api.get("configmaps", HOME, "nsgate-status") or {}).get("data", {}))
+        return Status((self.api.get("configmaps", SYSTEM_NS, "nsgate-status") or {}).get("data", {}))
 
     def health(self, process, target):
         return urllib3.request("GET", f"http://127.0.0.1:{self._health_ports[process]}{target}", retries=False)

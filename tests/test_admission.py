@@ -6,7 +6,18 @@ import threading
 
 import pytest
 
-from support import HOME, becomes, deployment_spec, eventually, in_parallel, json_patch, labels, nsgate, path, pod_spec
+from support import (
+    SYSTEM_NS,
+    becomes,
+    deployment_spec,
+    eventually,
+    in_parallel,
+    json_patch,
+    labels,
+    nsgate,
+    path,
+    pod_spec,
+)
 
 CONFIG = """
 version: 1
@@ -84,7 +95,7 @@ def test_updates_of_tagged_objects_and_writes_outside_call_no_webhook(cluster):
     assert cluster.webhook_calls() == before + 2
 
 
-@pytest.mark.parametrize("where", ["unlabelled", "excluded", "kube-public", HOME])
+@pytest.mark.parametrize("where", ["unlabelled", "excluded", "kube-public", SYSTEM_NS])
 def test_a_tag_cannot_be_kept_outside(cluster, where):
     ns = {"unlabelled": member(cluster, a="no"), "excluded": cluster.api.new_namespace("excluded", a="yes")}.get(
         where, where
@@ -213,11 +224,11 @@ def test_objects_that_cannot_be_patched_are_reported_and_hold_up_nothing(cluster
 
 def test_a_broken_config_is_refused_with_its_line(cluster):
     reply = cluster.api.send(
-        "PATCH", path("configmaps", HOME, "nsgate"), {"data": {"config.yaml": "version: 1\nscops: []"}}
+        "PATCH", path("configmaps", SYSTEM_NS, "nsgate"), {"data": {"config.yaml": "version: 1\nscops: []"}}
     )
     assert reply.status == 403
     assert 'config.yaml:2: scops: unknown key; did you mean "scopes"?' in reply.json()["message"]
-    assert cluster.api.send("PATCH", path("configmaps", HOME, "nsgate"), {"data": None}).status == 403
+    assert cluster.api.send("PATCH", path("configmaps", SYSTEM_NS, "nsgate"), {"data": None}).status == 403
 
 
 def test_the_validator_refuses_what_a_later_mutator_spoils(cluster, settled):

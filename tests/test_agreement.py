@@ -3,14 +3,14 @@
 import json
 import random
 
-from nsgate.core.membership import is_member
-from nsgate.deploy.registrations import registrations
-from support import HOME, config, eventually, in_parallel, json_server, loopback_tls, path
+from nsgate.core.model.membership import is_member
+from nsgate.deploy.render.registrations import registrations
+from support import SYSTEM_NS, config, eventually, in_parallel, json_server, loopback_tls, path
 
 CONFIG = "version: 1\nscopes: []"
 WITHOUT = ["webhook", "keeper", "controller"]
 KEYS, VALUES = ["k", "example.com/k", "n"], ["a", "b", "", "true"]
-GLOBS = ["*", "team-*", "*-a", "team-?", "team-a", "kube-*", "kube-extra", "n", "1e3", "t*m*", HOME, "kube-public"]
+GLOBS = ["*", "team-*", "*-a", "team-?", "team-a", "kube-*", "kube-extra", "n", "1e3", "t*m*", SYSTEM_NS, "kube-public"]
 NAMES = ["team-a", "team-b", "team-ab", "other-a", "n", "1e3", "kube-extra", "kube-other", "kube", "tm"]
 
 
@@ -56,8 +56,8 @@ def test_the_api_server_calls_exactly_the_entries_that_membership_predicts(clust
     def check(case):
         name, wanted = case
         stored = api.label(name, **{**dict.fromkeys(KEYS), **wanted})["metadata"]["labels"]
-        inside = {scope.name for scope in parsed.scopes if is_member(scope, name, stored, HOME)}
-        bare = {scope.name for scope in parsed.scopes if is_member(scope, name, {}, HOME)}
+        inside = {scope.name for scope in parsed.scopes if is_member(scope, name, stored, SYSTEM_NS)}
+        bare = {scope.name for scope in parsed.scopes if is_member(scope, name, {}, SYSTEM_NS)}
         outside = set(parsed.by_name) - inside
         seen.update((scope, scope in inside) for scope in parsed.by_name)
         expected = (
@@ -78,14 +78,14 @@ def test_the_api_server_calls_exactly_the_entries_that_membership_predicts(clust
         )
 
     with json_server(note, tls) as url:
-        rendered = registrations(parsed, HOME)
+        rendered = registrations(parsed, SYSTEM_NS)
         for entry in (entry for each in rendered for entry in each["webhooks"]):
             route = entry["clientConfig"]["service"]["path"]
             entry["clientConfig"] = {"url": url + route, "caBundle": bundle}
         for each in rendered:
             cluster.kubectl("replace", "-f", "-", input=json.dumps(each))
         for _ in range(3):
-            names = [*NAMES, HOME, "kube-public"]
+            names = [*NAMES, SYSTEM_NS, "kube-public"]
             cases = [(name, {key: dice.choice(VALUES) for key in KEYS if dice.random() < 0.6}) for name in names]
             in_parallel(check, cases, 2)
     assert sum(inside for _, inside in seen) >= 15 and sum(not inside for _, inside in seen) == 30

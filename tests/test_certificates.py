@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from nsgate.certs.renew import certificates, renew, secret_data
-from support import HOME, becomes, eventually, labels, scope_config, unique
+from support import SYSTEM_NS, becomes, eventually, labels, scope_config, unique
 
 CONFIG = scope_config(failurePolicy="Fail")
 WITHOUT = ["keeper"]
-HOST = f"nsgate-webhook.{HOME}.svc"
+HOST = f"nsgate-webhook.{SYSTEM_NS}.svc"
 START = datetime(2030, 1, 1, tzinfo=UTC)
 MUTATING = "mutatingwebhookconfigurations.admissionregistration.k8s.io"
 
@@ -41,14 +41,14 @@ def test_a_corrupt_part_heals_and_then_nothing_changes(key):
 
 
 def stored(cluster):
-    return secret_data(cluster.api.get("secrets", HOME, "nsgate-tls") or {})
+    return secret_data(cluster.api.get("secrets", SYSTEM_NS, "nsgate-tls") or {})
 
 
 def served(cluster, bundle):
     """The certificate on the webhook's port, verified strictly."""
     tls = ssl.create_default_context(cadata=bundle.decode())
     tls.verify_flags |= ssl.VERIFY_X509_STRICT
-    address = cluster.api.get("services", HOME, "nsgate-webhook")["spec"]["clusterIP"], 8443
+    address = cluster.api.get("services", SYSTEM_NS, "nsgate-webhook")["spec"]["clusterIP"], 8443
     with tls.wrap_socket(socket.create_connection(address), server_hostname=HOST) as connection:
         return ssl.DER_cert_to_PEM_cert(connection.getpeercert(binary_form=True)).encode()
 
@@ -82,9 +82,9 @@ def test_a_damaged_secret_heals_while_writes_go_on_under_fail(cluster, damage):
     ns, before = cluster.api.new_namespace(a="on"), stored(cluster)
     eventually(cluster._is_admitting)
     if damage == "deleted":
-        cluster.api.delete("secrets", HOME, "nsgate-tls")
+        cluster.api.delete("secrets", SYSTEM_NS, "nsgate-tls")
     else:
-        cluster.api.patch("secrets", HOME, "nsgate-tls", data=dict.fromkeys(before, "cnViYmlzaA=="))
+        cluster.api.patch("secrets", SYSTEM_NS, "nsgate-tls", data=dict.fromkeys(before, "cnViYmlzaA=="))
 
     def renewed():
         assert labels(cluster.api.create("configmaps", ns, unique("c"))) == {"scope.nsgate.dev/a": "true"}

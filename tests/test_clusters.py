@@ -12,15 +12,15 @@ import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 
+from nsgate.admin.operator_kubeconfig import single_context
 from nsgate.certs.issue import Pair, new_ca, new_leaf
 from nsgate.controller import Controller
 from nsgate.controller._cluster import _is_same_cluster
-from nsgate.core.access import admit
-from nsgate.core.api import ApiError
-from nsgate.core.clusters import Remote, read_secret
-from nsgate.core.remote import connect_remote
-from nsgate.deploy.kubeconfig import single_context
-from support import HOME, Cluster, becomes, eventually, json_server, nsgate, server_tls, unique
+from nsgate.core.kube.api import ApiError
+from nsgate.core.kube.kubeconfig import admit
+from nsgate.core.kube.remote import connect_remote
+from nsgate.core.model.clusters import Remote, read_secret
+from support import SYSTEM_NS, Cluster, becomes, eventually, json_server, nsgate, server_tls, unique
 
 CONFIG = """
 version: 1
@@ -54,7 +54,7 @@ def member(cluster, labels=None):
 
 
 def store(cluster, name, text):
-    cluster.api.create("secrets", HOME, name, {"nsgate.dev/cluster": "true"}, stringData={"kubeconfig": text})
+    cluster.api.create("secrets", SYSTEM_NS, name, {"nsgate.dev/cluster": "true"}, stringData={"kubeconfig": text})
 
 
 def series(cluster, process="controller"):
@@ -71,7 +71,7 @@ def has_reason(cluster, name, reason):
 
 def remove(cluster, *names):
     for name in names:
-        cluster.api.delete("secrets", HOME, name)
+        cluster.api.delete("secrets", SYSTEM_NS, name)
     eventually(lambda: not any(each.startswith("nsgate_cluster_") for each in series(cluster)))
 
 
@@ -92,7 +92,7 @@ def test_a_cluster_is_added_followed_rotated_and_removed_with_no_restart(cluster
     remote.api.label(later, a=None)
     becomes(lambda: cluster.states(later, "c"), ["present", "left"])
 
-    cluster.api.patch("secrets", HOME, "east", stringData={"kubeconfig": "broken"})
+    cluster.api.patch("secrets", SYSTEM_NS, "east", stringData={"kubeconfig": "broken"})
     has_reason(cluster, "east", "invalid")
     assert "not a mapping" in json.loads(cluster.cli("cluster", "list", "-o", "json").stdout)[0]["problem"]
     remote.api.create("configmaps", ns, "d")
@@ -108,8 +108,8 @@ def test_an_outage_there_disturbs_nothing_at_home_and_is_caught_up(cluster, remo
     becomes(lambda: cluster.states(ns, "c"), ["present"])
     with remote.api_server_down():
         has_reason(cluster, "east", "unreachable")
-        home = member(cluster, TAG)
-        becomes(lambda: cluster.states(home, "c", cluster="local"), ["present"])
+        system_ns = member(cluster, TAG)
+        becomes(lambda: cluster.states(system_ns, "c", cluster="local"), ["present"])
         assert cluster.health("controller", "/readyz").status == 200
     remote.api.create("configmaps", ns, "after")
     becomes(lambda: [cluster.states(ns, name) for name in ("c", "after")], [["present"]] * 2)
@@ -185,7 +185,7 @@ def test_other_projects_secrets_and_tags_serve_too(cluster, remote, source):
         )
         argo["bearerToken"] = remote.client_for("default/nsgate-remote").token
         body["stringData"]["config"] = json.dumps(argo)
-    cluster.api.create("secrets", HOME, secret, given, **body)
+    cluster.api.create("secrets", SYSTEM_NS, secret, given, **body)
     becomes(
         lambda: {call["name"] for call in cluster.calls(ns) if call["cluster"] == name},
         {"c"} if source == "tagged" else {"c", "untagged"},
@@ -211,8 +211,8 @@ async def test_a_program_adds_clusters_before_and_after_start(cluster, remote, t
         seen.extend([(key.cluster, why)] * (key.namespace == ns))
 
     await controller.add_cluster("before", remote.file)
-    home = cluster.kubeconfig_for(f"{HOME}/nsgate-controller")
-    task = asyncio.create_task(controller.serve(kubeconfig=str(home), allow_exec=[sys.executable]))
+    system_ns = cluster.kubeconfig_for(f"{SYSTEM_NS}/nsgate-controller")
+    task = asyncio.create_task(controller.serve(kubeconfig=str(system_ns), allow_exec=[sys.executable]))
     try:
         await asyncio.to_thread(eventually, lambda: seen)
         await controller.remove_cluster("before")

@@ -14,13 +14,13 @@ import pytest
 import yaml
 
 from nsgate.certs.issue import new_ca, new_leaf
-from nsgate.core import install
-from nsgate.deploy.render import render
+from nsgate.core.model import install
+from nsgate.deploy.render.manifests import render
 from nsgate.deploy.sandbox._plane import free_port
 from support import (
-    HOME,
     RBAC,
     ROOT,
+    SYSTEM_NS,
     Cluster,
     becomes,
     config,
@@ -73,13 +73,13 @@ def test_enable_and_disable_edit_a_live_list(cluster):
     ns = cluster.api.new_namespace()
     assert "wanted does not exist" in problems(cluster)
     assert cluster.cli("enable", "listed", ns, "--wait").stdout == f"{ns}: joins listed (list wanted)\n{ns}: done\n"
-    assert cluster.api.get("configmaps", HOME, "wanted")["data"] == {"namespaces": f"{ns}\n"}
-    cluster.api.patch("configmaps", HOME, "wanted", data={"namespaces": "* # all"})
+    assert cluster.api.get("configmaps", SYSTEM_NS, "wanted")["data"] == {"namespaces": f"{ns}\n"}
+    cluster.api.patch("configmaps", SYSTEM_NS, "wanted", data={"namespaces": "* # all"})
     assert "has comments" in cluster.cli("disable", "listed", ns).stderr
-    cluster.api.patch("configmaps", HOME, "wanted", data={"namespaces": "x*,ns-*"})
+    cluster.api.patch("configmaps", SYSTEM_NS, "wanted", data={"namespaces": "x*,ns-*"})
     assert cluster.cli("disable", "listed", ns).returncode == 0
-    assert cluster.api.get("configmaps", HOME, "wanted")["data"] == {"namespaces": f"x*\nns-*\n!{ns}\n"}
-    cluster.api.patch("configmaps", HOME, "wanted", data={"namespaces": ""})
+    assert cluster.api.get("configmaps", SYSTEM_NS, "wanted")["data"] == {"namespaces": f"x*\nns-*\n!{ns}\n"}
+    cluster.api.patch("configmaps", SYSTEM_NS, "wanted", data={"namespaces": ""})
 
 
 def test_plan_enable_explain_and_status_tell_one_story(cluster):
@@ -128,7 +128,7 @@ def test_status_diagnoses_a_broken_install(cluster):
         )
         api.patch(
             "configmaps",
-            HOME,
+            SYSTEM_NS,
             "nsgate",
             data={
                 "config.yaml": CONFIG.replace("[services]", "[services, things.example.com]").replace(
@@ -168,7 +168,7 @@ def test_a_certificate_folder_is_served_and_followed(cluster, tmp_path):
 
 
 def test_a_flood_of_large_reviews_is_refused_at_once(cluster):
-    address = cluster.api.get("services", HOME, "nsgate-webhook")["spec"]["clusterIP"], 8443
+    address = cluster.api.get("services", SYSTEM_NS, "nsgate-webhook")["spec"]["clusterIP"], 8443
     tls = ssl._create_unverified_context()
     held = [tls.wrap_socket(socket.create_connection(address, 30)) for _ in range(5)]
     for each in held:
@@ -195,20 +195,20 @@ def test_with_cert_manager_the_keeper_has_no_right_to_certificates():
 
 def test_certificates_of_ones_own_are_served_and_trusted(tmp_path):
     ca = new_ca(now := datetime.now(UTC))
-    leaf = new_leaf(ca, install.served_hosts(HOME), now)
+    leaf = new_leaf(ca, install.served_hosts(SYSTEM_NS), now)
     (bundle := tmp_path / "ca.pem").write_bytes(ca.key_pem + ca.certificate_pem)
     text = nsgate("manifests", "-f", "-", "--external-certificates", "--ca-bundle", bundle, input=scope_config()).stdout
     assert set(re.findall(r"caBundle: (\S+)", text)) == {encoded(ca.certificate_pem)}
     with Cluster(scope_config(), without=["keeper", "webhook", "controller"]) as own:
         own.kubectl("apply", "-f", "-", input=text)
         data = {"tls.crt": encoded(leaf.certificate_pem), "tls.key": encoded(leaf.key_pem)}
-        own.api.create("secrets", HOME, install.TLS_SECRET, data=data)
+        own.api.create("secrets", SYSTEM_NS, install.TLS_SECRET, data=data)
         own.api.create("configmaps", ns := own.api.new_namespace(a="on"), "stored")
         own.start("keeper")
         own.start("webhook")
         eventually(lambda: own.api.labels("configmaps", ns, "stored"))
         eventually(lambda: labels(own.api.create("configmaps", ns, unique("born"))))
-        assert (own.api.get("secrets", HOME, install.TLS_SECRET)["data"], own.status().problems()) == (data, [])
+        assert (own.api.get("secrets", SYSTEM_NS, install.TLS_SECRET)["data"], own.status().problems()) == (data, [])
 
 
 def test_init_writes_a_config_that_renders_and_overwrites_nothing(tmp_path):

@@ -6,13 +6,13 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nsgate.core.configfile import dump_config, read_config
-from nsgate.core.documents import dump_yaml, load_yaml
-from nsgate.core.errors import Problem
-from nsgate.core.membership import is_member
-from nsgate.core.names import parse_list
-from nsgate.core.selector import parse_selector
-from support import HOME, config, scope_config
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.yamlio import dump_yaml, load_yaml
+from nsgate.core.kube.selector import parse_selector
+from nsgate.core.model.configfile import dump_config, read_config
+from nsgate.core.model.membership import is_member
+from nsgate.core.model.names import parse_list
+from support import SYSTEM_NS, config, scope_config
 
 CLEAN = """\
 version: 1
@@ -163,7 +163,7 @@ def test_limits_are_refused_by_name(text, limit):
 )
 def test_selectors_mean_what_they_mean_to_kubernetes(selector, labels, expected):
     scope = config(scope_config(namespaces={"selector": selector})).scopes[0]
-    assert is_member(scope, "ns", labels, HOME) is expected
+    assert is_member(scope, "ns", labels, SYSTEM_NS) is expected
 
 
 @pytest.mark.parametrize(
@@ -171,14 +171,16 @@ def test_selectors_mean_what_they_mean_to_kubernetes(selector, labels, expected)
     [
         ([], []),
         (["*"], ["team-a", "team-b"]),
-        (["*", "!*-b", HOME], ["team-a"]),
+        (["*", "!*-b", SYSTEM_NS], ["team-a"]),
         (["kube-*"], []),
         (["kube-system"], ["kube-system"]),
     ],
 )
 def test_empty_means_none_and_system_namespaces_need_their_exact_name(names, members):
     scope = config(scope_config(namespaces={"names": names})).scopes[0]
-    assert [ns for ns in ("team-a", "team-b", "kube-system", HOME) if is_member(scope, ns, {}, HOME)] == members
+    assert [
+        ns for ns in ("team-a", "team-b", "kube-system", SYSTEM_NS) if is_member(scope, ns, {}, SYSTEM_NS)
+    ] == members
 
 
 @pytest.mark.parametrize(

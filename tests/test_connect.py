@@ -11,16 +11,16 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from kubernetes_asyncio.client import ApiClient, AuthenticationV1Api
 
+from nsgate.admin.operator_kubeconfig import single_context
 from nsgate.certs.issue import Pair, new_ca
-from nsgate.core import connect as connecting
-from nsgate.core import install
-from nsgate.core.access import admit
-from nsgate.core.api import ApiError
-from nsgate.core.connect import connect
-from nsgate.core.errors import Problem
-from nsgate.core.remote import connect_remote
-from nsgate.deploy.kubeconfig import single_context
-from support import HOME, Cluster, clean_env, encoded, eventually, path, scope_config, unique
+from nsgate.core.base.errors import Problem
+from nsgate.core.kube import connect as connecting
+from nsgate.core.kube.api import ApiError
+from nsgate.core.kube.connect import connect
+from nsgate.core.kube.kubeconfig import admit
+from nsgate.core.kube.remote import connect_remote
+from nsgate.core.model import install
+from support import SYSTEM_NS, Cluster, clean_env, encoded, eventually, path, scope_config, unique
 
 NOW = datetime.now(UTC)
 CLIENT_CA = new_ca(NOW)
@@ -147,12 +147,12 @@ async def test_in_a_pod_the_mounted_account_is_used_and_followed(cluster, tmp_pa
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(cluster._plane.port))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))  # as under a read-only root
-    (tmp_path / "namespace").write_text(HOME)
+    (tmp_path / "namespace").write_text(SYSTEM_NS)
     (tmp_path / "ca.crt").write_bytes((cluster._folder / "ca.crt").read_bytes())
-    (token := tmp_path / "token").write_text(cluster._token(HOME, "nsgate-controller"))
+    (token := tmp_path / "token").write_text(cluster._token(SYSTEM_NS, "nsgate-controller"))
     async with connect("test", None, None) as (api, namespace):
-        assert (namespace, await ours(api)) == (HOME, "nsgate-controller")
-        token.write_text(cluster._token(HOME, "nsgate-keeper"))
+        assert (namespace, await ours(api)) == (SYSTEM_NS, "nsgate-controller")
+        token.write_text(cluster._token(SYSTEM_NS, "nsgate-keeper"))
         assert (await handlers(api.client()), await ours(api)) == ("nsgate-keeper", "nsgate-keeper")
         token.unlink()
         assert await ours(api) == "nsgate-keeper"
@@ -160,7 +160,9 @@ async def test_in_a_pod_the_mounted_account_is_used_and_followed(cluster, tmp_pa
 
 def test_a_process_with_a_token_never_loads_kubernetes_asyncio(cluster):
     command = sys.executable, "-X", "importtime", "-m", "nsgate.cli", "controller"
-    with cluster.running("plain", *command, KUBECONFIG=cluster.kubeconfig_for(f"{HOME}/nsgate-controller")) as child:
+    with cluster.running(
+        "plain", *command, KUBECONFIG=cluster.kubeconfig_for(f"{SYSTEM_NS}/nsgate-controller")
+    ) as child:
         eventually(lambda: "leading" in child.stderr.read_text())
     assert "kubernetes_asyncio" not in child.stderr.read_text()
 

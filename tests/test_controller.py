@@ -8,8 +8,8 @@ from datetime import timedelta
 import pytest
 
 from nsgate.controller import Controller
-from nsgate.core import reflector
-from support import HOME, ROOT, Relay, becomes, deployment_spec, eventually, in_parallel, path, through, unique
+from nsgate.core.kube import reflector
+from support import ROOT, SYSTEM_NS, Relay, becomes, deployment_spec, eventually, in_parallel, path, through, unique
 
 CONFIG = """
 version: 1
@@ -32,7 +32,7 @@ def served(cluster, *names):
 
 @asynccontextmanager
 async def serving(cluster, controller, kubeconfig=None):
-    kubeconfig = kubeconfig or cluster.kubeconfig_for(f"{HOME}/nsgate-controller")
+    kubeconfig = kubeconfig or cluster.kubeconfig_for(f"{SYSTEM_NS}/nsgate-controller")
     before = asyncio.all_tasks()
     task = asyncio.create_task(controller.serve(kubeconfig=str(kubeconfig)))
     try:
@@ -129,11 +129,11 @@ def test_a_broken_or_deleted_config_keeps_the_last_good_one_across_restarts(clus
     with cluster.configured(CONFIG):
         becomes(lambda: "extra" in cluster.status().data["config.yaml"], False)
         with cluster.stopped("webhook", "keeper", "controller"):
-            cluster.api.patch("configmaps", HOME, "nsgate", data={"config.yaml": "scopes: ["})
+            cluster.api.patch("configmaps", SYSTEM_NS, "nsgate", data={"config.yaml": "scopes: ["})
         eventually(
             lambda: any("not valid YAML" in each and "last good" in each for each in cluster.status().problems())
         )
-        cluster.api.delete("configmaps", HOME, "nsgate")
+        cluster.api.delete("configmaps", SYSTEM_NS, "nsgate")
         eventually(lambda: "does not exist (the last good one stands)" in cluster.logs("controller"))
         assert cluster.api.create("configmaps", ns, "d")["metadata"]["labels"] == TAG
         becomes(lambda: [cluster.states(ns, name) for name in "cd"], [["present"]] * 2)
@@ -153,7 +153,7 @@ def test_a_standby_does_nothing_until_the_leader_stops(cluster, process):
         cluster.api.create("configmaps", ns, "c")
         cluster.api.label(ns, demo="yes")
         becomes(lambda: cluster.states(ns, "c", standby if process == "controller" else "controller"), ["present"])
-    lease = cluster.api.get("leases.coordination.k8s.io", HOME, f"nsgate-{process}")
+    lease = cluster.api.get("leases.coordination.k8s.io", SYSTEM_NS, f"nsgate-{process}")
     assert not lease["spec"].get("holderIdentity")
     cluster.start(process)
 
@@ -169,7 +169,7 @@ async def test_handlers_retry_requeue_and_read_the_cache(cluster):
         calls = seen[name := obj["metadata"]["name"]]
         calls.append((obj["kind"], ctx.cluster, [each["metadata"]["name"] for each in ctx.list("configmaps", ns)]))
         obj["metadata"].clear()  # a copy: the cache must not notice
-        assert ctx.get("configmaps", HOME, "nsgate") is None
+        assert ctx.get("configmaps", SYSTEM_NS, "nsgate") is None
         if name == "hanging":
             await asyncio.Future()
         if name == "failing" and len(calls) < 3:
@@ -216,7 +216,7 @@ async def test_dropped_and_silent_connections_lose_nothing(cluster, monkeypatch)
         seen.add((ctx.key.namespace, ctx.key.name))
 
     with Relay(("127.0.0.1", cluster._plane.port)) as relay:
-        kubeconfig = through(relay, cluster.kubeconfig_for(f"{HOME}/nsgate-controller"), cluster._plane.port)
+        kubeconfig = through(relay, cluster.kubeconfig_for(f"{SYSTEM_NS}/nsgate-controller"), cluster._plane.port)
         async with serving(cluster, controller, kubeconfig):
             await until(lambda: (ns, "first") in seen)
             for fault in (relay.drop, relay.silence):
@@ -229,7 +229,7 @@ def test_what_changes_while_the_watch_is_expired_is_caught_up_truthfully(cluster
     kept, leaving = served(cluster, "same", "deleted", "reborn"), served(cluster, "c")
     cluster.stop("controller")
     with Relay(("127.0.0.1", cluster._plane.port)) as relay:
-        kubeconfig = through(relay, cluster.kubeconfig_for(f"{HOME}/nsgate-controller"), cluster._plane.port)
+        kubeconfig = through(relay, cluster.kubeconfig_for(f"{SYSTEM_NS}/nsgate-controller"), cluster._plane.port)
         with cluster.replica("controller", f"--kubeconfig={kubeconfig}", "--log-level=debug") as cut_off:
             eventually(lambda: len(cluster.calls(kept, cut_off)) == 3 and cluster.calls(leaving, cut_off))
             relay.refusing = True
@@ -260,7 +260,7 @@ def test_the_example_controller_runs_under_the_controllers_account(cluster, laun
     spec = deployment_spec(volumes=[{"name": "v", "configMap": {"name": "settings"}}])
     cluster.api.create("deployments.apps", ns, "web", spec=spec)
     command = sys.executable, *launch, ROOT / "examples/missing_config.py"
-    kubeconfig = cluster.kubeconfig_for(f"{HOME}/nsgate-controller")
+    kubeconfig = cluster.kubeconfig_for(f"{SYSTEM_NS}/nsgate-controller")
     with cluster.running("example", *command, NSGATE_KUBECONFIG=kubeconfig) as example:
         eventually(lambda: f"{ns}/web: needs missing ConfigMaps: settings" in example.stderr.read_text())
         cluster.api.create("configmaps", ns, "settings")

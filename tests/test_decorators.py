@@ -8,9 +8,22 @@ import time
 import pytest
 import yaml
 
-from nsgate.core.errors import Problem
+from nsgate.core.base.errors import Problem
 from nsgate.deploy.sandbox._plane import free_port
-from support import HOME, RBAC, ROOT, becomes, config, eventually, in_parallel, json_server, labels, path, total, unique
+from support import (
+    RBAC,
+    ROOT,
+    SYSTEM_NS,
+    becomes,
+    config,
+    eventually,
+    in_parallel,
+    json_server,
+    labels,
+    path,
+    total,
+    unique,
+)
 
 EXAMPLE = ROOT / "examples/profiles"
 CONFIG = EXAMPLE / "config.yaml"
@@ -124,7 +137,7 @@ def test_the_example_furnishes_100_namespaces_and_a_second_pass_writes_nothing(c
         api.label(spaces[1], **{scope: None})
         becomes(lambda: api.items(f"rolebindings.{RBAC}", spaces[1]), [])
         assert len(stored()) == 400
-    assert not cluster.client_for(f"{HOME}/nsgate-decorator").may("get", "secrets", spaces[1])
+    assert not cluster.client_for(f"{SYSTEM_NS}/nsgate-decorator").may("get", "secrets", spaces[1])
 
 
 def test_in_place_repairs_edits_drops_old_fields_and_prunes(cluster, stage):
@@ -210,7 +223,7 @@ def test_a_parent_is_written_only_as_configured_and_membership_never(cluster, st
     stage.answers["sync"] = {"labels": {"ready": "yes", stage.name: None}, "annotations": {"note": "x"}}
     stage.start()
     stage.event("add labels to the decorator's writeParent")
-    decorator = cluster.client_for(f"{HOME}/nsgate-decorator")
+    decorator = cluster.client_for(f"{SYSTEM_NS}/nsgate-decorator")
     assert not decorator.may("patch", "namespaces", stage.ns, stage.ns)
     stage.start({"writeParent": ["labels"]})
     eventually(lambda: "ready" in stage.meta()["labels"])
@@ -337,7 +350,7 @@ def test_a_dry_run_of_a_python_hook_shows_the_diff_and_keeps_what_metacontroller
     )
     api.create("secrets", ns, "stale", meta=marks, stringData={"k": "hunter2"})
 
-    done = cluster.cli("decorator", "--dry-run", "-n", HOME, "--hooks", EXAMPLE / "hook.py")
+    done = cluster.cli("decorator", "--dry-run", "-n", SYSTEM_NS, "--hooks", EXAMPLE / "hook.py")
     assert [line for line in done.stdout.splitlines() if line.startswith("#")] == [
         f"# create secrets {ns}/storage",
         f"# create configmaps {ns}/settings",

@@ -12,7 +12,7 @@ import pytest
 import urllib3
 
 from nsgate.deploy.sandbox._plane import free_port
-from support import HOME, RBAC, Relay, becomes, eventually, in_parallel, labels, path, through, total, unique
+from support import RBAC, SYSTEM_NS, Relay, becomes, eventually, in_parallel, labels, path, through, total, unique
 
 CONFIG = """
 version: 1
@@ -93,7 +93,7 @@ class Rig:
 
     def spawn(self, process):
         alias, port = unique(process), free_port()
-        kubeconfig = self.cluster.kubeconfig_for(f"{HOME}/nsgate-{process}")
+        kubeconfig = self.cluster.kubeconfig_for(f"{SYSTEM_NS}/nsgate-{process}")
         flags = [f"--kubeconfig={through(self.back, kubeconfig, self.cluster._plane.port)}"]
         self.cluster._spawn(process, [f"--address=127.0.0.1:{port}"] if process == "webhook" else flags, alias)
         self.replicas[process][alias] = port
@@ -172,7 +172,7 @@ def answer_429(rig, load):
     rig.api.create(f"prioritylevelconfigurations.{FLOW}", None, name, spec={"type": "Limited", "limited": limited})
     everything = {"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"], "clusterScope": True}
     rule = {
-        "subjects": [{"kind": "ServiceAccount", "serviceAccount": {"namespace": HOME, "name": "*"}}],
+        "subjects": [{"kind": "ServiceAccount", "serviceAccount": {"namespace": SYSTEM_NS, "name": "*"}}],
         "resourceRules": [everything],
     }
     spec = {"priorityLevelConfiguration": {"name": name}, "matchingPrecedence": 10, "rules": [rule]}
@@ -188,8 +188,8 @@ def rotate_the_ca_under_fail_with_ca_bundle_late(rig, load):
         rules = rig.api.get(f"clusterroles.{RBAC}", None, "nsgate-keeper")["rules"]
         blocked = [{**rule, "verbs": ["get", "list", "watch"]} if "resourceNames" in rule else rule for rule in rules]
         rig.api.patch(f"clusterroles.{RBAC}", None, "nsgate-keeper", rules=blocked)
-        eventually(lambda: not cluster.client_for(f"{HOME}/nsgate-keeper").may("patch", MUTATING, None, "nsgate"))
-        rig.api.delete("secrets", HOME, "nsgate-tls")
+        eventually(lambda: not cluster.client_for(f"{SYSTEM_NS}/nsgate-keeper").may("patch", MUTATING, None, "nsgate"))
+        rig.api.delete("secrets", SYSTEM_NS, "nsgate-tls")
         eventually(lambda: any("cannot keep the certificates: 403" in each for each in cluster.status().problems()))
         load.go_on()
         assert rig.served() == before, cluster.logs(keeper)
@@ -228,7 +228,7 @@ FAULTS = [
 
 @contextmanager
 def rigged(cluster):
-    service = cluster.api.get("services", HOME, "nsgate-webhook")["spec"]["clusterIP"], 8443
+    service = cluster.api.get("services", SYSTEM_NS, "nsgate-webhook")["spec"]["clusterIP"], 8443
     with Relay(address=service) as front, Relay(("127.0.0.1", cluster._plane.port)) as back:
         yield Rig(cluster, front, back)
 

@@ -1,9 +1,9 @@
 """What a release has stored must open in every later one. Add cases here; never edit one."""
 
-from nsgate.core.config import Tag
-from nsgate.core.grants import scope_of, wanted_bindings
-from nsgate.core.status import Status, tag_entry
-from support import HOME, config
+from nsgate.core.model.config import Tag
+from nsgate.core.model.grants import scope_of, wanted_bindings
+from nsgate.core.model.status import Status, tag_entry
+from support import SYSTEM_NS, config
 
 STATUS_V1 = {
     "version": "1",
@@ -29,7 +29,7 @@ def test_a_version_1_status_opens_whole():
 
 def test_a_version_1_config_keeps_its_tag_and_the_names_of_its_grants():
     [scope] = config(STATUS_V1["config.yaml"]).scopes
-    bindings = wanted_bindings(scope, HOME)
+    bindings = wanted_bindings(scope, SYSTEM_NS)
     assert str(scope.tag) == "scope.nsgate.dev/ray=true"
     assert [each.name for each in bindings] == ["nsgate:ray:system:x:a:b", "nsgate:ray:nsgate-read-ray"]
     assert {scope_of(each.manifest("team-a")) for each in bindings} == {"ray"}

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import HOME, RBAC, becomes, eventually, labels, unique
+from support import RBAC, SYSTEM_NS, becomes, eventually, labels, unique
 
 CONFIG = """
 version: 1
@@ -75,7 +75,7 @@ def test_grants_and_watches_follow_membership(cluster, operator):
 
 @pytest.mark.parametrize("process", ["webhook", "keeper", "controller"])
 def test_no_process_can_read_a_namespaced_kind_cluster_wide(cluster, process):
-    client = cluster.client_for(f"{HOME}/nsgate-{process}")
+    client = cluster.client_for(f"{SYSTEM_NS}/nsgate-{process}")
     for verb in ("get", "list", "watch", "patch"):
         assert not client.may(verb, "secrets") and not client.may(verb, "secrets", "kube-system")
 
@@ -227,20 +227,20 @@ def test_a_live_list_is_followed_and_only_a_good_one_counts(cluster):
     for ns in (one, two):
         api.create("namespaces", None, ns)
     problem("wanted does not exist (nothing is done without it)")
-    api.create("configmaps", HOME, "wanted", data={"namespaces": f"{one}, {late}"})
+    api.create("configmaps", SYSTEM_NS, "wanted", data={"namespaces": f"{one}, {late}"})
     becomes(tagged, [one])
     for _ in range(2):  # one that is listed may come late, go, and come back
         api.create("namespaces", None, late)
         becomes(lambda: cluster.states(late, "default")[-1:], ["present"])
         api.delete("namespaces", None, late)
         becomes(lambda: api.get("namespaces", None, late), None)
-    api.patch("configmaps", HOME, "wanted", data={"namespaces": json.dumps(["listed-*", f"!{one}"])})
+    api.patch("configmaps", SYSTEM_NS, "wanted", data={"namespaces": json.dumps(["listed-*", f"!{one}"])})
     becomes(tagged, [two])
     assert labels(api.create("serviceaccounts", one, "copy", {"scope.nsgate.dev/listed": "true"})) == {}
 
-    api.patch("configmaps", HOME, "wanted", data={"namespaces": "[broken"})
+    api.patch("configmaps", SYSTEM_NS, "wanted", data={"namespaces": "[broken"})
     problem("not valid YAML")
-    api.delete("configmaps", HOME, "wanted")
+    api.delete("configmaps", SYSTEM_NS, "wanted")
     problem("wanted does not exist (the last good one stands)")
     with cluster.stopped("keeper", "controller", "webhook"):
         api.create("serviceaccounts", two, "missed")
@@ -250,14 +250,14 @@ def test_a_live_list_is_followed_and_only_a_good_one_counts(cluster):
     with cluster.replica("controller", "--scope=listed", f"--watch-namespace={one},{two}") as narrow:
         eventually(lambda: len(cluster.calls(two, narrow)) == 2)
         assert "--watch-namespace replaces the live lists" in cluster.logs(narrow)
-        api.create("configmaps", HOME, "wanted", data={"namespaces": "listed-*"})
+        api.create("configmaps", SYSTEM_NS, "wanted", data={"namespaces": "listed-*"})
         eventually(lambda: cluster.calls(one, narrow))  # only now, as the flag cannot add tags
         api.create("namespaces", None, late)
         eventually(lambda: cluster.states(late, "default")[-1] == "present")
         assert cluster.calls(late, narrow) == []
 
-    api.patch("configmaps", HOME, "wanted", data={"namespaces": "#" * 1_040_000 + "\nlisted-*"})
+    api.patch("configmaps", SYSTEM_NS, "wanted", data={"namespaces": "#" * 1_040_000 + "\nlisted-*"})
     problem("too large to keep a last good copy")
-    api.patch("configmaps", HOME, "wanted", data={"namespaces": ""})
+    api.patch("configmaps", SYSTEM_NS, "wanted", data={"namespaces": ""})
     becomes(tagged, [])
     becomes(lambda: cluster.states(two, "default"), ["present", "left"])

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import HOME, RBAC, becomes, deployment_spec, eventually, labels, nsgate, path, pod_spec, unique
+from support import RBAC, SYSTEM_NS, becomes, deployment_spec, eventually, labels, nsgate, path, pod_spec, unique
 
 CONFIG = """
 version: 1
@@ -28,7 +28,7 @@ JOIN = {"apiGroups": ["nsgate.dev"], "resources": ["scopes"], "resourceNames": [
 
 @pytest.fixture(scope="module")
 def keeper(cluster):
-    return cluster.client_for(f"{HOME}/nsgate-keeper")
+    return cluster.client_for(f"{SYSTEM_NS}/nsgate-keeper")
 
 
 @pytest.fixture(scope="module")
@@ -49,14 +49,14 @@ def denied(reply, by):
 
 
 def test_the_rendered_pods_meet_the_restricted_level(cluster):
-    assert cluster.api.labels("namespaces", None, HOME)["pod-security.kubernetes.io/enforce"] == "restricted"
-    becomes(lambda: len(cluster.api.items("pods", HOME)), 4)
+    assert cluster.api.labels("namespaces", None, SYSTEM_NS)["pod-security.kubernetes.io/enforce"] == "restricted"
+    becomes(lambda: len(cluster.api.items("pods", SYSTEM_NS)), 4)
 
 
 def test_the_controller_writes_only_its_lease_and_the_webhook_nothing(cluster):
     for process, expected in (("controller", {"leases"}), ("webhook", set())):
-        review = {"spec": {"namespace": HOME}}
-        client = cluster.client_for(f"{HOME}/nsgate-{process}")
+        review = {"spec": {"namespace": SYSTEM_NS}}
+        client = cluster.client_for(f"{SYSTEM_NS}/nsgate-{process}")
         rules = client.call("POST", path("selfsubjectrulesreviews.authorization.k8s.io"), review)["status"][
             "resourceRules"
         ]
@@ -64,7 +64,7 @@ def test_the_controller_writes_only_its_lease_and_the_webhook_nothing(cluster):
             name for rule in rules if set(rule["verbs"]) - {"get", "list", "watch"} for name in rule["resources"]
         }
         assert {name for name in written if not name.startswith("selfsubject")} == expected
-        assert not client.may("update", "leases.coordination.k8s.io", HOME, "nsgate-keeper")
+        assert not client.may("update", "leases.coordination.k8s.io", SYSTEM_NS, "nsgate-keeper")
 
 
 @pytest.mark.parametrize("subresource", ["", "/status", "/finalize"])
@@ -119,7 +119,9 @@ def test_the_keeper_can_change_nothing_but_the_tag(cluster, keeper):
         assert denied(keeper.send("PATCH", path(resource, ns, name), change), "nsgate-keeper-tags"), change
         untag = {"metadata": {"labels": dict.fromkeys(OP)}}
         assert keeper.send("PATCH", path(resource, ns, name) + "?dryRun=All", untag).status == 200
-    assert denied(keeper.send("PATCH", path("configmaps", HOME, "nsgate"), {"data": {"x": "y"}}), "nsgate-keeper-tags")
+    assert denied(
+        keeper.send("PATCH", path("configmaps", SYSTEM_NS, "nsgate"), {"data": {"x": "y"}}), "nsgate-keeper-tags"
+    )
 
 
 def test_the_keeper_can_bind_and_delete_only_its_own(cluster, keeper):
@@ -145,7 +147,7 @@ def test_the_keeper_can_bind_and_delete_only_its_own(cluster, keeper):
 
 
 def test_a_namespaced_install_needs_nothing_cluster_scoped(cluster):
-    home, first, second = (cluster.api.new_namespace() for _ in range(3))
+    system_ns, first, second = (cluster.api.new_namespace() for _ in range(3))
     config = f"""
     version: 1
     scopes:
@@ -154,14 +156,14 @@ def test_a_namespaced_install_needs_nothing_cluster_scoped(cluster):
         resources: [configmaps, {{name: secrets, watch: namespaced}}]
         grants: [{{clusterRole: view, serviceAccount: default/operator}}]
     """
-    manifests = nsgate("manifests", "-f", "-", "--namespaced", "-n", home, input=config).stdout
+    manifests = nsgate("manifests", "-f", "-", "--namespaced", "-n", system_ns, input=config).stdout
     applied = json.loads(cluster.kubectl("apply", "-f", "-", "-o", "json", input=manifests))["items"]
-    assert all(obj["metadata"].get("namespace") in (home, first, second) for obj in applied)
+    assert all(obj["metadata"].get("namespace") in (system_ns, first, second) for obj in applied)
     args = next(obj for obj in applied if obj["kind"] == "Deployment")["spec"]["template"]["spec"]["containers"][0][
         "args"
     ]
-    kubeconfig = cluster.kubeconfig_for(f"{home}/nsgate-controller")
-    with cluster.replica("controller", *args[2:], f"--kubeconfig={kubeconfig}", f"--namespace={home}") as fixed:
+    kubeconfig = cluster.kubeconfig_for(f"{system_ns}/nsgate-controller")
+    with cluster.replica("controller", *args[2:], f"--kubeconfig={kubeconfig}", f"--namespace={system_ns}") as fixed:
         cluster.api.create("secrets", first, "s")
         cluster.api.create("configmaps", second, "c")
         becomes(lambda: [cluster.states(first, "s", fixed), cluster.states(second, "c", fixed)], [["present"]] * 2)
@@ -221,17 +223,17 @@ def leftovers(cluster):
 def test_uninstall_can_be_repeated_and_spares_what_is_not_ours(cluster):
     ns = member(cluster)
     cluster.api.create("configmaps", ns, "c")
-    cluster.api.create("configmaps", HOME, "mine")
-    assert f"pass --namespace {HOME}" in cluster.cli("uninstall", "--yes", "-n", "default").stderr
+    cluster.api.create("configmaps", SYSTEM_NS, "mine")
+    assert f"pass --namespace {SYSTEM_NS}" in cluster.cli("uninstall", "--yes", "-n", "default").stderr
     assert "it holds configmaps/mine" in cluster.cli("uninstall", "--dry-run").stdout
     assert cluster.api.labels("configmaps", ns, "c") == OP
     with cluster.other_webhook("validating", ns, lambda _: {"allowed": False}):
         assert "run the command again" in cluster.cli("uninstall", "--yes").stderr
     done = cluster.cli("uninstall", "--yes")
     assert (done.returncode, done.stderr, leftovers(cluster)) == (0, "", [])
-    cluster.api.delete("configmaps", HOME, "mine")
-    assert f"delete Namespace {HOME}" in cluster.cli("uninstall", "--yes").stdout
-    becomes(lambda: cluster.api.get("namespaces", None, HOME), None)
+    cluster.api.delete("configmaps", SYSTEM_NS, "mine")
+    assert f"delete Namespace {SYSTEM_NS}" in cluster.cli("uninstall", "--yes").stdout
+    becomes(lambda: cluster.api.get("namespaces", None, SYSTEM_NS), None)
     assert cluster.cli("uninstall").stdout == "Nothing to do.\n"
 
 

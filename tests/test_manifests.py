@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from nsgate.core.errors import Problem
-from nsgate.deploy.render import render, render_namespaced
+from nsgate.core.base.errors import Problem
+from nsgate.deploy.render.manifests import render, render_namespaced
 from nsgate.deploy.sandbox._binaries import find_binaries
 from support import ROOT, clean_env, config, nsgate, scope_config
 
@@ -44,9 +44,9 @@ def test_only_tagging_inside_can_be_made_to_fail_closed():
     assert closed == [("MutatingWebhookConfiguration", "inside.a.nsgate.dev")]
 
 
-@pytest.mark.parametrize("home", ["default", "kube-system"])
-def test_the_clusters_own_namespaces_are_not_relabelled(home):
-    assert "Namespace" not in {obj["kind"] for obj in render(config(FULL), home)}
+@pytest.mark.parametrize("system_ns", ["default", "kube-system"])
+def test_the_clusters_own_namespaces_are_not_relabelled(system_ns):
+    assert "Namespace" not in {obj["kind"] for obj in render(config(FULL), system_ns)}
 
 
 def test_a_namespaced_install_refuses_what_it_cannot_do():
@@ -58,4 +58,4 @@ def test_a_namespaced_install_refuses_what_it_cannot_do():
 def test_offline_commands_load_no_cluster_client(command):
     args = [sys.executable, "-X", "importtime", "-m", "nsgate.cli", *command, "-f", ROOT / "deploy/config.yaml"]
     done = subprocess.run(args, capture_output=True, text=True, check=True)
-    assert "nsgate.core.config" in done.stderr and "kubernetes_asyncio" not in done.stderr
+    assert "nsgate.core.model.config" in done.stderr and "kubernetes_asyncio" not in done.stderr

@@ -3,7 +3,7 @@
 import random
 import string
 
-from support import HOME, RBAC, becomes, eventually, in_parallel, path
+from support import RBAC, SYSTEM_NS, becomes, eventually, in_parallel, path
 
 CONFIG = """
 version: 1
@@ -79,5 +79,5 @@ def test_500_watches_starve_neither_requests_nor_the_one_lease(cluster):
         for each in leases
         if "nsgate" in each["metadata"]["name"]
     ]
-    assert ours == [(HOME, "nsgate-controller"), (HOME, "nsgate-keeper")]
+    assert ours == [(SYSTEM_NS, "nsgate-controller"), (SYSTEM_NS, "nsgate-keeper")]
     assert "lost" not in cluster.logs("controller") + cluster.logs("keeper")

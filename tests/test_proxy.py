@@ -13,11 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nsgate.deploy.sandbox._demo import start_operator
-from nsgate.proxy.lend import narrow
+from nsgate.proxy.rewrite import narrow
 from support import (
-    HOME,
     RBAC,
     ROOT,
+    SYSTEM_NS,
     becomes,
     config,
     deployment_spec,
@@ -110,8 +110,8 @@ def test_writes_go_as_the_caller_and_are_limited_by_grants(cluster, operator):
     [
         ("GET", path("secrets"), {}),
         ("GET", path("services"), {}),
-        ("GET", path("configmaps", HOME), {}),
-        ("GET", path("configmaps", HOME, "nsgate"), {}),
+        ("GET", path("configmaps", SYSTEM_NS), {}),
+        ("GET", path("configmaps", SYSTEM_NS, "nsgate"), {}),
         ("GET", "/api/v1/watch/configmaps", {}),
         ("GET", "/api/v1/configmaps/", {}),
         ("GET", "/api/v1//configmaps", {}),
@@ -152,9 +152,9 @@ def test_only_this_scopes_viewers_are_lent_anything(cluster, operator):
 )
 def test_whatever_the_query_the_tag_leads_the_only_selector(noise, selector):
     query = f"{noise}&labelSelector={quote(selector, errors='replace')}"
-    if loan := narrow(config(CONFIG).scopes[0], "GET", MAPS, query, []):
-        [sent] = parse_qs(loan.query)["labelSelector"]
-        assert f"{sent},".startswith("scope.nsgate.dev/apps=true,") and not set(loan.query) & set(";# \0")
+    if scoped := narrow(config(CONFIG).scopes[0], "GET", MAPS, query, []):
+        [sent] = parse_qs(scoped.query)["labelSelector"]
+        assert f"{sent},".startswith("scope.nsgate.dev/apps=true,") and not set(scoped.query) & set(";# \0")
 
 
 def test_during_a_drain_the_operator_sees_what_it_creates_and_nothing_new_of_others(cluster, operator):
@@ -270,7 +270,7 @@ def test_kubectl_watches_all_namespaces_and_sees_the_scope(cluster, operator):
         becomes(events, ["ADDED"])
         cluster.api.label(ns, apps=None)
         becomes(events, ["ADDED", "DELETED"])
-        assert HOME not in kubectl.stdout.read_text()
+        assert SYSTEM_NS not in kubectl.stdout.read_text()
 
 
 KOPF = """
@@ -310,7 +310,7 @@ def test_a_cluster_wide_kopf_operator_follows_the_label_across_a_restart_of_the_
 
 def test_the_kubeconfig_for_a_pod_names_the_service_and_the_pods_own_token(cluster):
     printed = yaml.safe_load(cluster.cli("kubeconfig", "--scope", "apps").stdout)
-    assert printed["clusters"][0]["cluster"]["server"] == f"https://nsgate-proxy.{HOME}.svc:8443/scopes/apps"
+    assert printed["clusters"][0]["cluster"]["server"] == f"https://nsgate-proxy.{SYSTEM_NS}.svc:8443/scopes/apps"
     assert printed["users"][0]["user"] == {"tokenFile": "/var/run/secrets/kubernetes.io/serviceaccount/token"}
     assert 'did you mean "apps"?' in cluster.cli("kubeconfig", "--scope", "app").stderr
 

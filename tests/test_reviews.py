@@ -10,15 +10,15 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nsgate.core.configfile import read_config
-from nsgate.core.errors import Problem
+from nsgate.core.base.errors import Problem
+from nsgate.core.model.configfile import read_config
 from nsgate.webhook import record
 from nsgate.webhook.app import Reviewer
 from nsgate.webhook.decide import Facts
 from nsgate.webhook.replay import Setting, replay
 from nsgate.webhook.review import MAX_BYTES
 from nsgate.webhook.saved import Saved
-from support import HOME, ROOT, config, nsgate, scope_config
+from support import ROOT, SYSTEM_NS, config, nsgate, scope_config
 
 CONFIG = ROOT / "deploy/config.yaml"
 RECORDINGS = {file.stem: json.loads(file.read_text()) for file in sorted((ROOT / "tests/recordings").glob("*.json"))}
@@ -36,7 +36,7 @@ def patch_of(answer):
 def webhook(aiohttp_client, aiohttp_raw_server):
     async def start(namespace_labels=MEMBER):
         async def inquire(*_):
-            return Facts(read_config(str(CONFIG)), HOME, namespace_labels)
+            return Facts(read_config(str(CONFIG)), SYSTEM_NS, namespace_labels)
 
         return await aiohttp_client(await aiohttp_raw_server(Reviewer(inquire).handle))
 
@@ -174,7 +174,7 @@ def test_a_recorder_keeps_only_its_newest_files(tmp_path, monkeypatch):
     (tmp_path / "mine.json").write_text("{}")
     for number in range(5):  # a new one each time, as after a restart
         record.Recorder(tmp_path)._save(
-            json.dumps(CREATE).encode(), {"n": number}, record.Circumstances(1, "mutate", HOME)
+            json.dumps(CREATE).encode(), {"n": number}, record.Circumstances(1, "mutate", SYSTEM_NS)
         )
     assert [json.loads(file.read_text()).get("n") for file in sorted(tmp_path.iterdir())] == [None, 2, 3, 4]
 

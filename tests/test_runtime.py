@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nsgate.controller import Controller
-from nsgate.controller._entry import _BATCH_BYTES, Packer
-from nsgate.core.logs import CLUSTER
-from nsgate.core.queue import WorkQueue
-from nsgate.core.tasks import Supervisor, together
+from nsgate.core.base.logs import CLUSTER
+from nsgate.core.base.queue import WorkQueue
+from nsgate.core.base.tasks import Supervisor, together
+from nsgate.core.kube.entry import _BATCH_BYTES, Packer
 from support import clean_env, in_parallel, nsgate
 
 
@@ -61,7 +61,7 @@ async def fail(error=RuntimeError):
 @pytest.mark.parametrize("failure", [fail, lambda: fail(asyncio.CancelledError), lambda: together(fail())])
 async def test_a_failing_key_backs_off_alone(failure, monkeypatch):
     counts, done = [], asyncio.Event()
-    monkeypatch.setattr("nsgate.core.queue.backoff", lambda failures, _: counts.append(failures) or 0.001)
+    monkeypatch.setattr("nsgate.core.base.queue.backoff", lambda failures, _: counts.append(failures) or 0.001)
 
     async def work(key):
         if key == "good":

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from nsgate.core.errors import Problem
+from nsgate.core.base.errors import Problem
 from nsgate.deploy.sandbox import _binaries
 from nsgate.deploy.sandbox.fixtures import nsgate_config, nsgate_sandbox  # noqa: F401
 from support import ROOT, becomes, clean_env

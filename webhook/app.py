@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 from prometheus_client import Counter
 
-from nsgate.core.errors import Problem
+from nsgate.core.base.errors import Problem
 from nsgate.webhook.decide import Facts, Phase, mutate, refuse_join, validate
 from nsgate.webhook.record import Circumstances, Recorder
 from nsgate.webhook.review import MAX_BYTES, Request, parse_review, respond

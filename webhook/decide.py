@@ -5,14 +5,14 @@ from typing import Literal
 
 import msgspec
 
-from nsgate.core import install
-from nsgate.core.config import Config, Scope
-from nsgate.core.configfile import parse_config
-from nsgate.core.errors import Problem, quote
-from nsgate.core.grants import listed_finalizers
-from nsgate.core.membership import is_eligible, is_member
-from nsgate.core.names import Names
-from nsgate.core.selector import Labels
+from nsgate.core.base.errors import Problem, quote
+from nsgate.core.kube.selector import Labels
+from nsgate.core.model import install
+from nsgate.core.model.config import Config, Scope
+from nsgate.core.model.configfile import parse_config
+from nsgate.core.model.grants import listed_finalizers
+from nsgate.core.model.membership import is_eligible, is_member
+from nsgate.core.model.names import Names
 from nsgate.webhook.review import WRITES, Request, Verdict
 
 Phase = Literal["mutate", "validate"]
@@ -22,7 +22,7 @@ class Facts(msgspec.Struct, frozen=True):
     """What a decision needs besides the request."""
 
     config: Config
-    home: str
+    system_ns: str
     namespace_labels: Labels | None = None  # when unknown, tags are left alone
     lists: Mapping[str, Names] = {}  # a scope whose list is absent is left alone
     # Whether all of this has held since before the request began, so that it cannot be racing a change.
@@ -34,16 +34,16 @@ class Facts(msgspec.Struct, frozen=True):
         source = scope.namespaces.from_config_map
         if self.namespace_labels is None or (source and source not in self.lists):
             return None
-        return is_member(scope, namespace, self.namespace_labels, self.home, self.lists.get(source or ""))
+        return is_member(scope, namespace, self.namespace_labels, self.system_ns, self.lists.get(source or ""))
 
 
-def concerned(request: Request, config: Config, home: str) -> tuple[Scope, ...]:
+def concerned(request: Request, config: Config, system_ns: str) -> tuple[Scope, ...]:
     """The scopes whose tag is judged on this request."""
     if (
         not request.namespace
         or request.operation not in WRITES
         or request.sub_resource not in (None, "", "status")
-        or request.username == install.username("keeper", home)
+        or request.username == install.username("keeper", system_ns)
     ):
         return ()
     return config.tagging.get(request.resource_name, ())
@@ -51,12 +51,12 @@ def concerned(request: Request, config: Config, home: str) -> tuple[Scope, ...]:
 
 def mutate(request: Request, facts: Facts) -> Verdict:
     verdict = Verdict()
-    for scope in concerned(request, facts.config, facts.home):
+    for scope in concerned(request, facts.config, facts.system_ns):
         tag = scope.tag
         fault = _fault(request, scope, facts)
         if fault == "foreign":
             verdict.labels[tag.key] = request.old.labels.get(tag.key)
-            verdict.warnings.append(f"nsgate removed the label {tag}: {_standing(request, scope, 'is not')}")
+            verdict.warnings.append(f"nsgate removed the label {tag}: {_lookup(request, scope, 'is not')}")
         elif fault:
             verdict.labels[tag.key] = tag.value
     return verdict
@@ -65,28 +65,28 @@ def mutate(request: Request, facts: Facts) -> Verdict:
 def validate(request: Request, facts: Facts) -> Verdict:
     if refusal := _broken_config(request, facts):
         return Verdict(refusal=refusal)
-    for scope in concerned(request, facts.config, facts.home) if facts.settled else ():
+    for scope in concerned(request, facts.config, facts.system_ns) if facts.settled else ():
         fault = _fault(request, scope, facts)
         # A tag that is merely missing may mean that our own tagging call failed, which Ignore lets pass.
         if fault in ("foreign", "spoilt") or (fault == "missing" and scope.failure_policy == "Fail"):
             must, verb = ("must not", "is not") if fault == "foreign" else ("must", "is")
             return Verdict(
-                refusal=f"{_standing(request, scope, verb)}, so this object {must} have the label {scope.tag}. "
+                refusal=f"{_lookup(request, scope, verb)}, so this object {must} have the label {scope.tag}. "
                 "nsgate corrects that itself: try again, and if this recurs, look for another mutating "
                 "webhook or policy that changes the label"
             )
     return Verdict()
 
 
-def moved_across(request: Request, config: Config, home: str) -> list[Scope]:
+def moved_across(request: Request, config: Config, system_ns: str) -> list[Scope]:
     """The restricted scopes that this write to a Namespace joins or leaves, and so needs `join` on."""
     if request.resource_name != "namespaces" or request.operation not in WRITES:
         return []
 
     def crosses(scope: Scope) -> bool:
         name, named = request.object_name, bool(scope.namespaces.from_config_map)
-        was = request.operation == "UPDATE" and is_eligible(scope, name, request.old.labels, home, named=named)
-        return was != is_eligible(scope, name, request.new.labels, home, named=named)
+        was = request.operation == "UPDATE" and is_eligible(scope, name, request.old.labels, system_ns, named=named)
+        return was != is_eligible(scope, name, request.new.labels, system_ns, named=named)
 
     return [scope for scope in config.scopes if scope.opt_in == "restricted" and crosses(scope)]
 
@@ -121,12 +121,12 @@ def _fault(request: Request, scope: Scope, facts: Facts) -> Literal["missing", "
     return None
 
 
-def _standing(request: Request, scope: Scope, verb: str) -> str:
+def _lookup(request: Request, scope: Scope, verb: str) -> str:
     return f"namespace {quote(request.namespace)} {verb} in scope {quote(scope.name)}"
 
 
 def _broken_config(request: Request, facts: Facts) -> str | None:
-    ours = ("configmaps", facts.home, facts.config_map)
+    ours = ("configmaps", facts.system_ns, facts.config_map)
     if request.operation not in WRITES or (request.resource_name, request.namespace, request.object_name) != ours:
         return None
     text = request.new.text(install.CONFIG_KEY)

@@ -12,8 +12,8 @@ from typing import Literal
 import msgspec
 from prometheus_client import Counter
 
-from nsgate.core.documents import Json
-from nsgate.core.errors import Problem
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.yamlio import Json
 from nsgate.webhook.decide import Facts, Phase
 
 log = logging.getLogger("nsgate")
@@ -32,7 +32,7 @@ class Circumstances(msgspec.Struct, rename="camel"):
 
     version: Literal[1]
     phase: Phase
-    home: str
+    system_ns: str
     namespace_labels: dict[str, str] | None = None
     settled: bool = True
     lacks_join: str | None = None
@@ -44,7 +44,7 @@ class Circumstances(msgspec.Struct, rename="camel"):
     def of(cls, phase: Phase, namespace: str, facts: Facts, lacks_join: str | None) -> "Circumstances":
         labels = None if facts.namespace_labels is None else dict(facts.namespace_labels)
         lists = {name: names.touching(namespace) for name, names in facts.lists.items()}
-        return cls(1, phase, facts.home, labels, facts.settled, lacks_join, lists, list(facts.held))
+        return cls(1, phase, facts.system_ns, labels, facts.settled, lacks_join, lists, list(facts.held))
 
 
 def redact(body: bytes, answer: Json, circumstances: Circumstances) -> bytes | None:

@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
-from nsgate.core import install
-from nsgate.core.config import Config
-from nsgate.core.documents import Ambiguous, Json
-from nsgate.core.errors import Problem, quote
-from nsgate.core.names import Names, name_pattern
-from nsgate.core.selector import Labels
+from nsgate.core.base.errors import Problem, quote
+from nsgate.core.base.yamlio import Ambiguous, Json
+from nsgate.core.kube.selector import Labels
+from nsgate.core.model import install
+from nsgate.core.model.config import Config
+from nsgate.core.model.names import Names, name_pattern
 from nsgate.webhook.decide import Facts, concerned, moved_across, mutate, refuse_join, validate
 from nsgate.webhook.record import Circumstances
 from nsgate.webhook.review import VERSIONS, Request, Review, Verdict, parse_review, respond
@@ -26,7 +26,7 @@ class Setting:
     """What the user says about the cluster. It beats what a recording says."""
 
     config: Config
-    home: str | None = None
+    system_ns: str | None = None
     namespace_labels: Labels | None = None
     lists: Mapping[str, Names] = field(default_factory=dict)
 
@@ -52,7 +52,7 @@ def replay(saved: Saved, setting: Setting) -> Outcome:
     except Problem as error:
         raise Problem(f"{saved.where}: {error}") from None
     request = review.request
-    crossed = [scope.name for scope in moved_across(request, facts.config, facts.home)]
+    crossed = [scope.name for scope in moved_across(request, facts.config, facts.system_ns)]
     if recorded and recorded.lacks_join and recorded.lacks_join in crossed:
         verdict = refuse_join(request, recorded.lacks_join)
     elif recorded:
@@ -108,15 +108,15 @@ def _circumstances(value: Json) -> Circumstances | None:
 
 
 def _facts(request: Request, setting: Setting, recorded: Circumstances | None) -> Facts:
-    home = setting.home or (recorded.home if recorded else install.DEFAULT_NAMESPACE)
+    system_ns = setting.system_ns or (recorded.system_ns if recorded else install.DEFAULT_NAMESPACE)
     if recorded:
         labels = recorded.namespace_labels if setting.namespace_labels is None else setting.namespace_labels
         lists = {**{name: Names(patterns) for name, patterns in recorded.lists.items()}, **setting.lists}
-        return Facts(setting.config, home, labels, lists, recorded.settled, held=recorded.held)
-    for scope in concerned(request, setting.config, home):
+        return Facts(setting.config, system_ns, labels, lists, recorded.settled, held=recorded.held)
+    for scope in concerned(request, setting.config, system_ns):
         if (name := scope.namespaces.from_config_map) and name not in setting.lists:
             raise Problem(f"scope {quote(scope.name)} has a live list; give it with --list {name}=FILE")
-    return Facts(setting.config, home, setting.namespace_labels or {}, setting.lists)
+    return Facts(setting.config, system_ns, setting.namespace_labels or {}, setting.lists)
 
 
 def _relabelled(request: Request, verdict: Verdict) -> Request:
@@ -129,7 +129,7 @@ def _relabelled(request: Request, verdict: Verdict) -> Request:
 
 def _notes(request: Request, facts: Facts) -> list[str]:
     """Why the tags are as they are."""
-    if scopes := concerned(request, facts.config, facts.home):
+    if scopes := concerned(request, facts.config, facts.system_ns):
         words = {True: "is in", False: "is not in", None: "was not known to be in"}
         return [
             f"namespace {quote(request.namespace)} {words[facts.is_member(scope, request.namespace or '')]} "
@@ -140,7 +140,7 @@ def _notes(request: Request, facts: Facts) -> list[str]:
         return [f"no scope tags {request.resource_name}"]
     if not request.namespace:
         return ["the review names no namespace"]
-    if request.username == install.username("keeper", facts.home):
+    if request.username == install.username("keeper", facts.system_ns):
         return ["the keeper's writes are left alone"]
     return ["this kind of request sets no labels"]
 

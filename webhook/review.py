@@ -6,11 +6,11 @@ from typing import cast
 
 import msgspec
 
-from nsgate.core import resources
-from nsgate.core.decoding import decode
-from nsgate.core.documents import Json
-from nsgate.core.errors import Problem, quote
-from nsgate.core.selector import Labels
+from nsgate.core.base.errors import Problem, quote
+from nsgate.core.base.jsonio import decode
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube import resources
+from nsgate.core.kube.selector import Labels
 
 MAX_BYTES = 32 << 20
 VERSIONS = ("admission.k8s.io/v1", "admission.k8s.io/v1beta1")

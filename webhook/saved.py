@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nsgate.core.documents import Json, load_yaml, read_text
-from nsgate.core.errors import Problem, quote
+from nsgate.core.base.errors import Problem, quote
+from nsgate.core.base.yamlio import Json, load_yaml, read_text
 from nsgate.webhook.review import MAX_BYTES
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml")

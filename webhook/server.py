@@ -6,22 +6,22 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nsgate.certs.serving import ServingCertificate
-from nsgate.core.members import Members
-from nsgate.core.process import Process
-from nsgate.core.serving import listening
-from nsgate.core.tasks import together
+from nsgate.core.base.tasks import together
+from nsgate.core.runtime.members import Members
+from nsgate.core.runtime.process import Process
+from nsgate.core.runtime.serving import listening
 from nsgate.webhook.app import Reviewer, Route
 from nsgate.webhook.decide import Facts, concerned, validate
+from nsgate.webhook.lookup import NamespaceLookup
 from nsgate.webhook.record import Recorder
 from nsgate.webhook.review import Request
-from nsgate.webhook.standing import Standing
 
 
 async def main(process: Process, address: str, cert_dir: Path | None, record: Path | None) -> None:
-    home, sources = process.home, process.sources
-    members = Members(process.api, sources, home)
-    standing = Standing(members, home)
-    sources.status_changed.connect(lambda: standing.note_held(sources.status.held))
+    system_ns, sources = process.system_ns, process.sources
+    members = Members(process.api, sources, system_ns)
+    lookup = NamespaceLookup(members, system_ns)
+    sources.status_changed.connect(lambda: lookup.note_held(sources.status.held))
     certificate = ServingCertificate()
     recorder = Recorder(record) if record else None
     serving = asyncio.Event()
@@ -31,14 +31,16 @@ async def main(process: Process, address: str, cert_dir: Path | None, record: Pa
 
     async def inquire(route: Route, request: Request) -> Facts:
         config, name = sources.config, request.namespace or ""
-        if not concerned(request, config, home):
-            return Facts(config, home, config_map=process.options.configmap)
-        found = await standing.find(name, config.by_name.get(route.scope), route.side)
+        if not concerned(request, config, system_ns):
+            return Facts(config, system_ns, config_map=process.options.configmap)
+        found = await lookup.find(name, config.by_name.get(route.scope), route.side)
         labels = found.labels if found else None
         held = [scope for scope, names in sources.status.held.items() if name in names]
-        facts = Facts(config, home, labels, sources.readable_lists, config_map=process.options.configmap, held=held)
+        facts = Facts(
+            config, system_ns, labels, sources.readable_lists, config_map=process.options.configmap, held=held
+        )
         if route.phase == "validate" and validate(request, facts).refusal:
-            return replace(facts, settled=await standing.is_settled(name))
+            return replace(facts, settled=await lookup.is_settled(name))
         return facts
 
     async def listen() -> None:
@@ -50,4 +52,4 @@ async def main(process: Process, address: str, cert_dir: Path | None, record: Pa
             serving.set()
             await (recorder.run() if recorder else asyncio.Future())
 
-    await together(members.run(), certificate.follow(process.api, home, cert_dir), listen())
+    await together(members.run(), certificate.follow(process.api, system_ns, cert_dir), listen())

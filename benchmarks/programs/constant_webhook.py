@@ -9,7 +9,7 @@ import ssl
 import uvloop
 from aiohttp import web
 
-from nsgate.core.serving import listening
+from nsgate.core.runtime.serving import listening
 
 PATCH = [{"op": "add", "path": "/metadata/labels/" + os.environ["TAG"].replace("/", "~1"), "value": "true"}]
 RESPONSE = {"uid": "UID", "allowed": True, "patchType": "JSONPatch"}

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from nsgate.core.errors import Problem, quote
+from nsgate.core.base.errors import Problem, quote
 
 DEFAULT_VERSION = "1.34"
 _NEEDED = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from nsgate.core.errors import Problem
+from nsgate.core.base.errors import Problem
 
 _PR_SET_PDEATHSIG = 1
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from rich.console import Console
 
-from nsgate.core.errors import Problem
+from nsgate.core.base.errors import Problem
 from nsgate.deploy.sandbox._child import Child
 from nsgate.deploy.sandbox._sandbox import Sandbox
 

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives import serialization
 
+from nsgate.admin.operator_kubeconfig import single_context
 from nsgate.certs.issue import new_ca, new_leaf
-from nsgate.core.documents import dump_yaml
-from nsgate.deploy.kubeconfig import single_context
+from nsgate.core.base.yamlio import dump_yaml
 from nsgate.deploy.sandbox._binaries import find_binaries
 from nsgate.deploy.sandbox._child import Child
 

@@ -15,14 +15,14 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Self
 
-from nsgate.core import install
-from nsgate.core.config import Config
-from nsgate.core.configfile import parse_config, read_config
-from nsgate.core.documents import dump_yaml
-from nsgate.core.errors import Problem, quote
-from nsgate.core.kinds import REGISTRATIONS
-from nsgate.deploy import engine
-from nsgate.deploy.render import processes, render
+from nsgate.core.base.errors import Problem, quote
+from nsgate.core.base.yamlio import dump_yaml
+from nsgate.core.kube.kinds import REGISTRATIONS
+from nsgate.core.model import install
+from nsgate.core.model.config import Config
+from nsgate.core.model.configfile import parse_config, read_config
+from nsgate.deploy.render import engine
+from nsgate.deploy.render.manifests import processes, render
 from nsgate.deploy.sandbox._child import Child, environment
 from nsgate.deploy.sandbox._plane import CONTROLLERS, HOST, ControlPlane, answers, free_port
 

@@ -1,0 +1,135 @@
+"""`nsgate enable` and `disable`: the least change that moves a namespace in or out, and waiting for its effect."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from nsgate.admin.installed import Installed
+from nsgate.admin.snapshot import Snapshot
+from nsgate.core.base.errors import Problem, quote
+from nsgate.core.kube.kinds import CONFIG_MAPS, NAMESPACES, ROLE_BINDINGS
+from nsgate.core.kube.selector import Labels, Term
+from nsgate.core.kube.store import key_of
+from nsgate.core.model import install
+from nsgate.core.model.config import Scope
+from nsgate.core.model.grants import scope_of, wanted_bindings
+from nsgate.core.model.membership import NAME_LABEL
+from nsgate.core.model.names import Names, parse_list
+
+Changes = Mapping[str, str | None]
+
+
+def relabelled(snapshot: Snapshot, changes: Mapping[str, Changes]) -> Snapshot:
+    namespaces = dict(snapshot.namespaces)
+    for name, each in changes.items():
+        namespaces[name] = {key: value for key, value in {**snapshot.labels(name), **each}.items() if value is not None}
+    return replace(snapshot, namespaces=namespaces)
+
+
+def _satisfying(term: Term) -> str | None:
+    return {"In": (*term.values, "")[0], "Exists": "true"}.get(term.operator)
+
+
+def _label_changes(scope: Scope, labels: Labels, join: bool) -> Changes:
+    terms = [term for term in scope.namespaces.selector if term.key != NAME_LABEL]
+    if join:
+        return {term.key: _satisfying(term) for term in terms if not term.matches(labels)}
+    # Taking a label away is what undoes an opt-in, so prefer that to adding one.
+    first = sorted(terms, key=lambda term: term.operator not in ("In", "Exists"))[:1]
+    return {term.key: _satisfying(term.negated()) for term in first}
+
+
+def _relisted(patterns: list[str], name: str, join: bool) -> list[str]:
+    others = [each for each in patterns if each not in (name, f"!{name}")]
+    return others if Names(others).matches(name) == join else [*others, name if join else f"!{name}"]
+
+
+async def move(snapshot: Snapshot, scope: Scope, names: list[str], join: bool, say: Callable[[str], None]) -> None:
+    """Checks every namespace before it changes any."""
+    source = scope.namespaces.from_config_map or ""
+    if not snapshot.is_decided(scope) and await snapshot.installed.data(source) is not None:
+        raise Problem(f"the live list {source} cannot be read; mend it first")
+    changes: dict[str, Changes] = {}
+    patterns = before = list(snapshot.lists[source].patterns) if source in snapshot.lists else []
+    for name in (each for each in names if bool(snapshot.objections(scope, each)) == join):
+        changes[name] = _label_changes(scope, snapshot.labels(name), join)
+        if source and (Names(patterns).matches(name) != join if join else not changes[name]):
+            patterns = _relisted(patterns, name, join)
+    then = replace(
+        relabelled(snapshot, changes), lists={**snapshot.lists, **({source: Names(patterns)} if source else {})}
+    )
+    for name in changes:
+        if bool(left := then.objections(scope, name)) == join:
+            why = "; ".join(left) or "only its name makes it a member"
+            raise Problem(f"no label can move {quote(name)}: {why}; change the config")
+    if patterns != before:
+        await _write_list(snapshot.installed, source, before, patterns)
+    for name in names:
+        if changes.get(name):
+            await snapshot.installed.api.patch(NAMESPACES.path(name=name), {"metadata": {"labels": changes[name]}})
+        if name in changes:
+            how = ", ".join(f"{key}-" if value is None else f"{key}={value}" for key, value in changes[name].items())
+            say(f"{name}: {'joins' if join else 'leaves'} {scope.name} ({how or f'list {source}'})")
+        else:
+            say(f"{name}: no change needed")
+        for other in snapshot.config.scopes:
+            if other != scope and bool(snapshot.objections(other, name)) != bool(out := then.objections(other, name)):
+                say(f"{name}: also {'leaves' if out else 'joins'} {other.name}")
+
+
+async def _write_list(installed: Installed, name: str, before: list[str], patterns: list[str]) -> None:
+    path, data = (
+        CONFIG_MAPS.path(installed.system_ns, name),
+        {install.LIST_KEY: "".join(f"{each}\n" for each in patterns)},
+    )
+    if not (stored := await installed.api.get(path)):
+        await installed.api.call(
+            "POST", CONFIG_MAPS.path(installed.system_ns), body={"metadata": {"name": name}, "data": data}
+        )
+        return
+    text = stored.get("data", {}).get(install.LIST_KEY, "")
+    if "#" in text:
+        raise Problem(f"the live list {name} has comments, which a rewrite would lose; edit it with kubectl")
+    if list(parse_list(text, name).patterns) != before:
+        raise Problem(f"the live list {name} has just changed; try again")
+    await installed.api.patch(
+        path, {"metadata": {"resourceVersion": stored["metadata"]["resourceVersion"]}, "data": data}
+    )
+
+
+async def settle(
+    installed: Installed, scope_name: str, names: list[str], seconds: float, say: Callable[[str], None]
+) -> None:
+    waiting = dict.fromkeys(names, "")
+    try:
+        async with asyncio.timeout(seconds):
+            while waiting:
+                snapshot = await Snapshot.take(installed)
+                for name in list(waiting):
+                    news = await _outstanding(snapshot, snapshot.config.scope(scope_name), name)
+                    if news != waiting[name] or not news:
+                        say(f"{name}: {news or 'done'}")
+                    waiting[name] = news
+                waiting = {name: news for name, news in waiting.items() if news}
+                await asyncio.sleep(0.5 if waiting else 0)
+    except TimeoutError:
+        raise Problem(f"not done after {seconds:g} s: {', '.join(waiting)}; see `nsgate status`") from None
+
+
+async def _outstanding(snapshot: Snapshot, scope: Scope, name: str) -> str:
+    member = not snapshot.objections(scope, name)
+    if not member and name in snapshot.status.held.get(scope.name, ()):
+        entry = snapshot.status.draining(scope.name).get(name)
+        return f"draining, and waits for {'; '.join(entry.waiting_for if entry else ()) or 'the keeper'}"
+    if pending := (await snapshot.count(scope, name))["pending"]:
+        return f"objects to {'tag' if member else 'untag'}: {pending}"
+    wanted = {each.name for each in wanted_bindings(scope, snapshot.installed.system_ns)}
+    if wanted:
+        stored = {
+            key_of(obj)[1]
+            async for obj in snapshot.installed.api.items(ROLE_BINDINGS.path(name))
+            if scope_of(obj) == scope.name
+        }
+        if left := wanted - stored if member else stored:
+            return f"RoleBindings to {'create' if member else 'delete'}: {len(left)}"
+    return ""

@@ -1,0 +1,80 @@
+"""Reading an install, for the commands that act on one."""
+
+import asyncio
+from dataclasses import dataclass
+
+from nsgate.core.base.errors import Problem, quote
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.api import METADATA_LIST, Api, ApiError, Query
+from nsgate.core.kube.kinds import CONFIG_MAPS, SECRETS, Kind
+from nsgate.core.model import install, status
+from nsgate.core.model.clusters import SELECTORS, read_secret
+from nsgate.core.model.config import Config
+from nsgate.core.model.configfile import parse_config
+from nsgate.core.model.status import Status
+
+
+@dataclass(frozen=True)
+class Installed:
+    api: Api
+    system_ns: str
+
+    async def data(self, config_map: str) -> dict[str, str] | None:
+        found = await self.api.get(CONFIG_MAPS.path(self.system_ns, config_map))
+        return None if found is None else found.get("data") or {}
+
+    async def status(self) -> Status:
+        return Status(await self.data(install.STATUS_MAP) or {})
+
+    async def config(self) -> Config:
+        data = await self.data(install.CONFIG_MAP)
+        title = f"ConfigMap {self.system_ns}/{install.CONFIG_MAP}"
+        if data is None:
+            raise Problem(f"{title} does not exist; if nsgate is in another namespace, pass --namespace")
+        return parse_config(data.get(install.CONFIG_KEY, ""), title)
+
+    async def list_if_served(self, kind: Kind, query: Query) -> list[Json]:
+        try:
+            return [obj async for obj in self.api.items(kind.path(), query, METADATA_LIST)]
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return []
+
+    async def clusters(self, config: Config) -> list[Json]:
+        rows: list[Json] = []
+        for source in (each for each in SELECTORS if each in {"nsgate", *config.clusters.sources}):
+            async for secret in self.api.items(SECRETS.path(self.system_ns), {"labelSelector": SELECTORS[source]}):
+                if not (remote := read_secret(source, secret, None)):
+                    continue
+                taken = any(row["name"] == remote.name for row in rows) and "another cluster has this name"
+                off = not config.clusters.enabled and "the config does not say clusters: {enabled: true}"
+                rows.append(
+                    {
+                        "name": remote.name,
+                        "source": source,
+                        "server": remote.access and remote.access.server,
+                        "watch": "tagged" if remote.tagged else "namespaced",
+                        "problem": remote.problem or taken or off or None,
+                    }
+                )
+        return rows
+
+    async def patch_status(self, changes: dict[str, str | None]) -> None:
+        await self.api.patch(CONFIG_MAPS.path(self.system_ns, install.STATUS_MAP), {"data": changes})
+
+    async def release(self, scope: str, namespace: str, seconds: float) -> list[str]:
+        """Ends a drain, and returns what it was waiting for."""
+        (await self.config()).scope(scope)
+        draining = (await self.status()).draining(scope)
+        if not (entry := draining.get(namespace)):
+            others = f"these are: {', '.join(draining)}" if draining else "none is"
+            raise Problem(f"namespace {quote(namespace)} is not draining from scope {quote(scope)}; {others}")
+        await self.patch_status({status.release_key(scope, namespace): entry.since})
+        try:
+            async with asyncio.timeout(seconds):
+                while (now := (await self.status()).draining(scope).get(namespace)) and now.since == entry.since:
+                    await asyncio.sleep(0.2)
+        except TimeoutError:
+            raise Problem("the release is recorded, but the keeper has not acted on it; is it running?") from None
+        return entry.waiting_for

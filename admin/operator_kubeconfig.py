@@ -1,0 +1,49 @@
+"""Kubeconfigs that nsgate writes."""
+
+from typing import TYPE_CHECKING
+
+from nsgate.core.base.errors import Problem, quote
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.kinds import REGISTRATIONS
+from nsgate.core.model import install
+
+if TYPE_CHECKING:
+    from nsgate.admin.installed import Installed
+
+POD_TOKEN = f"{install.POD_ACCOUNT}/token"
+
+
+def single_context(name: str, cluster: Json, user: Json, namespace: str | None) -> Json:
+    context = {"cluster": name, "user": name, **({"namespace": namespace} if namespace else {})}
+    return {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": name, "cluster": cluster}],
+        "users": [{"name": name, "user": user}],
+        "contexts": [{"name": name, "context": context}],
+        "current-context": name,
+    }
+
+
+async def operator_kubeconfig(
+    installed: "Installed", scope_name: str, server: str | None, token_file: str, ca_file: str | None
+) -> Json:
+    """It holds no secret: the operator uses the token that its pod already has."""
+    scope = (await installed.config()).scope(scope_name)
+    if not scope.viewers:
+        raise Problem(f"scope {quote(scope.name)} has no viewers; add the operator's ServiceAccount to them")
+    host = install.host("proxy", installed.system_ns)
+    cluster = {"server": f"https://{server or f'{host}:{install.TLS_PORT}'}/scopes/{scope.name}"}
+    if server:
+        cluster["tls-server-name"] = host
+    if ca_file:
+        cluster["certificate-authority"] = ca_file
+    else:
+        registration = await installed.api.get(REGISTRATIONS[1].path(name=install.REGISTRATION)) or {}
+        bundles = (entry["clientConfig"].get("caBundle") for entry in registration.get("webhooks") or ())
+        if not (bundle := next(filter(None, bundles), None)):
+            raise Problem("nsgate's CA is not published yet; wait for the keeper to be ready, and try again")
+        cluster["certificate-authority-data"] = bundle
+    namespaces = {viewer.partition("/")[0] for viewer in scope.viewers}
+    namespace = namespaces.pop() if len(namespaces) == 1 else None
+    return single_context("nsgate", cluster, {"tokenFile": token_file}, namespace)

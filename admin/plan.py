@@ -1,0 +1,80 @@
+"""`nsgate plan`: what the keeper would do to get from what is stored to another config, or other labels."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping, Set
+from typing import NamedTuple
+
+from nsgate.admin.snapshot import Snapshot
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.kinds import ROLE_BINDINGS
+from nsgate.core.kube.store import key_of
+from nsgate.core.model.config import Scope
+from nsgate.core.model.grants import listed_finalizers, scope_of, wanted_bindings
+from nsgate.core.model.status import tags_of
+from nsgate.core.runtime.revoke import finalizers_on_namespace
+
+_Bindings = Mapping[tuple[str, str], str | None]  # the scope of each RoleBinding that is ours
+
+
+class _Action(NamedTuple):
+    scope: str
+    namespace: str
+    action: str
+    what: str
+
+
+async def plan(now: Snapshot, then: Snapshot) -> list[Json]:
+    bindings = {key_of(obj): scope_of(obj) async for obj in now.installed.api.items(ROLE_BINDINGS.path())}
+    found = Counter([each async for each in _at_prune(now, then, bindings)])
+    for scope in filter(then.is_decided, then.config.scopes):
+        found.update(await _of_scope(scope, now, then, bindings))
+    return [{**action._asdict(), "count": count} for action, count in sorted(found.items())]
+
+
+async def _of_scope(scope: Scope, now: Snapshot, then: Snapshot, bindings: _Bindings) -> list[_Action]:
+    members, before = then.members(scope), now.config.by_name.get(scope.name)
+    leaving = {*(now.members(before) if before else ()), *now.status.held.get(scope.name, ())} - members
+    actions = [each async for each in _on_objects(scope, then, members, leaving)]
+    wanted = {(name, each.name) for each in wanted_bindings(scope, now.installed.system_ns) for name in members}
+    stored = {key for key, owner in bindings.items() if owner == scope.name}
+    for verb, keys in (("grant", wanted - stored), ("revoke", stored - wanted)):
+        actions += [_Action(scope.name, namespace, verb, name) for namespace, name in keys]
+    draining = {each.namespace for each in actions if each.action == "wait for"}
+    return [
+        each._replace(action=f"{each.action} after the drain")
+        if each.namespace in draining and each.action in ("untag", "revoke")
+        else each
+        for each in actions
+    ]
+
+
+async def _on_objects(scope: Scope, snapshot: Snapshot, members: Set[str], leaving: Set[str]) -> AsyncIterator[_Action]:
+    for resource in (*scope.tagged, *scope.namespaced):
+        tagged = resource in scope.tagged
+        for place in [""] if tagged else sorted(leaving):
+            async for meta in snapshot.objects(resource, place):
+                namespace, labels = meta["namespace"], meta.get("labels") or {}
+                if tagged and (correction := scope.tag.correction(labels, member=namespace in members, held=False)):
+                    yield _Action(scope.name, namespace, correction, resource)
+                if namespace in leaving and (not tagged or scope.tag.is_on(labels)):
+                    for each in meta.get("finalizers") or ():
+                        verb = "wait for" if listed_finalizers(scope, [each]) else "strand"
+                        yield _Action(scope.name, namespace, verb, f"{each} on {resource}")
+    for namespace in sorted(leaving):
+        for each in await finalizers_on_namespace(snapshot.installed.api, scope, namespace):
+            yield _Action(scope.name, namespace, "wait for", f"{each} on namespaces")
+
+
+async def _at_prune(now: Snapshot, then: Snapshot, bindings: _Bindings) -> AsyncIterator[_Action]:
+    kept = tags_of(then.config)
+    for scope in now.config.scopes:
+        for resource in (each for each in scope.tagged if (each, scope.tag) not in kept):
+            async for meta in now.objects(resource):
+                if scope.tag.is_on(meta.get("labels") or {}):
+                    yield _Action(scope.name, meta["namespace"], "untag at prune", resource)
+                    for each in meta.get("finalizers") or ():
+                        yield _Action(scope.name, meta["namespace"], "strand", f"{each} on {resource}")
+    removed = now.config.by_name.keys() - then.config.by_name.keys()
+    for (namespace, name), owner in bindings.items():
+        if owner in removed:
+            yield _Action(str(owner), namespace, "revoke at prune", name)

@@ -1,0 +1,68 @@
+"""Removing what the config no longer has."""
+
+from functools import partial
+
+from nsgate.admin.installed import Installed
+from nsgate.admin.snapshot import Snapshot
+from nsgate.admin.teardown import (
+    BINDINGS,
+    POLICIES,
+    ROLES,
+    WORKLOADS,
+    Step,
+    delete_ours,
+    refuse_other_namespace,
+    release_parents,
+    revoke_grants,
+    untag,
+)
+from nsgate.core.kube.store import key_of
+from nsgate.core.model import status
+from nsgate.core.model.config import Config
+from nsgate.core.model.grants import wanted_bindings
+from nsgate.deploy.render import engine
+from nsgate.deploy.render.manifests import render
+
+
+async def plan_prune(installed: Installed) -> list[Step]:
+    await refuse_other_namespace(installed)
+    config, stored = await installed.config(), await installed.status()
+    rendered = _rendered(config, installed.system_ns)
+    steps = await plan_old_policies(installed, config)  # first, or they would put tags back
+    for resource, tag in sorted(stored.tags() - status.tags_of(config)):
+        steps.append(await untag(installed, resource, tag, recorded=True))
+    for resource, finalizer in sorted(stored.finalizers() - status.finalizers_of(config)):
+        steps.append(await release_parents(installed, resource, finalizer, recorded=True))
+    steps += await plan_strays(await Snapshot.take(installed))
+    wanted = {each.name for scope in config.scopes for each in wanted_bindings(scope, installed.system_ns)}
+    if status.GRANTED in stored.data:
+        steps += await revoke_grants(installed.api, keep=wanted)
+        if not wanted:
+            forget = partial(installed.patch_status, {status.GRANTED: None})
+            steps.append(Step("stop the keeper's watch on RoleBindings", 1, lambda _: forget()))
+    if orphans := stored.orphans(config.by_name):
+        drop = partial(installed.patch_status, dict.fromkeys(orphans))
+        steps.append(Step("forget the drains of removed scopes", 1, lambda _: drop()))
+    return steps + await delete_ours(installed, (*WORKLOADS, *BINDINGS, *ROLES, *POLICIES), keep=rendered)
+
+
+def _rendered(config: Config, system_ns: str) -> set[tuple[str, ...]]:
+    return {(obj["kind"], *key_of(obj)) for obj in render(config, system_ns)}
+
+
+async def plan_old_policies(installed: Installed, config: Config) -> list[Step]:
+    """Those of a scope that is gone, or has another engine, and which go on tagging."""
+    return await delete_ours(installed, engine.KINDS, keep=_rendered(config, installed.system_ns))
+
+
+async def plan_strays(snapshot: Snapshot, only: str | None = None) -> list[Step]:
+    """Parents that keep a decorator's finalizer where it can no longer act, as after a drain was cut short."""
+    installed, steps = snapshot.installed, []
+    for scope in filter(snapshot.is_decided, snapshot.config.scopes):
+        spare = {*snapshot.members(scope), *snapshot.status.held.get(scope.name, ())}
+        spare |= snapshot.namespaces.keys() - {only} if only else set()
+        for each in scope.decorators:
+            for rule in each.controller.parents if each.finalizer else ():
+                step = await release_parents(installed, rule.name, str(each.finalizer), recorded=False, spare=spare)
+                steps.append(step)
+    return [step for step in steps if step.size]

@@ -1,0 +1,98 @@
+"""One reading of a cluster, judged by the functions that the processes use."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Self
+
+from nsgate.admin.installed import Installed
+from nsgate.core.base.errors import Problem, closest, quote
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.api import METADATA_LIST
+from nsgate.core.kube.discovery import Discovery, NotServed
+from nsgate.core.kube.kinds import NAMESPACES
+from nsgate.core.kube.selector import Labels
+from nsgate.core.model import install, status
+from nsgate.core.model.config import Config, Scope
+from nsgate.core.model.configfile import parse_config
+from nsgate.core.model.membership import objections
+from nsgate.core.model.names import Names, parse_list
+from nsgate.core.model.status import Status
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    installed: Installed
+    config: Config
+    status: Status
+    namespaces: Mapping[str, Labels]
+    lists: Mapping[str, Names]
+    discovery: Discovery
+    broken: list[str] = field(default_factory=list)  # the sources whose last good copy stands in
+
+    @classmethod
+    async def take(cls, installed: Installed, config: Config | None = None) -> Self:
+        stored, broken, lists = await installed.status(), [], {}
+        try:
+            config = config or await installed.config()
+        except Problem as error:
+            if install.CONFIG_KEY not in stored.data:
+                raise
+            config = parse_config(stored.data[install.CONFIG_KEY], install.STATUS_MAP)
+            broken.append(str(error))
+        for name in config.lists:
+            text, title = (
+                (await installed.data(name) or {}).get(install.LIST_KEY),
+                f"ConfigMap {installed.system_ns}/{name}",
+            )
+            try:
+                if text is None:
+                    raise Problem(f'{title} does not exist, or has no key "{install.LIST_KEY}"')
+                lists[name] = parse_list(text, title)
+            except Problem as error:
+                broken.append(str(error))
+                with suppress(Problem, KeyError):
+                    lists[name] = parse_list(stored.data[status.LIST + name], title)
+        listing = installed.api.items(NAMESPACES.path(), accept=METADATA_LIST)
+        namespaces = {obj["metadata"]["name"]: obj["metadata"].get("labels") or {} async for obj in listing}
+        return cls(installed, config, stored, namespaces, lists, Discovery(installed.api), broken)
+
+    def labels(self, namespace: str) -> Labels:
+        if namespace not in self.namespaces:
+            guess = closest(namespace, self.namespaces)
+            raise Problem(
+                f"there is no namespace {quote(namespace)}" + (f"; did you mean {quote(guess)}?" if guess else "")
+            )
+        return self.namespaces[namespace]
+
+    def is_decided(self, scope: Scope) -> bool:
+        return scope.namespaces.from_config_map in (None, *self.lists)
+
+    def objections(self, scope: Scope, namespace: str) -> list[str]:
+        listed = self.lists.get(scope.namespaces.from_config_map or "")
+        return list(objections(scope, namespace, self.labels(namespace), self.installed.system_ns, listed))
+
+    def members(self, scope: Scope) -> set[str]:
+        return {name for name in self.namespaces if not self.objections(scope, name)}
+
+    async def objects(self, resource: str, namespace: str = "") -> AsyncIterator[Json]:
+        """Their metadata. A resource that is not served has none."""
+        try:
+            kind = await self.discovery.find(resource)
+        except NotServed:
+            return
+        async for obj in self.installed.api.items(kind.path(namespace), accept=METADATA_LIST):
+            yield obj["metadata"]
+
+    async def count(self, scope: Scope, namespace: str = "") -> Counter[str]:
+        """How many objects are "tagged", and how many are "pending" a correction."""
+        members, held = self.members(scope), self.status.held.get(scope.name, ())
+        counts: Counter[str] = Counter()
+        for resource in scope.tagged:
+            async for meta in self.objects(resource, namespace):
+                labels, where = meta.get("labels") or {}, meta["namespace"]
+                counts["tagged"] += scope.tag.is_on(labels)
+                wrong = scope.tag.correction(labels, member=where in members, held=where in held)
+                counts["pending"] += bool(wrong) and self.is_decided(scope)
+        return counts

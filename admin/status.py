@@ -1,0 +1,97 @@
+"""The answers of `nsgate status` and `explain`, as plain data."""
+
+from contextlib import suppress
+
+from nsgate.admin.diagnose import Finding, certificate_expiry, diagnose
+from nsgate.admin.snapshot import Snapshot
+from nsgate.core.base.errors import Problem, quote
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube import resources
+from nsgate.core.kube.api import METADATA
+from nsgate.core.kube.kinds import ROLE_BINDINGS
+from nsgate.core.model.config import Scope
+from nsgate.core.model.grants import wanted_bindings
+
+
+async def status_report(snapshot: Snapshot) -> Json:
+    findings, scopes, draining = await diagnose(snapshot), [], []
+    for scope in snapshot.config.scopes:
+        entries = snapshot.status.draining(scope.name)
+        row: Json = {"scope": scope.name, "members": len(snapshot.members(scope)), "draining": len(entries)}
+        try:
+            counts = await snapshot.count(scope)
+            scopes.append({**row, "tagged": counts["tagged"], "pending": counts["pending"]})
+        except Problem as error:
+            scopes.append({**row, "tagged": None, "pending": None})
+            findings.append(
+                Finding(f"cannot count the objects of scope {scope.name}: {error}", "run this as a cluster admin")
+            )
+        draining += [
+            {"scope": scope.name, "namespace": name, "since": entry.since, "waitingFor": entry.waiting_for}
+            for name, entry in entries.items()
+        ]
+    expiry, clusters = None, []
+    with suppress(Problem):  # `diagnose` has said that Secrets cannot be read
+        expiry, clusters = await certificate_expiry(snapshot), await snapshot.installed.clusters(snapshot.config)
+    findings += [
+        Finding(f"cluster {each['name']}: {each['problem']}", "see docs/clusters.md")
+        for each in clusters
+        if each["problem"]
+    ]
+    return {
+        "scopes": scopes,
+        "draining": draining,
+        "clusters": clusters,
+        "certificateExpires": expiry and expiry.isoformat(),
+        "problems": [each._asdict() for each in findings],
+    }
+
+
+async def explain(snapshot: Snapshot, namespace: str, target: str | None) -> list[Json]:
+    snapshot.labels(namespace)
+    scopes, meta, resource = list(snapshot.config.scopes), None, ""
+    if target:
+        word, _, name = target.partition("/")
+        if not name:
+            raise Problem(f"{quote(target)} is not KIND/NAME")
+        known = {each.name for scope in scopes for each in scope.resources}
+        if not (resource := resources.lookup(word, known) or ""):
+            return [{"scope": None, "served": False, "why": [f"no scope lists {word} among its resources"]}]
+        kind = await snapshot.discovery.find(resource)
+        if not (obj := await snapshot.installed.api.get(kind.path(namespace, name), accept=METADATA)):
+            raise Problem(f"namespace {namespace} has no {quote(name)} among its {resource}")
+        scopes, meta = [scope for scope in scopes if resource in (*scope.tagged, *scope.namespaced)], obj["metadata"]
+    rows = []
+    for scope in scopes:
+        why = snapshot.objections(scope, namespace)
+        member, draining = not why, snapshot.status.draining(scope.name).get(namespace)
+        served = member or namespace in snapshot.status.held.get(scope.name, ())
+        why = why or [f"the namespace matches {_rule(scope)}"]
+        if draining:
+            why.append(f"it is draining, and waits for {'; '.join(draining.waiting_for) or 'the keeper'}")
+        if meta and resource in scope.tagged:
+            labels = meta.get("labels") or {}
+            if scope.tag.is_on(labels):
+                why.append(
+                    f"the object has the tag {scope.tag}" + ("" if served else ", which the keeper has yet to remove")
+                )
+            elif served:
+                due = scope.tag.is_due(labels)
+                why.append(
+                    f"the object lacks the tag {scope.tag}" if due else f"its label {scope.tag.key} has another value"
+                )
+                served = False
+            why += [each for each in snapshot.status.problems() if f" {resource} {namespace}/{meta['name']}:" in each]
+        for binding in wanted_bindings(scope, snapshot.installed.system_ns) if member else ():
+            if not await snapshot.installed.api.get(ROLE_BINDINGS.path(namespace, binding.name)):
+                why.append(f"but its RoleBinding {binding.name} is missing; see `nsgate status`")
+        rows.append({"scope": scope.name, "served": served, "why": why})
+    return rows
+
+
+def _rule(scope: Scope) -> str:
+    given = scope.namespaces
+    parts = [",".join(map(str, given.selector)), given.names and "namespaces.names"]
+    return " and ".join(
+        str(each) for each in (*parts, given.from_config_map and f"the live list {given.from_config_map}") if each
+    )

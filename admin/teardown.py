@@ -1,0 +1,175 @@
+"""The steps that `nsgate prune` and `nsgate uninstall` are made of.
+
+Each is worked out from what is stored, and the record of a tag goes only after the tag. So a run that was cut
+short can simply be repeated.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from nsgate.admin.installed import Installed
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.tasks import for_each
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.api import METADATA_LIST, Api, ApiError
+from nsgate.core.kube.discovery import Discovery, NotServed
+from nsgate.core.kube.kinds import NAMESPACES, ROLE_BINDINGS, Kind, built_in
+from nsgate.core.kube.metadata import relabel
+from nsgate.core.kube.store import key_of
+from nsgate.core.model import install, status
+from nsgate.core.model.config import Tag
+from nsgate.core.model.grants import RBAC, scope_of
+from nsgate.core.runtime.revoke import remove_finalizer, revoke
+from nsgate.deploy.render.objects import ADMISSION
+from nsgate.deploy.render.rbac import RELATED_ROLE
+
+Advance = Callable[[], None]
+
+_AT_ONCE = 16
+WORKLOADS = (built_in("apps/v1", "Deployment"), built_in("policy/v1", "PodDisruptionBudget"), built_in("v1", "Service"))
+BINDINGS = (built_in(f"{RBAC}/v1", "ClusterRoleBinding"), ROLE_BINDINGS)
+ROLES = (built_in(f"{RBAC}/v1", "ClusterRole"), built_in(f"{RBAC}/v1", "Role"), built_in("v1", "ServiceAccount"))
+POLICIES = (built_in(ADMISSION, "ValidatingAdmissionPolicyBinding"), built_in(ADMISSION, "ValidatingAdmissionPolicy"))
+_OURS = {"labelSelector": ",".join(f"{key}={value}" for key, value in install.LABELS.items())}
+
+
+@dataclass(frozen=True)
+class Step:
+    title: str
+    size: int
+    run: Callable[[Advance], Awaitable[None]]
+    warning: str | None = None
+
+
+async def refuse_other_namespace(installed: Installed) -> None:
+    found = await installed.api.get(BINDINGS[0].path(name=install.process_name("keeper")))
+    for subject in (found or {}).get("subjects") or ():
+        if (system_ns := subject.get("namespace")) != installed.system_ns:
+            raise Problem(
+                f"nsgate is installed in {system_ns}, not {installed.system_ns}; pass --namespace {system_ns}"
+            )
+
+
+async def untag(installed: Installed, resource: str, tag: Tag, *, recorded: bool) -> Step:
+    api, query = installed.api, {"labelSelector": str(tag)}
+    kind, count, finalized = None, 0, 0
+    with suppress(NotServed):
+        kind = await Discovery(api).find(resource)
+        async for obj in api.items(kind.path(), query, METADATA_LIST):
+            count += 1
+            finalized += bool(obj["metadata"].get("finalizers"))
+
+    async def run(advance: Advance) -> None:
+        if kind:
+            await _remove_label(api, kind, tag, advance)
+        if recorded:
+            await installed.patch_status({status.tag_entry(resource, tag)[0]: None})
+
+    warning = f"{finalized} of them hold finalizers, which an operator that selects the tag will no longer remove"
+    return Step(f"remove the tag {tag} from {count} {resource}", count, run, warning if finalized else None)
+
+
+async def _remove_label(api: Api, kind: Kind, tag: Tag, advance: Advance) -> None:
+    """Repeats, since the API server takes a moment to stop calling a webhook whose registration has changed."""
+    failures: dict[tuple[str, str], str] = {}
+
+    async def one(obj: Json) -> None:
+        try:
+            labels = await relabel(api, kind, obj, {tag.key: None})
+        except ApiError as error:
+            if not error.object_missing:
+                failures[key_of(obj)] = str(error)
+            return
+        if tag.is_on(labels):
+            failures[key_of(obj)] = "a webhook puts the tag back; apply the current manifests first"
+        else:
+            advance()
+
+    for pause in (0, 0.5, 2):
+        await asyncio.sleep(pause)
+        failures.clear()
+        async for page in api.pages(kind.path(), {"labelSelector": str(tag)}, METADATA_LIST):
+            await for_each(page.objects(), one, _AT_ONCE)
+        if not failures:
+            return
+    (namespace, name), reason = next(iter(failures.items()))
+    raise Problem(f"{len(failures)} {kind.resource} keep the tag, among them {namespace}/{name}: {reason}")
+
+
+async def release_parents(
+    installed: Installed, resource: str, finalizer: str, *, recorded: bool, spare: Collection[str] = ()
+) -> Step:
+    api = installed.api
+
+    async def find() -> list[tuple[str, Json]]:
+        try:
+            kind = NAMESPACES if resource == NAMESPACES.resource else await Discovery(api).find(resource)
+        except NotServed:
+            return []
+        everything = api.items(kind.path(), accept=METADATA_LIST)
+        return [
+            (kind.path(*key_of(obj)), obj)
+            async for obj in everything
+            if finalizer in obj["metadata"].get("finalizers", ()) and next(filter(None, key_of(obj))) not in spare
+        ]
+
+    async def run(advance: Advance) -> None:
+        async def one(parent: tuple[str, Json]) -> None:
+            await remove_finalizer(api, *parent, finalizer)
+            advance()
+
+        await for_each(await find(), one, _AT_ONCE)
+        if recorded:
+            await installed.patch_status({status.finalizer_entry(resource, finalizer)[0]: None})
+
+    count = len(await find())
+    return Step(f"remove the finalizer {finalizer} from {count} {resource}, and leave their attachments", count, run)
+
+
+async def revoke_grants(api: Api, keep: set[str]) -> list[Step]:
+    async def find() -> list[Json]:
+        everything = api.items(ROLE_BINDINGS.path())
+        return [obj async for obj in everything if scope_of(obj) and obj["metadata"]["name"] not in keep]
+
+    async def run(advance: Advance) -> None:
+        async def one(obj: Json) -> None:
+            try:
+                await revoke(api, obj)
+            except ApiError as error:
+                if not error.object_missing:
+                    raise
+            advance()
+
+        await for_each(await find(), one, _AT_ONCE)
+
+    found = await find()
+    scopes = ", ".join(sorted({scope_of(obj) or "" for obj in found}))
+    return [Step(f"revoke {len(found)} RoleBindings, of scope {scopes}", len(found), run)] if found else []
+
+
+async def delete_ours(installed: Installed, kinds: Iterable[Kind], keep: Iterable[tuple[str, ...]] = ()) -> list[Step]:
+    steps, seen = [], set()
+    for kind in kinds:
+        for obj in await installed.list_if_served(kind, _OURS):
+            if obj["metadata"]["uid"] in seen:  # under another version
+                continue
+            seen.add(obj["metadata"]["uid"])
+            # Elsewhere, what has our label belongs to an install of `manifests --namespaced`.
+            here = key_of(obj)[0] in ("", installed.system_ns) or key_of(obj)[1] == RELATED_ROLE
+            if here and is_ours(obj) and (kind.kind, *key_of(obj)) not in keep:
+                steps.append(deletion(installed.api, kind, obj))
+    return steps
+
+
+def is_ours(obj: Json) -> bool:
+    meta = obj["metadata"]
+    return install.LABELS.items() <= meta.get("labels", {}).items() and key_of(obj)[1].startswith("nsgate")
+
+
+def deletion(api: Api, kind: Kind, obj: Json) -> Step:
+    async def run(_: Advance) -> None:
+        await api.delete(kind.path(*key_of(obj)), obj["metadata"]["uid"])
+
+    return Step(f"delete {kind.kind} {'/'.join(filter(None, key_of(obj)))}", 1, run)

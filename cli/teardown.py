@@ -1,0 +1,151 @@
+"""The commands that change an install, with the rights of whoever runs them."""
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+from typer import Argument, Option
+
+from nsgate.admin.operator_kubeconfig import POD_TOKEN, operator_kubeconfig
+from nsgate.cli.flags import Home, Kubeconfig
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.logs import printable
+from nsgate.core.base.yamlio import dump_yaml
+from nsgate.core.model import install
+from nsgate.core.model.configfile import read_config
+from nsgate.core.runtime.options import check_namespace, parse_address
+
+if TYPE_CHECKING:
+    from nsgate.admin.installed import Installed
+    from nsgate.admin.teardown import Step
+
+T = TypeVar("T")
+DryRun = Annotated[bool, Option("--dry-run", help="Show the steps and change nothing.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
+
+
+def on_cluster(kubeconfig: str | None, system_ns: str, work: Callable[["Installed"], Awaitable[T]]) -> T:
+    from nsgate.admin.installed import Installed
+    from nsgate.core.kube.connect import connect
+
+    async def run() -> T:
+        async with connect("nsgate-cli", kubeconfig, check_namespace(system_ns)) as (api, _):
+            return await work(Installed(api, system_ns))
+
+    return asyncio.run(run())
+
+
+def kubeconfig(
+    scope: Annotated[str, Option(help="The scope that the operator is to see.")],
+    kubeconfig: Kubeconfig = None,
+    namespace: Home = install.DEFAULT_NAMESPACE,
+    server: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Where the operator reaches the proxy. Default: its Service.")
+    ] = None,
+    token_file: Annotated[str, Option(metavar="PATH", help="The operator's own token.")] = POD_TOKEN,
+    ca_file: Annotated[
+        str | None, Option(metavar="PATH", help="Refer to a CA file in the operator's pod instead of embedding it.")
+    ] = None,
+) -> None:
+    """Print a kubeconfig that points an operator's pod at the proxy."""
+    if server:
+        parse_address(server, "--server")
+    work = partial(operator_kubeconfig, scope_name=scope, server=server, token_file=token_file, ca_file=ca_file)
+    sys.stdout.write(dump_yaml(on_cluster(kubeconfig, namespace, work)))
+
+
+def release(
+    scope: str,
+    name: Annotated[str, Argument(metavar="NAMESPACE")],
+    kubeconfig: Kubeconfig = None,
+    namespace: Home = install.DEFAULT_NAMESPACE,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="How long to wait for the keeper.")] = 30,
+) -> None:
+    """End a namespace's drain now, whatever it still waits for."""
+    from nsgate.admin.prune import plan_strays
+    from nsgate.admin.snapshot import Snapshot
+
+    async def run(installed: "Installed") -> list[str]:
+        waited_for = await installed.release(scope, name, timeout)
+        print(f"Released {name} from scope {scope}.")
+        await _run_steps(await plan_strays(await Snapshot.take(installed), name))
+        return [each for each in waited_for if "metacontroller.io/" not in each]
+
+    left = on_cluster(kubeconfig, namespace, run)
+    if left:
+        print("These are now yours to clean up:", *(f"  {printable(each)}" for each in left), sep="\n")
+
+
+def prune(
+    kubeconfig: Kubeconfig = None,
+    namespace: Home = install.DEFAULT_NAMESPACE,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+) -> None:
+    """Remove the tags, grants and roles that the config no longer has."""
+    from nsgate.admin.prune import plan_prune
+
+    _plan_and_run(kubeconfig, namespace, plan_prune, dry_run, yes)
+
+
+def uninstall(
+    kubeconfig: Kubeconfig = None,
+    namespace: Home = install.DEFAULT_NAMESPACE,
+    file: Annotated[
+        str | None,
+        Option("--file", "-f", metavar="FILE", help="The config, for its tags, if nsgate's ConfigMaps are gone."),
+    ] = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+) -> None:
+    """Remove nsgate, its tags and its grants, in a safe order."""
+    from nsgate.admin.uninstall import plan_uninstall
+
+    config = read_config(file) if file else None
+    _plan_and_run(kubeconfig, namespace, partial(plan_uninstall, config=config), dry_run, yes)
+
+
+def _plan_and_run(
+    kubeconfig: str | None,
+    system_ns: str,
+    plan: Callable[["Installed"], Awaitable[list["Step"]]],
+    dry_run: bool,
+    yes: bool,
+) -> None:
+    async def show(installed: "Installed") -> bool:
+        steps = await plan(installed)
+        print(f"On {installed.api.host}:" if steps else "Nothing to do.")
+        for step in steps:
+            print(f"  {step.title}" + (f"\n    warning: {step.warning}" if step.warning else ""))
+        return bool(steps)
+
+    async def run(installed: "Installed") -> None:
+        # Planned afresh, for the question may have stood while the config changed.
+        await _run_steps(await plan(installed))
+
+    if not on_cluster(kubeconfig, system_ns, show) or dry_run:
+        return
+    if not yes:
+        if not sys.stdin.isatty():
+            raise Problem("nothing was changed: there is no terminal to ask on; pass --yes")
+        typer.confirm("Go ahead?", abort=True)
+    on_cluster(kubeconfig, system_ns, run)
+
+
+async def _run_steps(steps: list["Step"]) -> None:
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+    for number, step in enumerate(steps, 1):
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+        with Progress(*columns, transient=True, disable=not sys.stdout.isatty()) as progress:
+            try:
+                await step.run(partial(progress.advance, progress.add_task(step.title, total=step.size)))
+            except Problem as error:
+                raise Problem(f"could not {step.title}: {error}\nMend that, and run the command again.") from None
+        print(f"[{number}/{len(steps)}] done: {step.title}", flush=True)
+
+
+COMMANDS: list[Any] = [kubeconfig, release, prune, uninstall]

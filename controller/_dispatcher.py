@@ -1,0 +1,194 @@
+"""Calling the handlers for one resource in one scope."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+
+from prometheus_client import Counter
+
+from nsgate.controller._handlers import Context, Handlers, Key, Why
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.queue import WorkQueue
+from nsgate.core.base.tasks import Signal, together
+from nsgate.core.kube.api import METADATA, ApiError
+from nsgate.core.kube.cache import Cache, Unsynced
+from nsgate.core.kube.discovery import NotServed
+from nsgate.core.kube.kinds import CRDS
+from nsgate.core.model.config import Scope
+from nsgate.core.runtime.served import ServedNamespaces
+
+log = logging.getLogger("nsgate")
+CALLS = Counter("nsgate_calls", "Objects handed to handlers.", ["state"])
+FAILURES = Counter("nsgate_call_failures", "Calls that raised and will be retried.")
+
+_RETRY_CEILING = 300
+_Name = tuple[str, str]  # namespace, name
+
+
+@dataclass(slots=True)
+class _Shown:
+    """An object that handlers have been given, and have not yet been told is gone."""
+
+    uid: str
+    dropped: bool = False  # a watch has sent DELETED for it
+    why: Why | None = None  # decided once, so that a failing handler is retried with the same news
+
+
+class Dispatcher:
+    """Outlives a term of leadership, so that what went in between is reported in the next.
+
+    `emptied` is sent when a feed that the config no longer wants has reported its last object.
+    """
+
+    def __init__(
+        self, view: ServedNamespaces, scope: str, resource: str, handlers: Handlers, context: Callable[[Key], Context]
+    ) -> None:
+        self.cache = Cache(view.api, view.discovery, resource, metadata_only=handlers.metadata_only)
+        self.emptied: Signal[[]] = Signal()
+        self._served, self._scope_name, self._resource, self._context = view, scope, resource, context
+        self._reconcile, self._gone = handlers.of(resource)
+        self._scope: Scope | None = None
+        self._shown: dict[str, dict[str, _Shown]] = {}
+        self._queue = WorkQueue(self._call, self._failed, workers=1, ceiling=_RETRY_CEILING)
+        self._calls = {state: CALLS.labels(state) for state in ("present", "left", "deleted")}
+        if self._reconcile or self._gone:
+            self.cache.updated.connect(lambda namespace, name: self._queue.add((namespace, name)))
+            self.cache.dropped.connect(self._note_dropped)
+            self.cache.synced.connect(self._requeue_shown)
+
+    @property
+    def is_spent(self) -> bool:
+        return self._scope is None and not self._shown
+
+    async def run(self) -> None:
+        await together(self.cache.run(), self._queue.run())
+
+    def configure(self, scope: Scope | None, workers: int) -> None:
+        """With None, everything leaves."""
+        self._scope = scope
+        self._queue.resize(workers)
+        if scope is None:
+            self.cache.follow(None, ())
+        elif self._served.is_tagged(scope, self._resource):
+            self.cache.follow(str(scope.tag), ())
+        else:
+            self.cache.follow(None, self._served.served(scope.name))
+        for namespace in self._shown:
+            if not self._serves(namespace):
+                self._requeue_shown(namespace)
+
+    def review(self, namespace: str) -> None:
+        """The namespace has begun or ceased to be served."""
+        if not self.cache.is_filtered:
+            self.cache.set(namespace, self._serves(namespace))
+        self._requeue_shown(namespace)
+        if (self._reconcile or self._gone) and (store := self.cache.covering(namespace)):
+            for name in store.within(namespace):
+                self._queue.add((namespace, name))
+
+    def _serves(self, namespace: str) -> bool:
+        return self._scope is not None and namespace in self._served.served(self._scope_name)
+
+    def _requeue_shown(self, namespace: str) -> None:
+        for each in [namespace] if namespace else self._shown:
+            for name in self._shown.get(each, ()):
+                self._queue.add((each, name))
+
+    def _note_dropped(self, namespace: str, name: str, uid: str) -> None:
+        if (shown := self._shown.get(namespace, {}).get(name)) and shown.uid == uid:
+            shown.dropped = True
+            if not self.cache.is_filtered:  # with no selector to fall out of, the event is the confirmation
+                shown.why = shown.why or "deleted"
+
+    async def _call(self, at: _Name) -> float | None:
+        namespace, name = at
+        entry = None
+        if self._serves(namespace):
+            if not (store := self.cache.covering(namespace)):
+                return None  # the sync brings it back
+            entry = store.get(namespace, name)
+        key = Key(self._served.cluster, self._scope_name, self._resource, namespace, name)
+        shown = self._shown.get(namespace, {}).get(name)
+        if shown and (shown.why or entry is None or entry.uid != shown.uid):
+            return await self._report_gone(key, shown)
+        if entry is None:
+            return None
+        if shown:
+            shown.dropped = False
+        else:
+            self._shown.setdefault(namespace, {})[name] = _Shown(entry.uid)
+        if not self._reconcile:
+            return None
+        self._calls["present"].inc()
+        again = await self._reconcile(entry.decode(), self._context(key))
+        if again is not None and not isinstance(again, timedelta):
+            raise TypeError(f"a reconcile handler returns a timedelta or None, not {type(again).__name__}")
+        return None if again is None else again.total_seconds()
+
+    async def _report_gone(self, key: Key, shown: _Shown) -> float:
+        if self._gone:
+            why = shown.why or await self._find_why(key, shown)
+            if why is None:
+                return 1
+            shown.why = why
+            self._calls[why].inc()
+            await self._gone(key, why, self._context(key))
+        del self._shown[key.namespace][key.name]
+        if not self._shown[key.namespace]:
+            del self._shown[key.namespace]
+        if self.is_spent:
+            self.emptied.send()
+        return 0  # an object of that name may be there again
+
+    async def _find_why(self, key: Key, shown: _Shown) -> Why | None:
+        """None when the object is still ours and the cache is behind.
+
+        A watch says DELETED for an object that merely lost its tag, so only a GET can tell.
+        """
+        view, scope = self._served, self._scope
+        if scope is None:
+            return "left"
+        try:
+            kind = await view.discovery.find(key.resource)
+            obj = await view.api.get(kind.path(key.namespace, key.name), accept=METADATA)
+        except NotServed:
+            return await self._find_why_unserved(key, shown)
+        except ApiError as error:
+            if error.status == 404:
+                view.discovery.forget(key.resource)
+                return None
+            if error.status == 403 and not self._serves(key.namespace):  # the grant went with the membership
+                return "deleted" if view.is_deleted(key.namespace) else "left"
+            raise
+        if obj is None or obj["metadata"].get("uid", "") != shown.uid:
+            return "deleted"
+        matched = not self.cache.is_filtered or scope.tag.is_on(obj["metadata"].get("labels") or {})
+        return None if matched and self._serves(key.namespace) else "left"
+
+    async def _find_why_unserved(self, key: Key, shown: _Shown) -> Why | None:
+        """Deleting a CRD deletes its objects. An API that is merely away does not."""
+        try:
+            defined = await self._served.api.get(CRDS.path(name=key.resource), accept=METADATA)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return "left"
+        if defined:
+            return None if self._serves(key.namespace) else "left"
+        return "deleted" if shown.dropped else "left"
+
+    def _failed(self, at: _Name, error: BaseException) -> None:
+        if isinstance(error, Unsynced):  # usual at start; a watch that cannot sync says so itself
+            log.debug("%s %s/%s waits: %s", self._resource, *at, error)
+            return
+        FAILURES.inc()
+        log.error(
+            "%s %s/%s in scope %s will be tried again: %s: %s",
+            self._resource,
+            *at,
+            self._scope_name,
+            type(error).__name__,
+            error,
+            exc_info=None if isinstance(error, Problem) else error,
+        )

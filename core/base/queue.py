@@ -1,0 +1,105 @@
+"""A work queue of keys."""
+
+import asyncio
+import contextvars
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, TypeVar
+
+from nsgate.core.base.tasks import backoff, hold_if_overdue
+
+K = TypeVar("K", bound=Hashable)
+
+
+class WorkQueue(Generic[K]):
+    """Duplicates collapse, and a key never runs twice at once: added while it runs, it runs once more after.
+
+    `work` returns None, or the seconds after which it wants the key again. If it raises, `failed` is told
+    and the key is retried, each time later up to `ceiling` seconds. Of two delays the earlier wins.
+    """
+
+    def __init__(
+        self,
+        work: Callable[[K], Awaitable[float | None]],
+        failed: Callable[[K, BaseException], object],
+        *,
+        workers: int,
+        ceiling: float,
+    ) -> None:
+        self._work, self._failed, self._workers, self._ceiling = work, failed, workers, ceiling
+        self._ready: OrderedDict[K, None] = OrderedDict()
+        self._running: set[K] = set()
+        self._again: set[K] = set()
+        self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._failures: dict[K, int] = {}
+        self._hired = 0  # tasks, each of which has one key or is about to take one
+        self._start: Callable[[], object] | None = None
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._ready or key in self._running or key in self._timers
+
+    def add(self, key: K, delay: float = 0) -> None:
+        if key in self._ready or key in self._again:
+            return
+        if timer := self._timers.get(key):
+            if delay > 0 and timer.when() <= asyncio.get_running_loop().time() + delay:
+                return
+            self._timers.pop(key).cancel()
+        if delay > 0:
+            self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
+        elif key in self._running:
+            self._again.add(key)
+        else:
+            self._ready[key] = None
+            self._hire()
+
+    def resize(self, workers: int) -> None:
+        self._workers = workers
+        self._hire()
+
+    async def run(self) -> None:
+        """Works until cancelled, and then forgets every key."""
+        context = contextvars.copy_context()  # work is done under our Lease, whoever adds its key
+        try:
+            async with asyncio.TaskGroup() as group:
+                self._start = lambda: group.create_task(self._turn(), context=context.copy())
+                try:
+                    self._hire()
+                    await asyncio.Future()
+                finally:
+                    self._start = None
+        finally:
+            self._hired = 0
+            for timer in self._timers.values():
+                timer.cancel()
+            for keys in (self._ready, self._running, self._again, self._timers, self._failures):
+                keys.clear()
+
+    def _hire(self) -> None:
+        while self._start and self._hired < min(self._workers, len(self._running) + len(self._ready)):
+            self._hired += 1
+            self._start()
+
+    async def _turn(self) -> None:
+        """A task takes its key only once it runs, so that until then duplicates still collapse."""
+        self._running.add(key := self._ready.popitem(last=False)[0])
+        try:
+            await hold_if_overdue()
+            delay = await self._work(key)
+            self._failures.pop(key, None)
+        except (Exception, asyncio.CancelledError) as error:
+            # While the queue runs, a cancellation is the work's own failure. `Task.cancelling` cannot tell the
+            # two apart: before Python 3.13, a TaskGroup whose child fails leaves it set.
+            if not self._start:
+                raise asyncio.CancelledError from None
+            self._failures[key] = self._failures.get(key, 0) + 1
+            delay = backoff(self._failures[key], self._ceiling)
+            self._failed(key, error)
+        self._running.remove(key)
+        self._hired -= 1
+        if key in self._again:
+            self._again.remove(key)
+            delay = 0
+        if delay is not None:
+            self.add(key, delay)
+        self._hire()

@@ -1,0 +1,216 @@
+"""Reading and writing text and YAML. All that users type or save comes in through here."""
+
+import codecs
+import re
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from nsgate.core.base.errors import Problem, quote
+
+Json = dict[str, Any]
+Location = tuple[str | int, ...]
+
+MAX_DEPTH = 100
+MAX_VALUES = 200_000  # with aliases expanded
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_RETYPED = re.compile(
+    r"y|n|yes|no|on|off|true|false|[-+]?(0x[0-9a-f_]+|0o[0-7_]+|0b[01_]+|\.inf|\.nan"
+    r"|([0-9][0-9_]*(\.[0-9_]*)?|\.[0-9]+)(e[-+]?[0-9]+)?)",
+    re.IGNORECASE,
+)
+_QUOTE_IT = 'put a value that starts with "*" or "!" in quotes'
+# Each is searched in the parser's complaint, followed by the lines around it.
+_HINTS = {
+    r"\A.*\b(alias|tag)\b": _QUOTE_IT,
+    r"\A.*nesting": f"the limit is {MAX_DEPTH} levels",
+    "\t": "indent with spaces, not tabs",
+    "\xa0": "there is a no-break space nearby; retype it as a plain one",
+    "\n```": "remove the ``` lines around it",
+}
+
+
+class Ambiguous(str):
+    """Bare text such as yes or 1.10, which kubectl would read as another value."""
+
+
+@dataclass
+class Document:
+    value: Any = None
+    lines: dict[Location, int] = field(default_factory=dict)
+
+    def line(self, location: Location = ()) -> int:
+        """The line of a value, or of the nearest thing around it."""
+        while location and location not in self.lines:
+            location = location[:-1]
+        return self.lines.get(location, 1)
+
+
+def encoding_of(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if b"\0" in data[:2]:
+        return "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return "utf-8-sig"
+
+
+def read_text(path: str, limit: int) -> str:
+    """The text of a file, or of standard input for "-", in UTF-8 or UTF-16."""
+    try:
+        with sys.stdin.buffer if path == "-" else Path(path).open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise Problem(f"{path}: {error.strerror}") from None
+    if len(data) > limit:
+        raise Problem(f"{path}: larger than the limit of {limit >> 10} KiB")
+    try:
+        return data.decode(encoding_of(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Problem(f"{path}:{line}: not UTF-8 or UTF-16 text; save it as UTF-8") from None
+
+
+@dataclass
+class _Open:
+    """A list or mapping whose end has not been read yet."""
+
+    value: Any
+    location: Location
+    anchor: str | None
+    values_before: int
+    key: str | None = None
+    merged: Json = field(default_factory=dict)
+
+
+class _Builder:
+    """Builds a document from parser events, without recursion, so that limits hold before memory is spent."""
+
+    def __init__(self, source: str, typed: bool) -> None:
+        self.document = Document()
+        self._source, self._typed = source, typed
+        self._open: list[_Open] = []
+        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._values = self._line = 0
+
+    def dispatcher(self, event: Any) -> None:
+        self._line = event.start_mark.line + 1
+        if isinstance(event, yaml.CollectionEndEvent):
+            done = self._open.pop()
+            value = {**done.merged, **done.value} if done.merged else done.value
+            self._store(value, done.anchor, self._values - done.values_before)
+            return
+        if getattr(event, "tag", None) not in (None, "tag:yaml.org,2002:str"):
+            raise self._problem(f"{quote(event.tag)} is read as a YAML tag; {_QUOTE_IT}")
+        parent = self._open[-1] if self._open else None
+        if parent and isinstance(parent.value, dict) and parent.key is None:
+            self._key(parent, event)
+            return
+        location: Location = ()
+        if parent:
+            location = (*parent.location, len(parent.value) if parent.key is None else parent.key)
+        self.document.lines.setdefault(location, self._line)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise self._problem(f"{quote(f'*{event.anchor}')} is read as a YAML alias; {_QUOTE_IT}")
+            value, size = self._anchors[event.anchor]
+            self._count(size)
+            self._store(value, None, size)
+        elif isinstance(event, yaml.ScalarEvent):
+            self._count(1)
+            bare = self._typed and not event.style and not event.tag
+            self._store(_typed(event.value) if bare else event.value, event.anchor, 1)
+        elif len(self._open) == MAX_DEPTH:
+            raise self._problem(f"nested deeper than the limit of {MAX_DEPTH} levels")
+        else:
+            empty: Any = {} if isinstance(event, yaml.MappingStartEvent) else []
+            self._open.append(_Open(empty, location, event.anchor, self._values))
+            self._count(1)
+
+    def _key(self, parent: _Open, event: Any) -> None:
+        if not isinstance(event, yaml.ScalarEvent):
+            raise self._problem("a key must be plain text")
+        location = (*parent.location, event.value)
+        if event.value in parent.value:
+            first = self.document.lines[location]
+            raise self._problem(f"the key {quote(event.value)} is already on line {first}; keep one")
+        parent.key = event.value
+        self.document.lines[location] = self._line
+
+    def _store(self, value: Any, anchor: str | None, size: int) -> None:
+        if anchor:
+            self._anchors[anchor] = value, size
+        if not self._open:
+            self.document.value = value
+            return
+        parent = self._open[-1]
+        if parent.key is None:
+            parent.value.append(value)
+        elif parent.key == "<<":
+            for each in value if isinstance(value, list) else [value]:
+                if not isinstance(each, dict):
+                    raise self._problem('"<<" merges mappings only')
+                parent.merged = {**each, **parent.merged}
+        else:
+            parent.value[parent.key] = value
+        parent.key = None
+
+    def _count(self, values: int) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            raise self._problem(f"more than the limit of {MAX_VALUES:,} values, counting aliases")
+
+    def _problem(self, message: str) -> Problem:
+        return Problem(f"{self._source}:{self._line}: {message}")
+
+
+def _typed(text: str) -> Any:
+    if text in ("", "~", "null", "Null", "NULL"):
+        return None
+    if text in ("true", "false"):
+        return text == "true"
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    return Ambiguous(text) if len(text) < 64 and _RETYPED.fullmatch(text) else text
+
+
+def load_yaml(text: str, source: str, *, typed: bool = True) -> list[Document]:
+    """The documents that are not empty. Without `typed`, every scalar stays text."""
+    documents = []
+    builder = _Builder(source, typed)
+    try:
+        for event in yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+            if isinstance(event, yaml.DocumentEndEvent):
+                documents.append(builder.document)
+                builder = _Builder(source, typed)
+            elif isinstance(event, yaml.NodeEvent | yaml.CollectionEndEvent):
+                builder.dispatcher(event)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line if error.problem_mark else 0
+        near = "\n".join(text.split("\n")[max(line - 1, 0) : line + 1])
+        clues = f"{error.context} {error.problem}\n{near}"
+        hint = next((f"; {fix}" for pattern, fix in _HINTS.items() if re.search(pattern, clues)), "")
+        raise Problem(f"{source}:{line + 1}: not valid YAML: {error.problem}{hint}") from None
+    except (yaml.YAMLError, UnicodeError):
+        raise Problem(f"{source}: not valid YAML: it holds a control character; remove it") from None
+    return [document for document in documents if document.value not in (None, "")]
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        # PyYAML leaves n and 1e3 bare, which kubectl reads as false and 1000.
+        style = "|" if "\n" in data else "'" if _RETYPED.fullmatch(data) else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def dump_yaml(*documents: Any) -> str:
+    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=1 << 20)

@@ -1,0 +1,215 @@
+"""Requests to one API server, as plain JSON."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakSet
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.jsonio import decode
+from nsgate.core.base.tasks import hold_if_overdue
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.credentials import Credentials
+from nsgate.core.kube.kubeconfig import Kubeconfig
+
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client import ApiClient
+
+T = TypeVar("T")
+Query = Mapping[str, str | int]
+
+JSON = "application/json"
+METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+MERGE_PATCH = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+PAGE_SIZE = 500
+TIMEOUT = 65.0  # just past the API server's own limit, so that its answer comes first
+_THROTTLED_TRIES = 5
+_OBJECT = msgspec.json.Decoder(dict[str, Any])
+
+
+class ApiError(Problem):
+    """A refusal, or with `status` 0 no answer. `body` is the server's Status, if it sent one."""
+
+    def __init__(self, status: int, message: str, body: Json | None = None) -> None:
+        super().__init__(f"{status}: {message}" if status else message)
+        self.status, self.body = status, body or {}
+
+    @classmethod
+    def from_reply(cls, status: int, data: bytes) -> "ApiError":
+        try:
+            body = decode(data, _OBJECT.decode)
+        except (msgspec.DecodeError, UnicodeError):
+            return cls(status, data[:200].decode(errors="replace").strip())
+        return cls(status, str(body.get("message", ""))[:1000], body)
+
+    def about(self, resource: str) -> "ApiError":
+        """The error as it may be shown. A refusal may quote the object, so a Secret's loses its message."""
+        if resource != "secrets" or not self.status:
+            return self
+        return ApiError(self.status, "refused; make the same change with kubectl to see why", self.body)
+
+    @property
+    def object_missing(self) -> bool:
+        """Whether the server looked for a named object and found none. A kind that is not served is 404 too."""
+        return self.status == 404 and bool((self.body.get("details") or {}).get("name"))
+
+
+class Page(msgspec.Struct):
+    """Part of a list. Its objects are decoded one at a time, as a whole page of them would take megabytes."""
+
+    metadata: Json
+    items: list[msgspec.Raw] | None = None
+
+    @property
+    def token(self) -> str:
+        """Of the next page, if there is one."""
+        return self.metadata.get("continue") or ""
+
+    def objects(self) -> Iterator[Json]:
+        return (_decode(bytes(item), _OBJECT) for item in self.items or ())
+
+
+_PAGE = msgspec.json.Decoder(Page)
+
+
+class Api:
+    """Every failure is an ApiError, and every request has a time limit."""
+
+    def __init__(
+        self,
+        access: Kubeconfig,
+        credentials: Credentials,
+        session: aiohttp.ClientSession,
+        agent: str,
+        client: Callable[[], "ApiClient"],
+    ) -> None:
+        self.access, self.credentials, self.session = access, credentials, session
+        self.host, self.agent = access.server, agent
+        self.client = client  # kubernetes_asyncio's, for handlers; it is made on the first call
+        self.routing: Json = {"allow_redirects": False, "proxy": access.proxy, "server_hostname": access.server_name}
+        self._replies: WeakSet[aiohttp.ClientResponse] = WeakSet()
+
+    def adopt(self, other: "Api") -> None:
+        """From now on, uses the other's connections and credentials."""
+        for reply in self._replies:  # closing their session would leave their readers waiting
+            reply.close()
+        vars(self).update(vars(other))
+
+    async def authorization(self) -> dict[str, str]:
+        header = await self.credentials.header()
+        return {"Authorization": header} if header else {}
+
+    async def _renew(self, refused: str) -> bool:
+        try:
+            return await self.credentials.renew(refused)
+        except ApiError:
+            raise
+        except Problem as error:
+            raise ApiError(401, str(error)) from None
+
+    @asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Query | None = None,
+        body: object = None,
+        accept: str = JSON,
+        content_type: str = JSON,
+        seconds: float | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A successful reply, its body unread."""
+        headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": self.agent}
+        try:
+            for tries in range(1, _THROTTLED_TRIES + 1):
+                await hold_if_overdue()
+                headers |= await self.authorization()
+                async with self.session.request(
+                    method,
+                    URL(self.host + path, encoded=True),
+                    params=query,
+                    data=None if body is None else msgspec.json.encode(body),
+                    headers=headers,
+                    timeout=aiohttp.ClientTimeout(total=seconds or TIMEOUT, sock_connect=10),
+                    **self.routing,
+                ) as reply:
+                    if reply.status < 300:
+                        self._replies.add(reply)
+                        yield reply
+                        return
+                    error = ApiError.from_reply(reply.status, await reply.read())
+                wait = reply.headers.get("Retry-After", "")
+                if reply.status == 429 and wait.isdigit() and tries < _THROTTLED_TRIES:
+                    await asyncio.sleep(min(int(wait), 10))
+                elif not (reply.status == 401 and tries == 1 and await self._renew(headers.get("Authorization", ""))):
+                    raise error
+        except (aiohttp.ClientError, OSError) as failure:
+            # A response error's repr holds the request's headers, and so the token: only its str is safe.
+            cause = str(failure) or ("timed out" if isinstance(failure, TimeoutError) else "connection lost")
+            raise ApiError(0, f"no answer from {self.host}: {cause}") from None
+
+    async def call(self, method: str, path: str, **options: Any) -> Json:
+        async with self.open(method, path, **options) as reply:
+            return _decode(await reply.read(), _OBJECT)
+
+    async def get(self, path: str, **options: Any) -> Json | None:
+        """The object, or None when the server confirms that there is none."""
+        try:
+            return await self.call("GET", path, **options)
+        except ApiError as error:
+            if error.object_missing:
+                return None
+            raise
+
+    async def patch(self, path: str, changes: Json) -> Json:
+        return await self.call("PATCH", path, body=changes, content_type=MERGE_PATCH)
+
+    async def apply(self, path: str, manifest: Json, *, dry_run: bool = False) -> Json:
+        """Server-side apply. Unlike POST it names what it creates, so RBAC can allow that one name."""
+        return await self.call(
+            "PATCH",
+            path,
+            query={"fieldManager": self.agent, "force": "true", **({"dryRun": "All"} if dry_run else {})},
+            body=manifest,
+            content_type="application/apply-patch+yaml",
+        )
+
+    async def delete(self, path: str, uid: str, propagation: str | None = None) -> None:
+        """Deletes that object, if it is still there, and never a later one of the same name."""
+        try:
+            await self.call("DELETE", path, body={"preconditions": {"uid": uid}, "propagationPolicy": propagation})
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+    async def page(self, path: str, query: Query, accept: str = JSON) -> Page:
+        async with self.open("GET", path, query={"limit": PAGE_SIZE, **query}, accept=accept) as reply:
+            return _decode(await reply.read(), _PAGE)
+
+    async def pages(self, path: str, query: Query | None = None, accept: str = JSON) -> AsyncIterator[Page]:
+        """One consistent list, a page at a time."""
+        page = await self.page(path, query or {}, accept)
+        yield page
+        while page.token:
+            page = await self.page(path, {**(query or {}), "continue": page.token}, accept)
+            yield page
+
+    async def items(self, path: str, query: Query | None = None, accept: str = JSON) -> AsyncIterator[Json]:
+        async for page in self.pages(path, query, accept):
+            for item in page.objects():
+                yield item
+
+
+def _decode(data: bytes, decoder: "msgspec.json.Decoder[T]") -> T:
+    try:
+        return decode(data, decoder.decode)
+    except (msgspec.DecodeError, UnicodeError):
+        raise ApiError(0, "the API server's reply is not a JSON object") from None

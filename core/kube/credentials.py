@@ -1,0 +1,38 @@
+"""The Authorization header of one connection."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from nsgate.core.base.errors import Problem
+
+
+def bearer(token: str | None) -> str:
+    return f"Bearer {token}" if token else ""
+
+
+class Credentials:
+    """`fetch` gives a fresh header, after a refusal and whenever the last is `seconds` old. "" is no header."""
+
+    def __init__(
+        self, header: str, fetch: Callable[[], Awaitable[str]] | None = None, seconds: float = math.inf
+    ) -> None:
+        self.last, self._fetch, self._seconds = header, fetch, seconds
+        self._fetched = time.monotonic()
+        self._lock = asyncio.Lock()
+
+    async def header(self) -> str:
+        if time.monotonic() - self._fetched > self._seconds:
+            with suppress(Problem):  # the last one may well be good still
+                await self.renew(self.last)
+        return self.last
+
+    async def renew(self, stale: str) -> bool:
+        """Says whether there is now another header to try."""
+        async with self._lock:  # many requests find out at once
+            if self._fetch and self.last == stale:
+                self._fetched = time.monotonic()
+                self.last = await self._fetch()
+        return self.last != stale

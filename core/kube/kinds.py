@@ -1,0 +1,42 @@
+"""Where a kind lives in the API."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from nsgate.core.kube import resources
+
+
+@dataclass(frozen=True)
+class Kind:
+    api_version: str
+    kind: str
+    plural: str
+
+    @property
+    def resource(self) -> str:
+        return resources.join(self.plural, self.api_version.rpartition("/")[0])
+
+    def path(self, namespace: str = "", name: str = "") -> str:
+        parts = ["/apis" if "/" in self.api_version else "/api", self.api_version]
+        if namespace:
+            parts += ["namespaces", quote(namespace, safe="")]
+        parts.append(self.plural)
+        if name:
+            parts.append(quote(name, safe=""))
+        return "/".join(parts)
+
+
+def built_in(api_version: str, kind: str) -> Kind:
+    return Kind(api_version, kind, resources.plural_of(kind))
+
+
+NAMESPACES = built_in("v1", "Namespace")
+CONFIG_MAPS = built_in("v1", "ConfigMap")
+SECRETS = built_in("v1", "Secret")
+LEASES = built_in("coordination.k8s.io/v1", "Lease")
+ROLE_BINDINGS = built_in("rbac.authorization.k8s.io/v1", "RoleBinding")
+CRDS = built_in("apiextensions.k8s.io/v1", "CustomResourceDefinition")
+REGISTRATIONS = (
+    built_in("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration"),
+    built_in("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration"),
+)

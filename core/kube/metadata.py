@@ -1,0 +1,30 @@
+"""Changing the labels of a stored object."""
+
+from collections.abc import Mapping
+
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube import resources
+from nsgate.core.kube.api import MERGE_PATCH, METADATA, Api, ApiError
+from nsgate.core.kube.kinds import Kind
+from nsgate.core.kube.selector import Labels
+from nsgate.core.kube.store import key_of
+
+_STRATEGIC = "application/strategic-merge-patch+json"  # means the same for labels, and costs the API server less
+
+
+async def relabel(
+    api: Api, kind: Kind, obj: Json, changes: Mapping[str, str | None], seconds: float | None = None
+) -> Labels:
+    """Returns the labels as they are stored. None removes one. An object that has since changed gives a 409."""
+    try:
+        patched = await api.call(
+            "PATCH",
+            kind.path(*key_of(obj)),
+            body={"metadata": {"resourceVersion": obj["metadata"]["resourceVersion"], "labels": changes}},
+            content_type=_STRATEGIC if kind.resource in resources.BUILT_IN else MERGE_PATCH,
+            accept=METADATA,
+            seconds=seconds,
+        )
+    except ApiError as error:
+        raise error.about(kind.resource) from None
+    return patched["metadata"].get("labels") or {}

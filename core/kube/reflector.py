@@ -1,0 +1,212 @@
+"""List, then watch, for ever."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Protocol
+
+import aiohttp
+import msgspec
+from prometheus_client import Counter, Gauge
+
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.jsonio import decode, flatten
+from nsgate.core.base.tasks import backoff
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.api import JSON, METADATA, METADATA_LIST, PAGE_SIZE, Api, ApiError
+from nsgate.core.kube.discovery import Discovery, NotServed
+from nsgate.core.kube.kinds import Kind
+
+log = logging.getLogger("nsgate")
+WATCHES = Gauge("nsgate_watches", "Open watches.")
+ERRORS = Counter("nsgate_watch_errors", "Lists and watches that failed.", ["resource"])
+
+# We ask the server to end each watch. One that outlives its time has gone silent, so this bounds how long
+# silence can go unnoticed, and how long a watch outlives the right to it.
+WATCH_SECONDS = (40, 70)
+GRACE_SECONDS = 5.0
+_RETRY_CEILING = 10
+_QUIET_FAILURES = 3  # a new RoleBinding takes a moment to count
+
+
+class Sink(Protocol):
+    def begin(self) -> None:
+        """A list starts. Any that did not reach `synced` is void."""
+
+    def listed(self, obj: Json) -> None: ...
+
+    def synced(self) -> None:
+        """The list is complete."""
+
+    def changed(self, obj: Json) -> None: ...
+
+    def removed(self, obj: Json) -> None:
+        """Deleted, or no longer matched by the label selector. The event does not say which."""
+
+    def failing(self, error: Problem | None) -> None:
+        """Why the watch is down, or None once it is up."""
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: Kind | str  # a resource name is looked up, and may be absent
+    namespace: str = ""
+    name: str = ""
+    labels: str = ""
+    metadata_only: bool = False
+
+    @property
+    def resource(self) -> str:
+        return self.kind if isinstance(self.kind, str) else self.kind.resource
+
+    def __str__(self) -> str:
+        name = f"/{self.name}" if self.name else ""
+        return self.resource + name + (f" in {self.namespace}" if self.namespace else "")
+
+
+class Reflector:
+    """Feeds a sink. It outlasts every API error; a resource that is not served counts as empty.
+
+    `gate` is held while listing, so that reflectors that start together can take turns.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        target: Target,
+        sink: Sink,
+        discovery: Discovery | None = None,
+        gate: AbstractAsyncContextManager[object] | None = None,
+    ) -> None:
+        self._api, self._target, self._sink = api, target, sink
+        self._discovery = discovery or Discovery(api)
+        self._gate = gate or nullcontext()
+        self._selectors = {"labelSelector": target.labels} if target.labels else {}
+        if target.name:
+            self._selectors["fieldSelector"] = f"metadata.name={target.name}"
+        self._version = ""  # where to watch from; empty when a list is due
+        self._page_size = PAGE_SIZE
+        self._errors = ERRORS.labels(target.resource)
+        self._failures = 0
+        self._reason: str | None = None
+
+    async def run(self) -> None:
+        while True:
+            try:
+                kind = self._target.kind
+                if isinstance(kind, str):
+                    kind = await self._discovery.find(kind)
+                if not self._version:
+                    async with self._gate:
+                        await self._list(kind)
+                await self._watch(kind)
+            except Problem as error:
+                self._failed(error)
+                await asyncio.sleep(backoff(self._failures, _RETRY_CEILING))
+
+    def _failed(self, error: Problem) -> None:
+        self._failures += 1
+        status = error.status if isinstance(error, ApiError) else 404
+        # After these the version is as good as before, and listing would only add load.
+        if status not in (0, 401, 403, 429, 503):
+            self._version = ""
+        if status == 404:
+            self._discovery.forget(self._target.resource)
+        if isinstance(error, NotServed):
+            self._sink.begin()
+            self._sink.synced()
+        elif status != 410:
+            self._errors.inc()
+        log.debug("watching %s failed: %s", self._target, error)
+        if self._failures >= _QUIET_FAILURES and str(error) != self._reason:
+            self._reason = str(error)
+            if not isinstance(error, NotServed) or self._discovery.is_news(self._target.resource):
+                log.warning("cannot watch %s, and will keep trying: %s", self._target, error)
+            self._sink.failing(error)
+
+    async def _list(self, kind: Kind) -> None:
+        self._sink.begin()
+        query: dict[str, str | int] = {**self._selectors, "limit": self._page_size}
+        accept = METADATA_LIST if self._target.metadata_only else JSON
+        try:
+            async for page in self._api.pages(kind.path(self._target.namespace), query, accept):
+                for obj in page.objects():
+                    # Items of built-in kinds lack these in a list, but have them in a watch.
+                    obj.setdefault("apiVersion", kind.api_version)
+                    obj.setdefault("kind", kind.kind)
+                    _deliver(self._sink.listed, obj)
+        except ApiError as error:
+            if error.status == 410:  # compaction overtook the paging: take fewer, larger steps
+                self._page_size *= 4
+            raise
+        self._version = page.metadata["resourceVersion"]
+        self._sink.synced()
+
+    async def _watch(self, kind: Kind) -> None:
+        seconds = random.randint(*WATCH_SECONDS)
+        query: dict[str, str | int] = {
+            **self._selectors,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": seconds,
+        }
+        accept = METADATA if self._target.metadata_only else JSON
+        path = kind.path(self._target.namespace)
+        started = time.monotonic()
+        try:
+            async with self._api.open(
+                "GET", path, query=query, accept=accept, seconds=seconds + GRACE_SECONDS
+            ) as reply:
+                if self._reason:
+                    log.info("watching %s again", self._target)
+                    self._reason = None
+                    self._sink.failing(None)
+                with WATCHES.track_inprogress():
+                    async for lines in _lines(reply.content):
+                        for line in lines:
+                            self._handle(line)
+        finally:
+            brief = time.monotonic() - started < 1
+            if not brief:
+                self._failures = 0
+        if brief:
+            raise ApiError(0, "the server ended the watch at once")
+
+    def _handle(self, line: bytes) -> None:
+        try:
+            event: Json = decode(line)
+            what, obj = event["type"], event["object"]
+        except (msgspec.DecodeError, UnicodeError, KeyError, TypeError):
+            raise ApiError(500, "the watch sent something that is not an event") from None
+        if what == "ERROR":
+            raise ApiError(obj.get("code") or 500, str(obj.get("message")), obj)
+        self._version = obj["metadata"]["resourceVersion"]
+        if what == "DELETED":
+            self._sink.removed(obj)
+        elif what != "BOOKMARK":
+            _deliver(self._sink.changed, obj)
+
+
+def _deliver(receive: Callable[[Json], None], obj: Json) -> None:
+    try:
+        receive(obj)
+    except RecursionError:
+        flatten(obj)
+        receive(obj)
+
+
+async def _lines(stream: aiohttp.StreamReader) -> AsyncIterator[list[bytes]]:
+    """Whole lines of any length. aiohttp's own line reader fails on a large object."""
+    start: list[bytes] = []
+    while chunk := await stream.readany():
+        *lines, rest = chunk.split(b"\n")
+        if lines:
+            lines[0] = b"".join([*start, lines[0]])
+            start.clear()
+            yield lines
+        start.append(rest)

@@ -1,0 +1,90 @@
+"""Resource names (plural.group), checked as far as that can be done without a cluster."""
+
+import re
+from collections.abc import Iterable
+
+from nsgate.core.base.errors import closest, quote
+from nsgate.core.kube.selector import SUBDOMAIN
+
+# The built-in namespaced kinds that can be watched, by group, as Kind or Kind:short-name.
+_KINDS = {
+    "": "ConfigMap:cm Endpoints:ep Event:ev LimitRange:limits PersistentVolumeClaim:pvc Pod:po PodTemplate "
+    "ReplicationController:rc ResourceQuota:quota Secret Service:svc ServiceAccount:sa",
+    "apps": "ControllerRevision DaemonSet:ds Deployment:deploy ReplicaSet:rs StatefulSet:sts",
+    "autoscaling": "HorizontalPodAutoscaler:hpa",
+    "batch": "CronJob:cj Job",
+    "coordination.k8s.io": "Lease",
+    "discovery.k8s.io": "EndpointSlice",
+    "networking.k8s.io": "Ingress:ing NetworkPolicy:netpol",
+    "policy": "PodDisruptionBudget:pdb",
+    "rbac.authorization.k8s.io": "Role RoleBinding",
+    "resource.k8s.io": "ResourceClaim ResourceClaimTemplate",
+    "storage.k8s.io": "CSIStorageCapacity",
+}
+_CLUSTER_SCOPED = re.compile(
+    r"namespaces|nodes|persistentvolumes|componentstatuses|storageclasses\.storage\.k8s\.io"
+    r"|ingressclasses\.networking\.k8s\.io|clusterrole(binding)?s\.rbac\.authorization\.k8s\.io"
+    r"|[a-z]+\.(admissionregistration|apiextensions|apiregistration|flowcontrol\.apiserver|node)\.k8s\.io"
+)
+_VERSION = re.compile(r"v[0-9]+((alpha|beta)[0-9]+)?")
+
+
+def split(resource: str) -> tuple[str, str]:
+    """The plural and the group."""
+    plural, _, group = resource.partition(".")
+    return plural, group
+
+
+def join(plural: str, group: str) -> str:
+    return f"{plural}.{group}" if group else plural
+
+
+def plural_of(kind: str) -> str:
+    word = kind.lower()
+    if word == "endpoints":
+        return word
+    return re.sub(r"(?<=[^aeiou])y$", "ie", word) + ("es" if word.endswith(("s", "x", "ch", "sh")) else "s")
+
+
+_BUILT_IN = [
+    (join(plural_of(kind), group), kind.lower(), short)
+    for group, kinds in _KINDS.items()
+    for kind, _, short in (entry.partition(":") for entry in kinds.split())
+]
+BUILT_IN = frozenset(resource for resource, _, _ in _BUILT_IN)
+
+
+def resource_name(text: str) -> str:
+    """The name in lower case, or an error that says what to write in its place."""
+    name = text.lower()
+    if name in BUILT_IN:
+        return name
+    if not SUBDOMAIN.fullmatch(name):
+        raise ValueError(f'{quote(text)} is not a resource; write plural.group, such as "deployments.apps"')
+    if _CLUSTER_SCOPED.fullmatch(name):
+        raise ValueError(f"{quote(text)} is cluster-scoped; a scope holds namespaced resources only")
+    plural, group = split(name)
+    version, rest = split(group)
+    if _VERSION.fullmatch(version) and (rest in _KINDS or "." in rest):
+        raise ValueError(f"{quote(text)} names a version; write {quote(join(plural, rest))}")
+    # A custom resource's group always has a dot, so one without is a built-in's, or a slip.
+    for resource, kind, short in _BUILT_IN:
+        if "." not in group or group == split(resource)[1]:
+            cause = {kind: "is a kind", short: "is a short name", split(resource)[0]: "needs its right group"}
+            if plural in cause:
+                raise ValueError(f"{quote(text)} {cause[plural]}; write {quote(resource)}")
+    if "." not in group:
+        guess = closest(name, BUILT_IN)
+        fix = f"did you mean {quote(guess)}?" if guess else 'write plural.group, as in "rayclusters.ray.io"'
+        raise ValueError(f"{quote(text)} is not a built-in resource; {fix}")
+    if split(text)[0] != plural and not plural.endswith("s"):
+        guess = join(plural_of(plural), group)
+        raise ValueError(f"{quote(text)} is a kind; write its plural, probably {quote(guess)}")
+    return name
+
+
+def lookup(word: str, among: Iterable[str]) -> str | None:
+    """The resource that kubectl would take a word for: its name, plural, kind or short name."""
+    head, group = split(word.lower())
+    plurals = {head, plural_of(head), *(split(resource)[0] for resource, _, short in _BUILT_IN if short == head)}
+    return next((each for each in sorted(among) if split(each)[0] in plurals and group in ("", split(each)[1])), None)

@@ -1,0 +1,50 @@
+"""TLS and connection pools, for reaching an API server."""
+
+import ssl
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import aiohttp
+
+from nsgate.core.base.errors import Problem
+from nsgate.core.kube.kubeconfig import Kubeconfig
+
+
+@contextmanager
+def as_file(content: bytes) -> Iterator[str | None]:
+    """For what takes keys from files only, as OpenSSL does. No content needs no file."""
+    if not content:
+        yield None
+        return
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(content)
+        file.flush()
+        yield file.name
+
+
+def tls_context(access: Kubeconfig, *, identified: bool = True) -> ssl.SSLContext:
+    """Unless `identified`, it presents no client certificate."""
+    try:
+        # The space keeps a CA that holds no ASCII at all from meaning "trust the system's".
+        context = ssl.create_default_context(cadata=access.ca.decode("ascii", "ignore") + " " if access.ca else None)
+        if identified and access.certificate:
+            with as_file(access.certificate + b"\n" + access.key) as pair:
+                context.load_cert_chain(str(pair), password="")  # or OpenSSL would ask the terminal
+    except ssl.SSLError:
+        raise Problem("its CA, certificate or key is not usable PEM") from None
+    except OSError as error:
+        raise Problem(f"its key needs a temporary file: {error.strerror}") from None
+    # Many cluster CAs lack the key identifiers that Python 3.13 demands. Chain and host are still checked.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if not access.verify:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+def new_session(tls: ssl.SSLContext, **options: Any) -> aiohttp.ClientSession:
+    # No limit, as each watch holds a connection and must not keep the Lease waiting. The pool reuses
+    # connections in turn, so with a long keep-alive a trickle of requests would hold a burst's open.
+    connector = aiohttp.TCPConnector(limit=0, ssl=tls, keepalive_timeout=3)
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), **options)

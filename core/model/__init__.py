@@ -1,0 +1,1 @@
+"""Pure and offline: the config, membership, grants, drain states and the stored formats."""

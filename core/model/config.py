@@ -1,0 +1,310 @@
+"""The config's models. `configfile` reads and writes them."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    PrivateAttr,
+    StrictBool,
+    model_serializer,
+    model_validator,
+)
+
+from nsgate.core.base.errors import Problem, closest, quote
+from nsgate.core.kube import resources
+from nsgate.core.kube.selector import SUBDOMAIN, Labels, Term, parse_labels, parse_selector
+from nsgate.core.model import install
+from nsgate.core.model.decorators import Decorator
+from nsgate.core.model.fields import (
+    Account,
+    LabelSelector,
+    Misfit,
+    Model,
+    Name,
+    Text,
+    as_text,
+    matching,
+    refuse_repeats,
+)
+from nsgate.core.model.names import Names, name_pattern
+
+LogLevel = Literal["debug", "info", "warning", "error"]
+LogFormat = Literal["plain", "json"]
+Watch = Literal["tagged", "namespaced"]
+ClusterSource = Literal["nsgate", "multicluster-runtime", "cluster-api", "argocd"]
+MAX_WORKERS = 1024
+_OBJECT = re.compile(rf"(?=.{{1,200}}\Z){SUBDOMAIN.pattern}")
+_ROLE = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.:]{0,252}")
+_FINALIZER = re.compile(r"[-A-Za-z0-9_./*?]{1,317}")
+_DURATION = re.compile(r"(?=.*[1-9])(?:([0-9]{1,6})h)?(?:([0-9]{1,6})m)?(?:([0-9]{1,8})s)?")
+
+
+def _selector(value: Any) -> tuple[Term, ...]:
+    if isinstance(value, list):
+        raise ValueError('must be text such as "a=b,c=d", or hold matchLabels or matchExpressions')
+    structured = isinstance(value, dict)
+    terms = LabelSelector.model_validate(value).terms if structured else parse_selector(as_text(value))
+    if not terms:
+        raise ValueError('is empty; give a label, or write names: ["*"] to take every namespace')
+    return tuple(sorted(set(terms), key=str))
+
+
+class Namespaces(Model):
+    selector: Annotated[
+        tuple[Term, ...],
+        PlainValidator(_selector, json_schema_input_type=str | LabelSelector),
+        PlainSerializer(lambda terms: ",".join(map(str, terms))),
+    ] = ()
+    names: tuple[Annotated[Text, AfterValidator(name_pattern)], ...] | None = None
+    from_config_map: Annotated[Text, AfterValidator(matching(_OBJECT, "a ConfigMap's name"))] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.selector and self.names is None and not self.from_config_map:
+            raise ValueError("is empty; give selector, names or fromConfigMap")
+        if self.names and all(name.startswith("!") for name in self.names):
+            raise Misfit('only excludes, so it matches nothing; add "*" to take all the others', "names")
+        if self.from_config_map in (install.CONFIG_MAP, install.STATUS_MAP):
+            raise Misfit("is one of nsgate's own ConfigMaps; choose another name", "fromConfigMap")
+        return self
+
+    @cached_property
+    def patterns(self) -> Names | None:
+        return None if self.names is None else Names(self.names)
+
+
+class Resource(Model):
+    name: Annotated[Text, AfterValidator(resources.resource_name)]
+    watch: Watch | None = None
+    allow_reading_all: StrictBool = False
+
+    @model_serializer(mode="wrap")
+    def _shorten(self, dump: Callable[[Self], Any]) -> Any:
+        return dump(self) if self.watch or self.allow_reading_all else self.name
+
+
+def _resource(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"name": resources.resource_name(as_text(value))}
+
+
+@dataclass(frozen=True, order=True)
+class Tag:
+    key: str
+    value: str
+
+    @property
+    def borrowed(self) -> bool:
+        """Whether other values of the key are someone else's, to be left alone."""
+        return not self.key.startswith(install.TAG_PREFIX)
+
+    def is_on(self, labels: Labels) -> bool:
+        return labels.get(self.key) == self.value
+
+    def is_due(self, labels: Labels) -> bool:
+        """Whether an object with these labels needs tagging, when it is in a member namespace."""
+        return self.key not in labels if self.borrowed else not self.is_on(labels)
+
+    def correction(self, labels: Labels, *, member: bool, held: bool) -> Literal["tag", "untag"] | None:
+        """What a stored object needs. In a namespace that is draining, that is nothing."""
+        if member:
+            return "tag" if self.is_due(labels) else None
+        return "untag" if self.is_on(labels) and not held else None
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}"
+
+
+def _tag(value: Any) -> Tag:
+    labels = {} if isinstance(value, dict | list) else parse_labels(as_text(value))
+    if len(labels) != 1 or not all(labels.values()):
+        raise ValueError("must be one label with a value, written key=value")
+    return Tag(*labels.popitem())
+
+
+class Grant(Model):
+    cluster_role: Annotated[Text, AfterValidator(matching(_ROLE, "a ClusterRole's name"))]
+    service_account: Account
+
+
+class Drain(Model):
+    finalizers: tuple[Annotated[Text, AfterValidator(matching(_FINALIZER, "a finalizer or glob"))], ...] = Field(
+        min_length=1
+    )
+    timeout: Annotated[Text, AfterValidator(matching(_DURATION, "a duration such as 90s or 1h30m"))] | None = None
+
+    @property
+    def seconds(self) -> int | None:
+        match = _DURATION.fullmatch(self.timeout or "")
+        if not match:
+            return None
+        hours, minutes, seconds = (int(part or 0) for part in match.groups())
+        return hours * 3600 + minutes * 60 + seconds
+
+
+class Scope(Model):
+    name: Name
+    namespaces: Namespaces
+    resources: tuple[Annotated[Resource, BeforeValidator(_resource, json_schema_input_type=str | Resource)], ...] = ()
+    given_tag: Annotated[Tag, PlainValidator(_tag, json_schema_input_type=str), PlainSerializer(str)] | None = Field(
+        None, alias="tag"
+    )
+    watch: Watch = "tagged"
+    failure_policy: Literal["Ignore", "Fail"] = "Ignore"
+    engine: Literal["webhook", "policy"] = "webhook"
+    opt_in: Literal["open", "restricted"] = "open"
+    grants: tuple[Grant, ...] = ()
+    drain: Drain | None = None
+    viewers: tuple[Account, ...] = ()
+    _decorators: tuple[Decorator, ...] = PrivateAttr(())
+
+    @property
+    def decorators(self) -> tuple[Decorator, ...]:
+        return self._decorators
+
+    @property
+    def decorator_finalizers(self) -> set[str]:
+        return {each.finalizer for each in self.decorators if each.finalizer}
+
+    @property
+    def drains(self) -> bool:
+        """Whether a namespace that leaves is held for a time: by `drain`, or for a decorator's clean-up."""
+        return bool(self.drain or self.decorator_finalizers)
+
+    @cached_property
+    def tag(self) -> Tag:
+        return self.given_tag or Tag(install.TAG_PREFIX + self.name, "true")
+
+    @cached_property
+    def viewer_names(self) -> list[str]:
+        return list(map(install.account_username, self.viewers))
+
+    @cached_property
+    def tagged(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.resources if (each.watch or self.watch) == "tagged")
+
+    @cached_property
+    def namespaced(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.resources if each.name not in self.tagged)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        refuse_repeats([each.name for each in self.resources], "resources")
+        refuse_repeats([f"{g.cluster_role} for {g.service_account}" for g in self.grants], "grants")
+        for index, resource in enumerate(self.resources):
+            if resource.name not in self.tagged:
+                continue
+            instead = f"write {{name: {resource.name}, watch: namespaced}}"
+            if resource.name == "secrets" and not resource.allow_reading_all:
+                raise Misfit(
+                    f"tagging Secrets lets nsgate read every Secret in the cluster; {instead}, "
+                    "or accept that with {name: secrets, allowReadingAll: true}",
+                    "resources",
+                    index,
+                )
+            if resources.split(resource.name)[1] == "rbac.authorization.k8s.io":
+                raise Misfit(f"tagging RBAC needs the right to escalate; {instead}", "resources", index)
+        refuse_repeats(list(self.viewers), "viewers")
+        if self.viewers and not self.tagged:
+            raise Misfit("see tagged resources only, and this scope has none; use watch: tagged", "viewers")
+        if self.engine == "policy" and self.namespaces.from_config_map:
+            raise Misfit("cannot be policy with a live list, which only the webhook can read; use webhook", "engine")
+        if self.failure_policy == "Fail" and self.namespaces.from_config_map:
+            raise Misfit(
+                "cannot be Fail with a live list: the API server cannot read the list, so an outage would "
+                "block writes in namespaces that are not on it; use Ignore",
+                "failurePolicy",
+            )
+        if self.opt_in == "restricted" and not self.namespaces.selector and self.namespaces.names is None:
+            raise Misfit(
+                "guards a selector or names, and this scope has neither; "
+                "restrict who may edit the list's ConfigMap instead",
+                "optIn",
+            )
+        return self
+
+
+class Settings(Model):
+    log_level: LogLevel = "info"
+    log_format: LogFormat = "plain"
+    workers: int = Field(8, ge=1, le=MAX_WORKERS, strict=True)
+
+
+class Clusters(Model):
+    enabled: StrictBool = False
+    sources: tuple[ClusterSource, ...] = ()
+
+    @property
+    def active(self) -> set[ClusterSource]:
+        return {"nsgate", *self.sources} if self.enabled else set()
+
+
+class Config(Model):
+    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if as_text(value) == "1" else as_text(value))]
+    settings: Settings = Field(default_factory=Settings)
+    scopes: tuple[Scope, ...]
+    decorators: tuple[Decorator, ...] = ()
+    clusters: Clusters = Field(default_factory=Clusters)
+
+    def _attach_decorators(self) -> None:
+        refuse_repeats([each.name for each in self.decorators], "decorators")
+        for index, decorator in enumerate(self.decorators):
+            try:
+                scope = self.scope(decorator.scope)
+            except Problem as error:
+                raise Misfit(str(error), "decorators", index, "scope") from None
+            for rule in decorator.controller.parents:
+                if rule.name not in ("namespaces", *scope.tagged, *scope.namespaced):
+                    message = f"its parents are {rule.name}; add those to the resources of scope {quote(scope.name)}"
+                    raise Misfit(message, "decorators", index, "controller")
+        for index, scope in enumerate(self.scopes):
+            scope._decorators = tuple(each for each in self.decorators if each.scope == scope.name)
+            if not scope.resources and not scope.decorators:
+                raise Misfit("is required, unless a decorator uses the scope; list some", "scopes", index, "resources")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        refuse_repeats([scope.name for scope in self.scopes], "scopes")
+        self._attach_decorators()
+        owners: dict[tuple[str, str], str] = {}
+        for index, scope in enumerate(self.scopes):
+            for resource in scope.tagged:
+                owner = owners.setdefault((resource, scope.tag.key), scope.name)
+                if owner != scope.name:
+                    raise Misfit(
+                        f"scope {quote(owner)} already puts {quote(scope.tag.key)} on {resource}; "
+                        "give one of the two another key",
+                        "scopes",
+                        index,
+                        "tag",
+                    )
+        return self
+
+    @cached_property
+    def by_name(self) -> dict[str, Scope]:
+        return {scope.name: scope for scope in self.scopes}
+
+    @cached_property
+    def tagging(self) -> dict[str, tuple[Scope, ...]]:
+        """The scopes that tag each resource."""
+        names = sorted({resource for scope in self.scopes for resource in scope.tagged})
+        return {name: tuple(scope for scope in self.scopes if name in scope.tagged) for name in names}
+
+    @cached_property
+    def lists(self) -> tuple[str, ...]:
+        """The ConfigMaps that hold live lists."""
+        return tuple(sorted({name for scope in self.scopes if (name := scope.namespaces.from_config_map)}))
+
+    def scope(self, name: str) -> Scope:
+        if name not in self.by_name:
+            guess = closest(name, self.by_name)
+            fix = f"did you mean {quote(guess)}?" if guess else f"it has: {', '.join(self.by_name) or 'none'}"
+            raise Problem(f"the config has no scope {quote(name)}; {fix}")
+        return self.by_name[name]

@@ -1,0 +1,58 @@
+"""One entry of the config's `decorators`."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, model_validator
+
+from nsgate.core.kube import resources
+from nsgate.core.model.fields import Misfit, Model, Name, Text, matching
+from nsgate.core.model.metacontroller import Manifest
+from nsgate.core.model.names import DNS_LABEL
+
+_KIND = re.compile(r"[A-Z][A-Za-z0-9]*")
+
+
+def _related(text: str) -> str:
+    namespace, slash, resource = text.rpartition("/")
+    if slash and not DNS_LABEL.fullmatch(namespace):
+        raise ValueError("must be a resource, or namespace/resource")
+    return namespace + slash + resources.resource_name(resource)
+
+
+class Decorator(Model):
+    scope: Name
+    controller: Annotated[Manifest, BeforeValidator(lambda given: given, json_schema_input_type=str | Manifest)]
+    on_leave: Literal["keep", "delete"] = "keep"
+    write_parent: tuple[Literal["labels", "annotations", "status"], ...] = ()
+    related: tuple[Annotated[Text, AfterValidator(_related)], ...] = ()
+    hook_namespace: Name | None = None
+    kinds: tuple[Annotated[Text, AfterValidator(matching(_KIND, "a kind such as DestinationRule"))], ...] = ()
+
+    @property
+    def name(self) -> str:
+        return str(self.controller.metadata["name"])
+
+    @property
+    def finalizer(self) -> str | None:
+        """Metacontroller's own name for it, so that a move from there strands no parent."""
+        needed = self.controller.spec.hooks.finalize or self.on_leave == "delete"
+        return f"metacontroller.io/{self.controller.kind.lower()}-{self.name}" if needed else None
+
+    @property
+    def related_places(self) -> list[tuple[str, str]]:
+        """Each related resource with its fixed namespace, or "" for the member namespaces."""
+        return [(resource, namespace) for namespace, _, resource in (each.rpartition("/") for each in self.related)]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        hooks = self.controller.spec.hooks
+        if hooks.finalize and self.on_leave == "delete":
+            raise Misfit("cannot go with a finalize hook, which decides that itself; remove one", "onLeave")
+        if self.finalizer and len(self.finalizer.partition("/")[2]) > 63:
+            raise Misfit("is too long for a finalizer; keep it to 43 characters", "controller", "metadata", "name")
+        if "status" in self.write_parent and any(rule.name == "namespaces" for rule in self.controller.parents):
+            raise Misfit("cannot hold status: a Namespace's status belongs to Kubernetes", "writeParent")
+        if hooks.customize and not self.related:
+            raise Misfit("is required with a customize hook; list the resources that it may ask for", "related")
+        return self

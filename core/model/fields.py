@@ -1,0 +1,97 @@
+"""The base model and the field types that the config is built from."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic.alias_generators import to_camel
+
+from nsgate.core.base.errors import quote
+from nsgate.core.base.yamlio import Ambiguous
+from nsgate.core.kube.selector import SUBDOMAIN, Operator, Term, label_key, label_value
+from nsgate.core.model.names import DNS_LABEL
+
+
+class Misfit(ValueError):
+    """An error about a value at `location` inside the model that is being checked."""
+
+    def __init__(self, message: str, *location: str | int) -> None:
+        super().__init__(message)
+        self.location = location
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, Ambiguous):
+        raise ValueError(f"YAML may read a bare {value} as a number or boolean; write {quote(value)}")
+    if isinstance(value, bool):
+        return str(value).lower()
+    if value is None:
+        raise ValueError("has no value; give one")
+    if not isinstance(value, str | int):
+        raise ValueError("must be text, not a list or mapping")
+    return str(value).strip()
+
+
+def matching(pattern: re.Pattern[str], rule: str) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        if not pattern.fullmatch(text):
+            raise ValueError(f"{quote(text)} is not {rule}")
+        return text
+
+    return check
+
+
+Text = Annotated[str, BeforeValidator(as_text)]
+_NAME = 'a name: write up to 63 lower-case letters, digits and "-", with a letter or digit at each end'
+_ACCOUNT = re.compile(rf"{DNS_LABEL.pattern}/{SUBDOMAIN.pattern}")
+Name = Annotated[Text, AfterValidator(matching(DNS_LABEL, _NAME))]
+Account = Annotated[Text, AfterValidator(matching(_ACCOUNT, "a ServiceAccount: write namespace/name"))]
+LabelKey = Annotated[Text, AfterValidator(label_key)]
+LabelValue = Annotated[Text, AfterValidator(label_value), WithJsonSchema({"type": ["string", "boolean", "integer"]})]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, alias_generator=to_camel)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_blank_keys(cls, data: Any) -> Any:
+        # `names:` with its last entry deleted must not quietly turn into "any name".
+        if isinstance(data, dict):
+            for field in cls.model_fields.values():
+                if field.alias and data.get(field.alias, ...) is None:
+                    raise Misfit("has no value; give one, or remove the key", field.alias)
+        return data
+
+
+class Expression(Model):
+    key: LabelKey
+    operator: Operator
+    values: tuple[LabelValue, ...] = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.values) != (self.operator in ("In", "NotIn")):
+            raise Misfit(f"{self.operator} {'takes no' if self.values else 'needs'} values", "values")
+        return self
+
+
+class LabelSelector(Model):
+    match_labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
+    match_expressions: tuple[Expression, ...] = ()
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return (
+            *(Term(key, "In", (value,)) for key, value in self.match_labels.items()),
+            *(Term(e.key, e.operator, tuple(sorted(set(e.values)))) for e in self.match_expressions),
+        )
+
+
+def refuse_repeats(names: list[str], *location: str) -> None:
+    seen = set()
+    for index, name in enumerate(names):
+        if name in seen:
+            raise Misfit(f"{quote(name)} is listed twice; keep one", *location, index)
+        seen.add(name)

@@ -1,0 +1,80 @@
+"""The RoleBindings that a scope wants in each member namespace, and the finalizers that keep them there."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from nsgate.core.base.yamlio import Json
+from nsgate.core.model import install
+from nsgate.core.model.config import Scope
+
+RBAC = "rbac.authorization.k8s.io"
+
+
+@dataclass(frozen=True)
+class Binding:
+    name: str
+    scope: str
+    role: str
+    accounts: tuple[str, ...]  # namespace/name
+    # Deleting a namespace deletes its RoleBindings first. A finalizer keeps this one in effect.
+    outlasts: bool
+
+    def manifest(self, namespace: str) -> Json:
+        finalizers = {"finalizers": [install.GRANT_FINALIZER]} if self.outlasts else {}
+        labels = {install.GRANT_LABEL: self.scope}
+        return {
+            "apiVersion": f"{RBAC}/v1",
+            "kind": "RoleBinding",
+            "metadata": {"name": self.name, "namespace": namespace, "labels": labels, **finalizers},
+            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": self.role},
+            "subjects": [subject(account) for account in self.accounts],
+        }
+
+
+def subject(account: str) -> Json:
+    namespace, name = account.split("/")
+    return {"kind": "ServiceAccount", "name": name, "namespace": namespace}
+
+
+def reader_binding(scope: str) -> str:
+    return f"{install.GRANT_PREFIX}{scope}:{install.reader_role(scope)}"
+
+
+def wanted_bindings(scope: Scope, system_ns: str) -> list[Binding]:
+    outlasts = bool(scope.grants) or scope.drains
+    prefix = f"{install.GRANT_PREFIX}{scope.name}:"
+    bindings = []
+    for grant in scope.grants:
+        name = f"{prefix}{grant.cluster_role}:{grant.service_account.replace('/', ':')}"
+        bindings.append(Binding(name, scope.name, grant.cluster_role, (grant.service_account,), outlasts))
+    if scope.namespaced:
+        role = install.reader_role(scope.name)
+        # The keeper reads only where it must see what a grant is still needed for.
+        readers = ("controller", "keeper") if outlasts else ("controller",)
+        accounts = tuple(install.account(process, system_ns) for process in readers)
+        bindings.append(Binding(reader_binding(scope.name), scope.name, role, accounts, outlasts))
+    if scope.decorators:
+        role, account = install.decorator_role(scope.name), install.account("decorator", system_ns)
+        bindings.append(Binding(prefix + role, scope.name, role, (account,), scope.drains))
+    return bindings
+
+
+def scope_of(binding: Json) -> str | None:
+    """The scope for which the keeper made a stored RoleBinding; None when it is someone else's.
+
+    This rests on the name and the role, as no edit can change those.
+    """
+    name: str = binding["metadata"]["name"]
+    role = binding["roleRef"]
+    if not name.startswith(install.GRANT_PREFIX) or role["kind"] != "ClusterRole":
+        return None
+    scope, _, rest = name.removeprefix(install.GRANT_PREFIX).partition(":")
+    own = rest == role["name"] and rest in (install.reader_role(scope), install.decorator_role(scope))
+    return scope if own or (rest.count(":") >= 2 and rest.rsplit(":", 2)[0] == role["name"]) else None
+
+
+def listed_finalizers(scope: Scope, finalizers: Iterable[str]) -> list[str]:
+    """Those of an object's finalizers that make its namespace drain."""
+    globs = [*(scope.drain.finalizers if scope.drain else ()), *scope.decorator_finalizers]
+    return [each for each in finalizers if any(fnmatchcase(each, glob) for glob in globs)]

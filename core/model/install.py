@@ -1,0 +1,65 @@
+"""The names by which the parts of an install find each other. Stored objects carry them: never change one."""
+
+from functools import cache
+
+DEFAULT_NAMESPACE = "nsgate-system"
+CONFIG_MAP = "nsgate"
+CONFIG_KEY = "config.yaml"
+LIST_KEY = "namespaces"
+STATUS_MAP = "nsgate-status"
+TLS_SECRET = "nsgate-tls"
+REGISTRATION = "nsgate"
+TAG_PREFIX = "scope.nsgate.dev/"
+GRANT_PREFIX = "nsgate:"
+GRANT_LABEL = "nsgate.dev/grant"
+GRANT_FINALIZER = "nsgate.dev/grant"
+LABELS = {"app.kubernetes.io/name": "nsgate"}
+POD_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
+TLS_PORT = 8443
+HEALTH_PORT = 8080
+
+
+def process_name(process: str) -> str:
+    """Of its ServiceAccount, Deployment, Service and Lease."""
+    return f"nsgate-{process}"
+
+
+def account_username(account: str) -> str:
+    """Of a ServiceAccount, given as namespace/name."""
+    return f"system:serviceaccount:{account.replace('/', ':')}"
+
+
+def account(process: str, system_ns: str) -> str:
+    return f"{system_ns}/{process_name(process)}"
+
+
+@cache
+def username(process: str, system_ns: str) -> str:
+    return account_username(account(process, system_ns))
+
+
+def host(process: str, system_ns: str) -> str:
+    return f"{process_name(process)}.{system_ns}.svc"
+
+
+def served_hosts(system_ns: str) -> list[str]:
+    """The names in the serving certificate."""
+    return [host(process, system_ns) for process in ("webhook", "proxy")]
+
+
+def controller_lease(scope: str | None) -> str:
+    return process_name("controller") + (f"-{scope}" if scope else "")
+
+
+def remote_lease(lease: str) -> str:
+    """Not the Lease of a controller that is at home in that cluster."""
+    return f"{lease}.remote"
+
+
+def decorator_role(scope: str) -> str:
+    return f"nsgate-decorate-{scope}"
+
+
+def reader_role(scope: str) -> str:
+    """The role that reads a scope's `watch: namespaced` resources."""
+    return f"nsgate-read-{scope}"

@@ -1,0 +1,120 @@
+"""The format of the nsgate-status ConfigMap. docs/how-it-works.md describes each key.
+
+Every fact has a key of its own, so the keeper and the commands can each patch theirs and leave the rest.
+"""
+
+import hashlib
+import json
+import logging
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from functools import cached_property
+from typing import TypeVar
+
+import msgspec
+
+from nsgate.core.model.config import Config, Tag
+
+log = logging.getLogger("nsgate")
+T = TypeVar("T")
+
+VERSION = "1"
+LIST = "list."
+TAG = "tag."
+HELD = "held."
+DRAINING = "draining."
+RELEASE = "release."
+FINALIZER = "finalizer."
+GRANTED = "granted"
+PROBLEMS = "problems"
+
+
+class Draining(msgspec.Struct, rename="camel"):
+    since: str
+    waiting_for: list[str]
+
+    def __post_init__(self) -> None:
+        if datetime.fromisoformat(self.since).tzinfo is None:
+            raise ValueError("since needs a time zone")
+
+
+class _Applied(msgspec.Struct):
+    resource: str
+    key: str
+    value: str
+
+
+class _Finalized(msgspec.Struct):
+    resource: str
+    finalizer: str
+
+
+def release_key(scope: str, namespace: str) -> str:
+    return f"{RELEASE}{scope}.{namespace}"
+
+
+def tags_of(config: Config) -> set[tuple[str, Tag]]:
+    return {(resource, scope.tag) for scope in config.scopes for resource in scope.tagged}
+
+
+def finalizers_of(config: Config) -> set[tuple[str, str]]:
+    return {
+        (rule.name, each.finalizer) for each in config.decorators if each.finalizer for rule in each.controller.parents
+    }
+
+
+def finalizer_entry(resource: str, finalizer: str) -> tuple[str, str]:
+    """The key and the value that record a decorator's finalizer as in use on a resource."""
+    return _entry(FINALIZER, {"resource": resource, "finalizer": finalizer})
+
+
+def tag_entry(resource: str, tag: Tag) -> tuple[str, str]:
+    """The key and the value that record a tag as applied to a resource."""
+    return _entry(TAG, {"resource": resource, "key": tag.key, "value": tag.value})
+
+
+def _entry(prefix: str, fields: dict[str, str]) -> tuple[str, str]:
+    value = json.dumps(fields)
+    return prefix + hashlib.sha256(value.encode()).hexdigest()[:16], value
+
+
+class Status:
+    """A reading of the ConfigMap's data. A value that is corrupt counts as absent."""
+
+    def __init__(self, data: Mapping[str, str]) -> None:
+        self.data = data
+
+    @cached_property
+    def held(self) -> dict[str, frozenset[str]]:
+        """For each scope with `drain`, the namespaces that are members or draining."""
+        return {
+            key.removeprefix(HELD): frozenset(value.split()) for key, value in self.data.items() if key.startswith(HELD)
+        }
+
+    def draining(self, scope: str) -> dict[str, Draining]:
+        return self._decode(DRAINING + scope, dict[str, Draining]) or {}
+
+    def orphans(self, scopes: Collection[str]) -> list[str]:
+        """The keys that record the drains of other scopes than these."""
+        return [key for key in self.data if key.startswith((HELD, DRAINING)) and key.partition(".")[2] not in scopes]
+
+    def problems(self) -> list[str]:
+        return self._decode(PROBLEMS, list[str]) or []
+
+    def tags(self) -> set[tuple[str, Tag]]:
+        """Every tag that the keeper has applied and that has not been pruned since, with its resource."""
+        entries = (self._decode(key, _Applied) for key in self.data if key.startswith(TAG))
+        return {(entry.resource, Tag(entry.key, entry.value)) for entry in entries if entry}
+
+    def finalizers(self) -> set[tuple[str, str]]:
+        entries = (self._decode(key, _Finalized) for key in self.data if key.startswith(FINALIZER))
+        return {(entry.resource, entry.finalizer) for entry in entries if entry}
+
+    def _decode(self, key: str, shape: type[T]) -> T | None:
+        if key not in self.data:
+            return None
+        try:
+            return msgspec.json.decode(self.data[key], type=shape)
+        except msgspec.DecodeError as error:
+            log.warning("nsgate-status: ignoring %s, which is corrupt: %s", key, error)
+            return None

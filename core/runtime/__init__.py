@@ -1,0 +1,1 @@
+"""The shell of a process: options, health, config sources and live membership."""

@@ -1,0 +1,127 @@
+"""The live membership of every scope in one cluster."""
+
+import asyncio
+from collections.abc import Set
+from typing import NamedTuple
+
+from nsgate.core.base.tasks import Signal
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.api import METADATA, Api
+from nsgate.core.kube.kinds import NAMESPACES
+from nsgate.core.kube.reflector import Reflector, Target
+from nsgate.core.kube.selector import Labels
+from nsgate.core.kube.store import Store
+from nsgate.core.model.config import Scope
+from nsgate.core.model.membership import is_member
+from nsgate.core.model.names import Names
+from nsgate.core.runtime.sources import Sources
+
+
+class Namespace(NamedTuple):
+    uid: str
+    version: str
+    labels: Labels
+    terminating: bool
+
+    @classmethod
+    def of(cls, obj: Json) -> "Namespace":
+        meta = obj["metadata"]
+        return cls(meta["uid"], meta["resourceVersion"], meta.get("labels") or {}, "deletionTimestamp" in meta)
+
+
+class Members:
+    """`moved` is sent the scope and the namespace whenever one joins or leaves, also as scopes come and go.
+
+    A scope whose live list has never been readable is undecided: it keeps the members it had, and no
+    process adds or removes anything for it. `override` replaces every scope's live list, and `limit` narrows
+    every scope. With `fixed`, namespaces are not read at all, and those that the config names are taken to exist.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        sources: Sources,
+        system_ns: str,
+        *,
+        override: Names | None = None,
+        limit: Names | None = None,
+        fixed: bool = False,
+    ) -> None:
+        self.moved: Signal[str, str] = Signal()
+        self.reviewed: Signal[[]] = Signal()  # after a new config or list has been applied
+        self.ready = asyncio.Event()
+        self.namespaces = Store(Namespace.of)
+        self.override, self._limit = override, limit
+        self._api, self._sources, self._system_ns, self._fixed = api, sources, system_ns, fixed
+        self._members: dict[str, set[str]] = {}
+
+    def of(self, scope: str) -> Set[str]:
+        return self._members.get(scope, frozenset())
+
+    def get(self, name: str) -> Namespace | None:
+        return self.namespaces.get("", name)
+
+    async def fetch(self, name: str, seconds: float | None = None) -> Namespace | None:
+        """The namespace as it is now, which the cache may not know yet."""
+        obj = await self._api.get(NAMESPACES.path(name=name), accept=METADATA, seconds=seconds)
+        return Namespace.of(obj) if obj else None
+
+    def listed(self, scope: Scope) -> Names | None:
+        source = self._sources.lists.get(scope.namespaces.from_config_map or "")
+        return self.override or (source.value if source else None)
+
+    def is_decided(self, scope: Scope) -> bool:
+        return not scope.namespaces.from_config_map or self.listed(scope) is not None
+
+    def judge(self, scope: Scope, name: str, labels: Labels) -> bool:
+        allowed = self._limit is None or self._limit.matches(name)
+        return allowed and is_member(scope, name, labels, self._system_ns, self.listed(scope))
+
+    async def run(self) -> None:
+        await self._sources.ready.wait()
+        with self._sources.changed.connected(self._review_all):
+            if self._fixed:
+                self._review_all()
+                await asyncio.Future()
+            with self.namespaces.updated.connected(self._review), self.namespaces.settled.connected(self._start):
+                await Reflector(self._api, Target(NAMESPACES, metadata_only=True), self.namespaces).run()
+
+    def _start(self) -> None:
+        if not self.ready.is_set():
+            self._review_all()
+
+    def _review(self, _: str, name: str) -> None:
+        if not self.ready.is_set():
+            return
+        found = self.get(name)
+        moved = []
+        for scope in self._sources.config.scopes:
+            members = self._members[scope.name]
+            wanted = found is not None and (
+                self.judge(scope, name, found.labels) if self.is_decided(scope) else name in members
+            )
+            if wanted != (name in members):
+                members.symmetric_difference_update([name])
+                moved.append(scope.name)
+        for each in moved:
+            self.moved.send(each, name)
+
+    def _review_all(self) -> None:
+        if not (self._fixed or self.namespaces.ready.is_set()):
+            return
+        before = self._members
+        self._members = {scope.name: self._find(scope) for scope in self._sources.config.scopes}
+        self.ready.set()
+        for scope in before | self._members:
+            for name in before.get(scope, set()) ^ self._members.get(scope, set()):
+                self.moved.send(scope, name)
+        self.reviewed.send()
+
+    def _find(self, scope: Scope) -> set[str]:
+        if not self.is_decided(scope):
+            return set(self.of(scope.name))
+        if self._fixed:
+            patterns = scope.namespaces.patterns
+            named = patterns.exact if patterns and not scope.namespaces.selector else ()
+            return {name for name in named if self.judge(scope, name, {})}
+        return {name for name, ns in self.namespaces.within("").items() if self.judge(scope, name, ns.labels)}

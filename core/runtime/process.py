@@ -1,0 +1,75 @@
+"""The shell around every process: connection, sources, health, live settings and signals."""
+
+import asyncio
+import gc
+import logging
+import signal
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import uvloop
+
+from nsgate.core.base.logs import log_to_stderr, set_format
+from nsgate.core.base.tasks import alongside
+from nsgate.core.kube.api import Api
+from nsgate.core.kube.connect import connect
+from nsgate.core.model import install
+from nsgate.core.runtime.options import Options
+from nsgate.core.runtime.serving import Health, listening
+from nsgate.core.runtime.sources import Sources
+
+log = logging.getLogger("nsgate")
+
+
+@dataclass(frozen=True)
+class Process:
+    api: Api
+    system_ns: str
+    options: Options
+    sources: Sources
+    health: Health
+
+    @property
+    def workers(self) -> int:
+        return self.options.workers or self.sources.config.settings.workers
+
+
+async def serve(
+    name: str, options: Options, main: Callable[[Process], Coroutine[Any, Any, None]], *, follow_lists: bool = True
+) -> None:
+    """Runs `main` until it ends or is cancelled. It starts before the config is there: `sources.ready` says when."""
+    log.setLevel((options.log_level or "info").upper())
+    set_format(options.log_format or "plain")
+    async with AsyncExitStack() as stack:
+        api, system_ns = await stack.enter_async_context(
+            connect(install.process_name(name), options.kubeconfig, options.namespace)
+        )
+        log.info("%s starting in namespace %s", name, system_ns)
+        sources = Sources(api, system_ns, options.configmap, follow_lists=follow_lists)
+        if not options.log_level:
+            sources.changed.connect(lambda: log.setLevel(sources.config.settings.log_level.upper()))
+        if not options.log_format:
+            sources.changed.connect(lambda: set_format(sources.config.settings.log_format))
+        health = Health()
+        health.needs["the config"] = sources.ready.is_set
+        if options.health_address:
+            await stack.enter_async_context(listening(health.app(), options.health_address, "--health-address"))
+        await alongside(main(Process(api, system_ns, options, sources, health)), sources.run())
+
+
+def run(process: Coroutine[Any, Any, None]) -> None:
+    """Runs a process until SIGTERM or SIGINT. A second signal cuts its clean-up short."""
+
+    async def until_signalled() -> None:
+        task = asyncio.create_task(process)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        with suppress(asyncio.CancelledError):
+            await task
+        log.info("stopped")
+
+    log_to_stderr()
+    gc.freeze()  # or each full collection, as a cache fills, would walk all that has been imported
+    uvloop.run(until_signalled())

@@ -1,0 +1,122 @@
+"""The decorator process, and its dry run."""
+
+import asyncio
+import time
+from types import ModuleType
+
+import aiohttp
+
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.logs import printable
+from nsgate.core.base.tasks import Supervisor, alongside, together
+from nsgate.core.kube.cache import Unsynced
+from nsgate.core.kube.entry import Packer
+from nsgate.core.kube.kinds import NAMESPACES
+from nsgate.core.kube.lease import Lease
+from nsgate.core.kube.reflector import Reflector, Target
+from nsgate.core.kube.store import Store
+from nsgate.core.model import install
+from nsgate.core.model.clusters import LOCAL
+from nsgate.core.model.decorators import Decorator
+from nsgate.core.runtime.members import Members
+from nsgate.core.runtime.process import Process
+from nsgate.core.runtime.served import ServedNamespaces
+from nsgate.decorator.hooks import Hooks
+from nsgate.decorator.objects import Objects
+from nsgate.decorator.parents import Parents
+
+_PREVIEW_PATIENCE = 20
+
+
+class _Shared:
+    def __init__(self, process: Process, module: ModuleType | None) -> None:
+        self.process, self._module = process, module
+        self.view = ServedNamespaces(
+            LOCAL, process.api, process.sources, Members(process.api, process.sources, process.system_ns)
+        )
+        self._namespaces = Store(Packer().pack)  # whole, as hooks are sent them
+
+    async def run(self) -> None:
+        await together(self.view.run(), Reflector(self.process.api, Target(NAMESPACES), self._namespaces).run())
+
+    async def ready(self) -> None:
+        await self.view.members.ready.wait()
+        await self._namespaces.ready.wait()
+
+    def assemble(self, decorator: Decorator, session: aiohttp.ClientSession) -> tuple[Objects, Parents]:
+        objects = Objects(self.view, self._namespaces, decorator)
+        return objects, Parents(self.process, self.view, decorator, objects, Hooks(decorator, session, self._module))
+
+
+def _hook_session() -> aiohttp.ClientSession:
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=1)
+    return aiohttp.ClientSession(
+        connector=connector, cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout()
+    )
+
+
+async def serve(process: Process, module: ModuleType | None) -> None:
+    shared = _Shared(process, module)
+    lease = Lease(process.api, process.system_ns, install.process_name("decorator"))
+    process.health.needs["the namespaces"] = shared.view.members.ready.is_set
+    process.health.needs["access to the Lease"] = lambda: lease.failure is None
+
+    def wanted() -> dict[str, Decorator]:
+        """By their whole text, so that one that changes starts afresh."""
+        return {each.model_dump_json(): each for each in process.sources.config.decorators}
+
+    async def decorate(key: str) -> None:
+        async with _hook_session() as session:
+            await shared.assemble(wanted()[key], session)[1].run()
+
+    async def term() -> None:
+        await shared.ready()
+        running = Supervisor(decorate)
+        with shared.view.members.reviewed.connected(lambda: running.want(wanted())):
+            running.want(wanted())
+            await running.run()
+
+    await together(shared.run(), lease.lead(term))
+
+
+async def preview(process: Process, module: ModuleType | None) -> None:
+    """Calls the hooks for real, and writes nothing."""
+    shared, changes = _Shared(process, module), 0
+    problems: list[str] = []
+
+    async def show(decorator: Decorator, parents: Parents) -> None:
+        nonlocal changes
+        deadline = time.monotonic() + _PREVIEW_PATIENCE
+        for namespace in sorted(shared.view.served(decorator.scope)):
+            while True:
+                diffs: list[str] = []
+                try:
+                    for place in list(parents.places(namespace)):
+                        if work := await parents.begin(place, diffs):
+                            await work.run()
+                            found = filter(None, work.refusals + work.failures)
+                            problems.extend(f"{decorator.name}, {place}: {each}" for each in found)
+                except Problem as error:
+                    if isinstance(error, Unsynced) and time.monotonic() < deadline:
+                        await asyncio.sleep(0.1)
+                        continue
+                    problems.append(f"{decorator.name}, namespace {namespace}: {error}")
+                break
+            for line in "\n".join(diffs).splitlines():
+                print(printable(line))
+            changes += len(diffs)
+
+    async def show_all() -> None:
+        try:
+            await asyncio.wait_for(shared.ready(), _PREVIEW_PATIENCE)
+        except TimeoutError:
+            raise Problem(f"found no config in namespace {process.system_ns}; pass --namespace") from None
+        for decorator in process.sources.config.decorators:
+            async with _hook_session() as session:
+                objects, parents = shared.assemble(decorator, session)
+                await alongside(show(decorator, parents), objects.run())
+
+    await alongside(show_all(), shared.run())
+    print(f"# {changes} changes")
+    if problems:
+        raise Problem("\n".join(problems))

@@ -1,0 +1,204 @@
+"""When each parent of one decorator gets a pass."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.queue import WorkQueue
+from nsgate.core.base.tasks import together
+from nsgate.core.kube.api import ApiError
+from nsgate.core.kube.cache import Unsynced
+from nsgate.core.kube.events import post_event
+from nsgate.core.model.decorators import Decorator
+from nsgate.core.runtime.process import Process
+from nsgate.core.runtime.served import ServedNamespaces
+from nsgate.decorator.attachments import Place, digest
+from nsgate.decorator.hooks import Hooks, Throttled
+from nsgate.decorator.objects import Objects
+from nsgate.decorator.sync import Memory, Pass
+
+log = logging.getLogger("nsgate")
+_QUIET_TRIES = 6
+_MAX_EVENTS = 10  # for one pass
+
+
+class _Unfinished(Problem):
+    """Has been reported, and is to be retried with backoff."""
+
+
+class Parents:
+    """Each decorator has its own queue, workers and connections, so a hook that hangs delays no other."""
+
+    def __init__(
+        self, process: Process, view: ServedNamespaces, decorator: Decorator, objects: Objects, hooks: Hooks
+    ) -> None:
+        self._process, self._served, self._decorator = process, view, decorator
+        self._objects, self._hooks = objects, hooks
+        self._rules = {rule.pinned: rule for rule in decorator.controller.parents}
+        self._decided = False
+        self._memories: dict[Place, Memory] = {}
+        self._interests: dict[Place, set[Place]] = {}
+        self._interested: dict[Place, set[Place]] = {}
+        self._queue = WorkQueue(self._work, self._failed, workers=process.workers, ceiling=300)
+
+    async def run(self) -> None:
+        with (
+            self._objects.updated.connected(self._note),
+            self._objects.refreshed.connected(self._requeue),
+            self._served.moved.connected(self._note_move),
+            self._served.members.moved.connected(self._note_move),
+            self._served.members.reviewed.connected(self._resume),
+            self._process.sources.changed.connected(lambda: self._queue.resize(self._process.workers)),
+        ):
+            self._resume()
+            await together(self._objects.run(), self._queue.run())
+
+    def places(self, namespace: str) -> Iterator[Place]:
+        for resource in self._rules:
+            yield from (Place(resource, namespace, name) for name in self._objects.within(resource, namespace))
+
+    def _resume(self) -> None:
+        """Parents get no pass while their scope's live list is unreadable."""
+        scope = self._process.sources.config.by_name.get(self._decorator.scope)
+        was_decided, self._decided = self._decided, bool(scope and self._served.members.is_decided(scope))
+        if self._decided and not was_decided:
+            self._requeue("")
+
+    def _note_move(self, scope: str, namespace: str) -> None:
+        if scope == self._decorator.scope:
+            self._requeue(namespace)
+            for place in self._memories:
+                if place.namespace == namespace or self._decorator.controller.spec.hooks.customize:
+                    self._queue.add(place)
+
+    def _requeue(self, namespace: str) -> None:
+        served = self._served.served(self._decorator.scope)
+        for each in [namespace] if namespace in served else served if not namespace else ():
+            with suppress(Unsynced):
+                for place in self.places(each):
+                    self._queue.add(place)
+
+    def _note(self, place: Place) -> None:
+        for parent in {*self._interested.get(place, ()), *self._interested.get(place._replace(name=""), ())}:
+            self._queue.add(parent)
+        if not (rule := self._rules.get(place.resource)):
+            return
+        if rule.ignore_status_changes and (memory := self._memories.get(place)):
+            with suppress(Unsynced):
+                if (parent := self._objects.get(place)) and digest(parent) == memory.spec:
+                    return
+        self._queue.add(place)
+
+    async def begin(self, place: Place, diffs: list[str] | None = None) -> Pass | None:
+        """The pass that a parent is due."""
+        config, decorator = self._process.sources.config, self._decorator
+        scope = config.by_name.get(decorator.scope)
+        kind = await self._objects.kind(place.resource)
+        namespace = self._served.members.get(place.namespace)
+        if not (scope and kind and namespace and place.namespace in self._served.served(scope.name)):
+            return None
+        if not self._served.members.is_decided(scope) or not (parent := self._objects.get(place)):
+            return None
+        meta, rule = parent["metadata"], self._rules[place.resource]
+        member, labels = place.namespace in self._served.members.of(scope.name), meta.get("labels") or {}
+        # Two watches bring namespaces. A hook that is shown an opt-out as a member may answer "delete all".
+        # The watch that is behind brings the parent back.
+        if rule.name == "namespaces" and member != self._served.members.judge(scope, place.name, labels):
+            return None
+        anothers = rule.name in scope.tagged and not (scope.tag.is_on(labels) or scope.tag.is_due(labels))
+        deleted = namespace.terminating or "deletionTimestamp" in meta
+        selected = member and not (deleted or anothers) and rule.matches(meta)
+        if not selected and decorator.finalizer not in meta.get("finalizers", ()):
+            return None
+        if rule.name == "namespaces":
+            fixed = {term.key for each in config.scopes for term in each.namespaces.selector}
+        else:
+            fixed = {each.tag.key for each in config.tagging.get(rule.name, ())}
+        memory = self._memories.setdefault(place, Memory())
+        memory.spec = digest(parent)
+        return Pass(
+            self._served.api,
+            decorator,
+            self._objects,
+            self._hooks,
+            place,
+            kind,
+            parent,
+            memory,
+            watch=partial(self._watch, place),
+            fixed_labels=fixed,
+            selected=selected,
+            terminating=namespace.terminating,
+            diffs=diffs,
+        )
+
+    async def _work(self, place: Place) -> float | None:
+        try:
+            work = await self.begin(place)
+        except Unsynced:
+            return None  # its own sync brings it back
+        if work is None:
+            self._memories.pop(place, None)
+            self._unwatch(place)
+            return None
+        memory, again = work.memory, None
+        if (wait := memory.not_before - time.monotonic()) > 0:
+            return wait
+        self._unwatch(place)  # the pass says what it cares about before it reads that
+        try:
+            again = await work.run()
+            memory.unsynced = 0
+        except Unsynced as error:
+            memory.unsynced += 1  # usual while a new grant takes effect
+            work.failures.append(str(error) if memory.unsynced > _QUIET_TRIES else "")
+        except Throttled as error:
+            memory.not_before = time.monotonic() + error.seconds
+            return error.seconds
+        except Problem as error:
+            stale = isinstance(error, ApiError) and (error.status == 409 or error.object_missing)
+            work.failures.append("" if stale else str(error))
+        await self._report(work)
+        if work.failures:
+            raise _Unfinished
+        period = self._decorator.controller.spec.resync_period_seconds
+        delays = [max(again, 0.05)] if again and again > 0 else []
+        return min(delays + ([] if period is None else [max(period, 1)]), default=None)
+
+    def _watch(self, parent: Place, places: Iterable[Place]) -> None:
+        for place in places:
+            self._interests.setdefault(parent, set()).add(place)
+            self._interested.setdefault(place, set()).add(parent)
+
+    def _unwatch(self, parent: Place) -> None:
+        for place in self._interests.pop(parent, ()):
+            self._interested[place].discard(parent)
+            if not self._interested[place]:
+                del self._interested[place]
+
+    async def _report(self, work: Pass) -> None:
+        """Each message once, until it has stopped being true."""
+        news = {**dict.fromkeys(work.refusals, "Refused"), **dict.fromkeys(filter(None, work.failures), "SyncFailed")}
+        for message in [each for each in news if each not in work.memory.reported][:_MAX_EVENTS]:
+            log.warning("decorator %s, %s: %s", self._decorator.name, work.place, message)
+            try:
+                await post_event(
+                    self._served.api,
+                    work.kind,
+                    work.parent["metadata"],
+                    news[message],
+                    f"{self._decorator.name}: {message}",
+                    warning=True,
+                )
+            except Problem:
+                if not work.terminating:  # which takes no Events; otherwise the grant may be on its way
+                    del news[message]
+                    work.failures.append("")
+        work.memory.reported = set(news)
+
+    def _failed(self, place: Place, error: BaseException) -> None:
+        if not isinstance(error, _Unfinished):
+            trace = None if isinstance(error, Problem) else error
+            log.error("decorator %s, %s: %s", self._decorator.name, place, error, exc_info=trace)

@@ -1,0 +1,222 @@
+"""One pass over one parent: observe, ask the hook, work out the changes, make them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from nsgate.core.base.errors import Problem, quote
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.api import JSON_PATCH, Api, ApiError
+from nsgate.core.kube.kinds import Kind
+from nsgate.core.kube.store import key_of
+from nsgate.core.model.decorators import Decorator
+from nsgate.core.model.metacontroller import Hook
+from nsgate.core.runtime.revoke import remove_finalizer
+from nsgate.decorator import wire
+from nsgate.decorator.attachments import Change, Place, Slot, compare, describe, digest, is_owned, prepare
+from nsgate.decorator.hooks import Hooks
+from nsgate.decorator.objects import Objects, selects
+from nsgate.decorator.wire import Customized, Reply
+
+
+@dataclass
+class Memory:
+    """What one pass leaves for the next. Losing it costs requests, never correctness."""
+
+    # Written by us, and perhaps not in the cache yet. A hook that misses its own Secret may mint another.
+    unconfirmed: set[Place] = field(default_factory=set)
+    agreed: dict[Place, bytes] = field(default_factory=dict)  # stored and wanted were found equal
+    reported: set[str] = field(default_factory=set)
+    not_before: float = 0
+    unsynced: int = 0  # passes in a row that found a cache not ready
+    spec: bytes = b""
+
+
+@dataclass
+class Pass:
+    """With `diffs`, nothing is written, and what would be is described there."""
+
+    api: Api
+    decorator: Decorator
+    objects: Objects
+    hooks: Hooks
+    place: Place
+    kind: Kind
+    parent: Json
+    memory: Memory
+    watch: Callable[[Iterable[Place]], None]  # a change in these calls for a pass; no name means any
+    fixed_labels: Iterable[str]  # those of the parent's that decide membership
+    selected: bool  # or else it is being finalized
+    terminating: bool
+    diffs: list[str] | None = None
+    refusals: list[str] = field(default_factory=list)  # the hook's mistakes, which trying again will not mend
+    failures: list[str] = field(default_factory=list)  # worth a retry; "" is not worth a report
+
+    @property
+    def _path(self) -> str:
+        return self.kind.path(*key_of(self.parent))
+
+    async def run(self) -> float | None:
+        """Returns the seconds after which the hook wants another call."""
+        meta, hooks, finalizer = self.parent["metadata"], self.decorator.controller.spec.hooks, self.decorator.finalizer
+        finalizers = meta.get("finalizers", [])
+        slots = await self.objects.slots()
+        owned = await self._observe(slots)
+        hook = hooks.sync if self.selected else hooks.finalize
+        if self.selected and finalizer and finalizer not in finalizers:
+            await self._patch_parent({"finalizers": [*finalizers, finalizer]})
+        reply = await self._ask(hook, slots, owned) if hook else Reply(finalized=True)
+        # The garbage collector has been told what to do with the attachments of such a parent.
+        if not {"orphan", "foregroundDeletion"} & set(finalizers):
+            await self._attach(reply.wanted, slots, owned)
+        await self._update_parent(reply)
+        if not self.selected and reply.finalized and finalizer and not self.failures:
+            if self.diffs is None:
+                await remove_finalizer(self.api, self._path, self.parent, finalizer)
+            else:
+                self.diffs.append(f"# release {self.place}")
+        return reply.resync_after_seconds
+
+    async def _observe(self, slots: dict[str, Slot]) -> dict[Place, Json]:
+        uid, namespace, found = self.parent["metadata"]["uid"].encode(), self.place.namespace, {}
+        for slot in slots.values():
+            if slot.kind is None:
+                continue
+            resource = slot.rule.pinned
+            for name, entry in self.objects.within(resource, namespace).items():
+                if uid in entry.json():
+                    found[Place(resource, namespace, name)] = entry.decode()
+            self.watch([*found, *self.memory.unconfirmed])
+            for place in [each for each in self.memory.unconfirmed if each.resource == resource]:
+                found.pop(place, None)
+                if live := await self.api.get(slot.kind.path(namespace, place.name)):
+                    live["metadata"].pop("managedFields", None)
+                    found[place] = live
+                if live == self.objects.get(place):
+                    self.memory.unconfirmed.discard(place)
+        return {place: obj for place, obj in found.items() if is_owned(obj, self.parent, self.decorator)}
+
+    async def _ask(self, hook: Hook, slots: dict[str, Slot], owned: dict[Place, Json]) -> Reply:
+        children = wire.by_type(slots, owned.values(), self.parent, hook)
+        related = await self._related(hook)
+        request = wire.sync_request(self.decorator, self.parent, children, related, finalizing=not self.selected)
+        reply = await self.hooks.call("sync" if self.selected else "finalize", hook, request, Reply)
+        return wire.check_format(reply, self.decorator)
+
+    async def _related(self, hook: Hook) -> Json:
+        if not (customize := self.decorator.controller.spec.hooks.customize):
+            return {}
+        request = {"controller": self.decorator.controller.raw, "parent": self.parent}
+        answer = await self.hooks.call("customize", customize, request, Customized)
+        types, found = [], []
+        for rule in answer.related_resources or ():
+            for place in self.objects.related_places(rule, key_of(self.parent)[0] or None):
+                self.watch(place._replace(name=name) for name in rule.names or [""])
+                if not (kind := await self.objects.kind(place.resource)):
+                    continue
+                if kind.api_version != rule.api_version:
+                    raise Problem(f"the customize hook must ask for {place.resource} as {kind.api_version}")
+                types.append(f"{kind.kind}.{kind.api_version}")
+                entries = self.objects.within(place.resource, place.namespace).items()
+                named = (entry.decode() for name, entry in entries if not rule.names or name in rule.names)
+                found += [obj for obj in named if selects(rule.label_selector, obj["metadata"].get("labels") or {})]
+        return wire.by_type(types, found, self.parent, hook)
+
+    async def _attach(self, given: list[Json], slots: dict[str, Slot], owned: dict[Place, Json]) -> None:
+        wanted: dict[Place, tuple[Slot, Json]] = {}
+        for each in given:
+            try:
+                slot, obj = prepare(each, self.parent, self.place.namespace, slots, self.decorator)
+                if (place := Place(slot.rule.pinned, *key_of(obj))) in wanted:
+                    raise Problem(f"{place} is in the reply twice; the first counts")
+                wanted[place] = slot, obj
+            except Problem as error:
+                self.refusals.append(str(error))
+        faulty = bool(self.refusals)
+        self.watch(wanted)
+        self.memory.agreed = {place: seen for place, seen in self.memory.agreed.items() if place in wanted}
+        for place, (slot, obj) in wanted.items():
+            try:
+                await self._make(await self._plan(slot, place, owned.get(place), obj))
+            except ApiError as error:
+                self._fail(place, error)
+        # What a faulty reply seems to leave out, it may have meant to keep.
+        for place in () if faulty else sorted(owned.keys() - wanted.keys()):
+            kind = await self.objects.kind(place.resource)
+            try:
+                if kind and "deletionTimestamp" not in owned[place]["metadata"]:
+                    await self._make(Change("delete", place, kind, owned[place]))
+            except ApiError as error:
+                self._fail(place, error)
+
+    async def _plan(self, slot: Slot, place: Place, stored: Json | None, wanted: Json) -> Change | None:
+        if slot.kind is None:
+            self.refusals.append(f"{place} waits for its CRD")
+            return None
+        if stored is None:
+            if place not in self.memory.unconfirmed and self.objects.get(place):
+                self.refusals.append(f"{place} exists and is someone else's; delete it, or attach another name")
+                return None
+            return None if self.terminating else Change("create", place, slot.kind, wanted=wanted)
+        if slot.rule.update_strategy.method == "OnDelete" or "deletionTimestamp" in stored["metadata"]:
+            return None
+        if self.memory.agreed.get(place) == (seen := digest(stored, wanted)):
+            return None
+        if not (change := await compare(self.api, slot, slot.kind, place, stored, wanted)):
+            self.memory.agreed[place] = seen
+        return change
+
+    async def _make(self, change: Change | None) -> None:
+        if change and self.diffs is not None:
+            self.diffs.append(change.diff())
+        elif change:
+            self.memory.unconfirmed.add(change.place)
+            await change.make(self.api)
+
+    def _fail(self, place: Place, error: ApiError) -> None:
+        cause = error.about(place.resource.partition("@")[0])
+        self.failures.append("" if error.status == 409 else f"cannot apply {place}: {cause}")
+
+    async def _update_parent(self, reply: Reply) -> None:
+        allowed, meta = self.decorator.write_parent, self.parent["metadata"]
+        changes: Json = {}
+        for key, given in (("labels", reply.labels), ("annotations", reply.annotations)):
+            wanted = {name: value for name, value in (given or {}).items() if meta.get(key, {}).get(name) != value}
+            for name in sorted(wanted.keys() & self.fixed_labels) if key == "labels" else ():
+                self.refusals.append(f"the label {quote(name)} decides membership, so no hook may change it")
+                del wanted[name]
+            if wanted and key in allowed:
+                changes[key] = wanted
+            elif wanted:
+                self.refusals.append(f"the parent's {key} are not written; add {key} to the decorator's writeParent")
+        if changes:
+            await self._patch_parent(changes)
+        if "status" in allowed and reply.status is not None and reply.status != self.parent.get("status"):
+            await self._replace_status(reply.status)
+
+    async def _patch_parent(self, changes: Json) -> None:
+        meta = self.parent["metadata"]
+        if self.diffs is not None:
+            before = {key: meta.get(key) or type(value)() for key, value in changes.items()}
+            after = {key: before[key] | value if isinstance(value, dict) else value for key, value in changes.items()}
+            shells = ({"kind": self.kind.kind, "metadata": each} for each in (before, after))
+            self.diffs.append(describe(f"update {self.place}", *shells))
+            return
+        self.parent = await self.api.patch(
+            self._path, {"metadata": {**changes, "resourceVersion": meta["resourceVersion"]}}
+        )
+
+    async def _replace_status(self, status: Json) -> None:
+        if self.diffs is not None:
+            shells = ({"metadata": {}, "parentStatus": each} for each in (self.parent.get("status"), status))
+            self.diffs.append(describe(f"update the status of {self.place}", *shells))
+            return
+        patch = [
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": self.parent["metadata"]["resourceVersion"]},
+            {"op": "add", "path": "/status", "value": status},
+        ]
+        try:
+            self.parent = await self.api.call("PATCH", f"{self._path}/status", body=patch, content_type=JSON_PATCH)
+        except ApiError as error:
+            if error.status != 404:  # a kind with no status subresource
+                raise
+            self.parent = await self.api.call("PATCH", self._path, body=patch, content_type=JSON_PATCH)

@@ -1,0 +1,155 @@
+"""From a config to the objects of an install, in an order that one `kubectl apply` can follow."""
+
+import base64
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Literal
+
+from nsgate.core.base.errors import Problem, quote
+from nsgate.core.base.yamlio import Json
+from nsgate.core.model import install
+from nsgate.core.model.config import Config, Scope
+from nsgate.core.model.configfile import dump_config
+from nsgate.core.model.grants import wanted_bindings
+from nsgate.core.model.membership import is_member
+from nsgate.deploy.render import engine, rbac
+from nsgate.deploy.render.objects import manifest
+from nsgate.deploy.render.policies import policies
+from nsgate.deploy.render.registrations import registrations
+from nsgate.deploy.render.workloads import workload
+
+DEFAULT_IMAGE = f"nsgate:{version('nsgate')}"
+_CA = "nsgate-ca"
+
+
+def processes(config: Config) -> list[str]:
+    optional = {"proxy": any(scope.viewers for scope in config.scopes), "decorator": config.decorators}
+    return ["keeper", "webhook", "controller", *(process for process, used in optional.items() if used)]
+
+
+def render(
+    config: Config,
+    system_ns: str = install.DEFAULT_NAMESPACE,
+    image: str = DEFAULT_IMAGE,
+    *,
+    certificates: Literal["keeper", "cert-manager", "external"] = "keeper",
+    ca_bundle: bytes = b"",
+    policy_version: str = engine.VERSIONS[-1],
+) -> list[Json]:
+    """Limits come before the rights that they limit, and rights before the config that needs them."""
+    objects, issuing = [*_namespace(system_ns), *policies(config, system_ns)], certificates == "keeper"
+    for process in processes(config):
+        objects.append(_account(process, system_ns))
+        objects += rbac.cluster_rights(process, config, system_ns, issuing)
+        objects += rbac.system_rights(process, config, system_ns, issuing)
+    objects += [
+        *rbac.grant_rights(config, system_ns),
+        *rbac.related_rights(config, system_ns),
+        _config_map(config, system_ns),
+    ]
+    for process in processes(config):
+        objects += workload(
+            process, system_ns, image, ["--external-certificates"] if process == "keeper" and not issuing else []
+        )
+    hooks = registrations(config, system_ns)
+    for entry in (entry for each in hooks for entry in each["webhooks"]) if ca_bundle else ():
+        entry["clientConfig"]["caBundle"] = base64.b64encode(ca_bundle).decode()
+    if certificates == "cert-manager":
+        objects += _cert_manager(system_ns)
+        for each in hooks:
+            each["metadata"]["annotations"] = {"cert-manager.io/inject-ca-from": f"{system_ns}/{_CA}"}
+    return objects + hooks + engine.tagging_policies(config, system_ns, policy_version)
+
+
+def _cert_manager(system_ns: str) -> list[Json]:
+    """A lasting CA of our own, so that renewing the leaf changes no caBundle and no operator's kubeconfig."""
+    common = {"secretTemplate": {"labels": dict(install.LABELS)}, "privateKey": {"algorithm": "ECDSA"}}
+    ca = {"isCA": True, "commonName": "nsgate CA", "duration": "87600h", "secretName": _CA}
+    leaf = {"dnsNames": install.served_hosts(system_ns), "secretName": install.TLS_SECRET}
+    return [
+        manifest("cert-manager.io/v1", kind, name, system_ns, spec=spec)
+        for kind, name, spec in (
+            ("Issuer", "nsgate-self-signed", {"selfSigned": {}}),
+            ("Certificate", _CA, {**ca, **common, "issuerRef": {"name": "nsgate-self-signed"}}),
+            ("Issuer", _CA, {"ca": {"secretName": _CA}}),
+            ("Certificate", install.TLS_SECRET, {**leaf, **common, "issuerRef": {"name": _CA}}),
+        )
+    ]
+
+
+def render_namespaced(
+    config: Config, system_ns: str = install.DEFAULT_NAMESPACE, image: str = DEFAULT_IMAGE
+) -> list[Json]:
+    """The controller alone, for fixed lists of namespaces, with nothing cluster-scoped."""
+    objects = [_account("controller", system_ns), *rbac.system_rights("controller", config, system_ns)]
+    for scope in config.scopes:
+        allowed = rbac.rules((resource.name for resource in scope.resources), rbac.READ)
+        for name in _fixed_members(scope, system_ns):
+            objects += rbac.role(
+                install.reader_role(scope.name), name, allowed, install.account("controller", system_ns)
+            )
+            # With no keeper to remove it, a finalizer would stay for ever.
+            grants = wanted_bindings(scope, system_ns)[: len(scope.grants)]
+            objects += [replace(grant, outlasts=False).manifest(name) for grant in grants]
+    return [*objects, _config_map(config, system_ns), *workload("controller", system_ns, image, ["--namespaced"])]
+
+
+def render_remote(config: Config, namespace: str) -> list[Json]:
+    """An account for a controller elsewhere. Its labels keep it apart from an install in the same cluster."""
+    name = install.process_name("remote")
+    account = f"{namespace}/{name}"
+    leases = (install.remote_lease(install.controller_lease(scope)) for scope in (None, *config.by_name))
+    local = {namespace: rbac.holding(leases)}
+    everywhere = rbac.rules(["namespaces"], rbac.READ) + rbac.definitions(config)
+    for scope in config.scopes:
+        allowed, patterns = rbac.rules((each.name for each in scope.resources), rbac.READ), scope.namespaces.patterns
+        if patterns and not patterns.has_globs:
+            for each in filter(patterns.matches, sorted(patterns.exact)):
+                local.setdefault(each, []).extend(allowed)
+        else:  # with no keeper there to follow labels, the right must cover every namespace
+            everywhere += allowed
+    objects = [manifest("v1", "ServiceAccount", name, namespace), *rbac.role(name, None, everywhere, account)]
+    objects += [obj for each, allowed in local.items() for obj in rbac.role(name, each, allowed, account)]
+    for obj in objects:
+        obj["metadata"]["labels"] = dict.fromkeys(install.LABELS, name)
+    return _namespace(namespace) + objects
+
+
+def _fixed_members(scope: Scope, system_ns: str) -> list[str]:
+    patterns = scope.namespaces.patterns
+    needs_cluster = {
+        "namespaces.selector": scope.namespaces.selector,
+        "namespaces.fromConfigMap": scope.namespaces.from_config_map,
+        "a glob in namespaces.names": patterns and patterns.has_globs,
+        "tag": scope.given_tag,
+        "drain": scope.drain,
+        "engine: policy": scope.engine == "policy",
+        "viewers": scope.viewers,
+        "a decorator": scope.decorators,
+        "optIn: restricted": scope.opt_in == "restricted",
+        "failurePolicy: Fail": scope.failure_policy == "Fail",
+    }
+    if used := [key for key, value in needs_cluster.items() if value]:
+        raise Problem(
+            f"--namespaced: scope {quote(scope.name)} uses {', '.join(used)}, which needs the full install; "
+            "remove that, and list each namespace under namespaces.names"
+        )
+    if patterns and system_ns in patterns.exact:
+        raise Problem(f"--namespaced: nsgate's own namespace {quote(system_ns)} cannot be a member; install in another")
+    return sorted(name for name in (patterns.exact if patterns else ()) if is_member(scope, name, {}, system_ns))
+
+
+def _namespace(system_ns: str) -> list[Json]:
+    if system_ns == "default" or system_ns.startswith("kube-"):
+        return []  # the cluster's own: not ours to restrict, or to delete
+    namespace = manifest("v1", "Namespace", system_ns)
+    namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] = "restricted"
+    return [namespace]
+
+
+def _account(process: str, system_ns: str) -> Json:
+    return manifest("v1", "ServiceAccount", install.process_name(process), system_ns)
+
+
+def _config_map(config: Config, system_ns: str) -> Json:
+    return manifest("v1", "ConfigMap", install.CONFIG_MAP, system_ns, data={install.CONFIG_KEY: dump_config(config)})

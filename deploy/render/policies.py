@@ -1,0 +1,137 @@
+"""ValidatingAdmissionPolicies that narrow the writes of the keeper and the decorator further than RBAC can."""
+
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.kinds import LEASES, ROLE_BINDINGS
+from nsgate.core.model import install
+from nsgate.core.model.config import Config
+from nsgate.core.model.grants import wanted_bindings
+from nsgate.core.model.membership import cel, cel_label, compile_cel
+from nsgate.deploy.render.objects import ADMISSION, admission_rules, manifest
+
+_RESOURCE = "request.resource.resource + (request.resource.group == '' ? '' : '.' + request.resource.group)"
+
+
+def policies(config: Config, system_ns: str) -> list[Json]:
+    return [
+        *_tags_only(config, system_ns),
+        *_own_bindings_only(config, system_ns),
+        *_plain_secret_only(system_ns),
+        *_membership_untouched(config, system_ns),
+    ]
+
+
+def _tags_only(config: Config, system_ns: str) -> list[Json]:
+    if not config.tagging:
+        return []
+    tags = {name: {each.tag.key: each.tag.value for each in scopes} for name, scopes in config.tagging.items()}
+    own = [
+        f"configmaps/{install.STATUS_MAP}",
+        f"secrets/{install.TLS_SECRET}",
+        f"{LEASES.resource}/{install.process_name('keeper')}",
+    ]
+    return _policy(
+        "tags",
+        system_ns,
+        admission_rules(config.tagging, ["UPDATE"]),
+        condition=f"!(request.namespace == {cel(system_ns)} && {_RESOURCE} + '/' + request.name in {cel(own)})",
+        variables={
+            "tags": f"{cel(tags)}[{_RESOURCE}]",
+            "now": "dyn(object).metadata.?labels.orValue({})",
+            "was": "dyn(oldObject).metadata.?labels.orValue({})",
+        },
+        checks={
+            f"{_same('', ['metadata'])} && {_same('.metadata', ['labels', 'managedFields'])}": (
+                "nsgate's keeper may change only a tag, and this write, as mutated, changes more"
+            ),
+            "variables.was.all(k, k in variables.now || k in variables.tags) && variables.now.all(k, "
+            "(k in variables.was && variables.was[k] == variables.now[k]) || "
+            "(k in variables.tags && variables.tags[k] == variables.now[k]))": (
+                "nsgate's keeper may change no label but a tag, and this write, as mutated, changes another"
+            ),
+        },
+    )
+
+
+def _same(field: str, but: list[str]) -> str:
+    new, old = f"dyn(object){field}", f"dyn(oldObject){field}"
+    return (
+        f"{new}.all(k, k in {cel(but)} || (k in {old} && {new}[k] == {old}[k])) && "
+        f"{old}.all(k, k in {cel(but)} || k in {new})"
+    )
+
+
+def _own_bindings_only(config: Config, system_ns: str) -> list[Json]:
+    wanted: dict[str, list[str]] = {}
+    places = []
+    for scope in config.scopes:
+        if bindings := wanted_bindings(scope, system_ns):
+            for each in bindings:
+                wanted[each.name] = [f"ClusterRole/{each.role}", *(f"ServiceAccount/{a}" for a in each.accounts)]
+            eligible = compile_cel(scope, system_ns, "namespaceObject", named=bool(scope.namespaces.from_config_map))
+            places.append(f"(variables.name in {cel([each.name for each in bindings])} && {eligible})")
+    if not wanted:
+        return []
+    subjects = "object.?subjects.orValue([]).map(s, s.kind + '/' + s.?namespace.orValue('') + '/' + s.name)"
+    return _policy(
+        "grants",
+        system_ns,
+        admission_rules([ROLE_BINDINGS.resource], ["CREATE", "UPDATE", "DELETE"]),
+        variables={"name": "(object == null ? oldObject : object).metadata.name", "wanted": cel(wanted)},
+        checks={
+            f"variables.name.startsWith({cel(install.GRANT_PREFIX)})": (
+                "nsgate's keeper may touch only its own RoleBindings"
+            ),
+            "object == null || (oldObject != null && object.?subjects.orValue([]) == oldObject.?subjects.orValue([]))"
+            " || (variables.name in variables.wanted && variables.wanted[variables.name] == "
+            f"[object.roleRef.kind + '/' + object.roleRef.name] + {subjects})": (
+                "nsgate's keeper may bind only the roles and subjects in its rendered config"
+            ),
+            " || ".join(["request.operation != 'CREATE'", *places]): (
+                "nsgate's keeper may grant only in a namespace that the scope's selector and names admit"
+            ),
+        },
+    )
+
+
+def _plain_secret_only(system_ns: str) -> list[Json]:
+    """Kubernetes fills a Secret of another type with the token of any ServiceAccount that it names."""
+    rules = admission_rules(["secrets"], ["CREATE"])
+    return _policy(
+        "secret", system_ns, rules, checks={"object.type == 'Opaque'": "nsgate's keeper makes Opaque Secrets"}
+    )
+
+
+def _membership_untouched(config: Config, system_ns: str) -> list[Json]:
+    keys = sorted({term.key for scope in config.scopes for term in scope.namespaces.selector})
+    if not (keys and config.decorators):
+        return []
+    same = " && ".join(f"{cel_label('object', key)} == {cel_label('oldObject', key)}" for key in keys)
+    rules = admission_rules(["namespaces"], ["UPDATE"], scope="Cluster")
+    checks = {same: "nsgate's decorator may not change a label that a scope selects"}
+    return _policy("membership", system_ns, rules, checks, process="decorator")
+
+
+def _policy(
+    subject: str,
+    system_ns: str,
+    rules: list[Json],
+    checks: dict[str, str],
+    variables: dict[str, str] | None = None,
+    condition: str | None = None,
+    process: str = "keeper",
+) -> list[Json]:
+    name = f"nsgate-{process}-{subject}"
+    who = f"request.userInfo.username == {cel(install.username(process, system_ns))}"
+    spec: Json = {
+        "failurePolicy": "Fail",
+        "matchConstraints": {"matchPolicy": "Exact", "resourceRules": rules},
+        "matchConditions": [{"name": process, "expression": f"{who} && {condition}" if condition else who}],
+        "validations": [{"expression": text, "message": says, "reason": "Forbidden"} for text, says in checks.items()],
+    }
+    if variables:
+        spec["variables"] = [{"name": each, "expression": text} for each, text in variables.items()]
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    return [
+        manifest(ADMISSION, "ValidatingAdmissionPolicy", name, spec=spec),
+        manifest(ADMISSION, "ValidatingAdmissionPolicyBinding", name, spec=binding),
+    ]

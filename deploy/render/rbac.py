@@ -1,0 +1,134 @@
+"""The rights of each process. docs/security.md says what they amount to."""
+
+from collections.abc import Iterable, Sequence
+
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube import resources
+from nsgate.core.kube.kinds import CRDS, LEASES, REGISTRATIONS, ROLE_BINDINGS
+from nsgate.core.model import install
+from nsgate.core.model.config import Config, Scope
+from nsgate.core.model.grants import RBAC, subject, wanted_bindings
+from nsgate.deploy.render.objects import by_group, manifest
+
+READ = ("get", "list", "watch")
+RELATED_ROLE = "nsgate-decorator-related"
+GRANTS_ROLE = "nsgate-keeper-grants"
+
+
+def rules(
+    kinds: Iterable[str], verbs: Sequence[str], names: Iterable[str] | None = None, subresource: str = ""
+) -> list[Json]:
+    only = {} if names is None else {"resourceNames": sorted(set(names))}
+    if only and not only["resourceNames"]:
+        return []  # to RBAC, no names would mean all
+    suffix = f"/{subresource}" if subresource else ""
+    return [
+        {**rule, "resources": [each + suffix for each in rule["resources"]], **only, "verbs": list(verbs)}
+        for rule in by_group(kinds)
+    ]
+
+
+def holding(leases: Iterable[str]) -> list[Json]:
+    return rules([LEASES.resource], ("get", "create", "update"), leases)
+
+
+def role(name: str, namespace: str | None, allowed: list[Json], account: str | None) -> list[Json]:
+    """A Role, or without a namespace a ClusterRole, and its binding to `account`."""
+    kind = "Role" if namespace else "ClusterRole"
+    objects = [manifest(f"{RBAC}/v1", kind, name, namespace, rules=allowed)]
+    if account:
+        reference = {"apiGroup": RBAC, "kind": kind, "name": name}
+        objects.append(
+            manifest(f"{RBAC}/v1", f"{kind}Binding", name, namespace, roleRef=reference, subjects=[subject(account)])
+        )
+    return objects
+
+
+def system_rights(process: str, config: Config, system_ns: str, issuing: bool = True) -> list[Json]:
+    allowed = rules(["configmaps"], READ, [install.CONFIG_MAP, install.STATUS_MAP, *config.lists])
+    # `create` can be held to a name because these objects are made by PUT or by server-side apply.
+    if process == "controller":
+        leases = map(install.controller_lease, (None, *config.by_name))
+        allowed += holding(leases)
+        if config.clusters.enabled:
+            allowed += rules(["secrets"], ("list", "watch"))
+    elif process == "decorator":
+        allowed += holding([install.process_name(process)])
+    elif process == "keeper":
+        allowed += holding([install.process_name(process)])
+        allowed += rules(["configmaps"], ("create", "patch"), [install.STATUS_MAP])
+        if issuing:
+            allowed += rules(["secrets"], (*READ, "create", "patch"), [install.TLS_SECRET])
+    else:
+        allowed += rules(["secrets"], READ, [install.TLS_SECRET])
+    return role(install.process_name(process), system_ns, allowed, install.account(process, system_ns))
+
+
+def cluster_rights(process: str, config: Config, system_ns: str, issuing: bool = True) -> list[Json]:
+    allowed = rules(["namespaces"], READ)
+    if process == "controller":
+        allowed += rules(config.tagging, READ)
+        allowed += definitions(config)
+    elif process == "proxy":
+        viewed = (resource for scope in config.scopes if scope.viewers for resource in scope.tagged)
+        allowed = rules(viewed, ("list", "watch")) + rules(["tokenreviews.authentication.k8s.io"], ["create"])
+    elif process == "keeper":
+        allowed += rules(config.tagging, (*READ, "patch"))
+        allowed += rules(["events"], ["create"])
+        if issuing:
+            allowed += rules((kind.resource for kind in REGISTRATIONS), (*READ, "patch"), [install.REGISTRATION])
+    return role(install.process_name(process), None, allowed, install.account(process, system_ns))
+
+
+def definitions(config: Config) -> list[Json]:
+    """Lets a controller tell a deleted CRD from an API that is away."""
+    named = {resource.name for scope in config.scopes for resource in scope.resources}
+    return rules([CRDS.resource], ["get"], named - resources.BUILT_IN)
+
+
+def grant_rights(config: Config, system_ns: str) -> list[Json]:
+    """The roles that the keeper binds in member namespaces, and its right to.
+
+    That right is a role of its own so that it outlives the last grant, which the keeper must still revoke.
+    """
+    objects = []
+    for scope in config.scopes:
+        if scope.namespaced:
+            objects += role(install.reader_role(scope.name), None, rules(scope.namespaced, READ), None)
+        if scope.decorators:
+            objects += role(install.decorator_role(scope.name), None, _decorating(scope), None)
+    if bound := [binding.role for scope in config.scopes for binding in wanted_bindings(scope, system_ns)]:
+        allowed = rules([ROLE_BINDINGS.resource], (*READ, "create", "patch", "delete"))
+        allowed += rules([f"clusterroles.{RBAC}"], ["bind"], bound)
+        objects += role(GRANTS_ROLE, None, allowed, install.account("keeper", system_ns))
+    return objects
+
+
+def _decorating(scope: Scope) -> list[Json]:
+    """Bound in member namespaces only. There, a right to "namespaces" covers that one Namespace."""
+    allowed = rules(["events"], ["create"])
+    for decorator in scope.decorators:
+        parents = [rule.name for rule in decorator.controller.parents]
+        allowed += rules([rule.name for rule in decorator.controller.children], (*READ, "create", "patch", "delete"))
+        allowed += rules([*parents, *(name for name, where in decorator.related_places if not where)], READ)
+        # Some clusters ask for this of whoever sets blockOwnerDeletion.
+        allowed += rules(parents, ["update"], subresource="finalizers")
+        if decorator.write_parent or decorator.finalizer:
+            allowed += rules(parents, ["patch"])
+        if "status" in decorator.write_parent:
+            allowed += rules(parents, ["patch"], subresource="status")
+    return allowed
+
+
+def related_rights(config: Config, system_ns: str) -> list[Json]:
+    """For related resources in a fixed namespace."""
+    wanted: dict[str, list[str]] = {}
+    for decorator in config.decorators:
+        for name, where in decorator.related_places:
+            if where:
+                wanted.setdefault(where, []).append(name)
+    return [
+        obj
+        for where, names in sorted(wanted.items())
+        for obj in role(RELATED_ROLE, where, rules(names, READ), install.account("decorator", system_ns))
+    ]
