@@ -9,8 +9,9 @@ from nsgate.admin.snapshot import Snapshot
 from nsgate.certs.renew import certificates, secret_data
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import MERGE_PATCH, METADATA, ApiError
+from nsgate.core.kube.api import MERGE_PATCH, METADATA
 from nsgate.core.kube.discovery import NotServed
+from nsgate.core.kube.errors import ApiError, ObjectMissing
 from nsgate.core.kube.kinds import CONFIG_MAPS, LEASES, REGISTRATIONS, SECRETS, built_in
 from nsgate.core.kube.resources import join
 from nsgate.core.model import install
@@ -48,7 +49,8 @@ async def diagnose(snapshot: Snapshot) -> list[Finding]:
             findings += [each async for each in check(snapshot)]
         except Problem as error:
             findings.append(Finding(f"cannot check {subject}: {error}", "run this as a cluster admin"))
-    reported = (each for each in snapshot.status.problems() if each.startswith("cannot") and "its CRD" not in each)
+    # The checks above have found these for themselves.
+    reported = (each.message for each in snapshot.status.reports() if each.type not in ("Source", "NotServed"))
     return findings + [Finding(each, "remove the cause; the keeper keeps trying") for each in reported]
 
 
@@ -101,7 +103,7 @@ async def _webhook(snapshot: Snapshot) -> AsyncIterator[Finding]:
     try:
         await _dry_run(snapshot, {"data": {install.CONFIG_KEY: "nsgate status was here"}})
     except ApiError as error:
-        if "config.nsgate.dev" in str(error) or error.object_missing:
+        if "config.nsgate.dev" in str(error) or isinstance(error, ObjectMissing):
             return
         raise
     fix = f"{_logs('webhook', snapshot)}, and let the control plane reach its port {install.TLS_PORT}"

@@ -106,11 +106,11 @@ async def settle(
             while waiting:
                 snapshot = await Snapshot.take(installed)
                 for name in list(waiting):
-                    news = await _outstanding(snapshot, snapshot.config.scope(scope_name), name)
-                    if news != waiting[name] or not news:
-                        say(f"{name}: {news or 'done'}")
-                    waiting[name] = news
-                waiting = {name: news for name, news in waiting.items() if news}
+                    left = await _outstanding(snapshot, snapshot.config.scope(scope_name), name)
+                    if left != waiting[name] or not left:
+                        say(f"{name}: {left or 'done'}")
+                    waiting[name] = left
+                waiting = {name: left for name, left in waiting.items() if left}
                 await asyncio.sleep(0.5 if waiting else 0)
     except TimeoutError:
         raise Problem(f"not done after {seconds:g} s: {', '.join(waiting)}; see `nsgate status`") from None
@@ -118,7 +118,7 @@ async def settle(
 
 async def _outstanding(snapshot: Snapshot, scope: Scope, name: str) -> str:
     member = not snapshot.objections(scope, name)
-    if not member and name in snapshot.status.held.get(scope.name, ()):
+    if not member and name in snapshot.status.undrained(scope.name):
         entry = snapshot.status.draining(scope.name).get(name)
         return f"draining, and waits for {'; '.join(entry.waiting_for if entry else ()) or 'the keeper'}"
     if pending := (await snapshot.count(scope, name))["pending"]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import METADATA_LIST, Api, ApiError, Query
+from nsgate.core.kube.api import METADATA_LIST, Api, Query
+from nsgate.core.kube.errors import NotFound
 from nsgate.core.kube.kinds import CONFIG_MAPS, SECRETS, Kind
 from nsgate.core.model import install, status
 from nsgate.core.model.clusters import SELECTORS, read_secret
@@ -18,6 +19,11 @@ from nsgate.core.model.status import Status
 class Installed:
     api: Api
     system_ns: str
+
+    @property
+    def place(self) -> str:
+        context = self.api.kubeconfig.context
+        return f"context {quote(context)} at {self.api.host}" if context else self.api.host
 
     async def data(self, config_map: str) -> dict[str, str] | None:
         found = await self.api.get(CONFIG_MAPS.path(self.system_ns, config_map))
@@ -36,9 +42,7 @@ class Installed:
     async def list_if_served(self, kind: Kind, query: Query) -> list[Json]:
         try:
             return [obj async for obj in self.api.items(kind.path(), query, METADATA_LIST)]
-        except ApiError as error:
-            if error.status != 404:
-                raise
+        except NotFound:
             return []
 
     async def clusters(self, config: Config) -> list[Json]:
@@ -53,7 +57,7 @@ class Installed:
                     {
                         "name": remote.name,
                         "source": source,
-                        "server": remote.access and remote.access.server,
+                        "server": remote.kubeconfig and remote.kubeconfig.server,
                         "watch": "tagged" if remote.tagged else "namespaced",
                         "problem": remote.problem or taken or off or None,
                     }

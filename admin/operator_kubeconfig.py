@@ -1,28 +1,17 @@
-"""Kubeconfigs that nsgate writes."""
+"""The kubeconfig that points an operator at the proxy."""
 
 from typing import TYPE_CHECKING
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import REGISTRATIONS
+from nsgate.core.kube.kubeconfig import POD_ACCOUNT, Context
 from nsgate.core.model import install
 
 if TYPE_CHECKING:
     from nsgate.admin.installed import Installed
 
-POD_TOKEN = f"{install.POD_ACCOUNT}/token"
-
-
-def single_context(name: str, cluster: Json, user: Json, namespace: str | None) -> Json:
-    context = {"cluster": name, "user": name, **({"namespace": namespace} if namespace else {})}
-    return {
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": name, "cluster": cluster}],
-        "users": [{"name": name, "user": user}],
-        "contexts": [{"name": name, "context": context}],
-        "current-context": name,
-    }
+POD_TOKEN = f"{POD_ACCOUNT}/token"
 
 
 async def operator_kubeconfig(
@@ -46,4 +35,4 @@ async def operator_kubeconfig(
         cluster["certificate-authority-data"] = bundle
     namespaces = {viewer.partition("/")[0] for viewer in scope.viewers}
     namespace = namespaces.pop() if len(namespaces) == 1 else None
-    return single_context("nsgate", cluster, {"tokenFile": token_file}, namespace)
+    return Context("nsgate", cluster, {"tokenFile": token_file}, namespace).document()

@@ -42,7 +42,7 @@ async def plan_prune(installed: Installed) -> list[Step]:
             steps.append(Step("stop the keeper's watch on RoleBindings", 1, lambda _: forget()))
     if orphans := stored.orphans(config.by_name):
         drop = partial(installed.patch_status, dict.fromkeys(orphans))
-        steps.append(Step("forget the drains of removed scopes", 1, lambda _: drop()))
+        steps.append(Step("forget the drains of removed scopes", 1, lambda _: drop(), targets=frozenset(orphans)))
     return steps + await delete_ours(installed, (*WORKLOADS, *BINDINGS, *ROLES, *POLICIES), keep=rendered)
 
 
@@ -59,7 +59,7 @@ async def plan_strays(snapshot: Snapshot, only: str | None = None) -> list[Step]
     """Parents that keep a decorator's finalizer where it can no longer act, as after a drain was cut short."""
     installed, steps = snapshot.installed, []
     for scope in filter(snapshot.is_decided, snapshot.config.scopes):
-        spare = {*snapshot.members(scope), *snapshot.status.held.get(scope.name, ())}
+        spare = {*snapshot.members(scope), *snapshot.status.undrained(scope.name)}
         spare |= snapshot.namespaces.keys() - {only} if only else set()
         for each in scope.decorators:
             for rule in each.controller.parents if each.finalizer else ():

@@ -81,7 +81,8 @@ async def explain(snapshot: Snapshot, namespace: str, target: str | None) -> lis
                     f"the object lacks the tag {scope.tag}" if due else f"its label {scope.tag.key} has another value"
                 )
                 served = False
-            why += [each for each in snapshot.status.problems() if f" {resource} {namespace}/{meta['name']}:" in each]
+            subject = f"{resource} {namespace}/{meta['name']}"
+            why += [each.message for each in snapshot.status.reports() if each.subject == subject]
         for binding in wanted_bindings(scope, snapshot.installed.system_ns) if member else ():
             if not await snapshot.installed.api.get(ROLE_BINDINGS.path(namespace, binding.name)):
                 why.append(f"but its RoleBinding {binding.name} is missing; see `nsgate status`")

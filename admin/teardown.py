@@ -13,15 +13,16 @@ from nsgate.admin.installed import Installed
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.tasks import for_each
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import METADATA_LIST, Api, ApiError
+from nsgate.core.kube.api import METADATA_LIST, Api
 from nsgate.core.kube.discovery import Discovery, NotServed
+from nsgate.core.kube.errors import ApiError, ObjectMissing
 from nsgate.core.kube.kinds import NAMESPACES, ROLE_BINDINGS, Kind, built_in
-from nsgate.core.kube.metadata import relabel
+from nsgate.core.kube.metadata import relabel, remove_finalizer
 from nsgate.core.kube.store import key_of
 from nsgate.core.model import install, status
 from nsgate.core.model.config import Tag
 from nsgate.core.model.grants import RBAC, scope_of
-from nsgate.core.runtime.revoke import remove_finalizer, revoke
+from nsgate.core.runtime.revoke import revoke
 from nsgate.deploy.render.objects import ADMISSION
 from nsgate.deploy.render.rbac import RELATED_ROLE
 
@@ -41,6 +42,14 @@ class Step:
     size: int
     run: Callable[[Advance], Awaitable[None]]
     warning: str | None = None
+    targets: frozenset[str] = frozenset()  # what it acts on, where the title holds a count or a name that may be reused
+
+
+def refuse_unshown(shown: list[Step], fresh: list[Step]) -> None:
+    """The question may have stood while the cluster changed. Less than was shown is fine; more is not."""
+    allowed = {each for step in shown for each in step.targets or [step.title]}
+    if more := [step.title for step in fresh if not allowed.issuperset(step.targets or [step.title])]:
+        raise Problem(f"nothing was changed: the plan would now also {more[0]}; run the command again")
 
 
 async def refuse_other_namespace(installed: Installed) -> None:
@@ -68,7 +77,8 @@ async def untag(installed: Installed, resource: str, tag: Tag, *, recorded: bool
             await installed.patch_status({status.tag_entry(resource, tag)[0]: None})
 
     warning = f"{finalized} of them hold finalizers, which an operator that selects the tag will no longer remove"
-    return Step(f"remove the tag {tag} from {count} {resource}", count, run, warning if finalized else None)
+    title = f"remove the tag {tag} from {count} {resource}"
+    return Step(title, count, run, warning if finalized else None, frozenset([f"{tag} {resource}"]))
 
 
 async def _remove_label(api: Api, kind: Kind, tag: Tag, advance: Advance) -> None:
@@ -79,7 +89,7 @@ async def _remove_label(api: Api, kind: Kind, tag: Tag, advance: Advance) -> Non
         try:
             labels = await relabel(api, kind, obj, {tag.key: None})
         except ApiError as error:
-            if not error.object_missing:
+            if not isinstance(error, ObjectMissing):
                 failures[key_of(obj)] = str(error)
             return
         if tag.is_on(labels):
@@ -99,7 +109,7 @@ async def _remove_label(api: Api, kind: Kind, tag: Tag, advance: Advance) -> Non
 
 
 async def release_parents(
-    installed: Installed, resource: str, finalizer: str, *, recorded: bool, spare: Collection[str] = ()
+    installed: Installed, resource: str, finalizer: str, *, recorded: bool, spare: Collection[str] | None = None
 ) -> Step:
     api = installed.api
 
@@ -112,7 +122,8 @@ async def release_parents(
         return [
             (kind.path(*key_of(obj)), obj)
             async for obj in everything
-            if finalizer in obj["metadata"].get("finalizers", ()) and next(filter(None, key_of(obj))) not in spare
+            if finalizer in obj["metadata"].get("finalizers", ())
+            and next(filter(None, key_of(obj))) not in (spare or ())
         ]
 
     async def run(advance: Advance) -> None:
@@ -120,12 +131,15 @@ async def release_parents(
             await remove_finalizer(api, *parent, finalizer)
             advance()
 
-        await for_each(await find(), one, _AT_ONCE)
+        # A decorator that is going may still add its finalizer. One that stays may have a new member to serve.
+        await for_each([each for each in await find() if spare is None or each[0] in paths], one, _AT_ONCE)
         if recorded:
             await installed.patch_status({status.finalizer_entry(resource, finalizer)[0]: None})
 
-    count = len(await find())
-    return Step(f"remove the finalizer {finalizer} from {count} {resource}, and leave their attachments", count, run)
+    paths = {path for path, _ in await find()}
+    title = f"remove the finalizer {finalizer} from {len(paths)} {resource}, and leave their attachments"
+    targets = frozenset(f"{finalizer} {each}" for each in ([resource] if spare is None else paths))
+    return Step(title, len(paths), run, targets=targets)
 
 
 async def revoke_grants(api: Api, keep: set[str]) -> list[Step]:
@@ -135,18 +149,18 @@ async def revoke_grants(api: Api, keep: set[str]) -> list[Step]:
 
     async def run(advance: Advance) -> None:
         async def one(obj: Json) -> None:
-            try:
+            with suppress(ObjectMissing):
                 await revoke(api, obj)
-            except ApiError as error:
-                if not error.object_missing:
-                    raise
             advance()
 
-        await for_each(await find(), one, _AT_ONCE)
+        await for_each([obj for obj in await find() if key_of(obj)[1] in names], one, _AT_ONCE)
 
     found = await find()
+    names = frozenset(key_of(obj)[1] for obj in found)
     scopes = ", ".join(sorted({scope_of(obj) or "" for obj in found}))
-    return [Step(f"revoke {len(found)} RoleBindings, of scope {scopes}", len(found), run)] if found else []
+    return (
+        [Step(f"revoke {len(found)} RoleBindings, of scope {scopes}", len(found), run, targets=names)] if found else []
+    )
 
 
 async def delete_ours(installed: Installed, kinds: Iterable[Kind], keep: Iterable[tuple[str, ...]] = ()) -> list[Step]:
@@ -172,4 +186,6 @@ def deletion(api: Api, kind: Kind, obj: Json) -> Step:
     async def run(_: Advance) -> None:
         await api.delete(kind.path(*key_of(obj)), obj["metadata"]["uid"])
 
-    return Step(f"delete {kind.kind} {'/'.join(filter(None, key_of(obj)))}", 1, run)
+    return Step(
+        f"delete {kind.kind} {'/'.join(filter(None, key_of(obj)))}", 1, run, targets=frozenset([obj["metadata"]["uid"]])
+    )

@@ -20,7 +20,8 @@ from nsgate.admin.teardown import (
     untag,
 )
 from nsgate.core.base.errors import Problem
-from nsgate.core.kube.api import METADATA, METADATA_LIST, Api, ApiError
+from nsgate.core.kube.api import METADATA, METADATA_LIST, Api
+from nsgate.core.kube.errors import ApiError
 from nsgate.core.kube.kinds import CONFIG_MAPS, LEASES, NAMESPACES, REGISTRATIONS, SECRETS, Kind, built_in
 from nsgate.core.model import install, status
 from nsgate.core.model.config import Config

@@ -52,14 +52,14 @@ class ServingCertificate:
         if both == self._tried:
             return
         self._tried = both
-        lookup = "still serving the last one" if self.ready.is_set() else "waiting for one"
+        outcome = "still serving the last one" if self.ready.is_set() else "waiting for one"
         try:
             # A failed load spoils a context, so a spare one goes first.
             with as_file(both) as file:
                 for context in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self.context):
                     context.load_cert_chain(str(file), password="")
         except ssl.SSLError:
-            log.warning("%s holds no usable certificate; %s", source, lookup)
+            log.warning("%s holds no usable certificate; %s", source, outcome)
             return
         self.ready.set()
         for leaf in certificates(data["tls.crt"])[:1]:

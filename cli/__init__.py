@@ -9,10 +9,7 @@ from typing import Annotated
 
 import typer
 
-from nsgate.cli import clusters, offline, processes
-from nsgate.cli import sandbox as trial
-from nsgate.cli import status as looking
-from nsgate.cli import teardown as admin
+from nsgate.cli import clusters, offline, processes, sandbox, status, teardown
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import printable
 
@@ -23,9 +20,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _panel, _commands in {
-    "Try it": trial.COMMANDS,
+    "Try it": sandbox.COMMANDS,
     "Without a cluster": offline.COMMANDS,
-    "On a cluster": looking.COMMANDS + admin.COMMANDS + clusters.COMMANDS,
+    "On a cluster": status.COMMANDS + teardown.COMMANDS + clusters.COMMANDS,
     "The processes": processes.COMMANDS,
 }.items():
     for _command in _commands:

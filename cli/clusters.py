@@ -1,21 +1,19 @@
 """`nsgate cluster`: the Secrets that stand for remote clusters."""
 
 import base64
-import os
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option, Typer
 
-from nsgate.admin.operator_kubeconfig import single_context
-from nsgate.cli.flags import Format, Home, Kubeconfig, Output
+from nsgate.cli.flags import Format, Kubeconfig, Output, SystemNamespace
 from nsgate.cli.tables import show
 from nsgate.cli.teardown import on_cluster
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json, dump_yaml
 from nsgate.core.kube.kinds import SECRETS
-from nsgate.core.kube.kubeconfig import OWN_KUBECONFIG, admit, from_own_file
+from nsgate.core.kube.kubeconfig import own_paths, read_context
+from nsgate.core.kube.sanitise import sanitise
 from nsgate.core.model import install
 from nsgate.core.model.clusters import LABEL, LOCAL, WATCH_ANNOTATION
 from nsgate.core.runtime.options import check_name
@@ -37,25 +35,18 @@ def add(
     ] = None,
     tagged: Annotated[bool, Option("--tagged", help="nsgate is installed there: watch by tag.")] = False,
     kubeconfig: Kubeconfig = None,
-    namespace: Home = install.DEFAULT_NAMESPACE,
+    namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
 ) -> None:
     """Store one context's credentials as a cluster, or replace them."""
     if check_name(name, "NAME") == LOCAL:
-        raise Problem(f"{quote(LOCAL)} is the home cluster's name; choose another")
-    own = (kubeconfig or os.environ.get("KUBECONFIG") or OWN_KUBECONFIG).split(os.pathsep)
-    *earlier, last = [source] if source else [Path(each) for each in own if each]
-    context = context or (None if source else name)
-    for file in earlier:
-        with suppress(Problem):
-            parts = from_own_file(file.expanduser(), context)
-            break
-    else:
-        parts = from_own_file(last.expanduser(), context)
+        raise Problem(f"{quote(LOCAL)} is the local cluster's name; choose another")
+    paths = str(source) if source else own_paths(kubeconfig)
     try:
-        access = admit(*parts, None)
+        chosen = read_context(paths, context or (None if source else name), or_only=True)
+        remote = sanitise(chosen, None)
     except Problem as error:
-        raise Problem(f"that context cannot be used: {error}") from None
-    text = dump_yaml(single_context(name, *parts))
+        raise Problem(f"the kubeconfig {paths} cannot be used: {error}") from None
+    text = dump_yaml(chosen._replace(name=name).document())
     meta = {
         "name": name,
         "labels": {LABEL: "true"},
@@ -71,31 +62,31 @@ def add(
     async def store(installed: "Installed") -> None:
         enabled, before = (await installed.config()).clusters.enabled, await _stored(installed, name)
         await installed.api.apply(SECRETS.path(namespace, name), secret)
-        print(f"{'Updated' if before else 'Added'} cluster {name}, at {access.server}.")
+        print(f"{'Updated' if before else 'Added'} cluster {name}, at {remote.server}.")
         if not enabled:
             print("It is not served until the config says: clusters: {enabled: true}")
-        if access.command:
-            print(f"The controller needs that command, and --allow-exec {access.command.argv[0]}")
+        if remote.command:
+            print(f"The controller needs that command, and --allow-exec {remote.command.argv[0]}")
 
     on_cluster(kubeconfig, namespace, store)
 
 
 @cluster.command()
-def remove(name: str, kubeconfig: Kubeconfig = None, namespace: Home = install.DEFAULT_NAMESPACE) -> None:
+def remove(name: str, kubeconfig: Kubeconfig = None, namespace: SystemNamespace = install.DEFAULT_NAMESPACE) -> None:
     """Delete a cluster's Secret. Nothing changes in that cluster."""
 
     async def delete(installed: "Installed") -> None:
         if not (secret := await _stored(installed, check_name(name, "NAME"))):
             raise Problem(f"there is no Secret {quote(name)}; see `nsgate cluster list`")
         await installed.api.delete(SECRETS.path(namespace, name), secret["metadata"]["uid"])
-        print(f"Removed cluster {name}.")
+        print(f"Removed cluster {name} from {installed.place}.")
 
     on_cluster(kubeconfig, namespace, delete)
 
 
 @cluster.command("list")
 def list_(
-    kubeconfig: Kubeconfig = None, namespace: Home = install.DEFAULT_NAMESPACE, output: Output = Format.text
+    kubeconfig: Kubeconfig = None, namespace: SystemNamespace = install.DEFAULT_NAMESPACE, output: Output = Format.text
 ) -> None:
     """List the clusters' Secrets, and what is wrong with any. It does not contact them."""
 

@@ -17,4 +17,6 @@ Kubeconfig = Annotated[
     str | None,
     Option(envvar="NSGATE_KUBECONFIG", metavar="FILE", help="Default: KUBECONFIG, the pod's account, ~/.kube/config."),
 ]
-Home = Annotated[str, Option("--namespace", "-n", envvar="NSGATE_NAMESPACE", help="The namespace of nsgate itself.")]
+SystemNamespace = Annotated[
+    str, Option("--namespace", "-n", envvar="NSGATE_NAMESPACE", help="The namespace of nsgate itself.")
+]

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from nsgate.cli.flags import ConfigFile, Format, Home, Output
+from nsgate.cli.flags import ConfigFile, Format, Output, SystemNamespace
 from nsgate.core.base.errors import Problem, closest, quote
+from nsgate.core.base.files import read_text
 from nsgate.core.base.logs import printable
-from nsgate.core.base.yamlio import dump_yaml, read_text
+from nsgate.core.base.yamlio import dump_yaml
 from nsgate.core.kube.selector import parse_labels
 from nsgate.core.model import install
 from nsgate.core.model.configfile import MAX_BYTES, json_schema, parse_config, read_config
@@ -41,7 +42,7 @@ scopes:
 
 def manifests(
     file: ConfigFile,
-    namespace: Home = install.DEFAULT_NAMESPACE,
+    namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
     image: Annotated[str, Option(metavar="REF", help="The image of every process.")] = DEFAULT_IMAGE,
     namespaced: Annotated[
         bool, Option("--namespaced", help="The controller alone, for fixed lists, with nothing cluster-scoped.")

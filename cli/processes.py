@@ -5,181 +5,99 @@ import os
 import sys
 from collections.abc import Callable, Coroutine
 from functools import partial
+from inspect import Parameter, Signature
 from pathlib import Path
 from traceback import walk_tb
 from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Context, Option
+from typer import Option
 
-from nsgate.cli.flags import Kubeconfig
 from nsgate.core.base.errors import Problem, quote
-from nsgate.core.model import install
-from nsgate.core.runtime.options import Options, parse_address
+from nsgate.core.runtime.options import (
+    ControllerOptions,
+    DecoratorOptions,
+    KeeperOptions,
+    Options,
+    ServerOptions,
+    WebhookOptions,
+    flag_of,
+)
 
 if TYPE_CHECKING:
     from nsgate.controller import Controller
     from nsgate.core.runtime.process import Process
 
-Namespace = Annotated[
-    str | None,
-    Option(
-        "--namespace",
-        "-n",
-        envvar="NSGATE_NAMESPACE",
-        help="The namespace of nsgate itself. Default: the pod's, else the context's, else default.",
-    ),
-]
-ConfigMap = Annotated[str, Option(envvar="NSGATE_CONFIGMAP", help="The ConfigMap that holds the config.")]
-HealthAddress = Annotated[
-    str | None,
-    Option(envvar="NSGATE_HEALTH_ADDRESS", metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics."),
-]
-LogLevel = Annotated[
-    str | None, Option(envvar="NSGATE_LOG_LEVEL", help="debug, info, warning or error. Beats the config.")
-]
-LogFormat = Annotated[str | None, Option(envvar="NSGATE_LOG_FORMAT", help="plain or json. Beats the config.")]
-CertDir = Annotated[
-    Path | None,
-    Option(envvar="NSGATE_CERT_DIR", metavar="DIR", help="Serve tls.crt and tls.key from here, not the Secret."),
-]
-Workers = Annotated[int | None, Option(envvar="NSGATE_WORKERS", help="Beats the config.")]
-Address = Annotated[
-    str, Option(envvar="NSGATE_ADDRESS", metavar="HOST:PORT", help="Serve TLS here. No host means every interface.")
-]
-_LOOPBACK = f"127.0.0.1:{install.TLS_PORT}"
+
+def _with_flags(start: Callable[[Any], None]) -> Callable[..., None]:
+    """A command with one flag for each field of the options that `start` takes."""
+    model: type[Options] = start.__annotations__["options"]
+
+    def command(**given: Any) -> None:
+        start(model.resolve(**given))
+
+    flags = []
+    for name, field in model.model_fields.items():
+        kind = {bool: bool, tuple: list[str]}.get(type(field.default), str)
+        default = f" Default: {field.default}." if field.default else ""
+        names = [flag_of(name), *(["-n"] if name == "namespace" else [])]
+        option = Option(
+            *names, metavar=field.title or None, help=f"{field.description}{default} Or NSGATE_{name.upper()}."
+        )
+        flags.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]))
+    vars(command)["__signature__"] = Signature(flags)
+    command.__name__, command.__doc__ = start.__name__, start.__doc__
+    return command
 
 
-def _run(context: Context, main: Callable[["Process"], Coroutine[Any, Any, None]]) -> None:
+def _run(name: str, options: Options, main: Callable[["Process"], Coroutine[Any, Any, None]]) -> None:
     from nsgate.core.runtime import process
 
-    process.run(process.serve(str(context.info_name), Options.resolve(**context.params), main))
+    process.run(process.serve(name, options, main))
 
 
-def webhook(
-    context: Context,
-    kubeconfig: Kubeconfig = None,
-    namespace: Namespace = None,
-    configmap: ConfigMap = install.CONFIG_MAP,
-    health_address: HealthAddress = None,
-    log_level: LogLevel = None,
-    log_format: LogFormat = None,
-    address: Address = _LOOPBACK,
-    cert_dir: CertDir = None,
-    record: Annotated[
-        Path | None, Option(envvar="NSGATE_RECORD", metavar="DIR", help="Save reviews here, for replay.")
-    ] = None,
-) -> None:
+@_with_flags
+def webhook(options: WebhookOptions) -> None:
     """Tag objects as they are written, and refuse what stays wrong."""
     from nsgate.webhook.server import main
 
-    parse_address(address, "--address")
-    _run(context, partial(main, address=address, cert_dir=cert_dir, record=record))
+    _run("webhook", options, partial(main, address=options.address, cert_dir=options.cert_dir, record=options.record))
 
 
-def proxy(
-    context: Context,
-    kubeconfig: Kubeconfig = None,
-    namespace: Namespace = None,
-    configmap: ConfigMap = install.CONFIG_MAP,
-    health_address: HealthAddress = None,
-    log_level: LogLevel = None,
-    log_format: LogFormat = None,
-    address: Address = _LOOPBACK,
-    cert_dir: CertDir = None,
-) -> None:
+@_with_flags
+def proxy(options: ServerOptions) -> None:
     """Show an unmodified operator only its scope."""
     from nsgate.proxy.server import main
 
-    parse_address(address, "--address")
-    _run(context, partial(main, address=address, cert_dir=cert_dir))
+    _run("proxy", options, partial(main, address=options.address, cert_dir=options.cert_dir))
 
 
-def keeper(
-    context: Context,
-    kubeconfig: Kubeconfig = None,
-    namespace: Namespace = None,
-    configmap: ConfigMap = install.CONFIG_MAP,
-    health_address: HealthAddress = None,
-    log_level: LogLevel = None,
-    log_format: LogFormat = None,
-    workers: Workers = None,
-    external_certificates: Annotated[
-        bool,
-        Option(
-            "--external-certificates",
-            envvar="NSGATE_EXTERNAL_CERTIFICATES",
-            help="Leave the Secret and caBundle alone.",
-        ),
-    ] = False,
-) -> None:
+@_with_flags
+def keeper(options: KeeperOptions) -> None:
     """Keep stored tags, grants and certificates right."""
     from nsgate.keeper.main import main
 
-    _run(context, partial(main, external_certificates=external_certificates))
+    _run("keeper", options, partial(main, external_certificates=options.external_certificates))
 
 
-def controller(
-    context: Context,
-    kubeconfig: Kubeconfig = None,
-    namespace: Namespace = None,
-    configmap: ConfigMap = install.CONFIG_MAP,
-    health_address: HealthAddress = None,
-    log_level: LogLevel = None,
-    log_format: LogFormat = None,
-    workers: Workers = None,
-    handlers: Annotated[
-        str | None,
-        Option(envvar="NSGATE_HANDLERS", metavar="MODULE[:NAME]", help="The module or file with your Controller."),
-    ] = None,
-    scope: Annotated[
-        str | None, Option(envvar="NSGATE_SCOPE", help="Without --handlers: print the calls of this scope only.")
-    ] = None,
-    lease: Annotated[
-        str | None, Option(envvar="NSGATE_LEASE", help="Default: nsgate-controller, or nsgate-controller-SCOPE.")
-    ] = None,
-    watch_namespace: Annotated[
-        str | None,
-        Option(metavar="A,B", help="Replace the live lists, for this process only. Or NSGATE_WATCH_NAMESPACE."),
-    ] = None,
-    namespaced: Annotated[
-        bool, Option("--namespaced", envvar="NSGATE_NAMESPACED", help="For an install from manifests --namespaced.")
-    ] = False,
-    allow_exec: Annotated[
-        list[str] | None,
-        Option(envvar="NSGATE_ALLOW_EXEC", metavar="COMMAND", help="Let clusters' Secrets run this for a token."),
-    ] = None,
-) -> None:
+@_with_flags
+def controller(options: ControllerOptions) -> None:
     """Call handlers for the objects in scope. Without handlers, print each call as JSON."""
     from nsgate.controller import Controller
 
-    if handlers and scope:
+    if options.handlers and options.scope:
         raise Problem("--scope goes without --handlers; in the module, write Controller(scope=...)")
-    options = {name: value for name, value in context.params.items() if name not in ("handlers", "scope")}
-    (_import_controller(handlers) if handlers else Controller(scope)).run(**options)
+    chosen = _import_controller(options.handlers) if options.handlers else Controller(options.scope)
+    chosen.run(**options.model_dump(exclude={"handlers", "scope"}))
 
 
-def decorator(
-    context: Context,
-    kubeconfig: Kubeconfig = None,
-    namespace: Namespace = None,
-    configmap: ConfigMap = install.CONFIG_MAP,
-    health_address: HealthAddress = None,
-    log_level: LogLevel = None,
-    log_format: LogFormat = None,
-    workers: Workers = None,
-    hooks: Annotated[
-        str | None, Option(envvar="NSGATE_HOOKS", metavar="MODULE", help="The module or file with Python hooks.")
-    ] = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", envvar="NSGATE_DRY_RUN", help="Call the hooks once, print the diff, and exit.")
-    ] = False,
-) -> None:
+@_with_flags
+def decorator(options: DecoratorOptions) -> None:
     """Give each member namespace the resources that a sync hook asks for."""
     from nsgate.decorator import main
 
-    module = _import(hooks, "--hooks") if hooks else None
-    _run(context, partial(main.preview if dry_run else main.serve, module=module))
+    module = _import(options.hooks, "--hooks") if options.hooks else None
+    _run("decorator", options, partial(main.preview if options.dry_run else main.serve, module=module))
 
 
 def _import(name: str, flag: str) -> ModuleType:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from nsgate.cli.flags import Format, Home, Kubeconfig, Output
+from nsgate.cli.flags import Format, Kubeconfig, Output, SystemNamespace
 from nsgate.cli.tables import show, table
 from nsgate.cli.teardown import on_cluster
 from nsgate.core.base.errors import Problem, quote
@@ -26,7 +26,7 @@ Timeout = Annotated[float, Option(metavar="SECONDS", help="For --wait.")]
 
 
 def status(
-    kubeconfig: Kubeconfig = None, namespace: Home = install.DEFAULT_NAMESPACE, output: Output = Format.text
+    kubeconfig: Kubeconfig = None, namespace: SystemNamespace = install.DEFAULT_NAMESPACE, output: Output = Format.text
 ) -> None:
     """Show each scope, and diagnose the install. Exits with 1 on any problem."""
     from nsgate.admin.snapshot import Snapshot
@@ -52,7 +52,7 @@ def explain(
     name: Annotated[str, Argument(metavar="NAMESPACE")],
     target: Annotated[str | None, Argument(metavar="[KIND/NAME]")] = None,
     kubeconfig: Kubeconfig = None,
-    namespace: Home = install.DEFAULT_NAMESPACE,
+    namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
     output: Output = Format.text,
 ) -> None:
     """Say why a namespace or an object is served, or is not."""
@@ -73,7 +73,7 @@ def plan(
         list[str] | None, Option(metavar="NAMESPACE:K=V", help="Suppose a label; K- removes one. May be repeated.")
     ] = None,
     kubeconfig: Kubeconfig = None,
-    namespace: Home = install.DEFAULT_NAMESPACE,
+    namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
     output: Output = Format.text,
 ) -> None:
     """Show what a new config or label would tag, untag, grant, revoke and strand."""
@@ -108,7 +108,7 @@ def enable(
     wait: Wait = False,
     timeout: Timeout = 300,
     kubeconfig: Kubeconfig = None,
-    namespace: Home = install.DEFAULT_NAMESPACE,
+    namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
 ) -> None:
     """Opt namespaces in, by their labels or the live list."""
     on_cluster(kubeconfig, namespace, partial(_move, scope, names, True, timeout if wait else None))
@@ -120,7 +120,7 @@ def disable(
     wait: Wait = False,
     timeout: Timeout = 300,
     kubeconfig: Kubeconfig = None,
-    namespace: Home = install.DEFAULT_NAMESPACE,
+    namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
 ) -> None:
     """Opt namespaces out, by their labels or the live list."""
     on_cluster(kubeconfig, namespace, partial(_move, scope, names, False, timeout if wait else None))

@@ -1,6 +1,7 @@
 """The commands that change an install, with the rights of whoever runs them."""
 
 import asyncio
+import signal
 import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -10,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from nsgate.admin.operator_kubeconfig import POD_TOKEN, operator_kubeconfig
-from nsgate.cli.flags import Home, Kubeconfig
+from nsgate.cli.flags import Kubeconfig, SystemNamespace
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import printable
 from nsgate.core.base.yamlio import dump_yaml
@@ -41,7 +42,7 @@ def on_cluster(kubeconfig: str | None, system_ns: str, work: Callable[["Installe
 def kubeconfig(
     scope: Annotated[str, Option(help="The scope that the operator is to see.")],
     kubeconfig: Kubeconfig = None,
-    namespace: Home = install.DEFAULT_NAMESPACE,
+    namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
     server: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Where the operator reaches the proxy. Default: its Service.")
     ] = None,
@@ -61,7 +62,7 @@ def release(
     scope: str,
     name: Annotated[str, Argument(metavar="NAMESPACE")],
     kubeconfig: Kubeconfig = None,
-    namespace: Home = install.DEFAULT_NAMESPACE,
+    namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
     timeout: Annotated[float, Option(metavar="SECONDS", help="How long to wait for the keeper.")] = 30,
 ) -> None:
     """End a namespace's drain now, whatever it still waits for."""
@@ -81,7 +82,7 @@ def release(
 
 def prune(
     kubeconfig: Kubeconfig = None,
-    namespace: Home = install.DEFAULT_NAMESPACE,
+    namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
     dry_run: DryRun = False,
     yes: Yes = False,
 ) -> None:
@@ -93,7 +94,7 @@ def prune(
 
 def uninstall(
     kubeconfig: Kubeconfig = None,
-    namespace: Home = install.DEFAULT_NAMESPACE,
+    namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
     file: Annotated[
         str | None,
         Option("--file", "-f", metavar="FILE", help="The config, for its tags, if nsgate's ConfigMaps are gone."),
@@ -115,23 +116,25 @@ def _plan_and_run(
     dry_run: bool,
     yes: bool,
 ) -> None:
-    async def show(installed: "Installed") -> bool:
-        steps = await plan(installed)
-        print(f"On {installed.api.host}:" if steps else "Nothing to do.")
-        for step in steps:
-            print(f"  {step.title}" + (f"\n    warning: {step.warning}" if step.warning else ""))
-        return bool(steps)
+    from nsgate.admin.teardown import refuse_unshown
 
     async def run(installed: "Installed") -> None:
-        # Planned afresh, for the question may have stood while the config changed.
-        await _run_steps(await plan(installed))
+        steps = await plan(installed)
+        print(f"On {installed.place}:" if steps else "Nothing to do.")
+        for step in steps:
+            print(f"  {step.title}" + (f"\n    warning: {step.warning}" if step.warning else ""))
+        if dry_run or not steps:
+            return
+        if not yes:
+            if not sys.stdin.isatty():
+                raise Problem("nothing was changed: there is no terminal to ask on; pass --yes")
+            interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's would wait for an answer
+            typer.confirm("Go ahead?", abort=True)
+            signal.signal(signal.SIGINT, interrupt)
+            shown, steps = steps, await plan(installed)
+            refuse_unshown(shown, steps)
+        await _run_steps(steps)
 
-    if not on_cluster(kubeconfig, system_ns, show) or dry_run:
-        return
-    if not yes:
-        if not sys.stdin.isatty():
-            raise Problem("nothing was changed: there is no terminal to ask on; pass --yes")
-        typer.confirm("Go ahead?", abort=True)
     on_cluster(kubeconfig, system_ns, run)
 
 

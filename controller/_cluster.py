@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from nsgate.controller._handlers import Handlers
 from nsgate.controller._runtime import Runtime
 from nsgate.core.base.errors import Problem
-from nsgate.core.base.logs import CLUSTER
+from nsgate.core.base.logs import CLUSTER, LogOnce
 from nsgate.core.base.tasks import Supervisor, alongside, wakings
-from nsgate.core.kube.api import Api, ApiError
+from nsgate.core.kube.api import Api
+from nsgate.core.kube.connect import connect_remote
+from nsgate.core.kube.errors import Forbidden, Unauthorized
 from nsgate.core.kube.kubeconfig import Kubeconfig
 from nsgate.core.kube.lease import Lease
-from nsgate.core.kube.remote import connect_remote
 from nsgate.core.model import install
 from nsgate.core.model.clusters import Remote
 from nsgate.core.model.names import Names
@@ -49,6 +50,7 @@ class Cluster:
         self._members: Members | None = None
         self._lease: Lease | None = None
         self._problem: Problem | None = None
+        self._log = LogOnce()
         self.stopped = asyncio.Event()
 
     def update(self, remote: Remote | None) -> None:
@@ -92,12 +94,16 @@ class Cluster:
     async def _connect(self, remote: Remote, stack: AsyncExitStack) -> Api | None:
         problem, api = Problem(remote.problem) if remote.problem else None, None
         try:
-            if remote.access:
-                api = await stack.enter_async_context(connect_remote(install.process_name("controller"), remote.access))
+            if remote.kubeconfig:
+                api = await stack.enter_async_context(
+                    connect_remote(install.process_name("controller"), remote.kubeconfig)
+                )
         except Problem as error:
             problem = error
-        if problem and str(problem) != str(self._problem):
-            log.warning("%s%s", problem, " (the last good credentials stand)" if self._members else "")
+        if problem:
+            self._log.say(f"{problem}{' (the last good credentials stand)' if self._members else ''}")
+        else:
+            self._log.forget()
         self._problem = problem
         return api
 
@@ -107,13 +113,13 @@ class Cluster:
 
     async def _serve(self, remote: Remote, api: Api, connection: AsyncExitStack) -> None:
         process = self._shared.process
-        assert remote.access
+        assert remote.kubeconfig
         log.info("connecting to %s", api.host)
         self._members = members = Members(
             api, process.sources, process.system_ns, override=self._shared.override, limit=remote.limit
         )
-        view = ServedNamespaces(self.name, api, process.sources, members, tags=remote.tagged, drains=False)
-        runtime = Runtime(process, view, self._shared.handlers)
+        served = ServedNamespaces(self.name, api, process.sources, members, tags=remote.tagged, drains=False)
+        runtime = Runtime(process, served, self._shared.handlers)
 
         async def follow_secret() -> None:
             current = remote
@@ -133,11 +139,11 @@ class Cluster:
                     await asyncio.wait_for(runtime.retire(), _FAREWELL_SECONDS)
 
         try:
-            await alongside(follow_secret(), view.run(), self._lead(api, members, remote.access, runtime))
+            await alongside(follow_secret(), served.run(), self._lead(api, members, remote.kubeconfig, runtime))
         finally:
             self._members = self._lease = None
 
-    async def _lead(self, api: Api, members: Members, access: Kubeconfig, runtime: Runtime) -> None:
+    async def _lead(self, api: Api, members: Members, kubeconfig: Kubeconfig, runtime: Runtime) -> None:
         system_ns = self._shared.process.system_ns
 
         async def lead_in(namespace: str) -> None:
@@ -150,7 +156,7 @@ class Cluster:
             with members.namespaces.updated.connected(lambda *_: changed.set()):
                 async for _ in wakings(changed):
                     found = members.get(system_ns)
-                    places.want([system_ns if found and not found.terminating else access.namespace or "default"])
+                    places.want([system_ns if found and not found.terminating else kubeconfig.namespace or "default"])
 
         await members.ready.wait()
         places = Supervisor(lead_in, one_at_a_time=True)
@@ -158,8 +164,7 @@ class Cluster:
 
 
 def _name(failure: Problem, otherwise: str) -> str:
-    status = failure.status if isinstance(failure, ApiError) else 0
-    return {401: "unauthorized", 403: "forbidden"}.get(status, otherwise)
+    return type(failure).__name__.lower() if isinstance(failure, Unauthorized | Forbidden) else otherwise
 
 
 def _is_same_cluster(old: Remote, new: Remote) -> bool:
@@ -167,12 +172,13 @@ def _is_same_cluster(old: Remote, new: Remote) -> bool:
 
     A CA that is rotated overlaps with its successor. One that does not belongs to a rebuilt cluster.
     """
-    if not (old.access and new.access):
+    if not (old.kubeconfig and new.kubeconfig):
         return True  # the last good credentials stand
     before, after = (
-        (r.tagged, r.only, a.server, a.server_name, a.namespace) for r, a in ((old, old.access), (new, new.access))
+        (r.tagged, r.only, a.server, a.server_name, a.namespace)
+        for r, a in ((old, old.kubeconfig), (new, new.kubeconfig))
     )
-    shared = old.access.ca == new.access.ca or _blocks(old.access.ca) & _blocks(new.access.ca)
+    shared = old.kubeconfig.ca == new.kubeconfig.ca or _blocks(old.kubeconfig.ca) & _blocks(new.kubeconfig.ca)
     return before == after and bool(shared)
 
 

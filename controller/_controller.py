@@ -4,7 +4,6 @@ import inspect
 import logging
 import os
 from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
 from typing import Any, TypeVar
 
 from nsgate.controller._cluster import Shared
@@ -14,15 +13,16 @@ from nsgate.controller._printer import printing_handlers
 from nsgate.controller._runtime import Runtime
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.tasks import together
-from nsgate.core.kube.kubeconfig import admit, check_command, chosen, from_own_file, parse_kubeconfig
+from nsgate.core.kube.kubeconfig import parse_context, read_context
 from nsgate.core.kube.lease import Lease
 from nsgate.core.kube.resources import resource_name
+from nsgate.core.kube.sanitise import check_command, sanitise
 from nsgate.core.model import install
 from nsgate.core.model.clusters import LOCAL, Remote
 from nsgate.core.model.names import parse_list
 from nsgate.core.runtime import process
 from nsgate.core.runtime.members import Members
-from nsgate.core.runtime.options import Options, check_name, variable
+from nsgate.core.runtime.options import ControllerOptions, check_name
 from nsgate.core.runtime.served import ServedNamespaces
 
 log = logging.getLogger("nsgate")
@@ -61,13 +61,12 @@ class Controller:
         try:
             if not name or name == LOCAL:
                 raise Problem("that name is not free; choose another")
-            if isinstance(kubeconfig, Mapping):
-                parts = chosen(kubeconfig)
-            elif isinstance(kubeconfig, str) and ("\n" in kubeconfig or kubeconfig.startswith("{")):
-                parts = chosen(parse_kubeconfig(kubeconfig))
+            inline = isinstance(kubeconfig, str) and ("\n" in kubeconfig or kubeconfig.startswith("{"))
+            if isinstance(kubeconfig, Mapping) or (inline and isinstance(kubeconfig, str)):
+                context = parse_context(kubeconfig)
             else:
-                parts = from_own_file(Path(kubeconfig).expanduser())
-            self._added[name] = Remote(name, admit(*parts, self._allowed_commands if self._fleet else None))
+                context = read_context(os.fspath(kubeconfig), or_only=True)
+            self._added[name] = Remote(name, sanitise(context, self._allowed_commands if self._fleet else None))
         except Problem as error:
             raise ValueError(f"cluster {quote(name)}: {error}") from None
         if self._fleet:
@@ -95,7 +94,7 @@ class Controller:
         allow_exec: Collection[str] | None = None,
     ) -> None:
         """Serves until cancelled. The options are `nsgate controller`'s flags, and default to their variables."""
-        options = Options.resolve(
+        options = ControllerOptions.resolve(
             kubeconfig=kubeconfig,
             namespace=namespace,
             configmap=configmap,
@@ -103,32 +102,31 @@ class Controller:
             log_level=log_level,
             log_format=log_format,
             workers=workers,
+            lease=lease,
+            watch_namespace=watch_namespace,
+            namespaced=namespaced,
+            allow_exec=[allow_exec] if isinstance(allow_exec, str) else list(allow_exec or ()),
         )
         handlers = self._handlers if self._handlers.resources else printing_handlers(self._handlers.scope)
-        lease_name = check_name(lease or variable("lease") or install.controller_lease(handlers.scope), "--lease")
-        if watch_namespace is None:
-            watch_namespace = variable("watch_namespace", keep_empty=True)
-        override = None if watch_namespace is None else parse_list(watch_namespace, "--watch-namespace")
-        fixed = (variable("namespaced") or "").lower() in ("1", "true") if namespaced is None else namespaced
-
-        commands = [allow_exec] if isinstance(allow_exec, str) else allow_exec
-        self._allowed_commands = commands or (variable("allow_exec") or "").split()
+        lease_name = options.lease or check_name(install.controller_lease(handlers.scope), "--lease")
+        override = None if options.watch_namespace is None else parse_list(options.watch_namespace, "--watch-namespace")
+        fixed, self._allowed_commands = options.namespaced, options.allow_exec
         for remote in self._added.values():
-            if remote.access and remote.access.command:
-                check_command(remote.access.command.argv[0], self._allowed_commands)
+            if remote.kubeconfig and remote.kubeconfig.command:
+                check_command(remote.kubeconfig.command.argv[0], self._allowed_commands)
 
         async def main(running: process.Process) -> None:
             if override:
                 shown = ", ".join(override.patterns) or "nothing, so no namespace is served"
                 log.info("--watch-namespace replaces the live lists for this process, with: %s", shown)
             members = Members(running.api, running.sources, running.system_ns, override=override, fixed=fixed)
-            view = ServedNamespaces(LOCAL, running.api, running.sources, members, tags=not fixed, drains=not fixed)
+            served = ServedNamespaces(LOCAL, running.api, running.sources, members, tags=not fixed, drains=not fixed)
             election = Lease(running.api, running.system_ns, lease_name)
             running.health.needs["the namespaces"] = members.ready.is_set
             running.health.needs["access to the Lease"] = lambda: election.failure is None
             self._fleet = Fleet(Shared(running, handlers, lease_name, override), self._added, self._allowed_commands)
             try:
-                await together(view.run(), election.lead(Runtime(running, view, handlers).term), self._fleet.run())
+                await together(served.run(), election.lead(Runtime(running, served, handlers).term), self._fleet.run())
             finally:
                 self._fleet = None
 

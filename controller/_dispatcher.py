@@ -11,9 +11,10 @@ from nsgate.controller._handlers import Context, Handlers, Key, Why
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import Signal, together
-from nsgate.core.kube.api import METADATA, ApiError
+from nsgate.core.kube.api import METADATA
 from nsgate.core.kube.cache import Cache, Unsynced
 from nsgate.core.kube.discovery import NotServed
+from nsgate.core.kube.errors import Forbidden, NotFound
 from nsgate.core.kube.kinds import CRDS
 from nsgate.core.model.config import Scope
 from nsgate.core.runtime.served import ServedNamespaces
@@ -32,21 +33,21 @@ class _Shown:
 
     uid: str
     dropped: bool = False  # a watch has sent DELETED for it
-    why: Why | None = None  # decided once, so that a failing handler is retried with the same news
+    why: Why | None = None  # decided once, so that a failing handler is retried with the same reason
 
 
 class Dispatcher:
     """Outlives a term of leadership, so that what went in between is reported in the next.
 
-    `emptied` is sent when a feed that the config no longer wants has reported its last object.
+    `emptied` is sent when a dispatcher that the config no longer wants has reported its last object.
     """
 
     def __init__(
-        self, view: ServedNamespaces, scope: str, resource: str, handlers: Handlers, context: Callable[[Key], Context]
+        self, served: ServedNamespaces, scope: str, resource: str, handlers: Handlers, context: Callable[[Key], Context]
     ) -> None:
-        self.cache = Cache(view.api, view.discovery, resource, metadata_only=handlers.metadata_only)
+        self.cache = Cache(served.api, served.discovery, resource, metadata_only=handlers.metadata_only)
         self.emptied: Signal[[]] = Signal()
-        self._served, self._scope_name, self._resource, self._context = view, scope, resource, context
+        self._served, self._scope_name, self._resource, self._context = served, scope, resource, context
         self._reconcile, self._gone = handlers.of(resource)
         self._scope: Scope | None = None
         self._shown: dict[str, dict[str, _Shown]] = {}
@@ -58,7 +59,7 @@ class Dispatcher:
             self.cache.synced.connect(self._requeue_shown)
 
     @property
-    def is_spent(self) -> bool:
+    def is_finished(self) -> bool:
         return self._scope is None and not self._shown
 
     async def run(self) -> None:
@@ -73,7 +74,7 @@ class Dispatcher:
         elif self._served.is_tagged(scope, self._resource):
             self.cache.follow(str(scope.tag), ())
         else:
-            self.cache.follow(None, self._served.served(scope.name))
+            self.cache.follow(None, self._served.of(scope.name))
         for namespace in self._shown:
             if not self._serves(namespace):
                 self._requeue_shown(namespace)
@@ -88,7 +89,7 @@ class Dispatcher:
                 self._queue.add((namespace, name))
 
     def _serves(self, namespace: str) -> bool:
-        return self._scope is not None and namespace in self._served.served(self._scope_name)
+        return self._scope is not None and namespace in self._served.of(self._scope_name)
 
     def _requeue_shown(self, namespace: str) -> None:
         for each in [namespace] if namespace else self._shown:
@@ -137,7 +138,7 @@ class Dispatcher:
         del self._shown[key.namespace][key.name]
         if not self._shown[key.namespace]:
             del self._shown[key.namespace]
-        if self.is_spent:
+        if self.is_finished:
             self.emptied.send()
         return 0  # an object of that name may be there again
 
@@ -146,21 +147,21 @@ class Dispatcher:
 
         A watch says DELETED for an object that merely lost its tag, so only a GET can tell.
         """
-        view, scope = self._served, self._scope
+        served, scope = self._served, self._scope
         if scope is None:
             return "left"
         try:
-            kind = await view.discovery.find(key.resource)
-            obj = await view.api.get(kind.path(key.namespace, key.name), accept=METADATA)
+            kind = await served.discovery.find(key.resource)
+            obj = await served.api.get(kind.path(key.namespace, key.name), accept=METADATA)
         except NotServed:
             return await self._find_why_unserved(key, shown)
-        except ApiError as error:
-            if error.status == 404:
-                view.discovery.forget(key.resource)
-                return None
-            if error.status == 403 and not self._serves(key.namespace):  # the grant went with the membership
-                return "deleted" if view.is_deleted(key.namespace) else "left"
-            raise
+        except NotFound:
+            served.discovery.forget(key.resource)
+            return None
+        except Forbidden:
+            if self._serves(key.namespace):
+                raise
+            return "deleted" if served.is_deleted(key.namespace) else "left"  # the grant went with the membership
         if obj is None or obj["metadata"].get("uid", "") != shown.uid:
             return "deleted"
         matched = not self.cache.is_filtered or scope.tag.is_on(obj["metadata"].get("labels") or {})
@@ -170,9 +171,7 @@ class Dispatcher:
         """Deleting a CRD deletes its objects. An API that is merely away does not."""
         try:
             defined = await self._served.api.get(CRDS.path(name=key.resource), accept=METADATA)
-        except ApiError as error:
-            if error.status != 403:
-                raise
+        except Forbidden:
             return "left"
         if defined:
             return None if self._serves(key.namespace) else "left"

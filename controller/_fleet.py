@@ -1,6 +1,5 @@
 """Which remote clusters there are."""
 
-import logging
 from collections.abc import Collection, Iterator
 from functools import partial
 
@@ -9,15 +8,13 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from nsgate.controller._cluster import Cluster, Shared
-from nsgate.core.base.logs import CLUSTER
+from nsgate.core.base.logs import CLUSTER, LogOnce
 from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.kube.kinds import SECRETS
 from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.store import Store
 from nsgate.core.model.clusters import SELECTORS, Remote, read_secret
 from nsgate.core.model.config import ClusterSource
-
-log = logging.getLogger("nsgate")
 
 
 class Fleet(Collector):
@@ -27,7 +24,7 @@ class Fleet(Collector):
         self.clusters: dict[str, Cluster] = {}
         self._shared, self._added, self._allowed = shared, added, allowed_commands
         self._secrets: dict[ClusterSource, Store[Remote]] = {}
-        self._shadowed: set[str] = set()
+        self._shadowed = LogOnce()
         self._watches: Supervisor[ClusterSource] = Supervisor(self._watch)
         self._running = Supervisor(Cluster.run)
 
@@ -87,14 +84,13 @@ class Fleet(Collector):
     def review(self) -> None:
         if not self._shared.process.sources.ready.is_set():
             return
-        wanted, shadowed = dict(self._added), set()
+        wanted = dict(self._added)
         for store in self._secrets.values():
             for secret, remote in sorted(store.within(self._shared.process.system_ns).items()):
                 if wanted.setdefault(remote.name, remote) != remote:
-                    shadowed.add(secret)
-        for secret in sorted(shadowed - self._shadowed):
-            log.warning("Secret %s is ignored: another cluster already has its name", secret)
-        self._shadowed = shadowed
+                    self._shadowed.say(f"Secret {secret} is ignored: another cluster already has its name", secret)
+                else:
+                    self._shadowed.forget(secret)
         for name in wanted.keys() - self.clusters.keys():
             self.clusters[name] = Cluster(self._shared, wanted[name], self._forget)
         for name, cluster in self.clusters.items():

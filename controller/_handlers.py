@@ -33,7 +33,7 @@ class Context(Protocol):
 
     @property
     def cluster(self) -> str:
-        """The cluster's name: "local" at home."""
+        """The cluster's name: "local" for the one that the controller runs in."""
 
     @property
     def log(self) -> "logging.LoggerAdapter[logging.Logger]":

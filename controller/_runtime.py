@@ -1,4 +1,4 @@
-"""The feeds of one cluster, kept in step with the config."""
+"""The dispatchers of one cluster, kept in step with the config."""
 
 import asyncio
 import builtins
@@ -26,8 +26,8 @@ log = logging.getLogger("nsgate")
 
 
 class Runtime:
-    def __init__(self, process: Process, view: ServedNamespaces, handlers: Handlers) -> None:
-        self.view = view
+    def __init__(self, process: Process, served: ServedNamespaces, handlers: Handlers) -> None:
+        self.served = served
         self.dispatchers: dict[tuple[str, str], Dispatcher] = {}
         self._process, self._handlers = process, handlers
         self._running: Supervisor[Dispatcher] = Supervisor(Dispatcher.run)
@@ -41,8 +41,8 @@ class Runtime:
 
     async def term(self) -> None:
         """Watches and calls handlers until cancelled."""
-        await self.view.members.ready.wait()
-        with self.view.members.reviewed.connected(self._configure), self.view.moved.connected(self._review):
+        await self.served.members.ready.wait()
+        with self.served.members.reviewed.connected(self._configure), self.served.moved.connected(self._review):
             self._configure()
             await self._running.run()
 
@@ -65,14 +65,16 @@ class Runtime:
     def _configure(self) -> None:
         wanted = {(scope.name, resource.name): scope for scope in self._scopes() for resource in scope.resources}
         for key in wanted.keys() - self.dispatchers.keys():
-            self.dispatchers[key] = Dispatcher(self.view, *key, self._handlers, lambda at: _Context(at, self))
-            self.dispatchers[key].emptied.connect(self._drop_spent)
+            self.dispatchers[key] = Dispatcher(self.served, *key, self._handlers, lambda at: _Context(at, self))
+            self.dispatchers[key].emptied.connect(self._drop_finished)
         for key, dispatcher in self.dispatchers.items():
             dispatcher.configure(wanted.get(key), self._process.workers)
-        self._drop_spent()
+        self._drop_finished()
 
-    def _drop_spent(self) -> None:
-        self.dispatchers = {key: dispatcher for key, dispatcher in self.dispatchers.items() if not dispatcher.is_spent}
+    def _drop_finished(self) -> None:
+        self.dispatchers = {
+            key: dispatcher for key, dispatcher in self.dispatchers.items() if not dispatcher.is_finished
+        }
         self._running.want(self.dispatchers.values())
         if self._retired and not self.dispatchers:
             self._retired.set()
@@ -104,7 +106,7 @@ class _Context:
 
     @property
     def client(self) -> "ApiClient":
-        return self._runtime.view.api.client()
+        return self._runtime.served.api.client()
 
     def get(self, resource: str, namespace: str, name: str) -> Json | None:
         store = self._store(resource, namespace)
@@ -114,7 +116,7 @@ class _Context:
     def list(self, resource: str, namespace: str | None = None) -> builtins.list[Json]:
         self._dispatcher(resource)
         found = []
-        for each in [namespace] if namespace is not None else sorted(self._runtime.view.served(self.key.scope)):
+        for each in [namespace] if namespace is not None else sorted(self._runtime.served.of(self.key.scope)):
             if store := self._store(resource, each):
                 found += [entry.decode() for _, entry in sorted(store.within(each).items())]
         return found
@@ -126,7 +128,7 @@ class _Context:
 
     def _store(self, resource: str, namespace: str) -> Store[Entry] | None:
         dispatcher = self._dispatcher(resource)
-        if namespace not in self._runtime.view.served(self.key.scope):
+        if namespace not in self._runtime.served.of(self.key.scope):
             return None
         if not (store := dispatcher.cache.covering(namespace)):
             raise Unsynced(f"the cache of {resource} in {namespace} has not synced yet")

@@ -4,6 +4,7 @@ import difflib
 import hashlib
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -11,7 +12,8 @@ import msgspec
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json, dump_yaml
-from nsgate.core.kube.api import Api, ApiError
+from nsgate.core.kube.api import Api
+from nsgate.core.kube.errors import Conflict, Invalid
 from nsgate.core.kube.kinds import Kind
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.metacontroller import ChildRule
@@ -117,15 +119,12 @@ async def compare(api: Api, slot: Slot, kind: Kind, place: Place, stored: Json, 
         outcome = await api.apply(kind.path(place.namespace, place.name), wanted, dry_run=True)
         if _essence(outcome) == _essence(stored):
             return None
-    except ApiError as error:
-        if not (recreate and error.status == 422):
+    except Invalid:
+        if not recreate:
             raise
         # Either a field is immutable, or the new object is invalid and the old one must not go for it.
-        try:
+        with suppress(Conflict):
             await api.call("POST", kind.path(place.namespace), query={"dryRun": "All"}, body=wanted)
-        except ApiError as refusal:
-            if refusal.status != 409:
-                raise
     return Change("recreate" if recreate else "update", place, kind, stored, wanted, outcome)
 
 

@@ -31,21 +31,21 @@ _PREVIEW_PATIENCE = 20
 class _Shared:
     def __init__(self, process: Process, module: ModuleType | None) -> None:
         self.process, self._module = process, module
-        self.view = ServedNamespaces(
+        self.served = ServedNamespaces(
             LOCAL, process.api, process.sources, Members(process.api, process.sources, process.system_ns)
         )
         self._namespaces = Store(Packer().pack)  # whole, as hooks are sent them
 
     async def run(self) -> None:
-        await together(self.view.run(), Reflector(self.process.api, Target(NAMESPACES), self._namespaces).run())
+        await together(self.served.run(), Reflector(self.process.api, Target(NAMESPACES), self._namespaces).run())
 
     async def ready(self) -> None:
-        await self.view.members.ready.wait()
+        await self.served.members.ready.wait()
         await self._namespaces.ready.wait()
 
     def assemble(self, decorator: Decorator, session: aiohttp.ClientSession) -> tuple[Objects, Parents]:
-        objects = Objects(self.view, self._namespaces, decorator)
-        return objects, Parents(self.process, self.view, decorator, objects, Hooks(decorator, session, self._module))
+        objects = Objects(self.served, self._namespaces, decorator)
+        return objects, Parents(self.process, self.served, decorator, objects, Hooks(decorator, session, self._module))
 
 
 def _hook_session() -> aiohttp.ClientSession:
@@ -58,7 +58,7 @@ def _hook_session() -> aiohttp.ClientSession:
 async def serve(process: Process, module: ModuleType | None) -> None:
     shared = _Shared(process, module)
     lease = Lease(process.api, process.system_ns, install.process_name("decorator"))
-    process.health.needs["the namespaces"] = shared.view.members.ready.is_set
+    process.health.needs["the namespaces"] = shared.served.members.ready.is_set
     process.health.needs["access to the Lease"] = lambda: lease.failure is None
 
     def wanted() -> dict[str, Decorator]:
@@ -72,7 +72,7 @@ async def serve(process: Process, module: ModuleType | None) -> None:
     async def term() -> None:
         await shared.ready()
         running = Supervisor(decorate)
-        with shared.view.members.reviewed.connected(lambda: running.want(wanted())):
+        with shared.served.members.reviewed.connected(lambda: running.want(wanted())):
             running.want(wanted())
             await running.run()
 
@@ -87,7 +87,7 @@ async def preview(process: Process, module: ModuleType | None) -> None:
     async def show(decorator: Decorator, parents: Parents) -> None:
         nonlocal changes
         deadline = time.monotonic() + _PREVIEW_PATIENCE
-        for namespace in sorted(shared.view.served(decorator.scope)):
+        for namespace in sorted(shared.served.of(decorator.scope)):
             while True:
                 diffs: list[str] = []
                 try:

@@ -31,10 +31,10 @@ class Objects:
     `updated` is sent each Place that changes, and `refreshed` a namespace whose parents are all due, or "".
     """
 
-    def __init__(self, view: ServedNamespaces, namespaces: Store[Entry], decorator: Decorator) -> None:
+    def __init__(self, served: ServedNamespaces, namespaces: Store[Entry], decorator: Decorator) -> None:
         self.updated: Signal[Place] = Signal()
         self.refreshed: Signal[str] = Signal()
-        self._served, self._namespaces, self._decorator = view, namespaces, decorator
+        self._served, self._namespaces, self._decorator = served, namespaces, decorator
         manifest = decorator.controller
         self._local = {rule.pinned for rule in (*manifest.parents, *manifest.children) if rule.name != "namespaces"}
         self._local |= {name for name, where in decorator.related_places if not where}
@@ -50,7 +50,7 @@ class Objects:
 
     async def run(self) -> None:
         for name, cache in self._caches.items():
-            served = self._served.served(self._decorator.scope) if name in self._local else ()
+            served = self._served.of(self._decorator.scope) if name in self._local else ()
             cache.follow(None, {*served, *self._fixed(name)})
         with self._served.moved.connected(self._move), self._namespaces.updated.connected(self._note_namespace):
             await together(self._await_crds(), *(cache.run() for cache in self._caches.values()))
@@ -61,9 +61,7 @@ class Objects:
     def _move(self, scope: str, namespace: str) -> None:
         if scope == self._decorator.scope:
             for name in self._local:
-                self._caches[name].set(
-                    namespace, namespace in self._served.served(scope) or namespace in self._fixed(name)
-                )
+                self._caches[name].set(namespace, namespace in self._served.of(scope) or namespace in self._fixed(name))
 
     def _note_namespace(self, _: str, name: str) -> None:
         self.updated.send(Place("namespaces@v1", name, name))
@@ -113,7 +111,7 @@ class Objects:
         resource = resources.join(rule.resource, rule.api_version.rpartition("/")[0])
         allowed = self._fixed(resource)
         if (resource, "") in self._decorator.related_places:
-            allowed |= self._served.served(self._decorator.scope)
+            allowed |= self._served.of(self._decorator.scope)
         named = rule.namespace or (own if rule.namespace_selector is None else None)
         if not allowed or (named and named not in allowed):
             entry = f"{rule.namespace}/{resource}" if rule.namespace else resource

@@ -9,8 +9,8 @@ from functools import partial
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import together
-from nsgate.core.kube.api import ApiError
 from nsgate.core.kube.cache import Unsynced
+from nsgate.core.kube.errors import Conflict, ObjectMissing
 from nsgate.core.kube.events import post_event
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.runtime.process import Process
@@ -33,9 +33,9 @@ class Parents:
     """Each decorator has its own queue, workers and connections, so a hook that hangs delays no other."""
 
     def __init__(
-        self, process: Process, view: ServedNamespaces, decorator: Decorator, objects: Objects, hooks: Hooks
+        self, process: Process, served: ServedNamespaces, decorator: Decorator, objects: Objects, hooks: Hooks
     ) -> None:
-        self._process, self._served, self._decorator = process, view, decorator
+        self._process, self._served, self._decorator = process, served, decorator
         self._objects, self._hooks = objects, hooks
         self._rules = {rule.pinned: rule for rule in decorator.controller.parents}
         self._decided = False
@@ -75,7 +75,7 @@ class Parents:
                     self._queue.add(place)
 
     def _requeue(self, namespace: str) -> None:
-        served = self._served.served(self._decorator.scope)
+        served = self._served.of(self._decorator.scope)
         for each in [namespace] if namespace in served else served if not namespace else ():
             with suppress(Unsynced):
                 for place in self.places(each):
@@ -98,7 +98,7 @@ class Parents:
         scope = config.by_name.get(decorator.scope)
         kind = await self._objects.kind(place.resource)
         namespace = self._served.members.get(place.namespace)
-        if not (scope and kind and namespace and place.namespace in self._served.served(scope.name)):
+        if not (scope and kind and namespace and place.namespace in self._served.of(scope.name)):
             return None
         if not self._served.members.is_decided(scope) or not (parent := self._objects.get(place)):
             return None
@@ -158,8 +158,7 @@ class Parents:
             memory.not_before = time.monotonic() + error.seconds
             return error.seconds
         except Problem as error:
-            stale = isinstance(error, ApiError) and (error.status == 409 or error.object_missing)
-            work.failures.append("" if stale else str(error))
+            work.failures.append("" if isinstance(error, Conflict | ObjectMissing) else str(error))
         await self._report(work)
         if work.failures:
             raise _Unfinished
@@ -180,23 +179,23 @@ class Parents:
 
     async def _report(self, work: Pass) -> None:
         """Each message once, until it has stopped being true."""
-        news = {**dict.fromkeys(work.refusals, "Refused"), **dict.fromkeys(filter(None, work.failures), "SyncFailed")}
-        for message in [each for each in news if each not in work.memory.reported][:_MAX_EVENTS]:
+        events = {**dict.fromkeys(work.refusals, "Refused"), **dict.fromkeys(filter(None, work.failures), "SyncFailed")}
+        for message in [each for each in events if each not in work.memory.reported][:_MAX_EVENTS]:
             log.warning("decorator %s, %s: %s", self._decorator.name, work.place, message)
             try:
                 await post_event(
                     self._served.api,
                     work.kind,
                     work.parent["metadata"],
-                    news[message],
+                    events[message],
                     f"{self._decorator.name}: {message}",
                     warning=True,
                 )
             except Problem:
                 if not work.terminating:  # which takes no Events; otherwise the grant may be on its way
-                    del news[message]
+                    del events[message]
                     work.failures.append("")
-        work.memory.reported = set(news)
+        work.memory.reported = set(events)
 
     def _failed(self, place: Place, error: BaseException) -> None:
         if not isinstance(error, _Unfinished):

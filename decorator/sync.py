@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import JSON_PATCH, Api, ApiError
+from nsgate.core.kube.api import JSON_PATCH, Api
+from nsgate.core.kube.errors import ApiError, Conflict, NotFound
 from nsgate.core.kube.kinds import Kind
+from nsgate.core.kube.metadata import remove_finalizer
 from nsgate.core.kube.store import key_of
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.metacontroller import Hook
-from nsgate.core.runtime.revoke import remove_finalizer
 from nsgate.decorator import wire
 from nsgate.decorator.attachments import Change, Place, Slot, compare, describe, digest, is_owned, prepare
 from nsgate.decorator.hooks import Hooks
@@ -174,7 +175,7 @@ class Pass:
 
     def _fail(self, place: Place, error: ApiError) -> None:
         cause = error.about(place.resource.partition("@")[0])
-        self.failures.append("" if error.status == 409 else f"cannot apply {place}: {cause}")
+        self.failures.append("" if isinstance(error, Conflict) else f"cannot apply {place}: {cause}")
 
     async def _update_parent(self, reply: Reply) -> None:
         allowed, meta = self.decorator.write_parent, self.parent["metadata"]
@@ -216,7 +217,5 @@ class Pass:
         ]
         try:
             self.parent = await self.api.call("PATCH", f"{self._path}/status", body=patch, content_type=JSON_PATCH)
-        except ApiError as error:
-            if error.status != 404:  # a kind with no status subresource
-                raise
+        except NotFound:  # a kind with no status subresource
             self.parent = await self.api.call("PATCH", self._path, body=patch, content_type=JSON_PATCH)

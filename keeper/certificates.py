@@ -11,12 +11,14 @@ from nsgate.certs.renew import certificates, renew, secret_data
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import together
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import JSON_PATCH, ApiError
+from nsgate.core.kube.api import JSON_PATCH
+from nsgate.core.kube.errors import Conflict
 from nsgate.core.kube.kinds import REGISTRATIONS, SECRETS, Kind
 from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.store import Store
 from nsgate.core.model import install
 from nsgate.core.runtime.process import Process
+from nsgate.keeper.failures import Failures
 from nsgate.keeper.status_writer import StatusWriter
 
 log = logging.getLogger("nsgate")
@@ -26,12 +28,11 @@ _CHECK_SECONDS = 60
 
 
 class Certificates:
-    def __init__(self, process: Process, status_writer: StatusWriter) -> None:
-        self._api, self._system_ns, self._status_writer = process.api, process.system_ns, status_writer
+    def __init__(self, process: Process, writer: StatusWriter) -> None:
+        self._api, self._system_ns = process.api, process.system_ns
         self._queue = WorkQueue(self._keep, self._failed, workers=1, ceiling=10)
         self._published_at: dict[x509.Certificate, float] = {}
-        self._problem: str | None = None
-        status_writer.problems.append(lambda: [self._problem] if self._problem else [])
+        self._failures: Failures[None] = Failures(writer, "Certificate", "keep", lambda _: "the certificates")
 
     async def run(self) -> None:
         targets = [Target(kind, name=install.REGISTRATION, metadata_only=True) for kind in REGISTRATIONS]
@@ -70,9 +71,7 @@ class Certificates:
             log.info("wrote Secret %s", install.TLS_SECRET)
         for kind, registration in registrations.items():
             await self._publish(kind, registration, encoded["ca.crt"])
-        if self._problem:
-            self._problem = None
-            self._status_writer.touch()
+        self._failures.forget(None)
         return _CHECK_SECONDS if len(trusted) == len(self._published_at) else _SOAK_SECONDS
 
     async def _publish(self, kind: Kind, registration: Json, bundle: str) -> None:
@@ -88,11 +87,8 @@ class Certificates:
             log.info("published caBundle in the %s", kind.kind)
 
     def _failed(self, _: None, error: BaseException) -> None:
-        problem = f"cannot keep the certificates: {error}"
-        if problem != self._problem and not (isinstance(error, ApiError) and error.status == 409):
-            log.warning("%s", problem)
-            self._problem = problem
-            self._status_writer.touch()
+        if not isinstance(error, Conflict):
+            self._failures.note(None, error)
 
 
 def _bundles(registration: Json) -> list[str]:

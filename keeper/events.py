@@ -38,7 +38,7 @@ async def announce(process: Process, members: Members, drains: Drains) -> None:
             MEMBERS.labels(scope).set_function(partial(lambda name: len(members.of(name)), scope))
 
     count()
-    with members.moved.connected(moved), members.reviewed.connected(count), drains.news.connected(tell):
+    with members.moved.connected(moved), members.reviewed.connected(count), drains.events.connected(tell):
         while True:
             namespace, reason, message = await waiting.get()
             if (found := members.get(namespace)) and not found.terminating:

@@ -1,33 +1,36 @@
 """What the keeper keeps failing at, and why."""
 
 import logging
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
 
+from nsgate.core.base.logs import LogOnce
+from nsgate.core.kube.discovery import NotServed
+from nsgate.core.model.status import Report
 from nsgate.keeper.status_writer import StatusWriter
 
-log = logging.getLogger("nsgate")
-K = TypeVar("K", bound=str | tuple[Any, ...])
+K = TypeVar("K", bound=Hashable)
 
 
 class Failures(Generic[K]):
-    """Each new reason is logged once, and the ledger is told of every change. `task` says what a key fails at."""
+    """Problems of one type, for the log and the status. Each reads "cannot TASK SUBJECT: cause"."""
 
-    def __init__(self, status_writer: StatusWriter, task: Callable[[K], str]) -> None:
-        self.reasons: dict[K, str] = {}
-        self._status_writer, self._task = status_writer, task
+    def __init__(self, writer: StatusWriter, kind: str, task: str, subject: Callable[[K], str] = str) -> None:
+        self.reports: dict[K, Report] = {}
+        self._writer, self._kind, self._task, self._subject = writer, kind, task, subject
+        self._log = LogOnce()
+        writer.problems.append(lambda: sorted(self.reports.values()))
 
-    def note(self, key: K, error: BaseException) -> None:
-        if self.reasons.get(key) != str(error):
-            log.warning("cannot %s, and will try again: %s", self._task(key), error)
-            self.reasons[key] = str(error)
-            self._status_writer.touch()
+    def note(self, key: K, error: BaseException, level: int = logging.WARNING) -> None:
+        subject = self._subject(key)
+        if self._log.say(f"cannot {self._task} {subject}, and will try again: {error}", key, level):
+            kind = "NotServed" if isinstance(error, NotServed) else self._kind
+            self.reports[key] = Report(kind, subject, f"cannot {self._task} {subject}: {error}"[:1000])
+            self._writer.touch()
 
     def forget(self, key: K) -> bool:
         """Says whether it had been failing."""
-        if had := self.reasons.pop(key, None) is not None:
-            self._status_writer.touch()
+        if had := self._log.forget(key):
+            del self.reports[key]
+            self._writer.touch()
         return had
-
-    def problems(self) -> list[str]:
-        return [f"cannot {self._task(key)}: {reason}" for key, reason in sorted(self.reasons.items())]

@@ -1,6 +1,7 @@
 """Keeping each member namespace's RoleBindings as its scopes want them."""
 
 import logging
+from collections.abc import Iterator
 
 from prometheus_client import Gauge
 
@@ -8,15 +9,16 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import ApiError
+from nsgate.core.kube.errors import Conflict, NotFound, ObjectMissing
 from nsgate.core.kube.kinds import ROLE_BINDINGS
 from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.store import Store
 from nsgate.core.model import status
 from nsgate.core.model.config import Scope
+from nsgate.core.model.drain import LEAVING
 from nsgate.core.model.grants import Binding, scope_of, wanted_bindings
 from nsgate.core.model.install import GRANT_FINALIZER, GRANT_LABEL
-from nsgate.core.model.status import Status
+from nsgate.core.model.status import Report, Status
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.revoke import drop_finalizer, revoke
@@ -37,17 +39,15 @@ def _ours(obj: Json) -> Json | None:
 class Grants:
     """Watches every RoleBinding, since ours must be found even with their label gone."""
 
-    def __init__(
-        self, process: Process, members: Members, status_writer: StatusWriter, drains: Drains, tags: Tags
-    ) -> None:
+    def __init__(self, process: Process, members: Members, writer: StatusWriter, drains: Drains, tags: Tags) -> None:
         self._process, self._api, self._members = process, process.api, members
-        self._status_writer, self._drains, self._tags = status_writer, drains, tags
+        self._writer, self._drains, self._tags = writer, drains, tags
         self._bindings = Store(_ours)
-        self._failures: Failures[str] = Failures(status_writer, lambda namespace: f"keep the grants in {namespace}")
+        self._failures: Failures[str] = Failures(writer, "Grant", "keep the grants in")
         self._queue = WorkQueue(self._settle, self._failures.note, workers=1, ceiling=10)
         self._needed: Supervisor[None] = Supervisor(self._keep)
-        status_writer.entries.append(self._entries)
-        status_writer.problems.append(self._problems)
+        writer.entries.append(self._entries)
+        writer.problems.append(self._problems)
 
     async def run(self) -> None:
         with self._process.sources.refreshed.connected(self._start_or_stop):
@@ -65,18 +65,19 @@ class Grants:
         return {status.GRANTED: "true"} if self._is_configured() else {}
 
     async def _keep(self, _: None) -> None:
-        await self._status_writer.flush()
+        await self._writer.flush()
         self._bindings = bindings = Store(_ours)
         bindings.updated.connect(lambda namespace, _: self._queue.add(namespace))
-        bindings.failed.connect(self._status_writer.touch)
+        bindings.failed.connect(self._writer.touch)
         BINDINGS.set_function(lambda: sum(len(bindings.within(each)) for each in bindings.namespaces()))
         try:
             await together(Reflector(self._api, Target(ROLE_BINDINGS), bindings).run(), self._work())
         finally:
             BINDINGS.set_function(lambda: 0)
             self._bindings = Store(_ours)
-            self._failures.reasons.clear()
-            self._status_writer.touch()
+            for namespace in list(self._failures.reports):
+                self._failures.forget(namespace)
+            self._writer.touch()
 
     async def _work(self) -> None:
         await self._bindings.ready.wait()
@@ -84,7 +85,7 @@ class Grants:
             self._members.reviewed.connected(self._review_all),
             self._members.moved.connected(self._review),
             self._members.namespaces.updated.connected(self._review),
-            self._drains.ended.connected(self._review),
+            self._drains.moved.connected(self._review),
         ):
             self._review_all()
             await self._queue.run()
@@ -115,11 +116,10 @@ class Grants:
                     await self._ensure(config.by_name[binding.scope], binding, namespace, stored)
                 elif stored:
                     delay = await self._retire(config.by_name.get(scope_of(stored) or ""), stored) or delay
+            except (Conflict, ObjectMissing):
+                delay = 1  # our cache is behind
             except Problem as error:
-                if isinstance(error, ApiError) and (error.status == 409 or error.object_missing):
-                    delay = 1  # our cache is behind
-                else:
-                    errors.append(f"{name}: {error}")
+                errors.append(f"{name}: {error}")
         if errors:
             raise Problem("; ".join(errors))
         self._failures.forget(namespace)
@@ -152,16 +152,16 @@ class Grants:
 
     async def _create(self, scope: Scope, binding: Binding, namespace: str) -> None:
         if scope.drains and namespace not in self._process.sources.status.held.get(scope.name, ()):
-            await self._status_writer.flush()  # a keeper that takes over must know to drain it
+            await self._writer.flush()  # a keeper that takes over must know to drain it
         try:
             await self._api.call("POST", ROLE_BINDINGS.path(namespace), body=binding.manifest(namespace))
-        except ApiError as error:
-            if error.status == 404 and (error.body.get("details") or {}).get("kind") == "clusterroles":
+        except NotFound as error:
+            if error.details.get("kind") == "clusterroles":
                 raise Problem(f"ClusterRole {binding.role} does not exist; create it") from None
-            if error.status == 409:
-                other = await self._api.get(ROLE_BINDINGS.path(namespace, binding.name))
-                if other and not scope_of(other):
-                    raise Problem("someone else's RoleBinding has this name; rename or delete it") from None
+            raise
+        except Conflict:
+            if (other := await self._api.get(ROLE_BINDINGS.path(namespace, binding.name))) and not scope_of(other):
+                raise Problem("someone else's RoleBinding has this name; rename or delete it") from None
             raise
         log.debug("created RoleBinding %s/%s", namespace, binding.name)
 
@@ -171,7 +171,7 @@ class Grants:
             # A removed scope's bindings stay until `nsgate prune`, but must not block a deletion.
             if "deletionTimestamp" in meta:
                 await drop_finalizer(self._api, stored)
-        elif self._drains.is_draining(scope.name, meta["namespace"]):
+        elif self._drains.state(scope.name, meta["namespace"]) in LEAVING:
             pass  # even one that the config no longer has: its successor cannot be made here any more
         elif self._members.is_decided(scope) or "deletionTimestamp" in meta:
             if self._tags.is_sweeping(meta["namespace"]):
@@ -180,9 +180,7 @@ class Grants:
             log.debug("deleted RoleBinding %s/%s", meta["namespace"], meta["name"])
         return None
 
-    def _problems(self) -> list[str]:
-        problems = self._failures.problems()
+    def _problems(self) -> Iterator[Report]:
         if failure := self._bindings.failure:
             fix = "" if self._is_configured() else "; run `nsgate prune` to remove the grants of old configs"
-            problems.append(f"cannot watch RoleBindings: {failure}{fix}")
-        return problems
+            yield Report("Watch", ROLE_BINDINGS.resource, f"cannot watch RoleBindings: {failure}{fix}")

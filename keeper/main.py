@@ -20,18 +20,18 @@ async def main(process: Process, external_certificates: bool) -> None:
     process.health.needs["the namespaces"] = members.ready.is_set
     process.health.needs["access to the Lease"] = lambda: lease.failure is None
 
-    async def keep_scopes(status_writer: StatusWriter) -> None:
+    async def keep_scopes(writer: StatusWriter) -> None:
         await members.ready.wait()
         discovery = Discovery(process.api)
-        drains = Drains(process, members, discovery, status_writer, await status_writer.read())
-        tags = Tags(process, members, discovery, status_writer, drains)
-        grants = Grants(process, members, status_writer, drains, tags)
-        await together(drains.run(), tags.run(), grants.run(), status_writer.run(), announce(process, members, drains))
+        drains = Drains(process, members, discovery, writer, await writer.read())
+        tags = Tags(process, members, discovery, writer, drains)
+        grants = Grants(process, members, writer, drains, tags)
+        await together(drains.run(), tags.run(), grants.run(), writer.run(), announce(process, members, drains))
 
     async def term() -> None:
         """Starts from what is stored, for another keeper may have led since our last."""
-        status_writer = StatusWriter(process)
-        certificates = [] if external_certificates else [Certificates(process, status_writer).run()]
-        await together(keep_scopes(status_writer), *certificates)
+        writer = StatusWriter(process)
+        certificates = [] if external_certificates else [Certificates(process, writer).run()]
+        await together(keep_scopes(writer), *certificates)
 
     await together(members.run(), lease.lead(term))

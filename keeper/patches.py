@@ -9,8 +9,9 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import Signal, together
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import METADATA, ApiError
+from nsgate.core.kube.api import METADATA
 from nsgate.core.kube.discovery import Discovery, NotServed
+from nsgate.core.kube.errors import ApiError, Conflict, ObjectMissing
 from nsgate.core.kube.metadata import relabel
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
@@ -46,14 +47,15 @@ class Patches:
     """
 
     def __init__(
-        self, process: Process, members: Members, discovery: Discovery, status_writer: StatusWriter, drains: Drains
+        self, process: Process, members: Members, discovery: Discovery, writer: StatusWriter, drains: Drains
     ) -> None:
         self.overflowed: Signal[Area] = Signal()
         self.overwhelmed: Signal[Area] = Signal()
         self._process, self._api, self._members = process, process.api, members
         self._discovery, self._drains = discovery, drains
         self._waiting: set[Ref] = set()
-        self._stuck: Failures[Ref] = Failures(status_writer, lambda ref: f"patch {ref}")
+        self._stuck: Failures[Ref] = Failures(writer, "Patch", "patch")
+        STUCK.set_function(lambda: len(self._stuck.reports))
         self._fresh = WorkQueue(self._fix_fresh, self.retry_later, workers=1, ceiling=RETRY_CEILING)
         self._retries = WorkQueue(self._fix_stuck, self._stuck.note, workers=1, ceiling=RETRY_CEILING)
 
@@ -72,7 +74,7 @@ class Patches:
             tag = scope.tag
             if not self._members.is_decided(scope):
                 continue
-            member, held = namespace in self._members.of(scope.name), self._drains.holds(scope.name, namespace)
+            member, held = self._drains.wants_tags(scope.name, namespace), self._drains.holds(scope.name, namespace)
             if correction := tag.correction(labels, member=member, held=held):
                 changes[tag.key] = tag.value if correction == "tag" else None
         return changes
@@ -90,20 +92,16 @@ class Patches:
             self.fix_soon(ref)
 
     def retry_later(self, ref: Ref, error: BaseException) -> None:
-        if len(self._stuck.reasons) < _MAX_WAITING:
+        if len(self._stuck.reports) < _MAX_WAITING:
             self._stuck.note(ref, error)
             self._retries.add(ref, 0.5)
         else:
             self.overwhelmed.send((ref.resource, ref.namespace))
 
     def retry_if_stuck(self, ref: Ref, delay: float = 0) -> bool:
-        if ref in self._stuck.reasons:
+        if ref in self._stuck.reports:
             self._retries.add(ref, delay)
-        return ref in self._stuck.reasons
-
-    def problems(self) -> list[str]:
-        STUCK.set(len(self._stuck.reasons))
-        return self._stuck.problems()
+        return ref in self._stuck.reports
 
     async def _fix_fresh(self, ref: Ref) -> float | None:
         self._waiting.discard(ref)
@@ -144,11 +142,11 @@ class Patches:
         kind = await self._discovery.find(ref.resource)
         try:
             labels = await relabel(self._api, kind, obj, changes, seconds)
+        except ObjectMissing:
+            return True
         except ApiError as error:
-            if error.object_missing:
-                return True
             # Another webhook may refuse with 409 as well, but only storage names the object.
-            if error.status == 409 and (error.body.get("details") or {}).get("name"):
+            if isinstance(error, Conflict) and error.details.get("name"):
                 PATCHES.labels("conflict").inc()
                 return False
             PATCHES.labels("failed").inc()

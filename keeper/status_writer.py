@@ -5,13 +5,14 @@ import json
 import logging
 from collections.abc import Callable, Iterable, Mapping
 
+import msgspec
 from prometheus_client import Gauge
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.tasks import backoff, wakings
 from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.model import install, status
-from nsgate.core.model.status import Status
+from nsgate.core.model.status import Report, Status
 from nsgate.core.runtime.process import Process
 
 log = logging.getLogger("nsgate")
@@ -19,7 +20,7 @@ PROBLEMS = Gauge("nsgate_keeper_problems", "Problems that nsgate-status reports.
 
 _PAUSE = 0.25  # between writes, so that a burst of changes makes one
 _MAX_PROBLEMS = 50
-_MAX_BYTES = 950 << 10
+_MAX_BYTES = 900 << 10  # leaves room for the problems
 _TOO_LARGE = "the live lists are too large to keep a last good copy of; shorten them with globs"
 # Keys that the keeper removes when it no longer wants them. A record of a tag stays until it is pruned.
 _TRANSIENT = (status.LIST, status.HELD, status.DRAINING)
@@ -30,7 +31,9 @@ class StatusWriter:
 
     def __init__(self, process: Process) -> None:
         self.entries: list[Callable[[Status], Mapping[str, str | None]]] = [self._sources]
-        self.problems: list[Callable[[], Iterable[str]]] = [process.sources.problems]
+        self.problems: list[Callable[[], Iterable[Report]]] = [
+            lambda: (Report("Source", "", each) for each in process.sources.problems())
+        ]
         self._process = process
         self._path = CONFIG_MAPS.path(process.system_ns, install.STATUS_MAP)
         self._wake = asyncio.Event()
@@ -72,10 +75,12 @@ class StatusWriter:
             wanted: dict[str, str | None] = {key: None for key in stored.data if key.startswith(_TRANSIENT)}
             for entries in self.entries:
                 wanted.update(entries(stored))
+            reports = [each for report in self.problems for each in report()]
             if sum(len((value or "").encode()) for value in wanted.values()) > _MAX_BYTES:
                 # Drains and records of tags matter more than spare copies.
                 wanted |= {key: None for key in wanted if key.startswith(status.LIST)}
-                wanted[status.PROBLEMS] = json.dumps([_TOO_LARGE, *json.loads(wanted[status.PROBLEMS] or "[]")])
+                reports.insert(0, Report("TooLarge", "", _TOO_LARGE))
+            wanted |= _stored_problems(reports)
             changes = {key: value for key, value in wanted.items() if stored.data.get(key) != value}
             try:
                 if changes:
@@ -90,14 +95,9 @@ class StatusWriter:
 
     def _sources(self, stored: Status) -> dict[str, str | None]:
         sources = self._process.sources
-        problems = [problem for report in self.problems for problem in report()]
-        PROBLEMS.set(len(problems))
-        if len(problems) > _MAX_PROBLEMS:
-            problems[_MAX_PROBLEMS:] = [f"... and {len(problems) - _MAX_PROBLEMS} more"]
         return {
             "version": status.VERSION,
             install.CONFIG_KEY: sources.config_source.text,
-            status.PROBLEMS: json.dumps(problems, indent=1),
             **dict(status.tag_entry(*each) for each in status.tags_of(sources.config)),
             **dict(status.finalizer_entry(*each) for each in status.finalizers_of(sources.config)),
             **{
@@ -105,3 +105,13 @@ class StatusWriter:
                 for name, source in sources.lists.items()
             },
         }
+
+
+def _stored_problems(reports: list[Report]) -> dict[str, str]:
+    PROBLEMS.set(len(reports))
+    if len(reports) > _MAX_PROBLEMS:
+        reports[_MAX_PROBLEMS:] = [Report("More", "", f"... and {len(reports) - _MAX_PROBLEMS} more")]
+    return {
+        status.PROBLEMS: json.dumps([each.message for each in reports], indent=1),
+        status.PROBLEM_DETAILS: msgspec.json.encode(reports).decode(),
+    }

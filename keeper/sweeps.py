@@ -1,13 +1,15 @@
 """Going through one resource in one namespace, and correcting each tag that is wrong."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import for_each
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import METADATA_LIST, ApiError, Page
+from nsgate.core.kube.api import METADATA_LIST, Page
 from nsgate.core.kube.discovery import Discovery, NotServed
+from nsgate.core.kube.errors import Expired, NoAnswer, NotFound
 from nsgate.core.kube.store import key_of
 from nsgate.core.runtime.process import Process
 from nsgate.keeper.failures import Failures
@@ -22,15 +24,15 @@ _LANES, _LEAST_LANES = 32, 8
 class _Sweep:
     token: str = ""  # of the next page
     again: bool = False  # something changed after this pass began
-    after: Area | None = None  # the sweep that must end first
+    after: dict[str, Area] = field(default_factory=dict)  # for each scope, the sweep that must end first
     unfinished: bool = False  # there were more failures than can be remembered
 
 
 class Sweeps:
     """They take turns a page at a time, so a large namespace keeps no small one waiting."""
 
-    def __init__(self, process: Process, discovery: Discovery, status_writer: StatusWriter, patches: Patches) -> None:
-        self.failures: Failures[Area] = Failures(status_writer, lambda area: f"sweep {area[0]} in {area[1]}")
+    def __init__(self, process: Process, discovery: Discovery, writer: StatusWriter, patches: Patches) -> None:
+        self.failures: Failures[Area] = Failures(writer, "Sweep", "sweep", " in ".join)
         self.queue = WorkQueue(self._sweep_page, self.failures.note, workers=1, ceiling=10)
         self._process, self._discovery, self._patches = process, discovery, patches
         self._sweeps: dict[Area, _Sweep] = {}
@@ -41,13 +43,21 @@ class Sweeps:
         self._sweeps.setdefault(area, _Sweep()).again = True
         self.queue.add(area)
 
-    def start_all(self, areas: list[Area], *, in_order: bool) -> None:
-        for before, area in zip([None, *areas], areas, strict=False):
+    def start_all(self, scope: str, areas: list[Area], *, in_order: bool) -> None:
+        """Where two scopes want opposite orders, the first to ask has its way."""
+        for area in areas:
             self.start(area)
-            self._sweeps[area].after = before if in_order else None
+            self._sweeps[area].after.pop(scope, None)
+        for before, area in pairwise(areas if in_order else ()):
+            if not self._waits_for(before, area):
+                self._sweeps[area].after[scope] = before
+
+    def _waits_for(self, area: Area, other: Area) -> bool:
+        before = self._sweeps[area].after.values() if area in self._sweeps else ()
+        return area == other or any(self._waits_for(each, other) for each in before)
 
     def is_under_way(self, area: Area) -> bool:
-        return area in self._sweeps and area not in self.failures.reasons
+        return area in self._sweeps and area not in self.failures.reports
 
     def take_on(self, area: Area) -> bool:
         """If the area's sweep has its place in an order, makes it see to an object that has just changed."""
@@ -60,7 +70,7 @@ class Sweeps:
     async def _sweep_page(self, area: Area) -> float | None:
         if not (sweep := self._sweeps.get(area)):
             return None
-        if sweep.after and self.is_under_way(sweep.after):
+        if any(map(self.is_under_way, sweep.after.values())):
             return 0.05
         if not sweep.token:
             sweep.again = sweep.unfinished = False
@@ -88,7 +98,7 @@ class Sweeps:
                     raise Problem("patches in its namespace are timing out")
                 await patches.fix_now(ref, obj)
             except Problem as error:
-                timeouts += isinstance(error, ApiError) and error.status == 0
+                timeouts += isinstance(error, NoAnswer)
                 patches.retry_later(ref, error)
 
         wrong = (obj for obj in page.objects() if patches.changes(resource, obj))
@@ -103,11 +113,11 @@ class Sweeps:
             return await self._process.api.page(kind.path(namespace), {"continue": sweep.token}, METADATA_LIST)
         except NotServed:
             return Page({})  # its watch lists all of it when it appears
-        except ApiError as error:
-            if error.status == 404:
-                self._discovery.forget(resource)
-            if error.status == 410:
-                sweep.token = ""
+        except NotFound:
+            self._discovery.forget(resource)
+            raise
+        except Expired:
+            sweep.token = ""
             raise
 
     def _leave_unfinished(self, area: Area) -> float:

@@ -1,9 +1,10 @@
 """Finding the stored objects whose tags are wrong.
 
 Each event of one unfiltered watch per kind is judged against membership, and a change of membership sweeps that
-namespace. A write that slips past the sweep is an event after it, so no race needs a timer. No object is cached.
+namespace. A write that the sweep misses is an event after it, so no race needs a timer. No object is cached.
 """
 
+import logging
 from dataclasses import dataclass
 
 from nsgate.core.base.errors import Problem
@@ -16,6 +17,7 @@ from nsgate.core.model.config import Tag
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 from nsgate.keeper.drain import Drains
+from nsgate.keeper.failures import Failures
 from nsgate.keeper.patches import Patches, Ref
 from nsgate.keeper.status_writer import StatusWriter
 from nsgate.keeper.sweeps import Sweeps
@@ -23,17 +25,17 @@ from nsgate.keeper.sweeps import Sweeps
 
 class Tags:
     def __init__(
-        self, process: Process, members: Members, discovery: Discovery, status_writer: StatusWriter, drains: Drains
+        self, process: Process, members: Members, discovery: Discovery, writer: StatusWriter, drains: Drains
     ) -> None:
         self.heard_from: set[str] = set()  # resources that have been listed once, or have failed to be
         self._process, self._members = process, members
-        self._discovery, self._status_writer, self._drains = discovery, status_writer, drains
-        self._patches = Patches(process, members, discovery, status_writer, drains)
-        self._sweeps = Sweeps(process, discovery, status_writer, self._patches)
-        self._unwatched: dict[str, str] = {}
+        self._discovery, self._writer, self._drains = discovery, writer, drains
+        self._patches = Patches(process, members, discovery, writer, drains)
+        self._sweeps = Sweeps(process, discovery, writer, self._patches)
+        self._unwatched: Failures[str] = Failures(writer, "Watch", "watch")
         # The tags are part of the key, so that a new one starts a new list of the whole kind.
         self._watches: Supervisor[tuple[str, tuple[Tag, ...]]] = Supervisor(self._watch)
-        status_writer.problems += [self._problems, self._sweeps.failures.problems, self._patches.problems]
+        drains.is_sweeping = self.is_sweeping
 
     def is_sweeping(self, namespace: str) -> bool:
         tagging = self._process.sources.config.tagging
@@ -43,7 +45,7 @@ class Tags:
         with (
             self._members.reviewed.connected(self._configure),
             self._members.moved.connected(self._sweep_scope),
-            self._drains.ended.connected(self._sweep_scope),
+            self._drains.moved.connected(self._sweep_scope),
         ):
             self._configure()
             await together(self._watches.run(), self._sweeps.queue.run(), self._patches.run())
@@ -58,7 +60,7 @@ class Tags:
 
     async def _watch(self, key: tuple[str, tuple[Tag, ...]]) -> None:
         resource = key[0]
-        await self._status_writer.flush()  # `nsgate prune` must know of a tag before any object has it
+        await self._writer.flush()  # `nsgate prune` must know of a tag before any object has it
         try:
             target = Target(resource, metadata_only=True)
             await Reflector(self._process.api, target, _Judge(self, resource), self._discovery).run()
@@ -66,10 +68,10 @@ class Tags:
             self.note_watch(resource, None)
 
     def note_watch(self, resource: str, error: Problem | None) -> None:
-        self._unwatched.pop(resource, None)
         if error:
-            self._unwatched[resource] = str(error)
-        self._status_writer.touch()
+            self._unwatched.note(resource, error, logging.DEBUG)  # the reflector has logged it
+        else:
+            self._unwatched.forget(resource)
 
     def note_listed(self, resource: str, obj: Json) -> None:
         if self._patches.changes(resource, obj):
@@ -93,12 +95,9 @@ class Tags:
         # An operator behind the proxy that saw a parent without its children would create them again.
         # Resources are listed parents first, so children are tagged first and untagged last.
         areas = [(resource, namespace) for resource in scope.tagged]
-        if namespace in self._members.of(scope_name):
+        if self._drains.wants_tags(scope_name, namespace):
             areas.reverse()
-        self._sweeps.start_all(areas, in_order=bool(scope.viewers))
-
-    def _problems(self) -> list[str]:
-        return [f"cannot watch {resource}: {reason}" for resource, reason in sorted(self._unwatched.items())]
+        self._sweeps.start_all(scope_name, areas, in_order=bool(scope.viewers))
 
 
 @dataclass

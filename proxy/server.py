@@ -92,7 +92,7 @@ async def main(process: Process, address: str, cert_dir: Path | None) -> None:
         await process.sources.ready.wait()
         await certificate.ready.wait()
         # Callers' requests take connections of their own, on which no client certificate of ours can ride.
-        async with new_session(tls_context(process.api.access, identified=False)) as anonymous:
+        async with new_session(tls_context(process.api.kubeconfig, identified=False)) as anonymous:
             app = web.Application()
             app.router.add_route("*", "/{anything:.*}", Proxy(process, anonymous).handle)
             options = {"handler_cancellation": True, "auto_decompress": False, "max_line_size": 1 << 16}

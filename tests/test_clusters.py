@@ -12,13 +12,13 @@ import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 
-from nsgate.admin.operator_kubeconfig import single_context
 from nsgate.certs.issue import Pair, new_ca, new_leaf
 from nsgate.controller import Controller
 from nsgate.controller._cluster import _is_same_cluster
-from nsgate.core.kube.api import ApiError
-from nsgate.core.kube.kubeconfig import admit
-from nsgate.core.kube.remote import connect_remote
+from nsgate.core.kube.connect import connect_remote
+from nsgate.core.kube.errors import ApiError
+from nsgate.core.kube.kubeconfig import Context
+from nsgate.core.kube.sanitise import sanitise
 from nsgate.core.model.clusters import Remote, read_secret
 from support import SYSTEM_NS, Cluster, becomes, eventually, json_server, nsgate, server_tls, unique
 
@@ -245,10 +245,10 @@ async def test_a_program_adds_clusters_before_and_after_start(cluster, remote, t
     ],
 )
 def test_a_secret_may_hold_only_the_allowed_fields(where, who, message):
-    kubeconfig = single_context("c", {"server": "https://127.0.0.1", **where}, {"token": "hunter2", **who}, None)
+    kubeconfig = Context("c", {"server": "https://127.0.0.1", **where}, {"token": "hunter2", **who}, None).document()
     secret = {"metadata": {"name": "c"}, "data": {"kubeconfig": base64.b64encode(json.dumps(kubeconfig).encode())}}
     found = read_secret("nsgate", secret, ["aws"])
-    assert (found.access, message in found.problem, "hunter2" in repr(found)) == (None, True, False)
+    assert (found.kubeconfig, message in found.problem, "hunter2" in repr(found)) == (None, True, False)
 
 
 def test_a_wholly_new_ca_means_another_cluster():
@@ -256,7 +256,7 @@ def test_a_wholly_new_ca_means_another_cluster():
 
     def remote(ca):
         where = {"server": "https://127.0.0.1", "certificate-authority-data": base64.b64encode(ca).decode()}
-        return Remote("c", admit(where, {"token": "t"}, None, ()))
+        return Remote("c", sanitise(Context("c", where, {"token": "t"}), ()))
 
     assert [_is_same_cluster(remote(old), remote(ca)) for ca in (old, old + new, new)] == [True, True, False]
 
@@ -279,7 +279,7 @@ async def test_a_ca_without_key_identifiers_verifies_with_host_and_chain_checks_
     leaf = without_key_identifiers(new_leaf(ca, ["other" if fault == "host" else "127.0.0.1"], now), ca)
     trusted = base64.b64encode((new_ca(now) if fault == "chain" else ca).certificate_pem).decode()
     with json_server(lambda *_: (200, {"answered": True}), server_tls(leaf)) as url:
-        access = admit({"server": url, "certificate-authority-data": trusted}, {"token": "t"}, None, ())
+        access = sanitise(Context("c", {"server": url, "certificate-authority-data": trusted}, {"token": "t"}), ())
         async with connect_remote("test", access) as api:
             if fault:
                 with pytest.raises(ApiError, match="CERTIFICATE_VERIFY_FAILED"):

@@ -1,4 +1,4 @@
-"""Each way to reach the home cluster, and the client that handlers get, on the real API server."""
+"""Each way to reach the local cluster, and the client that handlers get, on the real API server."""
 
 import json
 import subprocess
@@ -11,15 +11,13 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from kubernetes_asyncio.client import ApiClient, AuthenticationV1Api
 
-from nsgate.admin.operator_kubeconfig import single_context
 from nsgate.certs.issue import Pair, new_ca
 from nsgate.core.base.errors import Problem
 from nsgate.core.kube import connect as connecting
-from nsgate.core.kube.api import ApiError
-from nsgate.core.kube.connect import connect
-from nsgate.core.kube.kubeconfig import admit
-from nsgate.core.kube.remote import connect_remote
-from nsgate.core.model import install
+from nsgate.core.kube.connect import connect, connect_remote
+from nsgate.core.kube.errors import ApiError
+from nsgate.core.kube.kubeconfig import Context
+from nsgate.core.kube.sanitise import sanitise
 from support import SYSTEM_NS, Cluster, clean_env, encoded, eventually, path, scope_config, unique
 
 NOW = datetime.now(UTC)
@@ -55,7 +53,7 @@ def by_plugin(token):
 
 
 def write(folder, place, user, **top):
-    (file := folder / unique("kubeconfig")).write_text(json.dumps(single_context("c", place, user, "mine") | top))
+    (file := folder / unique("kubeconfig")).write_text(json.dumps(Context("c", place, user, "mine").document() | top))
     return str(file)
 
 
@@ -92,7 +90,7 @@ async def test_any_kubeconfig_serves_nsgate_and_handlers_alike(cluster, tmp_path
 
 
 async def test_a_remote_clusters_key_is_not_left_on_disk_by_the_handlers_client(cluster):
-    async with connect_remote("test", admit(where(cluster), by_certificate(), None, ())) as api:
+    async with connect_remote("test", sanitise(Context("c", where(cluster), by_certificate()), ())) as api:
         assert (await ours(api), await handlers(api.client())) == ("certified", "certified")
         assert not Path(api.client().configuration.key_file).exists()
     assert not Path(api.client().configuration.ssl_ca_cert).exists()
@@ -112,7 +110,7 @@ async def test_a_ca_that_cannot_be_used_never_means_trusting_anyone(cluster, tmp
         ({}, {"as": "tenant"}, {}, "impersonates"),
         ({"certificate-authority": "empty"}, {}, {}, "names an empty certificate-authority"),
         ({"insecure-skip-tls-verify": "false"}, {}, {}, "as true or false"),
-        ({}, {}, {"current-context": ""}, "cannot be loaded"),
+        ({}, {}, {"current-context": ""}, "has no current-context"),
     ],
 )
 async def test_a_kubeconfig_never_gives_more_trust_than_it_gives_kubectl(cluster, tmp_path, place, user, top, message):
@@ -141,7 +139,7 @@ async def test_a_refused_token_is_read_again(cluster, tmp_path):
 
 
 async def test_in_a_pod_the_mounted_account_is_used_and_followed(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(install, "POD_ACCOUNT", str(tmp_path))
+    monkeypatch.setattr(connecting, "POD_ACCOUNT", str(tmp_path))
     monkeypatch.setattr(connecting, "_POD_TOKEN_SECONDS", 0)
     monkeypatch.delenv("KUBECONFIG", raising=False)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")

@@ -107,7 +107,7 @@ def writes(cluster):
 
 
 @pytest.mark.parametrize("form", ["decorator", "composite"])
-def test_the_example_furnishes_100_namespaces_and_a_second_pass_writes_nothing(cluster, form):
+def test_the_example_decorates_100_namespaces_and_a_second_pass_writes_nothing(cluster, form):
     api, port, scope = cluster.api, free_port(), unique(form)
     controller = yaml.safe_load((EXAMPLE / f"{form}.yaml").read_text().replace(":8000", f":{port}"))
     with cluster.running("hook", sys.executable, EXAMPLE / "hook.py", f"127.0.0.1:{port}"):

@@ -209,7 +209,7 @@ def test_decorators_return_the_function_and_refuse_what_cannot_work():
         (["keeper", "--workers", "0"], "is not a number from 1"),
         (["webhook", "--address", "nowhere"], "is not HOST:PORT"),
         (["controller", "--handlers", "absent"], 'no module "absent"'),
-        (["controller", "--handlers", "slip"], 'slip.py:2: "deployments" needs its right group'),
+        (["controller", "--handlers", "mistake"], 'mistake.py:2: "deployments" needs its right group'),
         (["controller", "--watch-namespace", "a;b"], "is not a namespace name or glob"),
         (["sandbox"], "lacks etcd, kube-apiserver, kubectl"),
     ],
@@ -217,7 +217,7 @@ def test_decorators_return_the_function_and_refuse_what_cannot_work():
 def test_a_bad_start_gets_a_message_and_no_traceback(tmp_path, args, message):
     (tmp_path / "broken").write_text("token: hunter2: [")
     (tmp_path / "empty").touch()
-    (tmp_path / "slip.py").write_text("from nsgate.controller import Controller\nController().gone('deployments')")
+    (tmp_path / "mistake.py").write_text("from nsgate.controller import Controller\nController().gone('deployments')")
     done = nsgate(*args, cwd=tmp_path, env=clean_env(KUBEBUILDER_ASSETS=str(tmp_path), KUBECONFIG="absent"))
     assert (done.returncode, message in done.stderr) == (1, True), done.stderr
     assert "Traceback" not in done.stderr and "hunter2" not in done.stderr

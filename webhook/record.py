@@ -32,7 +32,7 @@ class Circumstances(msgspec.Struct, rename="camel"):
 
     version: Literal[1]
     phase: Phase
-    system_ns: str
+    system_ns: str = msgspec.field(name="home")
     namespace_labels: dict[str, str] | None = None
     settled: bool = True
     lacks_join: str | None = None

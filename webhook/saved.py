@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nsgate.core.base.errors import Problem, quote
-from nsgate.core.base.yamlio import Json, load_yaml, read_text
+from nsgate.core.base.files import read_text
+from nsgate.core.base.yamlio import Json, load_yaml
 from nsgate.webhook.review import MAX_BYTES
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml")

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import time
+from collections.abc import Hashable
 from contextvars import ContextVar
 
 CLUSTER: ContextVar[str | None] = ContextVar("cluster", default=None)  # the remote one that a task works on
@@ -13,6 +14,23 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 def printable(text: str) -> str:
     """Text from outside cannot start a line of its own or steer a terminal."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+class LogOnce:
+    """Logs a message about a subject only if it is not the last one about that subject."""
+
+    def __init__(self) -> None:
+        self.last: dict[Hashable, str] = {}
+
+    def say(self, message: str, subject: Hashable = None, level: int = logging.WARNING) -> bool:
+        if is_new := self.last.get(subject) != message:
+            self.last[subject] = message
+            logging.getLogger("nsgate").log(level, "%s", message)
+        return is_new
+
+    def forget(self, subject: Hashable = None) -> bool:
+        """Says whether anything had been said."""
+        return self.last.pop(subject, None) is not None
 
 
 class _Plain(logging.Formatter):

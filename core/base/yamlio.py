@@ -1,10 +1,7 @@
-"""Reading and writing text and YAML. All that users type or save comes in through here."""
+"""Reading YAML with its line numbers and within limits, and writing it so that kubectl reads the same."""
 
-import codecs
 import re
-import sys
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -34,6 +31,12 @@ _HINTS = {
 }
 
 
+class YamlError(Problem):
+    def __init__(self, source: str, line: int, message: str) -> None:
+        super().__init__(f"{source}:{line}: {message}")
+        self.line = line
+
+
 class Ambiguous(str):
     """Bare text such as yes or 1.10, which kubectl would read as another value."""
 
@@ -48,30 +51,6 @@ class Document:
         while location and location not in self.lines:
             location = location[:-1]
         return self.lines.get(location, 1)
-
-
-def encoding_of(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in data[:2]:
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
-
-
-def read_text(path: str, limit: int) -> str:
-    """The text of a file, or of standard input for "-", in UTF-8 or UTF-16."""
-    try:
-        with sys.stdin.buffer if path == "-" else Path(path).open("rb") as file:
-            data = file.read(limit + 1)
-    except OSError as error:
-        raise Problem(f"{path}: {error.strerror}") from None
-    if len(data) > limit:
-        raise Problem(f"{path}: larger than the limit of {limit >> 10} KiB")
-    try:
-        return data.decode(encoding_of(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Problem(f"{path}:{line}: not UTF-8 or UTF-16 text; save it as UTF-8") from None
 
 
 @dataclass
@@ -96,7 +75,7 @@ class _Builder:
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._values = self._line = 0
 
-    def dispatcher(self, event: Any) -> None:
+    def take(self, event: Any) -> None:
         self._line = event.start_mark.line + 1
         if isinstance(event, yaml.CollectionEndEvent):
             done = self._open.pop()
@@ -164,7 +143,7 @@ class _Builder:
             raise self._problem(f"more than the limit of {MAX_VALUES:,} values, counting aliases")
 
     def _problem(self, message: str) -> Problem:
-        return Problem(f"{self._source}:{self._line}: {message}")
+        return YamlError(self._source, self._line, message)
 
 
 def _typed(text: str) -> Any:
@@ -177,25 +156,27 @@ def _typed(text: str) -> Any:
     return Ambiguous(text) if len(text) < 64 and _RETYPED.fullmatch(text) else text
 
 
-def load_yaml(text: str, source: str, *, typed: bool = True) -> list[Document]:
+def load_yaml(text: str | bytes, source: str, *, typed: bool = True) -> list[Document]:
     """The documents that are not empty. Without `typed`, every scalar stays text."""
+    data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
     documents = []
     builder = _Builder(source, typed)
     try:
-        for event in yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+        for event in yaml.parse(data, Loader=yaml.CSafeLoader):
             if isinstance(event, yaml.DocumentEndEvent):
                 documents.append(builder.document)
                 builder = _Builder(source, typed)
             elif isinstance(event, yaml.NodeEvent | yaml.CollectionEndEvent):
-                builder.dispatcher(event)
+                builder.take(event)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        near = "\n".join(text.split("\n")[max(line - 1, 0) : line + 1])
+        near = b"\n".join(data.split(b"\n")[max(line - 1, 0) : line + 1]).decode(errors="replace")
         clues = f"{error.context} {error.problem}\n{near}"
         hint = next((f"; {fix}" for pattern, fix in _HINTS.items() if re.search(pattern, clues)), "")
-        raise Problem(f"{source}:{line + 1}: not valid YAML: {error.problem}{hint}") from None
-    except (yaml.YAMLError, UnicodeError):
-        raise Problem(f"{source}: not valid YAML: it holds a control character; remove it") from None
+        raise YamlError(source, line + 1, f"not valid YAML: {error.problem}{hint}") from None
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position)
+        raise YamlError(source, line + 1, f"not valid YAML: {error.reason}; save it as plain UTF-8") from None
     return [document for document in documents if document.value not in (None, "")]
 
 
@@ -206,10 +187,11 @@ class _Dumper(yaml.SafeDumper):
     def represent_str(self, data: str) -> yaml.ScalarNode:
         # PyYAML leaves n and 1e3 bare, which kubectl reads as false and 1000.
         style = "|" if "\n" in data else "'" if _RETYPED.fullmatch(data) else None
-        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+        return self.represent_scalar("tag:yaml.org,2002:str", str(data), style)
 
 
 _Dumper.add_representer(str, _Dumper.represent_str)
+_Dumper.add_representer(Ambiguous, _Dumper.represent_str)
 
 
 def dump_yaml(*documents: Any) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
 
@@ -15,6 +15,16 @@ from nsgate.core.base.jsonio import decode
 from nsgate.core.base.tasks import hold_if_overdue
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.credentials import Credentials
+from nsgate.core.kube.errors import (
+    ApiError,
+    Conflict,
+    NoAnswer,
+    NotFound,
+    ObjectMissing,
+    Throttled,
+    Unauthorized,
+    refusal,
+)
 from nsgate.core.kube.kubeconfig import Kubeconfig
 
 if TYPE_CHECKING:
@@ -32,33 +42,6 @@ PAGE_SIZE = 500
 TIMEOUT = 65.0  # just past the API server's own limit, so that its answer comes first
 _THROTTLED_TRIES = 5
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
-
-
-class ApiError(Problem):
-    """A refusal, or with `status` 0 no answer. `body` is the server's Status, if it sent one."""
-
-    def __init__(self, status: int, message: str, body: Json | None = None) -> None:
-        super().__init__(f"{status}: {message}" if status else message)
-        self.status, self.body = status, body or {}
-
-    @classmethod
-    def from_reply(cls, status: int, data: bytes) -> "ApiError":
-        try:
-            body = decode(data, _OBJECT.decode)
-        except (msgspec.DecodeError, UnicodeError):
-            return cls(status, data[:200].decode(errors="replace").strip())
-        return cls(status, str(body.get("message", ""))[:1000], body)
-
-    def about(self, resource: str) -> "ApiError":
-        """The error as it may be shown. A refusal may quote the object, so a Secret's loses its message."""
-        if resource != "secrets" or not self.status:
-            return self
-        return ApiError(self.status, "refused; make the same change with kubectl to see why", self.body)
-
-    @property
-    def object_missing(self) -> bool:
-        """Whether the server looked for a named object and found none. A kind that is not served is 404 too."""
-        return self.status == 404 and bool((self.body.get("details") or {}).get("name"))
 
 
 class Page(msgspec.Struct):
@@ -84,16 +67,20 @@ class Api:
 
     def __init__(
         self,
-        access: Kubeconfig,
+        kubeconfig: Kubeconfig,
         credentials: Credentials,
         session: aiohttp.ClientSession,
         agent: str,
         client: Callable[[], "ApiClient"],
     ) -> None:
-        self.access, self.credentials, self.session = access, credentials, session
-        self.host, self.agent = access.server, agent
+        self.kubeconfig, self.credentials, self.session = kubeconfig, credentials, session
+        self.host, self.agent = kubeconfig.server, agent
         self.client = client  # kubernetes_asyncio's, for handlers; it is made on the first call
-        self.routing: Json = {"allow_redirects": False, "proxy": access.proxy, "server_hostname": access.server_name}
+        self.routing: Json = {
+            "allow_redirects": False,
+            "proxy": kubeconfig.proxy,
+            "server_hostname": kubeconfig.server_name,
+        }
         self._replies: WeakSet[aiohttp.ClientResponse] = WeakSet()
 
     def adopt(self, other: "Api") -> None:
@@ -106,13 +93,13 @@ class Api:
         header = await self.credentials.header()
         return {"Authorization": header} if header else {}
 
-    async def _renew(self, refused: str) -> bool:
+    async def _renew(self, refused: Mapping[str, str]) -> bool:
         try:
-            return await self.credentials.renew(refused)
+            return await self.credentials.renew(refused.get("Authorization", ""))
         except ApiError:
             raise
         except Problem as error:
-            raise ApiError(401, str(error)) from None
+            raise Unauthorized(str(error), 401) from None
 
     @asynccontextmanager
     async def open(
@@ -145,16 +132,16 @@ class Api:
                         self._replies.add(reply)
                         yield reply
                         return
-                    error = ApiError.from_reply(reply.status, await reply.read())
+                    error = _refusal(reply.status, await reply.read())
                 wait = reply.headers.get("Retry-After", "")
-                if reply.status == 429 and wait.isdigit() and tries < _THROTTLED_TRIES:
+                if isinstance(error, Throttled) and wait.isdigit() and tries < _THROTTLED_TRIES:
                     await asyncio.sleep(min(int(wait), 10))
-                elif not (reply.status == 401 and tries == 1 and await self._renew(headers.get("Authorization", ""))):
+                elif not (isinstance(error, Unauthorized) and tries == 1 and await self._renew(headers)):
                     raise error
         except (aiohttp.ClientError, OSError) as failure:
             # A response error's repr holds the request's headers, and so the token: only its str is safe.
             cause = str(failure) or ("timed out" if isinstance(failure, TimeoutError) else "connection lost")
-            raise ApiError(0, f"no answer from {self.host}: {cause}") from None
+            raise NoAnswer(f"no answer from {self.host}: {cause}") from None
 
     async def call(self, method: str, path: str, **options: Any) -> Json:
         async with self.open(method, path, **options) as reply:
@@ -164,10 +151,8 @@ class Api:
         """The object, or None when the server confirms that there is none."""
         try:
             return await self.call("GET", path, **options)
-        except ApiError as error:
-            if error.object_missing:
-                return None
-            raise
+        except ObjectMissing:
+            return None
 
     async def patch(self, path: str, changes: Json) -> Json:
         return await self.call("PATCH", path, body=changes, content_type=MERGE_PATCH)
@@ -184,11 +169,8 @@ class Api:
 
     async def delete(self, path: str, uid: str, propagation: str | None = None) -> None:
         """Deletes that object, if it is still there, and never a later one of the same name."""
-        try:
+        with suppress(NotFound, Conflict):
             await self.call("DELETE", path, body={"preconditions": {"uid": uid}, "propagationPolicy": propagation})
-        except ApiError as error:
-            if error.status not in (404, 409):
-                raise
 
     async def page(self, path: str, query: Query, accept: str = JSON) -> Page:
         async with self.open("GET", path, query={"limit": PAGE_SIZE, **query}, accept=accept) as reply:
@@ -208,8 +190,15 @@ class Api:
                 yield item
 
 
+def _refusal(status: int, data: bytes) -> ApiError:
+    try:
+        return refusal(status, _decode(data, _OBJECT))
+    except NoAnswer:
+        return refusal(status, {"message": data[:200].decode(errors="replace").strip()})
+
+
 def _decode(data: bytes, decoder: "msgspec.json.Decoder[T]") -> T:
     try:
         return decode(data, decoder.decode)
     except (msgspec.DecodeError, UnicodeError):
-        raise ApiError(0, "the API server's reply is not a JSON object") from None
+        raise NoAnswer("the API server's reply is not a JSON object") from None

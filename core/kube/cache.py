@@ -78,7 +78,7 @@ class Cache:
         self._watches.set((target, store), wanted)
 
     def covering(self, namespace: str) -> Store[Entry] | None:
-        """The mirror that holds a namespace's objects, once it has synced."""
+        """The store that holds a namespace's objects, once it has synced."""
         store = self._stores.get("" if self.is_filtered else namespace)
         return store if store and store.ready.is_set() else None
 

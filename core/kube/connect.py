@@ -1,19 +1,18 @@
-"""Finding the home cluster and the credentials for it."""
+"""Opening a connection: to the local cluster, by a pod's account or a kubeconfig, or to a remote one."""
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import cache
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nsgate.core.base.errors import Problem
-from nsgate.core.base.yamlio import read_text
+from nsgate.core.base.files import read_text
 from nsgate.core.kube.api import Api
-from nsgate.core.kube.credentials import Credentials, bearer
-from nsgate.core.kube.kubeconfig import MAX_BYTES, OWN_KUBECONFIG, Kubeconfig, admit, from_own_file
+from nsgate.core.kube.credentials import Credentials, bearer, run_plugin
+from nsgate.core.kube.kubeconfig import MAX_BYTES, POD_ACCOUNT, Kubeconfig, own_paths, read_context
 from nsgate.core.kube.transport import new_session, tls_context
-from nsgate.core.model import install
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient
@@ -22,74 +21,72 @@ _POD_TOKEN_SECONDS = 60  # the kubelet replaces the file well before the token i
 
 
 @asynccontextmanager
-async def open_api(name: str, access: Kubeconfig, credentials: Credentials, *, system_ns: bool) -> AsyncIterator[Api]:
+async def _open(name: str, kubeconfig: Kubeconfig, credentials: Credentials, *, local: bool) -> AsyncIterator[Api]:
     async with AsyncExitStack() as stack:
 
         @cache
         def client() -> "ApiClient":
             from nsgate.core.kube.asyncio_client import new_client
 
-            return new_client(access, credentials, name, stack, keep_key=system_ns)
+            return new_client(kubeconfig, credentials, name, stack, keep_key=local)
 
-        yield Api(access, credentials, await stack.enter_async_context(new_session(tls_context(access))), name, client)
+        session = await stack.enter_async_context(new_session(tls_context(kubeconfig)))
+        yield Api(kubeconfig, credentials, session, name, client)
 
 
 @asynccontextmanager
-async def connect(name: str, kubeconfig: str | None, namespace: str | None) -> AsyncIterator[tuple[Api, str]]:
-    """The API, and the namespace: the given one, else the pod's, else the context's, else "default"."""
-    path = kubeconfig or os.environ.get("KUBECONFIG")
-    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and Path(install.POD_ACCOUNT, "namespace").exists()
-    if in_pod and not path:
-        title, (access, credentials) = "the pod's ServiceAccount", await _of_pod()
-    else:
-        path = path or OWN_KUBECONFIG
-        title, (access, credentials) = f"the kubeconfig {path}", await _of_kubeconfig(path)
+async def connect(name: str, paths: str | None, namespace: str | None) -> AsyncIterator[tuple[Api, str]]:
+    """The local cluster, and the namespace: the given one, else the pod's, else the context's, else "default"."""
+    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and Path(POD_ACCOUNT, "namespace").exists()
+    by_pod = in_pod and not (paths or os.environ.get("KUBECONFIG"))
     async with AsyncExitStack() as stack:
         try:
-            api = await stack.enter_async_context(open_api(name, access, credentials, system_ns=True))
+            kubeconfig, credentials = await (_of_pod() if by_pod else _of_files(own_paths(paths)))
+            api = await stack.enter_async_context(_open(name, kubeconfig, credentials, local=True))
         except Problem as error:
+            title = "the pod's ServiceAccount" if by_pod else f"the kubeconfig {own_paths(paths)}"
             raise Problem(f"{title} cannot be used: {error}") from None
-        yield api, namespace or (_mounted("namespace") if in_pod else access.namespace) or "default"
+        yield api, namespace or (_mounted("namespace") if in_pod else kubeconfig.namespace) or "default"
+
+
+@asynccontextmanager
+async def connect_remote(name: str, kubeconfig: Kubeconfig) -> AsyncIterator[Api]:
+    fetch = partial(run_plugin, kubeconfig.command) if kubeconfig.command else None
+    credentials = Credentials(await fetch() if fetch else bearer(kubeconfig.token), fetch)
+    async with _open(name, kubeconfig, credentials, local=False) as api:
+        yield api
 
 
 def _mounted(name: str) -> str:
-    return read_text(f"{install.POD_ACCOUNT}/{name}", MAX_BYTES).strip()
+    if not (text := read_text(f"{POD_ACCOUNT}/{name}", MAX_BYTES).strip()):
+        raise Problem(f"{POD_ACCOUNT}/{name} is empty")
+    return text
 
 
 async def _of_pod() -> tuple[Kubeconfig, Credentials]:
     async def fetch() -> str:
-        if not (token := _mounted("token")):
-            raise Problem(f"{install.POD_ACCOUNT}/token is empty")
-        return bearer(token)
+        return bearer(_mounted("token"))
 
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT") or 443
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    if not (ca := _mounted("ca.crt")):
-        raise Problem(f"{install.POD_ACCOUNT}/ca.crt is empty")
-    access = Kubeconfig(server, ca=ca.encode(), ca_file=f"{install.POD_ACCOUNT}/ca.crt")
-    return access, Credentials(await fetch(), fetch, _POD_TOKEN_SECONDS)
+    kubeconfig = Kubeconfig(server, ca=_mounted("ca.crt").encode(), ca_file=f"{POD_ACCOUNT}/ca.crt")
+    return kubeconfig, Credentials(await fetch(), fetch, _POD_TOKEN_SECONDS)
 
 
-async def _of_kubeconfig(path: str) -> tuple[Kubeconfig, Credentials]:
+async def _of_files(paths: str) -> tuple[Kubeconfig, Credentials]:
+    async def load() -> tuple[Kubeconfig, str]:
+        found = Kubeconfig.of(context := read_context(paths))
+        if not any(map(context.user.get, ("exec", "auth-provider", "username"))):
+            return found, bearer(found.token)
+        from nsgate.core.kube.asyncio_client import authenticate
+
+        return await authenticate(context, found)
+
     async def fetch() -> str:
-        now, header = await _load(path)
-        if now.server != access.server:  # as after `kubectl config use-context`
-            raise Problem(f"the kubeconfig {path} now names another server, whose credentials are not sent here")
+        now, header = await load()
+        if now.server != kubeconfig.server:  # as after `kubectl config use-context`
+            raise Problem(f"the kubeconfig {paths} now names another server, whose credentials are not sent here")
         return header
 
-    access, header = await _load(path)
-    return access, Credentials(header, fetch)
-
-
-async def _load(path: str) -> tuple[Kubeconfig, str]:
-    """One file with a token or a certificate needs no more than `core.access`. The library reads all others."""
-    files = [Path(each).expanduser() for each in path.split(os.pathsep)]
-    if not any(each.is_file() for each in files):
-        raise Problem(f"no kubeconfig at {path}; pass --kubeconfig or set KUBECONFIG")
-    if len(files) == 1:
-        with suppress(Problem):
-            access = admit(*from_own_file(files[0], or_only=False), allowed_commands=())
-            return access, bearer(access.token)
-    from nsgate.core.kube.asyncio_client import load_kubeconfig
-
-    return await load_kubeconfig(path)
+    kubeconfig, header = await load()
+    return kubeconfig, Credentials(header, fetch)

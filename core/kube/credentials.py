@@ -1,12 +1,16 @@
 """The Authorization header of one connection."""
 
 import asyncio
+import json
 import math
+import os
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from nsgate.core.base.errors import Problem
+from nsgate.core.kube.errors import Unauthorized
+from nsgate.core.kube.kubeconfig import MAX_BYTES, TOKEN, Command
 
 
 def bearer(token: str | None) -> str:
@@ -36,3 +40,24 @@ class Credentials:
                 self._fetched = time.monotonic()
                 self.last = await self._fetch()
         return self.last != stale
+
+
+async def run_plugin(command: Command) -> str:
+    """A remote cluster's, which gets no terminal."""
+    info = {"apiVersion": command.api_version, "kind": "ExecCredential", "spec": {"interactive": False}}
+    env = {**os.environ, **dict(command.env), "KUBERNETES_EXEC_INFO": json.dumps(info)}
+    quiet = asyncio.subprocess.DEVNULL
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        child = await asyncio.create_subprocess_exec(
+            *command.argv, env=env, stdin=quiet, stdout=asyncio.subprocess.PIPE, stderr=quiet
+        )
+        try:
+            async with asyncio.timeout(30):
+                output, _ = await child.communicate()
+        finally:
+            if child.returncode is None:
+                child.kill()
+                await child.wait()
+        if TOKEN.fullmatch(token := json.loads(output[:MAX_BYTES])["status"]["token"]):
+            return bearer(token)
+    raise Unauthorized(f"{command.argv[0]} gave no token", 401)

@@ -3,10 +3,13 @@
 import asyncio
 import time
 from collections import defaultdict
+from contextlib import suppress
 
 from nsgate.core.base.errors import Problem, quote
+from nsgate.core.base.logs import LogOnce
 from nsgate.core.kube import resources
-from nsgate.core.kube.api import Api, ApiError
+from nsgate.core.kube.api import Api
+from nsgate.core.kube.errors import NotFound
 from nsgate.core.kube.kinds import Kind
 
 
@@ -18,8 +21,8 @@ class Discovery:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._found: dict[str, Kind] = {}
-        self._missing: dict[str, tuple[float, str]] = {}
-        self._told: set[str] = set()
+        self._absent: dict[str, tuple[float, str]] = {}
+        self.missing = LogOnce()  # shared by the many watches of one resource
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def find(self, resource: str) -> Kind:
@@ -29,22 +32,16 @@ class Discovery:
         """
         async with self._locks[resource]:
             if resource not in self._found:
-                until, reason = self._missing.get(resource, (0, ""))
+                until, reason = self._absent.get(resource, (0, ""))
                 if time.monotonic() < until:
                     raise NotServed(reason)
                 try:
                     self._found[resource] = await self._ask(resource)
                 except NotServed as error:
-                    self._missing[resource] = time.monotonic() + 1, str(error)
+                    self._absent[resource] = time.monotonic() + 1, str(error)
                     raise
-                self._told.discard(resource)
+                self.missing.forget(resource)
             return self._found[resource]
-
-    def is_news(self, resource: str) -> bool:
-        """True for the first of the many watches that find a resource missing."""
-        told = resource in self._told
-        self._told.add(resource)
-        return not told
 
     def forget(self, resource: str) -> None:
         """To be called when the resource's path answers 404: its CRD has gone, or its version."""
@@ -53,8 +50,8 @@ class Discovery:
     async def _ask(self, resource: str) -> Kind:
         resource, _, pinned = resource.partition("@")
         plural, group = resources.split(resource)
-        reason = "is not served; nsgate waits for its CRD"
-        try:
+        reason = "is not served; its CRD is not installed yet"
+        with suppress(NotFound):
             for version in [pinned] if pinned else await self._versions(group):
                 listing = await self._api.call("GET", f"/apis/{version}" if group else "/api/v1")
                 for entry in listing.get("resources") or ():
@@ -67,9 +64,6 @@ class Discovery:
                         reason = "cannot be watched; remove it from the scope"
                     else:
                         return Kind(version, entry["kind"], plural)
-        except ApiError as error:
-            if error.status != 404:
-                raise
         raise NotServed(f"{resource} {reason}")
 
     async def _versions(self, group: str) -> list[str]:

@@ -14,7 +14,7 @@ async def post_event(api: Api, kind: Kind, meta: Json, reason: str, message: str
     namespace, now = meta.get("namespace") or meta["name"], datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     about = {"apiVersion": kind.api_version, "kind": kind.kind, "name": meta["name"], "uid": meta["uid"]}
     event = {
-        "metadata": {"generateName": "nsgate-"},
+        "metadata": {"generateName": f"{api.agent}-"},
         "involvedObject": {**about, "namespace": namespace},
         "type": "Warning" if warning else "Normal",
         "reason": reason,

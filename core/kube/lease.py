@@ -14,12 +14,12 @@ from prometheus_client import Gauge
 
 from nsgate.core.base import tasks
 from nsgate.core.base.errors import Problem
+from nsgate.core.base.logs import LogOnce
 from nsgate.core.base.tasks import together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.api import Api
 from nsgate.core.kube.kinds import LEASES
 
-log = logging.getLogger("nsgate")
 LEADING = Gauge("nsgate_leases_held", "Leases that this process holds.")
 
 DURATION = 15  # others wait this long after the last renewal that they saw
@@ -28,7 +28,7 @@ RETRY = 2.0
 _REQUEST_SECONDS = 4
 
 
-class _Taken(Exception):
+class _Lost(Exception):
     pass
 
 
@@ -41,7 +41,7 @@ class Lease:
         self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:12]}"
         self._seen: Json = {}
         self._seen_at = 0.0
-        self._said = ""
+        self._log = LogOnce()
 
     async def lead(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Runs `work` whenever the Lease is ours, and cancels it before another can take over.
@@ -65,7 +65,7 @@ class Lease:
             with LEADING.track_inprogress():
                 async with deadline:
                     await together(work(), self._renew(deadline))
-        except (TimeoutError, _Taken) as error:
+        except (TimeoutError, _Lost) as error:
             if isinstance(error, TimeoutError) and not deadline.expired():
                 raise
             self._say(logging.WARNING, "lost; work has stopped until it is won again")
@@ -76,10 +76,13 @@ class Lease:
     async def _renew(self, deadline: asyncio.Timeout) -> None:
         while True:
             await asyncio.sleep(RETRY)
-            if (since := await self._claim()) is not None:
+            since = await self._claim()
+            if asyncio.get_running_loop().time() >= (deadline.when() or 0):  # too late: work may be held up for good
+                raise _Lost
+            if since is not None:
                 deadline.reschedule(since + DEADLINE)
             elif self._seen.get("holderIdentity") not in (self._identity, None, ""):
-                raise _Taken
+                raise _Lost
 
     async def _claim(self) -> float | None:
         """Takes or renews the Lease, and returns the time from which that counts."""
@@ -122,7 +125,5 @@ class Lease:
                 if lease and lease["spec"].get("holderIdentity") == self._identity:
                     await self._write(lease, {**lease["spec"], "holderIdentity": "", "leaseDurationSeconds": 1})
 
-    def _say(self, level: int, news: str) -> None:
-        if news != self._said:
-            self._said = news
-            log.log(level, "Lease %s: %s", self._name, news)
+    def _say(self, level: int, message: str) -> None:
+        self._log.say(f"Lease {self._name}: {message}", level=level)

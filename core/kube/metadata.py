@@ -1,10 +1,11 @@
-"""Changing the labels of a stored object."""
+"""Changing the labels and finalizers of a stored object."""
 
 from collections.abc import Mapping
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
-from nsgate.core.kube.api import MERGE_PATCH, METADATA, Api, ApiError
+from nsgate.core.kube.api import MERGE_PATCH, METADATA, Api
+from nsgate.core.kube.errors import ApiError
 from nsgate.core.kube.kinds import Kind
 from nsgate.core.kube.selector import Labels
 from nsgate.core.kube.store import key_of
@@ -15,7 +16,7 @@ _STRATEGIC = "application/strategic-merge-patch+json"  # means the same for labe
 async def relabel(
     api: Api, kind: Kind, obj: Json, changes: Mapping[str, str | None], seconds: float | None = None
 ) -> Labels:
-    """Returns the labels as they are stored. None removes one. An object that has since changed gives a 409."""
+    """Returns the labels as they are stored. None removes one. An object that has since changed is a Conflict."""
     try:
         patched = await api.call(
             "PATCH",
@@ -28,3 +29,10 @@ async def relabel(
     except ApiError as error:
         raise error.about(kind.resource) from None
     return patched["metadata"].get("labels") or {}
+
+
+async def remove_finalizer(api: Api, path: str, obj: Json, finalizer: str) -> None:
+    meta = obj["metadata"]
+    if finalizer in meta.get("finalizers", ()):
+        others = [each for each in meta["finalizers"] if each != finalizer]
+        await api.patch(path, {"metadata": {"resourceVersion": meta["resourceVersion"], "finalizers": others}})

@@ -15,10 +15,22 @@ from prometheus_client import Counter, Gauge
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.jsonio import decode, flatten
+from nsgate.core.base.logs import LogOnce
 from nsgate.core.base.tasks import backoff
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import JSON, METADATA, METADATA_LIST, PAGE_SIZE, Api, ApiError
+from nsgate.core.kube.api import JSON, METADATA, METADATA_LIST, PAGE_SIZE, Api
 from nsgate.core.kube.discovery import Discovery, NotServed
+from nsgate.core.kube.errors import (
+    ApiError,
+    Expired,
+    Forbidden,
+    NoAnswer,
+    NotFound,
+    Throttled,
+    Unauthorized,
+    Unavailable,
+    refusal,
+)
 from nsgate.core.kube.kinds import Kind
 
 log = logging.getLogger("nsgate")
@@ -92,10 +104,12 @@ class Reflector:
         self._page_size = PAGE_SIZE
         self._errors = ERRORS.labels(target.resource)
         self._failures = 0
-        self._reason: str | None = None
+        self._opened = False  # this watch is open, and has yet to show that it works
+        self._down = LogOnce()
 
     async def run(self) -> None:
         while True:
+            broke_off, self._opened = self._opened, False
             try:
                 kind = self._target.kind
                 if isinstance(kind, str):
@@ -103,30 +117,37 @@ class Reflector:
                 if not self._version:
                     async with self._gate:
                         await self._list(kind)
-                await self._watch(kind)
+                await self._watch(kind, broke_off)
             except Problem as error:
                 self._failed(error)
                 await asyncio.sleep(backoff(self._failures, _RETRY_CEILING))
 
     def _failed(self, error: Problem) -> None:
         self._failures += 1
-        status = error.status if isinstance(error, ApiError) else 404
         # After these the version is as good as before, and listing would only add load.
-        if status not in (0, 401, 403, 429, 503):
+        if not isinstance(error, NoAnswer | Unauthorized | Forbidden | Throttled | Unavailable):
             self._version = ""
-        if status == 404:
+        if isinstance(error, NotFound | NotServed):
             self._discovery.forget(self._target.resource)
         if isinstance(error, NotServed):
             self._sink.begin()
             self._sink.synced()
-        elif status != 410:
+        elif not isinstance(error, Expired):
             self._errors.inc()
         log.debug("watching %s failed: %s", self._target, error)
-        if self._failures >= _QUIET_FAILURES and str(error) != self._reason:
-            self._reason = str(error)
-            if not isinstance(error, NotServed) or self._discovery.is_news(self._target.resource):
-                log.warning("cannot watch %s, and will keep trying: %s", self._target, error)
+        if self._failures < _QUIET_FAILURES:
+            return
+        message, level = f"cannot watch {self._target}, and will keep trying: {error}", logging.WARNING
+        if isinstance(error, NotServed):
+            self._discovery.missing.say(f"cannot watch, and will keep trying: {error}", self._target.resource)
+            level = logging.DEBUG
+        if self._down.say(message, level=level):
             self._sink.failing(error)
+
+    def _up(self) -> None:
+        if self._down.forget():
+            log.info("watching %s again", self._target)
+            self._sink.failing(None)
 
     async def _list(self, kind: Kind) -> None:
         self._sink.begin()
@@ -139,14 +160,13 @@ class Reflector:
                     obj.setdefault("apiVersion", kind.api_version)
                     obj.setdefault("kind", kind.kind)
                     _deliver(self._sink.listed, obj)
-        except ApiError as error:
-            if error.status == 410:  # compaction overtook the paging: take fewer, larger steps
-                self._page_size *= 4
+        except Expired:  # compaction overtook the paging: take fewer, larger steps
+            self._page_size *= 4
             raise
         self._version = page.metadata["resourceVersion"]
         self._sink.synced()
 
-    async def _watch(self, kind: Kind) -> None:
+    async def _watch(self, kind: Kind, broke_off: bool) -> None:
         seconds = random.randint(*WATCH_SECONDS)
         query: dict[str, str | int] = {
             **self._selectors,
@@ -158,33 +178,32 @@ class Reflector:
         accept = METADATA if self._target.metadata_only else JSON
         path = kind.path(self._target.namespace)
         started = time.monotonic()
-        try:
-            async with self._api.open(
-                "GET", path, query=query, accept=accept, seconds=seconds + GRACE_SECONDS
-            ) as reply:
-                if self._reason:
-                    log.info("watching %s again", self._target)
-                    self._reason = None
-                    self._sink.failing(None)
-                with WATCHES.track_inprogress():
-                    async for lines in _lines(reply.content):
-                        for line in lines:
-                            self._handle(line)
-        finally:
-            brief = time.monotonic() - started < 1
-            if not brief:
-                self._failures = 0
-        if brief:
-            raise ApiError(0, "the server ended the watch at once")
+        async with self._api.open("GET", path, query=query, accept=accept, seconds=seconds + GRACE_SECONDS) as reply:
+            # Opening proves that a refusal has ended. Of a watch that fails later, it proves nothing.
+            if not broke_off:
+                self._up()
+            self._opened = True
+            with WATCHES.track_inprogress():
+                async for lines in _lines(reply.content):
+                    for line in lines:
+                        self._handle(line)
+                        self._working()
+        if time.monotonic() - started < 1:
+            raise NoAnswer("the server ended the watch at once")
+        self._working()
+
+    def _working(self) -> None:
+        self._failures, self._opened = 0, False
+        self._up()
 
     def _handle(self, line: bytes) -> None:
         try:
             event: Json = decode(line)
             what, obj = event["type"], event["object"]
         except (msgspec.DecodeError, UnicodeError, KeyError, TypeError):
-            raise ApiError(500, "the watch sent something that is not an event") from None
+            raise ApiError("the watch sent something that is not an event") from None
         if what == "ERROR":
-            raise ApiError(obj.get("code") or 500, str(obj.get("message")), obj)
+            raise refusal(obj.get("code") or 500, obj)
         self._version = obj["metadata"]["resourceVersion"]
         if what == "DELETED":
             self._sink.removed(obj)

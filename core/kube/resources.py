@@ -67,7 +67,7 @@ def resource_name(text: str) -> str:
     version, rest = split(group)
     if _VERSION.fullmatch(version) and (rest in _KINDS or "." in rest):
         raise ValueError(f"{quote(text)} names a version; write {quote(join(plural, rest))}")
-    # A custom resource's group always has a dot, so one without is a built-in's, or a slip.
+    # A custom resource's group always has a dot, so one without is a built-in's, or a mistake.
     for resource, kind, short in _BUILT_IN:
         if "." not in group or group == split(resource)[1]:
             cause = {kind: "is a kind", short: "is a short name", split(resource)[0]: "needs its right group"}

@@ -24,13 +24,15 @@ def as_file(content: bytes) -> Iterator[str | None]:
         yield file.name
 
 
-def tls_context(access: Kubeconfig, *, identified: bool = True) -> ssl.SSLContext:
+def tls_context(kubeconfig: Kubeconfig, *, identified: bool = True) -> ssl.SSLContext:
     """Unless `identified`, it presents no client certificate."""
     try:
         # The space keeps a CA that holds no ASCII at all from meaning "trust the system's".
-        context = ssl.create_default_context(cadata=access.ca.decode("ascii", "ignore") + " " if access.ca else None)
-        if identified and access.certificate:
-            with as_file(access.certificate + b"\n" + access.key) as pair:
+        context = ssl.create_default_context(
+            cadata=kubeconfig.ca.decode("ascii", "ignore") + " " if kubeconfig.ca else None
+        )
+        if identified and kubeconfig.certificate:
+            with as_file(kubeconfig.certificate + b"\n" + kubeconfig.key) as pair:
                 context.load_cert_chain(str(pair), password="")  # or OpenSSL would ask the terminal
     except ssl.SSLError:
         raise Problem("its CA, certificate or key is not usable PEM") from None
@@ -38,7 +40,7 @@ def tls_context(access: Kubeconfig, *, identified: bool = True) -> ssl.SSLContex
         raise Problem(f"its key needs a temporary file: {error.strerror}") from None
     # Many cluster CAs lack the key identifiers that Python 3.13 demands. Chain and host are still checked.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if not access.verify:
+    if not kubeconfig.verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context
 

@@ -1,13 +1,16 @@
 """The Secrets that stand for clusters, in our format and in three others."""
 
 import base64
+import json
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from nsgate.core.base.errors import Problem, quote
+from nsgate.core.base.files import text_of
 from nsgate.core.base.logs import printable
-from nsgate.core.base.yamlio import Json, encoding_of
-from nsgate.core.kube.kubeconfig import Kubeconfig, admit, chosen, from_argo, parse_kubeconfig
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.kubeconfig import Context, Kubeconfig, parse_context
+from nsgate.core.kube.sanitise import refuse_others, sanitise
 from nsgate.core.model.config import ClusterSource
 from nsgate.core.model.names import Names, parse_list
 
@@ -26,10 +29,10 @@ SELECTORS: dict[ClusterSource, str] = {
 
 @dataclass(frozen=True)
 class Remote:
-    """With no `access`, `problem` says why."""
+    """With no `kubeconfig`, `problem` says why."""
 
     name: str
-    access: Kubeconfig | None
+    kubeconfig: Kubeconfig | None
     problem: str | None = None
     tagged: bool = False
     only: tuple[str, ...] | None = None  # the namespaces that its credentials are for
@@ -44,15 +47,10 @@ def read_secret(source: ClusterSource, secret: Json, allowed_commands: Collectio
     meta = secret["metadata"]
     name: str = meta["name"]
 
-    def value(key: str, required: bool = True) -> str:
-        try:
-            data = base64.b64decode((secret.get("data") or {}).get(key) or "")
-            text = data.decode(encoding_of(data))
-        except ValueError:
-            raise Problem(f"its key {quote(key)} is not text") from None
-        if required and not text.strip():
+    def value(key: str, required: bool = True) -> bytes:
+        if not (data := base64.b64decode((secret.get("data") or {}).get(key) or "")).strip() and required:
             raise Problem(f"it has no key {quote(key)}")
-        return text
+        return data
 
     if source == "cluster-api":  # its CA Secrets have the same label and type
         if name != f"{meta['labels'][_CAPI_NAME]}-kubeconfig" or secret.get("type") != "cluster.x-k8s.io/secret":
@@ -61,15 +59,32 @@ def read_secret(source: ClusterSource, secret: Json, allowed_commands: Collectio
     try:
         only = None
         if source == "argocd":
-            name = printable(value("name", False).strip())[:253] or name
-            only = parse_list(value("namespaces", False), "its namespaces").patterns or None
-            parts: tuple[Json, Json, str | None] = from_argo(value("server").strip(), value("config"))
+            name = printable(text_of(value("name", False)).strip())[:253] or name
+            only = parse_list(text_of(value("namespaces", False)), "its namespaces").patterns or None
+            context = _from_argo(name, text_of(value("server")).strip(), value("config"))
         else:
-            parts = chosen(parse_kubeconfig(value("value" if source == "cluster-api" else "kubeconfig")))
+            context = parse_context(value("value" if source == "cluster-api" else "kubeconfig"))
         if name == LOCAL:
-            raise Problem(f"{quote(LOCAL)} is the home cluster's name; choose another")
+            raise Problem(f"{quote(LOCAL)} is the local cluster's name; choose another")
         if (watch := meta.get("annotations", {}).get(WATCH_ANNOTATION, "namespaced")) not in ("tagged", "namespaced"):
             raise Problem(f"{WATCH_ANNOTATION} must be tagged or namespaced")
-        return Remote(name, admit(*parts, allowed_commands), None, watch == "tagged", only)
+        return Remote(name, sanitise(context, allowed_commands), None, watch == "tagged", only)
     except Problem as error:
         return Remote(name, None, f"Secret {meta['name']}: {error}")
+
+
+def _from_argo(name: str, server: str, config_json: bytes) -> Context:
+    try:
+        config = json.loads(config_json)
+        tls = {**(config.pop("tlsClientConfig", None) or {})}
+    except (ValueError, RecursionError, AttributeError, TypeError):
+        raise Problem('its key "config" is not a JSON object') from None
+    config.pop("disableCompression", None)
+    cluster = {"server": server, "tls-server-name": tls.pop("serverName", None)}
+    cluster["certificate-authority-data"] = tls.pop("caData", None)
+    user = {"client-certificate-data": tls.pop("certData", None), "client-key-data": tls.pop("keyData", None)}
+    user["token"], plugin = config.pop("bearerToken", None), config.pop("execProviderConfig", None)
+    if isinstance(plugin, dict) and isinstance(env := plugin.get("env"), dict):
+        plugin["env"] = [{"name": name, "value": value} for name, value in env.items()]
+    refuse_others({**config, **tls}, ())
+    return Context(name, cluster, {**user, "exec": plugin})

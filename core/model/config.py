@@ -25,6 +25,7 @@ from nsgate.core.model import install
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.fields import (
     Account,
+    Duration,
     LabelSelector,
     Misfit,
     Model,
@@ -44,7 +45,6 @@ MAX_WORKERS = 1024
 _OBJECT = re.compile(rf"(?=.{{1,200}}\Z){SUBDOMAIN.pattern}")
 _ROLE = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.:]{0,252}")
 _FINALIZER = re.compile(r"[-A-Za-z0-9_./*?]{1,317}")
-_DURATION = re.compile(r"(?=.*[1-9])(?:([0-9]{1,6})h)?(?:([0-9]{1,6})m)?(?:([0-9]{1,8})s)?")
 
 
 def _selector(value: Any) -> tuple[Term, ...]:
@@ -138,15 +138,7 @@ class Drain(Model):
     finalizers: tuple[Annotated[Text, AfterValidator(matching(_FINALIZER, "a finalizer or glob"))], ...] = Field(
         min_length=1
     )
-    timeout: Annotated[Text, AfterValidator(matching(_DURATION, "a duration such as 90s or 1h30m"))] | None = None
-
-    @property
-    def seconds(self) -> int | None:
-        match = _DURATION.fullmatch(self.timeout or "")
-        if not match:
-            return None
-        hours, minutes, seconds = (int(part or 0) for part in match.groups())
-        return hours * 3600 + minutes * 60 + seconds
+    timeout: Duration | None = None
 
 
 class Scope(Model):

@@ -7,7 +7,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from nsgate.core.base.errors import Problem, closest, quote
-from nsgate.core.base.yamlio import Document, Json, Location, dump_yaml, load_yaml, read_text
+from nsgate.core.base.files import read_bytes
+from nsgate.core.base.yamlio import Document, Json, Location, dump_yaml, load_yaml
 from nsgate.core.kube.selector import Term
 from nsgate.core.model import metacontroller as manifests
 from nsgate.core.model.config import Config
@@ -31,7 +32,7 @@ _MESSAGES = {
 def read_config(path: str) -> Config:
     """Unlike text from a ConfigMap, a file may refer to decorators' manifests beside it."""
     source = "stdin" if path == "-" else path
-    document = _load(read_text(path, MAX_BYTES), source)
+    document = _load(read_bytes(path, MAX_BYTES), source)
     decorators = document.value.get("decorators") if isinstance(document.value, dict) else None
     for entry in decorators if isinstance(decorators, list) else ():
         if isinstance(entry, dict) and isinstance(entry.get("controller"), str):
@@ -44,14 +45,14 @@ def parse_config(text: str, source: str) -> Config:
 
 
 def _read_manifest(path: str) -> Json:
-    documents = load_yaml(read_text(path, MAX_BYTES), path)
+    documents = load_yaml(read_bytes(path, MAX_BYTES), path)
     found = [each for each in documents if isinstance(each.value, dict) and each.value.get("kind") in manifests.KINDS]
     if len(found) != 1:
         raise Problem(f"{path}: holds {len(found)} DecoratorControllers or CompositeControllers; it must hold one")
     return _validate(manifests.Manifest, found[0], path).raw
 
 
-def _load(text: str, source: str) -> Document:
+def _load(text: str | bytes, source: str) -> Document:
     if len(text) > MAX_BYTES:
         raise Problem(f"{source}: larger than the limit of {MAX_BYTES >> 10} KiB")
     documents = load_yaml(text, source)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 from pydantic.alias_generators import to_camel
 
+from nsgate.core.base.durations import DURATION
 from nsgate.core.base.errors import quote
 from nsgate.core.base.yamlio import Ambiguous
 from nsgate.core.kube.selector import SUBDOMAIN, Operator, Term, label_key, label_value
@@ -47,6 +48,7 @@ _NAME = 'a name: write up to 63 lower-case letters, digits and "-", with a lette
 _ACCOUNT = re.compile(rf"{DNS_LABEL.pattern}/{SUBDOMAIN.pattern}")
 Name = Annotated[Text, AfterValidator(matching(DNS_LABEL, _NAME))]
 Account = Annotated[Text, AfterValidator(matching(_ACCOUNT, "a ServiceAccount: write namespace/name"))]
+Duration = Annotated[Text, AfterValidator(matching(DURATION, "a duration such as 90s or 1h30m"))]
 LabelKey = Annotated[Text, AfterValidator(label_key)]
 LabelValue = Annotated[Text, AfterValidator(label_value), WithJsonSchema({"type": ["string", "boolean", "integer"]})]
 

@@ -14,7 +14,6 @@ GRANT_PREFIX = "nsgate:"
 GRANT_LABEL = "nsgate.dev/grant"
 GRANT_FINALIZER = "nsgate.dev/grant"
 LABELS = {"app.kubernetes.io/name": "nsgate"}
-POD_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 TLS_PORT = 8443
 HEALTH_PORT = 8080
 
@@ -52,7 +51,7 @@ def controller_lease(scope: str | None) -> str:
 
 
 def remote_lease(lease: str) -> str:
-    """Not the Lease of a controller that is at home in that cluster."""
+    """Not the Lease of a controller that runs in that cluster."""
     return f"{lease}.remote"
 
 

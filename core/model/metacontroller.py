@@ -9,11 +9,13 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PrivateAttr, StrictBool, model_serializer, model_validator
 
+from nsgate.core.base.durations import seconds_of
 from nsgate.core.base.errors import quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.kube.selector import SUBDOMAIN, Term
 from nsgate.core.model.fields import (
+    Duration,
     Expression,
     LabelKey,
     LabelSelector,
@@ -27,9 +29,6 @@ from nsgate.core.model.fields import (
 
 KINDS = ("DecoratorController", "CompositeController")
 _API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?v[0-9][a-z0-9]*")
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_SPAN = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)")
-_DURATION = re.compile(rf"(?=.*[1-9])({_SPAN.pattern})+")
 
 
 def _url(text: str) -> str:
@@ -52,7 +51,7 @@ class Webhook(Model):
     url: Annotated[Text, AfterValidator(_url)] | None = None
     service: Service | None = None
     path: Annotated[Text, AfterValidator(matching(re.compile(r"/\S*"), 'a path: start it with "/"'))] | None = None
-    timeout: Annotated[Text, AfterValidator(matching(_DURATION, "a duration such as 10s"))] = "10s"
+    timeout: Duration = "10s"
     response_un_marshall_mode: Literal["loose", "strict"] | None = None
 
     @model_validator(mode="after")
@@ -63,7 +62,7 @@ class Webhook(Model):
 
     @property
     def seconds(self) -> float:
-        return sum(float(number) * _UNITS[unit] for number, unit in _SPAN.findall(self.timeout))
+        return seconds_of(self.timeout)
 
     def address(self, hook_namespace: str | None) -> str:
         """A bare Service name in a URL relies on running beside it; `hook_namespace` says where that is."""

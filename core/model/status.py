@@ -27,6 +27,15 @@ RELEASE = "release."
 FINALIZER = "finalizer."
 GRANTED = "granted"
 PROBLEMS = "problems"
+PROBLEM_DETAILS = "problemDetails"
+
+
+class Report(msgspec.Struct, order=True):
+    """A problem of the keeper's. docs/how-it-works.md lists the types."""
+
+    type: str
+    subject: str
+    message: str
 
 
 class Draining(msgspec.Struct, rename="camel"):
@@ -94,12 +103,21 @@ class Status:
     def draining(self, scope: str) -> dict[str, Draining]:
         return self._decode(DRAINING + scope, dict[str, Draining]) or {}
 
+    def undrained(self, scope: str) -> frozenset[str]:
+        """The held namespaces, and those whose drain is closing and may yet reopen."""
+        return self.held.get(scope, frozenset()).union(self.draining(scope))
+
     def orphans(self, scopes: Collection[str]) -> list[str]:
         """The keys that record the drains of other scopes than these."""
         return [key for key in self.data if key.startswith((HELD, DRAINING)) and key.partition(".")[2] not in scopes]
 
     def problems(self) -> list[str]:
         return self._decode(PROBLEMS, list[str]) or []
+
+    def reports(self) -> list[Report]:
+        """The problems, each with its type. An older keeper stored none."""
+        typed = {each.message: each for each in self._decode(PROBLEM_DETAILS, list[Report]) or ()}
+        return [typed.get(message) or Report("Unknown", "", message) for message in self.problems()]
 
     def tags(self) -> set[tuple[str, Tag]]:
         """Every tag that the keeper has applied and that has not been pruned since, with its resource."""

@@ -1,49 +1,17 @@
-"""What every process is told at start, by flag or by NSGATE_* variable."""
+"""What each process is told at start. Every field is a flag, and an NSGATE_* variable behind it."""
 
 import os
-from dataclasses import dataclass, fields
-from typing import Any, get_args
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, ValidationInfo
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.kube.selector import SUBDOMAIN
 from nsgate.core.model import install
 from nsgate.core.model.config import MAX_WORKERS, LogFormat, LogLevel
 from nsgate.core.model.names import DNS_LABEL
-
-
-@dataclass(frozen=True)
-class Options:
-    kubeconfig: str | None = None
-    namespace: str | None = None
-    configmap: str = install.CONFIG_MAP
-    health_address: str | None = None
-    log_level: str | None = None
-    log_format: str | None = None
-    workers: int | None = None
-
-    @classmethod
-    def resolve(cls, **given: Any) -> "Options":
-        """Takes each option that is None or absent from its variable, and checks them all."""
-        values: dict[str, Any] = {field.name: given.get(field.name) or variable(field.name) for field in fields(cls)}
-        workers = values["workers"] if given.get("workers") is None else given["workers"]
-        if workers is not None:
-            if not (str(workers).isdecimal() and 1 <= int(workers) <= MAX_WORKERS):
-                raise Problem(f"--workers: {quote(workers)} is not a number from 1 to {MAX_WORKERS}")
-            values["workers"] = int(workers)
-        options = cls(**{name: value for name, value in values.items() if value is not None})
-        if options.log_level not in (None, *get_args(LogLevel)):
-            raise Problem(f"--log-level: {quote(options.log_level)} is not debug, info, warning or error")
-        if options.log_format not in (None, *get_args(LogFormat)):
-            raise Problem(f"--log-format: {quote(options.log_format)} is not plain or json")
-        if options.namespace:
-            check_namespace(options.namespace)
-        check_name(options.configmap, "--configmap")
-        return options
-
-
-def variable(option: str, *, keep_empty: bool = False) -> str | None:
-    value = os.environ.get(f"NSGATE_{option.upper()}")
-    return value if value or keep_empty else None
 
 
 def check_namespace(name: str, flag: str = "--namespace") -> str:
@@ -64,3 +32,84 @@ def parse_address(text: str, flag: str) -> tuple[str | None, int]:
     if not (colon and port.isdecimal() and int(port) < 65536):
         raise Problem(f"{flag}: {quote(text)} is not HOST:PORT, such as 127.0.0.1:8080")
     return host.strip("[]") or None, int(port)
+
+
+def _flag(metavar: str, text: str, default: Any = None, **limits: Any) -> Any:
+    return Field(default, title=metavar, description=text, **limits)
+
+
+def _checked(check: Callable[[str, str], object]) -> AfterValidator:
+    def validate(text: str, info: ValidationInfo) -> str:
+        check(text, flag_of(str(info.field_name)))
+        return text
+
+    return AfterValidator(validate)
+
+
+def flag_of(field: str) -> str:
+    return "--" + field.replace("_", "-")
+
+
+_Name = Annotated[str, _checked(check_name)]
+_Address = Annotated[str, _checked(parse_address)]
+_Words = Annotated[tuple[str, ...], BeforeValidator(lambda given: given.split() if isinstance(given, str) else given)]
+
+
+class Options(BaseModel):
+    kubeconfig: str | None = _flag("FILE", "Default: KUBECONFIG, the pod's account, ~/.kube/config.")
+    namespace: Annotated[str, _checked(check_namespace)] | None = _flag(
+        "NAME", "The namespace of nsgate itself. Default: the pod's, else the context's, else default."
+    )
+    configmap: _Name = _flag("NAME", "The ConfigMap that holds the config.", install.CONFIG_MAP)
+    health_address: _Address | None = _flag("HOST:PORT", "Serve /healthz, /readyz and /metrics.")
+    log_level: LogLevel | None = _flag("LEVEL", "debug, info, warning or error. Beats the config.")
+    log_format: LogFormat | None = _flag("FORMAT", "plain or json. Beats the config.")
+
+    @classmethod
+    def resolve(cls, **given: Any) -> Self:
+        """Takes each option that is not given from its variable. Empty is not given, except as a list of namespaces."""
+        values = {}
+        for name in cls.model_fields:
+            for value in (os.environ.get(f"NSGATE_{name.upper()}"), given.get(name)):
+                if value not in (None, "", []) or (name, value) == ("watch_namespace", ""):
+                    values[name] = value
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise Problem(
+                f"{flag_of(str(first['loc'][0]))}: {quote(first['input'])}{first['msg'].removeprefix('Input')}"
+            ) from None
+
+
+class ServerOptions(Options):
+    address: _Address = _flag(
+        "HOST:PORT", "Serve TLS here. No host means every interface.", f"127.0.0.1:{install.TLS_PORT}"
+    )
+    cert_dir: Path | None = _flag("DIR", "Serve tls.crt and tls.key from here, not the Secret.")
+
+
+class WebhookOptions(ServerOptions):
+    record: Path | None = _flag("DIR", "Save reviews here, for replay.")
+
+
+class WorkerOptions(Options):
+    workers: int | None = _flag("N", "Beats the config.", ge=1, le=MAX_WORKERS)
+
+
+class KeeperOptions(WorkerOptions):
+    external_certificates: bool = _flag("", "Leave the Secret and caBundle alone.", False)
+
+
+class DecoratorOptions(WorkerOptions):
+    hooks: str | None = _flag("MODULE", "The module or file with Python hooks.")
+    dry_run: bool = _flag("", "Call the hooks once, print the diff, and exit.", False)
+
+
+class ControllerOptions(WorkerOptions):
+    handlers: str | None = _flag("MODULE[:NAME]", "The module or file with your Controller.")
+    scope: str | None = _flag("NAME", "Without --handlers: print the calls of this scope only.")
+    lease: _Name | None = _flag("NAME", "Default: nsgate-controller, or nsgate-controller-SCOPE.")
+    watch_namespace: str | None = _flag("A,B", "Replace the live lists, for this process only.")
+    namespaced: bool = _flag("", "For an install from manifests --namespaced.", False)
+    allow_exec: _Words = _flag("COMMAND", "Let clusters' Secrets run this for a token. May be repeated.", ())

@@ -16,7 +16,7 @@ from nsgate.core.base.tasks import alongside
 from nsgate.core.kube.api import Api
 from nsgate.core.kube.connect import connect
 from nsgate.core.model import install
-from nsgate.core.runtime.options import Options
+from nsgate.core.runtime.options import Options, WorkerOptions
 from nsgate.core.runtime.serving import Health, listening
 from nsgate.core.runtime.sources import Sources
 
@@ -33,7 +33,8 @@ class Process:
 
     @property
     def workers(self) -> int:
-        return self.options.workers or self.sources.config.settings.workers
+        given = self.options.workers if isinstance(self.options, WorkerOptions) else None
+        return given or self.sources.config.settings.workers
 
 
 async def serve(

@@ -3,6 +3,7 @@
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.api import METADATA, Api
 from nsgate.core.kube.kinds import NAMESPACES, ROLE_BINDINGS
+from nsgate.core.kube.metadata import remove_finalizer
 from nsgate.core.kube.store import key_of
 from nsgate.core.model.config import Scope
 from nsgate.core.model.install import GRANT_FINALIZER
@@ -12,13 +13,6 @@ async def finalizers_on_namespace(api: Api, scope: Scope, namespace: str) -> lis
     """Those of the scope's decorators, whose parent a Namespace can be."""
     found = scope.decorator_finalizers and await api.get(NAMESPACES.path(name=namespace), accept=METADATA)
     return sorted(scope.decorator_finalizers.intersection(found["metadata"].get("finalizers", ()))) if found else []
-
-
-async def remove_finalizer(api: Api, path: str, obj: Json, finalizer: str) -> None:
-    meta = obj["metadata"]
-    if finalizer in meta.get("finalizers", ()):
-        others = [each for each in meta["finalizers"] if each != finalizer]
-        await api.patch(path, {"metadata": {"resourceVersion": meta["resourceVersion"], "finalizers": others}})
 
 
 async def drop_finalizer(api: Api, binding: Json) -> None:

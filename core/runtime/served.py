@@ -32,7 +32,7 @@ class ServedNamespaces:
         self._held: dict[str, frozenset[str]] = {}
         self._lingering: dict[tuple[str, str], asyncio.TimerHandle] = {}
 
-    def served(self, scope: str) -> Set[str]:
+    def of(self, scope: str) -> Set[str]:
         return self._served.get(scope, frozenset())
 
     def is_tagged(self, scope: Scope, resource: str) -> bool:
@@ -77,6 +77,6 @@ class ServedNamespaces:
             timer.cancel()
         override = self.members.override
         held = name in self._held.get(scope, ()) and (override is None or override.matches(name))
-        if (held or name in self.members.of(scope)) != (name in self.served(scope)):
+        if (held or name in self.members.of(scope)) != (name in self.of(scope)):
             self._served.setdefault(scope, set()).symmetric_difference_update([name])
             self.moved.send(scope, name)

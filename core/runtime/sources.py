@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 from prometheus_client import Gauge
 
 from nsgate.core.base.errors import Problem
+from nsgate.core.base.logs import LogOnce
 from nsgate.core.base.tasks import Signal, Supervisor, together
 from nsgate.core.kube.api import Api
 from nsgate.core.kube.kinds import CONFIG_MAPS
@@ -34,11 +35,15 @@ class Source(Generic[T]):
     def __init__(self, system_ns: str, name: str, key: str, parse: Callable[[str, str], T]) -> None:
         self.value: T | None = None
         self.text: str | None = None  # of `value`
-        self.problem: str | None = None
+        self._log = LogOnce()
         self.store = _config_map()
         self.target = Target(CONFIG_MAPS, system_ns, name)
         self._key, self._parse = key, parse
         self._title = f"ConfigMap {system_ns}/{name}"
+
+    @property
+    def problem(self) -> str | None:
+        return self._log.last.get(None)
 
     def refresh(self, saved: str | None) -> bool:
         """Says whether the value changed. `saved` is the keeper's copy of the last good text."""
@@ -55,15 +60,12 @@ class Source(Generic[T]):
         if problem:
             if self.value is None and saved is not None:
                 self._take(saved)
-            lookup = "nothing is done without it" if self.value is None else "the last good one stands"
+            outcome = "nothing is done without it" if self.value is None else "the last good one stands"
             if self.value is None and data is None and self._key == install.CONFIG_KEY:
-                lookup += "; if nsgate is in another namespace, pass --namespace or set NSGATE_NAMESPACE"
-            problem = f"{problem} ({lookup})"
-            if problem != self.problem:
-                log.warning("%s", problem)
-        elif self.text != before or self.problem:
+                outcome += "; if nsgate is in another namespace, pass --namespace or set NSGATE_NAMESPACE"
+            self._log.say(f"{problem} ({outcome})")
+        elif self._log.forget() or self.text != before:
             log.info("loaded %s", self._title)
-        self.problem = problem
         return self.text != before
 
     def _take(self, text: str) -> str | None:

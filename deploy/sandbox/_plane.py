@@ -14,9 +14,9 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives import serialization
 
-from nsgate.admin.operator_kubeconfig import single_context
 from nsgate.certs.issue import new_ca, new_leaf
 from nsgate.core.base.yamlio import dump_yaml
+from nsgate.core.kube.kubeconfig import Context
 from nsgate.deploy.sandbox._binaries import find_binaries
 from nsgate.deploy.sandbox._child import Child
 
@@ -113,7 +113,7 @@ class ControlPlane:
     def write_kubeconfig(self, name: str, token: str, namespace: str = "default") -> Path:
         ca = base64.b64encode((self.folder / "ca.crt").read_bytes()).decode()
         cluster = {"server": f"https://{HOST}:{self.port}", "certificate-authority-data": ca}
-        kubeconfig = single_context("sandbox", cluster, {"token": token}, namespace)
+        kubeconfig = Context("sandbox", cluster, {"token": token}, namespace).document()
         path = self.folder / f"{name}.kubeconfig"
         path.touch(0o600)
         path.write_text(dump_yaml(kubeconfig))
