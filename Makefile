@@ -7,7 +7,7 @@ PACKAGES := admin certs cli controller core decorator deploy keeper proxy webhoo
 SOURCES := $(sort $(shell find $(PACKAGES) -name '*.py'))
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo sandbox test lint faults bench base
+.PHONY: install demo sandbox test quick lint faults bench base
 
 install: $(INSTALLED)
 
@@ -22,6 +22,9 @@ demo sandbox: install
 test: lint
 	$(BIN)/pytest -n 3 --dist loadfile
 
+quick: lint
+	$(BIN)/pytest -q -n 2 tests/unit tests/cli tests/released
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -30,7 +33,7 @@ lint: install
 	$(BIN)/lint-imports
 
 faults: install
-	NSGATE_FAULT_ROUNDS=$(or $(ROUNDS),3) $(BIN)/pytest -q -s tests/test_faults.py
+	NSGATE_FAULT_ROUNDS=$(or $(ROUNDS),3) $(BIN)/pytest -q -s tests/faults
 
 bench: install
 	$(BIN)/python benchmarks/run.py

@@ -21,7 +21,9 @@ def registrations(config: Config, system_ns: str) -> list[Json]:
     mutating = [entry for scope in tagging for entry in _outside("mutate", scope, system_ns)]
     # These come later, so that a tag which one of them adds is not shown to the others.
     mutating += [inside("mutate", scope, system_ns) for scope in tagging]
-    mutating += [_draining(scope, system_ns) for scope in config.scopes if scope.drains]
+    mutating += [
+        _draining(scope, system_ns) for scope in config.scopes if scope.drains and scope.viewers and scope.tagged
+    ]
     validating = [_config_check(system_ns)]
     for scope in config.scopes:
         if scope.tagged:

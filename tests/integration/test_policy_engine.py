@@ -1,7 +1,7 @@
 """The tagging tests again, with MutatingAdmissionPolicies in place of the mutating webhook."""
 
-import test_admission
-from test_admission import (  # noqa: F401
+from integration import test_admission
+from integration.test_admission import (  # noqa: F401
     STRICT,
     A,
     member,
@@ -16,7 +16,6 @@ from test_admission import (  # noqa: F401
     test_kubectl_replace_keeps_the_tag_and_diff_is_clean,
     test_opting_out_gives_left_and_changes_only_the_label,
 )
-
 from support import becomes, labels, path
 
 CONFIG = test_admission.CONFIG.replace("    resources:", "    engine: policy\n    resources:").replace(

@@ -8,14 +8,12 @@ import time
 import pytest
 import yaml
 
-from nsgate.core.base.errors import Problem
 from nsgate.deploy.sandbox._plane import free_port
 from support import (
     RBAC,
     ROOT,
     SYSTEM_NS,
     becomes,
-    config,
     eventually,
     in_parallel,
     json_server,
@@ -363,32 +361,3 @@ def test_a_dry_run_of_a_python_hook_shows_the_diff_and_keeps_what_metacontroller
     cluster.start("decorator", f"--hooks={EXAMPLE / 'hook.py'}")
     becomes(lambda: [obj["metadata"]["name"] for obj in api.items("secrets", ns)], ["storage"])
     assert api.get("services", ns, "viewer") == service and labels(service) == {}
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"hook": {"webhook": {"url": "http://x", "etag": {}}}}, "webhook.etag: nsgate does not support this field"),
-        ({"hooks": ("sync", "preUpdateChild")}, "hooks.preUpdateChild: nsgate does not support this field"),
-        ({"hooks": ("sync", "customize")}, "related: is required with a customize hook"),
-        ({"attachments": [NAMESPACES]}, "is cluster-scoped"),
-        ({"childResources": []}, "is not a field of a DecoratorController"),
-        ({"resources": [{"apiVersion": "v1", "resource": "pods"}]}, 'add those to the resources of scope "a"'),
-    ],
-)
-def test_what_is_not_supported_is_refused_by_name(change, message):
-    with pytest.raises(Problem, match=message):
-        config(config_of("a", {"controller": manifest("d", "http://x", **change)}))
-
-
-@pytest.mark.parametrize(
-    ("webhook", "address"),
-    [
-        ({"url": "http://profiles/sync"}, "http://profiles.kubeflow/sync"),
-        ({"url": "https://hooks.example.com:8443/sync"}, "https://hooks.example.com:8443/sync"),
-        ({"service": {"name": "profiles", "namespace": "other"}, "path": "/sync"}, "http://profiles.other:80/sync"),
-    ],
-)
-def test_a_hook_is_addressed_by_url_or_service(webhook, address):
-    [decorator] = config(config_of("a", {"controller": manifest("d", "", hook={"webhook": webhook})})).decorators
-    assert decorator.controller.spec.hooks.sync.webhook.address("kubeflow") == address

@@ -4,22 +4,18 @@ import gzip
 import itertools
 import json
 import sys
-from urllib.parse import parse_qs, quote
+from urllib.parse import quote
 
 import pytest
 import urllib3
 import yaml
-from hypothesis import given
-from hypothesis import strategies as st
 
 from nsgate.deploy.sandbox._demo import start_operator
-from nsgate.proxy.rewrite import narrow
 from support import (
     RBAC,
     ROOT,
     SYSTEM_NS,
     becomes,
-    config,
     deployment_spec,
     eventually,
     in_parallel,
@@ -145,16 +141,6 @@ def test_only_this_scopes_viewers_are_lent_anything(cluster, operator):
     ]
     assert [cluster.behind_proxy(*case).send("GET", MAPS).status for case in cases] == [401, 401, 403, 403, 403]
     assert operator.token not in cluster.logs("proxy")
-
-
-@given(
-    st.text(st.sampled_from([*"ab=&;%20+,#\0é", "labelSelector", "%00", "%26"]).map(lambda each: each[0])), st.text()
-)
-def test_whatever_the_query_the_tag_leads_the_only_selector(noise, selector):
-    query = f"{noise}&labelSelector={quote(selector, errors='replace')}"
-    if scoped := narrow(config(CONFIG).scopes[0], "GET", MAPS, query, []):
-        [sent] = parse_qs(scoped.query)["labelSelector"]
-        assert f"{sent},".startswith("scope.nsgate.dev/apps=true,") and not set(scoped.query) & set(";# \0")
 
 
 def test_during_a_drain_the_operator_sees_what_it_creates_and_nothing_new_of_others(cluster, operator):

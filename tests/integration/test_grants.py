@@ -261,3 +261,23 @@ def test_a_live_list_is_followed_and_only_a_good_one_counts(cluster):
     api.patch("configmaps", SYSTEM_NS, "wanted", data={"namespaces": ""})
     becomes(tagged, [])
     becomes(lambda: cluster.states(two, "default"), ["present", "left"])
+
+
+def test_a_finalizer_added_as_the_tags_go_reopens_the_drain(cluster, operator):
+    api, ns = cluster.api, joined(cluster, operator)
+    api.create("configmaps", ns, "late")
+
+    def add_finalizer_first(request):  # after the keeper's look, as it takes the first tag away
+        if request["name"] == "late" and "nsgate-keeper" in request["userInfo"]["username"] and not added:
+            added.append(operator.patch("configmaps", ns, "late", metadata=HELD))
+        return {}
+
+    added = []
+    with cluster.other_webhook("validating", ns, add_finalizer_first):
+        finish(operator, ns)
+        api.label(ns, op=None)
+        becomes(lambda: waiting_for(cluster, ns), ["configmaps/late: example.com/x"])
+    becomes(lambda: [labels(obj) for obj in api.items("configmaps", ns)], [OP, OP])
+    becomes(lambda: cluster.states(ns, "late")[-1], "present")
+    operator.patch("configmaps", ns, "late", metadata={"finalizers": None})
+    becomes(lambda: (bindings(cluster, ns), api.labels("configmaps", ns, "late")), ([], {}))

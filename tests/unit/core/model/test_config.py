@@ -1,18 +1,14 @@
 import json
-import re
 
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nsgate.core.base.durations import seconds_of
 from nsgate.core.base.errors import Problem
-from nsgate.core.base.yamlio import dump_yaml, load_yaml
-from nsgate.core.kube.selector import parse_selector
 from nsgate.core.model.configfile import dump_config, read_config
-from nsgate.core.model.membership import is_member
-from nsgate.core.model.names import parse_list
-from support import SYSTEM_NS, config, scope_config
+from support import config, scope_config
 
 CLEAN = """\
 version: 1
@@ -96,7 +92,7 @@ def test_two_scopes_may_share_a_key_only_on_different_kinds():
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
-        CLEAN.encode("utf-16-be"),
+        ("\ufeff" + CLEAN).encode("utf-16-be"),
         CLEAN.replace("\n", "  \r\n").encode(),
         f"# mine\n---\n{CLEAN}---\n".encode(),
         CLEAN.replace("deployments.apps", "' Deployments.Apps '").encode(),
@@ -125,7 +121,7 @@ def test_every_key_survives_the_trip_through_the_config_map():
         )
     )
     assert config(dump_config(full)) == full
-    assert (full.scopes[0].drain.seconds, full.scopes[0].tagged, full.scopes[0].namespaced) == (
+    assert (seconds_of(full.scopes[0].drain.timeout), full.scopes[0].tagged, full.scopes[0].namespaced) == (
         5400,
         ("secrets",),
         ("pods",),
@@ -145,85 +141,7 @@ def test_limits_are_refused_by_name(text, limit):
     assert limit in error(text)
 
 
-@pytest.mark.parametrize(
-    ("selector", "labels", "expected"),
-    [
-        ("a=1", {"a": "1"}, True),
-        ("a=1", {}, False),
-        ("a!=1", {}, True),
-        ("a!=1", {"a": "1"}, False),
-        ("a=", {"a": ""}, True),
-        ("a=", {}, False),
-        ("a in (1, 2),b", {"a": "2", "b": ""}, True),
-        ("a in (1, 2),b", {"a": "2"}, False),
-        ("a notin (1,2)", {}, True),
-        ("!a", {"a": ""}, False),
-        ("kubernetes.io/metadata.name=ns", {}, True),
-    ],
-)
-def test_selectors_mean_what_they_mean_to_kubernetes(selector, labels, expected):
-    scope = config(scope_config(namespaces={"selector": selector})).scopes[0]
-    assert is_member(scope, "ns", labels, SYSTEM_NS) is expected
-
-
-@pytest.mark.parametrize(
-    ("names", "members"),
-    [
-        ([], []),
-        (["*"], ["team-a", "team-b"]),
-        (["*", "!*-b", SYSTEM_NS], ["team-a"]),
-        (["kube-*"], []),
-        (["kube-system"], ["kube-system"]),
-    ],
-)
-def test_empty_means_none_and_system_namespaces_need_their_exact_name(names, members):
-    scope = config(scope_config(namespaces={"names": names})).scopes[0]
-    assert [
-        ns for ns in ("team-a", "team-b", "kube-system", SYSTEM_NS) if is_member(scope, ns, {}, SYSTEM_NS)
-    ] == members
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "a,b-*,no",
-        "a b-*\tno",
-        "\ufeffa\r\n b-* # mine\r\nno,\r\n",
-        '["a", "b-*", "no"]',
-        "---\n# mine\n- a\n- b-*\n- no",
-    ],
-)
-def test_every_spelling_of_a_list_reads_the_same(text):
-    assert parse_list(text, "list").patterns == ("a", "b-*", "no")
-
-
-@pytest.mark.parametrize("text", ["a;b", "[a", "a: b", '{"a": 1}', "- a\n- [b]", "- *a", "a\n- b", "-", "Team"])
-def test_a_malformed_list_is_refused_with_its_line(text):
-    with pytest.raises(Problem, match=r"^list:\d+: "):
-        parse_list(text, "list")
-
-
 fragments = st.lists(st.sampled_from([*"ab1*?!=,()[]{}:-#&'\" \n\t\0é", " in ", " notin ", "- ", "---"])).map("".join)
-
-
-@given(fragments)
-def test_a_selector_is_refused_or_survives_being_written_out(text):
-    try:
-        terms = parse_selector(text)
-    except ValueError as refusal:
-        assert '"' in str(refusal)
-    else:
-        assert parse_selector(",".join(map(str, terms))) == terms
-
-
-@given(fragments)
-def test_a_list_is_refused_or_holds_only_patterns(text):
-    try:
-        patterns = parse_list(text, "list").patterns
-    except Problem as refusal:
-        assert str(refusal).startswith("list")
-    else:
-        assert all(re.fullmatch(r"!?[-a-z0-9*?]+", each) for each in patterns)
 
 
 @given(st.integers(0, len(CLEAN)), st.integers(0, 12), fragments)
@@ -236,7 +154,8 @@ def test_a_damaged_config_is_refused_or_survives_being_written_out(start, length
         assert config(dump_config(parsed)) == parsed
 
 
-@given(st.text(st.characters(exclude_categories=["Cs"])) | st.sampled_from(["n", "Y", "1e3", "0o7", "1_0", "~", "<<"]))
-def test_text_stays_text_in_yaml(text):
-    value = load_yaml(dump_yaml({"k": text}), "x")[0].value["k"]
-    assert (type(value), value) == (str, text)
+@pytest.mark.parametrize(("data", "line"), [(CLEAN.encode("utf-16-le"), 1), (f"{CLEAN}# café\n".encode("cp1252"), 8)])
+def test_a_config_in_another_encoding_is_told_how_to_be_saved(tmp_path, data, line):
+    (tmp_path / "config").write_bytes(data)
+    with pytest.raises(Problem, match=rf"config:{line}: .* save it as plain UTF-8"):
+        read_config(str(tmp_path / "config"))

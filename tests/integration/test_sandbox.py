@@ -11,8 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from nsgate.core.base.errors import Problem
-from nsgate.deploy.sandbox import _binaries
 from nsgate.deploy.sandbox.fixtures import nsgate_config, nsgate_sandbox  # noqa: F401
 from support import ROOT, becomes, clean_env
 
@@ -63,10 +61,3 @@ def test_the_fixture_gives_a_working_install(nsgate_sandbox):  # noqa: F811
     nsgate_sandbox.kubectl("label", "namespace", "default", "nsgate.dev/demo=true")
     nsgate_sandbox.kubectl("create", "configmap", "c")
     becomes(lambda: '"name": "c", "state": "present"' in nsgate_sandbox.output("controller"), True)
-
-
-def test_an_unsupported_platform_is_told_what_to_set(monkeypatch):
-    monkeypatch.delenv("KUBEBUILDER_ASSETS", raising=False)
-    monkeypatch.setattr(_binaries.platform, "system", lambda: "Darwin")
-    with pytest.raises(Problem, match=r"this is Darwin.*set KUBEBUILDER_ASSETS"):
-        _binaries.find_binaries()

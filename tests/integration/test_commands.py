@@ -1,4 +1,4 @@
-"""status, explain, plan, enable, disable, init and schema."""
+"""status, explain, plan, enable and disable."""
 
 import json
 import re
@@ -9,13 +9,11 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
-import jsonschema
 import pytest
 import yaml
 
 from nsgate.certs.issue import new_ca, new_leaf
 from nsgate.core.model import install
-from nsgate.deploy.render.manifests import render
 from nsgate.deploy.sandbox._plane import free_port
 from support import (
     RBAC,
@@ -23,7 +21,6 @@ from support import (
     SYSTEM_NS,
     Cluster,
     becomes,
-    config,
     encoded,
     eventually,
     labels,
@@ -186,13 +183,6 @@ def test_the_example_alerts_use_metrics_that_exist(cluster):
     assert named and not [name for name in named if f"# TYPE {name} " not in exported]
 
 
-def test_with_cert_manager_the_keeper_has_no_right_to_certificates():
-    objects = render(config(CONFIG), certificates="cert-manager")
-    rules = [rule for obj in objects if obj["metadata"]["name"] == "nsgate-keeper" for rule in obj.get("rules", ())]
-    assert rules and not any("secrets" in rule["resources"] or "webhook" in rule["resources"][0] for rule in rules)
-    assert [obj["spec"]["secretName"] for obj in objects if obj["kind"] == "Certificate"] == ["nsgate-ca", "nsgate-tls"]
-
-
 def test_certificates_of_ones_own_are_served_and_trusted(tmp_path):
     ca = new_ca(now := datetime.now(UTC))
     leaf = new_leaf(ca, install.served_hosts(SYSTEM_NS), now)
@@ -209,20 +199,6 @@ def test_certificates_of_ones_own_are_served_and_trusted(tmp_path):
         eventually(lambda: own.api.labels("configmaps", ns, "stored"))
         eventually(lambda: labels(own.api.create("configmaps", ns, unique("born"))))
         assert (own.api.get("secrets", SYSTEM_NS, install.TLS_SECRET)["data"], own.status().problems()) == (data, [])
-
-
-def test_init_writes_a_config_that_renders_and_overwrites_nothing(tmp_path):
-    assert nsgate("init", "--scope", "n", "--resource", "pods", cwd=tmp_path).returncode == 0
-    assert "inside.n.nsgate.dev" in nsgate("manifests", "-f", "config.yaml", cwd=tmp_path).stdout
-    assert "File exists" in nsgate("init", cwd=tmp_path).stderr
-
-
-def test_the_schema_accepts_the_examples_and_refuses_a_typo():
-    schema = json.loads(nsgate("schema").stdout)
-    for file in [*ROOT.glob("examples/operators/*.yaml"), ROOT / "examples/profiles/config.yaml"]:
-        jsonschema.validate(yaml.safe_load(file.read_text()), schema)
-    with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(yaml.safe_load(CONFIG.replace("drain", "drian")), schema)
 
 
 def test_it_runs_as_a_kubectl_plugin(cluster):

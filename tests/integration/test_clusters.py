@@ -1,26 +1,15 @@
 """One controller and two real control planes."""
 
 import asyncio
-import base64
 import json
 import sys
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes
 
-from nsgate.certs.issue import Pair, new_ca, new_leaf
 from nsgate.controller import Controller
-from nsgate.controller._cluster import _is_same_cluster
-from nsgate.core.kube.connect import connect_remote
-from nsgate.core.kube.errors import ApiError
-from nsgate.core.kube.kubeconfig import Context
-from nsgate.core.kube.sanitise import sanitise
-from nsgate.core.model.clusters import Remote, read_secret
-from support import SYSTEM_NS, Cluster, becomes, eventually, json_server, nsgate, server_tls, unique
+from support import SYSTEM_NS, Cluster, becomes, eventually, nsgate, unique
 
 CONFIG = """
 version: 1
@@ -94,7 +83,7 @@ def test_a_cluster_is_added_followed_rotated_and_removed_with_no_restart(cluster
 
     cluster.api.patch("secrets", SYSTEM_NS, "east", stringData={"kubeconfig": "broken"})
     has_reason(cluster, "east", "invalid")
-    assert "not a mapping" in json.loads(cluster.cli("cluster", "list", "-o", "json").stdout)[0]["problem"]
+    assert "not one YAML mapping" in json.loads(cluster.cli("cluster", "list", "-o", "json").stdout)[0]["problem"]
     remote.api.create("configmaps", ns, "d")
     becomes(lambda: cluster.states(ns, "d"), ["present"])
     assert cluster.cli("cluster", "remove", "east").returncode == 0
@@ -102,7 +91,7 @@ def test_a_cluster_is_added_followed_rotated_and_removed_with_no_restart(cluster
     remove(cluster)
 
 
-def test_an_outage_there_disturbs_nothing_at_home_and_is_caught_up(cluster, remote):
+def test_an_outage_there_disturbs_nothing_locally_and_is_caught_up(cluster, remote):
     ns = member(remote)
     store(cluster, "east", remote.file.read_text())
     becomes(lambda: cluster.states(ns, "c"), ["present"])
@@ -223,66 +212,3 @@ async def test_a_program_adds_clusters_before_and_after_start(cluster, remote, t
         task.cancel()
         with suppress(asyncio.CancelledError):
             await task
-
-
-@pytest.mark.parametrize(
-    ("where", "who", "message"),
-    [
-        ({}, {"exec": {"command": "sh"}}, 'it would run "sh"'),
-        ({}, {"exec": {"command": "aws", "env": [{"name": "LD_PRELOAD", "value": "x"}]}}, 'may not set "LD_PRELOAD"'),
-        ({}, {"auth-provider": {"name": "oidc"}}, '"auth-provider" is not allowed'),
-        ({}, {"tokenFile": "token"}, '"tokenFile" is not allowed'),
-        ({}, {"client-key": "key"}, '"client-key" is not allowed'),
-        ({}, {"as": "admin"}, '"as" is not allowed'),
-        ({}, {"token": "hunter2\nX: y"}, "no token has"),
-        ({}, {"token": None}, "no credentials"),
-        ({"certificate-authority": "ca"}, {}, '"certificate-authority" is not allowed'),
-        ({"proxy-url": "http://127.0.0.1"}, {}, '"proxy-url" is not allowed'),
-        ({"insecure-skip-tls-verify": True}, {}, '"insecure-skip-tls-verify" is not allowed'),
-        ({"server": "http://127.0.0.1"}, {}, "plain https://"),
-        ({"server": "https://me:hunter2@127.0.0.1"}, {}, "plain https://"),
-        ({"server": ["x"]}, {}, "is not text"),
-    ],
-)
-def test_a_secret_may_hold_only_the_allowed_fields(where, who, message):
-    kubeconfig = Context("c", {"server": "https://127.0.0.1", **where}, {"token": "hunter2", **who}, None).document()
-    secret = {"metadata": {"name": "c"}, "data": {"kubeconfig": base64.b64encode(json.dumps(kubeconfig).encode())}}
-    found = read_secret("nsgate", secret, ["aws"])
-    assert (found.kubeconfig, message in found.problem, "hunter2" in repr(found)) == (None, True, False)
-
-
-def test_a_wholly_new_ca_means_another_cluster():
-    old, new = (new_ca(datetime.now(UTC)).certificate_pem for _ in range(2))
-
-    def remote(ca):
-        where = {"server": "https://127.0.0.1", "certificate-authority-data": base64.b64encode(ca).decode()}
-        return Remote("c", sanitise(Context("c", where, {"token": "t"}), ()))
-
-    assert [_is_same_cluster(remote(old), remote(ca)) for ca in (old, old + new, new)] == [True, True, False]
-
-
-def without_key_identifiers(pair, issuer):
-    old, now = pair.certificate, datetime.now(UTC)
-    kept = [each for each in old.extensions if "KeyIdentifier" not in type(each.value).__name__]
-    builder = x509.CertificateBuilder(
-        old.issuer, old.subject, old.public_key(), 1, now - timedelta(1), now + timedelta(1)
-    )
-    for each in kept:
-        builder = builder.add_extension(each.value, each.critical)
-    return Pair(builder.sign(issuer.key, hashes.SHA256()), pair.key)
-
-
-@pytest.mark.parametrize("fault", [None, "host", "chain"])
-async def test_a_ca_without_key_identifiers_verifies_with_host_and_chain_checks_intact(fault):
-    now = datetime.now(UTC)
-    ca = without_key_identifiers(first := new_ca(now), first)
-    leaf = without_key_identifiers(new_leaf(ca, ["other" if fault == "host" else "127.0.0.1"], now), ca)
-    trusted = base64.b64encode((new_ca(now) if fault == "chain" else ca).certificate_pem).decode()
-    with json_server(lambda *_: (200, {"answered": True}), server_tls(leaf)) as url:
-        access = sanitise(Context("c", {"server": url, "certificate-authority-data": trusted}, {"token": "t"}), ())
-        async with connect_remote("test", access) as api:
-            if fault:
-                with pytest.raises(ApiError, match="CERTIFICATE_VERIFY_FAILED"):
-                    await api.call("POST", "/", body={})
-            else:
-                assert await api.call("POST", "/", body={}) == {"answered": True}

@@ -1,0 +1,26 @@
+import pytest
+
+from support import clean_env, nsgate
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["keeper", "--kubeconfig", "absent"], "the kubeconfig absent cannot be used: there is no such file"),
+        (["keeper", "--kubeconfig", "broken"], "is not valid YAML in UTF-8, at line 1"),
+        (["keeper", "--kubeconfig", "empty"], "it is empty"),
+        (["keeper", "--workers", "0"], '--workers: "0" should be greater than or equal to 1'),
+        (["webhook", "--address", "nowhere"], "is not HOST:PORT"),
+        (["controller", "--handlers", "absent"], 'no module "absent"'),
+        (["controller", "--handlers", "mistake"], 'mistake.py:2: "deployments" needs its right group'),
+        (["controller", "--watch-namespace", "a;b"], "is not a namespace name or glob"),
+        (["sandbox"], "lacks etcd, kube-apiserver, kubectl"),
+    ],
+)
+def test_a_bad_start_gets_a_message_and_no_traceback(tmp_path, args, message):
+    (tmp_path / "broken").write_text("token: hunter2: [")
+    (tmp_path / "empty").touch()
+    (tmp_path / "mistake.py").write_text("from nsgate.controller import Controller\nController().gone('deployments')")
+    done = nsgate(*args, cwd=tmp_path, env=clean_env(KUBEBUILDER_ASSETS=str(tmp_path), KUBECONFIG="absent"))
+    assert (done.returncode, message in done.stderr) == (1, True), done.stderr
+    assert "Traceback" not in done.stderr and "hunter2" not in done.stderr

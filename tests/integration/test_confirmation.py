@@ -1,0 +1,63 @@
+"""What the commands that delete show, ask and then do."""
+
+import os
+import pty
+import subprocess
+import sys
+from contextlib import contextmanager
+
+from nsgate.core.base.yamlio import dump_yaml
+from nsgate.core.kube.kubeconfig import Context
+from support import SYSTEM_NS, clean_env, eventually, nsgate, scope_config
+
+CONFIG = scope_config(resources=["configmaps", "services", "serviceaccounts"])
+WITHOUT = ["controller"]
+
+
+@contextmanager
+def asked(cluster, *args):
+    """Runs a command up to its question, and says yes when the block ends."""
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "nsgate.cli", *args, f"--kubeconfig={cluster.kubeconfig}"]
+    with subprocess.Popen(command, stdin=theirs, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
+        child.said = b""
+        while b"Go ahead?" not in child.said:
+            more = child.stdout.read1()
+            assert more, child.said
+            child.said += more
+        yield child
+        os.write(ours, b"y\n")
+        child.said += child.stdout.read()
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_prune_does_nothing_that_it_did_not_show(cluster):
+    ns = cluster.api.new_namespace(a="on")
+    for resource in ("configmaps", "serviceaccounts"):
+        cluster.api.create(resource, ns, "x")
+    eventually(lambda: len(cluster.status().tags()) == 3)
+
+    def tagged():
+        return [bool(cluster.api.labels(resource, ns, "x")) for resource in ("configmaps", "serviceaccounts")]
+
+    cluster.apply(scope_config(resources=["services", "serviceaccounts"]))
+    with asked(cluster, "prune") as prune:
+        assert f'On context "sandbox" at {cluster.api.url}:'.encode() in prune.said
+        cluster.apply(scope_config(resources=["services"]))
+    assert (prune.returncode, b"nothing was changed" in prune.said, tagged()) == (1, True, [True, True])
+    with asked(cluster, "prune") as prune:
+        cluster.apply(scope_config(resources=["services", "serviceaccounts"]))  # less than was shown
+    assert (prune.returncode, tagged()) == (0, [False, True])
+
+
+def test_with_several_kubeconfigs_the_first_is_current_and_any_can_be_added(cluster, tmp_path):
+    other = Context("NAME", {"server": "https://127.0.0.2"}, {"token": "t"}, "NAME")
+    (file := tmp_path / "other").write_text(dump_yaml(other.document()).replace("NAME", "1.34"))
+    env = clean_env(KUBECONFIG=f"{cluster.kubeconfig}:{file}")
+    assert cluster.api.url in nsgate("uninstall", "--dry-run", env=env).stdout
+    assert (
+        "Added cluster far, at https://127.0.0.2" in nsgate("cluster", "add", "far", "--context=1.34", env=env).stdout
+    )
+    assert cluster.api.get("secrets", SYSTEM_NS, "far")
+    assert cluster.api.url in nsgate("cluster", "remove", "far", env=env).stdout

@@ -1,0 +1,82 @@
+"""What each release offered still works, and what it stored still opens. Add a folder; never edit one."""
+
+import json
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from nsgate.certs.renew import certificates, renew, secret_data
+from nsgate.core.model import install, status
+from nsgate.core.model.clusters import read_secret
+from nsgate.core.model.configfile import dump_config, parse_config, read_config
+from nsgate.core.model.grants import scope_of, wanted_bindings
+from nsgate.deploy.render.manifests import render
+from released import capture
+from support import SYSTEM_NS
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("v*")), ids=lambda folder: folder.name)
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def stored(release):
+    saved = json.loads((release / "stored.json").read_text())
+    return {"at": datetime.fromisoformat(saved["at"]), **{obj["metadata"]["name"]: obj for obj in saved["objects"]}}
+
+
+@pytest.fixture
+def config(release):
+    return read_config(str(release / "config.yaml"))
+
+
+def test_every_flag_variable_python_name_and_config_key_is_still_there(release):
+    now = capture.surface()
+    for part, names in json.loads((release / "surface.json").read_text()).items():
+        assert len(names) > 30 and set(names) - set(now[part]) == set()
+
+
+def test_the_config_means_what_it_meant(config, stored):
+    text = stored["nsgate"]["data"]["config.yaml"]
+    assert dump_config(config) == text == dump_config(parse_config(text, "stored"))
+    assert render(config)
+
+
+def test_the_status_opens_whole(config, stored):
+    found = status.Status(stored["nsgate-status"]["data"])
+    assert (found.tags(), found.finalizers()) == (status.tags_of(config), status.finalizers_of(config))
+    assert dict(status.tag_entry(*each) for each in found.tags()).items() <= found.data.items()
+    assert (found.held["a"], found.draining("a")["team-a"].waiting_for) == (
+        {"team-a"},
+        ["configmaps/held: example.com/x"],
+    )
+    assert [each.message for each in found.reports()] == json.loads(found.data["problems"]) != []
+    assert (found.data[status.LIST + "teams"], status.GRANTED in found.data) == ("team-*", True)
+
+
+def test_the_grants_are_known_and_wanted_as_they_are(config, stored):
+    for binding in (each for name in ("a", "listed") for each in wanted_bindings(config.scope(name), SYSTEM_NS)):
+        found, wanted = stored[binding.name], binding.manifest("team-a")
+        assert (scope_of(found), found["roleRef"], found["subjects"]) == (
+            binding.scope,
+            wanted["roleRef"],
+            wanted["subjects"],
+        )
+        assert wanted["metadata"].items() <= found["metadata"].items()
+
+
+def test_the_certificates_are_kept(stored):
+    data = secret_data(stored["nsgate-tls"])
+    assert renew(data, install.served_hosts(SYSTEM_NS), stored["at"], trusted=certificates(data["ca.crt"])) == data
+
+
+def test_a_clusters_secret_opens(stored):
+    remote = read_secret("nsgate", stored["far"], ())
+    assert (remote.problem, remote.kubeconfig.token, bool(remote.kubeconfig.ca)) == (None, "made-up", True)
+
+
+def test_recordings_get_their_recorded_answers(release):
+    folder = release / "recordings"
+    assert "with changes" in capture.run("replay", "-f", release / "config.yaml", "--expect", folder, folder)

@@ -1,0 +1,56 @@
+import asyncio
+from contextlib import asynccontextmanager
+
+from nsgate.core.base.tasks import Supervisor, together
+
+
+@asynccontextmanager
+async def running(thing):
+    async with asyncio.timeout(30), asyncio.TaskGroup() as group:
+        task = group.create_task(thing.run())
+        yield thing
+        task.cancel()
+
+
+async def fail(error=RuntimeError):
+    raise error
+
+
+async def test_a_supervisor_restarts_what_fails_and_never_overlaps_a_key():
+    events, failed = asyncio.Queue(), []
+
+    async def work(key):
+        events.put_nowait(f"start {key}")
+        if not failed:
+            failed.append(key)
+            await together(fail())
+        try:
+            await asyncio.Future()
+        finally:
+            await asyncio.sleep(0.01)
+            events.put_nowait(f"stop {key}")
+
+    before = asyncio.all_tasks()
+    async with running(Supervisor(work)) as supervisor:
+        supervisor.want("a")
+        assert [await events.get() for _ in range(2)] == ["start a", "start a"]
+        supervisor.want("")
+        supervisor.want("a")
+        assert [await events.get() for _ in range(2)] == ["stop a", "start a"]
+    assert (await events.get(), asyncio.all_tasks()) == ("stop a", before)
+
+
+async def test_a_supervisor_stops_even_work_that_fails_as_it_is_cancelled():
+    started = asyncio.Queue()
+
+    async def work(key):
+        started.put_nowait(key)
+        try:
+            await asyncio.Future()
+        finally:
+            raise RuntimeError
+
+    async with running(Supervisor(work)) as supervisor:
+        supervisor.want("a")
+        assert await started.get() == "a"
+    assert started.empty()

@@ -1,0 +1,34 @@
+import copy
+import sys
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nsgate.core.kube.entry import _BATCH_BYTES, Packer
+from support import in_parallel
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+)
+
+
+@given(st.lists(VALUES, min_size=1, max_size=3))
+def test_a_cached_object_comes_back_whole_but_for_managed_fields(specs):
+    specs.insert(len(specs) // 2 + 1, "x" * _BATCH_BYTES)  # those up to here get compressed, and the rest not yet
+    packer, objects = Packer(), [{"metadata": {"resourceVersion": "1"}, "spec": spec} for spec in specs]
+    stored = [{**obj, "metadata": {**obj["metadata"], "managedFields": []}} for obj in copy.deepcopy(objects)]
+    assert [entry.decode() for entry in list(map(packer.pack, stored))] == objects
+
+
+def test_threads_may_read_the_cache_at_once():
+    obj = {"metadata": {"resourceVersion": "1"}, "spec": [str(number**9) for number in range(5000)]}
+    entry = Packer().pack(obj)
+    assert entry._data != entry.json()
+    assert all(in_parallel(lambda _: entry.decode() == obj, range(1000)))
+
+
+def test_an_object_like_the_first_takes_little_room():
+    packer, spec = Packer(), {f"key-{number}": str(number**9) for number in range(100)}
+    _, entry, *_ = (packer.pack({"metadata": {"resourceVersion": str(each)}, "spec": spec}) for each in range(100))
+    assert sys.getsizeof(entry._data) < len(entry.json()) / 10

@@ -1,0 +1,85 @@
+import asyncio
+import copy
+import time
+
+import pytest
+
+from nsgate.core.base.tasks import hold_if_overdue
+from nsgate.core.kube import lease
+from nsgate.core.kube.errors import NoAnswer
+from nsgate.core.kube.lease import Lease
+
+
+class Server:
+    """One Lease. `during_put` runs once, as a reply is on its way."""
+
+    def __init__(self):
+        self.stored, self.down, self.during_put = None, False, None
+
+    async def get(self, *_, **__):
+        if self.down:
+            raise NoAnswer("down")
+        return copy.deepcopy(self.stored)
+
+    async def call(self, *_, body, **__):
+        self.stored = body
+        if self.during_put:
+            waiting, self.during_put = self.during_put, None
+            await waiting()
+        return body
+
+
+@pytest.fixture
+async def leader(monkeypatch):
+    monkeypatch.setattr(lease, "RETRY", 0.01)
+    monkeypatch.setattr(lease, "DEADLINE", 0.5)
+    server, terms = Server(), asyncio.Queue()
+
+    async def work():
+        terms.put_nowait("began")
+        try:
+            while True:
+                await hold_if_overdue()
+                await asyncio.sleep(0)
+        finally:
+            terms.put_nowait("ended")
+
+    task = asyncio.create_task(Lease(server, "ns", "name").lead(work))
+    server.next, server.task = lambda: asyncio.wait_for(terms.get(), 10), task
+    assert await server.next() == "began"
+    yield server
+    task.cancel()
+    await asyncio.wait([task])
+    assert task.cancelled()
+
+
+@pytest.mark.parametrize("turns", range(3))
+async def test_a_renewal_that_ends_at_the_deadline_loses_the_term_and_wins_the_next(leader, turns):
+    async def pause():
+        time.sleep(0.6)
+        for _ in range(turns):
+            await asyncio.sleep(0)
+
+    leader.during_put = pause
+    assert [await leader.next(), await leader.next()] == ["ended", "began"]
+
+
+async def test_work_stops_while_the_lease_cannot_be_renewed(leader):
+    leader.down = True
+    assert await leader.next() == "ended"
+    leader.down = False
+    assert await leader.next() == "began"
+
+
+async def test_a_lease_that_another_took_is_left_to_it(leader):
+    leader.stored = {"spec": {"holderIdentity": "other", "leaseDurationSeconds": 600}}
+    assert await leader.next() == "ended"
+    leader.task.cancel()
+    await asyncio.wait([leader.task])
+    assert leader.stored["spec"]["holderIdentity"] == "other"
+
+
+async def test_the_lease_is_given_up_when_its_holder_stops(leader):
+    leader.task.cancel()
+    await asyncio.wait([leader.task])
+    assert (await leader.next(), leader.stored["spec"]["holderIdentity"]) == ("ended", "")

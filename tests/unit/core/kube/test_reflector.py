@@ -1,0 +1,83 @@
+"""Against a scripted server, for the failures that a real one cannot be made to show."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+
+import pytest
+
+from nsgate.core.kube import reflector
+from nsgate.core.kube.api import Page
+from nsgate.core.kube.errors import Forbidden, NoAnswer
+from nsgate.core.kube.kinds import CONFIG_MAPS
+from nsgate.core.kube.reflector import Reflector, Target
+from nsgate.core.kube.store import Store
+
+ADDED = {"type": "ADDED", "object": {"metadata": {"name": "a", "resourceVersion": "2"}}}
+
+
+def error(code):
+    return {"type": "ERROR", "object": {"code": code, "message": "no"}}
+
+
+class Script:
+    """Each watch is an error to raise at once, or a list of events and errors that come ten seconds apart."""
+
+    def __init__(self, watches):
+        self.watches, self.requests, self.now, self.ended = list(watches), [], 0, asyncio.Event()
+
+    async def pages(self, *_):
+        self.requests.append("list")
+        yield Page({"resourceVersion": "1"})
+
+    @asynccontextmanager
+    async def open(self, *_, query, **__):
+        if not self.watches:
+            self.ended.set()
+            await asyncio.Future()
+        self.requests.append(query["resourceVersion"])
+        if isinstance(steps := self.watches.pop(0), Exception):
+            raise steps
+
+        async def readany():
+            self.now += 10
+            if isinstance(step := steps.pop(0) if steps else None, Exception):
+                raise step
+            return json.dumps(step).encode() + b"\n" if step else b""
+
+        yield SimpleNamespace(content=SimpleNamespace(readany=readany))
+
+
+@pytest.fixture
+def play(monkeypatch):
+    async def run(*watches):
+        script, store, told = Script(watches), Store(lambda obj: obj), []
+        monkeypatch.setattr(reflector, "backoff", lambda *_: 0)
+        monkeypatch.setattr(reflector, "time", SimpleNamespace(monotonic=lambda: script.now))
+        store.failed.connect(lambda: told.append(store.failure and str(store.failure)))
+        task = asyncio.create_task(Reflector(script, Target(CONFIG_MAPS), store).run())
+        await asyncio.wait_for(script.ended.wait(), 30)
+        task.cancel()
+        return script.requests, told
+
+    return run
+
+
+@pytest.mark.parametrize(("step", "told"), [(NoAnswer("timed out"), "timed out"), (error(504), "504: no")])
+async def test_a_watch_that_keeps_failing_slowly_is_reported_once_until_it_works(play, step, told):
+    assert (await play(*([step] for _ in range(6))))[1] == [told]
+    assert (await play(*([step] for _ in range(6)), [ADDED]))[1] == [told, None]
+
+
+async def test_failures_with_events_between_them_are_not_reported(play):
+    assert (await play(*([ADDED, NoAnswer("reset")] for _ in range(6))))[1] == []
+
+
+async def test_a_refusal_is_over_as_soon_as_a_watch_opens(play):
+    assert (await play(*[Forbidden("no", 403)] * 3, [NoAnswer("reset")]))[1][:2] == ["403: no", None]
+
+
+async def test_a_watch_resumes_and_only_an_expired_version_is_listed_again(play):
+    requests, _ = await play([ADDED], NoAnswer("refused"), [error(410)], [])
+    assert requests == ["list", "1", "2", "2", "list", "1"]

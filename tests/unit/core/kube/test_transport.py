@@ -1,0 +1,40 @@
+import base64
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+
+from nsgate.certs.issue import Pair, new_ca, new_leaf
+from nsgate.core.kube.connect import connect_remote
+from nsgate.core.kube.errors import ApiError
+from nsgate.core.kube.kubeconfig import Context
+from nsgate.core.kube.sanitise import sanitise
+from support import json_server, server_tls
+
+
+def without_key_identifiers(pair, issuer):
+    old, now = pair.certificate, datetime.now(UTC)
+    kept = [each for each in old.extensions if "KeyIdentifier" not in type(each.value).__name__]
+    builder = x509.CertificateBuilder(
+        old.issuer, old.subject, old.public_key(), 1, now - timedelta(1), now + timedelta(1)
+    )
+    for each in kept:
+        builder = builder.add_extension(each.value, each.critical)
+    return Pair(builder.sign(issuer.key, hashes.SHA256()), pair.key)
+
+
+@pytest.mark.parametrize("fault", [None, "host", "chain"])
+async def test_a_ca_without_key_identifiers_verifies_with_host_and_chain_checks_intact(fault):
+    now = datetime.now(UTC)
+    ca = without_key_identifiers(first := new_ca(now), first)
+    leaf = without_key_identifiers(new_leaf(ca, ["other" if fault == "host" else "127.0.0.1"], now), ca)
+    trusted = base64.b64encode((new_ca(now) if fault == "chain" else ca).certificate_pem).decode()
+    with json_server(lambda *_: (200, {"answered": True}), server_tls(leaf)) as url:
+        access = sanitise(Context("c", {"server": url, "certificate-authority-data": trusted}, {"token": "t"}), ())
+        async with connect_remote("test", access) as api:
+            if fault:
+                with pytest.raises(ApiError, match="CERTIFICATE_VERIFY_FAILED"):
+                    await api.call("POST", "/", body={})
+            else:
+                assert await api.call("POST", "/", body={}) == {"answered": True}

@@ -1,0 +1,33 @@
+import base64
+import json
+
+import pytest
+
+from nsgate.core.kube.kubeconfig import Context
+from nsgate.core.model.clusters import read_secret
+
+
+@pytest.mark.parametrize(
+    ("where", "who", "message"),
+    [
+        ({}, {"exec": {"command": "sh"}}, 'it would run "sh"'),
+        ({}, {"exec": {"command": "aws", "env": [{"name": "LD_PRELOAD", "value": "x"}]}}, 'may not set "LD_PRELOAD"'),
+        ({}, {"auth-provider": {"name": "oidc"}}, '"auth-provider" is not allowed'),
+        ({}, {"tokenFile": "token"}, '"tokenFile" is not allowed'),
+        ({}, {"client-key": "key"}, '"client-key" is not allowed'),
+        ({}, {"as": "admin"}, '"as" is not allowed'),
+        ({}, {"token": "hunter2\nX: y"}, "no token has"),
+        ({}, {"token": None}, "no credentials"),
+        ({"certificate-authority": "ca"}, {}, '"certificate-authority" is not allowed'),
+        ({"proxy-url": "http://127.0.0.1"}, {}, '"proxy-url" is not allowed'),
+        ({"insecure-skip-tls-verify": True}, {}, '"insecure-skip-tls-verify" is not allowed'),
+        ({"server": "http://127.0.0.1"}, {}, "plain https://"),
+        ({"server": "https://me:hunter2@127.0.0.1"}, {}, "plain https://"),
+        ({"server": ["x"]}, {}, "is not text"),
+    ],
+)
+def test_a_secret_may_hold_only_the_allowed_fields(where, who, message):
+    kubeconfig = Context("c", {"server": "https://127.0.0.1", **where}, {"token": "hunter2", **who}, None).document()
+    secret = {"metadata": {"name": "c"}, "data": {"kubeconfig": base64.b64encode(json.dumps(kubeconfig).encode())}}
+    found = read_secret("nsgate", secret, ["aws"])
+    assert (found.kubeconfig, message in found.problem, "hunter2" in repr(found)) == (None, True, False)

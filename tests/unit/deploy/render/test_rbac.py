@@ -1,0 +1,25 @@
+from nsgate.deploy.render.manifests import render
+from support import (
+    config,
+)
+
+CONFIG = """
+version: 1
+settings: {logFormat: json}
+scopes:
+  - name: a
+    namespaces: {selector: "a=yes,!blocked", names: ["*", "!never-*"]}
+    resources: [configmaps]
+    grants: [{clusterRole: view, serviceAccount: default/operator}]
+    drain: {finalizers: [example.com/x]}
+  - name: listed
+    namespaces: {fromConfigMap: wanted}
+    resources: [services]
+"""
+
+
+def test_with_cert_manager_the_keeper_has_no_right_to_certificates():
+    objects = render(config(CONFIG), certificates="cert-manager")
+    rules = [rule for obj in objects if obj["metadata"]["name"] == "nsgate-keeper" for rule in obj.get("rules", ())]
+    assert rules and not any("secrets" in rule["resources"] or "webhook" in rule["resources"][0] for rule in rules)
+    assert [obj["spec"]["secretName"] for obj in objects if obj["kind"] == "Certificate"] == ["nsgate-ca", "nsgate-tls"]
