@@ -132,7 +132,10 @@ class Reflector:
         if isinstance(error, NotServed):
             self._sink.begin()
             self._sink.synced()
-        elif not isinstance(error, Expired):
+        elif isinstance(error, Expired):  # the list that follows mends that
+            self._opened = False
+            return
+        else:
             self._errors.inc()
         log.debug("watching %s failed: %s", self._target, error)
         if self._failures < _QUIET_FAILURES:
@@ -147,6 +150,7 @@ class Reflector:
     def _up(self) -> None:
         if self._down.forget():
             log.info("watching %s again", self._target)
+            self._failures = 0
             self._sink.failing(None)
 
     async def _list(self, kind: Kind) -> None:

@@ -81,3 +81,7 @@ async def test_a_refusal_is_over_as_soon_as_a_watch_opens(play):
 async def test_a_watch_resumes_and_only_an_expired_version_is_listed_again(play):
     requests, _ = await play([ADDED], NoAnswer("refused"), [error(410)], [])
     assert requests == ["list", "1", "2", "2", "list", "1"]
+
+
+async def test_an_outage_that_ends_with_an_expired_version_is_over_without_any_event(play):
+    assert (await play(*[NoAnswer("refused")] * 3, [error(410)], [NoAnswer("reset")]))[1] == ["refused", None]
