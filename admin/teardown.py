@@ -87,12 +87,12 @@ async def _remove_label(api: Api, kind: Kind, tag: Tag, advance: Advance) -> Non
 
     async def one(obj: Json) -> None:
         try:
-            labels = await relabel(api, kind, obj, {tag.key: None})
+            meta = await relabel(api, kind, obj, {tag.key: None})
         except ApiError as error:
             if not isinstance(error, ObjectMissing):
                 failures[key_of(obj)] = str(error)
             return
-        if tag.is_on(labels):
+        if tag.is_on(meta.get("labels") or {}):
             failures[key_of(obj)] = "a webhook puts the tag back; apply the current manifests first"
         else:
             advance()

@@ -52,7 +52,7 @@ async def plan_uninstall(installed: Installed, config: Config | None) -> list[St
     leases = [obj async for obj in api.items(LEASES.path(system_ns), accept=METADATA_LIST)]
     prefixes = tuple(map(install.process_name, ("controller", "keeper", "decorator")))
     steps += [deletion(api, LEASES, obj) for obj in leases if obj["metadata"]["name"].startswith(prefixes)]
-    for name in (install.CONFIG_MAP, install.STATUS_MAP):
+    for name in (install.FENCE_MAP, install.CONFIG_MAP, install.STATUS_MAP):
         if obj := await api.get(CONFIG_MAPS.path(system_ns, name), accept=METADATA):
             steps.append(deletion(api, CONFIG_MAPS, obj))
     namespace = await api.get(NAMESPACES.path(name=system_ns))

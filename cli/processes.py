@@ -19,7 +19,7 @@ from nsgate.core.runtime.options import (
     DecoratorOptions,
     KeeperOptions,
     Options,
-    ServerOptions,
+    ProxyOptions,
     WebhookOptions,
     flag_of,
 )
@@ -65,11 +65,11 @@ def webhook(options: WebhookOptions) -> None:
 
 
 @_with_flags
-def proxy(options: ServerOptions) -> None:
+def proxy(options: ProxyOptions) -> None:
     """Show an unmodified operator only its scope."""
     from nsgate.proxy.server import main
 
-    _run("proxy", options, partial(main, address=options.address, cert_dir=options.cert_dir))
+    _run("proxy", options, partial(main, options=options))
 
 
 @_with_flags

@@ -25,7 +25,6 @@ from nsgate.core.runtime.revoke import drop_finalizer, revoke
 from nsgate.keeper.drain import Drains
 from nsgate.keeper.failures import Failures
 from nsgate.keeper.status_writer import StatusWriter
-from nsgate.keeper.tags import Tags
 
 log = logging.getLogger("nsgate")
 BINDINGS = Gauge("nsgate_grants", "RoleBindings that the keeper has made.")
@@ -39,9 +38,9 @@ def _ours(obj: Json) -> Json | None:
 class Grants:
     """Watches every RoleBinding, since ours must be found even with their label gone."""
 
-    def __init__(self, process: Process, members: Members, writer: StatusWriter, drains: Drains, tags: Tags) -> None:
+    def __init__(self, process: Process, members: Members, writer: StatusWriter, drains: Drains) -> None:
         self._process, self._api, self._members = process, process.api, members
-        self._writer, self._drains, self._tags = writer, drains, tags
+        self._writer, self._drains = writer, drains
         self._bindings = Store(_ours)
         self._failures: Failures[str] = Failures(writer, "Grant", "keep the grants in")
         self._queue = WorkQueue(self._settle, self._failures.note, workers=1, ceiling=10)
@@ -174,7 +173,7 @@ class Grants:
         elif self._drains.state(scope.name, meta["namespace"]) in LEAVING:
             pass  # even one that the config no longer has: its successor cannot be made here any more
         elif self._members.is_decided(scope) or "deletionTimestamp" in meta:
-            if self._tags.is_sweeping(meta["namespace"]):
+            if self._drains.is_sweeping(meta["namespace"]):
                 return 0.2  # grants go last
             await revoke(self._api, stored)
             log.debug("deleted RoleBinding %s/%s", meta["namespace"], meta["name"])

@@ -6,6 +6,7 @@ from nsgate.core.kube.lease import Lease
 from nsgate.core.model import install
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
+from nsgate.keeper.backfills import Backfills
 from nsgate.keeper.certificates import Certificates
 from nsgate.keeper.drain import Drains
 from nsgate.keeper.events import announce
@@ -23,10 +24,15 @@ async def main(process: Process, external_certificates: bool) -> None:
     async def keep_scopes(writer: StatusWriter) -> None:
         await members.ready.wait()
         discovery = Discovery(process.api)
-        drains = Drains(process, members, discovery, writer, await writer.read())
+        stored = await writer.read()
+        drains = Drains(process, members, discovery, writer, stored)
         tags = Tags(process, members, discovery, writer, drains)
-        grants = Grants(process, members, writer, drains, tags)
-        await together(drains.run(), tags.run(), grants.run(), writer.run(), announce(process, members, drains))
+        backfills = Backfills(process, members, writer, drains, tags, stored)
+        drains.is_sweeping = backfills.is_changing
+        grants = Grants(process, members, writer, drains)
+        await together(
+            drains.run(), tags.run(), backfills.run(), grants.run(), writer.run(), announce(process, members, drains)
+        )
 
     async def term() -> None:
         """Starts from what is stored, for another keeper may have led since our last."""

@@ -1,6 +1,8 @@
 """Correcting the tags of one stored object, and trying again when that fails."""
 
 import logging
+from collections.abc import Callable
+from itertools import chain
 from typing import NamedTuple
 
 from prometheus_client import Counter, Gauge
@@ -13,6 +15,7 @@ from nsgate.core.kube.api import METADATA
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import ApiError, Conflict, ObjectMissing
 from nsgate.core.kube.metadata import relabel
+from nsgate.core.kube.store import number
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 from nsgate.keeper.drain import Drains
@@ -53,6 +56,8 @@ class Patches:
         self.overwhelmed: Signal[Area] = Signal()
         self._process, self._api, self._members = process, process.api, members
         self._discovery, self._drains = discovery, drains
+        self.version = 0  # the newest that the keeper has written or swept
+        self.is_shown: Callable[[str, str], bool] = lambda scope, namespace: False
         self._waiting: set[Ref] = set()
         self._stuck: Failures[Ref] = Failures(writer, "Patch", "patch")
         STUCK.set_function(lambda: len(self._stuck.reports))
@@ -75,9 +80,16 @@ class Patches:
             if not self._members.is_decided(scope):
                 continue
             member, held = self._drains.wants_tags(scope.name, namespace), self._drains.holds(scope.name, namespace)
-            if correction := tag.correction(labels, member=member, held=held):
+            if correction := tag.correction(labels, member=member, held=held or self.is_shown(scope.name, namespace)):
                 changes[tag.key] = tag.value if correction == "tag" else None
         return changes
+
+    def note_version(self, meta: Json) -> None:
+        self.version = max(self.version, number(meta.get("resourceVersion", "")))
+
+    def areas(self) -> set[Area]:
+        """Those with an object that waits for its patch."""
+        return {(ref.resource, ref.namespace) for ref in chain(self._fresh, self._stuck.reports)}
 
     def fix_soon(self, ref: Ref) -> None:
         if len(self._waiting) < _MAX_WAITING:
@@ -136,12 +148,12 @@ class Patches:
         return None if await self._patch(ref, obj, seconds) else 0.2
 
     async def _patch(self, ref: Ref, obj: Json, seconds: float | None) -> bool:
-        """False when the object has changed since it was read."""
+        """False when the object, or its namespace's membership, has changed since it was read."""
         if not (changes := self.changes(ref.resource, obj)):
             return True
         kind = await self._discovery.find(ref.resource)
         try:
-            labels = await relabel(self._api, kind, obj, changes, seconds)
+            meta = await relabel(self._api, kind, obj, changes, seconds)
         except ObjectMissing:
             return True
         except ApiError as error:
@@ -151,9 +163,10 @@ class Patches:
                 return False
             PATCHES.labels("failed").inc()
             raise
-        if any(labels.get(key) != value for key, value in changes.items()):
+        self.note_version(meta)
+        if any((meta.get("labels") or {}).get(key) != value for key, value in changes.items()):
             PATCHES.labels("failed").inc()
             raise Problem("a mutating webhook or policy undoes the change; make it leave the tag alone")
         PATCHES.labels("done").inc()
         log.debug("patched %s: %s", ref, changes)
-        return True
+        return not self.changes(ref.resource, {"metadata": meta})

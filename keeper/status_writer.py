@@ -23,7 +23,7 @@ _MAX_PROBLEMS = 50
 _MAX_BYTES = 900 << 10  # leaves room for the problems
 _TOO_LARGE = "the live lists are too large to keep a last good copy of; shorten them with globs"
 # Keys that the keeper removes when it no longer wants them. A record of a tag stays until it is pruned.
-_TRANSIENT = (status.LIST, status.HELD, status.DRAINING)
+_TRANSIENT = (status.LIST, status.HELD, status.DRAINING, status.BACKFILLED)
 
 
 class StatusWriter:

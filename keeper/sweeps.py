@@ -1,7 +1,6 @@
 """Going through one resource in one namespace, and correcting each tag that is wrong."""
 
-from dataclasses import dataclass, field
-from itertools import pairwise
+from dataclasses import dataclass
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.queue import WorkQueue
@@ -24,7 +23,6 @@ _LANES, _LEAST_LANES = 32, 8
 class _Sweep:
     token: str = ""  # of the next page
     again: bool = False  # something changed after this pass began
-    after: dict[str, Area] = field(default_factory=dict)  # for each scope, the sweep that must end first
     unfinished: bool = False  # there were more failures than can be remembered
 
 
@@ -43,38 +41,19 @@ class Sweeps:
         self._sweeps.setdefault(area, _Sweep()).again = True
         self.queue.add(area)
 
-    def start_all(self, scope: str, areas: list[Area], *, in_order: bool) -> None:
-        """Where two scopes want opposite orders, the first to ask has its way."""
-        for area in areas:
-            self.start(area)
-            self._sweeps[area].after.pop(scope, None)
-        for before, area in pairwise(areas if in_order else ()):
-            if not self._waits_for(before, area):
-                self._sweeps[area].after[scope] = before
-
-    def _waits_for(self, area: Area, other: Area) -> bool:
-        before = self._sweeps[area].after.values() if area in self._sweeps else ()
-        return area == other or any(self._waits_for(each, other) for each in before)
-
     def is_under_way(self, area: Area) -> bool:
         return area in self._sweeps and area not in self.failures.reports
 
-    def take_on(self, area: Area) -> bool:
-        """If the area's sweep has its place in an order, makes it see to an object that has just changed."""
-        sweep = self._sweeps.get(area)
-        if not (sweep and sweep.after) or sweep.unfinished:
-            return False
-        sweep.again = True
-        return True
+    def __contains__(self, area: Area) -> bool:
+        return area in self._sweeps
 
     async def _sweep_page(self, area: Area) -> float | None:
         if not (sweep := self._sweeps.get(area)):
             return None
-        if any(map(self.is_under_way, sweep.after.values())):
-            return 0.05
         if not sweep.token:
             sweep.again = sweep.unfinished = False
         page = await self._read_page(area, sweep)
+        self._patches.note_version(page.metadata)
         await self._correct(area[0], page)
         sweep.token = page.token
         if sweep.token or sweep.again:

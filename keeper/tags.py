@@ -13,7 +13,7 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.discovery import Discovery
 from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.store import key_of
-from nsgate.core.model.config import Tag
+from nsgate.core.model.config import Scope, Tag
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 from nsgate.keeper.drain import Drains
@@ -30,25 +30,29 @@ class Tags:
         self.heard_from: set[str] = set()  # resources that have been listed once, or have failed to be
         self._process, self._members = process, members
         self._discovery, self._writer, self._drains = discovery, writer, drains
-        self._patches = Patches(process, members, discovery, writer, drains)
-        self._sweeps = Sweeps(process, discovery, writer, self._patches)
+        self.patches = Patches(process, members, discovery, writer, drains)
+        self._sweeps = Sweeps(process, discovery, writer, self.patches)
         self._unwatched: Failures[str] = Failures(writer, "Watch", "watch")
         # The tags are part of the key, so that a new one starts a new list of the whole kind.
         self._watches: Supervisor[tuple[str, tuple[Tag, ...]]] = Supervisor(self._watch)
-        drains.is_sweeping = self.is_sweeping
 
     def is_sweeping(self, namespace: str) -> bool:
         tagging = self._process.sources.config.tagging
         return any(each not in self.heard_from or self._sweeps.is_under_way((each, namespace)) for each in tagging)
 
+    def is_done(self, scope: Scope, namespace: str) -> bool:
+        """Unlike `is_sweeping`, this counts what keeps failing."""
+        areas = {(resource, namespace) for resource in scope.tagged}
+        return not any(each in self._sweeps for each in areas) and areas.isdisjoint(self.patches.areas())
+
     async def run(self) -> None:
         with (
             self._members.reviewed.connected(self._configure),
-            self._members.moved.connected(self._sweep_scope),
-            self._drains.moved.connected(self._sweep_scope),
+            self._members.moved.connected(self.sweep),
+            self._drains.moved.connected(self.sweep),
         ):
             self._configure()
-            await together(self._watches.run(), self._sweeps.queue.run(), self._patches.run())
+            await together(self._watches.run(), self._sweeps.queue.run(), self.patches.run())
 
     def _configure(self) -> None:
         self._watches.want(
@@ -56,7 +60,7 @@ class Tags:
             for resource, scopes in self._process.sources.config.tagging.items()
         )
         self._sweeps.queue.resize(self._process.workers)
-        self._patches.resize(self._process.workers)
+        self.patches.resize(self._process.workers)
 
     async def _watch(self, key: tuple[str, tuple[Tag, ...]]) -> None:
         resource = key[0]
@@ -74,30 +78,19 @@ class Tags:
             self._unwatched.forget(resource)
 
     def note_listed(self, resource: str, obj: Json) -> None:
-        if self._patches.changes(resource, obj):
-            self._sweeps.start((resource, namespace := obj["metadata"]["namespace"]))
-            for scope in self._process.sources.config.tagging[resource]:
-                if scope.viewers:
-                    self._sweep_scope(scope.name, namespace)
+        if self.patches.changes(resource, obj):
+            self._sweeps.start((resource, obj["metadata"]["namespace"]))
 
     def note_event(self, resource: str, obj: Json, *, gone: bool = False) -> None:
         ref = Ref(resource, *key_of(obj))
-        wrong = not gone and self._patches.changes(resource, obj)
-        if self._patches.retry_if_stuck(ref, 1 if wrong else 0):
-            return
-        if wrong and not self._sweeps.take_on((resource, ref.namespace)):
-            self._patches.fix_soon(ref)
+        wrong = not gone and self.patches.changes(resource, obj)
+        if not self.patches.retry_if_stuck(ref, 1 if wrong else 0) and wrong:
+            self.patches.fix_soon(ref)
 
-    def _sweep_scope(self, scope_name: str, namespace: str) -> None:
+    def sweep(self, scope_name: str, namespace: str) -> None:
         scope = self._process.sources.config.by_name.get(scope_name)
-        if not scope or not self._members.get(namespace):
-            return
-        # An operator behind the proxy that saw a parent without its children would create them again.
-        # Resources are listed parents first, so children are tagged first and untagged last.
-        areas = [(resource, namespace) for resource in scope.tagged]
-        if self._drains.wants_tags(scope_name, namespace):
-            areas.reverse()
-        self._sweeps.start_all(scope_name, areas, in_order=bool(scope.viewers))
+        for resource in scope.tagged if scope and self._members.get(namespace) else ():
+            self._sweeps.start((resource, namespace))
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections import OrderedDict
+from typing import NamedTuple
 
 from nsgate.core.kube.api import Api
 from nsgate.core.kube.kinds import built_in
@@ -12,23 +13,29 @@ _SECONDS = 10
 _MAX_ENTRIES = 1024
 
 
+class Caller(NamedTuple):
+    username: str = ""  # empty for a token that the API server does not accept
+    pod: str = ""  # the uid of the Pod that the token is bound to
+
+
 class Callers:
     """Remembers each answer briefly, under the token's hash."""
 
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._known: OrderedDict[bytes, tuple[float, str]] = OrderedDict()
+        self._known: OrderedDict[bytes, tuple[float, Caller]] = OrderedDict()
 
-    async def identify(self, token: str) -> str:
-        """The username, or "" for a token that the API server does not accept."""
+    async def identify(self, token: str) -> Caller:
         key, now = hashlib.sha256(token.encode()).digest(), time.monotonic()
-        until, username = self._known.get(key, (0, ""))
+        until, caller = self._known.get(key, (0, Caller()))
         if now >= until:
             review = await self._api.call("POST", _REVIEWS.path(), body={"spec": {"token": token}}, seconds=10)
             status = review.get("status", {})
-            username = status["user"]["username"] if status.get("authenticated") else ""
-            self._known[key] = now + _SECONDS, username
+            user = status["user"] if status.get("authenticated") else {}
+            pods = user.get("extra", {}).get("authentication.kubernetes.io/pod-uid") or [""]
+            caller = Caller(user.get("username", ""), pods[0])
+            self._known[key] = now + _SECONDS, caller
             self._known.move_to_end(key)
             if len(self._known) > _MAX_ENTRIES:
                 self._known.popitem(last=False)
-        return username
+        return caller

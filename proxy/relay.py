@@ -3,16 +3,20 @@
 import asyncio
 import logging
 from collections.abc import Mapping
-from http import HTTPStatus
+from http.client import responses
 
 import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
+from prometheus_client import Counter
 from yarl import URL
 
+from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.api import Api
+from nsgate.core.kube.errors import ApiError
 
 log = logging.getLogger("nsgate")
+REQUESTS = Counter("nsgate_proxy_requests", "Requests sent upstream, by whose identity.", ["identity"])
 
 _HOP_BY_HOP = frozenset(
     {"connection", "expect", "host", "keep-alive", "proxy-authorization", "te", "trailer", "transfer-encoding"}
@@ -22,12 +26,19 @@ _GRACE_SECONDS = 30
 _SMALL_BYTES, _GATHER_SECONDS = 32 << 10, 0.002
 
 
-def failure(code: int, message: str) -> web.Response:
-    """A Status, which every Kubernetes client knows how to show."""
-    reason = HTTPStatus(code).phrase.replace(" ", "")
-    body = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": reason}
-    headers = {"Retry-After": "1"} if code == 503 else None
-    return web.json_response({**body, "message": f"nsgate proxy: {message}"}, status=code, headers=headers)
+def _status(code: int, message: str) -> Json:
+    reason = {500: "InternalError"}.get(code) or responses.get(code, "").replace(" ", "")
+    head = {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure"}
+    return {**head, "code": code, "reason": reason, "message": f"nsgate proxy: {message}"}
+
+
+def status_of(error: ApiError) -> Json:
+    return _status(error.status or 503, str(error)) | error.body
+
+
+def failure(code: int, message: str, *, retry: bool = False) -> web.Response:
+    """A Status, which every Kubernetes client knows how to show. With `retry` it repeats the request by itself."""
+    return web.json_response(_status(code, message), status=code, headers={"Retry-After": "1"} if retry else None)
 
 
 def end_to_end(headers: Mapping[str, str]) -> CIMultiDict[str]:
@@ -73,5 +84,8 @@ async def relay(
             raise
         log.debug("%s %s failed: %s", request.method, request.path, type(error).__name__)
         if not response.prepared:
-            return failure(503, f"the API server did not answer ({type(error).__name__})")
+            # A write may have been carried out, and a client that repeats it would create twice.
+            return failure(
+                503, f"the API server did not answer ({type(error).__name__})", retry=request.method == "GET"
+            )
     return response

@@ -109,9 +109,9 @@ class Client:
         self.url, self.token = url, token
         self._pool = urllib3.PoolManager(ca_certs=str(ca), maxsize=32, retries=False, timeout=70, **options)
 
-    def stream(self, target):
+    def stream(self, target, **headers):
         """The reply to a GET, its body unread."""
-        headers = {"Authorization": f"Bearer {self.token}"}
+        headers["Authorization"] = f"Bearer {self.token}"
         return self._pool.request("GET", self.url + target, headers=headers, preload_content=False)
 
     def send(self, method, target, body=None, **headers):

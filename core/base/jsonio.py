@@ -5,7 +5,7 @@ lies below `MAX_DEPTH` in such a document is replaced by `TOO_DEEP`.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
 import msgspec
@@ -50,3 +50,17 @@ def flatten(value: Any) -> None:
                     if depth == MAX_DEPTH:
                         holder[key] = TOO_DEEP
         level = below
+
+
+async def lines_of(read: Callable[[], Awaitable[bytes]]) -> AsyncIterator[list[bytes]]:
+    """Whole lines of any length, as many as have come. aiohttp's own line reader fails on a large object."""
+    start: list[bytes] = []
+    while chunk := await read():
+        *lines, rest = chunk.split(b"\n")
+        if lines:
+            lines[0] = b"".join([*start, lines[0]])
+            start.clear()
+            yield lines
+        start.append(rest)
+        lines.clear()  # an idle watch must not keep its last event
+        del chunk

@@ -3,7 +3,8 @@
 import asyncio
 import contextvars
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Iterator
+from itertools import chain
 from typing import Generic, TypeVar
 
 from nsgate.core.base.tasks import backoff, hold_if_overdue
@@ -37,6 +38,9 @@ class WorkQueue(Generic[K]):
 
     def __contains__(self, key: K) -> bool:
         return key in self._ready or key in self._running or key in self._timers
+
+    def __iter__(self) -> Iterator[K]:
+        return chain(self._ready, self._running, self._timers)
 
     def add(self, key: K, delay: float = 0) -> None:
         if key in self._ready or key in self._again:

@@ -89,6 +89,10 @@ class Api:
             reply.close()
         vars(self).update(vars(other))
 
+    def acting_as(self, header: str, agent: str, session: aiohttp.ClientSession) -> "Api":
+        """The same server with another's credentials. `session` must present no client certificate."""
+        return Api(self.kubeconfig, Credentials(header), session, agent, self.client)
+
     async def authorization(self) -> dict[str, str]:
         header = await self.credentials.header()
         return {"Authorization": header} if header else {}
@@ -123,7 +127,7 @@ class Api:
                     method,
                     URL(self.host + path, encoded=True),
                     params=query,
-                    data=None if body is None else msgspec.json.encode(body),
+                    data=body if isinstance(body, bytes | None) else msgspec.json.encode(body),
                     headers=headers,
                     timeout=aiohttp.ClientTimeout(total=seconds or TIMEOUT, sock_connect=10),
                     **self.routing,
@@ -132,7 +136,7 @@ class Api:
                         self._replies.add(reply)
                         yield reply
                         return
-                    error = _refusal(reply.status, await reply.read())
+                    error = refusal_in(reply.status, await reply.read())
                 wait = reply.headers.get("Retry-After", "")
                 if isinstance(error, Throttled) and wait.isdigit() and tries < _THROTTLED_TRIES:
                     await asyncio.sleep(min(int(wait), 10))
@@ -190,7 +194,7 @@ class Api:
                 yield item
 
 
-def _refusal(status: int, data: bytes) -> ApiError:
+def refusal_in(status: int, data: bytes) -> ApiError:
     try:
         return refusal(status, _decode(data, _OBJECT))
     except NoAnswer:

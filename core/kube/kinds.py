@@ -35,6 +35,7 @@ CONFIG_MAPS = built_in("v1", "ConfigMap")
 SECRETS = built_in("v1", "Secret")
 LEASES = built_in("coordination.k8s.io/v1", "Lease")
 ROLE_BINDINGS = built_in("rbac.authorization.k8s.io/v1", "RoleBinding")
+CLUSTER_ROLES = built_in("rbac.authorization.k8s.io/v1", "ClusterRole")
 CRDS = built_in("apiextensions.k8s.io/v1", "CustomResourceDefinition")
 REGISTRATIONS = (
     built_in("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration"),

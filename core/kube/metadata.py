@@ -7,7 +7,6 @@ from nsgate.core.kube import resources
 from nsgate.core.kube.api import MERGE_PATCH, METADATA, Api
 from nsgate.core.kube.errors import ApiError
 from nsgate.core.kube.kinds import Kind
-from nsgate.core.kube.selector import Labels
 from nsgate.core.kube.store import key_of
 
 _STRATEGIC = "application/strategic-merge-patch+json"  # means the same for labels, and costs the API server less
@@ -15,8 +14,8 @@ _STRATEGIC = "application/strategic-merge-patch+json"  # means the same for labe
 
 async def relabel(
     api: Api, kind: Kind, obj: Json, changes: Mapping[str, str | None], seconds: float | None = None
-) -> Labels:
-    """Returns the labels as they are stored. None removes one. An object that has since changed is a Conflict."""
+) -> Json:
+    """Returns the stored metadata. None removes a label. An object that has since changed is a Conflict."""
     try:
         patched = await api.call(
             "PATCH",
@@ -28,7 +27,8 @@ async def relabel(
         )
     except ApiError as error:
         raise error.about(kind.resource) from None
-    return patched["metadata"].get("labels") or {}
+    meta: Json = patched["metadata"]
+    return meta
 
 
 async def remove_finalizer(api: Api, path: str, obj: Json, finalizer: str) -> None:

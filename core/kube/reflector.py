@@ -4,17 +4,16 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Protocol
 
-import aiohttp
 import msgspec
 from prometheus_client import Counter, Gauge
 
 from nsgate.core.base.errors import Problem
-from nsgate.core.base.jsonio import decode, flatten
+from nsgate.core.base.jsonio import decode, flatten, lines_of
 from nsgate.core.base.logs import LogOnce
 from nsgate.core.base.tasks import backoff
 from nsgate.core.base.yamlio import Json
@@ -188,7 +187,7 @@ class Reflector:
                 self._up()
             self._opened = True
             with WATCHES.track_inprogress():
-                async for lines in _lines(reply.content):
+                async for lines in lines_of(reply.content.readany):
                     for line in lines:
                         self._handle(line)
                         self._working()
@@ -221,15 +220,3 @@ def _deliver(receive: Callable[[Json], None], obj: Json) -> None:
     except RecursionError:
         flatten(obj)
         receive(obj)
-
-
-async def _lines(stream: aiohttp.StreamReader) -> AsyncIterator[list[bytes]]:
-    """Whole lines of any length. aiohttp's own line reader fails on a large object."""
-    start: list[bytes] = []
-    while chunk := await stream.readany():
-        *lines, rest = chunk.split(b"\n")
-        if lines:
-            lines[0] = b"".join([*start, lines[0]])
-            start.clear()
-            yield lines
-        start.append(rest)

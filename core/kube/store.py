@@ -82,3 +82,8 @@ class Store(Generic[T]):
 
 def key_of(obj: Json) -> tuple[str, str]:
     return obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
+
+
+def number(version: str) -> int:
+    """A resourceVersion, for comparing. One that is no number, as from some aggregated APIs, counts as 0."""
+    return int(version) if version.isdecimal() and len(version) < 40 else 0

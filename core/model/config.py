@@ -204,8 +204,6 @@ class Scope(Model):
             if resources.split(resource.name)[1] == "rbac.authorization.k8s.io":
                 raise Misfit(f"tagging RBAC needs the right to escalate; {instead}", "resources", index)
         refuse_repeats(list(self.viewers), "viewers")
-        if self.viewers and not self.tagged:
-            raise Misfit("see tagged resources only, and this scope has none; use watch: tagged", "viewers")
         if self.engine == "policy" and self.namespaces.from_config_map:
             raise Misfit("cannot be policy with a live list, which only the webhook can read; use webhook", "engine")
         if self.failure_policy == "Fail" and self.namespaces.from_config_map:

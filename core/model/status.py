@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import msgspec
 
-from nsgate.core.model.config import Config, Tag
+from nsgate.core.model.config import Config, Scope, Tag
 
 log = logging.getLogger("nsgate")
 T = TypeVar("T")
@@ -23,6 +23,7 @@ LIST = "list."
 TAG = "tag."
 HELD = "held."
 DRAINING = "draining."
+BACKFILLED = "backfilled."
 RELEASE = "release."
 FINALIZER = "finalizer."
 GRANTED = "granted"
@@ -56,6 +57,20 @@ class _Applied(msgspec.Struct):
 class _Finalized(msgspec.Struct):
     resource: str
     finalizer: str
+
+
+class _Backfilled(msgspec.Struct):
+    of: list[str]
+    namespaces: dict[str, str]
+
+
+def _backfilled_of(scope: Scope) -> list[str]:
+    return [str(scope.tag), *sorted(scope.tagged)]
+
+
+def backfilled_entry(scope: Scope, namespaces: dict[str, str]) -> tuple[str, str]:
+    value = msgspec.json.encode(_Backfilled(_backfilled_of(scope), namespaces), order="sorted")
+    return BACKFILLED + scope.name, value.decode()
 
 
 def release_key(scope: str, namespace: str) -> str:
@@ -102,6 +117,11 @@ class Status:
 
     def draining(self, scope: str) -> dict[str, Draining]:
         return self._decode(DRAINING + scope, dict[str, Draining]) or {}
+
+    def backfilled(self, scope: Scope) -> dict[str, str]:
+        """For each namespace, the version at which all its objects had the tag, or "" while its tags change."""
+        found = self._decode(BACKFILLED + scope.name, _Backfilled)
+        return found.namespaces if found and found.of == _backfilled_of(scope) else {}
 
     def undrained(self, scope: str) -> frozenset[str]:
         """The held namespaces, and those whose drain is closing and may yet reopen."""

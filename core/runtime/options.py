@@ -93,6 +93,10 @@ class WebhookOptions(ServerOptions):
     record: Path | None = _flag("DIR", "Save reviews here, for replay.")
 
 
+class ProxyOptions(ServerOptions):
+    max_merged_watches: int = _flag("N", "For one viewer: namespaces times merged kinds.", 10_000, ge=1)
+
+
 class WorkerOptions(Options):
     workers: int | None = _flag("N", "Beats the config.", ge=1, le=MAX_WORKERS)
 

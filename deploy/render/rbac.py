@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
-from nsgate.core.kube.kinds import CRDS, LEASES, REGISTRATIONS, ROLE_BINDINGS
+from nsgate.core.kube.kinds import CLUSTER_ROLES, CRDS, LEASES, REGISTRATIONS, ROLE_BINDINGS
 from nsgate.core.model import install
 from nsgate.core.model.config import Config, Scope
 from nsgate.core.model.grants import RBAC, subject, wanted_bindings
@@ -61,6 +61,8 @@ def system_rights(process: str, config: Config, system_ns: str, issuing: bool = 
             allowed += rules(["secrets"], (*READ, "create", "patch"), [install.TLS_SECRET])
     else:
         allowed += rules(["secrets"], READ, [install.TLS_SECRET])
+        if process == "proxy":
+            allowed += rules(["configmaps"], (*READ, "create", "patch"), [install.FENCE_MAP])
     return role(install.process_name(process), system_ns, allowed, install.account(process, system_ns))
 
 
@@ -70,8 +72,10 @@ def cluster_rights(process: str, config: Config, system_ns: str, issuing: bool =
         allowed += rules(config.tagging, READ)
         allowed += definitions(config)
     elif process == "proxy":
-        viewed = (resource for scope in config.scopes if scope.viewers for resource in scope.tagged)
-        allowed = rules(viewed, ("list", "watch")) + rules(["tokenreviews.authentication.k8s.io"], ["create"])
+        viewed = [scope for scope in config.scopes if scope.viewers]
+        allowed += rules((resource for scope in viewed for resource in scope.tagged), ("list", "watch"))
+        allowed += rules([CLUSTER_ROLES.resource], ["get"], (each.cluster_role for s in viewed for each in s.grants))
+        allowed += rules(["tokenreviews.authentication.k8s.io"], ["create"])
     elif process == "keeper":
         allowed += rules(config.tagging, (*READ, "patch"))
         allowed += rules(["events"], ["create"])
@@ -99,7 +103,7 @@ def grant_rights(config: Config, system_ns: str) -> list[Json]:
             objects += role(install.decorator_role(scope.name), None, _decorating(scope), None)
     if bound := [binding.role for scope in config.scopes for binding in wanted_bindings(scope, system_ns)]:
         allowed = rules([ROLE_BINDINGS.resource], (*READ, "create", "patch", "delete"))
-        allowed += rules([f"clusterroles.{RBAC}"], ["bind"], bound)
+        allowed += rules([CLUSTER_ROLES.resource], ["bind"], bound)
         objects += role(GRANTS_ROLE, None, allowed, install.account("keeper", system_ns))
     return objects
 

@@ -64,10 +64,12 @@ def workload(process: str, system_ns: str, image: str, flags: Sequence[str] = ()
         ]
         budget = {"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": selector}
         extras.append(manifest("policy/v1", "PodDisruptionBudget", name, system_ns, spec=budget))
-    service = {
+    service: Json = {
         "selector": labels,
         "ports": [{"name": each, "port": port, "targetPort": each} for each, port in ports.items()],
     }
+    if process == "proxy":  # a merged watch resumes only on the replica that began it
+        service["sessionAffinity"] = "ClientIP"
     deployment = {
         "replicas": 2 if server else 1,
         "selector": selector,

@@ -159,11 +159,6 @@ def test_during_a_drain_the_operator_sees_what_it_creates_and_nothing_new_of_oth
     becomes(seen, [])
 
 
-def test_an_upgrade_gets_a_clear_refusal(operator):
-    reply = operator.send("GET", path("pods", "default", "p/exec"), Connection="Upgrade", Upgrade="websocket")
-    assert (reply.status, "port-forward" in reply.json()["message"]) == (400, True)
-
-
 def test_a_client_that_hangs_up_ends_its_upstream_request(cluster, operator):
     def upstream():
         metrics = cluster.api.send("GET", "/metrics").data.decode()
@@ -215,7 +210,7 @@ def test_a_removed_viewer_loses_its_watch_and_the_others_keep_theirs(cluster, op
 
 def test_kube_controller_manager_follows_the_label_across_a_restart_of_the_proxy(cluster, operator):
     api, (first, second) = cluster.api, (cluster.api.new_namespace() for _ in range(2))
-    assert not any(operator.may(verb, "pods") for verb in ("list", "watch"))
+    assert not any(cluster.client_for("default/operator").may(verb, "pods") for verb in ("list", "watch"))
     manager = start_operator(cluster, "apps", "default/operator")
 
     def pods(ns):

@@ -1,0 +1,94 @@
+"""Reading one kind from the API server, a namespace and a bounded page at a time."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Iterable, Mapping
+from itertools import islice
+
+from nsgate.core.kube.api import PAGE_SIZE, Api
+from nsgate.core.kube.errors import ApiError, Forbidden, Throttled
+from nsgate.core.kube.kinds import NAMESPACES, Kind
+from nsgate.proxy.forms import Codec, Page
+from nsgate.proxy.requests import Form
+
+_PAGE_BYTES = 512 << 10
+_AHEAD = 4  # namespaces that a list reads at once
+
+
+def stays_local(error: ApiError) -> bool:
+    """Whether an error is one namespace's, and not the whole request's."""
+    return isinstance(error, Forbidden | Throttled) or error.status >= 500
+
+
+class Upstream:
+    """The namespace "" means all. For the kind Namespace, a namespace holds itself."""
+
+    def __init__(self, api: Api, kind: Kind, form: Form, query: Mapping[str, str]) -> None:
+        self.api, self.kind, self.codec = api, kind, Codec(kind, form)
+        self._query = {key: query[key] for key in ("labelSelector", "fieldSelector") if query.get(key)}
+        if form == "Table" and query.get("includeObject") == "Object":
+            self._query["includeObject"] = "Object"
+        self._limit = 64
+
+    def target(self, namespace: str) -> tuple[str, dict[str, str]]:
+        if self.kind != NAMESPACES:
+            return self.kind.path(namespace), dict(self._query)
+        fields = filter(None, (f"metadata.name={namespace}", self._query.get("fieldSelector")))
+        return self.kind.path(), {**self._query, "fieldSelector": ",".join(fields)}
+
+    async def page(self, namespace: str, *, version: str = "", token: str = "", limit: int = 0) -> Page:
+        """A page that turns out too large is dropped unread and asked for again, so memory ignores objects' size."""
+        path, query = self.target(namespace)
+        if token or version:
+            query |= {"continue": token} if token else {"resourceVersion": version, "resourceVersionMatch": "Exact"}
+        while True:
+            asked, data = limit or self._limit, bytearray()
+            async with self.api.open(
+                "GET", path, query={**query, "limit": asked}, accept=self.codec.list_accept
+            ) as reply:
+                async for chunk in reply.content.iter_any():
+                    data += chunk
+                    if len(data) > _PAGE_BYTES and asked > 1 and asked >= self._limit > 1:
+                        self._limit = max(asked // 4, 1)
+                    if len(data) > _PAGE_BYTES and asked > self._limit:
+                        reply.close()
+                        break
+                else:
+                    page = self.codec.read_page(bytes(data))
+                    if page.token and len(data) < _PAGE_BYTES // 4 and not limit:
+                        self._limit = min(asked * 2, PAGE_SIZE)
+                    return page
+
+    async def pages(self, namespace: str, version: str = "") -> AsyncGenerator[Page]:
+        page = await self.page(namespace, version=version)
+        yield page
+        while page.token:
+            yield (page := await self.page(namespace, token=page.token))
+
+    async def walk(
+        self, namespaces: Iterable[str], version: str, token: str = ""
+    ) -> AsyncGenerator[tuple[str, str, Page | ApiError]]:
+        """Every page at one version, each with its namespace and its own token. `token` is for the first namespace."""
+
+        async def read(namespace: str, token: str) -> tuple[str, str, Page | ApiError]:
+            try:
+                return namespace, token, await self.page(namespace, version=version, token=token)
+            except ApiError as error:
+                return namespace, token, error
+
+        starts = (read(each, "" if index else token) for index, each in enumerate(namespaces))
+        ahead = deque(map(asyncio.create_task, islice(starts, _AHEAD)))
+        try:
+            while ahead:
+                namespace, _, page = found = await ahead[0]
+                ahead.popleft()
+                if isinstance(page, ApiError) and not stays_local(page):
+                    raise page
+                if isinstance(page, Page) and page.token:
+                    ahead.appendleft(asyncio.create_task(read(namespace, page.token)))
+                else:
+                    ahead.extend(map(asyncio.create_task, islice(starts, 1)))
+                yield found
+        finally:
+            for task in ahead:
+                task.cancel()

@@ -1,0 +1,139 @@
+"""A client that keeps a cache as client-go's reflector does, and the set-up that the proxy's tests share."""
+
+import json
+import socket
+import threading
+from contextlib import suppress
+
+import urllib3
+
+from support import RBAC, becomes, eventually, path
+
+
+def key(obj):
+    return obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
+
+
+def versions(objects):
+    return {key(obj): obj["metadata"]["resourceVersion"] for obj in objects}
+
+
+def events(reply):
+    return map(json.loads, reply)
+
+
+class Informer:
+    """`log` has each event's type and key, and `lists` counts the times that it had to start over."""
+
+    def __init__(self, client, resource, *, streaming=False, seconds=300):
+        self.client, self.cache, self.log, self.lists = client, {}, [], 0
+        self.reading = threading.Event()
+        self._path, self._streaming, self._seconds = path(resource), streaming, seconds
+        self._version, self._reply, self._stopped = "", None, threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self):
+        self.reading.set()
+        self._thread.start()
+        eventually(lambda: self._version and self._reply)
+        return self
+
+    def __exit__(self, *_):
+        self._stopped.set()
+        self.reading.set()
+        while self._thread.is_alive():
+            self.disconnect()
+            self._thread.join(0.1)
+
+    def disconnect(self):
+        with suppress(OSError, AttributeError):
+            socket.socket.shutdown(self._reply.connection.sock, socket.SHUT_RDWR)
+
+    def agrees(self, truth):
+        """Waits until the cache holds just the objects that `truth` returns."""
+        becomes(lambda: versions(dict(self.cache).values()).items() ^ versions(truth()).items(), set())
+
+    def _run(self):
+        while not self._stopped.wait(0.05):
+            with suppress(urllib3.exceptions.HTTPError, OSError, ValueError, AttributeError):
+                if self._version or self._streaming:
+                    self._watch()
+                else:
+                    self._list()
+
+    def _list(self):
+        found, token = [], ""
+        while (reply := self.client.send("GET", f"{self._path}?limit=3&continue={token}")).status == 200:
+            found += (page := reply.json())["items"]
+            if not (token := page["metadata"].get("continue")):
+                self._replace({key(obj): obj for obj in found}, page)
+                return
+
+    def _replace(self, objects, last):
+        self.cache, self._version, self.lists = objects, last["metadata"]["resourceVersion"], self.lists + 1
+
+    def _watch(self):
+        start = f"resourceVersion={self._version}"
+        if not self._version:
+            start = "sendInitialEvents=true&resourceVersionMatch=NotOlderThan"
+        target = f"{self._path}?watch=true&allowWatchBookmarks=true&timeoutSeconds={self._seconds}&{start}"
+        reply, initial = self.client.stream(target), {}
+        try:
+            if reply.status != 200:
+                self._version = "" if reply.status == 410 else self._version
+                return
+            self._reply = reply
+            for event in events(reply):
+                self.reading.wait()
+                what, obj = event["type"], event["object"]
+                if what == "ERROR":
+                    self._version = ""
+                    return
+                if self._version:
+                    self._note(what, obj)
+                elif what == "BOOKMARK":
+                    self._replace(initial, obj)
+                else:
+                    initial[key(obj)] = obj
+        finally:
+            self._reply = None
+            reply.close()
+
+    def _note(self, what, obj):
+        self._version = obj["metadata"]["resourceVersion"]
+        if what != "BOOKMARK":
+            self.log.append((what, *key(obj)))
+            if what == "DELETED":
+                self.cache.pop(key(obj), None)
+            else:
+                self.cache[key(obj)] = obj
+
+
+def new_viewer(cluster, kinds, name="operator"):
+    """An account with no right of its own, and the ClusterRole that the config grants it. Both are called `name`."""
+    rule = {"apiGroups": ["", "apps", "example.com", "coordination.k8s.io"], "resources": kinds, "verbs": ["*"]}
+    cluster.api.create(f"clusterroles.{RBAC}", None, name, rules=[rule])
+    return cluster.new_account(name)
+
+
+def join(cluster, direct, namespace=None, label="apps"):
+    """Returns the namespace once the account behind `direct` has its grant there."""
+    namespace = namespace or cluster.api.new_namespace()
+    cluster.api.label(namespace, **{label: "yes"})
+    eventually(lambda: direct.may("list", "secrets", namespace))
+    return namespace
+
+
+def in_members(cluster, resource, selector="apps%3Dyes"):
+    """The truth that a viewer is to see."""
+    found = cluster.api.call("GET", f"{path('namespaces')}?labelSelector={selector}")["items"]
+    members = {each["metadata"]["name"] for each in found}
+    return [obj for obj in cluster.api.items(resource) if obj["metadata"]["namespace"] in members]
+
+
+def pod_token(cluster, name, account="operator", namespace="default"):
+    """A token that is bound to a new Pod of the account."""
+    spec = {"containers": [{"name": "c", "image": "none"}], "serviceAccountName": account}
+    cluster.api.create("pods", namespace, name, spec=spec)
+    bound = "--bound-object-kind=Pod", f"--bound-object-name={name}"
+    return cluster.kubectl("create", "token", account, "-n", namespace, *bound).strip()

@@ -1,0 +1,157 @@
+"""No write passes while its viewer sees only a part of the namespace."""
+
+import signal
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from informer import Informer, join, new_viewer, pod_token
+from support import SYSTEM_NS, Client, becomes, eventually, in_parallel, path, unique
+
+CONFIG = """
+version: 1
+scopes:
+  - name: apps
+    namespaces: {selector: apps=yes}
+    resources: [configmaps, {name: secrets, watch: namespaced}]
+    grants: [{clusterRole: operator, serviceAccount: default/operator}]
+    viewers: [default/operator]
+"""
+WITHOUT = ("controller",)
+CONTROLLERS = ("serviceaccount",)
+KINDS = ("configmaps", "secrets")
+OBJECTS = 40
+
+
+@pytest.fixture(scope="module")
+def direct(cluster):
+    """It may write everywhere, so only the fence stands in its way."""
+    account = new_viewer(cluster, [*KINDS])
+    rule = {
+        "apiGroups": ["", "coordination.k8s.io"],
+        "resources": ["endpoints", "events", "leases"],
+        "verbs": ["create"],
+    }
+    cluster.api.create("clusterroles.rbac.authorization.k8s.io", None, "writer", rules=[rule])
+    cluster.bind("writer", "operator")
+    return account
+
+
+@pytest.fixture
+def operator(cluster, direct):
+    return cluster.behind_proxy(pod_token(cluster, unique("pod")))
+
+
+@contextmanager
+def second_replica(cluster, client):
+    """Yields the replica's name, and the same caller's client for it."""
+    port = 9443
+    url, ca, name = cluster.service("proxy")
+    address = url.removeprefix("https://").partition(":")[0]
+    with cluster.replica("proxy", f"--address={address}:{port}") as alias:
+        yield alias, Client(f"https://{address}:{port}/scopes/apps", ca, client.token, server_hostname=name)
+
+
+def filled(cluster):
+    ns = cluster.api.new_namespace()
+    in_parallel(lambda number: [cluster.api.create(kind, ns, f"o{number}") for kind in KINDS], range(OBJECTS))
+    return ns
+
+
+def write(client, ns, resource="endpoints", **body):
+    return client.send("POST", path(resource, ns) + "?dryRun=All", {"metadata": {"name": "w"}, **body})
+
+
+def seen(informers, ns):
+    return [sum(namespace == ns for namespace, _ in list(each.cache)) for each in informers]
+
+
+def flip_and_write(cluster, writer, informers, ns):
+    """Writes as fast as it can, each time noting what it saw when it decided."""
+    partial = 0
+    for wanted, last in (("yes", [OBJECTS] * 2), (None, [0] * 2)) * 2:
+        cluster.api.label(ns, apps=wanted)
+        for _ in range(20_000):
+            picture, reply = seen(informers, ns), write(writer, ns)
+            if picture not in ([0] * 2, [OBJECTS] * 2):
+                partial += 1
+                assert (reply.status, reply.headers.get("Retry-After")) == (409, None), picture
+            if picture == last and reply.status == (201 if wanted else 409):
+                break
+        else:
+            pytest.fail(f"stuck at {picture}: {reply.data}")
+    assert partial
+
+
+def test_writes_are_refused_while_tagged_and_merged_kinds_fill_and_empty(cluster, operator):
+    with Informer(operator, KINDS[0]) as maps, Informer(operator, KINDS[1]) as secrets:
+        flip_and_write(cluster, operator, [maps, secrets], filled(cluster))
+
+
+@pytest.mark.parametrize("far", KINDS)
+def test_so_they_are_when_the_watches_are_on_two_replicas(cluster, operator, far):
+    with second_replica(cluster, operator) as (_, other), ExitStack() as stack:
+        informers = [stack.enter_context(Informer(other if kind == far else operator, kind)) for kind in KINDS]
+        flip_and_write(cluster, operator, informers, filled(cluster))
+
+
+def test_a_tagged_kind_keeps_a_namespace_fenced_until_the_backfill_and_leases_and_events_pass(
+    cluster, direct, operator
+):
+    ns, settled = filled(cluster), join(cluster, direct)
+    with Informer(operator, "configmaps") as maps:
+        with cluster.stopped("keeper"):
+            cluster.api.label(ns, apps="yes")
+            refused = write(operator, ns)
+            assert (refused.status, refused.json()["reason"]) == (409, "Conflict")
+            eventually(lambda: "your watch of configmaps" in write(operator, ns).json()["message"])
+            assert write(operator, ns, "leases.coordination.k8s.io").status == 201
+            assert write(operator, ns, "events", involvedObject={"namespace": ns}).status == 201
+            becomes(lambda: write(operator, settled).status, 201)
+        becomes(lambda: write(operator, ns).status, 201)
+        assert seen([maps], ns) == [OBJECTS]
+
+
+@pytest.mark.parametrize("ending", ["the client", signal.SIGTERM, signal.SIGKILL])
+def test_a_watch_that_is_between_reconnects_still_counts(cluster, direct, operator, ending):
+    ns, settled = filled(cluster), join(cluster, direct)
+    with Informer(operator, "secrets"):
+        becomes(lambda: write(operator, settled).status, 201)
+        before = cluster.api.get("configmaps", SYSTEM_NS, "nsgate-fence")
+        eventually(lambda: before and cluster.api.get("configmaps", SYSTEM_NS, "nsgate-fence") != before)
+        if ending != "the client":
+            cluster._children.pop("proxy").stop(ending)
+    if ending != "the client":
+        cluster.start("proxy")
+    join(cluster, direct, ns)
+    with Informer(operator, "configmaps") as maps:
+        becomes(lambda: seen([maps], ns), [OBJECTS])
+        becomes(lambda: write(operator, settled).status, 201)
+        assert write(operator, ns).status == 409
+        with Informer(operator, "secrets") as secrets:
+            becomes(lambda: write(operator, ns).status, 201, seconds=20)
+            assert seen([secrets], ns) == [OBJECTS]
+
+
+def test_another_pod_of_the_viewer_is_fenced_by_its_own_watches_only(cluster, direct, operator):
+    ns, standby = cluster.api.new_namespace(), cluster.behind_proxy(pod_token(cluster, "standby"))
+    with Informer(standby, "secrets"):
+        pass
+    with Informer(operator, "secrets"):
+        join(cluster, direct, ns)
+        becomes(lambda: write(operator, ns).status, 201)
+        assert write(standby, ns).status == 409
+
+
+def test_a_corrupt_or_deleted_fence_map_is_written_again(cluster, direct, operator):
+    def entries():
+        return (cluster.api.get("configmaps", SYSTEM_NS, "nsgate-fence") or {}).get("binaryData", {})
+
+    with Informer(operator, "secrets"):
+        eventually(entries)
+        cluster.api.patch("configmaps", SYSTEM_NS, "nsgate-fence", binaryData={"junk": "anVuaw=="})
+        eventually(lambda: "junk" not in entries())
+        cluster.api.delete("configmaps", SYSTEM_NS, "nsgate-fence")
+        eventually(entries)
+        ns = join(cluster, direct)
+        becomes(lambda: write(operator, ns).status, 201)

@@ -1,0 +1,165 @@
+"""Whatever goes wrong under a merged watch, the client's cache ends equal to the truth."""
+
+import pytest
+
+from informer import Informer, events, in_members, join, new_viewer, pod_token
+from support import RBAC, Relay, becomes, encoded, eventually, path, through, unique
+
+CONFIG = """
+version: 1
+scopes:
+  - name: apps
+    namespaces: {selector: apps=yes}
+    resources: [{name: secrets, watch: namespaced}]
+    grants: [{clusterRole: operator, serviceAccount: default/operator}]
+    viewers: [default/operator, default/bound]
+"""
+WITHOUT = ("controller",)
+CONTROLLERS = ("serviceaccount",)
+
+
+@pytest.fixture(scope="module")
+def direct(cluster):
+    return new_viewer(cluster, ["secrets", "configmaps", "pods"])
+
+
+@pytest.fixture(scope="module")
+def members(cluster, direct):
+    return [join(cluster, direct) for _ in range(3)]
+
+
+@pytest.fixture
+def informer(cluster, direct, members):
+    with Informer(cluster.behind_proxy(pod_token(cluster, unique("pod"))), "secrets", streaming=True) as running:
+        yield running
+        running.agrees(lambda: in_members(cluster, "secrets"))
+
+
+def churn(cluster, members):
+    for ns in members:
+        for obj in cluster.api.items("secrets", ns)[:1]:
+            cluster.api.delete("secrets", ns, obj["metadata"]["name"])
+        for _ in range(2):
+            cluster.api.create("secrets", ns, unique("s"))
+
+
+def test_a_restart_of_the_proxy_during_which_a_namespace_leaves(cluster, direct, members, informer):
+    leaving = join(cluster, direct)
+    churn(cluster, [*members, leaving])
+    with cluster.stopped("proxy"):
+        churn(cluster, members)
+        cluster.api.label(leaving, apps=None)
+    becomes(lambda: informer.lists, 2)
+
+
+def test_dropped_connections_in_the_midst_of_changes(cluster, members, informer):
+    for _ in range(10):
+        churn(cluster, members)
+        informer.disconnect()
+    eventually(lambda: informer.log or informer.lists > 1)
+
+
+def test_a_restart_of_the_api_server_which_expires_every_version(cluster, members, informer):
+    churn(cluster, members)
+    informer.agrees(lambda: in_members(cluster, "secrets"))
+    with Relay(("127.0.0.1", cluster._plane.port)) as relay:
+        cluster.stop("proxy")
+        kubeconfig = through(relay, cluster.kubeconfig_for("nsgate-system/nsgate-proxy"), cluster._plane.port)
+        cluster.start("proxy", f"--kubeconfig={kubeconfig}")
+        becomes(lambda: informer.lists, 2)
+        relay.refusing = True
+        relay.drop()
+        churn(cluster, members)
+        with cluster.api_server_down():
+            pass
+        relay.refusing = False
+        informer.agrees(lambda: in_members(cluster, "secrets"))
+        assert informer.lists == 2  # the proxy listed again, and sent the difference
+        with cluster.stopped("proxy"):
+            pass
+
+
+def test_a_token_that_ends_under_an_open_watch(cluster, direct, members):
+    client = cluster.behind_proxy(pod_token(cluster, "rotating"))
+    with Informer(client, "secrets") as informer:
+        old, client.token = cluster._client(client.token), direct.token
+        cluster.api.delete("pods", "default", "rotating")
+        eventually(lambda: old.send("GET", "/api").status == 401)
+        churn(cluster, [*members, join(cluster, direct)])
+        informer.agrees(lambda: in_members(cluster, "secrets"))
+
+
+def test_a_reader_that_stalls_is_cut_off_and_holds_back_no_other(cluster, direct, members, informer):
+    cluster.api.create("secrets", members[0], "big")
+    with Informer(cluster.behind_proxy(direct.token), "secrets") as slow:
+        slow.reading.clear()
+        for number in range(40):
+            cluster.api.patch("secrets", members[0], "big", data={"k": encoded(bytes([number]) * 500_000)})
+        informer.agrees(lambda: in_members(cluster, "secrets"))
+        becomes(lambda: cluster.metric("proxy", "nsgate_proxy_open_requests"), 1)
+        slow.reading.set()
+        slow.agrees(lambda: in_members(cluster, "secrets"))
+    cluster.api.delete("secrets", members[0], "big")
+
+
+def test_a_namespace_that_answers_403_is_fenced_and_retried_while_the_others_flow(cluster, members):
+    """This viewer has no grant, but bindings of its own."""
+    direct, [good, bad, *_] = cluster.new_account("bound"), members
+    client = cluster.behind_proxy(direct.token)
+
+    def bind(ns, role):
+        cluster.kubectl(
+            "create", "rolebinding", role, "-n", ns, "--clusterrole", role, "--serviceaccount=default:bound"
+        )
+
+    rule = {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["create"]}
+    cluster.api.create(f"clusterroles.{RBAC}", None, "writer", rules=[rule])
+    bind(bad, "writer")
+    for each in cluster.api.call("GET", path("namespaces") + "?labelSelector=apps")["items"]:
+        if each["metadata"]["name"] != bad:
+            bind(each["metadata"]["name"], "operator")
+
+    def write(ns):
+        return client.send("POST", path("configmaps", ns), {"metadata": {"generateName": "c"}})
+
+    assert bad in client.send("GET", path("secrets")).headers["Warning"]
+    with Informer(client, "secrets") as informer:
+        churn(cluster, members)
+        informer.agrees(lambda: [obj for obj in in_members(cluster, "secrets") if obj["metadata"]["namespace"] != bad])
+        becomes(lambda: write(good).status, 201)
+        eventually(lambda: "403" in write(bad).json()["message"])
+        assert write(bad).status == 409
+        bind(bad, "operator")
+        informer.agrees(lambda: in_members(cluster, "secrets"))
+        becomes(lambda: write(bad).status, 201)
+    assert informer.lists == 1
+
+
+def test_a_write_whose_answer_is_lost_is_not_to_be_repeated(cluster, direct, members):
+    client = cluster.behind_proxy(pod_token(cluster, "writing"))
+    with Relay(("127.0.0.1", cluster._plane.port)) as relay:
+        cluster.stop("proxy")
+        kubeconfig = through(relay, cluster.kubeconfig_for("nsgate-system/nsgate-proxy"), cluster._plane.port)
+        cluster.start("proxy", f"--kubeconfig={kubeconfig}")
+        with cluster.other_webhook("validating", members[0], lambda _: relay.drop() or {}):
+            reply = client.send("POST", path("configmaps", members[0]), {"metadata": {"generateName": "once"}})
+        assert (reply.status, reply.headers.get("Retry-After")) == (503, None)
+        with cluster.stopped("proxy"):
+            pass
+
+
+def test_a_viewer_past_the_limit_is_told_to_tag_and_others_go_on(cluster, direct, members):
+    count = len(cluster.api.call("GET", path("namespaces") + "?labelSelector=apps")["items"])
+    cluster.stop("proxy")
+    cluster.start("proxy", f"--max-merged-watches={2 * count}")
+    greedy, modest = (cluster.behind_proxy(pod_token(cluster, name)) for name in ("greedy", "modest"))
+    with (
+        Informer(greedy, "secrets"),
+        Informer(modest, "secrets") as other,
+        greedy.stream(path("pods") + "?watch=1") as last,
+    ):
+        refused = greedy.send("GET", path("configmaps") + "?watch=1")
+        assert (refused.status, "watch: tagged" in refused.json()["message"]) == (403, True)
+        churn(cluster, [join(cluster, direct)])
+        assert "watch: tagged" in list(events(last))[-1]["object"]["message"]
+        other.agrees(lambda: in_members(cluster, "secrets"))

@@ -1,0 +1,47 @@
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nsgate.proxy.requests import fenced_namespace, parse_read
+from support import config, path, scope_config
+
+MAPS = path("configmaps")
+NOISE = st.lists(st.sampled_from([*"ab=&;%20+,#\0é", "labelSelector", "%00", "%26"])).map("".join)
+
+
+@given(NOISE, st.text())
+def test_whatever_the_query_the_tag_leads_the_only_selector(noise, selector):
+    if read := parse_read("GET", MAPS, f"{noise}&labelSelector={quote(selector, errors='replace')}", {}):
+        sent = read.narrowed(config(scope_config()).scopes[0].tag)["labelSelector"]
+        assert f"{sent},".startswith("scope.nsgate.dev/a=true,")
+
+
+def test_an_informers_list_and_its_watches_have_one_key():
+    def key(query, accept="application/json"):
+        return parse_read("GET", MAPS, query, {"Accept": accept}).key
+
+    assert key("limit=500&resourceVersion=0") == key("watch=true&resourceVersion=7&timeoutSeconds=300")
+    metadata = "application/json;as=PartialObjectMetadata"
+    assert key("", metadata + "List;g=meta.k8s.io;v=v1") == key("watch=1", metadata + ";g=meta.k8s.io;v=v1")
+    assert len({key(""), key("labelSelector=a"), key("fieldSelector=a%3Db"), key("", metadata)}) == 4
+
+
+@pytest.mark.parametrize(
+    ("target", "namespace"),
+    [
+        ("/api/v1/namespaces/a/pods", "a"),
+        ("/api/v1/namespaces/a/pods/p/exec", "a"),
+        ("/api/v1/namespaces/%61/pods", "a"),
+        ("/api/v1/namespaces/a", "a"),
+        ("/apis/ray.io/v1/namespaces/a/rayclusters/r/status", "a"),
+        ("/apis/example.com/v1/namespaces/a/events", "a"),
+        ("/api/v1/namespaces/a/events", None),
+        ("/apis/events.k8s.io/v1/namespaces/a/events/e", None),
+        ("/apis/coordination.k8s.io/v1/namespaces/a/leases/l", None),
+        ("/api/v1/nodes/n", None),
+    ],
+)
+def test_every_write_in_a_namespace_is_fenced_but_leases_and_events(target, namespace):
+    assert fenced_namespace(target) == namespace
