@@ -7,7 +7,7 @@ PACKAGES := admin certs cli controller core decorator deploy keeper proxy webhoo
 SOURCES := $(sort $(shell find $(PACKAGES) -name '*.py'))
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo sandbox test quick lint faults bench base
+.PHONY: install demo sandbox test quick interop lint faults bench base
 
 install: $(INSTALLED)
 
@@ -20,7 +20,7 @@ demo sandbox: install
 	@$(BIN)/nsgate $@
 
 test: lint
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile --ignore tests/interop
 
 quick: lint
 	$(BIN)/pytest -q -n 2 tests/unit tests/cli tests/released
@@ -31,6 +31,10 @@ lint: install
 	$(BIN)/mypy $(PACKAGES:%=-p nsgate.%)
 	$(BIN)/mypy examples
 	$(BIN)/lint-imports
+
+interop: install
+	cd tests && ../$(BIN)/python -c 'from interop.operators import kuberay; kuberay()'
+	NSGATE_FLIPS=$(or $(FLIPS),8) $(BIN)/pytest -n 2 -rP --dist loadfile tests/interop
 
 faults: install
 	NSGATE_FAULT_ROUNDS=$(or $(ROUNDS),3) $(BIN)/pytest -q -s tests/faults

@@ -31,6 +31,10 @@ def peak_memory(pid):
     return int(_field(f"/proc/{pid}/status", "VmHWM").split()[0]) / 1024
 
 
+def memory(pid):
+    return int(_field(f"/proc/{pid}/status", "VmRSS").split()[0]) / 1024
+
+
 def hardware():
     memory = int(_field("/proc/meminfo", "MemTotal").split()[0]) / 2**20
     model = _field("/proc/cpuinfo", "model name") or os.uname().machine

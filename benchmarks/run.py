@@ -12,6 +12,7 @@ import admission
 import decorating
 import handling
 import joining
+import merging
 import proxying
 from chart import chart
 from peers import install_kopf
@@ -26,6 +27,7 @@ ROWS = {
     "opt-in": joining.opt_in,
     "backfill": joining.backfill,
     "proxy": proxying.proxy,
+    "merged": merging.merged,
     "decorator": decorating.decorator,
 }
 

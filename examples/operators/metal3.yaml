@@ -1,29 +1,24 @@
-# Metal3's baremetal-operator takes no label selector, so it reads through the proxy (docs/proxy.md).
-# Leave --namespace and WATCH_NAMESPACE empty, and set KUBECONFIG to a file whose server is the proxy's
-# /scopes/metal3. Remove baremetal-operator-manager-rolebinding: the grant below takes its place.
-# If it uses an Ironic resource or HostClaims, give it its own cluster-wide get, list and watch on
-# ironics.ironic.metal3.io or namespaces.
+# Metal3's baremetal-operator through the proxy (docs/proxy.md). Nothing is tagged, and nobody reads outside the members.
+# Leave --namespace and WATCH_NAMESPACE empty, and delete baremetal-operator-manager-rolebinding: the grant takes
+# its place. Its list of Namespaces shows the members. Ironics and its other kinds need no entry, as the proxy merges
+# every kind that the grant covers; the namespace of its Ironic must be a member.
 version: 1
 scopes:
   - name: metal3
     namespaces:
       selector: metal3.io/enabled=true
     resources:
-      - baremetalhosts.metal3.io
-      - bmceventsubscriptions.metal3.io
-      - dataimages.metal3.io
-      - firmwareschemas.metal3.io
-      - hardwaredata.metal3.io
-      - hostclaims.metal3.io
-      - hostdeploypolicies.metal3.io
-      - hostfirmwarecomponents.metal3.io
-      - hostfirmwaresettings.metal3.io
-      - hostupdatepolicies.metal3.io
-      - preprovisioningimages.metal3.io
-      - {name: secrets, allowReadingAll: true}  # BMC credentials
+      - {name: baremetalhosts.metal3.io, watch: namespaced}
+      - {name: baremetalswitches.metal3.io, watch: namespaced}
+      - {name: bmceventsubscriptions.metal3.io, watch: namespaced}
+      - {name: dataimages.metal3.io, watch: namespaced}
+      - {name: hardwaredata.metal3.io, watch: namespaced}
+      - {name: hostclaims.metal3.io, watch: namespaced}
+      - {name: preprovisioningimages.metal3.io, watch: namespaced}
+      - {name: secrets, watch: namespaced}
     grants:
       - clusterRole: baremetal-operator-manager-role
         serviceAccount: baremetal-operator-system/baremetal-operator-controller-manager
     viewers: [baremetal-operator-system/baremetal-operator-controller-manager]
     drain:
-      finalizers: ["*.metal3.io", "baremetalhost.metal3.io/*"]
+      finalizers: ["*.metal3.io", "baremetalhost.metal3.io/*", metal3.io/hostclaim]

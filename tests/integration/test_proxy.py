@@ -3,7 +3,6 @@
 import gzip
 import itertools
 import json
-import sys
 from urllib.parse import quote
 
 import pytest
@@ -18,7 +17,6 @@ from support import (
     becomes,
     deployment_spec,
     eventually,
-    in_parallel,
     nsgate,
     path,
     total,
@@ -252,41 +250,6 @@ def test_kubectl_watches_all_namespaces_and_sees_the_scope(cluster, operator):
         cluster.api.label(ns, apps=None)
         becomes(events, ["ADDED", "DELETED"])
         assert SYSTEM_NS not in kubectl.stdout.read_text()
-
-
-KOPF = """
-import kopf
-
-@kopf.on.event("v1", "configmaps")
-async def note(type, namespace, name, **_):
-    print(namespace, name, "gone" if type == "DELETED" else "here", flush=True)
-"""
-
-
-def test_a_cluster_wide_kopf_operator_follows_the_label_across_a_restart_of_the_proxy(cluster, operator, tmp_path):
-    first, second = in_parallel(lambda _: cluster.api.new_namespace(), range(2))
-    for ns in (first, second):
-        cluster.api.create("configmaps", ns, "c")
-    (tmp_path / "handlers.py").write_text(KOPF)
-    # kopf ignores tls-server-name, and no DNS here resolves the Service's name.
-    settings = yaml.safe_load(cluster._proxy_kubeconfig("apps", "default/operator").read_text())
-    settings["clusters"][0]["cluster"]["insecure-skip-tls-verify"] = True
-    del settings["clusters"][0]["cluster"]["certificate-authority-data"]
-    (tmp_path / "kubeconfig").write_text(json.dumps(settings))
-    command = sys.executable, "-m", "kopf", "run", "--standalone", "--all-namespaces", tmp_path / "handlers.py"
-    with cluster.running("kopf", *command, KUBECONFIG=tmp_path / "kubeconfig") as kopf:
-
-        def last(ns):
-            return [line.split()[2] for line in kopf.stdout.read_text().splitlines() if line.startswith(f"{ns} ")][-1:]
-
-        cluster.api.label(first, apps="yes")
-        becomes(lambda: (last(first), last(second)), (["here"], []))
-        cluster.api.label(first, apps=None)
-        becomes(lambda: last(first), ["gone"])
-        with cluster.stopped("proxy"):
-            cluster.api.label(second, apps="yes")
-        becomes(lambda: (last(first), last(second)), (["gone"], ["here"]))
-        assert kopf.process.poll() is None
 
 
 def test_the_kubeconfig_for_a_pod_names_the_service_and_the_pods_own_token(cluster):

@@ -1,0 +1,99 @@
+"""Real operators, built from their registries and run behind the proxy."""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import yaml
+
+from nsgate.deploy.sandbox._plane import free_port
+from support import RBAC, eventually
+
+KUBERAY = "github.com/ray-project/kuberay/ray-operator@v1.7.0"
+RAY_ACCOUNT = "ray-system/kuberay-operator"
+MANAGER_ACCOUNT = "default/manager"
+BUILT = Path(sys.prefix) / "peers"
+
+
+def run(*command, **env):
+    done = subprocess.run(command, env={**os.environ, **env}, cwd=sys.prefix, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@functools.cache
+def kuberay():
+    """The program, and the module's folder."""
+    run("go", "install", KUBERAY, GOBIN=str(BUILT))
+    return BUILT / "ray-operator", Path(json.loads(run("go", "mod", "download", "-json", KUBERAY))["Dir"])
+
+
+def kuberay_manifests(cluster):
+    """The module's config/default, in the namespace ray-system."""
+    text = cluster.kubectl("kustomize", str(kuberay()[1] / "config/default"))
+    return text.replace(" namespace: default\n", " namespace: ray-system\n")
+
+
+def install_kuberay(cluster, without=("ClusterRoleBinding",)):
+    objects = [
+        each for each in yaml.load_all(kuberay_manifests(cluster), yaml.CSafeLoader) if each["kind"] not in without
+    ]
+    cluster.api.create("namespaces", None, "ray-system")
+    cluster.kubectl("create", "-f", "-", input="".join(map(json.dumps, objects)))
+    cluster.kubectl("wait", "crd", "--all", "--for=condition=Established")
+
+
+@contextmanager
+def running_kuberay(cluster, kubeconfig=None, *flags):
+    kubeconfig = kubeconfig or cluster._proxy_kubeconfig("ray", RAY_ACCOUNT)
+    addresses = (f"--{name}=127.0.0.1:{free_port()}" for name in ("metrics-addr", "health-probe-bind-address"))
+    command = kuberay()[0], f"--kubeconfig={kubeconfig}", "--leader-election-namespace=ray-system", *addresses, *flags
+    with cluster.running("kuberay", *command) as child:
+        child.wait_until(lambda: (child.stdout.read_text() + child.stderr.read_text()).count("Starting workers") >= 3)
+        yield child
+        child.check()
+
+
+def ray_cluster(cluster, namespace, name, workers=2, **spec):
+    def group(name):
+        return {"rayStartParams": {}, "template": {"spec": {"containers": [{"name": name, "image": "none"}]}}}
+
+    sizes = {"groupName": "small", "replicas": workers, "minReplicas": 0, "maxReplicas": 100}
+    spec |= {"headGroupSpec": group("head"), "workerGroupSpecs": [{**sizes, **group("worker")}]}
+    cluster.api.create("rayclusters.ray.io", namespace, name, apiVersion="ray.io/v1", kind="RayCluster", spec=spec)
+
+
+def install_manager(cluster):
+    kinds = ["deployments", "replicasets", "statefulsets", "jobs", "pods"]
+    kinds += [*(f"{each}/status" for each in kinds), "controllerrevisions", "persistentvolumeclaims", "events"]
+    rule = {"apiGroups": ["", "apps", "batch", "events.k8s.io"], "resources": kinds, "verbs": ["*"]}
+    cluster.api.create(f"clusterroles.{RBAC}", None, "manager", rules=[rule])
+    cluster.new_account("manager")
+
+
+@contextmanager
+def running_manager(cluster):
+    """Kubernetes' own workload controllers, which speak protobuf."""
+    command = (
+        cluster._plane.binaries / "kube-controller-manager",
+        f"--kubeconfig={cluster._proxy_kubeconfig('apps', MANAGER_ACCOUNT)}",
+        "--controllers=deployment,replicaset,statefulset,job",
+        "--secure-port=0",
+        "--leader-elect=false",
+    )
+    with cluster.running("manager", *command) as child:
+        yield child
+        child.check()
+
+
+def pods(cluster, namespace):
+    return {obj["metadata"]["uid"] for obj in cluster.api.items("pods", namespace)}
+
+
+def wait_for_pods(cluster, namespace, count):
+    eventually(lambda: len(pods(cluster, namespace)) >= count, 120)
+    assert len(pods(cluster, namespace)) == count

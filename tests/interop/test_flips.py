@@ -1,0 +1,108 @@
+"""Opting out and in, again and again, makes no operator create a Pod twice or delete one."""
+
+import json
+import os
+import random
+import time
+
+import pytest
+
+from informer import Informer
+from interop.operators import (
+    MANAGER_ACCOUNT,
+    RAY_ACCOUNT,
+    install_kuberay,
+    install_manager,
+    ray_cluster,
+    running_kuberay,
+    running_manager,
+    wait_for_pods,
+)
+from support import Cluster, deployment_spec, eventually, path, pod_spec
+
+FLIPS = int(os.environ.get("NSGATE_FLIPS", "8"))
+RAY = ["rayclusters.ray.io", "pods", "services"]
+APPS = ["deployments.apps", "statefulsets.apps", "jobs.batch", "replicasets.apps", "pods"]
+
+
+def config(watch, order):
+    def scope(name, resources, role, account, **more):
+        return {
+            "name": name,
+            "namespaces": {"selector": f"{name}=yes"},
+            "resources": [{"name": each, "watch": watch} for each in resources[::order]],
+            "grants": [{"clusterRole": role, "serviceAccount": account}],
+            "viewers": [account],
+            **more,
+        }
+
+    ray = scope("ray", RAY, "kuberay-operator", RAY_ACCOUNT, drain={"finalizers": ["ray.io/*"]})
+    return json.dumps({"version": 1, "scopes": [ray, scope("apps", APPS, "manager", MANAGER_ACCOUNT)]})
+
+
+@pytest.fixture(
+    params=[(watch, order) for watch in ("namespaced", "tagged") for order in (1, -1)],
+    ids=lambda each: f"{each[0]}-{'parents' if each[1] == 1 else 'children'}-first",
+)
+def cluster(request):
+    running = Cluster(config(*request.param), without=["controller"])
+    running._controllers = ("garbagecollector", "serviceaccount")
+    with running:
+        install_kuberay(running)
+        install_manager(running)
+        with running_manager(running), running_kuberay(running):
+            yield running
+        assert "Traceback" not in running.logs("proxy")
+
+
+def create_workloads(cluster, ray, apps):
+    for number in range(10):
+        ray_cluster(cluster, ray, f"ray-{number}")
+        cluster.api.create("deployments.apps", apps, f"web-{number}", spec={**deployment_spec(), "replicas": 5})
+    template = {"metadata": {"labels": {"app": "set"}}, "spec": pod_spec()}
+    spec = {"replicas": 3, "podManagementPolicy": "Parallel", "selector": {"matchLabels": {"app": "set"}}}
+    cluster.api.create("statefulsets.apps", apps, "set", spec={**spec, "template": template})
+    template = {"spec": {**pod_spec(), "restartPolicy": "Never"}}
+    cluster.api.create("jobs.batch", apps, "job", spec={"parallelism": 2, "completions": 2, "template": template})
+
+
+@pytest.mark.timeout(300 + 20 * FLIPS)
+def test_no_pod_is_created_twice_and_none_is_deleted(cluster):
+    spaces = {scope: cluster.api.new_namespace() for scope in ("ray", "apps")}
+    accounts = {"ray": RAY_ACCOUNT, "apps": MANAGER_ACCOUNT}
+    clients = {scope: cluster.behind_proxy(cluster.client_for(each).token, scope) for scope, each in accounts.items()}
+    chance = random.Random(0)
+
+    def label(value):
+        for scope, ns in spaces.items():
+            cluster.api.label(ns, **{scope: value})
+
+    def may_write(scope):
+        pod = {"metadata": {"name": "probe"}, "spec": pod_spec()}
+        return clients[scope].send("POST", path("pods", spaces[scope]) + "?dryRun=All", pod).status == 201
+
+    create_workloads(cluster, *spaces.values())
+    with Informer(cluster.api, "pods") as witness:
+        label("yes")
+        wait_for_pods(cluster, spaces["ray"], 30)
+        wait_for_pods(cluster, spaces["apps"], 55)
+        for number in range(FLIPS):
+            label(None)
+            time.sleep(chance.choice([0, 0.05, 0.3, 0.6, 1, 1.5, 2.5]))  # the rhythm is the test's input
+            if number == FLIPS // 2:
+                with cluster.stopped("proxy"):
+                    label("yes")
+            label("yes")
+            if number % 2 == 0:  # the other flips are too quick for the operators to settle
+                eventually(lambda: all(map(may_write, spaces)), 120)
+            time.sleep(chance.choice([0, 0.05, 0.3, 0.6, 1]))
+        ray_cluster(cluster, spaces["ray"], "last")
+        cluster.api.patch("deployments.apps", spaces["apps"], "web-0", spec={"replicas": 6})
+        wait_for_pods(cluster, spaces["ray"], 33)
+        wait_for_pods(cluster, spaces["apps"], 56)
+        witness.agrees(lambda: cluster.api.items("pods"))
+    changes = [what for what, *_ in witness.log]
+    assert (changes.count("ADDED"), changes.count("DELETED"), witness.lists) == (33 + 56, 0, 1)
+    assert not any("deletionTimestamp" in obj["metadata"] for obj in witness.cache.values())
+    fenced = cluster.metric("proxy", "nsgate_proxy_fenced_writes_total")
+    print(f"\n{FLIPS} flips, and {fenced:.0f} fenced writes since the restart")
