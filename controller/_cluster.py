@@ -11,7 +11,7 @@ from nsgate.controller._handlers import Handlers
 from nsgate.controller._runtime import Runtime
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import CLUSTER, LogOnce
-from nsgate.core.base.tasks import Supervisor, alongside, wakings
+from nsgate.core.base.tasks import Supervisor, alongside, wakings, within
 from nsgate.core.kube.api import Api
 from nsgate.core.kube.connect import connect_remote
 from nsgate.core.kube.errors import Forbidden, Unauthorized
@@ -109,7 +109,7 @@ class Cluster:
 
     async def _pause(self) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._wake.wait(), _RETRY_SECONDS)
+            await within(self._wake.wait(), _RETRY_SECONDS)
 
     async def _serve(self, remote: Remote, api: Api, connection: AsyncExitStack) -> None:
         process = self._shared.process
@@ -136,7 +136,7 @@ class Cluster:
                 await (self._pause() if self._problem else self._wake.wait())
             if self.is_leading:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(runtime.retire(), _FAREWELL_SECONDS)
+                    await within(runtime.retire(), _FAREWELL_SECONDS)
 
         try:
             await alongside(follow_secret(), served.run(), self._lead(api, members, remote.kubeconfig, runtime))

@@ -8,7 +8,7 @@ import aiohttp
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import printable
-from nsgate.core.base.tasks import Supervisor, alongside, together
+from nsgate.core.base.tasks import Supervisor, alongside, together, within
 from nsgate.core.kube.cache import Unsynced
 from nsgate.core.kube.entry import Packer
 from nsgate.core.kube.kinds import NAMESPACES
@@ -108,7 +108,7 @@ async def preview(process: Process, module: ModuleType | None) -> None:
 
     async def show_all() -> None:
         try:
-            await asyncio.wait_for(shared.ready(), _PREVIEW_PATIENCE)
+            await within(shared.ready(), _PREVIEW_PATIENCE)
         except TimeoutError:
             raise Problem(f"found no config in namespace {process.system_ns}; pass --namespace") from None
         for decorator in process.sources.config.decorators:

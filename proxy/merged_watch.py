@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, aclosing, suppress
 from prometheus_client import Gauge
 
 from nsgate.core.base.jsonio import lines_of
-from nsgate.core.base.tasks import alongside, backoff
+from nsgate.core.base.tasks import alongside, backoff, within
 from nsgate.core.kube.errors import ApiError, Expired, NoAnswer, Unauthorized, refusal
 from nsgate.core.kube.multiplex import Multiplexer
 from nsgate.proxy.fence import Fence
@@ -248,7 +248,7 @@ class MergedWatch:
     async def _send_bookmarks(self) -> None:
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._unnamed.wait(), _BOOKMARK_SECONDS)
+                await within(self._unnamed.wait(), _BOOKMARK_SECONDS)
             await asyncio.sleep(1)
             self._unnamed.clear()
             self._send_bookmark()

@@ -17,7 +17,7 @@ import zstandard
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import LogOnce
-from nsgate.core.base.tasks import together
+from nsgate.core.base.tasks import together, within
 from nsgate.core.kube.api import MERGE_PATCH, METADATA, Api
 from nsgate.core.kube.errors import ObjectMissing
 from nsgate.core.kube.kinds import CONFIG_MAPS
@@ -77,18 +77,18 @@ class Replicas:
         written = self._next_write
         self._wake.set()
         with suppress(TimeoutError):
-            await asyncio.wait_for(written.wait(), _SILENT_SECONDS)
+            await within(written.wait(), _SILENT_SECONDS)
 
     async def sign_off(self) -> None:
         with suppress(Problem, TimeoutError):
-            await asyncio.wait_for(self._write(stopped=True), _BEAT_SECONDS)
+            await within(self._write(stopped=True), _BEAT_SECONDS)
 
     async def _report(self) -> None:
         await self.ready.wait()
         await self._served.members.ready.wait()
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._wake.wait(), _BEAT_SECONDS)
+                await within(self._wake.wait(), _BEAT_SECONDS)
             for name, (heard, _, _) in list(self._heard.items()):
                 if time.monotonic() > heard + _SILENT_SECONDS and not self.failure:
                     self._take_over(name)

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from aiohttp import WSMsgType, web
 
-from nsgate.core.base.tasks import alongside, wakings
+from nsgate.core.base.tasks import alongside, wakings, within
 from nsgate.core.kube.errors import ApiError
 from nsgate.proxy.relay import status_of
 
@@ -47,7 +47,7 @@ class Stream:
         """Cuts the client off if the buffer is full and it does not read."""
         while self._put - self._sent > MAX_BYTES:
             try:
-                await asyncio.wait_for(self._progress.wait(), STALL_SECONDS)
+                await within(self._progress.wait(), STALL_SECONDS)
             except TimeoutError:
                 self.failed = True
                 raise ConnectionAbortedError("the client does not read") from None
@@ -61,7 +61,7 @@ class Stream:
             except ApiError as error:
                 self.failed = True
                 self.put(msgspec.json.encode({"type": "ERROR", "object": status_of(error)}))
-            await asyncio.wait_for(self.flushed(), 10 * STALL_SECONDS)
+            await within(self.flushed(), 10 * STALL_SECONDS)
 
         whole = False
         try:

@@ -12,7 +12,7 @@ from nsgate.proxy.forms import Codec, Page
 from nsgate.proxy.requests import Form
 
 _PAGE_BYTES = 512 << 10
-_AHEAD = 4  # namespaces that a list reads at once
+_AHEAD = 4  # namespaces that a list reads at once, while their pages are small
 
 
 def stays_local(error: ApiError) -> bool:
@@ -87,7 +87,10 @@ class Upstream:
                 if isinstance(page, Page) and page.token:
                     ahead.appendleft(asyncio.create_task(read(namespace, page.token)))
                 else:
-                    ahead.extend(map(asyncio.create_task, islice(starts, 1)))
+                    large = isinstance(page, Page) and sum(map(len, page.items)) > _PAGE_BYTES // _AHEAD
+                    ahead.extend(
+                        map(asyncio.create_task, islice(starts, max((1 if large else _AHEAD) - len(ahead), 0)))
+                    )
                 yield found
         finally:
             for task in ahead:

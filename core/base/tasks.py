@@ -48,6 +48,12 @@ async def alongside(main: Coroutine[Any, Any, object], *helpers: Coroutine[Any, 
         await together(lead(), *helpers)
 
 
+async def within(work: Awaitable[T], seconds: float) -> T:
+    """As `asyncio.wait_for`, which in Python 3.11 loses a cancellation that comes just as the work ends."""
+    async with asyncio.timeout(seconds):
+        return await work
+
+
 async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
     remaining = iter(items)
 
