@@ -7,7 +7,7 @@ PACKAGES := admin certs cli controller core decorator deploy keeper proxy webhoo
 SOURCES := $(sort $(shell find $(PACKAGES) -name '*.py'))
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo sandbox test quick interop lint faults bench base
+.PHONY: install demo sandbox test quick interop soak lint faults bench base
 
 install: $(INSTALLED)
 
@@ -20,7 +20,7 @@ demo sandbox: install
 	@$(BIN)/nsgate $@
 
 test: lint
-	$(BIN)/pytest -n 3 --dist loadfile --ignore tests/interop
+	$(BIN)/pytest -n 3 --dist loadfile --ignore tests/interop --ignore tests/soak
 
 quick: lint
 	$(BIN)/pytest -q -n 2 tests/unit tests/cli tests/released
@@ -35,6 +35,9 @@ lint: install
 interop: install
 	cd tests && ../$(BIN)/python -c 'from interop.operators import kuberay; kuberay()'
 	NSGATE_FLIPS=$(or $(FLIPS),8) $(BIN)/pytest -n 2 -rP --dist loadfile tests/interop
+
+soak: install
+	NSGATE_SOAK_SEED=$(or $(SEED),1) $(BIN)/pytest -q -s tests/soak
 
 faults: install
 	NSGATE_FAULT_ROUNDS=$(or $(ROUNDS),3) $(BIN)/pytest -q -s tests/faults

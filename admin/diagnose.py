@@ -2,8 +2,10 @@
 
 from collections.abc import AsyncIterator, Callable
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
+from nsgate.admin import hazards
+from nsgate.admin.findings import Finding, some
 from nsgate.admin.prune import plan_old_policies, plan_strays
 from nsgate.admin.snapshot import Snapshot
 from nsgate.certs.renew import certificates, secret_data
@@ -14,25 +16,23 @@ from nsgate.core.kube.discovery import NotServed
 from nsgate.core.kube.errors import ApiError, ObjectMissing
 from nsgate.core.kube.kinds import CONFIG_MAPS, LEASES, REGISTRATIONS, SECRETS, built_in
 from nsgate.core.kube.resources import join
-from nsgate.core.model import install
+from nsgate.core.model import install, status
 from nsgate.core.model.grants import RBAC
+from nsgate.core.runtime.registered import registered
 from nsgate.deploy.render import engine, rbac
 from nsgate.deploy.render.manifests import processes
-from nsgate.deploy.render.registrations import registrations
+from nsgate.deploy.render.registrations import entries
 
 _APPLY = "apply the output of `nsgate manifests` again"
+_PERSISTS = "remove the cause; the keeper keeps trying"
 _STALE_LEASE = timedelta(minutes=1)  # generous, as this compares two machines' clocks
 _EXPIRING = timedelta(days=14)
-
-
-class Finding(NamedTuple):
-    problem: str
-    fix: str
 
 
 async def diagnose(snapshot: Snapshot) -> list[Finding]:
     """A check that cannot be made is a finding too, and hides no other."""
     findings = [Finding(each, "mend or create that ConfigMap") for each in snapshot.broken]
+    findings += [Finding(each, "correct the config") for each in snapshot.written.config.warnings()]
     checks: dict[str, Callable[[Snapshot], AsyncIterator[Finding]]] = {
         "the registrations": _registrations,
         "the webhook": _webhook,
@@ -43,6 +43,9 @@ async def diagnose(snapshot: Snapshot) -> list[Finding]:
         "the grants": _grants,
         "the resources": _resources,
         "the decorators' parents": _strays,
+        "held changes": hazards.held_changes,
+        "for leftovers": hazards.leftovers,
+        "the workloads' selectors": hazards.selecting_tags,
     }
     for subject, check in checks.items():
         try:
@@ -50,8 +53,8 @@ async def diagnose(snapshot: Snapshot) -> list[Finding]:
         except Problem as error:
             findings.append(Finding(f"cannot check {subject}: {error}", "run this as a cluster admin"))
     # The checks above have found these for themselves.
-    reported = (each.message for each in snapshot.status.reports() if each.type not in ("Source", "NotServed"))
-    return findings + [Finding(each, "remove the cause; the keeper keeps trying") for each in reported]
+    reported = (each for each in snapshot.status.reports() if each.type not in ("Source", "NotServed"))
+    return findings + [Finding(each.message, _APPLY if each.type == "Guard" else _PERSISTS) for each in reported]
 
 
 async def certificate_expiry(snapshot: Snapshot) -> datetime | None:
@@ -65,19 +68,19 @@ def _logs(process: str, snapshot: Snapshot) -> str:
 
 
 async def _registrations(snapshot: Snapshot) -> AsyncIterator[Finding]:
-    for kind, wanted in zip(REGISTRATIONS, registrations(snapshot.config, snapshot.installed.system_ns), strict=True):
-        if not (stored := await snapshot.installed.api.get(kind.path(name=install.REGISTRATION))):
+    for kind, wanted in zip(REGISTRATIONS, entries(snapshot.written.config, snapshot.installed.system_ns), strict=True):
+        if not (parts := await registered(snapshot.installed.api, kind)):
             yield Finding(f"the {kind.kind} is missing", _APPLY)
             continue
-        entries = {entry["name"]: entry for entry in stored.get("webhooks") or ()}
-        if not all(entry["clientConfig"].get("caBundle") for entry in entries.values()):
+        found = [entry for part in parts for entry in part.get("webhooks") or ()]
+        if not all(entry["clientConfig"].get("caBundle") for entry in found):
             fix = f"{_logs('keeper', snapshot)} or cert-manager; with certificates of your own, render with --ca-bundle"
             yield Finding(f"the {kind.kind} lacks a caBundle", fix)
-        differing = [each["name"] for each in wanted["webhooks"] if not _covers(entries.pop(each["name"], None), each)]
-        if differing or entries:
-            yield Finding(
-                f"the {kind.kind} no longer matches the config, in {', '.join([*differing, *entries])}", _APPLY
-            )
+        stored = {entry["name"]: entry for entry in reversed(found)}
+        differing = [each["name"] for each in wanted if not _covers(stored.pop(each["name"], None), each)]
+        if differing or stored or len(found) > len(wanted):
+            fix = _APPLY + (", then run `nsgate prune`" if len(parts) > 1 else "")
+            yield Finding(f"the {kind.kind} no longer matches the config, in {some([*differing, *stored])}", fix)
 
 
 def _covers(stored: Any, wanted: Any, key: str = "") -> bool:
@@ -116,7 +119,7 @@ async def _policies(snapshot: Snapshot) -> AsyncIterator[Finding]:
     if any(scope.engine == "policy" and scope.tagged for scope in snapshot.config.scopes):
         probed = await _dry_run(snapshot, {"metadata": {"labels": {engine.PROBE: "asked"}}})
         if probed["metadata"]["labels"][engine.PROBE] == "asked":
-            fix = f"start the API server with {' '.join(engine.FLAGS)}, or use engine: webhook; then {_APPLY}"
+            fix = f"before 1.36, start it with {' '.join(engine.FLAGS)}; or use engine: webhook; then {_APPLY}"
             yield Finding("the API server does not run nsgate's MutatingAdmissionPolicies", fix)
 
 
@@ -130,18 +133,22 @@ async def _certificate(snapshot: Snapshot) -> AsyncIterator[Finding]:
 
 async def _leaders(snapshot: Snapshot) -> AsyncIterator[Finding]:
     live = [
-        lease["metadata"]["name"]
+        lease["metadata"]
         async for lease in snapshot.installed.api.items(LEASES.path(snapshot.installed.system_ns))
         if (spec := lease.get("spec", {})).get("holderIdentity")
         and datetime.fromisoformat(spec.get("renewTime", "2000-01-01T00:00:00Z")) > datetime.now(UTC) - _STALE_LEASE
     ]
     for process in (each for each in processes(snapshot.config) if each not in ("webhook", "proxy")):
-        if not any(name.startswith(install.process_name(process)) for name in live):
+        if not any(meta["name"].startswith(install.process_name(process)) for meta in live):
             yield Finding(f"no {process} is leading", _logs(process, snapshot))
+    for meta in live:
+        stale = "; until then drains do not end, and this report is stale" if "keeper" in meta["name"] else ""
+        for line in meta.get("annotations", {}).get(status.LEASE_NOTES, "").splitlines():
+            yield Finding(f"{meta['name']}: {line}", f"remove the cause{stale}")
 
 
 async def _rights(snapshot: Snapshot) -> AsyncIterator[Finding]:
-    api, system_ns, config = snapshot.installed.api, snapshot.installed.system_ns, snapshot.config
+    api, system_ns, config = snapshot.installed.api, snapshot.installed.system_ns, snapshot.written.config
     reviews = built_in("authorization.k8s.io/v1", "SubjectAccessReview").path()
     for process in processes(config):
         # The keeper's rights to certificates are left out, as they depend on who issues those.
@@ -152,6 +159,8 @@ async def _rights(snapshot: Snapshot) -> AsyncIterator[Finding]:
             roles += [
                 each for each in rbac.grant_rights(config, system_ns) if each["metadata"]["name"] == rbac.GRANTS_ROLE
             ]
+        if process == "controller":
+            roles += rbac.cluster_secret_rights(config, system_ns)
         missing = []
         for role in roles:
             for rule in role.get("rules", ()):
@@ -191,8 +200,8 @@ async def _strays(snapshot: Snapshot) -> AsyncIterator[Finding]:
 
 
 async def _resources(snapshot: Snapshot) -> AsyncIterator[Finding]:
-    for resource in sorted({each.name for scope in snapshot.config.scopes for each in scope.resources}):
+    for resource in sorted(snapshot.config.required):
         try:
             await snapshot.discovery.find(resource)
         except NotServed as error:
-            yield Finding(str(error), "install its CRD, or correct the config")
+            yield Finding(str(error), "install its CRD, mark it `optional: true`, or correct the config")

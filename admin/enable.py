@@ -12,7 +12,7 @@ from nsgate.core.kube.selector import Labels, Term
 from nsgate.core.kube.store import key_of
 from nsgate.core.model import install
 from nsgate.core.model.config import Scope
-from nsgate.core.model.grants import scope_of, wanted_bindings
+from nsgate.core.model.grants import is_copy, scope_of, wanted_bindings
 from nsgate.core.model.membership import NAME_LABEL
 from nsgate.core.model.names import Names, parse_list
 
@@ -23,7 +23,7 @@ def relabelled(snapshot: Snapshot, changes: Mapping[str, Changes]) -> Snapshot:
     namespaces = dict(snapshot.namespaces)
     for name, each in changes.items():
         namespaces[name] = {key: value for key, value in {**snapshot.labels(name), **each}.items() if value is not None}
-    return replace(snapshot, namespaces=namespaces)
+    return replace(snapshot, namespaces=namespaces, unbraked=None)
 
 
 def _satisfying(term: Term) -> str | None:
@@ -49,6 +49,8 @@ async def move(snapshot: Snapshot, scope: Scope, names: list[str], join: bool, s
     source = scope.namespaces.from_config_map or ""
     if not snapshot.is_decided(scope) and await snapshot.installed.data(source) is not None:
         raise Problem(f"the live list {source} cannot be read; mend it first")
+    if (change := snapshot.status.change(scope.name)) and change.held and source and not scope.namespaces.selector:
+        return await _move_past_brake(snapshot, scope, names, join, say)
     changes: dict[str, Changes] = {}
     patterns = before = list(snapshot.lists[source].patterns) if source in snapshot.lists else []
     for name in (each for each in names if bool(snapshot.objections(scope, each)) == join):
@@ -63,6 +65,8 @@ async def move(snapshot: Snapshot, scope: Scope, names: list[str], join: bool, s
             why = "; ".join(left) or "only its name makes it a member"
             raise Problem(f"no label can move {quote(name)}: {why}; change the config")
     if patterns != before:
+        if change and change.held:
+            raise _held(scope)
         await _write_list(snapshot.installed, source, before, patterns)
     for name in names:
         if changes.get(name):
@@ -75,6 +79,25 @@ async def move(snapshot: Snapshot, scope: Scope, names: list[str], join: bool, s
         for other in snapshot.config.scopes:
             if other != scope and bool(snapshot.objections(other, name)) != bool(out := then.objections(other, name)):
                 say(f"{name}: also {'leaves' if out else 'joins'} {other.name}")
+    return None
+
+
+def _held(scope: Scope) -> Problem:
+    return Problem(f"the brake of scope {scope.name} holds an edit; undo it, or run `nsgate confirm {scope.name}`")
+
+
+async def _move_past_brake(
+    snapshot: Snapshot, scope: Scope, names: list[str], join: bool, say: Callable[[str], None]
+) -> None:
+    """The keeper lets an edit through that only excludes one namespace."""
+    source = scope.namespaces.from_config_map or ""
+    if join or len(names) > 1 or source not in snapshot.written.lists:
+        raise _held(scope)
+    if snapshot.objections(scope, name := names[0]):
+        return say(f"{name}: no change needed")
+    before = list(snapshot.written.lists[source].patterns)
+    await _write_list(snapshot.installed, source, before, [*(each for each in before if each != name), f"!{name}"])
+    return say(f"{name}: leaves {scope.name} (list {source})")
 
 
 async def _write_list(installed: Installed, name: str, before: list[str], patterns: list[str]) -> None:
@@ -118,6 +141,8 @@ async def settle(
 
 async def _outstanding(snapshot: Snapshot, scope: Scope, name: str) -> str:
     member = not snapshot.objections(scope, name)
+    if snapshot.is_held_back(scope.name, name):
+        return f"the brake has yet to let the edit through; if it stays so, run `nsgate confirm {scope.name}`"
     if not member and name in snapshot.status.undrained(scope.name):
         entry = snapshot.status.draining(scope.name).get(name)
         return f"draining, and waits for {'; '.join(entry.waiting_for if entry else ()) or 'the keeper'}"
@@ -128,7 +153,7 @@ async def _outstanding(snapshot: Snapshot, scope: Scope, name: str) -> str:
         stored = {
             key_of(obj)[1]
             async for obj in snapshot.installed.api.items(ROLE_BINDINGS.path(name))
-            if scope_of(obj) == scope.name
+            if scope_of(obj) == scope.name or (member and is_copy(obj))
         }
         if left := wanted - stored if member else stored:
             return f"RoleBindings to {'create' if member else 'delete'}: {len(left)}"

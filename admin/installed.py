@@ -1,6 +1,7 @@
 """Reading an install, for the commands that act on one."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 
 from nsgate.core.base.errors import Problem, quote
@@ -13,6 +14,7 @@ from nsgate.core.model.clusters import SELECTORS, read_secret
 from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import parse_config
 from nsgate.core.model.status import Status
+from nsgate.deploy.render import engine
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,8 @@ class Installed:
 
     async def clusters(self, config: Config) -> list[Json]:
         rows: list[Json] = []
-        for source in (each for each in SELECTORS if each in {"nsgate", *config.clusters.sources}):
-            async for secret in self.api.items(SECRETS.path(self.system_ns), {"labelSelector": SELECTORS[source]}):
+        for source, namespace in config.clusters.places(self.system_ns):
+            async for secret in self.api.items(SECRETS.path(namespace), {"labelSelector": SELECTORS[source]}):
                 if not (remote := read_secret(source, secret, None)):
                     continue
                 taken = any(row["name"] == remote.name for row in rows) and "another cluster has this name"
@@ -65,14 +67,40 @@ class Installed:
         return rows
 
     async def patch_status(self, changes: dict[str, str | None]) -> None:
-        await self.api.patch(CONFIG_MAPS.path(self.system_ns, install.STATUS_MAP), {"data": changes})
+        stored = await self.status()
+        patch = stored.patch_to(stored.stored_after(changes))
+        await self.api.patch(CONFIG_MAPS.path(self.system_ns, install.STATUS_MAP), {"data": patch})
+
+    async def policy_version(self) -> str:
+        """The newest in which the API server has MutatingAdmissionPolicies."""
+        for version in engine.VERSIONS:
+            with suppress(NotFound):
+                served = await self.api.call("GET", f"/apis/admissionregistration.k8s.io/{version}")
+                if any(each["name"] == "mutatingadmissionpolicies" for each in served["resources"]):
+                    return version
+        raise Problem(
+            f"{self.place} has no MutatingAdmissionPolicies; use engine: webhook, or before Kubernetes 1.36 "
+            f"start the API server with {' '.join(engine.FLAGS)}"
+        )
+
+    async def confirm(self, scope: str, held: str, seconds: float) -> None:
+        """Lets through the change that the brake holds, if that is still this one."""
+        await self.patch_status({status.CONFIRM + scope: held})
+        try:
+            async with asyncio.timeout(seconds):
+                while (now := (await self.status()).change(scope)) and now.held == held:
+                    await asyncio.sleep(0.2)
+        except TimeoutError:
+            raise Problem("the confirmation is recorded, but the keeper has not acted on it; is it running?") from None
+        if now and now.held:
+            raise Problem(f"nothing was let through: there has been another edit, by which {now}")
 
     async def release(self, scope: str, namespace: str, seconds: float) -> list[str]:
         """Ends a drain, and returns what it was waiting for."""
         (await self.config()).scope(scope)
         draining = (await self.status()).draining(scope)
         if not (entry := draining.get(namespace)):
-            others = f"these are: {', '.join(draining)}" if draining else "none is"
+            others = f"these are: {', '.join(list(draining)[:20])}" if draining else "none is"
             raise Problem(f"namespace {quote(namespace)} is not draining from scope {quote(scope)}; {others}")
         await self.patch_status({status.release_key(scope, namespace): entry.since})
         try:

@@ -1,13 +1,14 @@
 """`nsgate plan`: what the keeper would do to get from what is stored to another config, or other labels."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping, Set
+from collections.abc import AsyncIterator, Iterator, Mapping, Set
 from typing import NamedTuple
 
 from nsgate.admin.snapshot import Snapshot
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import ROLE_BINDINGS
 from nsgate.core.kube.store import key_of
+from nsgate.core.model import brake
 from nsgate.core.model.config import Scope
 from nsgate.core.model.grants import listed_finalizers, scope_of, wanted_bindings
 from nsgate.core.model.status import tags_of
@@ -26,6 +27,7 @@ class _Action(NamedTuple):
 async def plan(now: Snapshot, then: Snapshot) -> list[Json]:
     bindings = {key_of(obj): scope_of(obj) async for obj in now.installed.api.items(ROLE_BINDINGS.path())}
     found = Counter([each async for each in _at_prune(now, then, bindings)])
+    found.update(_on_viewers(now, then))
     for scope in filter(then.is_decided, then.config.scopes):
         found.update(await _of_scope(scope, now, then, bindings))
     return [{**action._asdict(), "count": count} for action, count in sorted(found.items())]
@@ -34,7 +36,14 @@ async def plan(now: Snapshot, then: Snapshot) -> list[Json]:
 async def _of_scope(scope: Scope, now: Snapshot, then: Snapshot, bindings: _Bindings) -> list[_Action]:
     members, before = then.members(scope), now.config.by_name.get(scope.name)
     leaving = {*(now.members(before) if before else ()), *now.status.held.get(scope.name, ())} - members
-    actions = [each async for each in _on_objects(scope, then, members, leaving)]
+    earlier = now.members(before) if before else set()
+    actions = [_Action(scope.name, name, "join" if name in members else "leave", "") for name in members ^ earlier]
+    if before and before.brake and scope.brake:
+        old, new = brake.rule_of(before, now.lists), brake.rule_of(scope, then.lists)
+        moved = (rule.members(now.namespaces, now.installed.system_ns) for rule in (old, new))
+        if brake.exceeds(scope.brake, old, new, *moved):
+            actions.append(_Action(scope.name, "", "hold", f"all this, until `nsgate confirm {scope.name}`"))
+    actions += [each async for each in _on_objects(scope, then, members, leaving)]
     wanted = {(name, each.name) for each in wanted_bindings(scope, now.installed.system_ns) for name in members}
     stored = {key for key, owner in bindings.items() if owner == scope.name}
     for verb, keys in (("grant", wanted - stored), ("revoke", stored - wanted)):
@@ -46,6 +55,14 @@ async def _of_scope(scope: Scope, now: Snapshot, then: Snapshot, bindings: _Bind
         else each
         for each in actions
     ]
+
+
+def _on_viewers(now: Snapshot, then: Snapshot) -> Iterator[_Action]:
+    before, after = (
+        {(each.name, viewer) for each in it.config.scopes for viewer in each.viewers} for it in (now, then)
+    )
+    for scope, viewer in before ^ after:
+        yield _Action(scope, "", "admit viewer" if (scope, viewer) in after else "cut off viewer", viewer)
 
 
 async def _on_objects(scope: Scope, snapshot: Snapshot, members: Set[str], leaving: Set[str]) -> AsyncIterator[_Action]:
@@ -75,6 +92,23 @@ async def _at_prune(now: Snapshot, then: Snapshot, bindings: _Bindings) -> Async
                     for each in meta.get("finalizers") or ():
                         yield _Action(scope.name, meta["namespace"], "strand", f"{each} on {resource}")
     removed = now.config.by_name.keys() - then.config.by_name.keys()
+    for gone in (now.config.by_name[name] for name in removed):
+        for namespace in now.members(gone):
+            yield _Action(gone.name, namespace, "leave", "")
     for (namespace, name), owner in bindings.items():
         if owner in removed:
             yield _Action(str(owner), namespace, "revoke at prune", name)
+
+
+def totals(rows: list[Json]) -> list[Json]:
+    found: dict[str, list[Json]] = {}
+    for row in rows:
+        found.setdefault(row["action"], []).append(row)
+    return [
+        {
+            "action": action,
+            "total": sum(row["count"] for row in some),
+            "namespaces": len({r["namespace"] for r in some} - {""}),
+        }
+        for action, some in sorted(found.items())
+    ]

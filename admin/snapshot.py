@@ -1,9 +1,9 @@
 """One reading of a cluster, judged by the functions that the processes use."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from nsgate.admin.installed import Installed
@@ -14,6 +14,7 @@ from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.kinds import NAMESPACES
 from nsgate.core.kube.selector import Labels
 from nsgate.core.model import install, status
+from nsgate.core.model.brake import in_force
 from nsgate.core.model.config import Config, Scope
 from nsgate.core.model.configfile import parse_config
 from nsgate.core.model.membership import objections
@@ -30,6 +31,13 @@ class Snapshot:
     lists: Mapping[str, Names]
     discovery: Discovery
     broken: list[str] = field(default_factory=list)  # the sources whose last good copy stands in
+    terminating: Sequence[str] = ()
+    unbraked: "Snapshot | None" = None
+
+    @property
+    def written(self) -> "Snapshot":
+        """With the changes that a brake holds."""
+        return self.unbraked or self
 
     @classmethod
     async def take(cls, installed: Installed, config: Config | None = None) -> Self:
@@ -55,8 +63,12 @@ class Snapshot:
                 with suppress(Problem, KeyError):
                     lists[name] = parse_list(stored.data[status.LIST + name], title)
         listing = installed.api.items(NAMESPACES.path(), accept=METADATA_LIST)
-        namespaces = {obj["metadata"]["name"]: obj["metadata"].get("labels") or {} async for obj in listing}
-        return cls(installed, config, stored, namespaces, lists, Discovery(installed.api), broken)
+        found = {obj["metadata"]["name"]: obj["metadata"] async for obj in listing}
+        namespaces = {name: meta.get("labels") or {} for name, meta in found.items()}
+        terminating = [name for name, meta in found.items() if "deletionTimestamp" in meta]
+        written = cls(installed, config, stored, namespaces, lists, Discovery(installed.api), broken, terminating)
+        config, lists = in_force(config, lists, stored)
+        return replace(written, config=config, lists=lists, unbraked=written)
 
     def labels(self, namespace: str) -> Labels:
         if namespace not in self.namespaces:
@@ -71,7 +83,15 @@ class Snapshot:
 
     def objections(self, scope: Scope, namespace: str) -> list[str]:
         listed = self.lists.get(scope.namespaces.from_config_map or "")
-        return list(objections(scope, namespace, self.labels(namespace), self.installed.system_ns, listed))
+        found = list(objections(scope, namespace, self.labels(namespace), self.installed.system_ns, listed))
+        if not (found or self.status.admits(scope, namespace)):
+            return ["the scope is restricted, and admits no new member until its guard is registered"]
+        return found
+
+    def is_held_back(self, scope: str, namespace: str) -> bool:
+        """Whether it will move once the scope's brake lets a change through."""
+        now, then = (bool(each.objections(each.config.by_name[scope], namespace)) for each in (self, self.written))
+        return now != then
 
     def members(self, scope: Scope) -> set[str]:
         return {name for name in self.namespaces if not self.objections(scope, name)}

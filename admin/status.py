@@ -2,15 +2,19 @@
 
 from contextlib import suppress
 
-from nsgate.admin.diagnose import Finding, certificate_expiry, diagnose
+from nsgate.admin import hazards
+from nsgate.admin.diagnose import certificate_expiry, diagnose
+from nsgate.admin.findings import Finding
 from nsgate.admin.snapshot import Snapshot
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.kube.api import METADATA
-from nsgate.core.kube.kinds import ROLE_BINDINGS
+from nsgate.core.kube.kinds import CLUSTER_ROLES, NAMESPACES, ROLE_BINDINGS
 from nsgate.core.model.config import Scope
-from nsgate.core.model.grants import wanted_bindings
+from nsgate.core.model.grants import Binding, wanted_bindings
+from nsgate.core.model.status import UNNAMED
+from nsgate.core.runtime.blockers import find_blockers
 
 
 async def status_report(snapshot: Snapshot) -> Json:
@@ -38,10 +42,19 @@ async def status_report(snapshot: Snapshot) -> Json:
         for each in clusters
         if each["problem"]
     ]
+    terminating: list[Json] = []
+    warnings: list[str] = []
+    try:
+        terminating, stuck = await hazards.stuck_namespaces(snapshot)
+        findings, warnings = findings + stuck, [each async for each in hazards.warnings(snapshot)]
+    except Problem as error:
+        findings.append(Finding(f"cannot check for stuck namespaces: {error}", "run this as a cluster admin"))
     return {
         "scopes": scopes,
         "draining": draining,
+        "terminating": terminating,
         "clusters": clusters,
+        "warnings": warnings,
         "certificateExpires": expiry and expiry.isoformat(),
         "problems": [each._asdict() for each in findings],
     }
@@ -61,14 +74,25 @@ async def explain(snapshot: Snapshot, namespace: str, target: str | None) -> lis
         if not (obj := await snapshot.installed.api.get(kind.path(namespace, name), accept=METADATA)):
             raise Problem(f"namespace {namespace} has no {quote(name)} among its {resource}")
         scopes, meta = [scope for scope in scopes if resource in (*scope.tagged, *scope.namespaced)], obj["metadata"]
-    rows = []
+    rows, api, holders = [], snapshot.installed.api, []
+    if namespace in snapshot.terminating and (found := await api.get(NAMESPACES.path(name=namespace))):
+        holders = await hazards.holding(snapshot, found)
     for scope in scopes:
         why = snapshot.objections(scope, namespace)
         member, draining = not why, snapshot.status.draining(scope.name).get(namespace)
         served = member or namespace in snapshot.status.held.get(scope.name, ())
         why = why or [f"the namespace matches {_rule(scope)}"]
+        if snapshot.is_held_back(scope.name, namespace):
+            why.append(f"an edit by which it {'leaves' if member else 'joins'} waits for `nsgate confirm {scope.name}`")
         if draining:
-            why.append(f"it is draining, and waits for {'; '.join(draining.waiting_for) or 'the keeper'}")
+            waiting, doomed = draining.waiting_for, namespace in snapshot.terminating
+            if waiting == [UNNAMED]:
+                waiting = await find_blockers(
+                    api, snapshot.discovery, scope, namespace, terminating=doomed, untagged=False
+                )
+            why.append(f"it is draining, and waits for {'; '.join(waiting) or 'the keeper'}")
+        if holders and (member or served):
+            why.append(f"it is being deleted, and is held by {'; '.join(holders)}")
         if meta and resource in scope.tagged:
             labels = meta.get("labels") or {}
             if scope.tag.is_on(labels):
@@ -85,9 +109,20 @@ async def explain(snapshot: Snapshot, namespace: str, target: str | None) -> lis
             why += [each.message for each in snapshot.status.reports() if each.subject == subject]
         for binding in wanted_bindings(scope, snapshot.installed.system_ns) if member else ():
             if not await snapshot.installed.api.get(ROLE_BINDINGS.path(namespace, binding.name)):
-                why.append(f"but its RoleBinding {binding.name} is missing; see `nsgate status`")
+                why.append(
+                    f"but its RoleBinding {binding.name} is missing: {await _cause(snapshot, namespace, binding)}"
+                )
         rows.append({"scope": scope.name, "served": served, "why": why})
     return rows
+
+
+async def _cause(snapshot: Snapshot, namespace: str, binding: Binding) -> str:
+    if namespace in snapshot.terminating:
+        return "none can be created in a namespace that is being deleted"
+    if not await snapshot.installed.api.get(CLUSTER_ROLES.path(name=binding.role), accept=METADATA):
+        return f"ClusterRole {binding.role} does not exist"
+    reports = (each.message for each in snapshot.status.reports() if (each.type, each.subject) == ("Grant", namespace))
+    return next(reports, "the keeper has yet to create it")
 
 
 def _rule(scope: Scope) -> str:

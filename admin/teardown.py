@@ -16,15 +16,15 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.api import METADATA_LIST, Api
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import ApiError, ObjectMissing
-from nsgate.core.kube.kinds import NAMESPACES, ROLE_BINDINGS, Kind, built_in
+from nsgate.core.kube.kinds import ROLE_BINDINGS, Kind, built_in
 from nsgate.core.kube.metadata import relabel, remove_finalizer
 from nsgate.core.kube.store import key_of
 from nsgate.core.model import install, status
 from nsgate.core.model.config import Tag
-from nsgate.core.model.grants import RBAC, scope_of
+from nsgate.core.model.grants import RBAC, is_copy, scope_of
 from nsgate.core.runtime.revoke import revoke
 from nsgate.deploy.render.objects import ADMISSION
-from nsgate.deploy.render.rbac import RELATED_ROLE
+from nsgate.deploy.render.rbac import CLUSTERS_ROLE, RELATED_ROLE
 
 Advance = Callable[[], None]
 
@@ -43,6 +43,15 @@ class Step:
     run: Callable[[Advance], Awaitable[None]]
     warning: str | None = None
     targets: frozenset[str] = frozenset()  # what it acts on, where the title holds a count or a name that may be reused
+
+
+def remark(title: str) -> Step:
+    """A step that says what is left alone."""
+
+    async def nothing(_: Advance) -> None:
+        pass
+
+    return Step(title, 0, nothing)
 
 
 def refuse_unshown(shown: list[Step], fresh: list[Step]) -> None:
@@ -115,7 +124,7 @@ async def release_parents(
 
     async def find() -> list[tuple[str, Json]]:
         try:
-            kind = NAMESPACES if resource == NAMESPACES.resource else await Discovery(api).find(resource)
+            kind = await Discovery(api, namespaced=None).find(resource)
         except NotServed:
             return []
         everything = api.items(kind.path(), accept=METADATA_LIST)
@@ -142,10 +151,19 @@ async def release_parents(
     return Step(title, len(paths), run, targets=targets)
 
 
-async def revoke_grants(api: Api, keep: set[str]) -> list[Step]:
+async def unwanted_grants(api: Api, keep: Collection[str]) -> list[Json]:
+    """Of a copy, only the finalizer is ours."""
+    return [
+        obj
+        async for obj in api.items(ROLE_BINDINGS.path())
+        if key_of(obj)[1] not in keep
+        and (scope_of(obj) or (is_copy(obj) and install.GRANT_FINALIZER in obj["metadata"].get("finalizers", ())))
+    ]
+
+
+async def revoke_grants(api: Api, keep: set[str], spare: Collection[tuple[str, str]] = ()) -> list[Step]:
     async def find() -> list[Json]:
-        everything = api.items(ROLE_BINDINGS.path())
-        return [obj async for obj in everything if scope_of(obj) and obj["metadata"]["name"] not in keep]
+        return [obj for obj in await unwanted_grants(api, keep) if key_of(obj) not in spare]
 
     async def run(advance: Advance) -> None:
         async def one(obj: Json) -> None:
@@ -157,7 +175,7 @@ async def revoke_grants(api: Api, keep: set[str]) -> list[Step]:
 
     found = await find()
     names = frozenset(key_of(obj)[1] for obj in found)
-    scopes = ", ".join(sorted({scope_of(obj) or "" for obj in found}))
+    scopes = ", ".join(sorted({name.split(":")[1] for name in names}))
     return (
         [Step(f"revoke {len(found)} RoleBindings, of scope {scopes}", len(found), run, targets=names)] if found else []
     )
@@ -171,7 +189,7 @@ async def delete_ours(installed: Installed, kinds: Iterable[Kind], keep: Iterabl
                 continue
             seen.add(obj["metadata"]["uid"])
             # Elsewhere, what has our label belongs to an install of `manifests --namespaced`.
-            here = key_of(obj)[0] in ("", installed.system_ns) or key_of(obj)[1] == RELATED_ROLE
+            here = key_of(obj)[0] in ("", installed.system_ns) or key_of(obj)[1] in (RELATED_ROLE, CLUSTERS_ROLE)
             if here and is_ours(obj) and (kind.kind, *key_of(obj)) not in keep:
                 steps.append(deletion(installed.api, kind, obj))
     return steps

@@ -9,13 +9,13 @@ from nsgate.admin.teardown import (
     POLICIES,
     ROLES,
     WORKLOADS,
-    Advance,
     Step,
     delete_ours,
     deletion,
     is_ours,
     refuse_other_namespace,
     release_parents,
+    remark,
     revoke_grants,
     untag,
 )
@@ -59,14 +59,10 @@ async def plan_uninstall(installed: Installed, config: Config | None) -> list[St
     meta = namespace["metadata"] if namespace else {}
     if namespace and install.LABELS.items() <= meta.get("labels", {}).items() and "deletionTimestamp" not in meta:
         if foreign := await anext(_foreign_objects(api, system_ns), None):
-            steps.append(Step(f"keep Namespace {system_ns}: it holds {foreign}", 0, _nothing))
+            steps.append(remark(f"keep Namespace {system_ns}: it holds {foreign}"))
         else:
             steps.append(deletion(api, NAMESPACES, namespace))
     return steps
-
-
-async def _nothing(_: Advance) -> None:
-    pass
 
 
 async def _foreign_objects(api: Api, system_ns: str) -> AsyncIterator[str]:

@@ -7,18 +7,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from nsgate.cli.flags import ConfigFile, Format, Output, SystemNamespace
-from nsgate.core.base.errors import Problem, closest, quote
+from nsgate.cli.flags import ConfigFile, Format, Kubeconfig, Lists, Output, SystemNamespace, read_list
+from nsgate.cli.tables import warn
+from nsgate.cli.teardown import on_cluster
+from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.files import read_text
 from nsgate.core.base.logs import printable
 from nsgate.core.base.yamlio import dump_yaml
 from nsgate.core.kube.selector import parse_labels
 from nsgate.core.model import install
 from nsgate.core.model.configfile import MAX_BYTES, json_schema, parse_config, read_config
-from nsgate.core.model.names import Names, parse_list
 from nsgate.core.runtime.options import check_namespace
 from nsgate.deploy.render import engine
-from nsgate.deploy.render.manifests import DEFAULT_IMAGE, render, render_namespaced, render_remote
+from nsgate.deploy.render.manifests import DEFAULT_IMAGE, render, render_namespaced, render_remote, too_large
 
 if TYPE_CHECKING:
     from nsgate.webhook.replay import Outcome
@@ -55,7 +56,13 @@ def manifests(
     ca_bundle: Annotated[
         str | None, Option(metavar="FILE", help="With --external-certificates: the CAs, in PEM, for every caBundle.")
     ] = None,
-    policy_version: Annotated[str, Option(help="For engine: policy. v1 from Kubernetes 1.36.")] = engine.VERSIONS[-1],
+    policy_version: Annotated[
+        str | None, Option(help="For engine: policy: v1, v1beta1, or auto to ask the cluster.")
+    ] = None,
+    kubernetes_version: Annotated[
+        str | None, Option(metavar="1.N", help="Chooses --policy-version: v1 from 1.36. Default: 1.34.")
+    ] = None,
+    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Print the YAML that installs nsgate for a config."""
     if image.split() != [image]:
@@ -64,9 +71,12 @@ def manifests(
         raise Problem("choose one of --namespaced, --remote, --cert-manager and --external-certificates")
     if ca_bundle and not external_certificates:
         raise Problem("--ca-bundle goes with --external-certificates")
-    if policy_version not in engine.VERSIONS:
-        raise Problem(f"--policy-version: {quote(policy_version)} is not {' or '.join(engine.VERSIONS)}")
+    if policy_version not in (*engine.VERSIONS, "auto", None):
+        raise Problem(f"--policy-version: {quote(policy_version)} is not {' or '.join(engine.VERSIONS)}, or auto")
     config, system_ns = read_config(file), check_namespace(namespace)
+    version = engine.version_for(kubernetes_version or "1.34")
+    if policy_version == "auto" and any(scope.engine == "policy" for scope in config.scopes):
+        policy_version = on_cluster(kubeconfig, namespace, lambda installed: installed.policy_version())
     if remote or namespaced:
         objects = render_remote(config, system_ns) if remote else render_namespaced(config, system_ns, image)
     else:
@@ -76,9 +86,11 @@ def manifests(
             image,
             certificates="cert-manager" if cert_manager else "external" if external_certificates else "keeper",
             ca_bundle=_read_cas(ca_bundle) if ca_bundle else b"",
-            policy_version=policy_version,
+            policy_version=policy_version or version,
         )
     sys.stdout.write(dump_yaml(*objects))
+    for warning in (*config.warnings(), *too_large(objects)):
+        warn(warning)
 
 
 def _read_cas(path: str) -> bytes:
@@ -100,9 +112,7 @@ def replay(
         str | None,
         Option(metavar="K=V,...", help="The labels of each review's namespace. Default: as recorded, else none."),
     ] = None,
-    lists: Annotated[
-        list[str] | None, Option("--list", metavar="NAME=FILE", help="The text of a live list. May be repeated.")
-    ] = None,
+    lists: Lists = None,
     namespace: Annotated[
         str | None, Option("--namespace", "-n", help="nsgate's own. Default: as recorded, else nsgate-system.")
     ] = None,
@@ -127,7 +137,7 @@ def replay(
         raise Problem(f"--namespace-labels: {error}") from None
     config = read_config(file)
     system_ns = namespace and check_namespace(namespace)
-    setting = Setting(config, system_ns, labels, dict(_read_list(each, config.lists) for each in lists or ()))
+    setting = Setting(config, system_ns, labels, dict(read_list(each, config.lists) for each in lists or ()))
     expected = Expectations(read_saved([expect])) if expect else None
     complaints = 0
 
@@ -155,21 +165,12 @@ def replay(
     raise Exit(1 if complaints else 0)
 
 
-def _read_list(flag: str, known: tuple[str, ...]) -> tuple[str, Names]:
-    name, equals, path = flag.partition("=")
-    if not equals:
-        raise Problem(f"--list: {quote(flag)} is not NAME=FILE")
-    if name not in known:
-        guess = closest(name, known)
-        raise Problem(f"--list: no scope has fromConfigMap: {name}" + (f"; did you mean {guess}?" if guess else ""))
-    return name, parse_list(read_text(path, 4 * MAX_BYTES), path)
-
-
 def _describe(outcome: "Outcome") -> str:
     request, verdict = outcome.review.request, outcome.verdict
     resource = "/".join(filter(None, (request.resource_name, request.sub_resource)))
     name = "/".join(filter(None, (request.namespace, request.object_name)))
-    result = "refused" if verdict.refusal else "allowed, with changes" if verdict.labels else "allowed, unchanged"
+    changed = verdict.labels or verdict.unselected
+    result = "refused" if verdict.refusal else "allowed, with changes" if changed else "allowed, unchanged"
     details = verdict.refusal.split("\n") if verdict.refusal else []
     for key, value in () if verdict.refusal else verdict.labels.items():
         if key in request.new.labels:

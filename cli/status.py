@@ -1,13 +1,14 @@
 """The commands that show what a cluster's scopes are doing, and move namespaces in and out."""
 
 import json
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from nsgate.cli.flags import Format, Kubeconfig, Output, SystemNamespace
-from nsgate.cli.tables import show, table
+from nsgate.cli.flags import Format, Kubeconfig, Lists, Output, SystemNamespace, read_list
+from nsgate.cli.tables import show, table, warn
 from nsgate.cli.teardown import on_cluster
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.logs import printable
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 Namespaces = Annotated[list[str], Argument(metavar="NAMESPACE...")]
 Wait = Annotated[bool, Option("--wait", help="Return only once tags and grants have followed.")]
 Timeout = Annotated[float, Option(metavar="SECONDS", help="For --wait.")]
+_MAX_ROWS = 50
 
 
 def status(
@@ -39,13 +41,20 @@ def status(
     if output == Format.json:
         print(json.dumps(report, indent=2))
     else:
-        parts = [table(report[key]) for key in ("scopes", "draining", "clusters")]
+        parts = [table(report["scopes"]), *(_first(report[key]) for key in ("draining", "terminating"))]
+        parts.append(table(report["clusters"]))
         parts.append(
             report["certificateExpires"] and f"The certificate expires on {report['certificateExpires'][:10]}."
         )
+        parts += [f"Warning: {printable(each)}" for each in report["warnings"]]
         parts += [f"Problem: {printable(each['problem'])}\n    Fix: {each['fix']}" for each in report["problems"]]
         print("\n\n".join(filter(None, [*parts, "" if report["problems"] else "No problems found."])))
     raise Exit(1 if report["problems"] else 0)
+
+
+def _first(rows: list[Json]) -> str:
+    more = f"\n... and {len(rows) - _MAX_ROWS} more, which -o json lists" if rows[_MAX_ROWS:] else ""
+    return table(rows[:_MAX_ROWS]) + more
 
 
 def explain(
@@ -72,13 +81,14 @@ def plan(
     label: Annotated[
         list[str] | None, Option(metavar="NAMESPACE:K=V", help="Suppose a label; K- removes one. May be repeated.")
     ] = None,
+    lists: Lists = None,
     kubeconfig: Kubeconfig = None,
     namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
     output: Output = Format.text,
 ) -> None:
-    """Show what a new config or label would tag, untag, grant, revoke and strand."""
+    """Show what a new config, list or label would move, tag, grant, revoke, strand and cut off."""
     from nsgate.admin.enable import relabelled
-    from nsgate.admin.plan import plan
+    from nsgate.admin.plan import plan, totals
     from nsgate.admin.snapshot import Snapshot
 
     config = read_config(file) if file else None
@@ -97,9 +107,33 @@ def plan(
         # With a file and no install yet, everything is new.
         fresh = config is not None and await installed.data(install.CONFIG_MAP) is None
         now = await Snapshot.take(installed, Config(version=1, scopes=()) if fresh else None)
-        return await plan(now, relabelled(await Snapshot.take(installed, config or now.config), changes))
+        then = (await Snapshot.take(installed, config or now.written.config)).written
+        supposed = dict(read_list(each, then.config.lists) for each in lists or ())
+        return await plan(now, relabelled(replace(then, lists={**then.lists, **supposed}), changes))
 
-    show(on_cluster(kubeconfig, namespace, read), output, "Nothing would change.")
+    show(rows := on_cluster(kubeconfig, namespace, read), output, "Nothing would change.")
+    if rows and output == Format.text:
+        print(f"\n{table(totals(rows))}")
+    for warning in config.warnings() if config else ():
+        warn(warning)
+
+
+def confirm(
+    scope: str,
+    kubeconfig: Kubeconfig = None,
+    namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="How long to wait for the keeper.")] = 30,
+) -> None:
+    """Let through the edit that a scope's brake holds."""
+
+    async def run(installed: "Installed") -> None:
+        (await installed.config()).scope(scope)
+        if not ((change := (await installed.status()).change(scope)) and change.held):
+            raise Problem(f"scope {quote(scope)} has no edit that a brake holds")
+        await installed.confirm(scope, change.held, timeout)
+        print(f"Confirmed. In scope {scope}, {change}.")
+
+    on_cluster(kubeconfig, namespace, run)
 
 
 def enable(
@@ -139,4 +173,4 @@ async def _move(scope: str, names: list[str], join: bool, seconds: float | None,
         await settle(installed, scope, names, seconds, say)
 
 
-COMMANDS: list[Any] = [status, explain, plan, enable, disable]
+COMMANDS: list[Any] = [status, explain, plan, confirm, enable, disable]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 from nsgate.cli.flags import Format
 from nsgate.core.base.logs import printable
@@ -10,6 +11,10 @@ from nsgate.core.base.yamlio import Json
 
 def show(rows: list[Json], output: Format, empty: str) -> None:
     print(json.dumps(rows, indent=2) if output == Format.json else table(rows) or empty)
+
+
+def warn(message: str) -> None:
+    print(f"warning: {printable(message)}", file=sys.stderr)
 
 
 def table(rows: list[Json]) -> str:

@@ -16,6 +16,8 @@ from nsgate.core.kube.store import Store
 from nsgate.core.model.clusters import SELECTORS, Remote, read_secret
 from nsgate.core.model.config import ClusterSource
 
+_Place = tuple[ClusterSource, str]  # and a namespace
+
 
 class Fleet(Collector):
     """`added` are the program's own clusters, which beat a Secret of the same name."""
@@ -23,9 +25,9 @@ class Fleet(Collector):
     def __init__(self, shared: Shared, added: dict[str, Remote], allowed_commands: Collection[str]) -> None:
         self.clusters: dict[str, Cluster] = {}
         self._shared, self._added, self._allowed = shared, added, allowed_commands
-        self._secrets: dict[ClusterSource, Store[Remote]] = {}
+        self._secrets: dict[_Place, Store[Remote]] = {}
         self._shadowed = LogOnce()
-        self._watches: Supervisor[ClusterSource] = Supervisor(self._watch)
+        self._watches: Supervisor[_Place] = Supervisor(self._watch)
         self._running = Supervisor(Cluster.run)
 
     async def run(self) -> None:
@@ -56,10 +58,9 @@ class Fleet(Collector):
         yield from (up, led)
 
     def _configure(self) -> None:
-        sources = self._shared.process.sources.config.clusters.active
-        self._secrets = {
-            source: self._secrets.get(source) or self._new_store(source) for source in SELECTORS if source in sources
-        }
+        clusters = self._shared.process.sources.config.clusters
+        places = clusters.places(self._shared.process.system_ns) if clusters.enabled else []
+        self._secrets = {place: self._secrets.get(place) or self._new_store(place[0]) for place in places}
         self._watches.want(self._secrets)
         self.review()
 
@@ -68,11 +69,9 @@ class Fleet(Collector):
         store.settled.connect(self.review)
         return store
 
-    async def _watch(self, source: ClusterSource) -> None:
-        process = self._shared.process
-        await Reflector(
-            process.api, Target(SECRETS, process.system_ns, labels=SELECTORS[source]), self._secrets[source]
-        ).run()
+    async def _watch(self, place: _Place) -> None:
+        target = Target(SECRETS, place[1], labels=SELECTORS[place[0]])
+        await Reflector(self._shared.process.api, target, self._secrets[place]).run()
 
     async def drop(self, name: str) -> None:
         cluster = self.clusters.get(name)
@@ -85,8 +84,10 @@ class Fleet(Collector):
         if not self._shared.process.sources.ready.is_set():
             return
         wanted = dict(self._added)
-        for store in self._secrets.values():
-            for secret, remote in sorted(store.within(self._shared.process.system_ns).items()):
+        for (_, namespace), store in self._secrets.items():
+            for secret, remote in sorted(
+                (f"{namespace}/{name}", each) for name, each in store.within(namespace).items()
+            ):
                 if wanted.setdefault(remote.name, remote) != remote:
                     self._shadowed.say(f"Secret {secret} is ignored: another cluster already has its name", secret)
                 else:

@@ -9,13 +9,16 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import msgspec
+from pydantic import ValidationError
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json, dump_yaml
-from nsgate.core.kube.api import Api
+from nsgate.core.kube.api import MERGE_PATCH, Api
 from nsgate.core.kube.errors import Conflict, Invalid
 from nsgate.core.kube.kinds import Kind
+from nsgate.core.kube.selector import Labels
 from nsgate.core.model.decorators import Decorator
+from nsgate.core.model.fields import LabelSelector
 from nsgate.core.model.metacontroller import ChildRule
 from nsgate.decorator.wire import type_of
 
@@ -39,7 +42,7 @@ class Place(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        return f"{self.resource.partition('@')[0]} {self.namespace}/{self.name}"
+        return f"{self.resource.partition('@')[0]} {'/'.join(filter(None, self[1:]))}"
 
 
 def is_owned(obj: Json, parent: Json, decorator: Decorator) -> bool:
@@ -47,29 +50,72 @@ def is_owned(obj: Json, parent: Json, decorator: Decorator) -> bool:
     if not any(each.get("controller") and each["uid"] == uid for each in meta.get("ownerReferences", ())):
         return False
     mark = meta.get("annotations", {}).get(MARK)
-    unmarked_child = mark is None and decorator.controller.is_composite and meta.get("labels", {}).get(UID_LABEL) == uid
-    return mark == decorator.name or unmarked_child
+    labelled = meta.get("labels", {}).get(UID_LABEL) == uid or not decorator.controller.spec.generate_selector
+    return mark == decorator.name or (mark is None and decorator.controller.is_composite and labelled)
+
+
+def is_orphan(obj: Json, parent: Json, decorator: Decorator) -> bool:
+    """Whether it has no controller, and is this decorator's by its mark, or by the parent's own selector."""
+    meta, manifest = obj["metadata"], decorator.controller
+    if "deletionTimestamp" in meta or any(each.get("controller") for each in meta.get("ownerReferences", ())):
+        return False
+    if mark := meta.get("annotations", {}).get(MARK):
+        return bool(mark == decorator.name)
+    selector = (parent.get("spec") or {}).get("selector") if manifest.is_composite else None
+    return bool(selector and not manifest.spec.generate_selector and selects(selector, meta.get("labels") or {}))
+
+
+def selects(selector: Json | None, labels: Labels) -> bool:
+    try:
+        terms = LabelSelector.model_validate({key: value for key, value in (selector or {}).items() if value}).terms
+    except (ValidationError, AttributeError):
+        raise Problem("a label selector, the parent's or the customize hook's, is not valid") from None
+    return all(term.matches(labels) for term in terms)
+
+
+def _owner(parent: Json) -> Json:
+    identity = {key: parent["metadata"][key] for key in ("name", "uid")}
+    return {
+        "apiVersion": parent["apiVersion"],
+        "kind": parent["kind"],
+        **identity,
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+
+
+def adopted(obj: Json, parent: Json, decorator: Decorator) -> Json:
+    meta, uid = obj["metadata"], parent["metadata"]["uid"]
+    owners = [_owner(parent), *(each for each in meta.get("ownerReferences", ()) if each["uid"] != uid)]
+    labels = (
+        {"labels": {**meta.get("labels", {}), UID_LABEL: uid}} if decorator.controller.spec.generate_selector else {}
+    )
+    return {**obj, "metadata": {**meta, **labels, "ownerReferences": owners}}
 
 
 def prepare(
     given: Json, parent: Json, namespace: str, slots: Mapping[str, Slot], decorator: Decorator
 ) -> tuple[Slot, Json]:
-    """The object as it is to be applied. A hook may echo one whole, so what the server sets is dropped."""
+    """The object as it is to be applied. A hook may echo one whole, so what the server sets is dropped.
+
+    `namespace` is empty for a cluster-scoped parent.
+    """
     meta = given.get("metadata")
     if not isinstance(meta, dict) or not isinstance(meta.get("name"), str) or not _NAME.fullmatch(meta["name"]):
         raise Problem(f"an attachment of type {quote(type_of(given))} has no valid metadata.name")
     title = f"{quote(type_of(given))} {quote(meta['name'])}"
     if not (slot := slots.get(type_of(given))):
         raise Problem(f"{title} is of a kind that the manifest does not declare")
+    if not (namespace := namespace or meta.get("namespace") or "") or not isinstance(namespace, str):
+        raise Problem(f"{title} needs a namespace, as its parent has none")
     if (meta.get("namespace") or namespace) != namespace:
         raise Problem(f"{title} is in namespace {quote(meta['namespace'])}, not in its parent's")
     if not all(isinstance(meta.get(key) or {}, dict) for key in ("labels", "annotations")):
         raise Problem(f"{title} has labels or annotations that are not a mapping")
     uid, labels = parent["metadata"]["uid"], dict(meta.get("labels") or {})
     annotations = {**(meta.get("annotations") or {}), MARK: decorator.name}
-    if decorator.controller.is_composite:
+    if decorator.controller.spec.generate_selector:
         labels[UID_LABEL] = uid
-    owner = {key: parent[key] for key in ("apiVersion", "kind")} | {"name": parent["metadata"]["name"], "uid": uid}
     given_owners = meta.get("ownerReferences")
     others = (
         [each for each in given_owners if isinstance(each, dict) and each.get("uid") != uid]
@@ -82,7 +128,7 @@ def prepare(
         "labels": labels,
         "annotations": annotations,
         "finalizers": meta.get("finalizers"),
-        "ownerReferences": [{**owner, "controller": True, "blockOwnerDeletion": True}, *others],
+        "ownerReferences": [_owner(parent), *others],
     }
     body = {key: value for key, value in given.items() if key != "status"}
     return slot, {**body, "metadata": {key: value for key, value in kept.items() if value}}
@@ -90,7 +136,7 @@ def prepare(
 
 @dataclass(frozen=True)
 class Change:
-    verb: Literal["create", "update", "recreate", "delete"]
+    verb: Literal["create", "update", "patch", "adopt", "recreate", "delete"]
     place: Place
     kind: Kind
     stored: Json | None = None
@@ -102,6 +148,9 @@ class Change:
         if self.stored and self.verb in ("recreate", "delete"):
             # The deletion's event brings the parent back, and that pass creates the new one.
             await api.delete(path, self.stored["metadata"]["uid"], propagation="Background")
+        elif self.stored and self.wanted and self.verb in ("patch", "adopt"):
+            meta = {**self.wanted["metadata"], "resourceVersion": self.stored["metadata"]["resourceVersion"]}
+            await api.patch(path, {**(self.wanted if self.verb == "patch" else {}), "metadata": meta})
         elif self.wanted:
             # No stored object has version 1, so this creates or conflicts, and never takes over.
             version = self.stored["metadata"]["resourceVersion"] if self.stored else "1"
@@ -121,11 +170,24 @@ async def compare(api: Api, slot: Slot, kind: Kind, place: Place, stored: Json, 
             return None
     except Invalid:
         if not recreate:
-            raise
+            # Applying adds a list entry whose key was edited, such as a port, beside the edited one. A merge patch
+            # replaces the list.
+            path, query = kind.path(place.namespace, place.name), {"dryRun": "All"}
+            outcome = await api.call("PATCH", path, query=query, body=wanted, content_type=MERGE_PATCH)
+            return (
+                Change("patch", place, kind, stored, wanted, outcome) if _essence(outcome) != _essence(stored) else None
+            )
         # Either a field is immutable, or the new object is invalid and the old one must not go for it.
         with suppress(Conflict):
             await api.call("POST", kind.path(place.namespace), query={"dryRun": "All"}, body=wanted)
     return Change("recreate" if recreate else "update", place, kind, stored, wanted, outcome)
+
+
+def is_ready(obj: Json, rule: ChildRule) -> bool:
+    """Whether a rolling update may go on past it."""
+    meta, seen = obj["metadata"], (obj.get("status") or {}).get("observedGeneration")
+    behind = "deletionTimestamp" in meta or (isinstance(seen, int) and 0 < seen < meta.get("generation", 0))
+    return not behind and all(each.holds(obj) for each in rule.update_strategy.status_checks.conditions)
 
 
 def digest(*objects: Json) -> bytes:

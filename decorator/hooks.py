@@ -17,8 +17,11 @@ from prometheus_client import Counter
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.api import Api
+from nsgate.core.kube.transport import proxy_for
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.metacontroller import Hook
+from nsgate.decorator.endpoints import Endpoints
 from nsgate.decorator.wire import A, decode
 
 CALLS = Counter("nsgate_hook_calls", "Calls of decorators' hooks.", ["outcome"])
@@ -36,8 +39,11 @@ class Throttled(Problem):
 
 
 class Hooks:
-    def __init__(self, decorator: Decorator, session: aiohttp.ClientSession, module: ModuleType | None) -> None:
+    def __init__(
+        self, api: Api, decorator: Decorator, session: aiohttp.ClientSession, module: ModuleType | None
+    ) -> None:
         self._decorator, self._session, self._module = decorator, session, module
+        self._endpoints = Endpoints(api, decorator.controller.spec.endpoint_configs)
         self._threads = threading.Semaphore(_MAX_THREADS)
 
     async def call(self, name: str, hook: Hook, request: Json, shape: type[A]) -> A:
@@ -46,7 +52,9 @@ class Hooks:
         try:
             async with asyncio.timeout(seconds):
                 if hook.webhook:
-                    data = await self._post(hook.webhook.address(self._decorator.hook_namespace), body)
+                    url = hook.webhook.address(self._decorator.hook_namespace)
+                    # A Service is in the cluster, where a proxy cannot reach it.
+                    data = await self._post(url, proxy_for(url) if url == hook.webhook.url else None, body)
                 else:
                     data = await self._run(hook.python or "", body)
             answer = decode(data, shape, hook)
@@ -60,10 +68,13 @@ class Hooks:
         CALLS.labels("answered").inc()
         return answer
 
-    async def _post(self, url: str, body: bytes) -> bytes:
-        headers = {"Content-Type": "application/json"}
+    async def _post(self, url: str, proxy: str | None, body: bytes) -> bytes:
+        tls, given = await self._endpoints.of(url)
+        headers = {"Content-Type": "application/json", **given}
         try:
-            async with self._session.post(url, data=body, headers=headers, allow_redirects=False) as reply:
+            async with self._session.post(
+                url, data=body, headers=headers, proxy=proxy, ssl=tls, allow_redirects=False
+            ) as reply:
                 if reply.status in (429, 503) and (wait := _retry_after(reply.headers.get("Retry-After", ""))):
                     raise Throttled(wait)
                 if reply.status != 200:

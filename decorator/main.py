@@ -15,7 +15,7 @@ from nsgate.core.kube.kinds import NAMESPACES
 from nsgate.core.kube.lease import Lease
 from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.store import Store
-from nsgate.core.model import install
+from nsgate.core.model import install, status
 from nsgate.core.model.clusters import LOCAL
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.runtime.members import Members
@@ -45,7 +45,9 @@ class _Shared:
 
     def assemble(self, decorator: Decorator, session: aiohttp.ClientSession) -> tuple[Objects, Parents]:
         objects = Objects(self.served, self._namespaces, decorator)
-        return objects, Parents(self.process, self.served, decorator, objects, Hooks(decorator, session, self._module))
+        return objects, Parents(
+            self.process, self.served, decorator, objects, Hooks(self.process.api, decorator, session, self._module)
+        )
 
 
 def _hook_session() -> aiohttp.ClientSession:
@@ -58,6 +60,8 @@ def _hook_session() -> aiohttp.ClientSession:
 async def serve(process: Process, module: ModuleType | None) -> None:
     shared = _Shared(process, module)
     lease = Lease(process.api, process.system_ns, install.process_name("decorator"))
+    active: dict[str, Parents] = {}
+    lease.annotations = lambda: status.lease_notes([each for parents in active.values() for each in parents.problems()])
     process.health.needs["the namespaces"] = shared.served.members.ready.is_set
     process.health.needs["access to the Lease"] = lambda: lease.failure is None
 
@@ -67,7 +71,11 @@ async def serve(process: Process, module: ModuleType | None) -> None:
 
     async def decorate(key: str) -> None:
         async with _hook_session() as session:
-            await shared.assemble(wanted()[key], session)[1].run()
+            active[key] = shared.assemble(wanted()[key], session)[1]
+            try:
+                await active[key].run()
+            finally:
+                del active[key]
 
     async def term() -> None:
         await shared.ready()
@@ -87,7 +95,7 @@ async def preview(process: Process, module: ModuleType | None) -> None:
     async def show(decorator: Decorator, parents: Parents) -> None:
         nonlocal changes
         deadline = time.monotonic() + _PREVIEW_PATIENCE
-        for namespace in sorted(shared.served.of(decorator.scope)):
+        for namespace in [""] if decorator.has_cluster_parents else sorted(shared.served.of(decorator.scope)):
             while True:
                 diffs: list[str] = []
                 try:

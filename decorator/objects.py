@@ -4,24 +4,21 @@ import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-import pydantic
-
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.tasks import Signal, together
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube import resources
 from nsgate.core.kube.cache import Cache, Unsynced
-from nsgate.core.kube.discovery import NotServed
-from nsgate.core.kube.entry import Entry
+from nsgate.core.kube.discovery import Discovery, NotServed
+from nsgate.core.kube.entry import Entry, Packer
 from nsgate.core.kube.kinds import NAMESPACES, Kind
-from nsgate.core.kube.selector import Labels
+from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.store import Store
 from nsgate.core.model.decorators import Decorator
-from nsgate.core.model.fields import LabelSelector
 from nsgate.core.runtime.served import ServedNamespaces
-from nsgate.decorator.attachments import Place, Slot
+from nsgate.decorator.attachments import Place, Slot, selects
 from nsgate.decorator.wire import RelatedRule, absent_kind
 
+_NAMESPACES = "namespaces@v1"
 _CRD_POLL_SECONDS = 3
 
 
@@ -36,11 +33,21 @@ class Objects:
         self.refreshed: Signal[str] = Signal()
         self._served, self._namespaces, self._decorator = served, namespaces, decorator
         manifest = decorator.controller
-        self._local = {rule.pinned for rule in (*manifest.parents, *manifest.children) if rule.name != "namespaces"}
+        self._discovery = Discovery(served.api, namespaced=False)
+        self._parents = {
+            each.pinned: self._new_store(each.pinned) for each in manifest.parents if decorator.has_cluster_parents
+        }
+        self._local = {rule.pinned for rule in (*manifest.parents, *manifest.children)} - {*self._parents}
         self._local |= {name for name, where in decorator.related_places if not where}
-        names = self._local | {name for name, _ in decorator.related_places}
+        self._local -= {"namespaces", _NAMESPACES}
+        names = self._local | {name for name, where in decorator.related_places if where}
         self._caches = {name: self._new_cache(name) for name in names}
         self._absent: set[str] = set()
+
+    def _new_store(self, resource: str) -> Store[Entry]:
+        store = Store(Packer().pack)
+        store.updated.connect(lambda _, name: self.updated.send(Place(resource, "", name)))
+        return store
 
     def _new_cache(self, resource: str) -> Cache:
         cache = Cache(self._served.api, self._served.discovery, resource)
@@ -53,7 +60,9 @@ class Objects:
             served = self._served.of(self._decorator.scope) if name in self._local else ()
             cache.follow(None, {*served, *self._fixed(name)})
         with self._served.moved.connected(self._move), self._namespaces.updated.connected(self._note_namespace):
-            await together(self._await_crds(), *(cache.run() for cache in self._caches.values()))
+            api, stores = self._served.api, self._parents.items()
+            parents = (Reflector(api, Target(name), store, self._discovery).run() for name, store in stores)
+            await together(self._await_crds(), *parents, *(cache.run() for cache in self._caches.values()))
 
     def _fixed(self, resource: str) -> set[str]:
         return {where for name, where in self._decorator.related_places if name == resource and where}
@@ -64,7 +73,8 @@ class Objects:
                 self._caches[name].set(namespace, namespace in self._served.of(scope) or namespace in self._fixed(name))
 
     def _note_namespace(self, _: str, name: str) -> None:
-        self.updated.send(Place("namespaces@v1", name, name))
+        for resource in (_NAMESPACES, "namespaces"):  # as a parent, and as a related object
+            self.updated.send(Place(resource, name, name))
 
     async def _await_crds(self) -> None:
         while True:
@@ -74,10 +84,10 @@ class Objects:
                     await self.kind(resource)
 
     async def kind(self, resource: str) -> Kind | None:
-        if resource == "namespaces@v1":
+        if resource in (_NAMESPACES, "namespaces"):
             return NAMESPACES
         try:
-            kind = await self._served.discovery.find(resource)
+            kind = await (self._discovery if resource in self._parents else self._served.discovery).find(resource)
         except NotServed:
             self._absent.add(resource)
             return None
@@ -95,9 +105,13 @@ class Objects:
         return slots
 
     def within(self, resource: str, namespace: str) -> Mapping[str, Entry]:
-        if resource == "namespaces@v1":
+        if resource in (_NAMESPACES, "namespaces"):
             entry = self._namespaces.get("", namespace)
             return {namespace: entry} if entry else {}
+        if parents := self._parents.get(resource):
+            if not parents.ready.is_set():
+                raise Unsynced(f"cannot list {resource.partition('@')[0]} yet")
+            return parents.within("")
         if not (store := self._caches[resource].covering(namespace)):
             raise Unsynced(f"cannot list {resource.partition('@')[0]} in {namespace} yet")
         return store.within(namespace)
@@ -107,23 +121,15 @@ class Objects:
         return entry.decode() if entry else None
 
     def related_places(self, rule: RelatedRule, own: str | None) -> Iterator[Place]:
-        """Where a customize hook's rule looks. `own` is a namespaced parent's namespace."""
-        resource = resources.join(rule.resource, rule.api_version.rpartition("/")[0])
+        """Where a customize hook's rule looks. `own` is the namespace that a rule means if it names none."""
+        resource = rule.name
         allowed = self._fixed(resource)
         if (resource, "") in self._decorator.related_places:
             allowed |= self._served.of(self._decorator.scope)
-        named = rule.namespace or (own if rule.namespace_selector is None else None)
-        if not allowed or (named and named not in allowed):
+        named = rule.namespace or (own if rule.namespace_selector is None and resource != "namespaces" else None)
+        if all(name != resource for name, _ in self._decorator.related_places) or (named and named not in allowed):
             entry = f"{rule.namespace}/{resource}" if rule.namespace else resource
             raise Problem(f"the customize hook asks for {quote(entry)}; add that to the decorator's related")
         for namespace in [named] if named else sorted(allowed):
             if (found := self._served.members.get(namespace)) and selects(rule.namespace_selector, found.labels):
                 yield Place(resource, namespace, "")
-
-
-def selects(selector: Json | None, labels: Labels) -> bool:
-    try:
-        terms = LabelSelector.model_validate({key: value for key, value in (selector or {}).items() if value}).terms
-    except pydantic.ValidationError:
-        raise Problem("the customize hook gave a selector that is not valid") from None
-    return all(term.matches(labels) for term in terms)

@@ -60,6 +60,10 @@ class Parents:
         for resource in self._rules:
             yield from (Place(resource, namespace, name) for name in self._objects.within(resource, namespace))
 
+    def problems(self) -> list[str]:
+        found = self._memories.items()
+        return [f"decorator {self._decorator.name}, {place}: {each}" for place, it in found for each in it.reported]
+
     def _resume(self) -> None:
         """Parents get no pass while their scope's live list is unreadable."""
         scope = self._process.sources.config.by_name.get(self._decorator.scope)
@@ -71,12 +75,13 @@ class Parents:
         if scope == self._decorator.scope:
             self._requeue(namespace)
             for place in self._memories:
-                if place.namespace == namespace or self._decorator.controller.spec.hooks.customize:
+                if place.namespace in (namespace, "") or self._decorator.controller.spec.hooks.customize:
                     self._queue.add(place)
 
     def _requeue(self, namespace: str) -> None:
         served = self._served.of(self._decorator.scope)
-        for each in [namespace] if namespace in served else served if not namespace else ():
+        due = [namespace] if namespace in served else served if not namespace else ()
+        for each in [""] if self._decorator.has_cluster_parents else due:
             with suppress(Unsynced):
                 for place in self.places(each):
                     self._queue.add(place)
@@ -97,19 +102,26 @@ class Parents:
         config, decorator = self._process.sources.config, self._decorator
         scope = config.by_name.get(decorator.scope)
         kind = await self._objects.kind(place.resource)
-        namespace = self._served.members.get(place.namespace)
-        if not (scope and kind and namespace and place.namespace in self._served.of(scope.name)):
+        served, members = self._served.of(decorator.scope), self._served.members
+        namespaces = {
+            name: not found.terminating and name in members.of(decorator.scope)
+            for name in ([place.namespace] if place.namespace else served)
+            if name in served and (found := members.get(name))
+        }
+        if not (scope and kind and (namespaces or not place.namespace)):
             return None
+        terminating = bool(place.namespace and (own := members.get(place.namespace)) and own.terminating)
+        namespaces |= {place.namespace: not terminating} if place.namespace else {}  # a finalize hook may create
         if not self._served.members.is_decided(scope) or not (parent := self._objects.get(place)):
             return None
         meta, rule = parent["metadata"], self._rules[place.resource]
-        member, labels = place.namespace in self._served.members.of(scope.name), meta.get("labels") or {}
+        member, labels = not place.namespace or place.namespace in members.of(scope.name), meta.get("labels") or {}
         # Two watches bring namespaces. A hook that is shown an opt-out as a member may answer "delete all".
         # The watch that is behind brings the parent back.
         if rule.name == "namespaces" and member != self._served.members.judge(scope, place.name, labels):
             return None
         anothers = rule.name in scope.tagged and not (scope.tag.is_on(labels) or scope.tag.is_due(labels))
-        deleted = namespace.terminating or "deletionTimestamp" in meta
+        deleted = terminating or "deletionTimestamp" in meta
         selected = member and not (deleted or anothers) and rule.matches(meta)
         if not selected and decorator.finalizer not in meta.get("finalizers", ()):
             return None
@@ -131,7 +143,7 @@ class Parents:
             watch=partial(self._watch, place),
             fixed_labels=fixed,
             selected=selected,
-            terminating=namespace.terminating,
+            namespaces=namespaces,
             diffs=diffs,
         )
 
@@ -192,7 +204,9 @@ class Parents:
                     warning=True,
                 )
             except Problem:
-                if not work.terminating:  # which takes no Events; otherwise the grant may be on its way
+                if work.namespaces.get(
+                    work.place.namespace, True
+                ):  # a terminating one takes no Events; otherwise the grant may be on its way
                     del events[message]
                     work.failures.append("")
         work.memory.reported = set(events)

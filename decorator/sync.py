@@ -1,21 +1,35 @@
 """One pass over one parent: observe, ask the hook, work out the changes, make them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.api import JSON_PATCH, Api
-from nsgate.core.kube.errors import ApiError, Conflict, NotFound
-from nsgate.core.kube.kinds import Kind
+from nsgate.core.kube.errors import ApiError, Conflict, Forbidden, NotFound
+from nsgate.core.kube.kinds import NAMESPACES, Kind
 from nsgate.core.kube.metadata import remove_finalizer
 from nsgate.core.kube.store import key_of
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.metacontroller import Hook
 from nsgate.decorator import wire
-from nsgate.decorator.attachments import Change, Place, Slot, compare, describe, digest, is_owned, prepare
+from nsgate.decorator.attachments import (
+    MARK,
+    Change,
+    Place,
+    Slot,
+    adopted,
+    compare,
+    describe,
+    digest,
+    is_orphan,
+    is_owned,
+    is_ready,
+    prepare,
+    selects,
+)
 from nsgate.decorator.hooks import Hooks
-from nsgate.decorator.objects import Objects, selects
+from nsgate.decorator.objects import Objects
 from nsgate.decorator.wire import Customized, Reply
 
 
@@ -47,7 +61,7 @@ class Pass:
     watch: Callable[[Iterable[Place]], None]  # a change in these calls for a pass; no name means any
     fixed_labels: Iterable[str]  # those of the parent's that decide membership
     selected: bool  # or else it is being finalized
-    terminating: bool
+    namespaces: Mapping[str, bool]  # where its attachments may be, and whether new ones can be made there
     diffs: list[str] | None = None
     refusals: list[str] = field(default_factory=list)  # the hook's mistakes, which trying again will not mend
     failures: list[str] = field(default_factory=list)  # worth a retry; "" is not worth a report
@@ -78,23 +92,35 @@ class Pass:
         return reply.resync_after_seconds
 
     async def _observe(self, slots: dict[str, Slot]) -> dict[Place, Json]:
-        uid, namespace, found = self.parent["metadata"]["uid"].encode(), self.place.namespace, {}
+        uid, found = self.parent["metadata"]["uid"].encode(), {}
         for slot in slots.values():
             if slot.kind is None:
                 continue
             resource = slot.rule.pinned
-            for name, entry in self.objects.within(resource, namespace).items():
-                if uid in entry.json():
-                    found[Place(resource, namespace, name)] = entry.decode()
+            for namespace in self.namespaces:
+                for name, entry in self.objects.within(resource, namespace).items():
+                    # A Namespace is the only parent that a marked orphan in it can have had.
+                    if uid in (text := entry.json()) or (self.kind == NAMESPACES and MARK.encode() in text):
+                        found[Place(resource, namespace, name)] = entry.decode()
+            self.memory.unconfirmed = {each for each in self.memory.unconfirmed if each.namespace in self.namespaces}
             self.watch([*found, *self.memory.unconfirmed])
             for place in [each for each in self.memory.unconfirmed if each.resource == resource]:
                 found.pop(place, None)
-                if live := await self.api.get(slot.kind.path(namespace, place.name)):
+                if live := await self.api.get(slot.kind.path(place.namespace, place.name)):
                     live["metadata"].pop("managedFields", None)
                     found[place] = live
                 if live == self.objects.get(place):
                     self.memory.unconfirmed.discard(place)
+        for place, obj in found.items() if self.kind == NAMESPACES and self.selected else ():
+            if (kind := await self.objects.kind(place.resource)) and (change := self._adoption(place, kind, obj)):
+                await self._make(change)
+                found[place] = adopted(obj, self.parent, self.decorator)
         return {place: obj for place, obj in found.items() if is_owned(obj, self.parent, self.decorator)}
+
+    def _adoption(self, place: Place, kind: Kind, obj: Json) -> Change | None:
+        if not is_orphan(obj, self.parent, self.decorator):
+            return None
+        return Change("adopt", place, kind, obj, adopted(obj, self.parent, self.decorator))
 
     async def _ask(self, hook: Hook, slots: dict[str, Slot], owned: dict[Place, Json]) -> Reply:
         children = wire.by_type(slots, owned.values(), self.parent, hook)
@@ -110,13 +136,17 @@ class Pass:
         answer = await self.hooks.call("customize", customize, request, Customized)
         types, found = [], []
         for rule in answer.related_resources or ():
-            for place in self.objects.related_places(rule, key_of(self.parent)[0] or None):
+            # From v2 on, a rule that selects by label and names no namespace means all.
+            own = None if customize.version == "v2" and not rule.names else key_of(self.parent)[0] or None
+            places = list(self.objects.related_places(rule, own))
+            for place in places:
                 self.watch(place._replace(name=name) for name in rule.names or [""])
-                if not (kind := await self.objects.kind(place.resource)):
-                    continue
-                if kind.api_version != rule.api_version:
-                    raise Problem(f"the customize hook must ask for {place.resource} as {kind.api_version}")
-                types.append(f"{kind.kind}.{kind.api_version}")
+            if not (kind := await self.objects.kind(rule.name)):
+                continue
+            if kind.api_version != rule.api_version:
+                raise Problem(f"the customize hook must ask for {rule.name} as {kind.api_version}")
+            types.append(f"{kind.kind}.{kind.api_version}")
+            for place in places:
                 entries = self.objects.within(place.resource, place.namespace).items()
                 named = (entry.decode() for name, entry in entries if not rule.names or name in rule.names)
                 found += [obj for obj in named if selects(rule.label_selector, obj["metadata"].get("labels") or {})]
@@ -133,13 +163,30 @@ class Pass:
             except Problem as error:
                 self.refusals.append(str(error))
         faulty = bool(self.refusals)
+        if outside := sorted({place.namespace for place in wanted} - {*self.namespaces}):
+            self.refusals.append(
+                f"nothing is attached in {', '.join(outside[:5])}, outside scope {self.decorator.scope}"
+            )
+            wanted = {place: each for place, each in wanted.items() if place.namespace in self.namespaces}
         self.watch(wanted)
         self.memory.agreed = {place: seen for place, seen in self.memory.agreed.items() if place in wanted}
+        due, steady = [], True
         for place, (slot, obj) in wanted.items():
+            rolls = self.decorator.controller.is_composite and slot.rule.update_strategy.method.startswith("Rolling")
             try:
-                await self._make(await self._plan(slot, place, owned.get(place), obj))
+                change = await self._plan(slot, place, owned.get(place), obj)
+                if rolls and change and place in owned:
+                    due.append(change)
+                else:
+                    steady &= not rolls or (place in owned and is_ready(owned[place], slot.rule))
+                    await self._make(change)
             except ApiError as error:
                 self._fail(place, error)
+        for change in due if self.diffs is not None else due[:steady]:  # one at a time, and only past ready ones
+            try:
+                await self._make(change)
+            except ApiError as error:
+                self._fail(change.place, error)
         # What a faulty reply seems to leave out, it may have meant to keep.
         for place in () if faulty else sorted(owned.keys() - wanted.keys()):
             kind = await self.objects.kind(place.resource)
@@ -154,10 +201,11 @@ class Pass:
             self.refusals.append(f"{place} waits for its CRD")
             return None
         if stored is None:
-            if place not in self.memory.unconfirmed and self.objects.get(place):
-                self.refusals.append(f"{place} exists and is someone else's; delete it, or attach another name")
-                return None
-            return None if self.terminating else Change("create", place, slot.kind, wanted=wanted)
+            if place not in self.memory.unconfirmed and (other := self.objects.get(place)):
+                if not (adoption := self._adoption(place, slot.kind, other)):
+                    self.refusals.append(f"{place} exists and is someone else's; delete it, or attach another name")
+                return adoption
+            return Change("create", place, slot.kind, wanted=wanted) if self.namespaces[place.namespace] else None
         if slot.rule.update_strategy.method == "OnDelete" or "deletionTimestamp" in stored["metadata"]:
             return None
         if self.memory.agreed.get(place) == (seen := digest(stored, wanted)):
@@ -175,10 +223,13 @@ class Pass:
 
     def _fail(self, place: Place, error: ApiError) -> None:
         cause = error.about(place.resource.partition("@")[0])
+        if isinstance(error, Forbidden) and "not currently held" in str(error):
+            fix = "list the role under bind" if place.resource.startswith("rolebindings.") else "set escalate: true"
+            cause = Forbidden(f"it gives rights that the decorator lacks; {fix} in the decorator's config")
         self.failures.append("" if isinstance(error, Conflict) else f"cannot apply {place}: {cause}")
 
     async def _update_parent(self, reply: Reply) -> None:
-        allowed, meta = self.decorator.write_parent, self.parent["metadata"]
+        allowed, meta = self.decorator.writable, self.parent["metadata"]
         changes: Json = {}
         for key, given in (("labels", reply.labels), ("annotations", reply.annotations)):
             wanted = {name: value for name, value in (given or {}).items() if meta.get(key, {}).get(name) != value}
@@ -191,8 +242,11 @@ class Pass:
                 self.refusals.append(f"the parent's {key} are not written; add {key} to the decorator's writeParent")
         if changes:
             await self._patch_parent(changes)
-        if "status" in allowed and reply.status is not None and reply.status != self.parent.get("status"):
-            await self._replace_status(reply.status)
+        status = reply.status
+        if self.decorator.controller.is_composite:
+            status = {**(status or {}), "observedGeneration": meta.get("generation")}
+        if "status" in allowed and status is not None and status != self.parent.get("status"):
+            await self._replace_status(status)
 
     async def _patch_parent(self, changes: Json) -> None:
         meta = self.parent["metadata"]

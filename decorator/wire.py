@@ -44,6 +44,10 @@ class RelatedRule(_Answer, forbid_unknown_fields=True):
     namespace: str | None = None
     names: list[str] | None = None
 
+    @property
+    def name(self) -> str:
+        return resources.join(self.resource, self.api_version.rpartition("/")[0])
+
 
 class Customized(_Answer):
     related_resources: list[RelatedRule] | None = None
@@ -96,7 +100,7 @@ def by_type(types: Iterable[str], objects: Iterable[Json], parent: Json, hook: H
     groups: dict[str, Json] = {each: {} for each in types}
     for obj in objects:
         namespace, name = key_of(obj)
-        bare = hook.version == "v1" and namespace == key_of(parent)[0]
+        bare = not namespace or (hook.version == "v1" and namespace == key_of(parent)[0])
         groups.setdefault(type_of(obj), {})[name if bare else f"{namespace}/{name}"] = obj
     return groups
 

@@ -7,13 +7,24 @@ groups:
         for: 10m
         annotations: {summary: The API server cannot reach the webhook. Run nsgate status.}
       - alert: NsgateHasNoKeeper
-        expr: absent(nsgate_leases_held{container="keeper"} > 0)
+        expr: absent(nsgate_keeper_leading == 1)
         for: 5m
         annotations: {summary: "Stored tags and grants are not being kept, and member namespaces cannot be deleted."}
       - alert: NsgateKeeperReportsProblems
         expr: max(nsgate_keeper_problems) > 0
         for: 30m
         annotations: {summary: "An object cannot be patched, or a kind watched. Run nsgate status."}
+      - alert: NsgateStatusNotWritten
+        expr: max(nsgate_status_write_failing) > 0
+        for: 5m
+        annotations: {summary: "The keeper cannot write nsgate-status, so drains do not end. Run nsgate status."}
+      - alert: NsgateLargeChange
+        expr: time() - max by (scope) (nsgate_large_change_seconds) < 900
+        annotations: {summary: "One edit has moved a large part of scope {{ $labels.scope }}. Run nsgate status."}
+      - alert: NsgateChangeHeld
+        expr: max(nsgate_held_changes) > 0
+        for: 5m
+        annotations: {summary: "A brake holds an edit. Undo it, or run nsgate confirm."}
       - alert: NsgateSourceBroken
         expr: max(nsgate_broken_sources) > 0
         for: 10m

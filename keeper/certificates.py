@@ -15,9 +15,10 @@ from nsgate.core.kube.api import JSON_PATCH
 from nsgate.core.kube.errors import Conflict
 from nsgate.core.kube.kinds import REGISTRATIONS, SECRETS, Kind
 from nsgate.core.kube.reflector import Reflector, Target
-from nsgate.core.kube.store import Store
+from nsgate.core.kube.store import Store, key_of
 from nsgate.core.model import install
 from nsgate.core.runtime.process import Process
+from nsgate.core.runtime.registered import registered
 from nsgate.keeper.failures import Failures
 from nsgate.keeper.status_writer import StatusWriter
 
@@ -35,19 +36,19 @@ class Certificates:
         self._failures: Failures[None] = Failures(writer, "Certificate", "keep", lambda _: "the certificates")
 
     async def run(self) -> None:
-        targets = [Target(kind, name=install.REGISTRATION, metadata_only=True) for kind in REGISTRATIONS]
+        targets = [Target(kind, metadata_only=True) for kind in REGISTRATIONS]
         targets.append(Target(SECRETS, self._system_ns, install.TLS_SECRET, metadata_only=True))
         await together(self._queue.run(), *map(self._wake_on, targets))
 
     async def _wake_on(self, target: Target) -> None:
-        store: Store[str] = Store(lambda obj: obj["metadata"]["resourceVersion"])
+        ours = (*install.REGISTRATION_PARTS, install.TLS_SECRET)
+        store: Store[str] = Store(lambda obj: obj["metadata"]["resourceVersion"] if key_of(obj)[1] in ours else None)
         store.settled.connect(lambda: self._queue.add(None))
         await Reflector(self._api, target, store).run()
 
     async def _keep(self, _: None) -> float:
-        found = {kind: await self._api.get(kind.path(name=install.REGISTRATION)) for kind in REGISTRATIONS}
-        registrations = {kind: obj for kind, obj in found.items() if obj}
-        bundles = {bundle for obj in registrations.values() for bundle in _bundles(obj)}
+        registrations = [(kind, obj) for kind in REGISTRATIONS for obj in await registered(self._api, kind)]
+        bundles = {bundle for _, obj in registrations for bundle in _bundles(obj)}
         by_bundle = [certificates(base64.b64decode(bundle)) for bundle in sorted(bundles)]
         published = [ca for cas in by_bundle for ca in cas]
         now = time.monotonic()
@@ -69,7 +70,7 @@ class Certificates:
                 meta["resourceVersion"] = secret["metadata"]["resourceVersion"]
             await self._api.apply(path, {"apiVersion": "v1", "kind": "Secret", "metadata": meta, "data": encoded})
             log.info("wrote Secret %s", install.TLS_SECRET)
-        for kind, registration in registrations.items():
+        for kind, registration in registrations:
             await self._publish(kind, registration, encoded["ca.crt"])
         self._failures.forget(None)
         return _CHECK_SECONDS if len(trusted) == len(self._published_at) else _SOAK_SECONDS
@@ -83,7 +84,7 @@ class Certificates:
         if patch:
             version = registration["metadata"]["resourceVersion"]
             patch.append({"op": "replace", "path": "/metadata/resourceVersion", "value": version})
-            await self._api.call("PATCH", kind.path(name=install.REGISTRATION), body=patch, content_type=JSON_PATCH)
+            await self._api.call("PATCH", kind.path(*key_of(registration)), body=patch, content_type=JSON_PATCH)
             log.info("published caBundle in the %s", kind.kind)
 
     def _failed(self, _: None, error: BaseException) -> None:

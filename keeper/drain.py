@@ -18,9 +18,9 @@ from nsgate.core.model import status
 from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import HELD, LEAVING, Look, State, next_state
 from nsgate.core.model.status import Draining, Status
+from nsgate.core.runtime.blockers import find_blockers
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
-from nsgate.keeper.blockers import find_blockers
 from nsgate.keeper.status_writer import StatusWriter
 
 log = logging.getLogger("nsgate")
@@ -28,6 +28,7 @@ DRAINING = Gauge("nsgate_draining_namespaces", "Namespaces that are draining, co
 
 Place = tuple[str, str]  # scope, namespace
 _POLL = (0.5, 10)
+_DETAIL_BYTES = 64 << 10  # of what all drains wait for
 _SETTLE_SECONDS = 2.0  # for a write that an operator began while it could still see the object
 
 
@@ -204,11 +205,14 @@ class Drains:
         DRAINING.set(len(leaving))
         held: dict[str, list[str]] = {}
         draining: dict[str, dict[str, Draining]] = {}
+        room = _DETAIL_BYTES
         for scope, name in sorted(self._records):
             if self.holds(scope, name):
                 held.setdefault(scope, []).append(name)
             if entry := leaving.get((scope, name)):
-                draining.setdefault(scope, {})[name] = entry
+                room -= sum(map(len, entry.waiting_for))
+                brief = room < 0 and entry.waiting_for
+                draining.setdefault(scope, {})[name] = Draining(entry.since, [status.UNNAMED]) if brief else entry
         pending = {status.release_key(*place): entry.since for place, entry in leaving.items()}
         return {
             # A scope may be missing from the config by mistake. Its records stay until it is pruned.

@@ -1,4 +1,4 @@
-"""Telling each namespace when it joins, leaves or drains."""
+"""Telling each namespace when it joins, leaves or drains, and what goes wrong in it."""
 
 import asyncio
 import logging
@@ -12,37 +12,46 @@ from nsgate.core.kube.events import post_event
 from nsgate.core.kube.kinds import NAMESPACES
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
-from nsgate.keeper.drain import Drains
 
 log = logging.getLogger("nsgate")
 MEMBERS = Gauge("nsgate_members", "Member namespaces.", ["scope"])
 _MAX_WAITING = 1000
 
 
-async def announce(process: Process, members: Members, drains: Drains) -> None:
-    """Events are a courtesy: one at a time, never retried, and dropped in a flood."""
-    waiting: asyncio.Queue[tuple[str, str, str]] = asyncio.Queue(_MAX_WAITING)
+class Events:
+    """They are a courtesy: one at a time, never retried, and dropped in a flood."""
 
-    def tell(scope: str, namespace: str, reason: str, message: str) -> None:
+    def __init__(self, process: Process, members: Members) -> None:
+        self._process, self._members = process, members
+        self._waiting: asyncio.Queue[tuple[str, str, str, bool]] = asyncio.Queue(_MAX_WAITING)
+
+    def tell(self, scope: str, namespace: str, reason: str, message: str) -> None:
         with suppress(asyncio.QueueFull):
-            waiting.put_nowait((namespace, reason, f"scope {scope}: {message}"))
+            self._waiting.put_nowait((namespace, reason, f"scope {scope}: {message}", False))
 
-    def moved(scope: str, namespace: str) -> None:
-        verb = "joined" if namespace in members.of(scope) else "left"
+    def warn(self, namespace: str, reason: str, message: str) -> None:
+        log.warning("namespace %s: %s", namespace, message)
+        with suppress(asyncio.QueueFull):
+            self._waiting.put_nowait((namespace, reason, message, True))
+
+    async def run(self) -> None:
+        self._count()
+        with self._members.moved.connected(self._note_move), self._members.reviewed.connected(self._count):
+            while True:
+                namespace, reason, message, warning = await self._waiting.get()
+                if (found := self._members.get(namespace)) and not found.terminating:
+                    meta = {"name": namespace, "uid": found.uid}
+                    try:
+                        await post_event(self._process.api, NAMESPACES, meta, reason, message, warning=warning)
+                    except Problem as error:
+                        log.debug("cannot post an Event in %s: %s", namespace, error)
+
+    def _note_move(self, scope: str, namespace: str) -> None:
+        verb = "joined" if namespace in self._members.of(scope) else "left"
         log.info("scope %s: namespace %s %s", scope, namespace, verb)
-        tell(scope, namespace, verb.capitalize(), f"the namespace {verb}")
+        self.tell(scope, namespace, verb.capitalize(), f"the namespace {verb}")
 
-    def count() -> None:
+    def _count(self) -> None:
         MEMBERS.clear()
-        for scope in process.sources.config.by_name:
-            MEMBERS.labels(scope).set_function(partial(lambda name: len(members.of(name)), scope))
-
-    count()
-    with members.moved.connected(moved), members.reviewed.connected(count), drains.events.connected(tell):
-        while True:
-            namespace, reason, message = await waiting.get()
-            if (found := members.get(namespace)) and not found.terminating:
-                try:
-                    await post_event(process.api, NAMESPACES, {"name": namespace, "uid": found.uid}, reason, message)
-                except Problem as error:
-                    log.debug("cannot post an Event in %s: %s", namespace, error)
+        for scope in self._process.sources.config.by_name:
+            MEMBERS.labels(scope).set_function(partial(lambda name: len(self._members.of(name)), scope))

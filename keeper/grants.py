@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from prometheus_client import Gauge
 
@@ -12,35 +13,44 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.errors import Conflict, NotFound, ObjectMissing
 from nsgate.core.kube.kinds import ROLE_BINDINGS
 from nsgate.core.kube.reflector import Reflector, Target
-from nsgate.core.kube.store import Store
+from nsgate.core.kube.store import Store, key_of
 from nsgate.core.model import status
 from nsgate.core.model.config import Scope
-from nsgate.core.model.drain import LEAVING
-from nsgate.core.model.grants import Binding, scope_of, wanted_bindings
-from nsgate.core.model.install import GRANT_FINALIZER, GRANT_LABEL
+from nsgate.core.model.drain import LEAVING, State
+from nsgate.core.model.grants import Binding, is_copy, scope_of, wanted_bindings
+from nsgate.core.model.install import GRANT_FINALIZER, GRANTED_IN_LABEL
 from nsgate.core.model.status import Report, Status
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
-from nsgate.core.runtime.revoke import drop_finalizer, revoke
+from nsgate.core.runtime.revoke import drop_finalizer, is_still_needed, revoke
 from nsgate.keeper.drain import Drains
+from nsgate.keeper.events import Events
 from nsgate.keeper.failures import Failures
+from nsgate.keeper.fights import Fights
 from nsgate.keeper.status_writer import StatusWriter
 
 log = logging.getLogger("nsgate")
 BINDINGS = Gauge("nsgate_grants", "RoleBindings that the keeper has made.")
+_LOOK_AGAIN_SECONDS = 30  # a change of the namespace's conditions comes sooner
 
 
 def _ours(obj: Json) -> Json | None:
     obj["metadata"].pop("managedFields", None)
-    return obj if scope_of(obj) else None
+    return obj if scope_of(obj) or is_copy(obj) else None
 
 
 class Grants:
     """Watches every RoleBinding, since ours must be found even with their label gone."""
 
-    def __init__(self, process: Process, members: Members, writer: StatusWriter, drains: Drains) -> None:
+    def __init__(
+        self, process: Process, members: Members, writer: StatusWriter, drains: Drains, events: Events
+    ) -> None:
         self._process, self._api, self._members = process, process.api, members
-        self._writer, self._drains = writer, drains
+        self._writer, self._drains, self._events = writer, drains, events
+        self._copies: dict[str, set[str]] = {}  # those that have been announced, by namespace
+        self._fights: Fights[tuple[str, str]] = Fights(
+            lambda key: events.warn(key[0], "Fight", f"something keeps undoing changes to RoleBinding {key[1]}")
+        )
         self._bindings = Store(_ours)
         self._failures: Failures[str] = Failures(writer, "Grant", "keep the grants in")
         self._queue = WorkQueue(self._settle, self._failures.note, workers=1, ceiling=10)
@@ -57,7 +67,7 @@ class Grants:
         return any(wanted_bindings(scope, self._process.system_ns) for scope in self._process.sources.config.scopes)
 
     def _start_or_stop(self) -> None:
-        # An install that never had grants has no right to RoleBindings. One that had must take them back.
+        # An install that has had grants must take them back.
         self._needed.set(None, self._is_configured() or status.GRANTED in self._process.sources.status.data)
 
     def _entries(self, _: Status) -> dict[str, str | None]:
@@ -108,10 +118,14 @@ class Grants:
             for binding in wanted_bindings(scope, self._process.system_ns)
         }
         delay, errors = None, []
+        self._announce_copies(namespace)
         for name in sorted(wanted.keys() | self._bindings.within(namespace).keys()):
             stored = self._bindings.get(namespace, name)
             try:
-                if binding := wanted.get(name):
+                if stored and is_copy(stored):  # it is its maker's, but for our finalizer
+                    if "deletionTimestamp" in stored["metadata"]:
+                        await drop_finalizer(self._api, stored)
+                elif binding := wanted.get(name):
                     await self._ensure(config.by_name[binding.scope], binding, namespace, stored)
                 elif stored:
                     delay = await self._retire(config.by_name.get(scope_of(stored) or ""), stored) or delay
@@ -124,12 +138,30 @@ class Grants:
         self._failures.forget(namespace)
         return delay
 
+    def _announce_copies(self, namespace: str) -> None:
+        copies = {name: obj for name, obj in self._bindings.within(namespace).items() if is_copy(obj)}
+        for name in copies.keys() - self._copies.pop(namespace, set()):
+            origin = copies[name]["metadata"]["labels"][GRANTED_IN_LABEL]
+            self._events.warn(
+                namespace, "CopiedGrant", f"RoleBinding {name} is a copy from {origin}, and is left alone"
+            )
+        if copies:
+            self._copies[namespace] = set(copies)
+
+    @contextmanager
+    def _correcting(self, namespace: str, name: str, *, present: bool) -> Iterator[None]:
+        found = self._members.get(namespace)
+        self._fights.check((namespace, name), correction := (found and found.uid, present))
+        yield
+        self._fights.note((namespace, name), correction)
+
     async def _ensure(self, scope: Scope, binding: Binding, namespace: str, stored: Json | None) -> None:
         found = self._members.get(namespace)
         open_member = namespace in self._members.of(scope.name) and found and not found.terminating
         if stored is None:
             if open_member:
-                await self._create(scope, binding, namespace)
+                with self._correcting(namespace, binding.name, present=True):
+                    await self._create(scope, binding, namespace)
             return
         deleted = "deletionTimestamp" in stored["metadata"]
         if deleted and open_member:
@@ -138,15 +170,17 @@ class Grants:
             if live and not live.terminating:
                 await drop_finalizer(self._api, stored)
             return
-        meta, subjects = stored["metadata"], binding.manifest(namespace)["subjects"]
+        meta, wanted = stored["metadata"], binding.manifest(namespace)
+        subjects, labels = wanted["subjects"], wanted["metadata"]["labels"]
         finalizers = meta.get("finalizers", [])
         if (GRANT_FINALIZER in finalizers) != binding.outlasts and not (deleted and binding.outlasts):
             finalizers = sorted({*finalizers} ^ {GRANT_FINALIZER})
-        actual = stored.get("subjects"), meta.get("labels", {}).get(GRANT_LABEL), meta.get("finalizers", [])
-        if actual != (subjects, scope.name, finalizers):
-            changes = {"labels": {GRANT_LABEL: scope.name}, "finalizers": finalizers}
+        labelled = labels.items() <= meta.get("labels", {}).items()
+        if not labelled or (stored.get("subjects"), meta.get("finalizers", [])) != (subjects, finalizers):
+            changes = {"labels": labels, "finalizers": finalizers}
             body = {"metadata": {"resourceVersion": meta["resourceVersion"], **changes}, "subjects": subjects}
-            await self._api.patch(ROLE_BINDINGS.path(namespace, binding.name), body)
+            with self._correcting(namespace, binding.name, present=True):
+                await self._api.patch(ROLE_BINDINGS.path(namespace, binding.name), body)
             log.info("repaired RoleBinding %s/%s", namespace, binding.name)
 
     async def _create(self, scope: Scope, binding: Binding, namespace: str) -> None:
@@ -159,24 +193,27 @@ class Grants:
                 raise Problem(f"ClusterRole {binding.role} does not exist; create it") from None
             raise
         except Conflict:
-            if (other := await self._api.get(ROLE_BINDINGS.path(namespace, binding.name))) and not scope_of(other):
+            if (other := await self._api.get(ROLE_BINDINGS.path(namespace, binding.name))) and not _ours(other):
                 raise Problem("someone else's RoleBinding has this name; rename or delete it") from None
             raise
         log.debug("created RoleBinding %s/%s", namespace, binding.name)
 
     async def _retire(self, scope: Scope | None, stored: Json) -> float | None:
-        meta = stored["metadata"]
-        if scope is None:
-            # A removed scope's bindings stay until `nsgate prune`, but must not block a deletion.
-            if "deletionTimestamp" in meta:
-                await drop_finalizer(self._api, stored)
-        elif self._drains.state(scope.name, meta["namespace"]) in LEAVING:
-            pass  # even one that the config no longer has: its successor cannot be made here any more
-        elif self._members.is_decided(scope) or "deletionTimestamp" in meta:
-            if self._drains.is_sweeping(meta["namespace"]):
-                return 0.2  # grants go last
+        (namespace, name), deleted = key_of(stored), "deletionTimestamp" in stored["metadata"]
+        state = self._drains.state(scope.name, namespace) if scope else State.OUT
+        if state in LEAVING:
+            return None  # even one that the config no longer has: its successor cannot be made here any more
+        # A removed scope's bindings stay until `nsgate prune`, but must not block a deletion.
+        if not (deleted or (scope and self._members.is_decided(scope))):
+            return None
+        configured = scope and any(each.name == name for each in wanted_bindings(scope, self._process.system_ns))
+        if not configured and state is not State.RELEASED and await is_still_needed(self._api, stored):
+            return _LOOK_AGAIN_SECONDS
+        if self._drains.is_sweeping(namespace):
+            return 0.2  # grants go last
+        with self._correcting(namespace, name, present=False):
             await revoke(self._api, stored)
-            log.debug("deleted RoleBinding %s/%s", meta["namespace"], meta["name"])
+        log.debug("deleted RoleBinding %s/%s", namespace, name)
         return None
 
     def _problems(self) -> Iterator[Report]:

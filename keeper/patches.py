@@ -19,7 +19,9 @@ from nsgate.core.kube.store import number
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 from nsgate.keeper.drain import Drains
+from nsgate.keeper.events import Events
 from nsgate.keeper.failures import Failures
+from nsgate.keeper.fights import Fights
 from nsgate.keeper.status_writer import StatusWriter
 
 log = logging.getLogger("nsgate")
@@ -50,7 +52,13 @@ class Patches:
     """
 
     def __init__(
-        self, process: Process, members: Members, discovery: Discovery, writer: StatusWriter, drains: Drains
+        self,
+        process: Process,
+        members: Members,
+        discovery: Discovery,
+        writer: StatusWriter,
+        drains: Drains,
+        events: Events,
     ) -> None:
         self.overflowed: Signal[Area] = Signal()
         self.overwhelmed: Signal[Area] = Signal()
@@ -60,6 +68,9 @@ class Patches:
         self.is_shown: Callable[[str, str], bool] = lambda scope, namespace: False
         self._waiting: set[Ref] = set()
         self._stuck: Failures[Ref] = Failures(writer, "Patch", "patch")
+        self._fights: Fights[Ref] = Fights(
+            lambda ref: events.warn(ref.namespace, "Fight", f"something keeps undoing the tags of {ref}")
+        )
         STUCK.set_function(lambda: len(self._stuck.reports))
         self._fresh = WorkQueue(self._fix_fresh, self.retry_later, workers=1, ceiling=RETRY_CEILING)
         self._retries = WorkQueue(self._fix_stuck, self._stuck.note, workers=1, ceiling=RETRY_CEILING)
@@ -151,6 +162,7 @@ class Patches:
         """False when the object, or its namespace's membership, has changed since it was read."""
         if not (changes := self.changes(ref.resource, obj)):
             return True
+        self._fights.check(ref, correction := (obj["metadata"].get("uid"), *changes.items()))
         kind = await self._discovery.find(ref.resource)
         try:
             meta = await relabel(self._api, kind, obj, changes, seconds)
@@ -168,5 +180,6 @@ class Patches:
             PATCHES.labels("failed").inc()
             raise Problem("a mutating webhook or policy undoes the change; make it leave the tag alone")
         PATCHES.labels("done").inc()
+        self._fights.note(ref, correction)
         log.debug("patched %s: %s", ref, changes)
         return not self.changes(ref.resource, {"metadata": meta})

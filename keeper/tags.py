@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.discovery import Discovery
+from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.store import key_of
 from nsgate.core.model.config import Scope, Tag
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 from nsgate.keeper.drain import Drains
+from nsgate.keeper.events import Events
 from nsgate.keeper.failures import Failures
 from nsgate.keeper.patches import Patches, Ref
 from nsgate.keeper.status_writer import StatusWriter
@@ -25,12 +26,18 @@ from nsgate.keeper.sweeps import Sweeps
 
 class Tags:
     def __init__(
-        self, process: Process, members: Members, discovery: Discovery, writer: StatusWriter, drains: Drains
+        self,
+        process: Process,
+        members: Members,
+        discovery: Discovery,
+        writer: StatusWriter,
+        drains: Drains,
+        events: Events,
     ) -> None:
         self.heard_from: set[str] = set()  # resources that have been listed once, or have failed to be
         self._process, self._members = process, members
         self._discovery, self._writer, self._drains = discovery, writer, drains
-        self.patches = Patches(process, members, discovery, writer, drains)
+        self.patches = Patches(process, members, discovery, writer, drains, events)
         self._sweeps = Sweeps(process, discovery, writer, self.patches)
         self._unwatched: Failures[str] = Failures(writer, "Watch", "watch")
         # The tags are part of the key, so that a new one starts a new list of the whole kind.
@@ -59,6 +66,9 @@ class Tags:
             (resource, tuple(scope.tag for scope in scopes if self._members.is_decided(scope)))
             for resource, scopes in self._process.sources.config.tagging.items()
         )
+        for resource, report in list(self._unwatched.reports.items()):
+            if report.type == "NotServed" and resource not in self._process.sources.config.required:
+                self._unwatched.forget(resource)
         self._sweeps.queue.resize(self._process.workers)
         self.patches.resize(self._process.workers)
 
@@ -72,7 +82,7 @@ class Tags:
             self.note_watch(resource, None)
 
     def note_watch(self, resource: str, error: Problem | None) -> None:
-        if error:
+        if error and (resource in self._process.sources.config.required or not isinstance(error, NotServed)):
             self._unwatched.note(resource, error, logging.DEBUG)  # the reflector has logged it
         else:
             self._unwatched.forget(resource)

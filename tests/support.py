@@ -287,13 +287,13 @@ class Cluster(Sandbox):
         finally:
             self._plane.start_api_server()
 
-    def install_crd(self, kind):
+    def install_crd(self, kind, scope="Namespaced"):
         """Returns the resource's name."""
         plural = f"{kind.lower()}s"
         schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
         version = {"name": "v1", "served": True, "storage": True, "schema": schema, "subresources": {"status": {}}}
         names = {"plural": plural, "kind": kind}
-        spec = {"group": "example.com", "scope": "Namespaced", "names": names, "versions": [version]}
+        spec = {"group": "example.com", "scope": scope, "names": names, "versions": [version]}
         self.api.create("customresourcedefinitions.apiextensions.k8s.io", None, f"{plural}.example.com", spec=spec)
         eventually(lambda: self.api.get(f"{plural}.example.com"))
         return f"{plural}.example.com"
@@ -360,14 +360,14 @@ def json_patch(*operations):
 
 
 @contextmanager
-def json_server(answer, tls=None):
+def json_server(answer, tls=None, token=None):
     """`answer` turns a path and a body into a status, a body and optionally headers. Yields the URL."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             status, body, *headers = answer(self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
             with suppress(OSError):
-                self.send_response(status)
+                self.send_response(401 if token and self.headers.get("Authorization") != token else status)
                 for key, value in {"Content-Type": "application/json", **(headers[0] if headers else {})}.items():
                     self.send_header(key, value)
                 self.end_headers()

@@ -84,7 +84,9 @@ class Reviewer:
             verdict = refuse_join(request, lacks_join)
         else:
             verdict = mutate(request, facts) if route.phase == "mutate" else validate(request, facts)
-        counters["refused" if verdict.refusal else "patched" if verdict.labels else "allowed"].inc()
+        counters[
+            "refused" if verdict.refusal else "patched" if verdict.labels or verdict.unselected else "allowed"
+        ].inc()
         answer = respond(review, verdict)
         if self._recorder:
             self._recorder.add(body, answer, Circumstances.of(route.phase, request.namespace or "", facts, lacks_join))

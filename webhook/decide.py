@@ -1,4 +1,4 @@
-"""The admission decisions, as pure functions. `deploy.registrations` says the same in CEL, to spare calls."""
+"""The admission decisions, as pure functions. `render.registrations` says the same in CEL, to spare calls."""
 
 from collections.abc import Collection, Mapping
 from typing import Literal
@@ -16,6 +16,7 @@ from nsgate.core.model.names import Names
 from nsgate.webhook.review import WRITES, Request, Verdict
 
 Phase = Literal["mutate", "validate"]
+SELECTING = ("daemonsets.apps", "deployments.apps", "replicasets.apps", "statefulsets.apps")
 
 
 class Facts(msgspec.Struct, frozen=True):
@@ -29,11 +30,14 @@ class Facts(msgspec.Struct, frozen=True):
     settled: bool = True
     config_map: str = install.CONFIG_MAP
     held: Collection[str] = ()  # the scopes for which the keeper holds the namespace
+    barred: Collection[str] = ()  # those that do not admit it until their guard is registered
 
     def is_member(self, scope: Scope, namespace: str) -> bool | None:
         source = scope.namespaces.from_config_map
         if self.namespace_labels is None or (source and source not in self.lists):
             return None
+        if scope.name in self.barred:
+            return False
         return is_member(scope, namespace, self.namespace_labels, self.system_ns, self.lists.get(source or ""))
 
 
@@ -59,7 +63,32 @@ def mutate(request: Request, facts: Facts) -> Verdict:
             verdict.warnings.append(f"nsgate removed the label {tag}: {_lookup(request, scope, 'is not')}")
         elif fault:
             verdict.labels[tag.key] = tag.value
+    verdict.unselected = _selected_tags(request) if request.resource_name in SELECTING else []
+    for key in verdict.unselected:
+        verdict.warnings.append(
+            f"nsgate removed {key} from the selector: the tag goes at opt-out, and a selector stays"
+        )
     return verdict
+
+
+def _selected_tags(request: Request) -> list[str]:
+    """Those that are new in a selector which selects by something else too."""
+    if request.operation not in WRITES or request.sub_resource:
+        return []
+    new, old = (each.workload.selector.match_labels for each in (request.new, request.old))
+    tags = [key for key in new if key.startswith(install.TAG_PREFIX)]
+    return [key for key in tags if key not in old] if len(tags) < len(new) else []
+
+
+def awaits_labels(request: Request) -> bool:
+    """A Job with no labels of its own takes its template's, which are completed only after admission.
+
+    Any patch would prevent that, so the keeper tags it once it is stored.
+    """
+    if (request.resource_name, request.operation) != ("jobs.batch", "CREATE"):
+        return False
+    job, labels = request.new.workload, request.new.labels
+    return not job.manual_selector and (not labels or labels == job.template.metadata.labels)
 
 
 def validate(request: Request, facts: Facts) -> Verdict:
@@ -104,6 +133,8 @@ def _fault(request: Request, scope: Scope, facts: Facts) -> Literal["missing", "
     tag, new, old = scope.tag, request.new.labels, request.old.labels
     changed = new.get(tag.key) != old.get(tag.key)
     member = facts.is_member(scope, request.namespace or "")
+    if member and awaits_labels(request):
+        return None
     if member is False and scope.name in facts.held and request.operation == "CREATE":
         # An operator behind the proxy must see what it creates while it cleans up, or the drain never ends.
         member = request.username in scope.viewer_names

@@ -39,12 +39,15 @@ class Circumstances(msgspec.Struct, rename="camel"):
     # For each live list that was readable, the patterns that match the namespace.
     lists: dict[str, list[str]] = {}
     held: list[str] = []
+    barred: list[str] = []
 
     @classmethod
     def of(cls, phase: Phase, namespace: str, facts: Facts, lacks_join: str | None) -> "Circumstances":
         labels = None if facts.namespace_labels is None else dict(facts.namespace_labels)
         lists = {name: names.touching(namespace) for name, names in facts.lists.items()}
-        return cls(1, phase, facts.system_ns, labels, facts.settled, lacks_join, lists, list(facts.held))
+        return cls(
+            1, phase, facts.system_ns, labels, facts.settled, lacks_join, lists, list(facts.held), list(facts.barred)
+        )
 
 
 def redact(body: bytes, answer: Json, circumstances: Circumstances) -> bytes | None:

@@ -112,7 +112,9 @@ def _facts(request: Request, setting: Setting, recorded: Circumstances | None) -
     if recorded:
         labels = recorded.namespace_labels if setting.namespace_labels is None else setting.namespace_labels
         lists = {**{name: Names(patterns) for name, patterns in recorded.lists.items()}, **setting.lists}
-        return Facts(setting.config, system_ns, labels, lists, recorded.settled, held=recorded.held)
+        return Facts(
+            setting.config, system_ns, labels, lists, recorded.settled, held=recorded.held, barred=recorded.barred
+        )
     for scope in concerned(request, setting.config, system_ns):
         if (name := scope.namespaces.from_config_map) and name not in setting.lists:
             raise Problem(f"scope {quote(scope.name)} has a live list; give it with --list {name}=FILE")

@@ -34,9 +34,24 @@ class Metadata(_Wire, frozen=True):
 _NO_METADATA = Metadata()
 
 
+class _Selector(_Wire, frozen=True):
+    match_labels: dict[str, str] = {}
+
+
+class _Template(_Wire, frozen=True):
+    metadata: Metadata = _NO_METADATA
+
+
+class Workload(_Wire, frozen=True):
+    selector: _Selector = _Selector()
+    template: _Template = _Template()
+    manual_selector: bool = False
+
+
 class Object(_Wire, frozen=True):
     metadata: Metadata | None = None
     data: msgspec.Raw = msgspec.Raw(b"null")
+    spec: msgspec.Raw = msgspec.Raw(b"null")
 
     @property
     def meta(self) -> Metadata:
@@ -46,6 +61,13 @@ class Object(_Wire, frozen=True):
     def labels(self) -> Labels:
         given = (self.metadata and self.metadata.labels) or {}
         return {key: value or "" for key, value in given.items()} if None in given.values() else cast(Labels, given)
+
+    @property
+    def workload(self) -> Workload:
+        try:
+            return msgspec.json.decode(self.spec, type=Workload)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            return Workload()
 
     def text(self, key: str) -> str | None:
         """One value of a ConfigMap."""
@@ -131,20 +153,21 @@ def parse_review(body: bytes) -> Review:
 
 
 class Verdict(msgspec.Struct):
-    """`labels` are the changes to make: None removes one."""
+    """`labels` are the changes to make: None removes one. `unselected` are keys to remove from the selector."""
 
     labels: dict[str, str | None] = {}
     warnings: list[str] = []
     refusal: str | None = None
+    unselected: list[str] = []
 
 
 def respond(review: Review, verdict: Verdict) -> Json:
     response: Json = {"uid": review.request.uid, "allowed": verdict.refusal is None}
     if verdict.refusal:
         response["status"] = {"code": 403, "reason": "Forbidden", "message": verdict.refusal}
-    elif verdict.labels:
+    elif verdict.labels or verdict.unselected:
         meta = review.request.new.metadata
-        patch = _patch(tuple(verdict.labels.items()), meta is not None, bool(meta and meta.labels))
+        patch = _patch(tuple(verdict.labels.items()), meta is not None, bool(meta and meta.labels), *verdict.unselected)
         response |= {"patchType": "JSONPatch", "patch": patch}
     if verdict.warnings:
         response["warnings"] = verdict.warnings
@@ -152,14 +175,18 @@ def respond(review: Review, verdict: Verdict) -> Json:
 
 
 @lru_cache(256)
-def _patch(changes: tuple[tuple[str, str | None], ...], has_metadata: bool, has_labels: bool) -> str:
+def _patch(changes: tuple[tuple[str, str | None], ...], has_metadata: bool, has_labels: bool, *unselected: str) -> str:
     """A JSON Patch, in base64. One into a map that is absent would fail the write, whatever the failure policy."""
-    patch: list[Json] = []
-    if not has_metadata:
+    patch: list[Json] = [{"op": "remove", "path": f"/spec/selector/matchLabels/{_escape(key)}"} for key in unselected]
+    if changes and not has_metadata:
         patch.append({"op": "add", "path": "/metadata", "value": {"labels": dict(changes)}})
-    elif not has_labels:
+    elif changes and not has_labels:
         patch.append({"op": "add", "path": "/metadata/labels", "value": dict(changes)})
     for key, value in changes if has_labels else ():
-        path = "/metadata/labels/" + key.replace("~", "~0").replace("/", "~1")
+        path = f"/metadata/labels/{_escape(key)}"
         patch.append({"op": "remove", "path": path} if value is None else {"op": "add", "path": path, "value": value})
     return base64.b64encode(msgspec.json.encode(patch)).decode()
+
+
+def _escape(key: str) -> str:
+    return key.replace("~", "~0").replace("/", "~1")

@@ -36,9 +36,9 @@ async def main(process: Process, address: str, cert_dir: Path | None, record: Pa
         found = await lookup.find(name, config.by_name.get(route.scope), route.side)
         labels = found.labels if found else None
         held = [scope for scope, names in sources.status.held.items() if name in names]
-        facts = Facts(
-            config, system_ns, labels, sources.readable_lists, config_map=process.options.configmap, held=held
-        )
+        barred = [scope for scope, names in sources.status.admitted.items() if name not in names]
+        lists, config_map = sources.readable_lists, process.options.configmap
+        facts = Facts(config, system_ns, labels, lists, config_map=config_map, held=held, barred=barred)
         if route.phase == "validate" and validate(request, facts).refusal:
             return replace(facts, settled=await lookup.is_settled(name))
         return facts

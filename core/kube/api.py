@@ -145,6 +145,8 @@ class Api:
         except (aiohttp.ClientError, OSError) as failure:
             # A response error's repr holds the request's headers, and so the token: only its str is safe.
             cause = str(failure) or ("timed out" if isinstance(failure, TimeoutError) else "connection lost")
+            if isinstance(failure, aiohttp.ClientHttpProxyError | aiohttp.InvalidURL):  # whose URL may hold a password
+                cause = f"the HTTP proxy cannot be used ({getattr(failure, 'status', 'bad URL')})"
             raise NoAnswer(f"no answer from {self.host}: {cause}") from None
 
     async def call(self, method: str, path: str, **options: Any) -> Json:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +13,7 @@ from nsgate.core.base.files import read_text
 from nsgate.core.kube.api import Api
 from nsgate.core.kube.credentials import Credentials, bearer, run_plugin
 from nsgate.core.kube.kubeconfig import MAX_BYTES, POD_ACCOUNT, Kubeconfig, own_paths, read_context
-from nsgate.core.kube.transport import new_session, tls_context
+from nsgate.core.kube.transport import new_session, proxy_for, tls_context
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient
@@ -53,8 +54,12 @@ async def connect(name: str, paths: str | None, namespace: str | None) -> AsyncI
 async def connect_remote(name: str, kubeconfig: Kubeconfig) -> AsyncIterator[Api]:
     fetch = partial(run_plugin, kubeconfig.command) if kubeconfig.command else None
     credentials = Credentials(await fetch() if fetch else bearer(kubeconfig.token), fetch)
-    async with _open(name, kubeconfig, credentials, local=False) as api:
+    async with _open(name, _routed(kubeconfig), credentials, local=False) as api:
         yield api
+
+
+def _routed(kubeconfig: Kubeconfig) -> Kubeconfig:
+    return replace(kubeconfig, proxy=kubeconfig.proxy or proxy_for(kubeconfig.server))
 
 
 def _mounted(name: str) -> str:
@@ -89,4 +94,4 @@ async def _of_files(paths: str) -> tuple[Kubeconfig, Credentials]:
         return header
 
     kubeconfig, header = await load()
-    return kubeconfig, Credentials(header, fetch)
+    return _routed(kubeconfig), Credentials(header, fetch)

@@ -18,8 +18,10 @@ class NotServed(Problem):
 
 
 class Discovery:
-    def __init__(self, api: Api) -> None:
-        self._api = api
+    """With `namespaced` false it finds cluster-scoped resources instead, and with None both."""
+
+    def __init__(self, api: Api, *, namespaced: bool | None = True) -> None:
+        self._api, self._namespaced = api, namespaced
         self._found: dict[str, Kind] = {}
         self._absent: dict[str, tuple[float, str]] = {}
         self.missing = LogOnce()  # shared by the many watches of one resource
@@ -58,8 +60,9 @@ class Discovery:
                     if entry["name"] != plural:
                         if "/" not in entry["name"] and plural == entry["kind"].lower():
                             reason = f"is a kind; write {quote(resources.join(entry['name'], group))}"
-                    elif not entry["namespaced"]:
+                    elif self._namespaced not in (None, entry["namespaced"]):
                         reason = "is cluster-scoped; a scope holds namespaced resources only"
+                        reason = reason if self._namespaced else "is namespaced; remove parentScope: Cluster"
                     elif "watch" not in entry["verbs"]:
                         reason = "cannot be watched; remove it from the scope"
                     else:

@@ -57,7 +57,7 @@ class Kubeconfig:
     token: str | None = field(default=None, repr=False)
     command: Command | None = field(default=None, repr=False)
     context: str | None = field(default=None, compare=False)
-    # Only the local cluster has these.
+    # Only the local cluster's can set these.
     ca_file: str | None = None
     verify: bool = True
     proxy: str | None = field(default=None, repr=False)

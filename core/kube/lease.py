@@ -5,7 +5,7 @@ import logging
 import random
 import socket
 import uuid
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -36,6 +36,7 @@ class Lease:
     def __init__(self, api: Api, namespace: str, name: str) -> None:
         self.leading = False
         self.failure: Problem | None = None  # why the Lease cannot be read or written
+        self.annotations: Callable[[], Mapping[str, str | None]] = dict  # to set at each renewal; None removes one
         self._api, self._name = api, name
         self._path = LEASES.path(namespace, name)
         self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:12]}"
@@ -113,7 +114,9 @@ class Lease:
 
     async def _write(self, lease: Json, spec: Json) -> None:
         # PUT creates a Lease too, and unlike POST it can be allowed for one name.
-        body = {**lease, "apiVersion": LEASES.api_version, "kind": LEASES.kind, "spec": spec}
+        notes = {**lease["metadata"].get("annotations", {}), **self.annotations()}
+        meta = {**lease["metadata"], "annotations": {key: value for key, value in notes.items() if value is not None}}
+        body = {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": meta, "spec": spec}
         self._seen = (await self._api.call("PUT", self._path, body=body, seconds=_REQUEST_SECONDS))["spec"]
 
     async def _release(self) -> None:

@@ -132,6 +132,7 @@ class Reflector:
             self._sink.begin()
             self._sink.synced()
         elif isinstance(error, Expired):  # the list that follows mends that
+            log.debug("watching %s failed: %s", self._target, error)
             self._opened = False
             return
         else:

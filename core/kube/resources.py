@@ -54,6 +54,11 @@ _BUILT_IN = [
 BUILT_IN = frozenset(resource for resource, _, _ in _BUILT_IN)
 
 
+def is_cluster_scoped(name: str) -> bool:
+    """As far as is known without a cluster."""
+    return bool(_CLUSTER_SCOPED.fullmatch(name))
+
+
 def resource_name(text: str) -> str:
     """The name in lower case, or an error that says what to write in its place."""
     name = text.lower()
@@ -61,7 +66,7 @@ def resource_name(text: str) -> str:
         return name
     if not SUBDOMAIN.fullmatch(name):
         raise ValueError(f'{quote(text)} is not a resource; write plural.group, such as "deployments.apps"')
-    if _CLUSTER_SCOPED.fullmatch(name):
+    if is_cluster_scoped(name):
         raise ValueError(f"{quote(text)} is cluster-scoped; a scope holds namespaced resources only")
     plural, group = split(name)
     version, rest = split(group)

@@ -1,7 +1,7 @@
 """Label selectors: kubectl's syntax, and Kubernetes' meaning."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -70,6 +70,16 @@ class Term:
         if len(self.values) == 1:
             return f"{self.key}{'=' if self.operator == 'In' else '!='}{self.values[0]}"
         return f"{self.key} {self.operator.lower()} ({','.join(self.values)})"
+
+
+def contradiction(terms: Sequence[Term]) -> list[Term]:
+    """The terms on one key that no value satisfies together, if there are such."""
+    for key in dict.fromkeys(term.key for term in terms):
+        about = [term for term in terms if term.key == key]
+        candidates: list[Labels] = [{}, {key: "?"}, *({key: value} for term in about for value in term.values)]
+        if not any(all(term.matches(labels) for term in about) for labels in candidates):
+            return about
+    return []
 
 
 def parse_selector(text: str) -> tuple[Term, ...]:

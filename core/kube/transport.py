@@ -3,8 +3,11 @@
 import ssl
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from ipaddress import ip_address, ip_network
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
 
@@ -43,6 +46,22 @@ def tls_context(kubeconfig: Kubeconfig, *, identified: bool = True) -> ssl.SSLCo
     if not kubeconfig.verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context
+
+
+def proxy_for(url: str) -> str | None:
+    """By HTTPS_PROXY, HTTP_PROXY and NO_PROXY, as kubectl reads them: with address ranges, and never for loopback."""
+    proxies, parts = getproxies_environment(), urlsplit(url)
+    if not (proxy := proxies.get(parts.scheme)) or parts.hostname == "localhost":
+        return None
+    spared = [each.strip() for each in proxies.get("no", "").split(",")]
+    for network in ("127.0.0.0/8", "::1", *spared):
+        with suppress(ValueError):
+            if ip_address(parts.hostname or "") in ip_network(network, strict=False):
+                return None
+    names = "*" if "*" in spared else ",".join(each.removeprefix("*") for each in spared)
+    if proxy_bypass_environment(parts.netloc, {"no": names}):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def new_session(tls: ssl.SSLContext, **options: Any) -> aiohttp.ClientSession:

@@ -18,7 +18,6 @@ LOCAL = "local"
 LABEL = "nsgate.dev/cluster"
 WATCH_ANNOTATION = "nsgate.dev/watch"
 _CAPI_NAME = "cluster.x-k8s.io/cluster-name"
-# In order of precedence, should two give one name.
 SELECTORS: dict[ClusterSource, str] = {
     "nsgate": f"{LABEL}=true",
     "multicluster-runtime": "sigs.k8s.io/multicluster-runtime-kubeconfig=true",

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -14,13 +14,14 @@ from pydantic import (
     PlainValidator,
     PrivateAttr,
     StrictBool,
+    WithJsonSchema,
     model_serializer,
     model_validator,
 )
 
 from nsgate.core.base.errors import Problem, closest, quote
 from nsgate.core.kube import resources
-from nsgate.core.kube.selector import SUBDOMAIN, Labels, Term, parse_labels, parse_selector
+from nsgate.core.kube.selector import SUBDOMAIN, Labels, Term, contradiction, parse_labels, parse_selector
 from nsgate.core.model import install
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.fields import (
@@ -40,11 +41,16 @@ from nsgate.core.model.names import Names, name_pattern
 LogLevel = Literal["debug", "info", "warning", "error"]
 LogFormat = Literal["plain", "json"]
 Watch = Literal["tagged", "namespaced"]
-ClusterSource = Literal["nsgate", "multicluster-runtime", "cluster-api", "argocd"]
+ClusterSource = Literal[
+    "nsgate", "multicluster-runtime", "cluster-api", "argocd"
+]  # of two with one name, the first wins
 MAX_WORKERS = 1024
 _OBJECT = re.compile(rf"(?=.{{1,200}}\Z){SUBDOMAIN.pattern}")
 _ROLE = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.:]{0,252}")
 _FINALIZER = re.compile(r"[-A-Za-z0-9_./*?]{1,317}")
+_brake = matching(
+    re.compile(r"[1-9][0-9]{0,5}|[1-9]?[0-9]%"), "a number of namespaces such as 10, or a share such as 25%"
+)
 
 
 def _selector(value: Any) -> tuple[Term, ...]:
@@ -85,10 +91,11 @@ class Resource(Model):
     name: Annotated[Text, AfterValidator(resources.resource_name)]
     watch: Watch | None = None
     allow_reading_all: StrictBool = False
+    optional: StrictBool = False
 
     @model_serializer(mode="wrap")
     def _shorten(self, dump: Callable[[Self], Any]) -> Any:
-        return dump(self) if self.watch or self.allow_reading_all else self.name
+        return dump(self) if self.watch or self.allow_reading_all or self.optional else self.name
 
 
 def _resource(value: Any) -> Any:
@@ -155,6 +162,7 @@ class Scope(Model):
     grants: tuple[Grant, ...] = ()
     drain: Drain | None = None
     viewers: tuple[Account, ...] = ()
+    brake: Annotated[Text, AfterValidator(_brake), WithJsonSchema({"type": ["string", "integer"]})] | None = None
     _decorators: tuple[Decorator, ...] = PrivateAttr(())
 
     @property
@@ -230,10 +238,12 @@ class Settings(Model):
 class Clusters(Model):
     enabled: StrictBool = False
     sources: tuple[ClusterSource, ...] = ()
+    namespaces: dict[ClusterSource, tuple[Name, ...]] = Field(default_factory=dict)
 
-    @property
-    def active(self) -> set[ClusterSource]:
-        return {"nsgate", *self.sources} if self.enabled else set()
+    def places(self, system_ns: str) -> list[tuple[ClusterSource, str]]:
+        """Each source with each namespace that it is read from, in order of precedence."""
+        used = (each for each in get_args(ClusterSource) if each in ("nsgate", *self.sources, *self.namespaces))
+        return [(each, ns) for each in used for ns in dict.fromkeys((system_ns, *self.namespaces.get(each, ())))]
 
 
 class Config(Model):
@@ -242,6 +252,7 @@ class Config(Model):
     scopes: tuple[Scope, ...]
     decorators: tuple[Decorator, ...] = ()
     clusters: Clusters = Field(default_factory=Clusters)
+    _skipped: list[str] = PrivateAttr(default_factory=list)  # what the files that it names hold besides
 
     def _attach_decorators(self) -> None:
         refuse_repeats([each.name for each in self.decorators], "decorators")
@@ -250,9 +261,10 @@ class Config(Model):
                 scope = self.scope(decorator.scope)
             except Problem as error:
                 raise Misfit(str(error), "decorators", index, "scope") from None
-            for rule in decorator.controller.parents:
+            for rule in () if decorator.has_cluster_parents else decorator.controller.parents:
                 if rule.name not in ("namespaces", *scope.tagged, *scope.namespaced):
                     message = f"its parents are {rule.name}; add those to the resources of scope {quote(scope.name)}"
+                    message += ", or write parentScope: Cluster if they are cluster-scoped"
                     raise Misfit(message, "decorators", index, "controller")
         for index, scope in enumerate(self.scopes):
             scope._decorators = tuple(each for each in self.decorators if each.scope == scope.name)
@@ -291,6 +303,19 @@ class Config(Model):
     def lists(self) -> tuple[str, ...]:
         """The ConfigMaps that hold live lists."""
         return tuple(sorted({name for scope in self.scopes if (name := scope.namespaces.from_config_map)}))
+
+    @cached_property
+    def required(self) -> set[str]:
+        """The resources whose absence is a problem."""
+        return {each.name for scope in self.scopes for each in scope.resources if not each.optional}
+
+    def warnings(self) -> list[str]:
+        """What was skipped, and what is surely a mistake and yet loads, as it did in earlier releases."""
+        return self._skipped + [
+            f"scope {scope.name} can have no member: no namespace matches {','.join(map(str, terms))}"
+            for scope in self.scopes
+            if (terms := contradiction(scope.namespaces.selector))
+        ]
 
     def scope(self, name: str) -> Scope:
         if name not in self.by_name:

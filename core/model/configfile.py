@@ -34,22 +34,35 @@ def read_config(path: str) -> Config:
     source = "stdin" if path == "-" else path
     document = _load(read_bytes(path, MAX_BYTES), source)
     decorators = document.value.get("decorators") if isinstance(document.value, dict) else None
-    for entry in decorators if isinstance(decorators, list) else ():
+    skipped: list[str] = []
+    for index, entry in enumerate(list(decorators) if isinstance(decorators, list) else ()):
         if isinstance(entry, dict) and isinstance(entry.get("controller"), str):
-            entry["controller"] = _read_manifest(str(Path(path).parent / entry["controller"]))
-    return _validate(Config, document, source)
+            entry["controller"], *more = _read_manifests(str(Path(path).parent / entry["controller"]), skipped)
+            for each in more:
+                document.lines["decorators", len(document.value["decorators"])] = document.line(("decorators", index))
+                document.value["decorators"].append({**entry, "controller": each})
+    config = _validate(Config, document, source)
+    config._skipped = skipped
+    return config
 
 
 def parse_config(text: str, source: str) -> Config:
     return _validate(Config, _load(text, source), source)
 
 
-def _read_manifest(path: str) -> Json:
-    documents = load_yaml(read_bytes(path, MAX_BYTES), path)
-    found = [each for each in documents if isinstance(each.value, dict) and each.value.get("kind") in manifests.KINDS]
-    if len(found) != 1:
-        raise Problem(f"{path}: holds {len(found)} DecoratorControllers or CompositeControllers; it must hold one")
-    return _validate(manifests.Manifest, found[0], path).raw
+def _read_manifests(path: str, skipped: list[str]) -> list[Json]:
+    found, others = [], []
+    for document in load_yaml(read_bytes(path, 16 * MAX_BYTES), path):
+        value = document.value if isinstance(document.value, dict) else {}
+        if value.get("kind") in manifests.KINDS:
+            found.append(_validate(manifests.Manifest, document, path).raw)
+        else:
+            name = meta.get("name") if isinstance(meta := value.get("metadata"), dict) else None
+            others.append(f"{value.get('kind', 'the document')} {name or f'on line {document.line()}'}")
+    if not found:
+        raise Problem(f"{path}: holds no DecoratorController or CompositeController")
+    skipped += [f"{path}: skipped {', '.join(others)}; apply such objects yourself"] if others else []
+    return found
 
 
 def _load(text: str | bytes, source: str) -> Document:

@@ -3,17 +3,20 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, StrictBool, model_validator
 
 from nsgate.core.kube import resources
 from nsgate.core.model.fields import Misfit, Model, Name, Text, matching
 from nsgate.core.model.metacontroller import Manifest
 from nsgate.core.model.names import DNS_LABEL
 
+_ROLE = re.compile(r"\*|[A-Za-z0-9][-A-Za-z0-9_.:]{0,252}")
 _KIND = re.compile(r"[A-Z][A-Za-z0-9]*")
 
 
 def _related(text: str) -> str:
+    if text == "namespaces":
+        return text
     namespace, slash, resource = text.rpartition("/")
     if slash and not DNS_LABEL.fullmatch(namespace):
         raise ValueError("must be a resource, or namespace/resource")
@@ -27,6 +30,9 @@ class Decorator(Model):
     write_parent: tuple[Literal["labels", "annotations", "status"], ...] = ()
     related: tuple[Annotated[Text, AfterValidator(_related)], ...] = ()
     hook_namespace: Name | None = None
+    parent_scope: Literal["Namespaced", "Cluster"] = "Namespaced"
+    bind: tuple[Annotated[Text, AfterValidator(matching(_ROLE, 'a role\'s name, or "*"'))], ...] = ()
+    escalate: StrictBool = False
     kinds: tuple[Annotated[Text, AfterValidator(matching(_KIND, "a kind such as DestinationRule"))], ...] = ()
 
     @property
@@ -40,6 +46,18 @@ class Decorator(Model):
         return f"metacontroller.io/{self.controller.kind.lower()}-{self.name}" if needed else None
 
     @property
+    def has_cluster_parents(self) -> bool:
+        """Other than Namespaces. Their attachments may be in any member."""
+        names = {rule.name for rule in self.controller.parents} - {"namespaces"}
+        return bool(names) and (self.parent_scope == "Cluster" or any(map(resources.is_cluster_scoped, names)))
+
+    @property
+    def writable(self) -> set[str]:
+        """What a reply may change in its parent. A CompositeController owns its parent's status."""
+        own = self.controller.is_composite and self.controller.parents[0].name != "namespaces"
+        return {*self.write_parent, *(["status"] if own else [])}
+
+    @property
     def related_places(self) -> list[tuple[str, str]]:
         """Each related resource with its fixed namespace, or "" for the member namespaces."""
         return [(resource, namespace) for namespace, _, resource in (each.rpartition("/") for each in self.related)]
@@ -47,6 +65,10 @@ class Decorator(Model):
     @model_validator(mode="after")
     def _check(self) -> Self:
         hooks = self.controller.spec.hooks
+        if self.has_cluster_parents and any(
+            each.name in resources.BUILT_IN | {"namespaces"} for each in self.controller.parents
+        ):
+            raise Misfit("cannot mix cluster-scoped parents with Namespaces or namespaced ones; split it", "controller")
         if hooks.finalize and self.on_leave == "delete":
             raise Misfit("cannot go with a finalize hook, which decides that itself; remove one", "onLeave")
         if self.finalizer and len(self.finalizer.partition("/")[2]) > 63:

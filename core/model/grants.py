@@ -22,7 +22,7 @@ class Binding:
 
     def manifest(self, namespace: str) -> Json:
         finalizers = {"finalizers": [install.GRANT_FINALIZER]} if self.outlasts else {}
-        labels = {install.GRANT_LABEL: self.scope}
+        labels = {install.GRANT_LABEL: self.scope, install.GRANTED_IN_LABEL: namespace}
         return {
             "apiVersion": f"{RBAC}/v1",
             "kind": "RoleBinding",
@@ -61,10 +61,19 @@ def wanted_bindings(scope: Scope, system_ns: str) -> list[Binding]:
 
 
 def scope_of(binding: Json) -> str | None:
-    """The scope for which the keeper made a stored RoleBinding; None when it is someone else's.
+    """The scope for which the keeper made a stored RoleBinding; None when it is someone else's, or a copy."""
+    return None if is_copy(binding) else _named_for(binding)
 
-    This rests on the name and the role, as no edit can change those.
-    """
+
+def is_copy(binding: Json) -> bool:
+    """Whether someone has copied one of ours, labels and all, from another namespace."""
+    meta = binding["metadata"]
+    origin = (meta.get("labels") or {}).get(install.GRANTED_IN_LABEL)
+    return bool(origin and origin != meta.get("namespace") and _named_for(binding))
+
+
+def _named_for(binding: Json) -> str | None:
+    """This rests on the name and the role, as no edit can change those."""
     name: str = binding["metadata"]["name"]
     role = binding["roleRef"]
     if not name.startswith(install.GRANT_PREFIX) or role["kind"] != "ClusterRole":

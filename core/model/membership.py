@@ -81,6 +81,14 @@ def compile_cel(scope: Scope, system_ns: str, namespace: str, *, named: bool = F
     return " && ".join(tests)
 
 
+def guard(scope: Scope, system_ns: str) -> tuple[str, str]:
+    """The name of a restricted scope's webhook entry, and its condition: a move by someone who may not join."""
+    named = bool(scope.namespaces.from_config_map)
+    new, old = (compile_cel(scope, system_ns, obj, named=named) for obj in ("object", "oldObject"))
+    may_join = f"authorizer.group('nsgate.dev').resource('scopes').name({cel(scope.name)}).check('join')"
+    return f"join.{scope.name}.nsgate.dev", f"({new}) != (oldObject != null && {old}) && !{may_join}.allowed()"
+
+
 def cel(value: object) -> str:
     """A CEL literal. JSON's strings, lists and maps are CEL's too."""
     return json.dumps(value, ensure_ascii=False)

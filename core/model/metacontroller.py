@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, PrivateAttr, StrictBool, model_serializer, model_validator
 
 from nsgate.core.base.durations import seconds_of
-from nsgate.core.base.errors import quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.kube.selector import SUBDOMAIN, Term
+from nsgate.core.model.endpoints import Endpoint
 from nsgate.core.model.fields import (
     Duration,
     Expression,
@@ -123,7 +123,7 @@ class Rule(Model):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not (self.name == "namespaces" and isinstance(self, ParentRule)):
+        if not (resources.is_cluster_scoped(self.name) and isinstance(self, ParentRule)):
             resources.resource_name(self.name)
         return self
 
@@ -132,6 +132,7 @@ class ParentRule(Rule):
     label_selector: LabelSelector = LabelSelector()
     annotation_selector: AnnotationSelector = AnnotationSelector()
     ignore_status_changes: StrictBool = False
+    revision_history: Json = Field(default_factory=dict)  # no history is kept: every field rolls
 
     def matches(self, meta: Json) -> bool:
         selector = self.annotation_selector
@@ -142,7 +143,22 @@ class ParentRule(Rule):
         )
 
 
+class ConditionCheck(Model):
+    type: Text
+    status: Text | None = None
+    reason: Text | None = None
+
+    def holds(self, obj: Json) -> bool:
+        wanted = self.model_dump(exclude_none=True).items()
+        return any(wanted <= each.items() for each in (obj.get("status") or {}).get("conditions") or ())
+
+
+class StatusChecks(Model):
+    conditions: tuple[ConditionCheck, ...] = ()
+
+
 class UpdateStrategy(Model):
+    status_checks: StatusChecks = StatusChecks()
     method: Literal["OnDelete", "Recreate", "InPlace", "RollingRecreate", "RollingInPlace"] = "OnDelete"
 
 
@@ -158,6 +174,7 @@ class Spec(Model):
     generate_selector: StrictBool = False
     resync_period_seconds: int | None = Field(None, ge=0, le=1 << 31, strict=True)
     hooks: Hooks
+    endpoint_configs: tuple[Endpoint, ...] = ()
 
 
 class Manifest(Model):
@@ -201,14 +218,8 @@ class Manifest(Model):
         )
         if not self.is_composite:
             return
-        if self.parents[0].name != "namespaces":
-            raise Misfit("must be namespaces; for other parents write a DecoratorController", "spec", "parentResource")
-        if not self.spec.generate_selector:
+        if self.parents[0].name == "namespaces" and not self.spec.generate_selector:
             raise Misfit("must be true, as a Namespace has no selector of its own", "spec", "generateSelector")
-        for index, rule in enumerate(self.children):
-            if (method := rule.update_strategy.method).startswith("Rolling"):
-                message = f"{quote(method)} is not supported; write {quote(method.removeprefix('Rolling'))}"
-                raise Misfit(message, "spec", "childResources", index, "updateStrategy", "method")
 
     @property
     def raw(self) -> Json:

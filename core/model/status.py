@@ -3,6 +3,7 @@
 Every fact has a key of its own, so the keeper and the commands can each patch theirs and leave the rest.
 """
 
+import base64
 import hashlib
 import json
 import logging
@@ -12,7 +13,9 @@ from functools import cached_property
 from typing import TypeVar
 
 import msgspec
+import zstandard
 
+from nsgate.core.base.logs import printable
 from nsgate.core.model.config import Config, Scope, Tag
 
 log = logging.getLogger("nsgate")
@@ -24,11 +27,24 @@ TAG = "tag."
 HELD = "held."
 DRAINING = "draining."
 BACKFILLED = "backfilled."
+ADMITTED = "admitted."
+RULE = "rule."
+CHANGE = "change."
+CONFIRM = "confirm."
+REMOVED = "removed."
 RELEASE = "release."
 FINALIZER = "finalizer."
 GRANTED = "granted"
 PROBLEMS = "problems"
 PROBLEM_DETAILS = "problemDetails"
+PACKED = "packed"
+LEASE_NOTES = "nsgate.dev/problems"
+UNNAMED = "objects that are too many to name here"  # what a drain waits for, once the others have taken the room
+
+_PER_NAMESPACE = (HELD, DRAINING, BACKFILLED, ADMITTED)
+_MAX_NOTES = 20
+_PACK_BYTES = 512 << 10
+_MAX_UNPACKED_BYTES = 64 << 20
 
 
 class Report(msgspec.Struct, order=True):
@@ -46,6 +62,23 @@ class Draining(msgspec.Struct, rename="camel"):
     def __post_init__(self) -> None:
         if datetime.fromisoformat(self.since).tzinfo is None:
             raise ValueError("since needs a time zone")
+
+
+class Change(msgspec.Struct):
+    """An edit of the config or of a list that moves a large part of a scope."""
+
+    at: float
+    members: int
+    joining: int
+    leaving: int
+    examples: list[str]
+    held: str = ""  # while the brake holds it, what a confirmation must quote
+
+    def __str__(self) -> str:
+        return (
+            f"{self.leaving} of its {self.members} members leave and {self.joining} namespaces join, "
+            f"among them {', '.join(self.examples)}"
+        )
 
 
 class _Applied(msgspec.Struct):
@@ -71,6 +104,13 @@ def _backfilled_of(scope: Scope) -> list[str]:
 def backfilled_entry(scope: Scope, namespaces: dict[str, str]) -> tuple[str, str]:
     value = msgspec.json.encode(_Backfilled(_backfilled_of(scope), namespaces), order="sorted")
     return BACKFILLED + scope.name, value.decode()
+
+
+def lease_notes(problems: Collection[str]) -> dict[str, str | None]:
+    """A leader's Lease carries the problems that it cannot put into the status."""
+    lines = [printable(each)[:500] for each in sorted(problems)[:_MAX_NOTES]]
+    more = [f"... and {len(problems) - _MAX_NOTES} more"] if len(problems) > _MAX_NOTES else []
+    return {LEASE_NOTES: "\n".join(lines + more) or None}
 
 
 def release_key(scope: str, namespace: str) -> str:
@@ -102,18 +142,63 @@ def _entry(prefix: str, fields: dict[str, str]) -> tuple[str, str]:
     return prefix + hashlib.sha256(value.encode()).hexdigest()[:16], value
 
 
+def _unpack(text: str) -> dict[str, str]:
+    try:
+        data = (
+            zstandard.ZstdDecompressor().stream_reader(base64.b64decode(text)).read(_MAX_UNPACKED_BYTES)
+            if text
+            else b"{}"
+        )
+        return msgspec.json.decode(data, type=dict[str, str])
+    except (ValueError, zstandard.ZstdError, msgspec.DecodeError) as error:
+        log.warning("nsgate-status: ignoring %s, which is corrupt: %s", PACKED, error)
+        return {}
+
+
 class Status:
     """A reading of the ConfigMap's data. A value that is corrupt counts as absent."""
 
     def __init__(self, data: Mapping[str, str]) -> None:
-        self.data = data
+        self._stored = data
+        self.data = {**_unpack(data.get(PACKED, "")), **{key: data[key] for key in data if key != PACKED}}
+
+    def stored_after(self, changes: Mapping[str, str | None]) -> dict[str, str]:
+        """Large lists of namespaces are compressed together, as they name the same ones."""
+        data = {key: value for key, value in {**self.data, **changes}.items() if value is not None}
+        lists = {key: value for key, value in data.items() if key.startswith(_PER_NAMESPACE)}
+        if sum(map(len, lists.values())) <= _PACK_BYTES:
+            return data
+        settings = zstandard.ZstdCompressionParameters.from_level(9, window_log=24)
+        packed = zstandard.ZstdCompressor(compression_params=settings).compress(
+            json.dumps(lists, sort_keys=True).encode()
+        )
+        return {**{key: data[key] for key in data if key not in lists}, PACKED: base64.b64encode(packed).decode()}
+
+    def patch_to(self, stored: Mapping[str, str]) -> dict[str, str | None]:
+        return {key: stored.get(key) for key in {*stored, *self._stored} if stored.get(key) != self._stored.get(key)}
+
+    @cached_property
+    def admitted(self) -> dict[str, frozenset[str]]:
+        """For each restricted scope whose guard is not registered, the only namespaces that may be members."""
+        return self._names(ADMITTED)
+
+    def admits(self, scope: Scope, namespace: str) -> bool:
+        return scope.opt_in != "restricted" or namespace in self.admitted.get(scope.name, [namespace])
+
+    def change(self, scope: str) -> Change | None:
+        return self._decode(CHANGE + scope, Change)
+
+    def former_viewers(self, scope: str) -> list[str]:
+        return self._decode(REMOVED + scope, list[str]) or []
+
+    def _names(self, prefix: str) -> dict[str, frozenset[str]]:
+        keys = (key for key in self.data if key.startswith(prefix))
+        return {key.removeprefix(prefix): frozenset(self.data[key].split()) for key in keys}
 
     @cached_property
     def held(self) -> dict[str, frozenset[str]]:
         """For each scope with `drain`, the namespaces that are members or draining."""
-        return {
-            key.removeprefix(HELD): frozenset(value.split()) for key, value in self.data.items() if key.startswith(HELD)
-        }
+        return self._names(HELD)
 
     def draining(self, scope: str) -> dict[str, Draining]:
         return self._decode(DRAINING + scope, dict[str, Draining]) or {}
@@ -128,8 +213,9 @@ class Status:
         return self.held.get(scope, frozenset()).union(self.draining(scope))
 
     def orphans(self, scopes: Collection[str]) -> list[str]:
-        """The keys that record the drains of other scopes than these."""
-        return [key for key in self.data if key.startswith((HELD, DRAINING)) and key.partition(".")[2] not in scopes]
+        """The keys that record the drains and the viewers of other scopes than these."""
+        kept = HELD, DRAINING, REMOVED
+        return [key for key in self.data if key.startswith(kept) and key.partition(".")[2] not in scopes]
 
     def problems(self) -> list[str]:
         return self._decode(PROBLEMS, list[str]) or []

@@ -1,7 +1,7 @@
 """The live membership of every scope in one cluster."""
 
 import asyncio
-from collections.abc import Set
+from collections.abc import Callable, Set
 from typing import NamedTuple
 
 from nsgate.core.base.tasks import Signal
@@ -54,6 +54,7 @@ class Members:
         self.override, self._limit = override, limit
         self._api, self._sources, self._system_ns, self._fixed = api, sources, system_ns, fixed
         self._members: dict[str, set[str]] = {}
+        self.admits: Callable[[Scope, str], bool] = lambda *each: api is not sources.api or sources.status.admits(*each)
 
     def of(self, scope: str) -> Set[str]:
         return self._members.get(scope, frozenset())
@@ -67,28 +68,27 @@ class Members:
         return Namespace.of(obj) if obj else None
 
     def listed(self, scope: Scope) -> Names | None:
-        source = self._sources.lists.get(scope.namespaces.from_config_map or "")
-        return self.override or (source.value if source else None)
+        return self.override or self._sources.readable_lists.get(scope.namespaces.from_config_map or "")
 
     def is_decided(self, scope: Scope) -> bool:
         return not scope.namespaces.from_config_map or self.listed(scope) is not None
 
     def judge(self, scope: Scope, name: str, labels: Labels) -> bool:
-        allowed = self._limit is None or self._limit.matches(name)
+        allowed = (self._limit is None or self._limit.matches(name)) and self.admits(scope, name)
         return allowed and is_member(scope, name, labels, self._system_ns, self.listed(scope))
 
     async def run(self) -> None:
         await self._sources.ready.wait()
-        with self._sources.changed.connected(self._review_all):
+        with self._sources.changed.connected(self.review_all):
             if self._fixed:
-                self._review_all()
+                self.review_all()
                 await asyncio.Future()
             with self.namespaces.updated.connected(self._review), self.namespaces.settled.connected(self._start):
                 await Reflector(self._api, Target(NAMESPACES, metadata_only=True), self.namespaces).run()
 
     def _start(self) -> None:
         if not self.ready.is_set():
-            self._review_all()
+            self.review_all()
 
     def _review(self, _: str, name: str) -> None:
         if not self.ready.is_set():
@@ -106,7 +106,7 @@ class Members:
         for each in moved:
             self.moved.send(each, name)
 
-    def _review_all(self) -> None:
+    def review_all(self) -> None:
         if not (self._fixed or self.namespaces.ready.is_set()):
             return
         before = self._members

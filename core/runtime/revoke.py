@@ -5,7 +5,9 @@ from nsgate.core.kube.api import METADATA, Api
 from nsgate.core.kube.kinds import NAMESPACES, ROLE_BINDINGS
 from nsgate.core.kube.metadata import remove_finalizer
 from nsgate.core.kube.store import key_of
+from nsgate.core.kube.terminating import remains_of
 from nsgate.core.model.config import Scope
+from nsgate.core.model.grants import is_copy
 from nsgate.core.model.install import GRANT_FINALIZER
 
 
@@ -15,11 +17,23 @@ async def finalizers_on_namespace(api: Api, scope: Scope, namespace: str) -> lis
     return sorted(scope.decorator_finalizers.intersection(found["metadata"].get("finalizers", ()))) if found else []
 
 
+async def is_still_needed(api: Api, binding: Json) -> bool:
+    """Whether its namespace is being deleted and holds others' finalizers. It could not be made there again."""
+    meta = binding["metadata"]
+    if GRANT_FINALIZER not in meta.get("finalizers", ()):
+        return False
+    namespace = await api.get(NAMESPACES.path(name=meta["namespace"]))
+    if not namespace or "deletionTimestamp" not in namespace["metadata"]:
+        return False
+    remains = remains_of(namespace)
+    return remains is None or any(each != GRANT_FINALIZER for each in remains.finalizers)
+
+
 async def drop_finalizer(api: Api, binding: Json) -> None:
     await remove_finalizer(api, ROLE_BINDINGS.path(*key_of(binding)), binding, GRANT_FINALIZER)
 
 
 async def revoke(api: Api, binding: Json) -> None:
     await drop_finalizer(api, binding)
-    if "deletionTimestamp" not in binding["metadata"]:
+    if "deletionTimestamp" not in binding["metadata"] and not is_copy(binding):
         await api.delete(ROLE_BINDINGS.path(*key_of(binding)), binding["metadata"]["uid"])

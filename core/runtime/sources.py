@@ -15,6 +15,7 @@ from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.store import Store
 from nsgate.core.model import install, status
+from nsgate.core.model.brake import in_force
 from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import parse_config
 from nsgate.core.model.names import Names, parse_list
@@ -78,7 +79,10 @@ class Source(Generic[T]):
 
 
 class Sources:
-    """`changed` is sent when the config or a list changes, and `status_changed` when the status does."""
+    """`changed` is sent when the config or a list changes, and `status_changed` when the status does.
+
+    `config` and `readable_lists` are those in force, which differ from the written ones while a brake holds a change.
+    """
 
     def __init__(self, api: Api, system_ns: str, config_map: str, *, follow_lists: bool = True) -> None:
         self.changed: Signal[[]] = Signal()
@@ -89,7 +93,9 @@ class Sources:
         self.config_source = Source(system_ns, config_map, install.CONFIG_KEY, parse_config)
         self.lists: dict[str, Source[Names]] = {}
         self.readable_lists: dict[str, Names] = {}
-        self._api, self._system_ns, self._follow_lists = api, system_ns, follow_lists
+        self._config: Config | None = None
+        self._overrides: dict[str, str] = {}
+        self.api, self._system_ns, self._follow_lists = api, system_ns, follow_lists
         self._status = _config_map()
         self._watches: Supervisor[Source[Names]] = Supervisor(self._follow)
         self._status.settled.connect(self._read_status)
@@ -98,21 +104,30 @@ class Sources:
     @property
     def config(self) -> Config:
         """Only once `ready`."""
+        assert self._config is not None
+        return self._config
+
+    @property
+    def written(self) -> Config:
         assert self.config_source.value is not None
         return self.config_source.value
+
+    @property
+    def written_lists(self) -> dict[str, Names]:
+        return {name: source.value for name, source in self.lists.items() if source.value}
 
     def problems(self) -> list[str]:
         return list(filter(None, [self.config_source.problem, *(source.problem for source in self.lists.values())]))
 
     async def run(self) -> None:
         await together(
-            Reflector(self._api, Target(CONFIG_MAPS, self._system_ns, install.STATUS_MAP), self._status).run(),
+            Reflector(self.api, Target(CONFIG_MAPS, self._system_ns, install.STATUS_MAP), self._status).run(),
             self._follow(self.config_source),
             self._watches.run(),
         )
 
     async def _follow(self, source: Source[T]) -> None:
-        await Reflector(self._api, source.target, source.store).run()
+        await Reflector(self.api, source.target, source.store).run()
 
     def _read_status(self) -> None:
         self.status = Status(self._status.get(self._system_ns, install.STATUS_MAP) or {})
@@ -124,12 +139,16 @@ class Sources:
             return
         changed = self.config_source.refresh(self.status.data.get(install.CONFIG_KEY))
         if self.config_source.value is not None:
-            names = self.config.lists if self._follow_lists else ()
+            names = self.written.lists if self._follow_lists else ()
             self.lists = {name: self.lists.get(name) or self._new_list(name) for name in names}
             self._watches.want(self.lists.values())
             for name, source in self.lists.items():
                 changed |= source.refresh(self.status.data.get(status.LIST + name))
-            self.readable_lists = {name: source.value for name, source in self.lists.items() if source.value}
+            braked = (status.RULE, status.LIST) if any(each.brake for each in self.written.scopes) else ()
+            overrides = {k: v for k, v in self.status.data.items() if k.startswith((status.ADMITTED, *braked))}
+            changed, self._overrides = changed or overrides != self._overrides, overrides
+            if changed:
+                self._config, self.readable_lists = in_force(self.written, self.written_lists, self.status)
             self.ready.set()
         BROKEN.set(len(self.problems()))
         if changed:

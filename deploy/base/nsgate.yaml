@@ -67,6 +67,58 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: nsgate-keeper-grants
+  labels:
+    app.kubernetes.io/name: nsgate
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Exact
+    resourceRules:
+    - apiGroups:
+      - rbac.authorization.k8s.io
+      apiVersions:
+      - '*'
+      resources:
+      - rolebindings
+      operations:
+      - CREATE
+      - UPDATE
+      - DELETE
+      scope: Namespaced
+  matchConditions:
+  - name: keeper
+    expression: request.userInfo.username == "system:serviceaccount:nsgate-system:nsgate-keeper"
+  validations:
+  - expression: variables.name.startsWith("nsgate:")
+    message: nsgate's keeper may touch only its own RoleBindings
+    reason: Forbidden
+  - expression: object == null || (oldObject != null && object.?subjects.orValue([]) == oldObject.?subjects.orValue([])) || (variables.name in variables.wanted && variables.wanted[variables.name] == [object.roleRef.kind + '/' + object.roleRef.name] + object.?subjects.orValue([]).map(s, s.kind + '/' + s.?namespace.orValue('') + '/' + s.name))
+    message: nsgate's keeper may bind only the roles and subjects in its rendered config
+    reason: Forbidden
+  - expression: request.operation != 'CREATE'
+    message: nsgate's keeper may grant only in a namespace that the scope's selector and names admit
+    reason: Forbidden
+  variables:
+  - name: name
+    expression: '(object == null ? oldObject : object).metadata.name'
+  - name: wanted
+    expression: dyn({})
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nsgate-keeper-grants
+  labels:
+    app.kubernetes.io/name: nsgate
+spec:
+  policyName: nsgate-keeper-grants
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: nsgate-keeper-secret
   labels:
     app.kubernetes.io/name: nsgate
@@ -155,12 +207,47 @@ rules:
   resources:
   - mutatingwebhookconfigurations
   - validatingwebhookconfigurations
-  resourceNames:
-  - nsgate
   verbs:
   - get
   - list
   - watch
+- apiGroups:
+  - admissionregistration.k8s.io
+  resources:
+  - mutatingwebhookconfigurations
+  - validatingwebhookconfigurations
+  resourceNames:
+  - nsgate
+  - nsgate-02
+  - nsgate-03
+  - nsgate-04
+  - nsgate-05
+  - nsgate-06
+  - nsgate-07
+  - nsgate-08
+  - nsgate-09
+  - nsgate-10
+  - nsgate-11
+  - nsgate-12
+  - nsgate-13
+  - nsgate-14
+  - nsgate-15
+  - nsgate-16
+  - nsgate-17
+  - nsgate-18
+  - nsgate-19
+  - nsgate-20
+  - nsgate-21
+  - nsgate-22
+  - nsgate-23
+  - nsgate-24
+  - nsgate-25
+  - nsgate-26
+  - nsgate-27
+  - nsgate-28
+  - nsgate-29
+  - nsgate-30
+  verbs:
   - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -430,6 +517,39 @@ roleRef:
 subjects:
 - kind: ServiceAccount
   name: nsgate-controller
+  namespace: nsgate-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nsgate-keeper-grants
+  labels:
+    app.kubernetes.io/name: nsgate
+rules:
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - rolebindings
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nsgate-keeper-grants
+  labels:
+    app.kubernetes.io/name: nsgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: nsgate-keeper-grants
+subjects:
+- kind: ServiceAccount
+  name: nsgate-keeper
   namespace: nsgate-system
 ---
 apiVersion: v1
@@ -776,6 +896,43 @@ metadata:
   labels:
     app.kubernetes.io/name: nsgate
 webhooks:
+- name: selectors.nsgate.dev
+  clientConfig:
+    service:
+      namespace: nsgate-system
+      name: nsgate-webhook
+      port: 8443
+      path: /mutate
+  admissionReviewVersions:
+  - v1
+  - v1beta1
+  sideEffects: None
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  rules:
+  - apiGroups:
+    - apps
+    apiVersions:
+    - '*'
+    resources:
+    - daemonsets
+    - deployments
+    - replicasets
+    - statefulsets
+    operations:
+    - CREATE
+    - UPDATE
+    scope: Namespaced
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - nsgate-system
+  matchConditions:
+  - name: selects-tag
+    expression: object.spec.?selector.?matchLabels.orValue({}).exists(k, k.startsWith("scope.nsgate.dev/") && (oldObject == null || !(k in oldObject.spec.?selector.?matchLabels.orValue({}))))
 - name: outside-1.demo.nsgate.dev
   clientConfig:
     service:

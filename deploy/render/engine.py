@@ -1,5 +1,8 @@
 """`engine: policy`: a scope's tagging as MutatingAdmissionPolicies, with the conditions of its webhook entries."""
 
+import re
+
+from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import built_in
 from nsgate.core.model import install
@@ -16,6 +19,12 @@ KINDS = tuple(
     for version in VERSIONS
 )
 PROBE = "nsgate.dev/probe"
+
+
+def version_for(kubernetes: str) -> str:
+    if not (found := re.match(r"v?1\.([0-9]{1,3})($|[-+.])", kubernetes.strip())):
+        raise Problem(f"--kubernetes-version: {quote(kubernetes)} is not a version such as 1.36")
+    return "v1" if int(found[1]) >= 36 else "v1beta1"
 
 
 def tagging_policies(config: Config, system_ns: str, version: str) -> list[Json]:

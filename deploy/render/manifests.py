@@ -1,6 +1,5 @@
 """From a config to the objects of an install, in an order that one `kubectl apply` can follow."""
 
-import base64
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Literal
@@ -13,12 +12,13 @@ from nsgate.core.model.configfile import dump_config
 from nsgate.core.model.grants import wanted_bindings
 from nsgate.core.model.membership import is_member
 from nsgate.deploy.render import engine, rbac
-from nsgate.deploy.render.objects import manifest
+from nsgate.deploy.render.objects import applied_size, manifest
 from nsgate.deploy.render.policies import policies
 from nsgate.deploy.render.registrations import registrations
 from nsgate.deploy.render.workloads import workload
 
 DEFAULT_IMAGE = f"nsgate:{version('nsgate')}"
+MAX_SCOPES = 300
 _CA = "nsgate-ca"
 
 
@@ -37,6 +37,8 @@ def render(
     policy_version: str = engine.VERSIONS[-1],
 ) -> list[Json]:
     """Limits come before the rights that they limit, and rights before the config that needs them."""
+    if len(config.scopes) > MAX_SCOPES:
+        raise Problem(f"the config has {len(config.scopes)} scopes, and the limit is {MAX_SCOPES}; merge some")
     objects, issuing = [*_namespace(system_ns), *policies(config, system_ns)], certificates == "keeper"
     for process in processes(config):
         objects.append(_account(process, system_ns))
@@ -45,20 +47,27 @@ def render(
     objects += [
         *rbac.grant_rights(config, system_ns),
         *rbac.related_rights(config, system_ns),
+        *rbac.cluster_secret_rights(config, system_ns),
         _config_map(config, system_ns),
     ]
     for process in processes(config):
         objects += workload(
             process, system_ns, image, ["--external-certificates"] if process == "keeper" and not issuing else []
         )
-    hooks = registrations(config, system_ns)
-    for entry in (entry for each in hooks for entry in each["webhooks"]) if ca_bundle else ():
-        entry["clientConfig"]["caBundle"] = base64.b64encode(ca_bundle).decode()
+    hooks = registrations(config, system_ns, ca_bundle)
     if certificates == "cert-manager":
         objects += _cert_manager(system_ns)
         for each in hooks:
             each["metadata"]["annotations"] = {"cert-manager.io/inject-ca-from": f"{system_ns}/{_CA}"}
     return objects + hooks + engine.tagging_policies(config, system_ns, policy_version)
+
+
+def too_large(objects: list[Json]) -> list[str]:
+    return [
+        f"{each['kind']} {each['metadata']['name']} is too large for plain `kubectl apply`; add --server-side"
+        for each in objects
+        if applied_size(each) > 255 << 10
+    ]
 
 
 def _cert_manager(system_ns: str) -> list[Json]:

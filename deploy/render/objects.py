@@ -1,5 +1,6 @@
 """The frame that every rendered object shares."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,6 +14,12 @@ ADMISSION = "admissionregistration.k8s.io/v1"
 def manifest(api_version: str, kind: str, name: str, system_ns: str | None = None, /, **body: Any) -> Json:
     meta = {"name": name, **({"namespace": system_ns} if system_ns else {}), "labels": dict(install.LABELS)}
     return {"apiVersion": api_version, "kind": kind, "metadata": meta, **body}
+
+
+def applied_size(obj: Json) -> int:
+    """In kubectl's last-applied annotation, where Go spells these three in six bytes."""
+    text = json.dumps(obj, separators=(",", ":"))
+    return len(text) + 5 * sum(map(text.count, "<>&"))
 
 
 def by_group(names: Iterable[str]) -> list[Json]:

@@ -69,14 +69,12 @@ def _own_bindings_only(config: Config, system_ns: str) -> list[Json]:
                 wanted[each.name] = [f"ClusterRole/{each.role}", *(f"ServiceAccount/{a}" for a in each.accounts)]
             eligible = compile_cel(scope, system_ns, "namespaceObject", named=bool(scope.namespaces.from_config_map))
             places.append(f"(variables.name in {cel([each.name for each in bindings])} && {eligible})")
-    if not wanted:
-        return []
     subjects = "object.?subjects.orValue([]).map(s, s.kind + '/' + s.?namespace.orValue('') + '/' + s.name)"
     return _policy(
         "grants",
         system_ns,
         admission_rules([ROLE_BINDINGS.resource], ["CREATE", "UPDATE", "DELETE"]),
-        variables={"name": "(object == null ? oldObject : object).metadata.name", "wanted": cel(wanted)},
+        variables={"name": "(object == null ? oldObject : object).metadata.name", "wanted": f"dyn({cel(wanted)})"},
         checks={
             f"variables.name.startsWith({cel(install.GRANT_PREFIX)})": (
                 "nsgate's keeper may touch only its own RoleBindings"

@@ -1,5 +1,6 @@
 """The rights of each process. docs/security.md says what they amount to."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from nsgate.core.base.yamlio import Json
@@ -7,11 +8,13 @@ from nsgate.core.kube import resources
 from nsgate.core.kube.kinds import CLUSTER_ROLES, CRDS, LEASES, REGISTRATIONS, ROLE_BINDINGS
 from nsgate.core.model import install
 from nsgate.core.model.config import Config, Scope
+from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.grants import RBAC, subject, wanted_bindings
 from nsgate.deploy.render.objects import by_group, manifest
 
 READ = ("get", "list", "watch")
 RELATED_ROLE = "nsgate-decorator-related"
+CLUSTERS_ROLE = "nsgate-controller-clusters"
 GRANTS_ROLE = "nsgate-keeper-grants"
 
 
@@ -71,6 +74,8 @@ def cluster_rights(process: str, config: Config, system_ns: str, issuing: bool =
     if process == "controller":
         allowed += rules(config.tagging, READ)
         allowed += definitions(config)
+    elif process == "decorator":
+        allowed += [rule for each in config.decorators if each.has_cluster_parents for rule in _on_parents(each)]
     elif process == "proxy":
         viewed = [scope for scope in config.scopes if scope.viewers]
         allowed += rules((resource for scope in viewed for resource in scope.tagged), ("list", "watch"))
@@ -79,8 +84,11 @@ def cluster_rights(process: str, config: Config, system_ns: str, issuing: bool =
     elif process == "keeper":
         allowed += rules(config.tagging, (*READ, "patch"))
         allowed += rules(["events"], ["create"])
+        registrations = [kind.resource for kind in REGISTRATIONS]
+        if issuing or any(scope.opt_in == "restricted" for scope in config.scopes):
+            allowed += rules(registrations, READ)
         if issuing:
-            allowed += rules((kind.resource for kind in REGISTRATIONS), (*READ, "patch"), [install.REGISTRATION])
+            allowed += rules(registrations, ["patch"], install.REGISTRATION_PARTS)
     return role(install.process_name(process), None, allowed, install.account(process, system_ns))
 
 
@@ -93,7 +101,7 @@ def definitions(config: Config) -> list[Json]:
 def grant_rights(config: Config, system_ns: str) -> list[Json]:
     """The roles that the keeper binds in member namespaces, and its right to.
 
-    That right is a role of its own so that it outlives the last grant, which the keeper must still revoke.
+    The right to take a grant back is always there, or GitOps would prune it along with the last scope that has one.
     """
     objects = []
     for scope in config.scopes:
@@ -101,38 +109,53 @@ def grant_rights(config: Config, system_ns: str) -> list[Json]:
             objects += role(install.reader_role(scope.name), None, rules(scope.namespaced, READ), None)
         if scope.decorators:
             objects += role(install.decorator_role(scope.name), None, _decorating(scope), None)
-    if bound := [binding.role for scope in config.scopes for binding in wanted_bindings(scope, system_ns)]:
-        allowed = rules([ROLE_BINDINGS.resource], (*READ, "create", "patch", "delete"))
-        allowed += rules([CLUSTER_ROLES.resource], ["bind"], bound)
-        objects += role(GRANTS_ROLE, None, allowed, install.account("keeper", system_ns))
-    return objects
+    bound = [binding.role for scope in config.scopes for binding in wanted_bindings(scope, system_ns)]
+    allowed = rules([ROLE_BINDINGS.resource], (*READ, *(["create"] if bound else []), "patch", "delete"))
+    allowed += rules([CLUSTER_ROLES.resource], ["bind"], bound)
+    return objects + role(GRANTS_ROLE, None, allowed, install.account("keeper", system_ns))
 
 
 def _decorating(scope: Scope) -> list[Json]:
     """Bound in member namespaces only. There, a right to "namespaces" covers that one Namespace."""
-    allowed = rules(["events"], ["create"])
+    allowed, roles = rules(["events"], ["create"]), [CLUSTER_ROLES.resource, f"roles.{RBAC}"]
     for decorator in scope.decorators:
-        parents = [rule.name for rule in decorator.controller.parents]
         allowed += rules([rule.name for rule in decorator.controller.children], (*READ, "create", "patch", "delete"))
-        allowed += rules([*parents, *(name for name, where in decorator.related_places if not where)], READ)
-        # Some clusters ask for this of whoever sets blockOwnerDeletion.
-        allowed += rules(parents, ["update"], subresource="finalizers")
-        if decorator.write_parent or decorator.finalizer:
-            allowed += rules(parents, ["patch"])
-        if "status" in decorator.write_parent:
-            allowed += rules(parents, ["patch"], subresource="status")
+        allowed += rules((name for name, where in decorator.related_places if not where), READ)
+        allowed += [] if decorator.has_cluster_parents else _on_parents(decorator)
+        allowed += rules(roles, ["bind"], None if "*" in decorator.bind else decorator.bind)
+        allowed += rules(roles[1:], ["escalate"]) if decorator.escalate else []
+    return allowed
+
+
+def _on_parents(decorator: Decorator) -> list[Json]:
+    parents = [rule.name for rule in decorator.controller.parents]
+    # Some clusters ask for the second of whoever sets blockOwnerDeletion.
+    allowed = rules(parents, READ) + rules(parents, ["update"], subresource="finalizers")
+    if decorator.writable or decorator.finalizer:
+        allowed += rules(parents, ["patch"])
+    if "status" in decorator.writable:
+        allowed += rules(parents, ["patch"], subresource="status")
     return allowed
 
 
 def related_rights(config: Config, system_ns: str) -> list[Json]:
-    """For related resources in a fixed namespace."""
-    wanted: dict[str, list[str]] = {}
+    """For related resources in a fixed namespace, hooks' credentials, and Events about cluster-scoped parents."""
+    wanted: defaultdict[str, list[Json]] = defaultdict(list)
     for decorator in config.decorators:
         for name, where in decorator.related_places:
             if where:
-                wanted.setdefault(where, []).append(name)
-    return [
-        obj
-        for where, names in sorted(wanted.items())
-        for obj in role(RELATED_ROLE, where, rules(names, READ), install.account("decorator", system_ns))
-    ]
+                wanted[where] += rules([name], READ)
+        for endpoint in decorator.controller.spec.endpoint_configs:
+            for resource, reference in endpoint.references():
+                wanted[reference.namespace] += rules([resource], ["get"], [reference.name])
+        if decorator.has_cluster_parents:
+            wanted["default"] += rules(["events"], ["create"])
+    account = install.account("decorator", system_ns)
+    return [obj for where in sorted(wanted) for obj in role(RELATED_ROLE, where, wanted[where], account)]
+
+
+def cluster_secret_rights(config: Config, system_ns: str) -> list[Json]:
+    """For clusters' Secrets in other namespaces than nsgate's."""
+    places = {where for _, where in config.clusters.places(system_ns) if config.clusters.enabled} - {system_ns}
+    allowed, account = rules(["secrets"], ("list", "watch")), install.account("controller", system_ns)
+    return [obj for where in sorted(places) for obj in role(CLUSTERS_ROLE, where, allowed, account)]

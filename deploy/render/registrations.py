@@ -1,39 +1,68 @@
 """The two webhook registrations. Their conditions call the webhook only when `webhook.decide` would act."""
 
+import base64
 from collections.abc import Iterable, Iterator
 
+from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import REGISTRATIONS
 from nsgate.core.kube.selector import Term
 from nsgate.core.model import install
 from nsgate.core.model.config import Config, Scope
-from nsgate.core.model.membership import NAME_LABEL, cel, cel_label, compile_cel, compile_rule
-from nsgate.deploy.render.objects import admission_rules, manifest
-from nsgate.webhook.decide import Phase
+from nsgate.core.model.membership import NAME_LABEL, cel, cel_label, compile_rule, guard
+from nsgate.deploy.render.objects import admission_rules, applied_size, manifest
+from nsgate.webhook.decide import SELECTING, Phase
 from nsgate.webhook.review import WRITES
 
 _TIMEOUT_SECONDS = 5
+_PART_BYTES = 200 << 10
+_LABELS_TO_COME = (  # as `decide.awaits_labels`
+    "request.operation == 'CREATE' && request.resource.group == 'batch' && request.resource.resource == 'jobs' && "
+    "!dyn(object).spec.?manualSelector.orValue(false) && (!has(object.metadata.labels) || "
+    "dyn(object).metadata.labels == dyn(object).spec.template.?metadata.?labels.orValue({}))"
+)
 _ABSENT = cel("?")  # no label can have this value
 
 
-def registrations(config: Config, system_ns: str) -> list[Json]:
+def registrations(config: Config, system_ns: str, ca_bundle: bytes = b"") -> list[Json]:
+    """As many of each kind as it takes for `kubectl apply` to fit each into its annotation."""
+    objects = []
+    for kind, wanted in zip(REGISTRATIONS, entries(config, system_ns), strict=True):
+        parts: list[list[Json]] = [[]]
+        room = _PART_BYTES
+        for entry in wanted:
+            if ca_bundle:
+                entry["clientConfig"]["caBundle"] = base64.b64encode(ca_bundle).decode()
+            if (size := applied_size(entry)) > room and parts[-1]:
+                parts, room = [*parts, []], _PART_BYTES
+            parts[-1].append(entry)
+            room -= size
+        if len(parts) > len(install.REGISTRATION_PARTS):
+            raise Problem(
+                f"the webhook entries need more than {len(install.REGISTRATION_PARTS)} registrations; "
+                "merge scopes, or shorten their names and resources"
+            )
+        named = zip(install.REGISTRATION_PARTS, parts, strict=False)
+        objects += [manifest(kind.api_version, kind.kind, name, webhooks=part) for name, part in named]
+    return objects
+
+
+def entries(config: Config, system_ns: str) -> tuple[list[Json], list[Json]]:
+    """The mutating ones, and the validating ones."""
     tagging = [scope for scope in config.scopes if scope.engine == "webhook" and scope.tagged]
-    mutating = [entry for scope in tagging for entry in _outside("mutate", scope, system_ns)]
+    mutating = [*_selectors(config, system_ns)]
+    mutating += [entry for scope in tagging for entry in _outside("mutate", scope, system_ns)]
     # These come later, so that a tag which one of them adds is not shown to the others.
     mutating += [inside("mutate", scope, system_ns) for scope in tagging]
     mutating += [
         _draining(scope, system_ns) for scope in config.scopes if scope.drains and scope.viewers and scope.tagged
     ]
+    # The guards come first, so that other scopes never push one into the next registration.
     validating = [_config_check(system_ns)]
-    for scope in config.scopes:
-        if scope.tagged:
-            validating += [*_outside("validate", scope, system_ns), inside("validate", scope, system_ns)]
-        if scope.opt_in == "restricted":
-            validating.append(_join_check(scope, system_ns))
-    return [
-        manifest(kind.api_version, kind.kind, install.REGISTRATION, webhooks=entries)
-        for kind, entries in zip(REGISTRATIONS, (mutating, validating), strict=True)
-    ]
+    validating += [_join_check(scope, system_ns) for scope in config.scopes if scope.opt_in == "restricted"]
+    for scope in (each for each in config.scopes if each.tagged):
+        validating += [*_outside("validate", scope, system_ns), inside("validate", scope, system_ns)]
+    return mutating, validating
 
 
 class _Tests:
@@ -61,6 +90,8 @@ def inside(phase: Phase, scope: Scope, system_ns: str) -> Json:
         wrong.append(f"(request.?subResource.orValue('') == '' || {tests.changed})")
     if fails:
         wrong.append("!has(object.metadata.deletionTimestamp)")
+    if "jobs.batch" in scope.tagged:
+        wrong.append(f"!({_LABELS_TO_COME})")
     entry = _tag_entry(
         phase, scope, system_ns, "inside", "inside", (*rule.terms, Term(NAME_LABEL, "NotIn", (system_ns,)))
     )
@@ -123,16 +154,21 @@ def _config_check(system_ns: str) -> Json:
 
 def _join_check(scope: Scope, system_ns: str) -> Json:
     """Fails closed. Those who hold `join` never reach the webhook, so an outage does not stop them."""
-    named = bool(scope.namespaces.from_config_map)
-    new, old = (compile_cel(scope, system_ns, obj, named=named) for obj in ("object", "oldObject"))
+    name, condition = guard(scope, system_ns)
     rules = admission_rules(["namespaces"], WRITES, ("status", "finalize"), "Cluster")
-    entry = _entry(f"join.{scope.name}", f"/validate/{scope.name}/join", system_ns, rules)
-    entry["failurePolicy"] = "Fail"
-    may_join = f"authorizer.group('nsgate.dev').resource('scopes').name({cel(scope.name)}).check('join')"
-    entry["matchConditions"] = _conditions(
-        unauthorised_move=f"({new}) != (oldObject != null && {old}) && !{may_join}.allowed()"
-    )
-    return entry
+    entry = _entry("", f"/validate/{scope.name}/join", system_ns, rules)
+    return {**entry, "name": name, "failurePolicy": "Fail", "matchConditions": _conditions(unauthorised_move=condition)}
+
+
+def _selectors(config: Config, system_ns: str) -> Iterator[Json]:
+    """For a workload that is about to get a tag into its selector, which can never be changed."""
+    if any(scope.tagged and not scope.tag.borrowed for scope in config.scopes):
+        entry = _entry("selectors", "/mutate", system_ns, admission_rules(SELECTING, WRITES))
+        spared = Term(NAME_LABEL, "NotIn", tuple(sorted({system_ns, "kube-system"})))
+        new, old = (f"{obj}.spec.?selector.?matchLabels.orValue({{}})" for obj in ("object", "oldObject"))
+        copied = f"{new}.exists(k, k.startsWith({cel(install.TAG_PREFIX)}) && (oldObject == null || !(k in {old})))"
+        selector = {"matchExpressions": [spared.expression()]}
+        yield {**entry, "namespaceSelector": selector, "matchConditions": _conditions(selects_tag=copied)}
 
 
 def _tag_entry(phase: Phase, scope: Scope, system_ns: str, name: str, side: str, terms: Iterable[Term]) -> Json:

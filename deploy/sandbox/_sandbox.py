@@ -132,7 +132,10 @@ class Sandbox:
         }
 
     def _apply(self) -> None:
-        self.kubectl("apply", "-f", "-", input=dump_yaml(*render(self._config)))
+        version = engine.VERSIONS[-1]
+        if any(scope.engine == "policy" for scope in self._config.scopes):
+            version = engine.version_for(json.loads(self.kubectl("get", "--raw", "/version"))["gitVersion"])
+        self.kubectl("apply", "-f", "-", input=dump_yaml(*render(self._config, policy_version=version)))
 
     def _install(self) -> None:
         self._apply()

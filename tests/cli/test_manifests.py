@@ -1,7 +1,9 @@
+import json
 import subprocess
 import sys
 
 import pytest
+import yaml
 
 from support import ROOT, clean_env, nsgate, scope_config
 
@@ -23,3 +25,45 @@ def test_offline_commands_load_no_cluster_client(command):
     args = [sys.executable, "-X", "importtime", "-m", "nsgate.cli", *command, "-f", ROOT / "deploy/config.yaml"]
     done = subprocess.run(args, capture_output=True, text=True, check=True)
     assert "nsgate.core.model.config" in done.stderr and "kubernetes_asyncio" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("selector", "warned"),
+    [
+        ("a=1,a=2", True),
+        ("a,!a", True),
+        ("a in (1,2),a notin (1,2)", True),
+        ("a in (1,2),a!=1", False),
+        ("a,a!=1", False),
+    ],
+)
+def test_a_selector_that_nothing_can_match_gets_a_warning(selector, warned):
+    done = nsgate("manifests", "-f", "-", input=scope_config(namespaces={"selector": selector}))
+    assert (done.returncode, "scope a can have no member" in done.stderr) == (0, warned)
+
+
+def test_too_many_scopes_are_refused_with_the_limit():
+    scopes = [{"name": f"s{n}", "namespaces": {"selector": "a"}, "resources": ["pods"]} for n in range(2000)]
+    done = nsgate("manifests", "-f", "-", input=json.dumps({"version": 1, "scopes": scopes}))
+    assert (done.stdout, "2000 scopes, and the limit is 300" in done.stderr) == ("", True)
+
+
+@pytest.mark.parametrize(("given", "version"), [("1.35", "v1beta1"), ("v1.36.0-eks-1", "v1"), ("1.40", "v1")])
+def test_policies_are_v1_from_kubernetes_1_36(given, version):
+    done = nsgate("manifests", "-f", "-", "--kubernetes-version", given, input=scope_config(engine="policy"))
+    assert f"/{version}\nkind: MutatingAdmissionPolicy\n" in done.stdout
+
+
+def test_every_controller_is_taken_from_a_file_and_the_rest_is_named(tmp_path):
+    example = (ROOT / "examples/profiles/decorator.yaml").read_text()
+    name = yaml.safe_load(example)["metadata"]["name"]
+    service = "kind: Service\nmetadata: {name: hook}\n"
+    (tmp_path / "all.yaml").write_text(
+        "---\n".join([example, service, example.replace(f"name: {name}", "name: second")])
+    )
+    (tmp_path / "config.yaml").write_text(
+        scope_config()[:-1] + ', "decorators": [{"scope": "a", "controller": "all.yaml"}]}'
+    )
+    done = nsgate("manifests", "-f", tmp_path / "config.yaml")
+    assert "all.yaml: skipped Service hook" in done.stderr
+    assert f"name: {name}\n" in done.stdout and "name: second\n" in done.stdout

@@ -8,16 +8,19 @@ import time
 import pytest
 import yaml
 
+from informer import key
 from nsgate.deploy.sandbox._plane import free_port
 from support import (
     RBAC,
     ROOT,
     SYSTEM_NS,
     becomes,
+    encoded,
     eventually,
     in_parallel,
     json_server,
     labels,
+    loopback_tls,
     path,
     total,
     unique,
@@ -361,3 +364,109 @@ def test_a_dry_run_of_a_python_hook_shows_the_diff_and_keeps_what_metacontroller
     cluster.start("decorator", f"--hooks={EXAMPLE / 'hook.py'}")
     becomes(lambda: [obj["metadata"]["name"] for obj in api.items("secrets", ns)], ["storage"])
     assert api.get("services", ns, "viewer") == service and labels(service) == {}
+
+
+SERVICES = {"apiVersion": "v1", "resource": "services", "updateStrategy": {"method": "InPlace"}}
+
+
+def test_in_place_corrects_a_list_entry_whose_key_was_edited(cluster, stage):
+    spec = {"ports": [{"name": "http", "port": 80}], "selector": {"a": "b"}}
+    stage.answers["sync"] = {
+        "attachments": [{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "s"}, "spec": spec}]
+    }
+    stage.start(attachments=[SERVICES])
+    before = eventually(lambda: cluster.api.get("services", stage.ns, "s"))
+    cluster.api.patch(
+        "services", stage.ns, "s", spec={"ports": [{"name": "http", "port": 81}], "sessionAffinity": "ClientIP"}
+    )
+    becomes(lambda: cluster.api.get("services", stage.ns, "s")["spec"]["ports"], before["spec"]["ports"])
+    assert cluster.api.get("services", stage.ns, "s")["spec"]["sessionAffinity"] == "ClientIP"
+
+
+def test_a_role_binding_is_attached_for_a_role_that_the_config_lets_it_bind(cluster, stage):
+    def binding(role):
+        reference = {"apiGroup": RBAC, "kind": "ClusterRole", "name": role}
+        return {"apiVersion": f"{RBAC}/v1", "kind": "RoleBinding", "metadata": {"name": role}, "roleRef": reference}
+
+    stage.answers["sync"] = {"attachments": [binding("system:node"), binding("cluster-admin")]}
+    stage.start({"bind": ["system:node"]}, attachments=[{"apiVersion": f"{RBAC}/v1", "resource": "rolebindings"}])
+    eventually(lambda: cluster.api.get(f"rolebindings.{RBAC}", stage.ns, "system:node"))
+    stage.event("cluster-admin: it gives rights that the decorator lacks; list the role under bind")
+
+
+def test_restored_attachments_are_taken_back_by_their_mark_and_others_are_reported(cluster, stage):
+    uid = cluster.api.create("configmaps", stage.ns, "a", meta={"annotations": {MARK: stage.name}})["metadata"]["uid"]
+    cluster.api.create("configmaps", stage.ns, "b", meta={"annotations": {MARK: "another"}})
+    stage.answers["sync"] = {"attachments": [config_map("a", k="1"), config_map("b", k="1")]}
+    stage.start()
+    becomes(stage.data, {"a": {"k": "1"}, "b": None})
+    meta = cluster.api.get("configmaps", stage.ns, "a")["metadata"]
+    assert (meta["uid"], meta["ownerReferences"][0]["name"]) == (uid, stage.ns)
+    assert [*stage.requests[0][1]["attachments"]["ConfigMap.v1"]] == [f"{stage.ns}/a"]
+    eventually(lambda: f"configmaps {stage.ns}/b exists and is someone else's" in cluster.cli("status").stdout)
+
+
+def composite(stage, parent, children, hooks=("sync",), **spec):
+    found = manifest(stage.name, stage.url, hooks)
+    spec |= {"parentResource": {"apiVersion": "example.com/v1", "resource": parent}, "childResources": children}
+    return {**found, "kind": "CompositeController", "spec": {"hooks": found["spec"]["hooks"], **spec}}
+
+
+def test_a_composite_adopts_by_its_parents_selector_and_rolls_one_ready_child_at_a_time(cluster, stage):
+    def pods(request):
+        spec = {"containers": [{"name": "c", "image": request["parent"]["spec"]["image"]}]}
+        wanted = [{"metadata": {"name": name, "labels": {"app": "x"}}, "spec": spec} for name in "ab"]
+        return {"children": [{"apiVersion": "v1", "kind": "Pod", **each} for each in wanted], "status": {"n": 2}}
+
+    def images():
+        return [pod["spec"]["containers"][0]["image"] for pod in cluster.api.items("pods", stage.ns)]
+
+    sets, stage.answers["sync"] = cluster.install_crd("Herd"), pods
+    strategy = {"method": "RollingRecreate", "statusChecks": {"conditions": [{"type": "Ready", "status": "True"}]}}
+    controller = composite(stage, "herds", [{"apiVersion": "v1", "resource": "pods", "updateStrategy": strategy}])
+    stage.start({"controller": controller}, {"resources": [sets]})
+    eventually(lambda: cluster.api.get("serviceaccounts", stage.ns, "default"))
+    cluster.api.create("pods", stage.ns, "a", {"app": "x"}, spec={"containers": [{"name": "c", "image": "old"}]})
+    spec = {"image": "old", "selector": {"matchLabels": {"app": "x"}}}
+    cluster.api.create(sets, stage.ns, "h", apiVersion="example.com/v1", kind="Herd", spec=spec)
+    eventually(lambda: len(stage.requests) and len(stage.requests[-1][1]["children"]["Pod.v1"]) == 2)
+    cluster.api.patch(sets, stage.ns, "h", spec={"image": "new"})
+    becomes(lambda: cluster.api.get(sets, stage.ns, "h").get("status"), {"n": 2, "observedGeneration": 2})
+    becomes(images, ["new", "old"])
+    cluster.api.patch(sets, stage.ns, "h", spec={"poke": 1})
+    becomes(lambda: cluster.api.get(sets, stage.ns, "h")["status"]["observedGeneration"], 3)
+    assert images() == ["new", "old"]
+    cluster.api.patch("pods", stage.ns, "a/status", status={"conditions": [{"type": "Ready", "status": "True"}]})
+    becomes(images, ["new", "new"])
+
+
+def test_a_cluster_scoped_parent_has_attachments_in_members_only_and_its_hook_gets_its_credentials(cluster):
+    def answer(route, request):
+        if route.endswith("customize"):
+            return 200, {"relatedResources": [{**NAMESPACES, "labelSelector": {}}]}
+        spaces = [*request["related"]["Namespace.v1"], "kube-public"]
+        return 200, {
+            "children": [{**config_map("copy"), "metadata": {"name": "copy", "namespace": ns}} for ns in spaces]
+        }
+
+    def copies():
+        return {obj["metadata"]["namespace"] for obj in cluster.api.items("configmaps") if key(obj)[1] == "copy"}
+
+    stage, (tls, bundle), parents = Stage(cluster), loopback_tls(), cluster.install_crd("Spread", "Cluster")
+    cluster.api.create("secrets", "default", "hook", data={"ca.crt": bundle, "token": encoded(b"sesame\n")})
+    with json_server(answer, tls, token="Bearer sesame") as stage.url:
+        secret = {"name": "hook", "namespace": "default"}
+        given = {"caBundle": {"secretRef": secret}, "authorization": {"secretRef": {**secret, "key": "token"}}}
+        more = {"generateSelector": True, "endpointConfigs": [{"host": stage.url.split("/")[2], **given}]}
+        children = [{"apiVersion": "v1", "resource": "configmaps"}]
+        controller = composite(stage, "spreads", children, ("sync", "customize"), **more)
+        stage.start({"controller": controller, "parentScope": "Cluster", "related": ["namespaces"]})
+        cluster.api.create(parents, None, "all", apiVersion="example.com/v1", kind="Spread")
+        becomes(copies, {stage.ns})
+        later = cluster.api.new_namespace(**{stage.name: "true"})
+        becomes(copies, {stage.ns, later})
+        eventually(
+            lambda: any(
+                "nothing is attached in kube-public" in e["message"] for e in cluster.api.items("events", "default")
+            )
+        )

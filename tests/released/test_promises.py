@@ -64,6 +64,7 @@ def test_the_grants_are_known_and_wanted_as_they_are(config, stored):
             wanted["roleRef"],
             wanted["subjects"],
         )
+        del wanted["metadata"]["labels"]["nsgate.dev/granted-in"]  # which the keeper adds
         assert wanted["metadata"].items() <= found["metadata"].items()
 
 

@@ -35,7 +35,10 @@ def test_a_stored_object_gets_the_change_that_its_namespace_calls_for(key, value
     members = Mock(is_decided=lambda _: where != "undecided")
     drains = Mock(wants_tags=lambda *_: where == "member", holds=lambda *_: where == "held")
     obj = {"metadata": {"namespace": "ns", "labels": {key: value} if value else None}}
-    assert Patches(process, members, Mock(), Mock(), drains).changes("configmaps", obj).get(key, "nothing") == change
+    assert (
+        Patches(process, members, Mock(), Mock(), drains, Mock()).changes("configmaps", obj).get(key, "nothing")
+        == change
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import base64
+import os
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -10,6 +11,7 @@ from nsgate.core.kube.connect import connect_remote
 from nsgate.core.kube.errors import ApiError
 from nsgate.core.kube.kubeconfig import Context
 from nsgate.core.kube.sanitise import sanitise
+from nsgate.core.kube.transport import proxy_for
 from support import json_server, server_tls
 
 
@@ -38,3 +40,24 @@ async def test_a_ca_without_key_identifiers_verifies_with_host_and_chain_checks_
                     await api.call("POST", "/", body={})
             else:
                 assert await api.call("POST", "/", body={}) == {"answered": True}
+
+
+@pytest.mark.parametrize(
+    ("url", "proxied"),
+    [
+        ("https://east.example.com:6443", True),
+        ("https://east.corp.example:6443", False),
+        ("https://hook.team.svc/sync", False),
+        ("https://10.1.2.3", False),
+        ("https://11.1.2.3", True),
+        ("https://127.0.0.1:6443", False),
+        ("https://localhost", False),
+        ("http://east.example.com", False),
+    ],
+)
+def test_the_proxy_variables_mean_what_they_do_to_kubectl(monkeypatch, url, proxied):
+    for name in [each for each in os.environ if each.upper().endswith("_PROXY")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HTTPS_PROXY", "127.0.0.1:3128")
+    monkeypatch.setenv("NO_PROXY", ".corp.example, *.svc,10.0.0.0/8")
+    assert proxy_for(url) == ("http://127.0.0.1:3128" if proxied else None)

@@ -1,0 +1,10 @@
+"""The webhook registrations as they are stored."""
+
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.api import Api
+from nsgate.core.kube.kinds import Kind
+from nsgate.core.model.install import REGISTRATION_PARTS
+
+
+async def registered(api: Api, kind: Kind) -> list[Json]:
+    return [obj async for obj in api.items(kind.path()) if obj["metadata"]["name"] in REGISTRATION_PARTS]

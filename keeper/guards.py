@@ -1,0 +1,94 @@
+"""Admitting no new member to a restricted scope while the webhook entry that guards it is not registered."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.tasks import Supervisor, together
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.kinds import REGISTRATIONS
+from nsgate.core.kube.reflector import Reflector, Target
+from nsgate.core.kube.store import Store
+from nsgate.core.model import install, status
+from nsgate.core.model.config import Scope
+from nsgate.core.model.configfile import parse_config
+from nsgate.core.model.membership import guard
+from nsgate.core.model.status import Report, Status
+from nsgate.core.runtime.members import Members
+from nsgate.core.runtime.process import Process
+
+
+def _guards_in(registration: Json) -> set[tuple[str, str]] | None:
+    if registration["metadata"]["name"] not in install.REGISTRATION_PARTS:
+        return None
+    entries = (each for each in registration.get("webhooks") or () if each.get("failurePolicy") == "Fail")
+    return {(each["name"], test["expression"]) for each in entries for test in each.get("matchConditions") or ()}
+
+
+class Guards:
+    """The other processes follow the keeper's verdict, by `Status.admits`."""
+
+    def __init__(self, process: Process, members: Members) -> None:
+        self._sources, self._members, self._process = process.sources, members, process
+        self._store = Store(_guards_in)
+        self._missing: set[str] = set()
+        self._earlier: set[str] = set()  # scopes that a keeper before us has served
+        self._heard = asyncio.Event()
+        self._watch: Supervisor[None] = Supervisor(self._follow)
+        self._store.settled.connect(self._note)
+        self._store.failed.connect(self._note)
+        members.admits = self._admits
+
+    async def run(self) -> None:
+        """Runs the members too, once it can tell them."""
+        await self._sources.ready.wait()
+        with suppress(KeyError, Problem):
+            self._earlier = {*parse_config(self._sources.status.data[install.CONFIG_KEY], "").by_name}
+
+        async def follow_members() -> None:
+            if self._restricted():
+                await self._heard.wait()
+            await self._members.run()
+
+        with self._sources.changed.connected(self._review):  # before the members hear of it
+            self._review()
+            await together(self._watch.run(), follow_members())
+
+    @property
+    def is_missing(self) -> bool:
+        return bool(self._missing)
+
+    def entries(self, _: Status) -> dict[str, str]:
+        return {status.ADMITTED + scope: "\n".join(sorted(self._members.of(scope))) for scope in self._missing}
+
+    def problems(self) -> Iterator[Report]:
+        cause = f"cannot be read ({self._store.failure})" if self._store.failure else "is not registered as rendered"
+        for scope in sorted(self._missing):
+            yield Report("Guard", scope, f"scope {scope} is restricted and admits no new member: its guard {cause}")
+
+    def _restricted(self) -> list[Scope]:
+        return [each for each in self._sources.config.scopes if each.opt_in == "restricted"]
+
+    async def _follow(self, _: None) -> None:
+        await Reflector(self._process.api, Target(REGISTRATIONS[1]), self._store).run()
+
+    def _review(self) -> bool:
+        """Says whether a guard has come or gone."""
+        self._watch.set(None, bool(restricted := self._restricted()))
+        found = {each for guards in self._store.within("").values() for each in guards}
+        before = self._missing
+        self._missing = {each.name for each in restricted if guard(each, self._process.system_ns) not in found}
+        return self._missing != before
+
+    def _note(self) -> None:
+        if self._store.ready.is_set() or self._store.failure:
+            self._heard.set()
+        if self._review() and self._members.ready.is_set():
+            self._members.review_all()
+
+    def _admits(self, scope: Scope, namespace: str) -> bool:
+        if scope.name not in self._missing or namespace in self._members.of(scope.name):
+            return True
+        starting = not self._members.ready.is_set() and scope.name in self._earlier
+        return starting and self._sources.status.admits(scope, namespace)

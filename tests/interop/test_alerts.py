@@ -1,0 +1,50 @@
+"""The example alerts, in Prometheus' own promtool."""
+
+import sys
+
+import yaml
+
+from interop.operators import BUILT, run
+from nsgate.deploy.sandbox import _binaries
+from support import ROOT
+
+RULES = ROOT / "examples/alerts.yaml"
+HOURS = 26
+# For each series, its values by the minute when all is well, and when its alert is due.
+SERIES = {
+    'apiserver_admission_webhook_fail_open_count{name="inside.a.nsgate.dev"}': ("WebhookFailsOpen", "0+0", "0+1"),
+    "nsgate_keeper_leading": ("HasNoKeeper", "1+0", "0+0"),
+    "nsgate_keeper_problems": ("KeeperReportsProblems", "0+0", "1+0"),
+    "nsgate_status_write_failing": ("StatusNotWritten", "0+0", "1+0"),
+    'nsgate_large_change_seconds{scope="a"}': ("LargeChange", "0+0", "0+60"),
+    "nsgate_held_changes": ("ChangeHeld", "0+0", "1+0"),
+    "nsgate_broken_sources": ("SourceBroken", "0+0", "1+0"),
+    "nsgate_certificate_expiry_seconds": ("CertificateExpiresSoon", "9000000+0", "900000+0"),
+    "nsgate_draining_namespaces": ("DrainIsLong", "0+0", "1+0"),
+    "nsgate_call_failures_total": ("HandlersFail", "0+0", "0+1"),
+    'nsgate_cluster_up{cluster="east",reason="x"}': ("ClusterDown", "1+0", "0+0"),
+}
+
+
+def case(broken):
+    """No series has a label that a scrape config would add."""
+    series = [{"series": name, "values": f"{each[1 + (name == broken)]}x{HOURS * 60}"} for name, each in SERIES.items()]
+    firing = [{"labels": f'{{alertname="Nsgate{SERIES[broken][0]}"}}', "value": 1}] if broken else []
+    check = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "25h", "exp_samples": firing}
+    return {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
+
+
+def test_none_fires_while_all_is_well_and_each_fires_for_its_cause(tmp_path):
+    if not (promtool := BUILT / "prometheus/bin/promtool").exists():
+        run(
+            sys.executable,
+            "-P",
+            _binaries.__file__.replace("_binaries", "_fetch"),
+            promtool.parent.parent,
+            "prometheus",
+        )
+    rules = yaml.safe_load(RULES.read_text())["groups"][0]["rules"]
+    assert {each["alert"] for each in rules} == {f"Nsgate{each[0]}" for each in SERIES.values()}
+    tests = {"rule_files": [str(RULES)], "tests": [case(broken) for broken in (None, *SERIES)]}
+    (tmp_path / "tests.yaml").write_text(yaml.safe_dump(tests))
+    assert "SUCCESS" in run(promtool, "test", "rules", tmp_path / "tests.yaml")

@@ -1,0 +1,194 @@
+"""Real controllers behind the proxy, under seeded writes, flips, edits of the config, kills and outages."""
+
+import json
+import os
+import random
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+import urllib3
+
+from informer import Informer, key
+from interop.operators import (
+    MANAGER_ACCOUNT,
+    RAY_ACCOUNT,
+    install_kuberay,
+    install_manager,
+    ray_cluster,
+    running_kuberay,
+    running_manager,
+)
+from support import RBAC, becomes, deployment_spec, eventually, labels, path, unique
+
+WRITES, FLIPS = int(os.environ.get("NSGATE_SOAK_WRITES", "100000")), int(os.environ.get("NSGATE_SOAK_FLIPS", "5000"))
+SEED = os.environ.get("NSGATE_SOAK_SEED", "1")
+CONTROLLERS = ("garbagecollector", "namespace", "serviceaccount")
+SCOPES = ("apps", "ray")
+TAG = {"scope.nsgate.dev/apps": "true"}
+HOLD = {"finalizers": ["example.com/hold"]}
+WRITERS = 4
+
+
+def config(dice):
+    def scope(name, resources, role, account, **more):
+        grants = [{"clusterRole": role, "serviceAccount": account}]
+        rule, order = {"selector": f"{name}=yes"}, dice.sample(resources, len(resources))
+        return {"name": name, "namespaces": rule, "resources": order, "grants": grants, "viewers": [account], **more}
+
+    apps = ["deployments.apps", {"name": "replicasets.apps", "watch": "namespaced"}, "pods", "configmaps"]
+    scopes = [
+        scope("apps", apps, "manager", MANAGER_ACCOUNT, drain=HOLD, **dice.choice([{}, {"brake": "50%"}])),
+        scope("ray", ["rayclusters.ray.io", "pods"], "kuberay-operator", RAY_ACCOUNT, watch="namespaced"),
+    ]
+    extra = {"name": "extra", "namespaces": {"selector": dice.choice(SCOPES)}, "resources": ["endpoints"]}
+    return json.dumps(
+        {"version": 1, "settings": {"workers": dice.randint(4, 12)}, "scopes": scopes + [extra] * dice.randrange(2)}
+    )
+
+
+CONFIG = config(random.Random(SEED))
+
+
+class Soak:
+    def __init__(self, cluster):
+        self.cluster, self.api, self.done = cluster, cluster.api, False
+        self.spaces = {
+            scope: [self.api.new_namespace(scope) for _ in range(count)] for scope, count in (("apps", 50), ("ray", 15))
+        }
+        self.counts, self.pods, self.refused, self.deleted, self.doomed = Counter(), Counter(), [], set(), []
+
+    def send(self, what, *request):
+        with suppress(urllib3.exceptions.HTTPError):
+            reply = self.api.send(*request)
+            self.counts[what] += reply.status < 300
+            if reply.status >= 400 and b"nsgate" in reply.data:
+                self.refused.append(reply.data)
+            return
+        time.sleep(0.2)  # the API server is down
+
+    def write(self, dice):
+        for number in range(4 * WRITES):
+            if self.done:
+                return
+            ns, name = dice.choice(self.spaces["apps"]), f"c{dice.randrange(8)}"
+            obj = {"metadata": {"name": name, "labels": dice.choice([{}, TAG])}, "data": {"n": str(number)}}
+            if (chance := dice.random()) < 0.05 and name < "c3":  # the others are never deleted
+                self.deleted.add((ns, name))
+                self.send("writes", "DELETE", path("configmaps", ns, name))
+            elif chance < 0.15:
+                self.send("writes", "POST", path("configmaps", ns), obj)
+            else:
+                self.send("writes", "PUT", path("configmaps", ns, name), obj)
+
+    def flip(self, dice):
+        """It keeps pace with the writes."""
+        members = set()
+        while not self.done:
+            if self.counts["flips"] * WRITES > self.counts["writes"] * FLIPS:
+                time.sleep(0.02)
+                continue
+            scope, ns = dice.choice([(scope, ns) for scope in SCOPES for ns in self.spaces[scope]])
+            members ^= {ns}
+            change = {"metadata": {"labels": {scope: "yes" if ns in members else None}}}
+            self.send("flips", "PATCH", path("namespaces", None, ns), change)
+
+    def add_workloads(self, dice, count):
+        for _ in range(count):
+            self.api.create(
+                "deployments.apps", ns := dice.choice(self.spaces["apps"]), name := unique("web"), spec=spec(name)
+            )
+            ray_cluster(self.cluster, other := dice.choice(self.spaces["ray"]), unique("ray"), workers=1)
+            self.pods.update([ns, other] * 2)
+
+    def delete_a_member(self):
+        """Its finalizer is removed only at the end."""
+        self.doomed.append(ns := self.api.new_namespace("doomed", apps="yes"))
+        self.api.create("configmaps", ns, "held", meta=HOLD)
+        eventually(lambda: len(self.api.items(f"rolebindings.{RBAC}", ns)) == 2, 120)
+        self.api.delete("namespaces", None, ns)
+
+    def disturb(self, dice):
+        what = dice.choice(["keeper", "webhook", "proxy", "controller", "edit", "edit", "deletion", "outage"])
+        self.counts[what] += 1
+        if what == "edit":
+            self.cluster.apply(config(dice))
+        elif what == "deletion":
+            self.delete_a_member()
+        elif what == "outage":
+            with self.cluster.api_server_down():
+                time.sleep(dice.uniform(0, 3))
+        else:
+            self.cluster.kill(what)
+            self.cluster.start(what)
+
+
+def spec(name):
+    found = json.loads(json.dumps(deployment_spec()).replace('"x"', json.dumps(name)))
+    return {**found, "replicas": 2}
+
+
+def settle(soak, members):
+    for scope in SCOPES:
+        for ns in soak.spaces[scope]:
+            soak.api.label(ns, **{scope: "yes" if ns in members else None})
+    ours = {ns for each in soak.spaces.values() for ns in each}
+
+    def wrong_tags():
+        objects = (obj for kind in ("configmaps", "pods", "deployments.apps") for obj in soak.api.items(kind))
+        due = members.intersection(soak.spaces["apps"])
+        return [
+            key(obj)
+            for obj in objects
+            if key(obj)[0] in ours and (TAG.items() <= labels(obj).items()) != (key(obj)[0] in due)
+        ]
+
+    def grants():
+        return Counter(ns for ns, _ in map(key, soak.api.items(f"rolebindings.{RBAC}")) if ns in ours)
+
+    becomes(wrong_tags, [], 180)
+    becomes(grants, dict.fromkeys(members, 2), 180)
+
+
+@pytest.mark.timeout(600 + WRITES // 20)
+def test_nothing_is_refused_wrong_false_doubled_or_stuck(cluster):
+    install_kuberay(cluster)
+    install_manager(cluster)
+    soak, dice, started = Soak(cluster), random.Random(SEED), time.monotonic()
+    with (
+        running_manager(cluster),
+        running_kuberay(cluster, None, "--enable-leader-election=false"),
+        Informer(cluster.api, "pods") as witness,
+        ThreadPoolExecutor(WRITERS + 1) as pool,
+    ):
+        soak.add_workloads(dice, 20)
+        loads = [pool.submit(each, random.Random(dice.random())) for each in (soak.flip, *[soak.write] * WRITERS)]
+        try:
+            while soak.counts["writes"] < WRITES or soak.counts["flips"] < FLIPS:
+                soak.add_workloads(dice, 2)
+                time.sleep(dice.uniform(5, 20))
+                soak.disturb(dice)
+                assert not any(each.done() for each in loads)
+                print(dict(soak.counts), flush=True)
+        finally:
+            soak.done = True
+        for each in loads:
+            each.result()
+        everyone = [ns for each in soak.spaces.values() for ns in each]
+        settle(soak, {*everyone})
+        with suppress(AssertionError):
+            eventually(lambda: not soak.pods - Counter(ns for ns, _ in list(witness.cache)), 400)
+        ever = {(ns, name) for _, ns, name in witness.log} | {*witness.cache}
+        assert Counter(ns for ns, _ in ever) == Counter(ns for ns, _ in witness.cache) == soak.pods
+        settle(soak, {*everyone[::2]})
+    assert soak.refused == []
+    deletions = {(call["namespace"], call["name"]) for call in cluster.calls() if call["state"] == "deleted"}
+    assert {each for each in deletions if each[0] not in soak.doomed} <= soak.deleted
+    for ns in soak.doomed:
+        assert cluster.client_for(MANAGER_ACCOUNT).may("list", "pods", ns)
+        cluster.api.patch("configmaps", ns, "held", metadata={"finalizers": None})
+    becomes(lambda: [ns for ns in soak.doomed if cluster.api.get("namespaces", None, ns)], [], 300)
+    assert not any("Traceback" in cluster.logs(each) for each in ("keeper", "webhook", "proxy", "controller"))
+    print(f"{dict(soak.counts)}, {len(ever)} Pods, {time.monotonic() - started:.0f} s")

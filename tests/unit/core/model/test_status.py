@@ -1,0 +1,29 @@
+import json
+import random
+
+from nsgate.core.model.status import UNNAMED, Status
+
+
+def drains(count):
+    """Of namespaces with the longest names, which do not compress."""
+    dice = random.Random(0)
+    names = sorted(dice.randbytes(32).hex()[:63] for _ in range(count))
+    since = (f"2026-01-01T00:{dice.randrange(60):02}:{dice.uniform(0, 59):06.3f}+00:00" for _ in names)
+    entries = {name: {"since": time, "waitingFor": [UNNAMED]} for name, time in zip(names, since, strict=True)}
+    return {"held.a": "\n".join(names), "draining.a": json.dumps(entries), "granted": "true"}
+
+
+def test_ten_thousand_drains_fit_and_open_whole():
+    stored = Status({}).stored_after(data := drains(10_000))
+    assert sum(map(len, stored.values())) < 700 << 10
+    assert (Status(stored).data, len(Status(stored).draining("a"))) == (data, 10_000)
+
+
+def test_a_patch_of_one_key_leaves_the_packed_ones_and_few_drains_are_stored_plain():
+    status = Status(Status({}).stored_after(drains(4000)))
+    assert status.patch_to(status.stored_after({"release.a.b": "now"})) == {"release.a.b": "now"}
+    assert status.patch_to(status.stored_after({"held.a": "x", "draining.a": None})) == {"held.a": "x", "packed": None}
+
+
+def test_a_corrupt_pack_hides_no_other_key():
+    assert Status({"packed": "anVuaw==", "granted": "true"}).data == {"granted": "true"}
