@@ -14,7 +14,7 @@ from support import SYSTEM_NS, Cluster, becomes, eventually, nsgate, unique
 CONFIG = """
 version: 1
 scopes: [{name: a, namespaces: {selector: a=yes}, resources: [configmaps]}]
-clusters: {enabled: true, sources: [multicluster-runtime, cluster-api, argocd]}
+clusters: {enabled: true, sources: [multicluster-runtime, cluster-api, argocd], namespaces: {argocd: [default]}}
 """
 WITHOUT = ["webhook", "keeper"]
 TAG = {"scope.nsgate.dev/a": "true"}
@@ -58,9 +58,9 @@ def has_reason(cluster, name, reason):
     eventually(lambda: f'nsgate_cluster_up{{cluster="{name}",reason="{reason}"}}' in series(cluster))
 
 
-def remove(cluster, *names):
+def remove(cluster, *names, namespace=SYSTEM_NS):
     for name in names:
-        cluster.api.delete("secrets", SYSTEM_NS, name)
+        cluster.api.delete("secrets", namespace, name)
     eventually(lambda: not any(each.startswith("nsgate_cluster_") for each in series(cluster)))
 
 
@@ -174,14 +174,15 @@ def test_other_projects_secrets_and_tags_serve_too(cluster, remote, source):
         )
         argo["bearerToken"] = remote.client_for("default/nsgate-remote").token
         body["stringData"]["config"] = json.dumps(argo)
-    cluster.api.create("secrets", SYSTEM_NS, secret, given, **body)
+    home = "default" if source == "argocd" else SYSTEM_NS
+    cluster.api.create("secrets", home, secret, given, **body)
     becomes(
         lambda: {call["name"] for call in cluster.calls(ns) if call["cluster"] == name},
         {"c"} if source == "tagged" else {"c", "untagged"},
     )
     if source == "argocd":
         assert {call["namespace"] for call in cluster.calls() if call["cluster"] == name} == {ns}
-    remove(cluster, secret)
+    remove(cluster, secret, namespace=home)
     remote._install()
 
 

@@ -1,11 +1,12 @@
 """The example alerts, in Prometheus' own promtool."""
 
+import shutil
 import sys
+from pathlib import Path
 
 import yaml
 
 from interop.operators import BUILT, run
-from nsgate.deploy.sandbox import _binaries
 from support import ROOT
 
 RULES = ROOT / "examples/alerts.yaml"
@@ -34,17 +35,27 @@ def case(broken):
     return {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
 
 
-def test_none_fires_while_all_is_well_and_each_fires_for_its_cause(tmp_path):
-    if not (promtool := BUILT / "prometheus/bin/promtool").exists():
+def find_promtool():
+    """The one on the PATH, or else Debian's, unpacked without root."""
+    folder = BUILT / "prometheus"
+    if not (found := shutil.which("promtool") or shutil.which("promtool", path=folder / "usr/bin")):
+        (folder / "lists/partial").mkdir(parents=True, exist_ok=True)
+        apt = "apt-get", "-o", f"Dir::State::lists={folder / 'lists'}", "-o", f"Dir::Cache={folder}"
+        run(*apt, "update")
         run(
-            sys.executable,
-            "-P",
-            _binaries.__file__.replace("_binaries", "_fetch"),
-            promtool.parent.parent,
-            "prometheus",
+            *apt,
+            "download",
+            "promtool" if "Package: promtool" in run("apt-cache", *apt[1:], "dumpavail") else "prometheus",
         )
+        [package] = Path(sys.prefix).glob("prom*.deb")
+        run("dpkg-deb", "-x", package, folder)
+        package.unlink()
+    return found or folder / "usr/bin/promtool"
+
+
+def test_none_fires_while_all_is_well_and_each_fires_for_its_cause(tmp_path):
     rules = yaml.safe_load(RULES.read_text())["groups"][0]["rules"]
     assert {each["alert"] for each in rules} == {f"Nsgate{each[0]}" for each in SERIES.values()}
     tests = {"rule_files": [str(RULES)], "tests": [case(broken) for broken in (None, *SERIES)]}
     (tmp_path / "tests.yaml").write_text(yaml.safe_dump(tests))
-    assert "SUCCESS" in run(promtool, "test", "rules", tmp_path / "tests.yaml")
+    assert "SUCCESS" in run(find_promtool(), "test", "rules", tmp_path / "tests.yaml")

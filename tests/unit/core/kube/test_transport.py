@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import os
 from datetime import UTC, datetime, timedelta
@@ -7,9 +8,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 
 from nsgate.certs.issue import Pair, new_ca, new_leaf
+from nsgate.core.base.errors import Problem
 from nsgate.core.kube.connect import connect_remote
 from nsgate.core.kube.errors import ApiError
-from nsgate.core.kube.kubeconfig import Context
+from nsgate.core.kube.kubeconfig import Context, Kubeconfig
 from nsgate.core.kube.sanitise import sanitise
 from nsgate.core.kube.transport import proxy_for
 from support import json_server, server_tls
@@ -61,3 +63,20 @@ def test_the_proxy_variables_mean_what_they_do_to_kubectl(monkeypatch, url, prox
     monkeypatch.setenv("HTTPS_PROXY", "127.0.0.1:3128")
     monkeypatch.setenv("NO_PROXY", ".corp.example, *.svc,10.0.0.0/8")
     assert proxy_for(url) == ("http://127.0.0.1:3128" if proxied else None)
+
+
+async def test_a_remote_cluster_is_reached_through_the_proxy_whose_password_stays_out_of_errors(monkeypatch):
+    asked = []
+
+    async def refuse(reader, writer):
+        asked.append(await reader.readline())
+        writer.write(b"HTTP/1.1 407 No\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as server:
+        monkeypatch.setenv("https_proxy", f"http://user:sesame@127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "other.invalid")
+        async with connect_remote("test", Kubeconfig("https://east.invalid:6443", token="t")) as api:
+            with pytest.raises(Problem, match=r"^no answer from \S+ the HTTP proxy cannot be used \(407\)$"):
+                await api.call("GET", "/api")
+    assert asked == [b"CONNECT east.invalid:6443 HTTP/1.1\r\n"]
