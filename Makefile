@@ -1,5 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
+BUILDER ?= buildah
+IMAGE ?= nsgate:0.1.0
 BIN := $(VENV)/bin
 
 # The editable install links each source file, so it is redone when the set of files changes.
@@ -7,7 +9,7 @@ PACKAGES := admin certs cli controller core decorator deploy keeper proxy webhoo
 SOURCES := $(sort $(shell find $(PACKAGES) -name '*.py'))
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo sandbox test quick interop soak lint faults bench base
+.PHONY: install demo sandbox test quick interop soak lint faults bench base image image-check
 
 install: $(INSTALLED)
 
@@ -20,7 +22,7 @@ demo sandbox: install
 	@$(BIN)/nsgate $@
 
 test: lint
-	$(BIN)/pytest -n 3 --dist loadfile --ignore tests/interop --ignore tests/soak
+	$(BIN)/pytest -n 3 --dist loadfile --ignore tests/interop --ignore tests/soak --ignore tests/image
 
 quick: lint
 	$(BIN)/pytest -q -n 2 tests/unit tests/cli tests/released
@@ -47,3 +49,10 @@ bench: install
 
 base: install
 	$(BIN)/nsgate manifests -f deploy/config.yaml > deploy/base/nsgate.yaml
+	$(BIN)/nsgate chart -f deploy/config.yaml deploy/chart
+
+image:
+	$(BUILDER) build $(BUILD_FLAGS) -f deploy/Dockerfile -t $(IMAGE) .
+
+image-check: install
+	NSGATE_IMAGE=$(IMAGE) $(BIN)/pytest -q tests/image

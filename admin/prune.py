@@ -10,6 +10,7 @@ from nsgate.admin.teardown import (
     ROLES,
     WORKLOADS,
     Step,
+    delete_ca_maps,
     delete_ours,
     refuse_other_namespace,
     release_parents,
@@ -54,6 +55,7 @@ async def plan_prune(installed: Installed) -> list[Step]:
         steps.append(
             Step("forget the drains and viewers of removed scopes", 1, lambda _: drop(), targets=frozenset(orphans))
         )
+    steps += await delete_ca_maps(installed, keep=config.viewer_namespaces)
     return steps + await delete_ours(installed, (*WORKLOADS, *BINDINGS, *ROLES, *POLICIES), keep=rendered)
 
 

@@ -6,6 +6,7 @@ from nsgate.admin import hazards
 from nsgate.admin.diagnose import certificate_expiry, diagnose
 from nsgate.admin.findings import Finding
 from nsgate.admin.snapshot import Snapshot
+from nsgate.admin.viewers import viewers
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
@@ -49,10 +50,17 @@ async def status_report(snapshot: Snapshot) -> Json:
         findings, warnings = findings + stuck, [each async for each in hazards.warnings(snapshot)]
     except Problem as error:
         findings.append(Finding(f"cannot check for stuck namespaces: {error}", "run this as a cluster admin"))
+    watching: list[Json] = []
+    try:
+        watching, absent, unconfined = await viewers(snapshot)
+        findings, warnings = findings + absent, warnings + unconfined
+    except Problem as error:
+        findings.append(Finding(f"cannot check the viewers: {error}", "run this as a cluster admin"))
     return {
         "scopes": scopes,
         "draining": draining,
         "terminating": terminating,
+        "viewers": watching,
         "clusters": clusters,
         "warnings": warnings,
         "certificateExpires": expiry and expiry.isoformat(),

@@ -16,7 +16,7 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.api import METADATA_LIST, Api
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import ApiError, ObjectMissing
-from nsgate.core.kube.kinds import ROLE_BINDINGS, Kind, built_in
+from nsgate.core.kube.kinds import CONFIG_MAPS, ROLE_BINDINGS, Kind, built_in
 from nsgate.core.kube.metadata import relabel, remove_finalizer
 from nsgate.core.kube.store import key_of
 from nsgate.core.model import install, status
@@ -193,6 +193,11 @@ async def delete_ours(installed: Installed, kinds: Iterable[Kind], keep: Iterabl
             if here and is_ours(obj) and (kind.kind, *key_of(obj)) not in keep:
                 steps.append(deletion(installed.api, kind, obj))
     return steps
+
+
+async def delete_ca_maps(installed: Installed, keep: Collection[str]) -> list[Step]:
+    found = await installed.list_if_served(CONFIG_MAPS, {"fieldSelector": f"metadata.name={install.CA_MAP}"})
+    return [deletion(installed.api, CONFIG_MAPS, obj) for obj in found if is_ours(obj) and key_of(obj)[0] not in keep]
 
 
 def is_ours(obj: Json) -> bool:

@@ -10,6 +10,7 @@ from nsgate.admin.teardown import (
     ROLES,
     WORKLOADS,
     Step,
+    delete_ca_maps,
     delete_ours,
     deletion,
     is_ours,
@@ -25,36 +26,46 @@ from nsgate.core.kube.errors import ApiError
 from nsgate.core.kube.kinds import CONFIG_MAPS, LEASES, NAMESPACES, REGISTRATIONS, SECRETS, Kind, built_in
 from nsgate.core.model import install, status
 from nsgate.core.model.config import Config
-from nsgate.deploy.render import engine
+from nsgate.deploy.render import engine, extras
 
 _CERT_MANAGER = (built_in("cert-manager.io/v1", "Certificate"), built_in("cert-manager.io/v1", "Issuer"))
 
 
-async def plan_uninstall(installed: Installed, config: Config | None) -> list[Step]:
-    """`config` stands in for records that are already gone."""
+async def plan_uninstall(installed: Installed, config: Config | None, *, whole: bool = True) -> list[Step]:
+    """`config` stands in for records that are already gone. Unless `whole`, only the config's own kinds are touched."""
     api, system_ns, stored = installed.api, installed.system_ns, await installed.status()
     await refuse_other_namespace(installed)
     configs = [config] if config else []
     with suppress(Problem):
         configs.append(await installed.config())
-    tags = stored.tags().union(*map(status.tags_of, configs))
+    tags, finalizers = set().union(*map(status.tags_of, configs)), set().union(*map(status.finalizers_of, configs))
+    reachable = {resource for resource, _ in (*tags, *finalizers)}
+    tags |= {each for each in stored.tags() if whole or each[0] in reachable}
+    finalizers |= {each for each in stored.finalizers() if whole or each[0] in reachable}
     # First whatever would put things back, or take their removal for an opt-out. A Pod outlives its
     # Deployment by some seconds, so its rights go too.
-    steps = await delete_ours(installed, (*REGISTRATIONS, *engine.KINDS, *_CERT_MANAGER, *WORKLOADS, *BINDINGS))
+    running = (*_CERT_MANAGER, *WORKLOADS) if whole else WORKLOADS[:1]
+    steps = await delete_ours(installed, (*REGISTRATIONS, *engine.KINDS, *running, *BINDINGS))
+    steps += await revoke_grants(api, keep=set())  # before the finalizers, or a decorator could put them back
+    for resource, finalizer in sorted(finalizers):
+        if (step := await release_parents(installed, resource, finalizer, recorded=False)).size or steps:
+            steps.append(step)
     for resource, tag in sorted(tags):
         if (step := await untag(installed, resource, tag, recorded=False)).size or steps:
             steps.append(step)
-    steps += await revoke_grants(api, keep=set())  # before the finalizers, or a decorator could put them back
-    for resource, finalizer in sorted(stored.finalizers().union(*map(status.finalizers_of, configs))):
-        if (step := await release_parents(installed, resource, finalizer, recorded=False)).size or steps:
-            steps.append(step)
-    steps += await delete_ours(installed, (*ROLES, *POLICIES, SECRETS))
+    steps += await delete_ca_maps(installed, keep=())
+    if whole:
+        steps += await delete_ours(installed, (*ROLES, *POLICIES, *extras.KINDS, SECRETS))
+    elif (secret := await api.get(SECRETS.path(system_ns, install.TLS_SECRET), accept=METADATA)) and is_ours(secret):
+        steps.append(deletion(api, SECRETS, secret))
     leases = [obj async for obj in api.items(LEASES.path(system_ns), accept=METADATA_LIST)]
     prefixes = tuple(map(install.process_name, ("controller", "keeper", "decorator")))
     steps += [deletion(api, LEASES, obj) for obj in leases if obj["metadata"]["name"].startswith(prefixes)]
-    for name in (install.FENCE_MAP, install.CONFIG_MAP, install.STATUS_MAP):
+    for name in (install.FENCE_MAP, *([install.CONFIG_MAP] if whole else []), install.STATUS_MAP):
         if obj := await api.get(CONFIG_MAPS.path(system_ns, name), accept=METADATA):
             steps.append(deletion(api, CONFIG_MAPS, obj))
+    if not whole:
+        return steps
     namespace = await api.get(NAMESPACES.path(name=system_ns))
     meta = namespace["metadata"] if namespace else {}
     if namespace and install.LABELS.items() <= meta.get("labels", {}).items() and "deletionTimestamp" not in meta:

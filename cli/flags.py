@@ -16,7 +16,9 @@ class Format(StrEnum):
     json = "json"
 
 
-ConfigFile = Annotated[str, Option("--file", "-f", metavar="FILE", help='The config, or "-" for stdin.')]
+ConfigFiles = Annotated[
+    list[str], Option("--file", "-f", metavar="FILE", help='A config, a directory of them, or "-". May be repeated.')
+]
 Output = Annotated[Format, Option("--output", "-o")]
 Kubeconfig = Annotated[
     str | None,

@@ -7,19 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from nsgate.cli.flags import ConfigFile, Format, Kubeconfig, Lists, Output, SystemNamespace, read_list
-from nsgate.cli.tables import warn
-from nsgate.cli.teardown import on_cluster
-from nsgate.core.base.errors import Problem, quote
-from nsgate.core.base.files import read_text
+from nsgate.cli.flags import ConfigFiles, Format, Lists, Output, read_list
+from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import printable
-from nsgate.core.base.yamlio import dump_yaml
 from nsgate.core.kube.selector import parse_labels
-from nsgate.core.model import install
-from nsgate.core.model.configfile import MAX_BYTES, json_schema, parse_config, read_config
+from nsgate.core.model.configfile import json_schema, parse_config, read_config
 from nsgate.core.runtime.options import check_namespace
-from nsgate.deploy.render import engine
-from nsgate.deploy.render.manifests import DEFAULT_IMAGE, render, render_namespaced, render_remote, too_large
 
 if TYPE_CHECKING:
     from nsgate.webhook.replay import Outcome
@@ -41,70 +34,8 @@ scopes:
 """
 
 
-def manifests(
-    file: ConfigFile,
-    namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
-    image: Annotated[str, Option(metavar="REF", help="The image of every process.")] = DEFAULT_IMAGE,
-    namespaced: Annotated[
-        bool, Option("--namespaced", help="The controller alone, for fixed lists, with nothing cluster-scoped.")
-    ] = False,
-    remote: Annotated[bool, Option("--remote", help="Only the account that a controller elsewhere needs.")] = False,
-    cert_manager: Annotated[bool, Option("--cert-manager", help="Have cert-manager issue the certificates.")] = False,
-    external_certificates: Annotated[
-        bool, Option("--external-certificates", help="You supply the certificate and the caBundle.")
-    ] = False,
-    ca_bundle: Annotated[
-        str | None, Option(metavar="FILE", help="With --external-certificates: the CAs, in PEM, for every caBundle.")
-    ] = None,
-    policy_version: Annotated[
-        str | None, Option(help="For engine: policy: v1, v1beta1, or auto to ask the cluster.")
-    ] = None,
-    kubernetes_version: Annotated[
-        str | None, Option(metavar="1.N", help="Chooses --policy-version: v1 from 1.36. Default: 1.34.")
-    ] = None,
-    kubeconfig: Kubeconfig = None,
-) -> None:
-    """Print the YAML that installs nsgate for a config."""
-    if image.split() != [image]:
-        raise Problem(f"--image: {quote(image)} is not an image reference")
-    if namespaced + remote + cert_manager + external_certificates > 1:
-        raise Problem("choose one of --namespaced, --remote, --cert-manager and --external-certificates")
-    if ca_bundle and not external_certificates:
-        raise Problem("--ca-bundle goes with --external-certificates")
-    if policy_version not in (*engine.VERSIONS, "auto", None):
-        raise Problem(f"--policy-version: {quote(policy_version)} is not {' or '.join(engine.VERSIONS)}, or auto")
-    config, system_ns = read_config(file), check_namespace(namespace)
-    version = engine.version_for(kubernetes_version or "1.34")
-    if policy_version == "auto" and any(scope.engine == "policy" for scope in config.scopes):
-        policy_version = on_cluster(kubeconfig, namespace, lambda installed: installed.policy_version())
-    if remote or namespaced:
-        objects = render_remote(config, system_ns) if remote else render_namespaced(config, system_ns, image)
-    else:
-        objects = render(
-            config,
-            system_ns,
-            image,
-            certificates="cert-manager" if cert_manager else "external" if external_certificates else "keeper",
-            ca_bundle=_read_cas(ca_bundle) if ca_bundle else b"",
-            policy_version=policy_version or version,
-        )
-    sys.stdout.write(dump_yaml(*objects))
-    for warning in (*config.warnings(), *too_large(objects)):
-        warn(warning)
-
-
-def _read_cas(path: str) -> bytes:
-    """Only the certificates: the file may hold a key as well."""
-    from nsgate.certs.issue import pem
-    from nsgate.certs.renew import certificates
-
-    if not (found := certificates(read_text(path, MAX_BYTES).encode())):
-        raise Problem(f"--ca-bundle: {path} holds no certificate in PEM")
-    return pem(found)
-
-
 def replay(
-    file: ConfigFile,
+    file: ConfigFiles,
     reviews: Annotated[
         list[str] | None, Argument(metavar="[FILE]...", help='Files or folders; "-" or nothing for stdin.')
     ] = None,
@@ -129,13 +60,13 @@ def replay(
     if not reviews and sys.stdin.isatty():
         raise Problem("name the files or folders that hold the reviews, or pipe them in")
     reviews = reviews or ["-"]
-    if [file, expect, *reviews].count("-") > 1:
+    if [*file, expect, *reviews].count("-") > 1:
         raise Problem("stdin can be read only once; give the others as files")
     try:
         labels = None if namespace_labels is None else parse_labels(namespace_labels)
     except ValueError as error:
         raise Problem(f"--namespace-labels: {error}") from None
-    config = read_config(file)
+    config = read_config(*file)
     system_ns = namespace and check_namespace(namespace)
     setting = Setting(config, system_ns, labels, dict(read_list(each, config.lists) for each in lists or ()))
     expected = Expectations(read_saved([expect])) if expect else None
@@ -207,4 +138,4 @@ def schema() -> None:
     print(json.dumps(json_schema(), indent=2))
 
 
-COMMANDS: list[Any] = [init, schema, manifests, replay]
+COMMANDS: list[Any] = [init, schema, replay]

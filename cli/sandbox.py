@@ -12,6 +12,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from nsgate.core.base.errors import Problem
+from nsgate.core.model.configfile import dump_config, read_config
 
 
 @contextmanager
@@ -43,7 +44,7 @@ def demo() -> None:
 
 def sandbox(
     file: Annotated[
-        Path | None, Option("--file", "-f", metavar="FILE", help="The config. Default: the demo's.")
+        list[str] | None, Option("--file", "-f", metavar="FILE", help="The config. Default: the demo's.")
     ] = None,
     without: Annotated[
         list[str] | None, Option(metavar="PROCESS", help="Leave a process for you to run. May be repeated.")
@@ -54,7 +55,7 @@ def sandbox(
         from nsgate.deploy.render.manifests import processes
         from nsgate.deploy.sandbox import Sandbox
 
-        box = Sandbox(file, without=without or ())
+        box = Sandbox(dump_config(read_config(*file)) if file else None, without=without or ())
         print("Starting ...", file=sys.stderr)
         with box:
             for process in processes(box._config):

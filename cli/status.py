@@ -42,7 +42,7 @@ def status(
         print(json.dumps(report, indent=2))
     else:
         parts = [table(report["scopes"]), *(_first(report[key]) for key in ("draining", "terminating"))]
-        parts.append(table(report["clusters"]))
+        parts += [table(report["viewers"]), table(report["clusters"])]
         parts.append(
             report["certificateExpires"] and f"The certificate expires on {report['certificateExpires'][:10]}."
         )
@@ -76,7 +76,7 @@ def explain(
 
 def plan(
     file: Annotated[
-        str | None, Option("--file", "-f", metavar="FILE", help="A new config. Default: the installed one.")
+        list[str] | None, Option("--file", "-f", metavar="FILE", help="A new config. Default: the installed one.")
     ] = None,
     label: Annotated[
         list[str] | None, Option(metavar="NAMESPACE:K=V", help="Suppose a label; K- removes one. May be repeated.")
@@ -91,7 +91,7 @@ def plan(
     from nsgate.admin.plan import plan, totals
     from nsgate.admin.snapshot import Snapshot
 
-    config = read_config(file) if file else None
+    config = read_config(*file) if file else None
     changes: dict[str, dict[str, str | None]] = {}
     for given in label or ():
         name, _, change = given.partition(":")

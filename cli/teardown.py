@@ -96,17 +96,22 @@ def uninstall(
     kubeconfig: Kubeconfig = None,
     namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
     file: Annotated[
-        str | None,
+        list[str] | None,
         Option("--file", "-f", metavar="FILE", help="The config, for its tags, if nsgate's ConfigMaps are gone."),
     ] = None,
+    leave_manifests: Annotated[
+        bool, Option("--leave-manifests", help="Stop nsgate and remove what it made. Helm or GitOps removes the rest.")
+    ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
 ) -> None:
     """Remove nsgate, its tags and its grants, in a safe order."""
     from nsgate.admin.uninstall import plan_uninstall
 
-    config = read_config(file) if file else None
-    _plan_and_run(kubeconfig, namespace, partial(plan_uninstall, config=config), dry_run, yes)
+    config = read_config(*file) if file else None
+    _plan_and_run(
+        kubeconfig, namespace, partial(plan_uninstall, config=config, whole=not leave_manifests), dry_run, yes
+    )
 
 
 def _plan_and_run(

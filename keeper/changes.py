@@ -41,6 +41,7 @@ class Changes:
             for each in self._config.scopes
             if (rule := brake.accepted(each.name, stored) or brake.with_stored_list(each.namespaces, stored))
         }
+        self.new_scopes = self._sources.config.by_name.keys() - self._config.by_name.keys()
         self._pending: dict[str, Rule] = {}
         self._changes = {name: change for name in self._accepted if (change := stored.change(name))}
         self._removed: dict[str, tuple[str, ...]] = {}

@@ -28,6 +28,7 @@ DRAINING = Gauge("nsgate_draining_namespaces", "Namespaces that are draining, co
 
 Place = tuple[str, str]  # scope, namespace
 _POLL = (0.5, 10)
+_TELL_SECONDS = 30  # between Events about one drain
 _DETAIL_BYTES = 64 << 10  # of what all drains wait for
 _SETTLE_SECONDS = 2.0  # for a write that an operator began while it could still see the object
 
@@ -39,6 +40,7 @@ class _Record:
     entry: Draining | None = None  # while it is leaving
     waited: bool = False
     settled_at: float = 0
+    told_at: float = 0
 
 
 class Drains:
@@ -183,7 +185,8 @@ class Drains:
 
     def _wait_for(self, place: Place, waiting: list[str]) -> None:
         if (record := self._records.get(place)) and record.entry and waiting != record.entry.waiting_for:
-            if not record.waited:
+            if not record.waited or time.monotonic() > record.told_at + _TELL_SECONDS:
+                record.told_at = time.monotonic()
                 self.events.send(*place, "Draining", f"waits for {'; '.join(waiting)}")
             record.entry.waiting_for, record.waited = waiting, True
             log.info("scope %s: namespace %s is draining, and waits for %s", *place, "; ".join(waiting))

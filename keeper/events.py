@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -33,6 +34,12 @@ class Events:
         log.warning("namespace %s: %s", namespace, message)
         with suppress(asyncio.QueueFull):
             self._waiting.put_nowait((namespace, reason, message, True))
+
+    def welcome(self, scopes: Iterable[str]) -> None:
+        """For scopes that got their members before any keeper ran."""
+        for scope in scopes:
+            for namespace in sorted(self._members.of(scope)):
+                self._note_move(scope, namespace)
 
     async def run(self) -> None:
         self._count()

@@ -9,6 +9,7 @@ from nsgate.core.model import install, status
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 from nsgate.keeper.backfills import Backfills
+from nsgate.keeper.ca_maps import CaMaps
 from nsgate.keeper.certificates import Certificates
 from nsgate.keeper.changes import Changes
 from nsgate.keeper.drain import Drains
@@ -40,10 +41,14 @@ async def main(process: Process, external_certificates: bool) -> None:
         backfills = Backfills(process, members, writer, drains, tags, stored)
         drains.is_sweeping = backfills.is_changing
         grants = Grants(process, members, writer, drains, events)
+        ca_maps = CaMaps(process, members, writer)
+        events.welcome(changes.new_scopes)
         writer.entries.append(guards.entries)
         writer.problems.insert(0, guards.problems)
         with members.moved.connected(lambda *_: writer.touch() if guards.is_missing else None):
-            await together(*(each.run() for each in (changes, drains, tags, backfills, grants, writer, events)))
+            await together(
+                *(each.run() for each in (changes, drains, tags, backfills, grants, ca_maps, writer, events))
+            )
 
     async def term() -> None:
         """Starts from what is stored, for another keeper may have led since our last."""

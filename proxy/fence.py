@@ -55,6 +55,9 @@ class Fence:
         await self._replicas.flush()
         await asyncio.sleep(_NOTICE_SECONDS)
 
+    def note_refusal(self, viewer: Viewer, what: str) -> None:
+        self._replicas.note(viewer, what)
+
     def note_leaving(self, scope: str, namespace: str) -> None:
         now = time.monotonic()
         self._left.pop((scope, namespace), None)

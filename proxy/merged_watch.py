@@ -10,7 +10,7 @@ from prometheus_client import Gauge
 
 from nsgate.core.base.jsonio import lines_of
 from nsgate.core.base.tasks import alongside, backoff, within
-from nsgate.core.kube.errors import ApiError, Expired, NoAnswer, Unauthorized, refusal
+from nsgate.core.kube.errors import ApiError, Expired, Forbidden, NoAnswer, Unauthorized, refusal
 from nsgate.core.kube.multiplex import Multiplexer
 from nsgate.proxy.fence import Fence
 from nsgate.proxy.forms import INITIAL_EVENTS_END, Meta
@@ -175,6 +175,8 @@ class MergedWatch:
         self._watch.causes[namespace] = str(error)
         if failures == 7 and not isinstance(error, NoAnswer):  # a new grant takes a moment
             log.warning("cannot show %s in %s to %s: %s", self._read.resource, namespace, self._viewer.username, error)
+        if failures >= 7 and isinstance(error, Forbidden):
+            self._fence.note_refusal(self._viewer, f"watch {self._read.resource} in {namespace}")
         return backoff(failures, _RETRY_CEILING)
 
     async def _sync(self, namespace: str) -> None:

@@ -5,15 +5,11 @@ that stops or falls silent leaves its watches to the others, who expect them bac
 """
 
 import asyncio
-import base64
 import logging
 import math
 import time
 import uuid
 from contextlib import suppress
-
-import msgspec
-import zstandard
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import LogOnce
@@ -24,6 +20,7 @@ from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.store import Store
 from nsgate.core.model import install
+from nsgate.core.model.reports import Activity, Report, Viewed
 from nsgate.core.runtime.served import ServedNamespaces
 from nsgate.proxy.viewers import Viewer, Watch
 
@@ -32,18 +29,8 @@ log = logging.getLogger("nsgate")
 _BEAT_SECONDS = 2.0
 _SILENT_SECONDS = 7.0
 _PAUSE_SECONDS = 0.1
-_MAX_BYTES = 64 << 20
-
-
-class _Viewed(msgspec.Struct):
-    watches: dict[str, float | None]  # None for one that is open, else the seconds for which it is still expected
-    whole: list[str]
-
-
-class _Report(msgspec.Struct):
-    at: float
-    viewers: dict[str, _Viewed]
-    stopped: bool = False
+_LATELY_SECONDS = 600
+_MAX_REFUSALS = 5
 
 
 class Replicas:
@@ -54,10 +41,11 @@ class Replicas:
         self._store: Store[dict[str, str]] = Store(lambda obj: obj.get("binaryData") or {})
         self._store.settled.connect(self._read)
         self.ready = self._store.ready
-        self._heard: dict[str, tuple[float, str, _Report]] = {}
+        self._heard: dict[str, tuple[float, str, Report]] = {}
         self._ended: dict[str, str] = {}  # the last words of replicas whose watches we have taken over
         self._wake, self._next_write = asyncio.Event(), asyncio.Event()
         self._log = LogOnce()
+        self._activity: dict[str, Activity] = {}
 
     @property
     def failure(self) -> Problem | None:
@@ -67,6 +55,14 @@ class Replicas:
         if name not in self.viewers:
             self.viewers[name] = Viewer(name, self._served.of, self._wake.set)
         return self.viewers[name]
+
+    def note(self, viewer: Viewer, refused: str = "") -> None:
+        """A viewer has made a request."""
+        activity = self._activity.setdefault(f"{viewer.scope} {viewer.username}", Activity())
+        activity.seen = 0 if viewer.watches else time.time()
+        if refused:
+            activity.refused.pop(refused, None)
+            activity.refused = dict([*activity.refused.items(), (refused[:200], time.time())][-_MAX_REFUSALS:])
 
     async def run(self) -> None:
         target = Target(CONFIG_MAPS, self._system_ns, install.FENCE_MAP)
@@ -109,11 +105,15 @@ class Replicas:
         for name, viewer in self.viewers.items():
             if watches := sorted(viewer.watches, key=lambda each: each.until):
                 keys = {each.key: None if each.until == math.inf else each.until - now for each in watches}
-                viewers[name] = _Viewed(keys, sorted(set(watches[0].whole).intersection(*(e.whole for e in watches))))
+                viewers[name] = Viewed(keys, sorted(set(watches[0].whole).intersection(*(e.whole for e in watches))))
         data: dict[str, str | None] = dict.fromkeys(self._ended)
-        if viewers:
-            packed = zstandard.compress(msgspec.json.encode(_Report(time.time(), viewers, stopped)))
-            data[self._name] = base64.b64encode(packed).decode()
+        since = time.time() - _LATELY_SECONDS
+        for name, activity in list(self._activity.items()):
+            activity.refused = {what: at for what, at in activity.refused.items() if at > since}
+            if activity.seen < since and not activity.refused:
+                del self._activity[name]
+        if viewers or self._activity:
+            data[self._name] = Report(time.time(), viewers, stopped, self._activity).encode()
         elif self._name in self._stored():
             data[self._name] = None
         if not data:
@@ -138,18 +138,15 @@ class Replicas:
             del self._ended[name]
         for name, text in stored.items():
             if name not in self._ended and self._heard.get(name, (0, ""))[1] != text:
-                try:
-                    packed = base64.b64decode(text)
-                    report = msgspec.json.decode(zstandard.decompress(packed, _MAX_BYTES), type=_Report)
-                    self._note(name, report)
-                except (ValueError, IndexError, zstandard.ZstdError, msgspec.DecodeError):
+                if not (report := Report.decode(text)):
                     log.warning("%s: removing %s, which is corrupt", install.FENCE_MAP, name)
-                    report = _Report(0, {}, stopped=True)
+                    report = Report(0, {}, stopped=True)
+                self._note(name, report)
                 self._heard[name] = time.monotonic(), text, report
                 if report.stopped:
                     self._take_over(name)
 
-    def _note(self, replica: str, report: _Report) -> None:
+    def _note(self, replica: str, report: Report) -> None:
         for name in self.viewers.keys() - report.viewers.keys():
             self.viewers[name].elsewhere.pop(replica, None)
         for name, viewed in report.viewers.items():

@@ -34,7 +34,7 @@ log = logging.getLogger("nsgate")
 OPEN = Gauge("nsgate_proxy_open_requests", "Requests in flight, watches included.")
 FENCED = Counter("nsgate_proxy_fenced_writes", "Writes that were refused because their viewer saw a part.")
 
-_TARGET = re.compile(r"/scopes/(?P<scope>[^/?]+)(?P<path>/[^?]*)?(\?(?P<query>.*))?")
+_TARGET = re.compile(r"(?=/)(/scopes/(?P<scope>[^/?]+))?(?P<path>/[^?]*)?(\?(?P<query>.*))?")
 _BEARER = re.compile(r"bearer +([!-~]+)", re.IGNORECASE)
 _NAMESPACE = re.compile(r"/api/v1/namespaces/([-a-z0-9]+)")
 
@@ -57,12 +57,12 @@ class Proxy:
         self._reads = Reads(process, served, self._fence, limit)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
-        if not (target := _TARGET.fullmatch(request.raw_path)):
-            return failure(404, "the API is under /scopes/NAME; see `nsgate kubeconfig`")
         given = request.headers.getall("Authorization", [])
         if len(given) != 1 or not (bearer := _BEARER.fullmatch(given[0])):
             return failure(401, "send one bearer token; client certificates cannot pass through a proxy")
-        if not (scope := self._sources.config.by_name.get(target["scope"])):
+        if not (target := _TARGET.fullmatch(request.raw_path)):
+            return failure(400, "the request's target must be a path")
+        if target["scope"] and target["scope"] not in self._sources.config.by_name:
             # Not 404, which an operator would take to mean that its object is gone.
             return failure(403, "there is no such scope")
         path, query = target["path"] or "/", target["query"] or ""
@@ -72,22 +72,38 @@ class Proxy:
             except ApiError as error:
                 log.warning("cannot review a token: %s", error)
                 return failure(503, "cannot check the token", retry=request.method == "GET")
-            if caller.username in scope.viewer_names:
-                viewer = self._replicas.viewer(f"{scope.name} {caller.username} {caller.pod}")
-                viewer.requests += 1
-                try:
-                    if (response := await self._for_viewer(request, scope, viewer, path, query)) is not None:
-                        return response
-                except ApiError as error:
-                    return web.json_response(status := status_of(error), status=status["code"])
-                finally:
-                    viewer.requests -= 1
-            REQUESTS.labels("caller").inc()
-            upstream = f"{path}?{query}" if query else path
-            if "Upgrade" in request.headers:
-                return await tunnel(request, self._api, self._tls, upstream)
-            body = request.content if request.body_exists else None
-            return await relay(request, self._api, self._anonymous, upstream, end_to_end(request.headers), body)
+            viewed = self._sources.config.viewed_by.get(caller.username, [])
+            match [each for each in viewed if target["scope"] in (None, each.name)]:
+                case [scope]:
+                    viewer = self._replicas.viewer(f"{scope.name} {caller.username} {caller.pod}")
+                    response = await self._serve(request, scope, viewer, path, query)
+                    self._replicas.note(viewer, f"{request.method} {path}" if response.status == 403 else "")
+                    return response
+                case _ if target["scope"] or not caller.username:
+                    return await self._pass_on(request, path, query)
+                case []:
+                    return failure(403, f"{caller.username} is no scope's viewer; apply the config that names it")
+            return failure(403, f"{caller.username} views {len(viewed)} scopes; choose one by the path /scopes/NAME")
+
+    async def _serve(
+        self, request: web.Request, scope: Scope, viewer: Viewer, path: str, query: str
+    ) -> web.StreamResponse:
+        viewer.requests += 1
+        try:
+            response = await self._for_viewer(request, scope, viewer, path, query)
+            return await self._pass_on(request, path, query) if response is None else response
+        except ApiError as error:
+            return web.json_response(status := status_of(error), status=status["code"])
+        finally:
+            viewer.requests -= 1
+
+    async def _pass_on(self, request: web.Request, path: str, query: str) -> web.StreamResponse:
+        REQUESTS.labels("caller").inc()
+        upstream = f"{path}?{query}" if query else path
+        if "Upgrade" in request.headers:
+            return await tunnel(request, self._api, self._tls, upstream)
+        body = request.content if request.body_exists else None
+        return await relay(request, self._api, self._anonymous, upstream, end_to_end(request.headers), body)
 
     async def _for_viewer(
         self, request: web.Request, scope: Scope, viewer: Viewer, path: str, query: str

@@ -14,6 +14,7 @@ def cluster(request):
     """A sandbox for the module's CONFIG, without the processes in its WITHOUT."""
     running = Cluster(request.module.CONFIG, without=getattr(request.module, "WITHOUT", ()))
     running._controllers = getattr(request.module, "CONTROLLERS", running._controllers)
+    running._api_server_flags = getattr(request.module, "FLAGS", ())
     with running:
         yield running
         for name in running._children:

@@ -45,6 +45,7 @@ class Ambiguous(str):
 class Document:
     value: Any = None
     lines: dict[Location, int] = field(default_factory=dict)
+    start: int = 0  # the lines before it
 
     def line(self, location: Location = ()) -> int:
         """The line of a value, or of the nearest thing around it."""
@@ -68,14 +69,18 @@ class _Open:
 class _Builder:
     """Builds a document from parser events, without recursion, so that limits hold before memory is spent."""
 
-    def __init__(self, source: str, typed: bool) -> None:
-        self.document = Document()
-        self._source, self._typed = source, typed
+    def __init__(self, source: str, typed: bool, foreign: bool, levels: int, start: int) -> None:
+        self.document = Document(start=start)
+        self._source, self._typed, self._foreign, self._levels = source, typed, foreign, levels
+        self._skipping = 0
         self._open: list[_Open] = []
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._values = self._line = 0
 
     def take(self, event: Any) -> None:
+        if self._skipping or (len(self._open) == self._levels and isinstance(event, yaml.CollectionStartEvent)):
+            self._skip(event)
+            return
         self._line = event.start_mark.line + 1
         if isinstance(event, yaml.CollectionEndEvent):
             done = self._open.pop()
@@ -109,11 +114,21 @@ class _Builder:
             self._open.append(_Open(empty, location, event.anchor, self._values))
             self._count(1)
 
+    def _skip(self, event: Any) -> None:
+        if isinstance(event, yaml.CollectionEndEvent):
+            self._skipping -= 1
+            if not self._skipping:
+                self._store(None, None, 0)
+            return
+        self._skipping += isinstance(event, yaml.CollectionStartEvent)
+        if event.anchor:
+            self._anchors.setdefault(event.anchor, (None, 0))
+
     def _key(self, parent: _Open, event: Any) -> None:
         if not isinstance(event, yaml.ScalarEvent):
             raise self._problem("a key must be plain text")
         location = (*parent.location, event.value)
-        if event.value in parent.value:
+        if event.value in parent.value and not self._foreign:
             first = self.document.lines[location]
             raise self._problem(f"the key {quote(event.value)} is already on line {first}; keep one")
         parent.key = event.value
@@ -139,8 +154,8 @@ class _Builder:
 
     def _count(self, values: int) -> None:
         self._values += values
-        if self._values > MAX_VALUES:
-            raise self._problem(f"more than the limit of {MAX_VALUES:,} values, counting aliases")
+        if self._values > (limit := MAX_VALUES * (10 if self._foreign else 1)):
+            raise self._problem(f"more than the limit of {limit:,} values, counting aliases")
 
     def _problem(self, message: str) -> Problem:
         return YamlError(self._source, self._line, message)
@@ -156,16 +171,21 @@ def _typed(text: str) -> Any:
     return Ambiguous(text) if len(text) < 64 and _RETYPED.fullmatch(text) else text
 
 
-def load_yaml(text: str | bytes, source: str, *, typed: bool = True) -> list[Document]:
-    """The documents that are not empty. Without `typed`, every scalar stays text."""
+def load_yaml(
+    text: str | bytes, source: str, *, typed: bool = True, foreign: bool = False, levels: int = -1
+) -> list[Document]:
+    """The documents that are not empty. Without `typed`, every scalar stays text.
+
+    In `foreign` text, another project's manifests, a repeated key takes its last value, as it does for kubectl.
+    Lists and mappings below so many `levels` are read as None.
+    """
     data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
     documents = []
-    builder = _Builder(source, typed)
     try:
         for event in yaml.parse(data, Loader=yaml.CSafeLoader):
-            if isinstance(event, yaml.DocumentEndEvent):
+            if isinstance(event, yaml.DocumentStartEvent):
+                builder = _Builder(source, typed, foreign, levels, event.start_mark.line if event.start_mark else 0)
                 documents.append(builder.document)
-                builder = _Builder(source, typed)
             elif isinstance(event, yaml.NodeEvent | yaml.CollectionEndEvent):
                 builder.take(event)
     except yaml.MarkedYAMLError as error:
@@ -190,9 +210,16 @@ class _Dumper(yaml.SafeDumper):
         return self.represent_scalar("tag:yaml.org,2002:str", str(data), style)
 
 
+class _BareDumper(_Dumper):
+    def represent_bare(self, data: str) -> yaml.ScalarNode:
+        return self.represent_scalar(self.resolve(yaml.ScalarNode, data, (True, False)), str(data))  # type: ignore[no-untyped-call]
+
+
 _Dumper.add_representer(str, _Dumper.represent_str)
 _Dumper.add_representer(Ambiguous, _Dumper.represent_str)
+_BareDumper.add_representer(Ambiguous, _BareDumper.represent_bare)
 
 
-def dump_yaml(*documents: Any) -> str:
-    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=1 << 20)
+def dump_yaml(*documents: Any, foreign: bool = False) -> str:
+    """In `foreign` documents, what was read bare, such as 0644, is written bare."""
+    return yaml.dump_all(documents, Dumper=_BareDumper if foreign else _Dumper, sort_keys=False, width=1 << 20)

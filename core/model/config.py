@@ -286,6 +286,7 @@ class Config(Model):
                         "scopes",
                         index,
                         "tag",
+                        other=("scopes", list(self.by_name).index(owner), "tag"),
                     )
         return self
 
@@ -303,6 +304,18 @@ class Config(Model):
     def lists(self) -> tuple[str, ...]:
         """The ConfigMaps that hold live lists."""
         return tuple(sorted({name for scope in self.scopes if (name := scope.namespaces.from_config_map)}))
+
+    @cached_property
+    def viewer_namespaces(self) -> list[str]:
+        return sorted({viewer.partition("/")[0] for scope in self.scopes for viewer in scope.viewers})
+
+    @cached_property
+    def viewed_by(self) -> dict[str, list[Scope]]:
+        found: dict[str, list[Scope]] = {}
+        for scope in self.scopes:
+            for username in scope.viewer_names:
+                found.setdefault(username, []).append(scope)
+        return found
 
     @cached_property
     def required(self) -> set[str]:

@@ -1,71 +1,108 @@
-"""Config text to models and back, with errors that give file, line and the likely fix."""
+"""Config text to models and back. Several files merge into one config."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar, get_args
+from typing import Any
 
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
-
-from nsgate.core.base.errors import Problem, closest, quote
+from nsgate.core.base.errors import Problem
 from nsgate.core.base.files import read_bytes
 from nsgate.core.base.yamlio import Document, Json, Location, dump_yaml, load_yaml
-from nsgate.core.kube.selector import Term
 from nsgate.core.model import metacontroller as manifests
 from nsgate.core.model.config import Config
-from nsgate.core.model.fields import LabelSelector, Misfit, Model
+from nsgate.core.model.validation import origin_in, validate
 
 MAX_BYTES = 256 << 10
-_MAX_ERRORS = 10
-
-M = TypeVar("M", bound=Model)
-_MESSAGES = {
-    "missing": "is required; add it",
-    "tuple_type": 'must be a list; write [a, b], or one "- entry" per line',
-    "model_type": "must be a mapping of keys to values",
-    "dict_type": "must be a mapping of keys to values",
-    "too_short": "is empty; list at least one",
-    "int_type": "must be a whole number, without quotes",
-    "bool_type": "must be true or false, without quotes",
-}
+_SUFFIXES = (".yaml", ".yml", ".json")
+_LISTS, _SECTIONS = ("scopes", "decorators"), ("settings", "clusters")
 
 
-def read_config(path: str) -> Config:
-    """Unlike text from a ConfigMap, a file may refer to decorators' manifests beside it."""
-    source = "stdin" if path == "-" else path
-    document = _load(read_bytes(path, MAX_BYTES), source)
-    decorators = document.value.get("decorators") if isinstance(document.value, dict) else None
-    skipped: list[str] = []
-    for index, entry in enumerate(list(decorators) if isinstance(decorators, list) else ()):
-        if isinstance(entry, dict) and isinstance(entry.get("controller"), str):
-            entry["controller"], *more = _read_manifests(str(Path(path).parent / entry["controller"]), skipped)
-            for each in more:
-                document.lines["decorators", len(document.value["decorators"])] = document.line(("decorators", index))
-                document.value["decorators"].append({**entry, "controller": each})
-    config = _validate(Config, document, source)
-    config._skipped = skipped
+@dataclass
+class _Merged:
+    value: Json = field(default_factory=dict)
+    places: dict[Location, tuple[str, Document, Location]] = field(default_factory=dict)
+    skipped: list[str] = field(default_factory=list)
+
+    def origin(self, at: Location) -> tuple[str, int, Location]:
+        known = next(at[:size] for size in (2, 1, 0) if at[:size] in self.places)
+        source, document, start = self.places[known]
+        return source, document.line(there := start + at[len(known) :]), there
+
+    def add(self, source: str, document: Document, folder: Path) -> None:
+        self.places.setdefault((), (source, document, ()))
+        if not isinstance(document.value, dict) or "version" not in document.value:
+            validate(Config, document.value, origin_in(document, source))
+        for key, given in document.value.items():
+            if key in _LISTS and isinstance(given, list) and isinstance(self.value.setdefault(key, []), list):
+                for index, entry in enumerate(given):
+                    for each in self._decorators(entry, folder) if key == "decorators" else [entry]:
+                        self.places[key, len(self.value[key])] = source, document, (key, index)
+                        self.value[key].append(each)
+            elif key in _SECTIONS and isinstance(given, dict) and isinstance(self.value.setdefault(key, {}), dict):
+                for name, each in given.items():
+                    self._set(self.value[key], (key, name), each, source, document)
+            else:
+                self._set(self.value, (key,), given, source, document)
+            self.places.setdefault((key,), (source, document, (key,)))
+
+    def _set(self, holder: Json, at: Location, given: Any, source: str, document: Document) -> None:
+        if str(holder.setdefault(str(at[-1]), given)) != str(given):
+            other, line, _ = self.origin(at)
+            name = ".".join(map(str, at))
+            raise Problem(f"{source}:{document.line(at)}: {name}: differs from that at {other}:{line}; keep one")
+        self.places.setdefault(at, (source, document, at))
+
+    def _decorators(self, entry: Any, folder: Path) -> list[Any]:
+        """An entry that names a file stands for each controller in it."""
+        if not (isinstance(entry, dict) and isinstance(entry.get("controller"), str)):
+            return [entry]
+        path, found, others = str(folder / entry["controller"]), [], []
+        for document in load_yaml(read_bytes(path, 16 * MAX_BYTES), path):
+            value = document.value if isinstance(document.value, dict) else {}
+            if value.get("kind") in manifests.KINDS:
+                found.append(
+                    {**entry, "controller": validate(manifests.Manifest, value, origin_in(document, path)).raw}
+                )
+            else:
+                name = meta.get("name") if isinstance(meta := value.get("metadata"), dict) else None
+                others.append(f"{value.get('kind', 'the document')} {name or f'on line {document.line()}'}")
+        if not found:
+            raise Problem(f"{path}: holds no DecoratorController or CompositeController")
+        self.skipped += [f"{path}: skipped {', '.join(others)}; apply such objects yourself"] if others else []
+        return found
+
+
+def read_config(*paths: str) -> Config:
+    """From files and directories. Unlike text from a ConfigMap, a file may refer to decorators' manifests beside it."""
+    merged = _Merged()
+    for path in {Path(file).resolve(): file for each in paths for file in _files(each)}.values():
+        source = "stdin" if path == "-" else path
+        merged.add(source, load_document(read_bytes(path, MAX_BYTES), source), Path(path).parent)
+    config = validate(Config, merged.value, merged.origin)
+    config._skipped = merged.skipped
     return config
 
 
-def parse_config(text: str, source: str) -> Config:
-    return _validate(Config, _load(text, source), source)
-
-
-def _read_manifests(path: str, skipped: list[str]) -> list[Json]:
-    found, others = [], []
-    for document in load_yaml(read_bytes(path, 16 * MAX_BYTES), path):
-        value = document.value if isinstance(document.value, dict) else {}
-        if value.get("kind") in manifests.KINDS:
-            found.append(_validate(manifests.Manifest, document, path).raw)
-        else:
-            name = meta.get("name") if isinstance(meta := value.get("metadata"), dict) else None
-            others.append(f"{value.get('kind', 'the document')} {name or f'on line {document.line()}'}")
-    if not found:
-        raise Problem(f"{path}: holds no DecoratorController or CompositeController")
-    skipped += [f"{path}: skipped {', '.join(others)}; apply such objects yourself"] if others else []
+def _files(path: str) -> list[str]:
+    """Of a directory, those directly in it, less hidden ones and Kubernetes manifests."""
+    if path == "-" or not Path(path).is_dir():
+        return [path]
+    named = (each for each in Path(path).glob("[!.]*") if each.suffix.lower() in _SUFFIXES)
+    if not (found := sorted(str(each) for each in named if not _is_manifest(str(each)))):
+        raise Problem(f"{path}: holds no config; name each file .yaml, .yml or .json")
     return found
 
 
-def _load(text: str | bytes, source: str) -> Document:
+def _is_manifest(path: str) -> bool:
+    documents = load_yaml(read_bytes(path, 16 * MAX_BYTES), path, levels=1)
+    return any(isinstance(each.value, dict) and each.value.keys() & {"apiVersion", "$schema"} for each in documents)
+
+
+def parse_config(text: str, source: str) -> Config:
+    document = load_document(text, source)
+    return validate(Config, document.value, origin_in(document, source))
+
+
+def load_document(text: str | bytes, source: str) -> Document:
     if len(text) > MAX_BYTES:
         raise Problem(f"{source}: larger than the limit of {MAX_BYTES >> 10} KiB")
     documents = load_yaml(text, source)
@@ -76,18 +113,6 @@ def _load(text: str | bytes, source: str) -> Document:
     return documents[0]
 
 
-def _validate(model: type[M], document: Document, source: str) -> M:
-    try:
-        return model.model_validate(document.value)
-    except ValidationError as error:
-        found = _explain(model, error.errors())
-    found.sort(key=lambda each: document.line(each[0]))
-    lines = [f"{source}:{document.line(at)}: {_path(at)}: {message}" for at, message in found]
-    if len(lines) > _MAX_ERRORS:
-        lines[_MAX_ERRORS:] = [f"... and {len(lines) - _MAX_ERRORS} more"]
-    raise Problem("\n".join(lines))
-
-
 def dump_config(config: Config) -> str:
     """One spelling for configs that mean the same."""
     return dump_yaml(config.model_dump(mode="json", by_alias=True, exclude_defaults=True))
@@ -95,58 +120,3 @@ def dump_config(config: Config) -> str:
 
 def json_schema() -> Json:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Config.model_json_schema()}
-
-
-def _explain(root: type[Model], errors: list[ErrorDetails]) -> list[tuple[Location, str]]:
-    found: list[tuple[Location, str]] = []
-    # Errors that merely follow from another: a misspelt key is also missing, a list of bad entries empty.
-    echoes: set[tuple[str, Location]] = set()
-    for error in errors:
-        at: Location = tuple(part for part in error["loc"] if part != "[key]")
-        cause = error.get("ctx", {}).get("error")
-        echoes.add(("too_short", at[:-1]))
-        echoes.add(("too_short", at[:-2]))
-        if error["type"] == "extra_forbidden":
-            message, meant = _unknown_key(root, at)
-            echoes.add(("missing", (*at[:-1], meant)))
-        elif cause:
-            at, message = at + (cause.location if isinstance(cause, Misfit) else ()), str(cause)
-        elif error["type"] == "literal_error":
-            message = f"must be {error['ctx']['expected']}, not {quote(error['input'])}".replace("'", '"')
-        else:
-            message = _MESSAGES.get(error["type"], error["msg"].replace("Input should", "must"))
-        found.append((at, message))
-    return [each for each, error in zip(found, errors, strict=True) if (error["type"], each[0]) not in echoes]
-
-
-def _sections(model: type[Model]) -> dict[str, type[Model] | None]:
-    """A model's keys, each with the model of what it holds."""
-
-    def inner(annotation: object) -> type[Model] | None:
-        if isinstance(annotation, type) and issubclass(annotation, Model):
-            return annotation
-        return LabelSelector if annotation is Term else next(filter(None, map(inner, get_args(annotation))), None)
-
-    return {str(field.alias): inner(field.annotation) for field in model.model_fields.values()}
-
-
-def _unknown_key(root: type[Model], at: Location) -> tuple[str, str]:
-    """The message, and the key that was probably meant."""
-    key, trail = str(at[-1]), [("", root)]
-    for part in at[:-1]:
-        if isinstance(part, str) and (inner := _sections(trail[-1][1]).get(part)):
-            trail.append((part, inner))
-    keys = _sections(trail[-1][1])
-    if any(model is manifests.Manifest for _, model in trail):
-        return f"nsgate does not support this field; it supports {', '.join(keys)}", closest(key, keys) or ""
-    if meant := closest(key, keys):
-        return f"unknown key; did you mean {quote(meant)}?", meant
-    for name, model in (*keys.items(), *reversed(trail[:-1])):
-        if model and key in _sections(model):
-            return f"unknown key here; it belongs {f'under {quote(name)}' if name else 'at the top'}", name
-    return f"unknown key; the keys here are {', '.join(keys)}", ""
-
-
-def _path(at: Location) -> str:
-    parts = (f"[{p}]" if isinstance(p, int) else f".{p}" if p.isidentifier() else f"[{quote(p)}]" for p in at)
-    return "".join(parts).removeprefix(".") or "the config"

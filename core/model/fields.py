@@ -15,11 +15,11 @@ from nsgate.core.model.names import DNS_LABEL
 
 
 class Misfit(ValueError):
-    """An error about a value at `location` inside the model that is being checked."""
+    """An error about a value at `location` inside the model that is being checked, and an `other` one."""
 
-    def __init__(self, message: str, *location: str | int) -> None:
+    def __init__(self, message: str, *location: str | int, other: tuple[str | int, ...] = ()) -> None:
         super().__init__(message)
-        self.location = location
+        self.location, self.other = location, other
 
 
 def as_text(value: Any) -> str:
@@ -92,8 +92,7 @@ class LabelSelector(Model):
 
 
 def refuse_repeats(names: list[str], *location: str) -> None:
-    seen = set()
+    seen: dict[str, int] = {}
     for index, name in enumerate(names):
-        if name in seen:
-            raise Misfit(f"{quote(name)} is listed twice; keep one", *location, index)
-        seen.add(name)
+        if (first := seen.setdefault(name, index)) != index:
+            raise Misfit(f"{quote(name)} is listed twice; keep one", *location, index, other=(*location, first))

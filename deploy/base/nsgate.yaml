@@ -609,8 +609,6 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -645,7 +643,7 @@ spec:
         resources:
           requests:
             cpu: 50m
-            memory: 96Mi
+            memory: 128Mi
           limits:
             memory: 512Mi
         securityContext:
@@ -705,8 +703,6 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -747,6 +743,10 @@ spec:
             memory: 96Mi
           limits:
             memory: 512Mi
+        lifecycle:
+          preStop:
+            sleep:
+              seconds: 5
         securityContext:
           allowPrivilegeEscalation: false
           capabilities:
@@ -756,10 +756,6 @@ spec:
         volumeMounts:
         - name: tmp
           mountPath: /tmp
-        lifecycle:
-          preStop:
-            sleep:
-              seconds: 5
       volumes:
       - name: tmp
         emptyDir:
@@ -835,8 +831,6 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -874,6 +868,13 @@ spec:
             memory: 128Mi
           limits:
             memory: 1Gi
+        env:
+        - name: HTTP_PROXY
+          value: ''
+        - name: HTTPS_PROXY
+          value: ''
+        - name: NO_PROXY
+          value: ''
         securityContext:
           allowPrivilegeEscalation: false
           capabilities:

@@ -1,23 +1,26 @@
 """From a config to the objects of an install, in an order that one `kubectl apply` can follow."""
 
+from collections.abc import Iterable
 from dataclasses import replace
-from importlib.metadata import version
 from typing import Literal
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model import install
 from nsgate.core.model.config import Config, Scope
-from nsgate.core.model.configfile import dump_config
+from nsgate.core.model.configfile import MAX_BYTES, dump_config
 from nsgate.core.model.grants import wanted_bindings
 from nsgate.core.model.membership import is_member
 from nsgate.deploy.render import engine, rbac
+from nsgate.deploy.render.extras import extras
 from nsgate.deploy.render.objects import applied_size, manifest
 from nsgate.deploy.render.policies import policies
 from nsgate.deploy.render.registrations import registrations
+from nsgate.deploy.render.slots import If, Labelled, fill
+from nsgate.deploy.render.values import Values
 from nsgate.deploy.render.workloads import workload
 
-DEFAULT_IMAGE = f"nsgate:{version('nsgate')}"
+Certificates = Literal["keeper", "cert-manager", "external"]
 MAX_SCOPES = 300
 _CA = "nsgate-ca"
 
@@ -30,16 +33,33 @@ def processes(config: Config) -> list[str]:
 def render(
     config: Config,
     system_ns: str = install.DEFAULT_NAMESPACE,
-    image: str = DEFAULT_IMAGE,
+    values: Values | None = None,
     *,
-    certificates: Literal["keeper", "cert-manager", "external"] = "keeper",
+    certificates: Certificates = "keeper",
     ca_bundle: bytes = b"",
     policy_version: str = engine.VERSIONS[-1],
 ) -> list[Json]:
-    """Limits come before the rights that they limit, and rights before the config that needs them."""
+    objects = outline(config, system_ns, certificates, ca_bundle, policy_version)
+    return _filled([*_namespace(system_ns, values or Values()), *objects], values)
+
+
+def labelled(obj: Json | If) -> Json | If:
+    if isinstance(obj, If):
+        return replace(obj, then=labelled(obj.then))
+    return {**obj, "metadata": {**obj["metadata"], "labels": Labelled(obj["metadata"]["labels"])}}
+
+
+def _filled(objects: Iterable[Json | If], values: Values | None) -> list[Json]:
+    return list(fill(list(map(labelled, objects)), (values or Values()).data))
+
+
+def outline(
+    config: Config, system_ns: str, certificates: Certificates, ca_bundle: bytes, policy_version: str
+) -> list[Json | If]:
+    """With its slots open. Limits come before the rights that they limit, and rights before the config."""
     if len(config.scopes) > MAX_SCOPES:
         raise Problem(f"the config has {len(config.scopes)} scopes, and the limit is {MAX_SCOPES}; merge some")
-    objects, issuing = [*_namespace(system_ns), *policies(config, system_ns)], certificates == "keeper"
+    objects, issuing = policies(config, system_ns), certificates == "keeper"
     for process in processes(config):
         objects.append(_account(process, system_ns))
         objects += rbac.cluster_rights(process, config, system_ns, issuing)
@@ -52,14 +72,15 @@ def render(
     ]
     for process in processes(config):
         objects += workload(
-            process, system_ns, image, ["--external-certificates"] if process == "keeper" and not issuing else []
+            process, system_ns, ["--external-certificates"] if process == "keeper" and not issuing else []
         )
     hooks = registrations(config, system_ns, ca_bundle)
     if certificates == "cert-manager":
         objects += _cert_manager(system_ns)
         for each in hooks:
             each["metadata"]["annotations"] = {"cert-manager.io/inject-ca-from": f"{system_ns}/{_CA}"}
-    return objects + hooks + engine.tagging_policies(config, system_ns, policy_version)
+    tagging = engine.tagging_policies(config, system_ns, policy_version)
+    return [*objects, *extras(processes(config), system_ns), *hooks, *tagging]
 
 
 def too_large(objects: list[Json]) -> list[str]:
@@ -87,7 +108,7 @@ def _cert_manager(system_ns: str) -> list[Json]:
 
 
 def render_namespaced(
-    config: Config, system_ns: str = install.DEFAULT_NAMESPACE, image: str = DEFAULT_IMAGE
+    config: Config, system_ns: str = install.DEFAULT_NAMESPACE, values: Values | None = None
 ) -> list[Json]:
     """The controller alone, for fixed lists of namespaces, with nothing cluster-scoped."""
     objects = [_account("controller", system_ns), *rbac.system_rights("controller", config, system_ns)]
@@ -100,7 +121,9 @@ def render_namespaced(
             # With no keeper to remove it, a finalizer would stay for ever.
             grants = wanted_bindings(scope, system_ns)[: len(scope.grants)]
             objects += [replace(grant, outlasts=False).manifest(name) for grant in grants]
-    return [*objects, _config_map(config, system_ns), *workload("controller", system_ns, image, ["--namespaced"])]
+    return _filled(
+        [*objects, _config_map(config, system_ns), *workload("controller", system_ns, ["--namespaced"])], values
+    )
 
 
 def render_remote(config: Config, namespace: str) -> list[Json]:
@@ -121,7 +144,7 @@ def render_remote(config: Config, namespace: str) -> list[Json]:
     objects += [obj for each, allowed in local.items() for obj in rbac.role(name, each, allowed, account)]
     for obj in objects:
         obj["metadata"]["labels"] = dict.fromkeys(install.LABELS, name)
-    return _namespace(namespace) + objects
+    return _namespace(namespace, Values()) + objects
 
 
 def _fixed_members(scope: Scope, system_ns: str) -> list[str]:
@@ -148,11 +171,13 @@ def _fixed_members(scope: Scope, system_ns: str) -> list[str]:
     return sorted(name for name in (patterns.exact if patterns else ()) if is_member(scope, name, {}, system_ns))
 
 
-def _namespace(system_ns: str) -> list[Json]:
+def _namespace(system_ns: str, values: Values) -> list[Json]:
     if system_ns == "default" or system_ns.startswith("kube-"):
         return []  # the cluster's own: not ours to restrict, or to delete
     namespace = manifest("v1", "Namespace", system_ns)
-    namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] = "restricted"
+    namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] = (
+        "privileged" if values.host_network else "restricted"
+    )
     return [namespace]
 
 
@@ -161,4 +186,6 @@ def _account(process: str, system_ns: str) -> Json:
 
 
 def _config_map(config: Config, system_ns: str) -> Json:
-    return manifest("v1", "ConfigMap", install.CONFIG_MAP, system_ns, data={install.CONFIG_KEY: dump_config(config)})
+    if len(text := dump_config(config)) > MAX_BYTES:
+        raise Problem(f"the whole config takes {len(text) >> 10} KiB, and the limit is {MAX_BYTES >> 10}")
+    return manifest("v1", "ConfigMap", install.CONFIG_MAP, system_ns, data={install.CONFIG_KEY: text})

@@ -29,11 +29,16 @@ def _tags_only(config: Config, system_ns: str) -> list[Json]:
         f"secrets/{install.TLS_SECRET}",
         f"{LEASES.resource}/{install.process_name('keeper')}",
     ]
+    target = f"{_RESOURCE} + '/' + request.name"
+    spared = f"request.namespace == {cel(system_ns)} && {target} in {cel(own)}"
+    if config.viewer_namespaces:
+        published = cel(f"configmaps/{install.CA_MAP}")
+        spared += f" || request.namespace in {cel(config.viewer_namespaces)} && {target} == {published}"
     return _policy(
         "tags",
         system_ns,
         admission_rules(config.tagging, ["UPDATE"]),
-        condition=f"!(request.namespace == {cel(system_ns)} && {_RESOURCE} + '/' + request.name in {cel(own)})",
+        condition=f"!({spared})",
         variables={
             "tags": f"{cel(tags)}[{_RESOURCE}]",
             "now": "dyn(object).metadata.?labels.orValue({})",

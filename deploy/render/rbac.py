@@ -76,6 +76,9 @@ def cluster_rights(process: str, config: Config, system_ns: str, issuing: bool =
         allowed += definitions(config)
     elif process == "decorator":
         allowed += [rule for each in config.decorators if each.has_cluster_parents for rule in _on_parents(each)]
+        # For an owner reference to a Namespace, OpenShift asks for this outside any namespace.
+        owners = {rule.name for each in config.decorators for rule in each.controller.parents} & {"namespaces"}
+        allowed += rules(owners, ["update"], subresource="finalizers")
     elif process == "proxy":
         viewed = [scope for scope in config.scopes if scope.viewers]
         allowed += rules((resource for scope in viewed for resource in scope.tagged), ("list", "watch"))
@@ -84,8 +87,10 @@ def cluster_rights(process: str, config: Config, system_ns: str, issuing: bool =
     elif process == "keeper":
         allowed += rules(config.tagging, (*READ, "patch"))
         allowed += rules(["events"], ["create"])
+        if config.viewer_namespaces:  # which need not exist yet, so no Role can be made in them
+            allowed += rules(["configmaps"], (*READ, "create", "patch"), [install.CA_MAP])
         registrations = [kind.resource for kind in REGISTRATIONS]
-        if issuing or any(scope.opt_in == "restricted" for scope in config.scopes):
+        if issuing or config.viewer_namespaces or any(scope.opt_in == "restricted" for scope in config.scopes):
             allowed += rules(registrations, READ)
         if issuing:
             allowed += rules(registrations, ["patch"], install.REGISTRATION_PARTS)

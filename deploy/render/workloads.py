@@ -5,59 +5,61 @@ from collections.abc import Sequence
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model import install
 from nsgate.deploy.render.objects import manifest
+from nsgate.deploy.render.slots import Labelled, Value, if_set
 
-_USER = 65532
 _SERVERS = ("webhook", "proxy")
-# CPU and memory requested, and the memory limit. docs/performance.md has the measurements behind them.
-_SIZES = {
-    "webhook": ("100m", "96Mi", "512Mi"),
-    "proxy": ("50m", "96Mi", "512Mi"),
-    "decorator": ("50m", "96Mi", "1Gi"),
-    "keeper": ("50m", "96Mi", "512Mi"),
-    "controller": ("50m", "128Mi", "1Gi"),
-}
+_PROXY_VARIABLES = {"HTTP_PROXY": "httpProxy", "HTTPS_PROXY": "httpsProxy", "NO_PROXY": "noProxy"}
 
 
-def workload(process: str, system_ns: str, image: str, flags: Sequence[str] = ()) -> list[Json]:
-    name, server = install.process_name(process), process in _SERVERS
-    labels = {**install.LABELS, "app.kubernetes.io/component": process}
-    ports = {**({"https": install.TLS_PORT} if server else {}), "health": install.HEALTH_PORT}
-    cpu, memory, limit = _SIZES[process]
-    container: Json = {
-        "name": process,
-        "image": image,
-        "args": [process, f"--health-address=:{install.HEALTH_PORT}", *flags],
-        "ports": [{"name": each, "containerPort": port} for each, port in ports.items()],
-        "startupProbe": {**_probe("/healthz", 2), "failureThreshold": 30},
-        "livenessProbe": {**_probe("/healthz", 10), "failureThreshold": 6},
-        "readinessProbe": _probe("/readyz", 3),
-        "resources": {"requests": {"cpu": cpu, "memory": memory}, "limits": {"memory": limit}},
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"drop": ["ALL"]},
-            "readOnlyRootFilesystem": True,
-        },
-        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
-    }
-    pod: Json = {
-        "serviceAccountName": name,
+def labels_of(process: str) -> dict[str, str]:
+    return {**install.LABELS, "app.kubernetes.io/component": process}
+
+
+def pod_of(name: str, args: list[object], **container: object) -> Json:
+    """It pins no user, as OpenShift chooses one. The image's own is not root."""
+    confined = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": True}
+    common = {"name": name, "image": Value("image"), "imagePullPolicy": if_set("imagePullPolicy"), "args": args}
+    mounts = [{"name": "tmp", "mountPath": "/tmp"}]
+    return {
+        "serviceAccountName": install.process_name(name),
         "enableServiceLinks": False,
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": _USER,
-            "runAsGroup": _USER,
-            "seccompProfile": {"type": "RuntimeDefault"},
+        **{
+            key: if_set(key)
+            for key in ("imagePullSecrets", "priorityClassName", "nodeSelector", "tolerations", "affinity")
         },
-        "containers": [container],
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        "containers": [{**common, **container, "securityContext": confined, "volumeMounts": mounts}],
         # In memory, because a private key passes through it on its way to OpenSSL.
         "volumes": [{"name": "tmp", "emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}}],
     }
-    selector = {"matchLabels": labels}
-    extras = []
-    if server:
-        container["args"].append(f"--address=:{install.TLS_PORT}")
-        # Keeps answering while the Pod is taken out of the Service.
+
+
+def workload(process: str, system_ns: str, flags: Sequence[object] = ()) -> list[Json]:
+    name, server, labels = install.process_name(process), process in _SERVERS, labels_of(process)
+    ports = {**({"https": install.TLS_PORT} if server else {}), "health": install.HEALTH_PORT}
+
+    def port(which: str, prefix: str = "") -> object:
+        """The webhook's may be on its node, and so can be chosen."""
+        if process == "webhook":
+            return Value("webhook.port" if which == "https" else "webhook.healthPort", prefix)
+        return f"{prefix}{ports[which]}" if prefix else ports[which]
+
+    args = [process, port("health", "--health-address=:"), *flags, *([port("https", "--address=:")] if server else [])]
+    container: Json = {
+        "ports": [{"name": each, "containerPort": port(each)} for each in ports],
+        "startupProbe": {**_probe("/healthz", 2), "failureThreshold": 30},
+        "livenessProbe": {**_probe("/healthz", 10), "failureThreshold": 6},
+        "readinessProbe": _probe("/readyz", 3),
+        "resources": Value(f"{process}.resources"),
+    }
+    if process in ("controller", "decorator"):  # which alone call anything outside the cluster
+        container["env"] = [{"name": key, "value": Value(path)} for key, path in _PROXY_VARIABLES.items()]
+    if server:  # keeps answering while the Pod is taken out of the Service
         container["lifecycle"] = {"preStop": {"sleep": {"seconds": 5}}}
+    pod, selector, extras = pod_of(process, args, **container), {"matchLabels": labels}, []
+    if process == "webhook":
+        pod["hostNetwork"] = if_set("hostNetwork")
+    if server:
         pod["topologySpreadConstraints"] = [
             {"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": selector}
             for key in ("kubernetes.io/hostname", "topology.kubernetes.io/zone")
@@ -66,14 +68,14 @@ def workload(process: str, system_ns: str, image: str, flags: Sequence[str] = ()
         extras.append(manifest("policy/v1", "PodDisruptionBudget", name, system_ns, spec=budget))
     service: Json = {
         "selector": labels,
-        "ports": [{"name": each, "port": port, "targetPort": each} for each, port in ports.items()],
+        "ports": [{"name": each, "port": number, "targetPort": each} for each, number in ports.items()],
     }
     if process == "proxy":  # a merged watch resumes only on the replica that began it
         service["sessionAffinity"] = "ClientIP"
     deployment = {
-        "replicas": 2 if server else 1,
+        "replicas": Value(f"{process}.replicas"),
         "selector": selector,
-        "template": {"metadata": {"labels": labels}, "spec": pod},
+        "template": {"metadata": {"labels": Labelled(labels)}, "spec": pod},
     }
     return [
         manifest("v1", "Service", name, system_ns, spec=service),

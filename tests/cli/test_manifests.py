@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -67,3 +68,41 @@ def test_every_controller_is_taken_from_a_file_and_the_rest_is_named(tmp_path):
     done = nsgate("manifests", "-f", tmp_path / "config.yaml")
     assert "all.yaml: skipped Service hook" in done.stderr
     assert f"name: {name}\n" in done.stdout and "name: second\n" in done.stdout
+
+
+def test_files_and_directories_merge_and_a_clash_names_both(tmp_path):
+    (teams := tmp_path / "teams").mkdir()
+    for name in "ab":
+        (teams / f"{name}.yaml").write_text(yaml.dump(json.loads(scope_config(name=name))))
+    (teams / "kustomization.yaml").write_text("apiVersion: kustomize.config.k8s.io/v1beta1")
+    (other := tmp_path / "c.json").write_text(scope_config(name="c"))
+    rendered = nsgate("manifests", "-f", teams, "-f", other, "-f", teams / "a.yaml").stdout
+    assert all(f"inside.{name}.nsgate.dev" in rendered for name in "abc")
+    for text, where in (
+        (scope_config(name="b"), "b.yaml:2"),
+        (scope_config(name="c", tag="scope.nsgate.dev/a=x"), "a.yaml:2"),
+    ):
+        other.write_text(text)
+        said = nsgate("manifests", "-f", teams, "-f", other).stderr
+        assert said.startswith(f"error: {other}:1: scopes[0]") and f"{teams}/{where}" in said
+    for number, file in enumerate(teams.glob("?.yaml"), 1):
+        file.write_text(f"{file.read_text()}settings: {{workers: {number}}}")
+    assert re.search(
+        r"b.yaml:8: settings.workers: differs from that at \S+a.yaml:8", nsgate("manifests", "-f", teams).stderr
+    )
+
+
+def test_a_misspelt_value_is_named_with_its_line(tmp_path):
+    (values := tmp_path / "values.yaml").write_text("webhook:\n  replica: 3")
+    said = nsgate("manifests", "-f", "-", "--values", values, input=scope_config()).stderr
+    assert 'values.yaml:2: webhook.replica: unknown key; did you mean "replicas"?' in said
+
+
+def test_the_default_chart_is_current_and_anothers_is_not_overwritten(tmp_path):
+    def files(folder):
+        return {each.relative_to(folder): each.read_text() for each in folder.rglob("*.*")}
+
+    assert nsgate("chart", "-f", ROOT / "deploy/config.yaml", tmp_path).returncode == 0
+    assert files(tmp_path) == files(ROOT / "deploy/chart"), "run `make base`"
+    (tmp_path / "Chart.yaml").write_text("name: theirs")
+    assert "did not write" in nsgate("chart", "-f", ROOT / "deploy/config.yaml", tmp_path).stderr

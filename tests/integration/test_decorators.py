@@ -29,6 +29,7 @@ from support import (
 EXAMPLE = ROOT / "examples/profiles"
 CONFIG = EXAMPLE / "config.yaml"
 CONTROLLERS = ("garbagecollector", "namespace", "serviceaccount")
+FLAGS = ("--enable-admission-plugins=OwnerReferencesPermissionEnforcement",)  # as on OpenShift
 FURNITURE = ("secrets", "configmaps", "deployments.apps", "services")
 NAMESPACES = {"apiVersion": "v1", "resource": "namespaces"}
 MARK = "metacontroller.k8s.io/decorator-controller"

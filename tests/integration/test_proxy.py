@@ -259,6 +259,31 @@ def test_the_kubeconfig_for_a_pod_names_the_service_and_the_pods_own_token(clust
     assert 'did you mean "apps"?' in cluster.cli("kubeconfig", "--scope", "app").stderr
 
 
+def test_at_the_root_the_scope_is_found_from_a_caller_that_views_just_one(cluster, operator):
+    def at_root(token):
+        client = cluster.behind_proxy(token)
+        client.url = client.url.partition("/scopes/")[0]
+        return client.send("GET", MAPS)
+
+    member(cluster, "rooted")
+    eventually(lambda: b'"rooted"' in at_root(operator.token).data)
+    assert (
+        b"is no scope's viewer" in at_root(cluster.new_account("nobody").token).data
+        and at_root("made-up").status == 401
+    )
+    with cluster.configured(CONFIG.replace("default/someone", "default/operator")):
+        eventually(lambda: b"views 2 scopes; choose one by the path" in at_root(operator.token).data)
+
+
+def test_the_ca_is_published_to_viewers_also_where_config_maps_are_tagged(cluster):
+    def published():
+        return (cluster.api.get("configmaps", "default", "nsgate-ca") or {}).get("data")
+
+    becomes(published, wanted := {"ca.crt": cluster.service("proxy")[1].read_text()})
+    cluster.api.patch("configmaps", "default", "nsgate-ca", data={"ca.crt": "edited"})
+    becomes(published, wanted)
+
+
 @pytest.mark.parametrize(
     "example",
     [*sorted(ROOT.glob("examples/operators/*.yaml")), ROOT / "examples/profiles/config.yaml"],

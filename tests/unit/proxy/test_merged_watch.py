@@ -119,6 +119,8 @@ class World:
     def note_leaving(self, scope, namespace):
         pass
 
+    note_refusal = note_leaving
+
     async def client(self):
         while True:
             start = f"resourceVersion={self.version}" if self.version else STREAMING

@@ -1,0 +1,203 @@
+"""From an operator's manifests to the same scoped, the scope's config, and a report."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from nsgate.core.base.errors import Problem, quote
+from nsgate.core.base.files import read_bytes
+from nsgate.core.base.yamlio import Json, dump_yaml
+from nsgate.core.kube import resources
+from nsgate.core.model import install
+from nsgate.core.model.config import Config, Scope
+from nsgate.core.model.configfile import MAX_BYTES, load_document, read_config
+from nsgate.core.model.validation import validate
+from nsgate.deploy.adopt import rules, shapes
+from nsgate.deploy.adopt.documents import Manifest
+from nsgate.deploy.adopt.kinds import Kinds
+from nsgate.deploy.adopt.pods import pod_in, point_at_proxy
+from nsgate.deploy.adopt.roles import Rights, Roles, bound_accounts
+
+# With a write to one of these, cluster-wide, an account can get any right.
+_POWERFUL = (
+    "clusterrolebindings.",
+    "clusterroles.",
+    "mutatingwebhookconfigurations.",
+    "nodes/proxy",
+    "users",
+    "groups",
+)
+
+
+@dataclass(frozen=True)
+class Wishes:
+    scope: str
+    selector: str
+    system_ns: str
+    operator_namespace: str | None
+    own_namespace: bool
+    webhooks: bool
+    accounts: tuple[str, ...] = ()
+    namespaced: tuple[str, ...] = ()
+    cluster_scoped: tuple[str, ...] = ()
+    keep_roles: tuple[str, ...] = ()
+
+
+def adopt(manifests: list[Manifest], wishes: Wishes, config_out: Path) -> tuple[str, list[str]]:
+    """Writes the config last, once nothing else can fail."""
+    kinds, bound = Kinds(manifests, wishes.namespaced, wishes.cluster_scoped), bound_accounts(manifests)
+    pods = [(each, pod, _account(each, pod, bound, wishes)) for each in manifests if (pod := pod_in(each))]
+    accounts = {*wishes.accounts} or {account for each, _, account in pods if each.kind in shapes.SERVERS} & bound
+    if strangers := sorted(accounts - bound):
+        raise Problem(
+            f"--account: no ClusterRoleBinding names {quote(strangers[0])}; "
+            f"they name {', '.join(sorted(bound)) or 'none'}"
+        )
+    roles = Roles(manifests, kinds, accounts, wishes.keep_roles)
+    roles.confine()
+    roles.keep_at_home(everything=wishes.own_namespace)
+    if not (rights := {account: each for account, each in roles.rights.items() if each.grants}):
+        raise Problem(
+            "no workload's ServiceAccount has a ClusterRoleBinding to namespaced kinds; render the operator for "
+            "all namespaces, and if its Deployment is not in the input, name the account with --account"
+        )
+    scope, data = _scope(rights, kinds, wishes)
+    notes = [
+        f"ServiceAccount {each} keeps its rights: it is not adopted (--account)" for each in sorted(bound - accounts)
+    ]
+    for manifest, pod, account in (each for each in pods if each[2] in rights):
+        found = (each for each in manifests if each.kind == "ServiceAccount" and each.name == account.partition("/")[2])
+        automounted = all(each.obj.get("automountServiceAccountToken") is not False for each in found)
+        notes += [
+            f"{manifest.kind} {manifest.name} {each}"
+            for each in point_at_proxy(pod, wishes.system_ns, automounted=automounted)
+        ]
+    notes += _narrow_webhooks(manifests, scope) if wishes.webhooks else []
+    notes += _notes(manifests, kinds, wishes)
+    text = "".join(each.text() for each in manifests)
+    _write(data, config_out)
+    report = [line for account, each in rights.items() for line in _report(account, each, kinds, scope)]
+    report += [
+        f"Opt-out waits for the finalizers {', '.join(scope.drain.finalizers)}."
+        if scope.drain
+        else "Opt-out waits for no finalizer."
+    ]
+    report += [f"warning: {each}" for each in notes]
+    return text, [
+        *report,
+        f"Wrote {config_out}. Apply nsgate's manifests with it first: the operator's Pods wait for that.",
+    ]
+
+
+def _account(manifest: Manifest, pod: Json, bound: set[str], wishes: Wishes) -> str:
+    name = pod.get("serviceAccountName") or pod.get("serviceAccount") or "default"
+    if namespace := manifest.obj["metadata"].get("namespace") or wishes.operator_namespace:
+        return f"{namespace}/{name}"
+    if len(found := sorted(each for each in bound if each.endswith(f"/{name}"))) > 1 or f"/{name}" in found:
+        raise Problem(
+            f"{manifest.kind} {manifest.name} names no namespace, nor do its bindings agree on one; "
+            "pass --operator-namespace"
+        )
+    return found[0] if found else f"/{name}"
+
+
+def _scope(rights: dict[str, Rights], kinds: Kinds, wishes: Wishes) -> tuple[Scope, Json]:
+    moved = [rule for each in rights.values() for found in each.grants.values() for rule in found or ()]
+    verbs = rules.verbs_on(moved, kinds, namespaced=True)
+    groups = rules.own_groups(verbs, kinds)
+    named = [each.strip().lower() for given in wishes.namespaced for each in given.split(",")]
+    if not (listed := sorted({*rules.managed(verbs), *named})):
+        raise Problem("cannot tell which kinds the operator works on; name them with --namespaced")
+    sure = {each for each in listed if each in resources.BUILT_IN or each in kinds.defined}
+    data: Json = {
+        "name": wishes.scope,
+        "namespaces": {"selector": wishes.selector},
+        "watch": "namespaced",
+        "resources": [each if each in sure else {"name": each, "optional": True} for each in listed],
+        "grants": [
+            {"clusterRole": role, "serviceAccount": name}
+            for name, each in rights.items()
+            for role in sorted(each.grants)
+        ],
+        "viewers": list(rights),
+    }
+    if groups:
+        data["drain"] = {
+            "finalizers": [pattern for each in groups for pattern in (f"{each}/*", f"*.{each}", f"*.{each}/*")]
+        }
+    flags = {"name": "--scope", "namespaces": "--selector"}
+    try:
+        scope = validate(Scope, data, lambda at: (flags.get(str(at[0]) if at else "", "the derived scope"), 0, at))
+    except Problem as error:
+        raise Problem(str(error).replace(":0:", ":")) from None
+    return scope, data
+
+
+def _write(scope: Json, path: Path) -> None:
+    """Keeps the other scopes of an existing file, and the keys of this one that adoption does not derive."""
+    before: Json = {"version": 1, "scopes": []}
+    if existing := path.is_file() and path.stat().st_size > 0:
+        read_config(str(path))
+        before = load_document(read_bytes(str(path), MAX_BYTES), str(path)).value
+    old = next((each for each in before["scopes"] if each["name"] == scope["name"]), None)
+    new = {**(old or {}), **scope, "namespaces": {**(old or {}).get("namespaces", {}), **scope["namespaces"]}}
+    if old and "drain" in old and "drain" in scope:
+        finalizers = [*dict.fromkeys([*old["drain"]["finalizers"], *scope["drain"]["finalizers"]])]
+        new["drain"] = {**old["drain"], "finalizers": finalizers}
+    after = {**before, "scopes": [new if each is old else each for each in before["scopes"]] + [new] * (not old)}
+    if existing and after == before:
+        return
+    validate(Config, json.loads(json.dumps({**after, "decorators": []})), lambda at: (str(path), 1, at))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(dump_yaml(after), encoding="utf-8")
+    except OSError as error:
+        raise Problem(f"--config-out: {path}: {error.strerror}") from None
+
+
+def _narrow_webhooks(manifests: list[Manifest], scope: Scope) -> Iterator[str]:
+    for manifest in (each for each in manifests if each.kind in shapes.REGISTRATIONS):
+        for entry in manifest.obj.get("webhooks") or ():
+            selector = entry["namespaceSelector"] = entry.get("namespaceSelector") or {}
+            terms = selector["matchExpressions"] = list(selector.get("matchExpressions") or ())
+            terms += [term.expression() for term in scope.namespaces.selector if term.expression() not in terms]
+        yield f"{manifest.kind} {manifest.name} is now called in members only; what is written elsewhere goes unchecked"
+
+
+def _notes(manifests: list[Manifest], kinds: Kinds, wishes: Wishes) -> Iterator[str]:
+    if kinds.unknown:
+        yield (
+            f"cannot tell whether these are namespaced, so they are granted in members only: "
+            f"{', '.join(sorted(kinds.unknown))}. "
+            "Say which are with --namespaced or --cluster-scoped, or include their CRDs"
+        )
+    for each in manifests:
+        groups = (
+            [one["name"] for one in each.obj.get("subjects") or () if one["kind"] == "Group"]
+            if each.kind == "ClusterRoleBinding"
+            else []
+        )
+        if any(name.startswith(("system:serviceaccounts", "system:authenticated")) for name in groups):
+            yield f"ClusterRoleBinding {each.name} binds a group that may hold the operator, and stays cluster-wide"
+        if each.kind in shapes.REGISTRATIONS and not wishes.webhooks:
+            yield f"{each.kind} {each.name} is still called in every namespace; --webhooks narrows it to the members"
+        if each.kind == "NetworkPolicy" and "egress" in (each.obj.get("spec") or {}):
+            yield f"NetworkPolicy {each.name} must let the operator reach port {install.TLS_PORT} in {wishes.system_ns}"
+
+
+def _report(account: str, rights: Rights, kinds: Kinds, scope: Scope) -> Iterator[str]:
+    yield f"ServiceAccount {account}"
+    yield f"  Before in every namespace, now only in those with {','.join(map(str, scope.namespaces.selector))}:"
+    yield from (
+        f"    {each}" for each in rules.describe(rule for found in rights.grants.values() for rule in found or ())
+    )
+    for role in (name for name, found in rights.grants.items() if found is None):
+        yield f"    all of ClusterRole {role}, which is not in the input, less its cluster-scoped rules (--keep-role)"
+    if rights.kept:
+        yield "  Still cluster-wide, as these are in no namespace:"
+        yield from (f"    {each}" for each in rules.describe(rights.kept))
+    yield from (f"  Still cluster-wide, whole: ClusterRole {each}" for each in rights.whole)
+    verbs = rules.verbs_on(rights.kept, kinds, namespaced=False)
+    if powerful := [each for each in verbs if each.startswith(_POWERFUL) and verbs[each] - {"get", "list", "watch"}]:
+        yield f"  warning: by {', '.join(powerful[:4])} it can still give itself more; remove them if you can"

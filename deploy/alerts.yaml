@@ -1,0 +1,46 @@
+# Prometheus rules. Scrape the port "health" of every nsgate Pod, and the API server.
+groups:
+  - name: nsgate
+    rules:
+      - alert: NsgateWebhookFailsOpen
+        expr: sum(rate(apiserver_admission_webhook_fail_open_count{name=~".*[.]nsgate[.]dev"}[5m])) > 0
+        for: 10m
+        annotations: {summary: The API server cannot reach the webhook. Run nsgate status.}
+      - alert: NsgateHasNoKeeper
+        expr: absent(nsgate_keeper_leading == 1)
+        for: 5m
+        annotations: {summary: "Stored tags and grants are not being kept, and member namespaces cannot be deleted."}
+      - alert: NsgateKeeperReportsProblems
+        expr: max(nsgate_keeper_problems) > 0
+        for: 30m
+        annotations: {summary: "An object cannot be patched, or a kind watched. Run nsgate status."}
+      - alert: NsgateStatusNotWritten
+        expr: max(nsgate_status_write_failing) > 0
+        for: 5m
+        annotations: {summary: "The keeper cannot write nsgate-status, so drains do not end. Run nsgate status."}
+      - alert: NsgateLargeChange
+        expr: time() - max by (scope) (nsgate_large_change_seconds) < 900
+        annotations: {summary: "One edit has moved a large part of scope {{ $labels.scope }}. Run nsgate status."}
+      - alert: NsgateChangeHeld
+        expr: max(nsgate_held_changes) > 0
+        for: 5m
+        annotations: {summary: "A brake holds an edit. Undo it, or run nsgate confirm."}
+      - alert: NsgateSourceBroken
+        expr: max(nsgate_broken_sources) > 0
+        for: 10m
+        annotations: {summary: The config or a live list is missing or malformed. The last good one stands.}
+      - alert: NsgateCertificateExpiresSoon
+        expr: min(nsgate_certificate_expiry_seconds > 0) - time() < 14 * 86400
+        annotations: {summary: The serving certificate was not renewed.}
+      - alert: NsgateDrainIsLong
+        expr: max(nsgate_draining_namespaces) > 0
+        for: 1d
+        annotations: {summary: A namespace is waiting for finalizers. nsgate status names them.}
+      - alert: NsgateHandlersFail
+        expr: sum(rate(nsgate_call_failures_total[10m])) > 0
+        for: 30m
+        annotations: {summary: A handler keeps raising. See the controller's log.}
+      - alert: NsgateClusterDown
+        expr: nsgate_cluster_up == 0
+        for: 10m
+        annotations: {summary: "Cluster {{ $labels.cluster }} is {{ $labels.reason }}."}

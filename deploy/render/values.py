@@ -1,0 +1,94 @@
+"""How an install runs, as opposed to what it does: the Helm chart's values, which `manifests --values` takes too."""
+
+import re
+from importlib.metadata import version
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, StrictBool, WithJsonSchema
+
+from nsgate.core.base.files import read_bytes
+from nsgate.core.base.yamlio import Json, load_yaml
+from nsgate.core.kube.selector import label_value
+from nsgate.core.model import install
+from nsgate.core.model.configfile import MAX_BYTES, load_document
+from nsgate.core.model.fields import LabelKey, Model, Text, matching
+from nsgate.core.model.validation import origin_in, validate
+
+DEFAULT_IMAGE = f"nsgate:{version('nsgate')}"
+_Port = Annotated[int, Field(ge=1025, le=65535, strict=True)]
+_Labels = dict[LabelKey, Annotated[Text, AfterValidator(label_value)]]
+_Quantity = Annotated[Any, WithJsonSchema({"type": ["string", "number"]})]
+
+
+class _Switch(Model):
+    enabled: StrictBool = False
+
+
+class _Named(Model):
+    name: Text
+
+
+class _Resources(Model):
+    requests: dict[str, _Quantity] = Field(default_factory=dict)
+    limits: dict[str, _Quantity] = Field(default_factory=dict)
+
+
+class _Process(Model):
+    replicas: int = Field(ge=0, le=1000, strict=True)
+    resources: _Resources
+
+
+class _Webhook(_Process):
+    port: _Port = install.TLS_PORT
+    health_port: _Port = install.HEALTH_PORT
+
+
+def _sized(replicas: int, cpu: str, memory: str, limit: str) -> Json:
+    """docs/performance.md has the measurements behind these."""
+    resources = {"requests": {"cpu": cpu, "memory": memory}, "limits": {"memory": limit}}
+    return {"replicas": replicas, "resources": resources}
+
+
+class Values(Model):
+    image: Annotated[Text, AfterValidator(matching(re.compile(r"\S+"), "an image reference"))] = DEFAULT_IMAGE
+    image_pull_policy: Literal["", "Always", "IfNotPresent", "Never"] = ""
+    image_pull_secrets: tuple[_Named, ...] = ()
+    labels: _Labels = Field(default_factory=dict)
+    priority_class_name: Text = ""
+    node_selector: _Labels = Field(default_factory=dict)
+    tolerations: tuple[Json, ...] = ()
+    affinity: Json = Field(default_factory=dict)
+    host_network: StrictBool = False
+    http_proxy: Text = ""
+    https_proxy: Text = ""
+    no_proxy: Text = ""
+    webhook: _Webhook = _Webhook(**_sized(2, "100m", "96Mi", "512Mi"))
+    proxy: _Process = _Process(**_sized(2, "50m", "160Mi", "512Mi"))
+    keeper: _Process = _Process(**_sized(1, "50m", "128Mi", "512Mi"))
+    controller: _Process = _Process(**_sized(1, "50m", "128Mi", "1Gi"))
+    decorator: _Process = _Process(**_sized(1, "50m", "96Mi", "1Gi"))
+    service_monitor: _Switch = _Switch()
+    alerts: _Switch = _Switch()
+    network_policy: _Switch = _Switch()
+    flow_schema: _Switch = _Switch()
+    cert_manager: _Switch = _Switch()
+
+    @property
+    def data(self) -> Json:
+        return self.model_dump(mode="json", by_alias=True)
+
+
+def read_values(path: str) -> Values:
+    data = read_bytes(path, MAX_BYTES)
+    if not load_yaml(data, path):
+        return Values()
+    document = load_document(data, path)
+    return validate(Values, _over(Values().data, document.value), origin_in(document, path))
+
+
+def _over(defaults: Any, given: Any) -> Any:
+    """As Helm merges: key by key, and null removes one."""
+    if not (isinstance(defaults, dict) and isinstance(given, dict)):
+        return given
+    merged = {**defaults, **{key: _over(defaults.get(key), value) for key, value in given.items()}}
+    return {key: value for key, value in merged.items() if value is not None}

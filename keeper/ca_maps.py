@@ -1,0 +1,67 @@
+"""Publishing the CAs in each viewer's namespace, for its Pods to trust the proxy by."""
+
+import base64
+
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.queue import WorkQueue
+from nsgate.core.base.tasks import Supervisor, together
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.kinds import CONFIG_MAPS, REGISTRATIONS
+from nsgate.core.kube.reflector import Reflector, Target
+from nsgate.core.kube.store import Store
+from nsgate.core.model import install
+from nsgate.core.runtime.members import Members
+from nsgate.core.runtime.process import Process
+from nsgate.keeper.failures import Failures
+from nsgate.keeper.status_writer import StatusWriter
+
+
+def _bundle(registration: Json) -> str | None:
+    """Whoever issues the certificates has put their CAs there."""
+    bundles = (entry["clientConfig"].get("caBundle") for entry in registration.get("webhooks") or ())
+    return base64.b64decode(next(filter(None, bundles), "")).decode(errors="replace") or None
+
+
+class CaMaps:
+    def __init__(self, process: Process, members: Members, writer: StatusWriter) -> None:
+        self._api, self._sources, self._members = process.api, process.sources, members
+        self._bundles = Store(_bundle)
+        self._maps: Store[Json] = Store(lambda obj: obj)
+        self._failures: Failures[str] = Failures(writer, "Certificate", f"publish ConfigMap {install.CA_MAP} in")
+        self._queue = WorkQueue(self._publish, self._failures.note, workers=1, ceiling=30)
+        self._watches: Supervisor[None] = Supervisor(self._follow)
+        self._bundles.settled.connect(self._review_all)
+        self._maps.settled.connect(self._review_all)
+
+    async def run(self) -> None:
+        with self._sources.changed.connected(self._review_all), self._members.namespaces.updated.connected(self._note):
+            self._review_all()
+            await together(self._watches.run(), self._queue.run())
+
+    async def _follow(self, _: None) -> None:
+        await together(
+            Reflector(self._api, Target(REGISTRATIONS[1], name=install.REGISTRATION), self._bundles).run(),
+            Reflector(self._api, Target(CONFIG_MAPS, name=install.CA_MAP), self._maps).run(),
+        )
+
+    def _note(self, _: str, namespace: str) -> None:
+        if namespace in self._sources.config.viewer_namespaces:
+            self._queue.add(namespace)
+
+    def _review_all(self) -> None:
+        self._watches.set(None, bool(wanted := self._sources.config.viewer_namespaces))
+        for namespace in (*wanted, *self._failures.reports):
+            self._queue.add(namespace)
+
+    async def _publish(self, namespace: str) -> None:
+        bundle, found = self._bundles.get("", install.REGISTRATION), self._members.get(namespace)
+        wanted = namespace in self._sources.config.viewer_namespaces and found and not found.terminating
+        if wanted and bundle and self._maps.ready.is_set():
+            stored, data = self._maps.get(namespace, install.CA_MAP), {install.CA_KEY: bundle}
+            if stored and not install.LABELS.items() <= stored["metadata"].get("labels", {}).items():
+                raise Problem("someone else's has this name; rename or delete it")
+            if not stored or not data.items() <= stored.get("data", {}).items():
+                meta = {"name": install.CA_MAP, "labels": install.LABELS}
+                manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta, "data": data}
+                await self._api.apply(CONFIG_MAPS.path(namespace, install.CA_MAP), manifest)
+        self._failures.forget(namespace)

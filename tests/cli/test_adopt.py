@@ -1,0 +1,133 @@
+from pathlib import Path
+
+import pytest
+import yaml
+
+from nsgate.core.model.configfile import read_config
+from support import nsgate
+
+OPERATOR = Path(__file__).with_name("operator.yaml").read_text()
+
+
+def adopt(out, text, *flags):
+    return nsgate("adopt", "--scope=w", "--selector=w=on", "--config-out", out, *flags, input=text)
+
+
+def by_name(text):
+    return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each}
+
+
+def pairs(role):
+    return {each for rule in role["rules"] for each in rule.get("resources") or rule["nonResourceURLs"]}
+
+
+@pytest.fixture(scope="module")
+def done(tmp_path_factory):
+    out = tmp_path_factory.mktemp("adopted") / "scopes/w.yaml"
+    result = adopt(out, OPERATOR, "--webhooks")
+    assert result.returncode == 0, result.stderr
+    result.out, result.objects = out, by_name(result.stdout)
+    return result
+
+
+def test_a_role_keeps_its_name_and_only_what_is_in_no_namespace(done):
+    roles = {name: obj for (kind, name), obj in done.objects.items() if kind == "ClusterRole"}
+    assert pairs(roles["manager"]) == {
+        "nodes",
+        "nodes/status",
+        "fleets",
+        "fleets/status",
+        "fleets/finalizers",
+        "/metrics",
+    }
+    assert pairs(roles["manager-granted"]) == {"secrets", "events", "*", "configmaps", "leases", "gadgets"}
+    assert (pairs(roles["helper"]), "aggregationRule" in roles["helper"]) == ({"namespaces"}, False)
+    assert roles["helper-granted"]["aggregationRule"] and pairs(roles["helper-part"]) == {"pods", "namespaces"}
+    assert done.objects["ClusterRoleBinding", "helper-admin"]["subjects"] == []
+    assert done.objects["ClusterRoleBinding", "manager-granted"]["subjects"] == [{"kind": "User", "name": "auditor"}]
+    assert pairs(done.objects["Role", "manager-own-namespace"]) == {"events", "leases", "configmaps"}
+
+
+def test_the_scope_is_derived(done):
+    [scope] = read_config(str(done.out)).scopes
+    assert (scope.viewers, scope.tagged) == (("ops/helper", "ops/manager"), ())
+    assert [each.cluster_role for each in scope.grants] == ["cluster-admin", "helper-granted", "manager-granted"]
+    listed = {each.name: each.optional for each in scope.resources}
+    assert listed == {"gadgets.other.example.org": True, "pods": False, "secrets": False, "widgets.example.com": False}
+    assert scope.drain.finalizers == ("example.com/*", "*.example.com", "*.example.com/*")
+
+
+def test_every_container_with_a_token_is_pointed_at_the_proxy_and_nothing_else_changes(done):
+    manager, helper = (
+        done.objects[each]["spec"]["template"]["spec"]
+        for each in (("Deployment", "manager"), ("StatefulSet", "helper"))
+    )
+    for container in (*manager["initContainers"], *manager["containers"], helper["containers"][0]):
+        assert container["env"][0] == {"name": "KUBERNETES_SERVICE_HOST", "value": "nsgate-proxy.nsgate-system.svc"}
+        assert [each["name"] for each in container["volumeMounts"]] == ["nsgate-api-access"]
+    assert helper["containers"][1] == {"name": "tokenless", "image": "none"}
+    assert (manager["volumes"][0]["secret"]["defaultMode"], manager["containers"][0]["env"][-1]["value"]) == (
+        0o400,
+        "yes",
+    )
+    assert "# kept as it is" in done.stdout
+    assert done.objects["ValidatingWebhookConfiguration", "widgets"]["webhooks"][0]["namespaceSelector"] == {
+        "matchLabels": {"own": "term"},
+        "matchExpressions": [{"key": "w", "operator": "In", "values": ["on"]}],
+    }
+
+
+def test_the_report_says_what_moved_what_stays_and_what_is_unknown(done):
+    for said in (
+        "now only in those with w=on",
+        "nodes, nodes/status",
+        "WATCH_NAMESPACE",
+        "--keep-role",
+        "--cluster-scoped",
+    ):
+        assert said in done.stderr
+    assert "granted in members only: gadgets.other.example.org." in done.stderr
+
+
+def test_a_flag_settles_an_unknown_kind(tmp_path):
+    result = adopt(tmp_path / "w.yaml", OPERATOR, "--cluster-scoped=gadgets.other.example.org")
+    assert "gadgets" in pairs(by_name(result.stdout)["ClusterRole", "manager"]) and "cannot tell" not in result.stderr
+
+
+def test_adopting_twice_changes_nothing(done, tmp_path):
+    again = adopt(tmp_path / "w.yaml", done.stdout, "--webhooks")
+    assert (again.stdout, (tmp_path / "w.yaml").read_text()) == (done.stdout, done.out.read_text())
+
+
+def test_an_existing_config_keeps_what_is_not_derived(done, tmp_path):
+    other = {"name": "other", "namespaces": {"selector": "o"}, "resources": ["pods"]}
+    (out := tmp_path / "w.yaml").write_text(
+        yaml.dump({"version": 1, "scopes": [other, {**other, "name": "w", "brake": 5}]})
+    )
+    adopt(out, OPERATOR)
+    assert [(each.name, each.brake, len(each.viewers)) for each in read_config(str(out)).scopes] == [
+        ("other", None, 0),
+        ("w", "5", 2),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        (
+            "verbs: [list, watch, update]",
+            "verbs: list",
+            "document 5 (ClusterRole helper-part): Expected `array`, got `str` - at `rules[0].verbs`",
+        ),
+        ("      serviceAccountName: helper\n", "     serviceAccountName: helper\n", "in document 10 (StatefulSet"),
+        ("kind: StatefulSet\n", "", "document 10 (no kind helper)"),
+        (OPERATOR, "", "there are no manifests"),
+        (OPERATOR, "Error: no such chart", "document 1 (no kind with no name)"),
+        ("kind: ClusterRoleBinding", "kind: RoleBinding", "no workload's ServiceAccount has a ClusterRoleBinding"),
+    ],
+    ids=range(6),
+)
+def test_bad_manifests_are_named_and_nothing_is_written(tmp_path, old, new, said):
+    result = adopt(tmp_path / "w.yaml", OPERATOR.replace(old, new))
+    assert (result.returncode, result.stdout, list(tmp_path.iterdir())) == (1, "", [])
+    assert said in result.stderr

@@ -1,0 +1,54 @@
+"""KubeRay, from the output of `nsgate adopt` alone, by its in-cluster settings."""
+
+import json
+import time
+
+from interop.containers import running_pod
+from interop.operators import RAY_ACCOUNT, install_kuberay, kuberay, kuberay_manifests, pods, ray_cluster, wait_for_pods
+from nsgate.deploy.sandbox._plane import free_port
+from support import SYSTEM_NS, becomes, eventually, nsgate, path
+
+CONFIG = '{"version": 1, "scopes": []}'
+CONTROLLERS = ("garbagecollector", "serviceaccount")
+
+
+def test_an_installed_kuberay_is_adopted_follows_the_label_and_shows_in_status(cluster, tmp_path):
+    def viewer():
+        report = json.loads(cluster.cli("status", "-o", "json").stdout)
+        return {**report["viewers"][0], "problems": [each["problem"] for each in report["problems"]]}
+
+    def command(container):
+        addresses = (f"--{name}=127.0.0.1:{free_port()}" for name in ("metrics-addr", "health-probe-bind-address"))
+        return kuberay()[0], *container["args"], *addresses
+
+    install_kuberay(cluster, without=())
+    original, started = kuberay_manifests(cluster), time.monotonic()
+    flags = "--scope=ray", "--selector=ray.io/enabled=true", f"--config-out={tmp_path / 'ray.yaml'}"
+    adopted = nsgate("adopt", *flags, input=original)
+    print(f"\nadopt took {time.monotonic() - started:.1f} s for {len(original) >> 10} KiB\n{adopted.stderr}")
+    assert nsgate("adopt", *flags, input=adopted.stdout).stdout == adopted.stdout
+    cluster.apply(tmp_path / "ray.yaml")
+    cluster.start("proxy")
+    assert "secrets" in viewer()["clusterWide"]
+    cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", input=adopted.stdout)
+    inside, outside = (cluster.api.new_namespace() for _ in range(2))
+    for ns in (inside, outside, "ray-system"):
+        ray_cluster(cluster, ns, "ray")
+    template = cluster.api.get("deployments.apps", "ray-system", "kuberay-operator")["spec"]["template"]
+    with running_pod(cluster, "ray-system", template, command) as child:
+        child.wait_until(lambda: "Starting workers" in child.stdout.read_text() + child.stderr.read_text())
+        cluster.api.label(inside, **{"ray.io/enabled": "true"})
+        wait_for_pods(cluster, inside, 3)
+        assert (pods(cluster, outside), len(pods(cluster, "ray-system"))) == (set(), 1)
+        client = cluster.behind_proxy(cluster.client_for(RAY_ACCOUNT).token)
+        assert [client.send("GET", path("secrets", ns)).status for ns in (inside, outside, SYSTEM_NS)] == [
+            200,
+            403,
+            403,
+        ]
+        found = eventually(lambda: (each := viewer())["refused"] and each)
+        assert (found["connected"], found["clusterWide"], found["problems"]) == (True, [], [])
+        assert {"pods", "rayclusters.ray.io"} <= {*found["watches"]} and f"GET {path('secrets', outside)}" in found[
+            "refused"
+        ]
+    becomes(lambda: viewer()["problems"], [f"scope ray: viewer {RAY_ACCOUNT} is not connected to the proxy"])

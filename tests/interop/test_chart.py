@@ -1,0 +1,147 @@
+"""The chart and the post-renderer, in Helm itself."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from interop.containers import running_pod, tool
+from support import RBAC, ROOT, SYSTEM_NS, Cluster, becomes, eventually, labels, nsgate, scope_config
+
+GRANT = {"clusterRole": "view", "serviceAccount": "default/default"}
+SWITCHES = ("serviceMonitor", "alerts", "networkPolicy", "flowSchema", "certManager")
+VALUES = {
+    "image": "registry.example/nsgate@sha256:0",
+    "imagePullPolicy": "Always",
+    "imagePullSecrets": [{"name": "pull"}],
+    "labels": {"team": "yes", "app.kubernetes.io/name": "other"},
+    "priorityClassName": "high",
+    "nodeSelector": {"pool": "system"},
+    "tolerations": [{"operator": "Exists"}],
+    "affinity": {"nodeAffinity": {}},
+    "hostNetwork": True,
+    "httpsProxy": "http://proxy.example:3128",
+    "noProxy": "{{ not a template }}",
+    "webhook": {"replicas": 3, "port": 10260, "resources": {"limits": {"memory": None, "cpu": 2}}},
+    **{each: {"enabled": True} for each in SWITCHES},
+}
+
+
+def helm_command(folder, *args, kubeconfig="none"):
+    places = [f"HELM_{each}_HOME={folder / each}" for each in ("CACHE", "CONFIG", "DATA")]
+    search = f"PATH={Path(sys.executable).parent}"
+    return [shutil.which("env"), *places, search, f"KUBECONFIG={kubeconfig}", tool("helm"), *args]
+
+
+def helm(*args, **options):
+    done = subprocess.run(helm_command(*args, **options), capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def write_chart(folder, text):
+    assert nsgate("chart", "-f", "-", folder / "chart", input=text).returncode == 0
+    return folder / "chart"
+
+
+def objects(text):
+    found = (each for each in yaml.load_all(text, yaml.CSafeLoader) if each and each["kind"] != "Namespace")
+    return {(each["kind"], each["metadata"].get("namespace"), each["metadata"]["name"]): each for each in found}
+
+
+@pytest.mark.parametrize("values", [{}, VALUES], ids=["defaults", "every-value"])
+def test_helm_renders_what_manifests_does_and_users_text_stays_text(tmp_path, values):
+    config = json.loads(scope_config(grants=[GRANT], viewers=["default/default"], engine="policy", optIn="restricted"))
+    controller = yaml.safe_load((ROOT / "examples/profiles/decorator.yaml").read_text())
+    controller["metadata"]["annotations"] = {"note": '{{ fail "run" }} {{{ }}} é \U0001f600 \\ "'}
+    text = json.dumps({**config, "decorators": [{"scope": "a", "controller": controller}]}, ensure_ascii=False)
+    (file := tmp_path / "values.yaml").write_text(yaml.dump(values))
+    chart, place = write_chart(tmp_path, text), ("-n", "platform")
+    helm(tmp_path, "lint", "--strict", chart, "-f", file)
+    flags = "--no-hooks", "--kube-version=1.34.0", "-f", file
+    rendered = objects(nsgate("manifests", "-f", "-", "--values", file, *place, input=text).stdout)
+    assert objects(helm(tmp_path, "template", "nsgate", chart, *place, *flags)) == rendered
+    assert "runAsUser" not in str(rendered) and (("PrometheusRule", "platform", "nsgate") in rendered) == bool(values)
+
+
+def test_the_schema_refuses_a_misspelt_value(tmp_path):
+    with pytest.raises(AssertionError, match="replica"):
+        helm(tmp_path, "template", ROOT / "deploy/chart", "--set", "webhook.replica=3")
+
+
+def test_the_post_renderer_adopts_a_chart(tmp_path):
+    (templates := tmp_path / "operator/templates").mkdir(parents=True)
+    (templates.parent / "Chart.yaml").write_text("{apiVersion: v2, name: operator, version: 1.0.0}")
+    text = (ROOT / "tests/cli/operator.yaml").read_text()
+    (templates / "all.yaml").write_text(text.replace("app: manager, app: manager", "app: manager"))
+    helm(tmp_path, "plugin", "install", ROOT / "deploy/helm-plugin")
+    given = "--scope=w", "--selector=w=on", f"--config-out={tmp_path / 'w.yaml'}"
+    flags = "--post-renderer=nsgate-adopt", *(f"--post-renderer-args={each}" for each in given)
+    assert ("ClusterRole", None, "manager-granted") in objects(helm(tmp_path, "template", templates.parent, *flags))
+    assert "ops/manager" in (tmp_path / "w.yaml").read_text()
+
+
+class Bare(Cluster):
+    _controllers = ("garbagecollector", "namespace", "serviceaccount")
+
+    def _install(self):
+        pass
+
+
+def test_install_upgrade_rollback_and_an_uninstall_that_strands_nothing(tmp_path):
+    def bundles():
+        found = cluster.api.get("validatingwebhookconfigurations.admissionregistration.k8s.io", None, "nsgate")
+        return {entry["name"]: entry["clientConfig"].get("caBundle") for entry in found["webhooks"]}
+
+    def tags():
+        return [labels(cluster.api.get(resource, ns, "x")) for resource in ("configmaps", "endpoints")]
+
+    keys, tag = {"grants": [GRANT], "viewers": ["default/default"]}, {"scope.nsgate.dev/a": "true"}
+    with Bare(scope_config(**keys)) as cluster:
+        there = {"kubeconfig": cluster.kubeconfig}
+        release = "nsgate", write_chart(tmp_path, scope_config(**keys)), "-n", SYSTEM_NS
+        switched = "--set", "networkPolicy.enabled=true,flowSchema.enabled=true"
+        helm(tmp_path, "install", *release, "--create-namespace", *switched, **there)
+        cluster.start("keeper")
+        cluster.start("webhook")
+        ns = cluster.api.new_namespace(a="on")
+        for resource in ("configmaps", "endpoints"):
+            cluster.api.create(resource, ns, "x")
+        becomes(tags, [tag, {}])
+        before = eventually(lambda: all((found := bundles()).values()) and found)
+        with cluster.stopped("keeper"):
+            write_chart(tmp_path, scope_config(**keys, resources=["configmaps", "endpoints"]))
+            helm(tmp_path, "upgrade", *release, **there)
+            assert bundles() == before
+        becomes(tags, [tag, tag])
+        helm(tmp_path, "rollback", "nsgate", "1", "-n", SYSTEM_NS, **there)
+        assert (
+            bundles() == before
+            and "endpoints" not in cluster.api.get("configmaps", SYSTEM_NS, "nsgate")["data"]["config.yaml"]
+        )
+        assert cluster.api.items(f"rolebindings.{RBAC}", ns) and cluster.api.get("configmaps", "default", "nsgate-ca")
+
+        with cluster.running(
+            "helm", *helm_command(tmp_path, "uninstall", "nsgate", "-n", SYSTEM_NS, **there)
+        ) as leaving:
+            job = eventually(lambda: cluster.api.get("jobs.batch", SYSTEM_NS, "nsgate-uninstall"))
+            with running_pod(
+                cluster,
+                SYSTEM_NS,
+                job["spec"]["template"],
+                lambda it: (sys.executable, "-m", "nsgate.cli", *it["args"]),
+            ) as hook:
+                assert hook.process.wait(120) == 0, hook.stderr.read_text()
+            now = job["metadata"]["creationTimestamp"]
+            conditions = [{"type": each, "status": "True"} for each in ("SuccessCriteriaMet", "Complete")]
+            done = {"conditions": conditions, "succeeded": 1, "startTime": now, "completionTime": now}
+            cluster.api.patch("jobs.batch", SYSTEM_NS, "nsgate-uninstall/status", status=done)
+            assert leaving.process.wait(120) == 0, leaving.stderr.read_text()
+        assert (tags()[0], cluster.api.items(f"rolebindings.{RBAC}", ns)) == ({}, [])
+        assert "nsgate" not in cluster.kubectl("get", "clusterroles,configmaps,flowschemas,leases", "-A", "-o", "name")
+        cluster.api.delete("namespaces", None, ns)
+        becomes(lambda: cluster.api.get("namespaces", None, ns), None)
