@@ -83,6 +83,8 @@ def adopt(manifests: list[Manifest], wishes: Wishes, config_out: Path) -> tuple[
         if scope.drain
         else "Opt-out waits for no finalizer."
     ]
+    if not wishes.own_namespace:
+        report.append("In its own namespace it keeps its Roles, Leases, Events and named objects (--own-namespace).")
     report += [f"warning: {each}" for each in notes]
     return text, [
         *report,
@@ -107,7 +109,7 @@ def _scope(rights: dict[str, Rights], kinds: Kinds, wishes: Wishes) -> tuple[Sco
     verbs = rules.verbs_on(moved, kinds, namespaced=True)
     groups = rules.own_groups(verbs, kinds)
     named = [each.strip().lower() for given in wishes.namespaced for each in given.split(",")]
-    if not (listed := sorted({*rules.managed(verbs), *named})):
+    if not (listed := sorted(each for each in {*rules.managed(verbs), *named} if "*" not in each)):
         raise Problem("cannot tell which kinds the operator works on; name them with --namespaced")
     sure = {each for each in listed if each in resources.BUILT_IN or each in kinds.defined}
     data: Json = {
@@ -198,6 +200,6 @@ def _report(account: str, rights: Rights, kinds: Kinds, scope: Scope) -> Iterato
         yield "  Still cluster-wide, as these are in no namespace:"
         yield from (f"    {each}" for each in rules.describe(rights.kept))
     yield from (f"  Still cluster-wide, whole: ClusterRole {each}" for each in rights.whole)
-    verbs = rules.verbs_on(rights.kept, kinds, namespaced=False)
+    verbs = rules.verbs_on(({**each, "resourceNames": None} for each in rights.kept), kinds, namespaced=False)
     if powerful := [each for each in verbs if each.startswith(_POWERFUL) and verbs[each] - {"get", "list", "watch"}]:
         yield f"  warning: by {', '.join(powerful[:4])} it can still give itself more; remove them if you can"

@@ -9,7 +9,7 @@ from nsgate.core.model import install
 from nsgate.deploy.adopt.documents import Manifest
 
 _VOLUME = "nsgate-api-access"
-_NARROWING = re.compile(r"WATCH_NAMESPACES?|--(watch-)?namespaces?=.+|KUBECONFIG|--kubeconfig=.+")
+_NARROWING = re.compile(r"WATCH_NAMESPACES?|--(watch-)?namespaces?=\W?\w.*|KUBECONFIG|--kubeconfig=.+")
 
 
 def pod_in(manifest: Manifest) -> Json | None:
