@@ -139,10 +139,13 @@ async def _leaders(snapshot: Snapshot) -> AsyncIterator[Finding]:
         and datetime.fromisoformat(spec.get("renewTime", "2000-01-01T00:00:00Z")) > datetime.now(UTC) - _STALE_LEASE
     ]
     for process in (each for each in processes(snapshot.config) if each not in ("webhook", "proxy")):
-        if not any(meta["name"].startswith(install.process_name(process)) for meta in live):
+        name = install.process_name(process)
+        if not any(
+            meta["name"] == name or (process == "controller" and meta["name"].startswith(name)) for meta in live
+        ):
             yield Finding(f"no {process} is leading", _logs(process, snapshot))
     for meta in live:
-        stale = "; until then drains do not end, and this report is stale" if "keeper" in meta["name"] else ""
+        stale = "; until then drains do not end, and this report is stale" if meta["name"] == "nsgate-keeper" else ""
         for line in meta.get("annotations", {}).get(status.LEASE_NOTES, "").splitlines():
             yield Finding(f"{meta['name']}: {line}", f"remove the cause{stale}")
 

@@ -112,3 +112,9 @@ def totals(rows: list[Json]) -> list[Json]:
         }
         for action, some in sorted(found.items())
     ]
+
+
+def shown(rows: list[Json]) -> list[Json]:
+    """A move gets a row of its own only where no other shows it."""
+    busy = {(row["scope"], row["namespace"]) for row in rows if row["what"]}
+    return [row for row in rows if row["what"] or (row["scope"], row["namespace"]) not in busy]

@@ -146,7 +146,7 @@ async def release_parents(
             await installed.patch_status({status.finalizer_entry(resource, finalizer)[0]: None})
 
     paths = {path for path, _ in await find()}
-    title = f"remove the finalizer {finalizer} from {len(paths)} {resource}, and leave their attachments"
+    title = f"remove the finalizer {finalizer} from {len(paths)} {resource}, with no clean-up"
     targets = frozenset(f"{finalizer} {each}" for each in ([resource] if spare is None else paths))
     return Step(title, len(paths), run, targets=targets)
 

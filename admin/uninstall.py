@@ -59,7 +59,7 @@ async def plan_uninstall(installed: Installed, config: Config | None, *, whole: 
     elif (secret := await api.get(SECRETS.path(system_ns, install.TLS_SECRET), accept=METADATA)) and is_ours(secret):
         steps.append(deletion(api, SECRETS, secret))
     leases = [obj async for obj in api.items(LEASES.path(system_ns), accept=METADATA_LIST)]
-    prefixes = tuple(map(install.process_name, ("controller", "keeper", "decorator")))
+    prefixes = tuple(map(install.process_name, ("controller", "keeper", "decorator", "operator-")))
     steps += [deletion(api, LEASES, obj) for obj in leases if obj["metadata"]["name"].startswith(prefixes)]
     for name in (install.FENCE_MAP, *([install.CONFIG_MAP] if whole else []), install.STATUS_MAP):
         if obj := await api.get(CONFIG_MAPS.path(system_ns, name), accept=METADATA):

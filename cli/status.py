@@ -88,7 +88,7 @@ def plan(
 ) -> None:
     """Show what a new config, list or label would move, tag, grant, revoke, strand and cut off."""
     from nsgate.admin.enable import relabelled
-    from nsgate.admin.plan import plan, totals
+    from nsgate.admin.plan import plan, shown, totals
     from nsgate.admin.snapshot import Snapshot
 
     config = read_config(*file) if file else None
@@ -111,7 +111,7 @@ def plan(
         supposed = dict(read_list(each, then.config.lists) for each in lists or ())
         return await plan(now, relabelled(replace(then, lists={**then.lists, **supposed}), changes))
 
-    show(rows := on_cluster(kubeconfig, namespace, read), output, "Nothing would change.")
+    show(shown(rows := on_cluster(kubeconfig, namespace, read)), output, "Nothing would change.")
     if rows and output == Format.text:
         print(f"\n{table(totals(rows))}")
     for warning in config.warnings() if config else ():

@@ -37,6 +37,7 @@ class Shared:
     handlers: Handlers
     lease: str
     override: Names | None
+    reads_secrets: bool = True  # which only the default account may
 
 
 class Cluster:

@@ -1,21 +1,29 @@
 """Calling the handlers for one resource in one scope."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 from prometheus_client import Counter
 
-from nsgate.controller._handlers import Context, Handlers, Key, Why
+from nsgate.controller._context import Context, Key
+from nsgate.controller._handlers import Handlers, Misfit, Why
+from nsgate.controller._metrics import measure
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import Signal, together
+from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.api import METADATA
+from nsgate.core.kube.applying import essence
 from nsgate.core.kube.cache import Cache, Unsynced
 from nsgate.core.kube.discovery import NotServed
-from nsgate.core.kube.errors import Forbidden, NotFound
+from nsgate.core.kube.entry import Entry
+from nsgate.core.kube.errors import Conflict, Forbidden, NotFound
 from nsgate.core.kube.kinds import CRDS
+from nsgate.core.kube.store import key_of
 from nsgate.core.model.config import Scope
 from nsgate.core.runtime.served import ServedNamespaces
 
@@ -34,6 +42,7 @@ class _Shown:
     uid: str
     dropped: bool = False  # a watch has sent DELETED for it
     why: Why | None = None  # decided once, so that a failing handler is retried with the same reason
+    agreed: dict[object, bytes] | None = None  # for its context, once a handler can write
 
 
 class Dispatcher:
@@ -43,18 +52,24 @@ class Dispatcher:
     """
 
     def __init__(
-        self, served: ServedNamespaces, scope: str, resource: str, handlers: Handlers, context: Callable[[Key], Context]
+        self, served: ServedNamespaces, scope: str, resource: str, handlers: Handlers, context: Callable[..., Context]
     ) -> None:
         self.cache = Cache(served.api, served.discovery, resource, metadata_only=handlers.metadata_only)
         self.emptied: Signal[[]] = Signal()
         self._served, self._scope_name, self._resource, self._context = served, scope, resource, context
-        self._reconcile, self._gone = handlers.of(resource)
+        self._reconcile, self._gone, self._cleanup = handlers.of(resource)
+        self._is_handled, self._finalizer = any(handlers.of(resource)), handlers.finalizer
+        self._can_write = not handlers.metadata_only
+        self._writing: list[_Name] = []  # whose status a handler is writing
+        for index in (each for each in handlers.indexes if resource in each.resources):
+            self.cache.indexes[index.function] = partial(lambda it, entry: it.results(entry.decode()), index)
         self._scope: Scope | None = None
         self._shown: dict[str, dict[str, _Shown]] = {}
         self._queue = WorkQueue(self._call, self._failed, workers=1, ceiling=_RETRY_CEILING)
         self._calls = {state: CALLS.labels(state) for state in ("present", "left", "deleted")}
-        if self._reconcile or self._gone:
-            self.cache.updated.connect(lambda namespace, name: self._queue.add((namespace, name)))
+        measure(self._queue, *handlers.of(resource))
+        if self._is_handled:
+            self.cache.replaced.connect(self._note_change)
             self.cache.dropped.connect(self._note_dropped)
             self.cache.synced.connect(self._requeue_shown)
 
@@ -84,9 +99,43 @@ class Dispatcher:
         if not self.cache.is_filtered:
             self.cache.set(namespace, self._serves(namespace))
         self._requeue_shown(namespace)
-        if (self._reconcile or self._gone) and (store := self.cache.covering(namespace)):
+        if self._is_handled and (store := self.cache.covering(namespace)):
             for name in store.within(namespace):
                 self._queue.add((namespace, name))
+
+    @property
+    def tag(self) -> dict[str, str]:
+        return {self._scope.tag.key: self._scope.tag.value} if self._scope and self.cache.is_filtered else {}
+
+    def wake(self, namespace: str, name: str, uid: str | None = None) -> None:
+        """With a `uid`, only if the object has that."""
+        entry = store.get(namespace, name) if (store := self.cache.covering(namespace)) else None
+        if self._is_handled and entry and uid in (None, entry.uid):
+            self._queue.add((namespace, name))
+
+    @contextmanager
+    def writing_status(self, at: _Name) -> Iterator[None]:
+        self._writing.append(at)
+        try:
+            yield
+        finally:
+            self._writing.remove(at)
+
+    def note_write(self, before: Json | None, after: Json | None) -> None:
+        if not ((obj := after or before) and (store := self.cache.covering(key_of(obj)[0]))):
+            return
+        if self.tag.items() <= (obj["metadata"].get("labels") or {}).items():
+            (store.written if after else store.deleted)(obj)
+
+    def _note_change(self, namespace: str, name: str, old: Entry | None, new: Entry | None) -> None:
+        at, handler = (namespace, name), self._reconcile
+        if old and new and old.uid == new.uid and handler and (handler.when or at in self._writing):
+            before, after = old.decode(), new.decode()
+            if at in self._writing and essence(before) == essence(after):
+                return
+            if not (handler.passes(before, after) or (self._cleanup and "deletionTimestamp" in after["metadata"])):
+                return
+        self._queue.add(at)
 
     def _serves(self, namespace: str) -> bool:
         return self._scope is not None and namespace in self._served.of(self._scope_name)
@@ -118,14 +167,46 @@ class Dispatcher:
         if shown:
             shown.dropped = False
         else:
-            self._shown.setdefault(namespace, {})[name] = _Shown(entry.uid)
-        if not self._reconcile:
+            shown = self._shown.setdefault(namespace, {})[name] = _Shown(
+                entry.uid, agreed={} if self._can_write else None
+            )
+        if not (self._reconcile or self._cleanup):
             return None
-        self._calls["present"].inc()
-        again = await self._reconcile(entry.decode(), self._context(key))
+        context = self._context(key, entry, shown.agreed)
+        try:
+            again = await self._handle(entry.decode(), context)
+        except Misfit as error:
+            context.log.warning("does not fit its handler's model: %s", error)
+            await context.event("Invalid", str(error), warning=True)
+            return None
         if again is not None and not isinstance(again, timedelta):
-            raise TypeError(f"a reconcile handler returns a timedelta or None, not {type(again).__name__}")
+            raise TypeError(f"a handler returns a timedelta or None, not {type(again).__name__}")
         return None if again is None else again.total_seconds()
+
+    async def _handle(self, obj: Json, context: Context) -> object:
+        meta, reconcile, cleanup = obj["metadata"], self._reconcile, self._cleanup
+        finalizers, version = meta.get("finalizers") or [], meta["resourceVersion"]
+        if cleanup and "deletionTimestamp" in meta:
+            if self._finalizer not in finalizers:
+                return None
+            if (again := await cleanup(cleanup.argument(obj), context)) is None:
+                await self._release(context)
+            return again
+        if reconcile and not reconcile.passes(None, obj):
+            return None
+        argument = reconcile and reconcile.argument(obj)
+        if cleanup and self._finalizer not in finalizers:
+            changes = {"finalizers": [*finalizers, self._finalizer], "resourceVersion": version}
+            await context.patch(self._resource, context.key.name, {"metadata": changes})
+        self._calls["present"].inc()
+        return await reconcile(argument, context) if reconcile else None
+
+    async def _release(self, context: Context) -> None:
+        """Reads it again, as the handler may have written its status."""
+        if meta := (await context.fetch(self._resource, context.key.name) or {}).get("metadata"):
+            others = [each for each in meta.get("finalizers", ()) if each != self._finalizer]
+            changes = {"finalizers": others, "resourceVersion": meta["resourceVersion"]}
+            await context.patch(self._resource, context.key.name, {"metadata": changes})
 
     async def _report_gone(self, key: Key, shown: _Shown) -> float:
         if self._gone:
@@ -180,6 +261,9 @@ class Dispatcher:
     def _failed(self, at: _Name, error: BaseException) -> None:
         if isinstance(error, Unsynced):  # usual at start; a watch that cannot sync says so itself
             log.debug("%s %s/%s waits: %s", self._resource, *at, error)
+            return
+        if isinstance(error, Conflict) and error.details.get("name") and error.body.get("reason") == "Conflict":
+            log.debug("%s %s/%s has changed meanwhile: %s", self._resource, *at, error)
             return
         FAILURES.inc()
         log.error(

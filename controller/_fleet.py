@@ -59,7 +59,9 @@ class Fleet(Collector):
 
     def _configure(self) -> None:
         clusters = self._shared.process.sources.config.clusters
-        places = clusters.places(self._shared.process.system_ns) if clusters.enabled else []
+        places = (
+            clusters.places(self._shared.process.system_ns) if clusters.enabled and self._shared.reads_secrets else []
+        )
         self._secrets = {place: self._secrets.get(place) or self._new_store(place[0]) for place in places}
         self._watches.want(self._secrets)
         self.review()

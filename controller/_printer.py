@@ -6,12 +6,15 @@ import signal
 import sys
 from dataclasses import asdict
 
-from nsgate.controller._handlers import ANY_RESOURCE, Context, Handlers, Key
+from nsgate.controller._context import Context, Key
+from nsgate.controller._handlers import ANY_RESOURCE, Handler, Handlers
 from nsgate.core.base.yamlio import Json
 
 
 def printing_handlers(scope: str | None) -> Handlers:
-    return Handlers(scope, {ANY_RESOURCE: _present}, {ANY_RESOURCE: _print}, metadata_only=True)
+    present = Handler(_present, "all", ("obj", "ctx"), ANY_RESOURCE)
+    gone = Handler(_print, "all", ("key", "why", "ctx"), ANY_RESOURCE)
+    return Handlers(scope, {ANY_RESOURCE: present}, {ANY_RESOURCE: gone}, metadata_only=True)
 
 
 async def _present(_: Json, ctx: Context) -> None:

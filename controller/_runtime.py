@@ -1,26 +1,22 @@
 """The dispatchers of one cluster, kept in step with the config."""
 
 import asyncio
-import builtins
 import logging
-from collections.abc import MutableMapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import partial
 
+from nsgate.controller._context import Context, Key
 from nsgate.controller._dispatcher import Dispatcher
-from nsgate.controller._handlers import ANY_RESOURCE, Handlers, Key
-from nsgate.core.base.errors import Problem, quote
-from nsgate.core.base.tasks import Supervisor
-from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.cache import Unsynced
+from nsgate.controller._handlers import ANY_RESOURCE, Handlers
+from nsgate.controller._live import LiveContext
+from nsgate.controller._namespaces import NamespaceCalls
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.tasks import Supervisor, together
+from nsgate.core.kube.applying import controller_of
 from nsgate.core.kube.entry import Entry
-from nsgate.core.kube.store import Store
+from nsgate.core.kube.events import Recorder
 from nsgate.core.model.config import Scope
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.served import ServedNamespaces
-
-if TYPE_CHECKING:
-    from kubernetes_asyncio.client import ApiClient
 
 log = logging.getLogger("nsgate")
 
@@ -29,7 +25,9 @@ class Runtime:
     def __init__(self, process: Process, served: ServedNamespaces, handlers: Handlers) -> None:
         self.served = served
         self.dispatchers: dict[tuple[str, str], Dispatcher] = {}
-        self._process, self._handlers = process, handlers
+        self._process, self.handlers = process, handlers
+        self.events = Recorder(served.api)
+        self._namespaces = NamespaceCalls(served, handlers, self._context)
         self._running: Supervisor[Dispatcher] = Supervisor(Dispatcher.run)
         self._retired: asyncio.Event | None = None
 
@@ -44,10 +42,13 @@ class Runtime:
         await self.served.members.ready.wait()
         with self.served.members.reviewed.connected(self._configure), self.served.moved.connected(self._review):
             self._configure()
-            await self._running.run()
+            await together(self._running.run(), self._namespaces.queue.run())
+
+    def _context(self, key: Key, entry: Entry | None = None, agreed: dict[object, bytes] | None = None) -> Context:
+        return LiveContext(key, self, entry, agreed)
 
     def _scopes(self) -> list[Scope]:
-        config, handlers = self._process.sources.config, self._handlers
+        config, handlers = self._process.sources.config, self.handlers
         if self._retired:
             return []
         try:
@@ -60,13 +61,21 @@ class Runtime:
         known = {resource.name for scope in scopes for resource in scope.resources}
         for resource in sorted(handlers.resources - known):
             log.warning("the handlers for %s are idle until the scope's resources list it", resource)
-        return [scope for scope in scopes if any(each.name in handlers.resources for each in scope.resources)]
+        return [
+            each for each in scopes if handlers.namespaces or handlers.resources & {it.name for it in each.resources}
+        ]
 
     def _configure(self) -> None:
-        wanted = {(scope.name, resource.name): scope for scope in self._scopes() for resource in scope.resources}
+        scopes = self._scopes()
+        self._namespaces.configure([each.name for each in scopes], self._process.workers)
+        wanted = {(scope.name, resource.name): scope for scope in scopes for resource in scope.resources}
+        leading = {each for it in self.handlers.reconcile.values() for each in it.resources[1:]}
+        leading |= {it.resources[0] for it in self.handlers.maps}
         for key in wanted.keys() - self.dispatchers.keys():
-            self.dispatchers[key] = Dispatcher(self.served, *key, self._handlers, lambda at: _Context(at, self))
+            self.dispatchers[key] = Dispatcher(self.served, *key, self.handlers, self._context)
             self.dispatchers[key].emptied.connect(self._drop_finished)
+            if key[1] in leading:
+                self.dispatchers[key].cache.replaced.connect(partial(self._note_change, *key))
         for key, dispatcher in self.dispatchers.items():
             dispatcher.configure(wanted.get(key), self._process.workers)
         self._drop_finished()
@@ -80,56 +89,30 @@ class Runtime:
             self._retired.set()
 
     def _review(self, scope: str, namespace: str) -> None:
+        self._namespaces.review(scope, namespace)
         for key, dispatcher in self.dispatchers.items():
             if key[0] == scope:
                 dispatcher.review(namespace)
 
-
-class _Prefixed(logging.LoggerAdapter[logging.Logger]):
-    def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:
-        return f"{(self.extra or {})['object']}: {msg}", kwargs
-
-
-@dataclass(frozen=True, slots=True)
-class _Context:
-    key: Key
-    _runtime: Runtime
-
-    @property
-    def cluster(self) -> str:
-        return self.key.cluster
-
-    @property
-    def log(self) -> logging.LoggerAdapter[logging.Logger]:
-        name = f"{self.key.resource} {self.key.namespace}/{self.key.name}"
-        return _Prefixed(logging.getLogger("nsgate.handlers"), {"object": name})
-
-    @property
-    def client(self) -> "ApiClient":
-        return self._runtime.served.api.client()
-
-    def get(self, resource: str, namespace: str, name: str) -> Json | None:
-        store = self._store(resource, namespace)
-        entry = store.get(namespace, name) if store else None
-        return entry.decode() if entry else None
-
-    def list(self, resource: str, namespace: str | None = None) -> builtins.list[Json]:
-        self._dispatcher(resource)
-        found = []
-        for each in [namespace] if namespace is not None else sorted(self._runtime.served.of(self.key.scope)):
-            if store := self._store(resource, each):
-                found += [entry.decode() for _, entry in sorted(store.within(each).items())]
-        return found
-
-    def _dispatcher(self, resource: str) -> Dispatcher:
-        if not (dispatcher := self._runtime.dispatchers.get((self.key.scope, resource))):
-            raise LookupError(f"scope {quote(self.key.scope)} has no resource {quote(resource)}")
-        return dispatcher
-
-    def _store(self, resource: str, namespace: str) -> Store[Entry] | None:
-        dispatcher = self._dispatcher(resource)
-        if namespace not in self._runtime.served.of(self.key.scope):
-            return None
-        if not (store := dispatcher.cache.covering(namespace)):
-            raise Unsynced(f"the cache of {resource} in {namespace} has not synced yet")
-        return store
+    def _note_change(self, scope: str, resource: str, namespace: str, name: str, *entries: Entry | None) -> None:
+        """Wakes what an object leads to, both as it was and as it is."""
+        owners = [each for each, handler in self.handlers.reconcile.items() if resource in handler.resources[1:]]
+        maps = [each for each in self.handlers.maps if resource in each.resources]
+        if namespace not in self.served.of(scope):
+            return
+        old, new = (each.decode() if each else None for each in entries)
+        context = self._context(Key(self.served.cluster, scope, resource, namespace, name))
+        for obj in filter(None, (old, new)):
+            for each in owners if (owner := controller_of(obj)) else ():
+                if owner and (dispatcher := self.dispatchers.get((scope, each))):
+                    dispatcher.wake(namespace, owner["name"], owner["uid"])
+            for handler in (
+                each
+                for each in maps
+                if not new or each.passes(old, new) or each.passes(None, obj) != each.passes(None, new)
+            ):
+                for key in handler.results(obj, context):
+                    if not isinstance(key, Key):
+                        log.error("%s: a map returns Keys, such as those of ctx.find", handler.place)
+                    elif dispatcher := self.dispatchers.get((key.scope, key.resource)):
+                        dispatcher.wake(key.namespace, key.name)

@@ -1,7 +1,6 @@
 """From a hook's reply to the changes that it asks for, and making them."""
 
 import difflib
-import hashlib
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,7 +12,8 @@ from pydantic import ValidationError
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json, dump_yaml
-from nsgate.core.kube.api import MERGE_PATCH, Api
+from nsgate.core.kube.api import Api
+from nsgate.core.kube.applying import controller_of, essence, owner_reference, rehearse
 from nsgate.core.kube.errors import Conflict, Invalid
 from nsgate.core.kube.kinds import Kind
 from nsgate.core.kube.selector import Labels
@@ -26,7 +26,6 @@ from nsgate.decorator.wire import type_of
 MARK = "metacontroller.k8s.io/decorator-controller"
 UID_LABEL = "controller-uid"
 _NAME = re.compile(r"(?!\.\.?\Z)[^/%\s]{1,253}")
-_SET_BY_SERVER = ("resourceVersion", "generation", "managedFields")
 
 
 class Slot(NamedTuple):
@@ -47,7 +46,7 @@ class Place(NamedTuple):
 
 def is_owned(obj: Json, parent: Json, decorator: Decorator) -> bool:
     meta, uid = obj["metadata"], parent["metadata"]["uid"]
-    if not any(each.get("controller") and each["uid"] == uid for each in meta.get("ownerReferences", ())):
+    if (controller_of(obj) or {}).get("uid") != uid:
         return False
     mark = meta.get("annotations", {}).get(MARK)
     labelled = meta.get("labels", {}).get(UID_LABEL) == uid or not decorator.controller.spec.generate_selector
@@ -57,7 +56,7 @@ def is_owned(obj: Json, parent: Json, decorator: Decorator) -> bool:
 def is_orphan(obj: Json, parent: Json, decorator: Decorator) -> bool:
     """Whether it has no controller, and is this decorator's by its mark, or by the parent's own selector."""
     meta, manifest = obj["metadata"], decorator.controller
-    if "deletionTimestamp" in meta or any(each.get("controller") for each in meta.get("ownerReferences", ())):
+    if "deletionTimestamp" in meta or controller_of(obj):
         return False
     if mark := meta.get("annotations", {}).get(MARK):
         return bool(mark == decorator.name)
@@ -73,20 +72,9 @@ def selects(selector: Json | None, labels: Labels) -> bool:
     return all(term.matches(labels) for term in terms)
 
 
-def _owner(parent: Json) -> Json:
-    identity = {key: parent["metadata"][key] for key in ("name", "uid")}
-    return {
-        "apiVersion": parent["apiVersion"],
-        "kind": parent["kind"],
-        **identity,
-        "controller": True,
-        "blockOwnerDeletion": True,
-    }
-
-
 def adopted(obj: Json, parent: Json, decorator: Decorator) -> Json:
     meta, uid = obj["metadata"], parent["metadata"]["uid"]
-    owners = [_owner(parent), *(each for each in meta.get("ownerReferences", ()) if each["uid"] != uid)]
+    owners = [owner_reference(parent), *(each for each in meta.get("ownerReferences", ()) if each["uid"] != uid)]
     labels = (
         {"labels": {**meta.get("labels", {}), UID_LABEL: uid}} if decorator.controller.spec.generate_selector else {}
     )
@@ -128,7 +116,7 @@ def prepare(
         "labels": labels,
         "annotations": annotations,
         "finalizers": meta.get("finalizers"),
-        "ownerReferences": [_owner(parent), *others],
+        "ownerReferences": [owner_reference(parent), *others],
     }
     body = {key: value for key, value in given.items() if key != "status"}
     return slot, {**body, "metadata": {key: value for key, value in kept.items() if value}}
@@ -143,44 +131,40 @@ class Change:
     wanted: Json | None = None
     outcome: Json | None = None  # what the API server would make of `wanted`
 
-    async def make(self, api: Api) -> None:
+    async def make(self, api: Api) -> Json | None:
+        """Returns the object as it is now stored."""
         path = self.kind.path(self.place.namespace, self.place.name)
         if self.stored and self.verb in ("recreate", "delete"):
             # The deletion's event brings the parent back, and that pass creates the new one.
             await api.delete(path, self.stored["metadata"]["uid"], propagation="Background")
-        elif self.stored and self.wanted and self.verb in ("patch", "adopt"):
-            meta = {**self.wanted["metadata"], "resourceVersion": self.stored["metadata"]["resourceVersion"]}
-            await api.patch(path, {**(self.wanted if self.verb == "patch" else {}), "metadata": meta})
-        elif self.wanted:
-            # No stored object has version 1, so this creates or conflicts, and never takes over.
-            version = self.stored["metadata"]["resourceVersion"] if self.stored else "1"
-            await api.apply(path, {**self.wanted, "metadata": {**self.wanted["metadata"], "resourceVersion": version}})
+            return await api.get(path)
+        assert self.wanted
+        # No stored object has version 1, so this creates or conflicts, and never takes over.
+        meta = {
+            **self.wanted["metadata"],
+            "resourceVersion": self.stored["metadata"]["resourceVersion"] if self.stored else "1",
+        }
+        body = {**({} if self.verb == "adopt" else self.wanted), "metadata": meta}
+        return await (api.patch if self.verb in ("patch", "adopt") else api.apply)(path, body)
 
     def diff(self) -> str:
         return describe(f"{self.verb} {self.place}", self.stored, self.outcome or self.wanted)
 
 
 async def compare(api: Api, slot: Slot, kind: Kind, place: Place, stored: Json, wanted: Json) -> Change | None:
-    """The API server says what applying would do, so defaults and normal forms never look like drift."""
     recreate = slot.rule.update_strategy.method.endswith("Recreate")
-    outcome = None
     try:
-        outcome = await api.apply(kind.path(place.namespace, place.name), wanted, dry_run=True)
-        if _essence(outcome) == _essence(stored):
-            return None
+        how, outcome = await rehearse(api, kind, wanted)
     except Invalid:
         if not recreate:
-            # Applying adds a list entry whose key was edited, such as a port, beside the edited one. A merge patch
-            # replaces the list.
-            path, query = kind.path(place.namespace, place.name), {"dryRun": "All"}
-            outcome = await api.call("PATCH", path, query=query, body=wanted, content_type=MERGE_PATCH)
-            return (
-                Change("patch", place, kind, stored, wanted, outcome) if _essence(outcome) != _essence(stored) else None
-            )
+            raise
         # Either a field is immutable, or the new object is invalid and the old one must not go for it.
         with suppress(Conflict):
             await api.call("POST", kind.path(place.namespace), query={"dryRun": "All"}, body=wanted)
-    return Change("recreate" if recreate else "update", place, kind, stored, wanted, outcome)
+        return Change("recreate", place, kind, stored, wanted)
+    if _essence(outcome) == _essence(stored):
+        return None
+    return Change("recreate" if recreate else "update" if how == "apply" else how, place, kind, stored, wanted, outcome)
 
 
 def is_ready(obj: Json, rule: ChildRule) -> bool:
@@ -190,16 +174,12 @@ def is_ready(obj: Json, rule: ChildRule) -> bool:
     return not behind and all(each.holds(obj) for each in rule.update_strategy.status_checks.conditions)
 
 
-def digest(*objects: Json) -> bytes:
-    """Is the same for objects that differ only in status and bookkeeping."""
-    return hashlib.sha256(msgspec.json.encode(list(map(_essence, objects)), order="sorted")).digest()
-
-
 def _essence(obj: Json) -> Json:
-    meta = {key: value for key, value in obj["metadata"].items() if key not in _SET_BY_SERVER}
+    """Without the mark either, which what Metacontroller attached may lack."""
+    meta = (found := essence(obj))["metadata"]
     if annotations := {key: value for key, value in meta.pop("annotations", {}).items() if key != MARK}:
         meta["annotations"] = annotations
-    return {**{key: value for key, value in obj.items() if key != "status"}, "metadata": meta}
+    return found
 
 
 def describe(title: str, before: Json | None, after: Json | None) -> str:

@@ -120,6 +120,12 @@ class Objects:
         entry = self.within(place.resource, place.namespace).get(place.name)
         return entry.decode() if entry else None
 
+    def note_write(self, place: Place, before: Json | None, after: Json | None) -> None:
+        if (store := self._caches[place.resource].covering(place.namespace)) and after:
+            store.written(after)
+        elif store and before:
+            store.deleted(before)
+
     def related_places(self, rule: RelatedRule, own: str | None) -> Iterator[Place]:
         """Where a customize hook's rule looks. `own` is the namespace that a rule means if it names none."""
         resource = rule.name

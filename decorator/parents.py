@@ -9,13 +9,14 @@ from functools import partial
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import together
+from nsgate.core.kube.applying import digest
 from nsgate.core.kube.cache import Unsynced
 from nsgate.core.kube.errors import Conflict, ObjectMissing
 from nsgate.core.kube.events import post_event
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.served import ServedNamespaces
-from nsgate.decorator.attachments import Place, digest
+from nsgate.decorator.attachments import Place
 from nsgate.decorator.hooks import Hooks, Throttled
 from nsgate.decorator.objects import Objects
 from nsgate.decorator.sync import Memory, Pass

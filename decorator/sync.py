@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.api import JSON_PATCH, Api
+from nsgate.core.kube.applying import digest
 from nsgate.core.kube.errors import ApiError, Conflict, Forbidden, NotFound
 from nsgate.core.kube.kinds import NAMESPACES, Kind
 from nsgate.core.kube.metadata import remove_finalizer
@@ -21,7 +22,6 @@ from nsgate.decorator.attachments import (
     adopted,
     compare,
     describe,
-    digest,
     is_orphan,
     is_owned,
     is_ready,
@@ -37,8 +37,6 @@ from nsgate.decorator.wire import Customized, Reply
 class Memory:
     """What one pass leaves for the next. Losing it costs requests, never correctness."""
 
-    # Written by us, and perhaps not in the cache yet. A hook that misses its own Secret may mint another.
-    unconfirmed: set[Place] = field(default_factory=set)
     agreed: dict[Place, bytes] = field(default_factory=dict)  # stored and wanted were found equal
     reported: set[str] = field(default_factory=set)
     not_before: float = 0
@@ -102,15 +100,7 @@ class Pass:
                     # A Namespace is the only parent that a marked orphan in it can have had.
                     if uid in (text := entry.json()) or (self.kind == NAMESPACES and MARK.encode() in text):
                         found[Place(resource, namespace, name)] = entry.decode()
-            self.memory.unconfirmed = {each for each in self.memory.unconfirmed if each.namespace in self.namespaces}
-            self.watch([*found, *self.memory.unconfirmed])
-            for place in [each for each in self.memory.unconfirmed if each.resource == resource]:
-                found.pop(place, None)
-                if live := await self.api.get(slot.kind.path(place.namespace, place.name)):
-                    live["metadata"].pop("managedFields", None)
-                    found[place] = live
-                if live == self.objects.get(place):
-                    self.memory.unconfirmed.discard(place)
+        self.watch(found)
         for place, obj in found.items() if self.kind == NAMESPACES and self.selected else ():
             if (kind := await self.objects.kind(place.resource)) and (change := self._adoption(place, kind, obj)):
                 await self._make(change)
@@ -201,7 +191,7 @@ class Pass:
             self.refusals.append(f"{place} waits for its CRD")
             return None
         if stored is None:
-            if place not in self.memory.unconfirmed and (other := self.objects.get(place)):
+            if other := self.objects.get(place):
                 if not (adoption := self._adoption(place, slot.kind, other)):
                     self.refusals.append(f"{place} exists and is someone else's; delete it, or attach another name")
                 return adoption
@@ -218,8 +208,8 @@ class Pass:
         if change and self.diffs is not None:
             self.diffs.append(change.diff())
         elif change:
-            self.memory.unconfirmed.add(change.place)
-            await change.make(self.api)
+            # Into the cache at once: a hook that misses its own Secret may mint another.
+            self.objects.note_write(change.place, change.stored, await change.make(self.api))
 
     def _fail(self, place: Place, error: ApiError) -> None:
         cause = error.about(place.resource.partition("@")[0])

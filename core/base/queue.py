@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable, Iterator
 from itertools import chain
@@ -28,7 +29,7 @@ class WorkQueue(Generic[K]):
         ceiling: float,
     ) -> None:
         self._work, self._failed, self._workers, self._ceiling = work, failed, workers, ceiling
-        self._ready: OrderedDict[K, None] = OrderedDict()
+        self._ready: OrderedDict[K, float] = OrderedDict()  # and since when
         self._running: set[K] = set()
         self._again: set[K] = set()
         self._timers: dict[K, asyncio.TimerHandle] = {}
@@ -42,6 +43,12 @@ class WorkQueue(Generic[K]):
     def __iter__(self) -> Iterator[K]:
         return chain(self._ready, self._running, self._timers)
 
+    @property
+    def backlog(self) -> tuple[int, float]:
+        """How many keys wait for a worker, and for how many seconds the first has."""
+        now = time.monotonic()
+        return len(self._ready), now - next(iter(self._ready.values()), now)
+
     def add(self, key: K, delay: float = 0) -> None:
         if key in self._ready or key in self._again:
             return
@@ -54,7 +61,7 @@ class WorkQueue(Generic[K]):
         elif key in self._running:
             self._again.add(key)
         else:
-            self._ready[key] = None
+            self._ready[key] = time.monotonic()
             self._hire()
 
     def resize(self, workers: int) -> None:

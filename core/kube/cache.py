@@ -1,7 +1,8 @@
 """The cached objects of one resource in one scope."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.tasks import Signal, Supervisor
@@ -10,7 +11,7 @@ from nsgate.core.kube.api import Api
 from nsgate.core.kube.discovery import Discovery
 from nsgate.core.kube.entry import Entry, Packer
 from nsgate.core.kube.reflector import Reflector, Target
-from nsgate.core.kube.store import Store, key_of
+from nsgate.core.kube.store import Store, key_of, number
 
 _LISTS_AT_ONCE = 8
 
@@ -19,14 +20,91 @@ class Unsynced(Problem, LookupError):
     """A cache was read before its first list."""
 
 
-class _Store(Store[Entry]):
-    def __init__(self, packer: Packer, dropped: Callable[[str, str, str], None]) -> None:
+Index = Callable[[Entry], Iterable[str]]
+_Name = tuple[str, str]
+
+
+class _Gone(NamedTuple):
+    uid: str
+    version: int
+
+    def covers(self, uid: str, version: str) -> bool:
+        return uid == self.uid or number(version) < self.version
+
+
+class Watched(Store[Entry]):
+    """Our own writes go in at once, and what the watch still has from before them is passed over."""
+
+    def __init__(
+        self, packer: Packer, dropped: Callable[[str, str, str], None], indexes: Mapping[object, Index]
+    ) -> None:
         super().__init__(packer.pack)
-        self._dropped = dropped
+        self.found: dict[tuple[object, str, str], set[str]] = {}  # by index, namespace and value
+        self._dropped, self._indexes = dropped, indexes
+        self._indexed: dict[_Name, set[tuple[object, str, str]]] = {}
+        self._ahead: dict[_Name, Entry] = {}
+        self._deleted: dict[_Name, _Gone] = {}
+        self._seen = "0"
+        if indexes:
+            self.replaced.connect(self._reindex)
+
+    def written(self, obj: Json) -> None:
+        entry, stored = self._keep({**obj, "metadata": dict(obj["metadata"])}), self.get(*key_of(obj))
+        if entry and number(entry.version) > max(number(self._seen), number(stored.version if stored else "")):
+            self._ahead[key_of(obj)] = entry
+            self._put(*key_of(obj), entry)
+
+    def deleted(self, obj: Json) -> None:
+        """`obj` is its last form that we know."""
+        stored, gone = self.get(*key_of(obj)), _Gone(obj["metadata"]["uid"], number(obj["metadata"]["resourceVersion"]))
+        if gone.covers(stored.uid, stored.version) if stored else gone.version > number(self._seen):
+            self._ahead.pop(key_of(obj), None)
+            self._deleted[key_of(obj)] = gone
+            self._put(*key_of(obj), None)
+
+    def begin(self) -> None:
+        super().begin()
+        self._ahead, self._deleted = {}, {}
+
+    def synced(self) -> None:
+        """The list may be older than what was written while it was read."""
+        for (namespace, name), gone in self._deleted.items():
+            if (listed := self._incoming.get(namespace, {}).get(name)) and gone.covers(listed.uid, listed.version):
+                del self._incoming[namespace][name]
+        for (namespace, name), entry in self._ahead.items():
+            listed = self._incoming.setdefault(namespace, {}).setdefault(name, entry)
+            self._incoming[namespace][name] = max(listed, entry, key=lambda each: number(each.version))
+        super().synced()
+
+    def changed(self, obj: Json) -> None:
+        if not self._is_outdated(obj):
+            super().changed(obj)
 
     def removed(self, obj: Json) -> None:
-        self._dropped(*key_of(obj), obj["metadata"].get("uid", ""))
-        super().removed(obj)
+        self._dropped(*key_of(obj), uid := obj["metadata"].get("uid", ""))
+        if not self._is_outdated(obj):
+            super().removed(obj)
+        if (gone := self._deleted.get(key_of(obj))) and gone.uid == uid:
+            del self._deleted[key_of(obj)]
+
+    def _is_outdated(self, obj: Json) -> bool:
+        self._seen = obj["metadata"]["resourceVersion"]
+        if not (self._ahead or self._deleted):
+            return False
+        if (ahead := self._ahead.get(key := key_of(obj))) and number(self._seen) < number(ahead.version):
+            return True
+        self._ahead.pop(key, None)
+        return key in self._deleted and self._deleted[key].covers(obj["metadata"].get("uid", ""), self._seen)
+
+    def _reindex(self, namespace: str, name: str, _: Entry | None, new: Entry | None) -> None:
+        for place in self._indexed.pop((namespace, name), ()):
+            self.found[place].discard(name)
+            if not self.found[place]:
+                del self.found[place]
+        for key, index in self._indexes.items():
+            for place in ((key, namespace, value) for value in (index(new) if new else ())):
+                self._indexed.setdefault((namespace, name), set()).add(place)
+                self.found.setdefault(place, set()).add(name)
 
 
 class Cache:
@@ -38,14 +116,16 @@ class Cache:
 
     def __init__(self, api: Api, discovery: Discovery, resource: str, *, metadata_only: bool = False) -> None:
         self.updated: Signal[str, str] = Signal()
+        self.replaced: Signal[str, str, Entry | None, Entry | None] = Signal()
+        self.indexes: dict[object, Index] = {}  # to be set before it follows anything
         self.dropped: Signal[str, str, str] = Signal()
         self.synced: Signal[str] = Signal()
         self._api, self._discovery, self._resource = api, discovery, resource
         self._metadata_only, self._packer = metadata_only, Packer()
         self._selector: str | None = None
-        self._stores: dict[str, _Store] = {}
+        self._stores: dict[str, Watched] = {}
         self._gate = asyncio.Semaphore(_LISTS_AT_ONCE)
-        self._watches: Supervisor[tuple[Target, _Store]] = Supervisor(self._watch)
+        self._watches: Supervisor[tuple[Target, Watched]] = Supervisor(self._watch)
 
     @property
     def is_filtered(self) -> bool:
@@ -72,17 +152,17 @@ class Cache:
             return
         target = Target(self._resource, namespace, labels=self._selector or "", metadata_only=self._metadata_only)
         if wanted:
-            store = self._stores[namespace] = _Store(self._packer, self.dropped.send)
+            store = self._stores[namespace] = Watched(self._packer, self.dropped.send, self.indexes)
         else:
             store = self._stores.pop(namespace)
         self._watches.set((target, store), wanted)
 
-    def covering(self, namespace: str) -> Store[Entry] | None:
+    def covering(self, namespace: str) -> Watched | None:
         """The store that holds a namespace's objects, once it has synced."""
         store = self._stores.get("" if self.is_filtered else namespace)
         return store if store and store.ready.is_set() else None
 
-    async def _watch(self, key: tuple[Target, _Store]) -> None:
+    async def _watch(self, key: tuple[Target, Watched]) -> None:
         target, store = key
         first = True
 
@@ -92,5 +172,9 @@ class Cache:
                 first = False
                 self.synced.send(target.namespace)
 
-        with store.updated.connected(self.updated.send), store.settled.connected(settled):
+        with (
+            store.replaced.connected(self.replaced.send),
+            store.updated.connected(self.updated.send),
+            store.settled.connected(settled),
+        ):
             await Reflector(self._api, target, store, self._discovery, self._gate).run()

@@ -23,6 +23,7 @@ class Discovery:
     def __init__(self, api: Api, *, namespaced: bool | None = True) -> None:
         self._api, self._namespaced = api, namespaced
         self._found: dict[str, Kind] = {}
+        self._kinds: dict[tuple[str, str], Kind] = {}
         self._absent: dict[str, tuple[float, str]] = {}
         self.missing = LogOnce()  # shared by the many watches of one resource
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -44,6 +45,16 @@ class Discovery:
                     raise
                 self.missing.forget(resource)
             return self._found[resource]
+
+    async def find_kind(self, api_version: str, kind: str) -> Kind:
+        if (api_version, kind) not in self._kinds:
+            with suppress(NotFound):
+                listing = await self._api.call("GET", Kind(api_version, "", "").path().rstrip("/"))
+                for entry in (each for each in listing["resources"] if "/" not in each["name"] and each["namespaced"]):
+                    self._kinds[api_version, entry["kind"]] = Kind(api_version, entry["kind"], entry["name"])
+        if not (found := self._kinds.get((api_version, kind))):
+            raise NotServed(f"{api_version} has no namespaced kind {quote(kind)}")
+        return found
 
     def forget(self, resource: str) -> None:
         """To be called when the resource's path answers 404: its CRD has gone, or its version."""

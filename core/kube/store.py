@@ -20,6 +20,7 @@ class Store(Generic[T]):
 
     def __init__(self, keep: Callable[[Json], T | None]) -> None:
         self.updated: Signal[str, str] = Signal()
+        self.replaced: Signal[str, str, T | None, T | None] = Signal()  # before `updated`, with the old and the new
         self.settled: Signal[[]] = Signal()
         self.failed: Signal[[]] = Signal()  # `failure` has changed
         self.ready = asyncio.Event()
@@ -54,6 +55,7 @@ class Store(Generic[T]):
             before, now = old.get(namespace, {}), self._entries.get(namespace, {})
             for name in before | now:
                 if before.get(name) != now.get(name):
+                    self.replaced.send(namespace, name, before.get(name), now.get(name))
                     self.updated.send(namespace, name)
         self.settled.send()
 
@@ -68,7 +70,7 @@ class Store(Generic[T]):
         self.failed.send()
 
     def _put(self, namespace: str, name: str, entry: T | None) -> None:
-        if entry == self.get(namespace, name):
+        if entry == (before := self.get(namespace, name)):
             return
         if entry is not None:
             self._entries.setdefault(namespace, {})[name] = entry
@@ -76,6 +78,7 @@ class Store(Generic[T]):
             del self._entries[namespace][name]
             if not self._entries[namespace]:
                 del self._entries[namespace]
+        self.replaced.send(namespace, name, before, entry)
         self.updated.send(namespace, name)
         self.settled.send()
 

@@ -23,6 +23,7 @@ from nsgate.core.base.errors import Problem, closest, quote
 from nsgate.core.kube import resources
 from nsgate.core.kube.selector import SUBDOMAIN, Labels, Term, contradiction, parse_labels, parse_selector
 from nsgate.core.model import install
+from nsgate.core.model.controllers import OwnController
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.fields import (
     Account,
@@ -164,6 +165,11 @@ class Scope(Model):
     viewers: tuple[Account, ...] = ()
     brake: Annotated[Text, AfterValidator(_brake), WithJsonSchema({"type": ["string", "integer"]})] | None = None
     _decorators: tuple[Decorator, ...] = PrivateAttr(())
+    _controllers: tuple[OwnController, ...] = PrivateAttr(())
+
+    @property
+    def controllers(self) -> tuple[OwnController, ...]:
+        return self._controllers
 
     @property
     def decorators(self) -> tuple[Decorator, ...]:
@@ -175,8 +181,8 @@ class Scope(Model):
 
     @property
     def drains(self) -> bool:
-        """Whether a namespace that leaves is held for a time: by `drain`, or for a decorator's clean-up."""
-        return bool(self.drain or self.decorator_finalizers)
+        """Whether a namespace that leaves is held for a time: by `drain`, or for a clean-up of nsgate's."""
+        return bool(self.drain or self.decorator_finalizers or self.controllers)
 
     @cached_property
     def tag(self) -> Tag:
@@ -251,6 +257,7 @@ class Config(Model):
     settings: Settings = Field(default_factory=Settings)
     scopes: tuple[Scope, ...]
     decorators: tuple[Decorator, ...] = ()
+    controllers: tuple[OwnController, ...] = ()
     clusters: Clusters = Field(default_factory=Clusters)
     _skipped: list[str] = PrivateAttr(default_factory=list)  # what the files that it names hold besides
 
@@ -271,10 +278,19 @@ class Config(Model):
             if not scope.resources and not scope.decorators:
                 raise Misfit("is required, unless a decorator uses the scope; list some", "scopes", index, "resources")
 
+    def _attach_controllers(self) -> None:
+        refuse_repeats([each.name for each in self.controllers], "controllers")
+        for index, controller in enumerate(self.controllers):
+            try:
+                self.scope(controller.scope)._controllers += (controller,)
+            except Problem as error:
+                raise Misfit(str(error), "controllers", index, "scope") from None
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         refuse_repeats([scope.name for scope in self.scopes], "scopes")
         self._attach_decorators()
+        self._attach_controllers()
         owners: dict[tuple[str, str], str] = {}
         for index, scope in enumerate(self.scopes):
             for resource in scope.tagged:

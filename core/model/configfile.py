@@ -13,7 +13,7 @@ from nsgate.core.model.validation import origin_in, validate
 
 MAX_BYTES = 256 << 10
 _SUFFIXES = (".yaml", ".yml", ".json")
-_LISTS, _SECTIONS = ("scopes", "decorators"), ("settings", "clusters")
+_LISTS, _SECTIONS = ("scopes", "decorators", "controllers"), ("settings", "clusters")
 
 
 @dataclass

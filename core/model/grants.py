@@ -57,6 +57,13 @@ def wanted_bindings(scope: Scope, system_ns: str) -> list[Binding]:
     if scope.decorators:
         role, account = install.decorator_role(scope.name), install.account("decorator", system_ns)
         bindings.append(Binding(prefix + role, scope.name, role, (account,), scope.drains))
+    for controller in scope.controllers:
+        account = install.account(controller.process, system_ns)
+        bindings.append(
+            Binding(
+                f"{prefix}{controller.role}:{account.replace('/', ':')}", scope.name, controller.role, (account,), True
+            )
+        )
     return bindings
 
 
@@ -86,4 +93,5 @@ def _named_for(binding: Json) -> str | None:
 def listed_finalizers(scope: Scope, finalizers: Iterable[str]) -> list[str]:
     """Those of an object's finalizers that make its namespace drain."""
     globs = [*(scope.drain.finalizers if scope.drain else ()), *scope.decorator_finalizers]
+    globs += [each.finalizer for each in scope.controllers]
     return [each for each in finalizers if any(fnmatchcase(each, glob) for glob in globs)]

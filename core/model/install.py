@@ -14,6 +14,7 @@ TLS_SECRET = "nsgate-tls"
 REGISTRATION = "nsgate"
 REGISTRATION_PARTS = (REGISTRATION, *(f"{REGISTRATION}-{number:02}" for number in range(2, 31)))  # in calling order
 TAG_PREFIX = "scope.nsgate.dev/"
+CLEANUP_PREFIX = "cleanup.nsgate.dev/"
 GRANT_PREFIX = "nsgate:"
 GRANT_LABEL = "nsgate.dev/grant"
 GRANTED_IN_LABEL = "nsgate.dev/granted-in"  # the namespace, which tells a grant from a copy of it

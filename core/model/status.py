@@ -122,9 +122,12 @@ def tags_of(config: Config) -> set[tuple[str, Tag]]:
 
 
 def finalizers_of(config: Config) -> set[tuple[str, str]]:
-    return {
-        (rule.name, each.finalizer) for each in config.decorators if each.finalizer for rule in each.controller.parents
-    }
+    """Those that nsgate may place, each with its resource."""
+    found = {(rule.name, it.finalizer) for it in config.decorators if it.finalizer for rule in it.controller.parents}
+    for controller in config.controllers:
+        watched = {each.name for each in config.by_name[controller.scope].resources}
+        found |= {(each.name, controller.finalizer) for each in controller.writes if each.name in watched}
+    return found
 
 
 def finalizer_entry(resource: str, finalizer: str) -> tuple[str, str]:

@@ -112,6 +112,7 @@ class DecoratorOptions(WorkerOptions):
 
 class ControllerOptions(WorkerOptions):
     handlers: str | None = _flag("MODULE[:NAME]", "The module or file with your Controller.")
+    name: str | None = _flag("NAME", "Its entry under the config's controllers, which gives its scope and Lease.")
     scope: str | None = _flag("NAME", "Without --handlers: print the calls of this scope only.")
     lease: _Name | None = _flag("NAME", "Default: nsgate-controller, or nsgate-controller-SCOPE.")
     watch_namespace: str | None = _flag("A,B", "Replace the live lists, for this process only.")

@@ -150,7 +150,9 @@ def _write(scope: Json, path: Path) -> None:
     after = {**before, "scopes": [new if each is old else each for each in before["scopes"]] + [new] * (not old)}
     if existing and after == before:
         return
-    validate(Config, json.loads(json.dumps({**after, "decorators": []})), lambda at: (str(path), 1, at))
+    validate(
+        Config, json.loads(json.dumps({**after, "decorators": [], "controllers": []})), lambda at: (str(path), 1, at)
+    )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(dump_yaml(after), encoding="utf-8")

@@ -27,7 +27,8 @@ _CA = "nsgate-ca"
 
 def processes(config: Config) -> list[str]:
     optional = {"proxy": any(scope.viewers for scope in config.scopes), "decorator": config.decorators}
-    return ["keeper", "webhook", "controller", *(process for process, used in optional.items() if used)]
+    own = (each.process for each in config.controllers)
+    return ["keeper", "webhook", "controller", *(process for process, used in optional.items() if used), *own]
 
 
 def render(
@@ -70,10 +71,10 @@ def outline(
         *rbac.cluster_secret_rights(config, system_ns),
         _config_map(config, system_ns),
     ]
+    own = {each.process: each for each in config.controllers}
     for process in processes(config):
-        objects += workload(
-            process, system_ns, ["--external-certificates"] if process == "keeper" and not issuing else []
-        )
+        flags = ["--external-certificates"] if process == "keeper" and not issuing else []
+        objects += workload(process, system_ns, flags, own.get(process))
     hooks = registrations(config, system_ns, ca_bundle)
     if certificates == "cert-manager":
         objects += _cert_manager(system_ns)
@@ -158,6 +159,7 @@ def _fixed_members(scope: Scope, system_ns: str) -> list[str]:
         "engine: policy": scope.engine == "policy",
         "viewers": scope.viewers,
         "a decorator": scope.decorators,
+        "a controller of its own": scope.controllers,
         "optIn: restricted": scope.opt_in == "restricted",
         "failurePolicy: Fail": scope.failure_policy == "Fail",
     }

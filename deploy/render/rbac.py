@@ -8,6 +8,7 @@ from nsgate.core.kube import resources
 from nsgate.core.kube.kinds import CLUSTER_ROLES, CRDS, LEASES, REGISTRATIONS, ROLE_BINDINGS
 from nsgate.core.model import install
 from nsgate.core.model.config import Config, Scope
+from nsgate.core.model.controllers import OwnController
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.grants import RBAC, subject, wanted_bindings
 from nsgate.deploy.render.objects import by_group, manifest
@@ -55,7 +56,7 @@ def system_rights(process: str, config: Config, system_ns: str, issuing: bool = 
         allowed += holding(leases)
         if config.clusters.enabled:
             allowed += rules(["secrets"], ("list", "watch"))
-    elif process == "decorator":
+    elif process == "decorator" or process.startswith("operator-"):
         allowed += holding([install.process_name(process)])
     elif process == "keeper":
         allowed += holding([install.process_name(process)])
@@ -79,6 +80,10 @@ def cluster_rights(process: str, config: Config, system_ns: str, issuing: bool =
         # For an owner reference to a Namespace, OpenShift asks for this outside any namespace.
         owners = {rule.name for each in config.decorators for rule in each.controller.parents} & {"namespaces"}
         allowed += rules(owners, ["update"], subresource="finalizers")
+    elif own := next((each for each in config.controllers if each.process == process), None):
+        scope = config.by_name[own.scope]
+        allowed += rules(scope.tagged, READ)
+        allowed += rules([CRDS.resource], ["get"], {each.name for each in scope.resources} - resources.BUILT_IN)
     elif process == "proxy":
         viewed = [scope for scope in config.scopes if scope.viewers]
         allowed += rules((resource for scope in viewed for resource in scope.tagged), ("list", "watch"))
@@ -114,6 +119,8 @@ def grant_rights(config: Config, system_ns: str) -> list[Json]:
             objects += role(install.reader_role(scope.name), None, rules(scope.namespaced, READ), None)
         if scope.decorators:
             objects += role(install.decorator_role(scope.name), None, _decorating(scope), None)
+        for controller in scope.controllers:
+            objects += role(controller.role, None, _operating(scope, controller), None)
     bound = [binding.role for scope in config.scopes for binding in wanted_bindings(scope, system_ns)]
     allowed = rules([ROLE_BINDINGS.resource], (*READ, *(["create"] if bound else []), "patch", "delete"))
     allowed += rules([CLUSTER_ROLES.resource], ["bind"], bound)
@@ -130,6 +137,18 @@ def _decorating(scope: Scope) -> list[Json]:
         allowed += rules(roles, ["bind"], None if "*" in decorator.bind else decorator.bind)
         allowed += rules(roles[1:], ["escalate"]) if decorator.escalate else []
     return allowed
+
+
+def _operating(scope: Scope, controller: OwnController) -> list[Json]:
+    allowed = rules(scope.namespaced, READ) + rules(["events"], ("create", "patch"))
+    for write in controller.writes:
+        allowed += rules([write.name], ("get", *write.verbs))
+    patched = [each.name for each in controller.writes if "patch" in each.verbs]
+    # Some clusters ask for the second of whoever sets blockOwnerDeletion.
+    owners = (each.name for each in scope.resources)
+    return (
+        allowed + rules(patched, ["patch"], subresource="status") + rules(owners, ["update"], subresource="finalizers")
+    )
 
 
 def _on_parents(decorator: Decorator) -> list[Json]:

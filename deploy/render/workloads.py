@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model import install
+from nsgate.core.model.controllers import OwnController
 from nsgate.deploy.render.objects import manifest
 from nsgate.deploy.render.slots import Labelled, Value, if_set
 
@@ -34,9 +35,14 @@ def pod_of(name: str, args: list[object], **container: object) -> Json:
     }
 
 
-def workload(process: str, system_ns: str, flags: Sequence[object] = ()) -> list[Json]:
+def workload(
+    process: str, system_ns: str, flags: Sequence[object] = (), own: OwnController | None = None
+) -> list[Json]:
     name, server, labels = install.process_name(process), process in _SERVERS, labels_of(process)
     ports = {**({"https": install.TLS_PORT} if server else {}), "health": install.HEALTH_PORT}
+
+    command = "controller" if own else process
+    flags = [f"--handlers={own.module}", f"--name={own.name}"] if own else flags
 
     def port(which: str, prefix: str = "") -> object:
         """The webhook's may be on its node, and so can be chosen."""
@@ -44,15 +50,16 @@ def workload(process: str, system_ns: str, flags: Sequence[object] = ()) -> list
             return Value("webhook.port" if which == "https" else "webhook.healthPort", prefix)
         return f"{prefix}{ports[which]}" if prefix else ports[which]
 
-    args = [process, port("health", "--health-address=:"), *flags, *([port("https", "--address=:")] if server else [])]
+    args = [command, port("health", "--health-address=:"), *flags, *([port("https", "--address=:")] if server else [])]
     container: Json = {
         "ports": [{"name": each, "containerPort": port(each)} for each in ports],
         "startupProbe": {**_probe("/healthz", 2), "failureThreshold": 30},
         "livenessProbe": {**_probe("/healthz", 10), "failureThreshold": 6},
         "readinessProbe": _probe("/readyz", 3),
-        "resources": Value(f"{process}.resources"),
+        "resources": Value(f"{command}.resources"),
+        **({"image": own.image} if own and own.image else {}),
     }
-    if process in ("controller", "decorator"):  # which alone call anything outside the cluster
+    if command in ("controller", "decorator"):  # which alone call anything outside the cluster
         container["env"] = [{"name": key, "value": Value(path)} for key, path in _PROXY_VARIABLES.items()]
     if server:  # keeps answering while the Pod is taken out of the Service
         container["lifecycle"] = {"preStop": {"sleep": {"seconds": 5}}}
@@ -73,7 +80,7 @@ def workload(process: str, system_ns: str, flags: Sequence[object] = ()) -> list
     if process == "proxy":  # a merged watch resumes only on the replica that began it
         service["sessionAffinity"] = "ClientIP"
     deployment = {
-        "replicas": Value(f"{process}.replicas"),
+        "replicas": Value(f"{command}.replicas"),
         "selector": selector,
         "template": {"metadata": {"labels": Labelled(labels)}, "spec": pod},
     }

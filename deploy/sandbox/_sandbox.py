@@ -143,7 +143,7 @@ class Sandbox:
         for process in wanted:
             self._spawn(process)
         for process in wanted:
-            if process in ("controller", "decorator") or "keeper" in wanted:  # the others need the keeper's certificate
+            if process not in ("webhook", "proxy") or "keeper" in wanted:  # those two need the keeper's certificate
                 self._wait_until_ready(process)
         if "keeper" in wanted and "webhook" in wanted:
             self._children["webhook"].wait_until(self._is_admitting)

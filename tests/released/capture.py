@@ -50,7 +50,7 @@ def python_names():
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             yield from parameters(f"{module.__name__}.{name}", found := getattr(module, name))
-            for member in (each for each in dir(found) if not each.startswith("_")):
+            for member in (each for each in dir(found) if not each.startswith("_") and not hasattr(Exception, each)):
                 yield from parameters(f"{module.__name__}.{name}.{member}", getattr(found, member))
     fixtures = importlib.import_module("nsgate.deploy.sandbox.fixtures")
     yield from (f"{fixtures.__name__}.{name}" for name in dir(fixtures) if name.startswith("nsgate_"))

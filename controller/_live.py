@@ -1,0 +1,156 @@
+"""The context of a call in a cluster."""
+
+import builtins
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from nsgate.controller._context import Key
+from nsgate.controller._writing import Verb, Writing
+from nsgate.core.base.errors import Problem, quote
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.applying import digest, essence, rehearse
+from nsgate.core.kube.cache import Unsynced, Watched
+from nsgate.core.kube.entry import Entry
+from nsgate.core.kube.errors import ApiError, NotFound
+from nsgate.core.kube.kinds import NAMESPACES, Kind
+from nsgate.core.kube.store import key_of
+
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client import ApiClient
+
+    from nsgate.controller._runtime import Runtime
+
+
+class LiveContext(Writing):
+    """`agreed` holds, for each object that this key applies, the digest of a stored and a wanted one that are equal."""
+
+    def __init__(self, key: Key, runtime: "Runtime", entry: Entry | None, agreed: dict[object, bytes] | None) -> None:
+        self._key, self._runtime, self._entry, self._agreed = key, runtime, entry, agreed
+
+    @property
+    def client(self) -> "ApiClient":
+        return self._runtime.served.api.client()
+
+    def get(self, resource: str, namespace: str, name: str) -> Json | None:
+        store = self._store(resource, namespace)
+        entry = store.get(namespace, name) if store else None
+        return entry.decode() if entry else None
+
+    def list(self, resource: str, namespace: str | None = None) -> builtins.list[Json]:
+        self._store(resource, "")
+        found = []
+        for each in [namespace] if namespace is not None else sorted(self._runtime.served.of(self.key.scope)):
+            if store := self._store(resource, each):
+                found += [entry.decode() for _, entry in sorted(store.within(each).items())]
+        return found
+
+    def find(self, index: Callable[[Any], Iterable[str]], value: str) -> builtins.list[Key]:
+        [resource] = self._runtime.handlers.index(index).resources
+        store = self._store(resource, self.key.namespace)
+        names = store.found.get((index, self.key.namespace, value), ()) if store else ()
+        return [replace(self.key, resource=resource, name=name) for name in sorted(names)]
+
+    async def fetch(self, resource: str, name: str) -> Json | None:
+        kind = await self._runtime.served.discovery.find(resource)
+        return (
+            _plain(found)
+            if (found := await self._runtime.served.api.get(kind.path(self.key.namespace, name)))
+            else None
+        )
+
+    async def event(self, reason: str, message: str, *, warning: bool = False) -> None:
+        served, subject = self._runtime.served, self._subject()
+        try:
+            if subject:
+                kind, meta = await served.discovery.find(self.key.resource), subject["metadata"]
+                await self._runtime.events.record(kind, meta, reason, message, warning=warning)
+            elif namespace := served.members.get(self.key.namespace):
+                meta = {"name": self.key.namespace, "uid": namespace.uid}
+                await self._runtime.events.record(NAMESPACES, meta, reason, message, warning=warning)
+        except Problem as error:
+            self.log.info("cannot post the Event %s: %s", reason, error)
+
+    def _store(self, resource: str, namespace: str) -> Watched | None:
+        if not (dispatcher := self._runtime.dispatchers.get((self.key.scope, resource))):
+            raise LookupError(f"scope {quote(self.key.scope)} has no resource {quote(resource)}")
+        if namespace not in self._runtime.served.of(self.key.scope):
+            return None
+        if not (store := dispatcher.cache.covering(namespace)):
+            raise Unsynced(f"the cache of {resource} in {namespace} has not synced yet")
+        return store
+
+    def _subject(self) -> Json | None:
+        return self._entry.decode() if self._entry else None
+
+    def _tag(self, resource: str) -> dict[str, str]:
+        dispatcher = self._runtime.dispatchers.get((self.key.scope, resource))
+        return dispatcher.tag if dispatcher else {}
+
+    async def _kind(self, api_version: str, kind: str) -> Kind:
+        return await self._runtime.served.discovery.find_kind(api_version, kind)
+
+    async def _current(self, resource: str, name: str) -> Json | None:
+        """A tagged kind's cache lacks what is untagged, so there only the API server can say that there is none."""
+        found = None
+        with suppress(LookupError):
+            if self._store(resource, self.key.namespace):
+                found = self.get(resource, self.key.namespace, name)
+                if not self._tag(resource):
+                    return found
+        return found or await self.fetch(resource, name)
+
+    async def _send(self, verb: Verb, resource: str, body: Json, stored: Json | None) -> Json:
+        served, dispatcher = self._runtime.served, self._runtime.dispatchers.get((self.key.scope, resource))
+        kind = await (
+            self._kind(body["apiVersion"], body["kind"])
+            if verb in ("create", "apply")
+            else served.discovery.find(resource)
+        )
+        name = (stored or body)["metadata"].get("name", "")
+        with (
+            dispatcher.writing_status((self.key.namespace, name)) if dispatcher and verb == "status" else nullcontext()
+        ):
+            try:
+                result = await self._request(verb, kind, name, body, stored)
+            except ApiError as error:
+                raise error.about(resource) from None
+            if dispatcher:
+                dispatcher.note_write(stored, result)
+        return result or {}
+
+    async def _request(self, verb: Verb, kind: Kind, name: str, body: Json, stored: Json | None) -> Json | None:
+        """Returns what is stored now."""
+        api, path = self._runtime.served.api, kind.path(self.key.namespace, name)
+        if verb == "create":
+            return _plain(await api.call("POST", kind.path(self.key.namespace), body=body))
+        if verb == "apply":
+            return await self._apply(kind, body, stored)
+        assert stored
+        if verb == "delete":
+            await api.delete(path, stored["metadata"]["uid"], propagation="Background")
+            return await self.fetch(kind.resource, name)
+        if verb == "status":
+            with suppress(NotFound):  # a kind with no such subresource
+                return _plain(await api.patch(f"{path}/status", body))
+        result = _plain(await api.patch(path, body))
+        released = "deletionTimestamp" in result["metadata"] and body.get("metadata", {}).get("finalizers") == []
+        return await self.fetch(kind.resource, name) if released else result
+
+    async def _apply(self, kind: Kind, wanted: Json, stored: Json | None) -> Json:
+        api, agreed, how = self._runtime.served.api, {} if self._agreed is None else self._agreed, "apply"
+        place = kind.resource, key_of(wanted)[1]
+        if stored and agreed.get(place) != digest(stored, wanted):
+            how, outcome = await rehearse(api, kind, wanted)
+            stored = stored if essence(outcome) == essence(stored) else None
+        result = stored or _plain(
+            await (api.apply if how == "apply" else api.patch)(kind.path(*key_of(wanted)), wanted)
+        )
+        agreed[place] = digest(result, wanted)
+        return result
+
+
+def _plain(obj: Json) -> Json:
+    obj["metadata"].pop("managedFields", None)
+    return obj

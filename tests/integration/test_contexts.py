@@ -1,0 +1,212 @@
+"""The live context and the one in memory pass the same tests. Then what wakes a handler."""
+
+import asyncio
+from contextlib import asynccontextmanager, suppress
+
+import pytest
+
+from nsgate.controller import Conflict, Controller, MemoryContext, NotFound, generation_changed, labelled
+from support import SYSTEM_NS, eventually, unique
+
+CONFIG = """
+version: 1
+scopes:
+  - name: a
+    namespaces: {selector: a=yes}
+    resources: [gizmos.example.com, configmaps, {name: secrets, watch: namespaced}]
+controllers: [{name: own, scope: a, module: unused, writes: [gizmos.example.com, configmaps, secrets]}]
+"""
+WITHOUT = ("controller", "operator-own")
+CONTROLLERS = ("namespace",)
+GIZMOS = "gizmos.example.com"
+GIZMO = {"apiVersion": "example.com/v1", "kind": "Gizmo", "spec": {"n": 1}}
+
+
+@pytest.fixture(scope="module")
+def account(cluster):
+    cluster.install_crd("Gizmo")
+    return f"{SYSTEM_NS}/nsgate-operator-own"
+
+
+@pytest.fixture
+def ns(cluster, account):
+    ns, client = cluster.api.new_namespace(a="yes"), cluster.client_for(account)
+    eventually(lambda: client.may("create", "secrets", ns))
+    return ns
+
+
+@asynccontextmanager
+async def serving(cluster, account, controller):
+    task = asyncio.create_task(controller.serve(kubeconfig=str(cluster.kubeconfig_for(account)), name="own"))
+    try:
+        yield
+    finally:
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+
+
+async def until(check):
+    await asyncio.to_thread(eventually, check)
+
+
+def by_colour(obj):
+    return [obj["metadata"].get("labels", {}).get("colour", "")]
+
+
+def child(kind, name="c", **meta):
+    return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name, **meta}}
+
+
+async def writes_are_read_back_at_once(ctx):
+    for kind, resource in (("ConfigMap", "configmaps"), ("Secret", "secrets")):
+        for number in range(10):
+            made = await ctx.create(child(kind))
+            assert ctx.get(resource, ctx.key.namespace, "c") == made == await ctx.fetch(resource, "c")
+            patched = await ctx.patch(resource, "c", {"metadata": {"annotations": {"n": str(number)}}})
+            assert ctx.list(resource, ctx.key.namespace) == [patched]
+            await ctx.delete(resource, "c")
+            assert ctx.get(resource, ctx.key.namespace, "c") is None
+
+
+async def errors_have_names(ctx):
+    await ctx.create(child("Secret"))
+    with pytest.raises(Conflict):
+        await ctx.create(child("Secret"))
+    with pytest.raises(NotFound):
+        await ctx.patch("configmaps", "absent", {"data": {"k": "v"}})
+    with pytest.raises(ValueError, match="its own namespace"):
+        await ctx.apply(child("Secret", namespace="other"))
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "u", "controller": True}
+    await ctx.create(child("Secret", "theirs", ownerReferences=[owner]), owned=False)
+    with pytest.raises(Conflict, match="belongs to Pod"):
+        await ctx.apply(child("Secret", "theirs"))
+    await ctx.delete("configmaps", "absent")
+
+
+async def apply_owns_removes_what_it_dropped_and_keeps_what_others_set(ctx):
+    first = await ctx.apply({**child("ConfigMap"), "data": {"a": "1", "b": "2"}})
+    assert [each["name"] for each in first["metadata"]["ownerReferences"]] == [ctx.key.name]
+    assert await ctx.apply({**child("ConfigMap"), "data": {"a": "1", "b": "2"}}) == first
+    await ctx.patch("configmaps", "c", {"data": {"other": "3"}})
+    assert (await ctx.apply({**child("ConfigMap"), "data": {"a": "1"}}))["data"] == {"a": "1", "other": "3"}
+
+
+async def status_and_conditions_merge_and_say_what_they_observed(ctx):
+    await ctx.set_status({"n": 1})
+    await ctx.set_condition("Ready", None, "Starting")
+    await ctx.set_condition("Other", True, "Fine")
+    await ctx.set_condition("Ready", False, "Broken", "why")
+    stored = await ctx.fetch(GIZMOS, ctx.key.name)
+    await ctx.set_condition("Ready", False, "Broken", "why")
+    await ctx.set_status({"n": 1})
+    assert await ctx.fetch(GIZMOS, ctx.key.name) == stored
+    conditions = [
+        (each["type"], each["status"], each["observedGeneration"]) for each in stored["status"].pop("conditions")
+    ]
+    assert (conditions, stored["status"]) == (
+        [("Ready", "False", 1), ("Other", "True", 1)],
+        {"n": 1, "observedGeneration": 1},
+    )
+
+
+async def an_index_follows_writes(ctx):
+    for name, colour in (("a", "red"), ("b", "red"), ("c", "blue")):
+        await ctx.create(child("ConfigMap", name, labels={"colour": colour}))
+    await ctx.patch("configmaps", "a", {"metadata": {"labels": {"colour": "blue"}}})
+    await ctx.delete("configmaps", "c")
+    assert [[key.name for key in ctx.find(by_colour, each)] for each in ("red", "blue", "green")] == [["b"], ["a"], []]
+
+
+CONTRACT = [
+    writes_are_read_back_at_once,
+    errors_have_names,
+    apply_owns_removes_what_it_dropped_and_keeps_what_others_set,
+    status_and_conditions_merge_and_say_what_they_observed,
+    an_index_follows_writes,
+]
+
+
+@pytest.fixture
+def controller():
+    found = Controller()
+    found.index("configmaps")(by_colour)
+    return found
+
+
+@pytest.mark.parametrize("check", CONTRACT)
+async def test_in_memory(controller, check):
+    await check(ctx := MemoryContext(controller, {**GIZMO, "metadata": {"name": "g"}}))
+    assert ctx.writes
+
+
+@pytest.mark.parametrize("check", CONTRACT)
+async def test_live(cluster, account, ns, controller, check):
+    contexts = []
+
+    @controller.reconcile(GIZMOS)
+    async def note(_, ctx):
+        if ctx.key.namespace == ns and ctx.list("secrets", ns) + ctx.list("configmaps", ns) == []:
+            contexts.append(ctx)
+
+    cluster.api.create(GIZMOS, ns, "g", **GIZMO)
+    async with serving(cluster, account, controller):
+        await until(lambda: contexts)
+        await check(contexts[0])
+
+
+async def test_own_status_and_what_a_predicate_declines_wake_nothing_and_events_are_aggregated(cluster, account, ns):
+    controller, calls = Controller(), []
+
+    @controller.reconcile(GIZMOS, when=labelled("wanted"))
+    async def count(obj, ctx):
+        await ctx.set_status({"call": unique("call")})
+        await ctx.event("Seen", "again")
+        calls.append((ctx.key.name, obj["spec"]["n"]))
+
+    @controller.map("secrets", when=lambda old, new: old is None or old.get("data") != new.get("data"))
+    def same_name(_, ctx):
+        return [type(ctx.key)(**{**vars(ctx.key), "resource": GIZMOS})]
+
+    cluster.api.create(GIZMOS, ns, "unwanted", **GIZMO)
+    cluster.api.create(GIZMOS, ns, "g", {"wanted": ""}, **GIZMO)
+    async with serving(cluster, account, controller):
+        await until(lambda: calls)
+        cluster.api.create("secrets", ns, "g")
+        await until(lambda: len(calls) >= 2)
+        cluster.api.patch("secrets", ns, "g", metadata={"labels": {"no": "matter"}})
+        cluster.api.patch(GIZMOS, ns, "g", spec={"n": 2})
+        await until(lambda: ("g", 2) in calls)
+    assert calls == [("g", 1), ("g", 1), ("g", 2)]
+    assert [each["message"] for each in cluster.api.items("events", ns) if each["reason"] == "Seen"] == ["again"]
+    old, new = ({"metadata": {"generation": each}} for each in (1, 2))
+    assert [generation_changed(*each) for each in ((None, old), (old, old), (old, new))] == [True, False, True]
+
+
+async def test_joined_and_left_take_turns_inside_the_lifespan(cluster, account, ns):
+    controller, calls = Controller(), []
+
+    @controller.lifespan
+    @asynccontextmanager
+    async def connected():
+        calls.append("start")
+        try:
+            yield
+        finally:
+            calls.append("stop")
+
+    @controller.joined
+    async def welcome(namespace, ctx):
+        if namespace == ns:
+            await ctx.apply(child("Secret", "welcome"))
+            calls.append("joined")
+
+    @controller.left
+    async def forget(namespace, _):
+        calls.extend(["left"] * (namespace == ns))
+
+    async with serving(cluster, account, controller):
+        for count, value in enumerate((None, "yes", "yes"), 2):
+            await until(lambda count=count: len(calls) == count)
+            cluster.api.label(ns, a=value)
+    assert calls == ["start", "joined", "left", "joined", "stop"] and cluster.api.get("secrets", ns, "welcome")

@@ -1,0 +1,140 @@
+"""examples/website.py, under its rendered account."""
+
+import re
+
+import pytest
+
+from support import RBAC, ROOT, SYSTEM_NS, becomes, eventually, labels, nsgate, total
+
+CONFIG = (ROOT / "examples/website.yaml").read_text().replace("examples/", f"{ROOT}/examples/")
+WITHOUT = ("controller",)
+CONTROLLERS = ("garbagecollector", "namespace")
+FLAGS = ("--enable-admission-plugins=OwnerReferencesPermissionEnforcement",)
+SITES, PROCESS, LABEL = "websites.example.com", "operator-website", "example.com/websites"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def crd(cluster):
+    cluster.kubectl("apply", "-f", str(ROOT / "examples/website-crd.yaml"))
+    eventually(lambda: cluster.api.get(SITES))
+
+
+def create_site(cluster, ns, name="w", **spec):
+    cluster.api.create(
+        SITES, ns, name, apiVersion="example.com/v1", kind="Website", spec=spec or {"image": "web", "secret": "s"}
+    )
+
+
+def condition(cluster, ns):
+    found = cluster.api.get(SITES, ns, "w").get("status", {}).get("conditions") or [{}]
+    return found[0].get("reason"), found[0].get("observedGeneration")
+
+
+@pytest.fixture
+def ns(cluster):
+    ns = cluster.api.new_namespace(**{LABEL: "true"})
+    create_site(cluster, ns)
+    becomes(lambda: condition(cluster, ns), ("NoSecret", 1))
+    cluster.api.create("secrets", ns, "s")
+    becomes(lambda: condition(cluster, ns), ("Applied", 1))
+    return ns
+
+
+def template(cluster, ns):
+    return cluster.api.get("deployments.apps", ns, "w")["spec"]["template"]
+
+
+def test_it_is_at_most_forty_lines():
+    lines = (ROOT / "examples/website.py").read_text().splitlines()[1:]
+    assert len([each for each in lines if each.strip()]) <= 40
+
+
+def test_children_come_back_and_follow_the_site_and_its_secret(cluster, ns):
+    before = cluster.api.get("services", ns, "w")
+    assert (labels(before), before["metadata"]["ownerReferences"][0]["name"]) == (
+        {"scope.nsgate.dev/websites": "true"},
+        "w",
+    )
+    cluster.api.delete("services", ns, "w")
+    eventually(lambda: cluster.api.get("services", ns, "w"))
+    cluster.api.patch("services", ns, "w", spec={"ports": [{"name": "http", "port": 81}]})
+    becomes(lambda: [each["port"] for each in cluster.api.get("services", ns, "w")["spec"]["ports"]], [80])
+    version = cluster.api.patch("secrets", ns, "s", stringData={"k": "v"})["metadata"]["resourceVersion"]
+    becomes(lambda: template(cluster, ns)["metadata"]["annotations"], {"example.com/secret-version": version})
+    cluster.api.patch(SITES, ns, "w", spec={"image": "new"})
+    becomes(
+        lambda: (template(cluster, ns)["spec"]["containers"][0]["image"], condition(cluster, ns)),
+        ("new", ("Applied", 2)),
+    )
+
+
+def test_at_rest_it_sends_no_write_also_after_a_restart(cluster, ns):
+    def writes(**more):
+        text, kinds = cluster.api.send("GET", "/metrics").data.decode(), ("deployments", "services", "events")
+        found = [
+            total(text, "apiserver_request_total", resource=r, verb=v, **more)
+            for r in kinds
+            for v in ("POST", "PATCH", "APPLY")
+        ]
+        return sum(found) + total(text, "apiserver_request_total", resource="websites", subresource="status")
+
+    def poke():
+        calls = cluster.metric(PROCESS, "nsgate_handler_seconds_count", handler="deploy")
+        cluster.api.patch(SITES, ns, "w", metadata={"labels": {"poke": str(int(calls))}})
+        eventually(lambda: cluster.metric(PROCESS, "nsgate_handler_seconds_count", handler="deploy") > calls)
+
+    before = writes()
+    poke()
+    assert writes() == before
+    before = writes(dry_run="")
+    with cluster.stopped(PROCESS):
+        pass
+    eventually(lambda: cluster.metric(PROCESS, "nsgate_handler_calls_total", handler="deploy"))
+    poke()
+    assert (writes(dry_run=""), cluster.metric(PROCESS, "nsgate_handler_errors_total")) == (before, 0)
+    assert 'nsgate_handler_queue_age_seconds{handler="deploy"}' in cluster.health(PROCESS, "/metrics").data.decode()
+
+
+def test_an_opt_out_drains_until_deletion_has_cleaned_up(cluster, ns):
+    cluster.api.create("configmaps", ns, "w-cache")
+    cluster.api.label(ns, **{LABEL: None})
+    wanted = [f"{SITES}/w: cleanup.nsgate.dev/website"]
+    eventually(lambda: (entry := cluster.status().draining("websites").get(ns)) and entry.waiting_for == wanted)
+    cluster.api.delete(SITES, ns, "w")
+    becomes(lambda: [cluster.api.items(each, ns) for each in (SITES, "configmaps", f"rolebindings.{RBAC}")], [[]] * 3)
+
+
+def test_a_site_that_does_not_fit_gets_an_event_and_stops_no_other(cluster, ns):
+    create_site(cluster, ns, "bad", image=["hunter2"])
+    create_site(cluster, ns, "good")
+    [event] = eventually(lambda: [each for each in cluster.api.items("events", ns) if each["reason"] == "Invalid"])
+    assert "spec.secret: Field required" in event["message"] and "hunter2" not in event["message"] + cluster.logs(
+        PROCESS
+    )
+    eventually(lambda: cluster.api.get("services", ns, "good"))
+
+
+def test_it_writes_in_members_only_and_the_default_controller_nowhere(cluster, ns):
+    own, default = (cluster.client_for(f"{SYSTEM_NS}/nsgate-{each}") for each in (PROCESS, "controller"))
+    asked = [
+        ("patch", "services", ns),
+        ("patch", "services", "default"),
+        ("get", "secrets", "default"),
+        ("delete", SITES, ns),
+    ]
+    assert [own.may(*each) for each in asked] == [True, False, False, False]
+    assert not default.may("patch", "services", ns)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ('map("secrets")', 'map("pods")', "bad.py:27: pods is outside the scope; add it to the scope's resources"),
+        ("def by_secret(site: Website)", "def by_secret(site, ctx)", r"bad.py:22: .* write def handler\(obj\)"),
+    ],
+)
+def test_a_wrong_handler_fails_at_start_with_its_line_and_the_fix(cluster, tmp_path, old, new, said):
+    (tmp_path / "bad.py").write_text((ROOT / "examples/website.py").read_text().replace(old, new))
+    kubeconfig = cluster.kubeconfig_for(f"{SYSTEM_NS}/nsgate-{PROCESS}")
+    done = nsgate("controller", "--handlers", tmp_path / "bad.py", "--name=website", "--kubeconfig", kubeconfig)
+    assert done.returncode == 1 and re.search(said, done.stderr), done.stderr
