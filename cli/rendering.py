@@ -140,7 +140,7 @@ def adopt(
     home = operator_namespace and check_namespace(operator_namespace, "--operator-namespace")
     wishes = Wishes(scope, selector, check_namespace(namespace), home, own_namespace, webhooks, *lists)
     text, report = adopt(read_manifests(file or ["-"]), wishes, config_out)
-    sys.stdout.write(text)
+    sys.stdout.buffer.write(text.encode())
     print(*map(printable, report), sep="\n", file=sys.stderr)
 
 

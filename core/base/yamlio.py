@@ -106,7 +106,8 @@ class _Builder:
         elif isinstance(event, yaml.ScalarEvent):
             self._count(1)
             bare = self._typed and not event.style and not event.tag
-            self._store(_typed(event.value) if bare else event.value, event.anchor, 1)
+            value = _typed(event.value) if bare else event.value
+            self._store(as_boolean(value) if self._foreign else value, event.anchor, 1)
         elif len(self._open) == MAX_DEPTH:
             raise self._problem(f"nested deeper than the limit of {MAX_DEPTH} levels")
         else:
@@ -159,6 +160,12 @@ class _Builder:
 
     def _problem(self, message: str) -> Problem:
         return YamlError(self._source, self._line, message)
+
+
+def as_boolean(value: Any) -> Any:
+    """A bare word that kubectl reads as one, such as True or no. Anything else is returned as it is."""
+    words = {**dict.fromkeys(("y", "yes", "on", "true"), True), **dict.fromkeys(("n", "no", "off", "false"), False)}
+    return words.get(value.lower(), value) if isinstance(value, Ambiguous) else value
 
 
 def _typed(text: str) -> Any:

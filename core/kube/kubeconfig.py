@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.files import read_bytes, read_text
-from nsgate.core.base.yamlio import Ambiguous, Json, YamlError, load_yaml
+from nsgate.core.base.yamlio import Json, YamlError, as_boolean, load_yaml
 
 MAX_BYTES = 16 << 20
 POD_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -65,9 +65,7 @@ class Kubeconfig:
     @classmethod
     def of(cls, context: Context) -> "Kubeconfig":
         name, cluster, user, namespace = context
-        insecure = cluster.get("insecure-skip-tls-verify") or False
-        if isinstance(insecure, Ambiguous):
-            insecure = insecure.lower() in ("y", "yes", "on", "true")
+        insecure = as_boolean(cluster.get("insecure-skip-tls-verify") or False)
         if not isinstance(insecure, bool):
             raise Problem("it must give insecure-skip-tls-verify as true or false, unquoted")
         if user.get("as"):

@@ -13,7 +13,6 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     PrivateAttr,
-    StrictBool,
     WithJsonSchema,
     model_serializer,
     model_validator,
@@ -27,6 +26,7 @@ from nsgate.core.model.controllers import OwnController
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.fields import (
     Account,
+    Boolean,
     Duration,
     LabelSelector,
     Misfit,
@@ -91,8 +91,8 @@ class Namespaces(Model):
 class Resource(Model):
     name: Annotated[Text, AfterValidator(resources.resource_name)]
     watch: Watch | None = None
-    allow_reading_all: StrictBool = False
-    optional: StrictBool = False
+    allow_reading_all: Boolean = False
+    optional: Boolean = False
 
     @model_serializer(mode="wrap")
     def _shorten(self, dump: Callable[[Self], Any]) -> Any:
@@ -242,7 +242,7 @@ class Settings(Model):
 
 
 class Clusters(Model):
-    enabled: StrictBool = False
+    enabled: Boolean = False
     sources: tuple[ClusterSource, ...] = ()
     namespaces: dict[ClusterSource, tuple[Name, ...]] = Field(default_factory=dict)
 

@@ -3,10 +3,10 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, StrictBool, model_validator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from nsgate.core.kube import resources
-from nsgate.core.model.fields import Misfit, Model, Name, Text, matching
+from nsgate.core.model.fields import Boolean, Misfit, Model, Name, Text, matching
 from nsgate.core.model.metacontroller import Manifest
 from nsgate.core.model.names import DNS_LABEL
 
@@ -32,7 +32,7 @@ class Decorator(Model):
     hook_namespace: Name | None = None
     parent_scope: Literal["Namespaced", "Cluster"] = "Namespaced"
     bind: tuple[Annotated[Text, AfterValidator(matching(_ROLE, 'a role\'s name, or "*"'))], ...] = ()
-    escalate: StrictBool = False
+    escalate: Boolean = False
     kinds: tuple[Annotated[Text, AfterValidator(matching(_KIND, "a kind such as DestinationRule"))], ...] = ()
 
     @property

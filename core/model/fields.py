@@ -4,12 +4,21 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
 from nsgate.core.base.durations import DURATION
 from nsgate.core.base.errors import quote
-from nsgate.core.base.yamlio import Ambiguous
+from nsgate.core.base.yamlio import Ambiguous, as_boolean
 from nsgate.core.kube.selector import SUBDOMAIN, Operator, Term, label_key, label_value
 from nsgate.core.model.names import DNS_LABEL
 
@@ -43,6 +52,7 @@ def matching(pattern: re.Pattern[str], rule: str) -> Callable[[str], str]:
     return check
 
 
+Boolean = Annotated[StrictBool, BeforeValidator(as_boolean)]
 Text = Annotated[str, BeforeValidator(as_text)]
 _NAME = 'a name: write up to 63 lower-case letters, digits and "-", with a letter or digit at each end'
 _ACCOUNT = re.compile(rf"{DNS_LABEL.pattern}/{SUBDOMAIN.pattern}")

@@ -4,14 +4,14 @@ import re
 from importlib.metadata import version
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, StrictBool, WithJsonSchema
+from pydantic import AfterValidator, Field, WithJsonSchema
 
 from nsgate.core.base.files import read_bytes
 from nsgate.core.base.yamlio import Json, load_yaml
 from nsgate.core.kube.selector import label_value
 from nsgate.core.model import install
 from nsgate.core.model.configfile import MAX_BYTES, load_document
-from nsgate.core.model.fields import LabelKey, Model, Text, matching
+from nsgate.core.model.fields import Boolean, LabelKey, Model, Text, matching
 from nsgate.core.model.validation import origin_in, validate
 
 DEFAULT_IMAGE = f"nsgate:{version('nsgate')}"
@@ -21,7 +21,7 @@ _Quantity = Annotated[Any, WithJsonSchema({"type": ["string", "number"]})]
 
 
 class _Switch(Model):
-    enabled: StrictBool = False
+    enabled: Boolean = False
 
 
 class _Named(Model):
@@ -58,7 +58,7 @@ class Values(Model):
     node_selector: _Labels = Field(default_factory=dict)
     tolerations: tuple[Json, ...] = ()
     affinity: Json = Field(default_factory=dict)
-    host_network: StrictBool = False
+    host_network: Boolean = False
     http_proxy: Text = ""
     https_proxy: Text = ""
     no_proxy: Text = ""

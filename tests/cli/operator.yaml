@@ -80,7 +80,7 @@ spec:
     metadata: {labels: {app: helper}}
     spec:
       serviceAccountName: helper
-      automountServiceAccountToken: false
+      automountServiceAccountToken: False
       containers:
         - {name: main, image: none, volumeMounts: [{name: own, mountPath: /var/run/secrets/kubernetes.io/serviceaccount/}]}
         - {name: tokenless, image: none}

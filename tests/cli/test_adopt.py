@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -131,3 +132,9 @@ def test_bad_manifests_are_named_and_nothing_is_written(tmp_path, old, new, said
     result = adopt(tmp_path / "w.yaml", OPERATOR.replace(old, new))
     assert (result.returncode, result.stdout, list(tmp_path.iterdir())) == (1, "", [])
     assert said in result.stderr
+
+
+def test_text_passes_whatever_the_locale(tmp_path):
+    env = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    flags = "--scope=w", "--selector=w", "--config-out", tmp_path / "w.yaml"
+    assert "# é" in nsgate("adopt", *flags, input=OPERATOR.replace("# kept", "# é"), env=env).stdout

@@ -93,9 +93,9 @@ def test_files_and_directories_merge_and_a_clash_names_both(tmp_path):
 
 
 def test_a_misspelt_value_is_named_with_its_line(tmp_path):
-    (values := tmp_path / "values.yaml").write_text("webhook:\n  replica: 3")
+    (values := tmp_path / "values.yaml").write_text("webhook:\n  replica: 3\nhostNetwork: True")
     said = nsgate("manifests", "-f", "-", "--values", values, input=scope_config()).stderr
-    assert 'values.yaml:2: webhook.replica: unknown key; did you mean "replicas"?' in said
+    assert 'values.yaml:2: webhook.replica: unknown key; did you mean "replicas"?' in said and "hostNetwork" not in said
 
 
 def test_the_default_chart_is_current_and_anothers_is_not_overwritten(tmp_path):
