@@ -42,6 +42,7 @@ class _Shown:
     uid: str
     dropped: bool = False  # a watch has sent DELETED for it
     why: Why | None = None  # decided once, so that a failing handler is retried with the same reason
+    passed: bool = False  # its last change has passed the predicate
     agreed: dict[object, bytes] | None = None  # for its context, once a handler can write
 
 
@@ -133,7 +134,10 @@ class Dispatcher:
             before, after = old.decode(), new.decode()
             if at in self._writing and essence(before) == essence(after):
                 return
-            if not (handler.passes(before, after) or (self._cleanup and "deletionTimestamp" in after["metadata"])):
+            passed = handler.passes(before, after)
+            if shown := self._shown.get(namespace, {}).get(name):  # one that waits for its call stays due
+                shown.passed = passed or (shown.passed and at in self._queue and not handler.passes(None, before))
+            if not (passed or (self._cleanup and "deletionTimestamp" in after["metadata"])):
                 return
         self._queue.add(at)
 
@@ -174,7 +178,7 @@ class Dispatcher:
             return None
         context = self._context(key, entry, shown.agreed)
         try:
-            again = await self._handle(entry.decode(), context)
+            again = await self._handle(entry.decode(), context, shown.passed)
         except Misfit as error:
             context.log.warning("does not fit its handler's model: %s", error)
             await context.event("Invalid", str(error), warning=True)
@@ -183,7 +187,7 @@ class Dispatcher:
             raise TypeError(f"a handler returns a timedelta or None, not {type(again).__name__}")
         return None if again is None else again.total_seconds()
 
-    async def _handle(self, obj: Json, context: Context) -> object:
+    async def _handle(self, obj: Json, context: Context, passed: bool) -> object:
         meta, reconcile, cleanup = obj["metadata"], self._reconcile, self._cleanup
         finalizers, version = meta.get("finalizers") or [], meta["resourceVersion"]
         if cleanup and "deletionTimestamp" in meta:
@@ -192,7 +196,7 @@ class Dispatcher:
             if (again := await cleanup(cleanup.argument(obj), context)) is None:
                 await self._release(context)
             return again
-        if reconcile and not reconcile.passes(None, obj):
+        if reconcile and not (passed or reconcile.passes(None, obj)):
             return None
         argument = reconcile and reconcile.argument(obj)
         if cleanup and self._finalizer not in finalizers:

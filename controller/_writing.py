@@ -63,8 +63,11 @@ class Writing(ABC):
         if not (name := wanted["metadata"].get("name")):
             raise ValueError("apply needs metadata.name; for generateName, use create")
         stored = await self._current(resource, name)
-        ours, theirs = controller_of(wanted), stored and controller_of(stored)
-        if ours and theirs and ours["uid"] != theirs["uid"]:
+        ours, theirs = (
+            controller_of(wanted) or (self._subject() or {}).get("metadata", {}),
+            stored and controller_of(stored),
+        )
+        if theirs and ours.get("uid") != theirs["uid"] and (resource, name) != (self.key.resource, self.key.name):
             raise Conflict(f"{resource} {quote(name)} belongs to {theirs['kind']} {quote(theirs['name'])}", 409)
         return await self._send("apply", resource, wanted, stored)
 

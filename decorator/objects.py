@@ -126,12 +126,15 @@ class Objects:
         elif store and before:
             store.deleted(before)
 
+    def searchable(self, resource: str) -> set[str]:
+        """The namespaces in which a related resource may be asked for."""
+        anywhere = (resource, "") in self._decorator.related_places
+        return self._fixed(resource).union(self._served.of(self._decorator.scope) if anywhere else ())
+
     def related_places(self, rule: RelatedRule, own: str | None) -> Iterator[Place]:
         """Where a customize hook's rule looks. `own` is the namespace that a rule means if it names none."""
         resource = rule.name
-        allowed = self._fixed(resource)
-        if (resource, "") in self._decorator.related_places:
-            allowed |= self._served.of(self._decorator.scope)
+        allowed = self.searchable(resource)
         named = rule.namespace or (own if rule.namespace_selector is None and resource != "namespaces" else None)
         if all(name != resource for name, _ in self._decorator.related_places) or (named and named not in allowed):
             entry = f"{rule.namespace}/{resource}" if rule.namespace else resource

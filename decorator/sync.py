@@ -42,6 +42,7 @@ class Memory:
     not_before: float = 0
     unsynced: int = 0  # passes in a row that found a cache not ready
     spec: bytes = b""
+    written: int = 0  # the generation that our own write of the status gave the parent
 
 
 @dataclass
@@ -129,6 +130,8 @@ class Pass:
             # From v2 on, a rule that selects by label and names no namespace means all.
             own = None if customize.version == "v2" and not rule.names else key_of(self.parent)[0] or None
             places = list(self.objects.related_places(rule, own))
+            if rule.namespace_selector is not None:
+                self.watch(Place("namespaces", each, "") for each in self.objects.searchable(rule.name))
             for place in places:
                 self.watch(place._replace(name=name) for name in rule.names or [""])
             if not (kind := await self.objects.kind(rule.name)):
@@ -234,7 +237,10 @@ class Pass:
             await self._patch_parent(changes)
         status = reply.status
         if self.decorator.controller.is_composite:
-            status = {**(status or {}), "observedGeneration": meta.get("generation")}
+            seen = (self.parent.get("status") or {}).get("observedGeneration")
+            # With no status subresource, writing the status is what has raised the generation.
+            ours = self.memory.written == meta.get("generation")
+            status = {**(status or {}), "observedGeneration": seen if ours else meta.get("generation")}
         if "status" in allowed and status is not None and status != self.parent.get("status"):
             await self._replace_status(status)
 
@@ -263,3 +269,4 @@ class Pass:
             self.parent = await self.api.call("PATCH", f"{self._path}/status", body=patch, content_type=JSON_PATCH)
         except NotFound:  # a kind with no status subresource
             self.parent = await self.api.call("PATCH", self._path, body=patch, content_type=JSON_PATCH)
+            self.memory.written = self.parent["metadata"].get("generation", 0)

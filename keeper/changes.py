@@ -44,6 +44,7 @@ class Changes:
         self.new_scopes = self._sources.config.by_name.keys() - self._config.by_name.keys()
         self._pending: dict[str, Rule] = {}
         self._changes = {name: change for name in self._accepted if (change := stored.change(name))}
+        self._lists: dict[str, Names] = {}
         self._removed: dict[str, tuple[str, ...]] = {}
         self._log = LogOnce()
         self._events = WorkQueue(self._post, lambda _, error: log.debug("%s", error), workers=1, ceiling=60)
@@ -65,7 +66,17 @@ class Changes:
             for known in (self._accepted, self._pending, self._changes):
                 known.pop(name, None)
         self._log.say("; ".join(warnings)) if (warnings := self._config.warnings()) else self._log.forget()
-        lists = self._sources.written_lists
+        earlier, self._lists = self._lists, (lists := self._sources.written_lists)
+        for name, (namespaces, listed) in self._accepted.items():
+            source = namespaces.from_config_map or ""
+            left = (
+                source in earlier
+                and source in lists
+                and name in self._pending
+                and brake.opted_out(earlier[source], lists[source])
+            )
+            if left and listed:
+                self._accepted[name] = Rule(namespaces, Names([*listed.patterns, f"!{left}"]))
         for scope in (each for each in self._config.scopes if each.namespaces.from_config_map in (None, *lists)):
             self._review(scope, brake.rule_of(scope, lists))
         LARGE.clear()
@@ -76,20 +87,20 @@ class Changes:
 
     def _review(self, scope: Scope, new: Rule) -> None:
         name, old = scope.name, self._accepted.get(scope.name, new)
-        earlier, known = self._pending.pop(name, None), self._changes.get(name)
+        self._pending.pop(name, None)
+        known = self._changes.get(name)
         if known and (known.held or known.at + brake.NOTICE_SECONDS < time.time()):
             del self._changes[name]
         self._accepted[name] = new
         if old == new or old.digest == new.digest:
             return
-        if earlier and earlier.listed and new.listed and old.listed:
-            left = brake.opted_out(earlier.listed, new.listed)
-            old = Rule(old.namespaces, Names([*old.listed.patterns, f"!{left}"])) if left else old
         labels = {each: found.labels for each, found in self._members.namespaces.within("").items()}
         before, after = (rule.members(labels, self._process.system_ns) for rule in (old, new))
         change = brake.change_between(before, after)
         confirmed = self._sources.status.data.get(status.CONFIRM + name) == new.digest
-        if scope.brake and not confirmed and brake.exceeds(scope.brake, old, new, before, after):
+        # With no rule stored, the other processes have taken the new one already.
+        holds = status.RULE + name in self._sources.status.data and not confirmed
+        if scope.brake and holds and brake.exceeds(scope.brake, old, new, before, after):
             self._accepted[name], self._pending[name], change.held = old, new, new.digest
             if known and known.held == new.digest:
                 change.at, self._changes[name] = known.at, change
@@ -118,10 +129,11 @@ class Changes:
                 entries[status.REMOVED + name] = msgspec.json.encode(viewers).decode()
         entries |= {status.RULE + name: rule.text for name, rule in self._accepted.items() if scopes[name].brake}
         entries |= {status.CHANGE + name: msgspec.json.encode(each).decode() for name, each in self._changes.items()}
-        for name in self._pending:
-            rule = self._accepted[name]
-            if stored.data.get(status.CONFIRM + name) == self._pending[name].digest:  # we have yet to hear of it
-                entries[status.CONFIRM + name] = self._pending[name].digest
-            if rule.listed:
-                entries[f"{status.LIST}{rule.namespaces.from_config_map}"] = "\n".join(rule.listed.patterns)
+        for name, new in self._pending.items():
+            if stored.data.get(status.CONFIRM + name) == new.digest:  # we have yet to hear of it
+                entries[status.CONFIRM + name] = new.digest
+        for name, (namespaces, listed) in self._accepted.items():
+            superseded = name in self._pending or namespaces.from_config_map not in self._sources.lists
+            if scopes[name].brake and listed and superseded:
+                entries[f"{status.LIST}{namespaces.from_config_map}"] = "\n".join(listed.patterns)
         return entries

@@ -123,7 +123,10 @@ class Grants:
             stored = self._bindings.get(namespace, name)
             try:
                 if stored and is_copy(stored):  # it is its maker's, but for our finalizer
-                    if "deletionTimestamp" in stored["metadata"]:
+                    # Where it stands in for a grant, it outlasts a deletion as that would.
+                    found = self._members.get(namespace)
+                    needed = name in wanted and found and found.terminating
+                    if "deletionTimestamp" in stored["metadata"] and not needed:
                         await drop_finalizer(self._api, stored)
                 elif binding := wanted.get(name):
                     await self._ensure(config.by_name[binding.scope], binding, namespace, stored)

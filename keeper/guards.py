@@ -11,6 +11,7 @@ from nsgate.core.kube.kinds import REGISTRATIONS
 from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.store import Store
 from nsgate.core.model import install, status
+from nsgate.core.model.brake import rule_of
 from nsgate.core.model.config import Scope
 from nsgate.core.model.configfile import parse_config
 from nsgate.core.model.membership import guard
@@ -65,7 +66,11 @@ class Guards:
     def problems(self) -> Iterator[Report]:
         cause = f"cannot be read ({self._store.failure})" if self._store.failure else "is not registered as rendered"
         for scope in sorted(self._missing):
-            yield Report("Guard", scope, f"scope {scope} is restricted and admits no new member: its guard {cause}")
+            said = f"scope {scope} is restricted and admits no new member"
+            if len({rule_of(it.by_name[scope], {}).text for it in (self._sources.config, self._sources.written)}) > 1:
+                yield Report("Held", scope, f"{said} until its held edit is confirmed or undone")
+            else:
+                yield Report("Guard", scope, f"{said}: its guard {cause}")
 
     def _restricted(self) -> list[Scope]:
         return [each for each in self._sources.config.scopes if each.opt_in == "restricted"]

@@ -91,6 +91,9 @@ class View:
                 skip = max(skip - len(page.items), 0)
                 if not page.token:
                     cursors.setdefault(namespace, Cursor()).version = start.version
+        faults = [each for each in holes.values() if not isinstance(each, Forbidden)]
+        if faults and not start.namespace and cursors.keys().isdisjoint(self.viewer.served):
+            raise faults[0]  # it is the whole kind's, and an empty list would pass for the truth
 
 
 async def merged_list(request: web.Request, view: View) -> web.StreamResponse:

@@ -24,6 +24,7 @@ WATCHES = Gauge("nsgate_proxy_merged_watches", "Open watches on single namespace
 
 _DEFAULT_SECONDS = (1800, 3600)  # as the API server's
 _UPSTREAM_SECONDS = (300, 600)
+_GRACE_SECONDS = 60  # for the first events to be read, past the watch's own time
 _BOOKMARK_SECONDS = 60
 _RETRY_CEILING = 10
 _REFUSED_SECONDS = 30  # until a namespace in which the kind is not due is asked again
@@ -60,12 +61,11 @@ class MergedWatch:
                 viewer.expect(read.key)
                 raise
         self._watch = viewer.open(read.key)
-        timer = asyncio.get_running_loop().call_later(
-            read.count("timeoutSeconds") or random.randint(*_DEFAULT_SECONDS), self.end
-        )
+        seconds = read.count("timeoutSeconds") or random.randint(*_DEFAULT_SECONDS)
+        timer = asyncio.get_running_loop().call_later(seconds, self.end)
         try:
             if not read.version:
-                await self._start_now()
+                await within(alongside(self._start_now(), self._raise_end()), seconds + _GRACE_SECONDS)
             await alongside(self._follow_all(), self._send_bookmarks())
             if error := self._ended.result():
                 raise error
@@ -79,6 +79,10 @@ class MergedWatch:
             viewer.close(self._watch, failed=self._stream.failed)
             if self._position.version:
                 viewer.positions.keep(read.key, self._position.version, self._position)
+
+    async def _raise_end(self) -> None:
+        if error := await asyncio.shield(self._ended):
+            raise error
 
     async def _resume(self) -> Position:
         positions, place = self._viewer.positions, (self._read.key, self._read.version)

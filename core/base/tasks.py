@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -24,28 +24,36 @@ async def hold_if_overdue() -> None:
         await asyncio.Future()
 
 
-async def together(*coroutines: Coroutine[Any, Any, object]) -> None:
-    """Runs all to their end. The first error cancels the others and is raised bare."""
+@asynccontextmanager
+async def _group() -> AsyncIterator[asyncio.TaskGroup]:
     try:
         async with asyncio.TaskGroup() as group:
-            for coroutine in coroutines:
-                group.create_task(coroutine)
+            yield group
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from errors.exceptions[0].__cause__
 
 
+async def together(*coroutines: Coroutine[Any, Any, object]) -> None:
+    """Runs all to their end. The first error cancels the others and is raised bare."""
+    async with _group() as group:
+        for coroutine in coroutines:
+            group.create_task(coroutine)
+
+
 async def alongside(main: Coroutine[Any, Any, object], *helpers: Coroutine[Any, Any, object]) -> None:
-    """As `together`, but the helpers are cancelled when `main` ends."""
+    """As `together`, but the helpers are cancelled when `main` ends.
 
-    class Ended(Exception):
-        pass
+    Ending them by an exception would lose a cancellation of ours that came at the same moment.
+    """
 
-    async def lead() -> None:
-        await main
-        raise Ended
+    def end_helpers(task: asyncio.Task[object]) -> None:
+        if not (task.cancelled() or task.exception()):  # or the group has cancelled them already
+            for each in others:
+                each.cancel()
 
-    with suppress(Ended):
-        await together(lead(), *helpers)
+    async with _group() as group:
+        group.create_task(main).add_done_callback(end_helpers)
+        others = [group.create_task(each) for each in helpers]
 
 
 async def within(work: Awaitable[T], seconds: float) -> T:

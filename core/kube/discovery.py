@@ -12,6 +12,8 @@ from nsgate.core.kube.api import Api
 from nsgate.core.kube.errors import NotFound
 from nsgate.core.kube.kinds import Kind
 
+_MAX_ASKED = 4096
+
 
 class NotServed(Problem):
     """The API server has no such namespaced, watchable resource, for now."""
@@ -33,6 +35,9 @@ class Discovery:
 
         "resource@apiVersion" finds that version and no other.
         """
+        if len(self._locks) > _MAX_ASKED:  # the proxy's callers choose the names
+            self._locks.clear()
+            self._absent.clear()
         async with self._locks[resource]:
             if resource not in self._found:
                 until, reason = self._absent.get(resource, (0, ""))

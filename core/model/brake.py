@@ -90,7 +90,10 @@ def in_force(config: Config, lists: Mapping[str, Names], stored: Status) -> tupl
     if held := {name: rule for name, rule in rules.items() if rule.text != rule_of(config.by_name[name], {}).text}:
         data = config.model_dump(mode="json", by_alias=True, exclude_defaults=True)
         for scope in (each for each in data["scopes"] if each["name"] in held):
-            scope["namespaces"] = held[scope["name"]].namespaces
-        with suppress(ValueError):  # the scope's other keys no longer go with the old rule
-            config = Config.model_validate(data)
+            scope["namespaces"] = old = held[scope["name"]].namespaces
+            # These may have come with the new rule, and cannot go with the old one.
+            unfit = ("failurePolicy", "engine", *([] if old.selector or old.names is not None else ["optIn"]))
+            for key in unfit if old.from_config_map else ():
+                scope.pop(key, None)
+        config = Config.model_validate(data)
     return config, {**lists, **pinned}

@@ -1,6 +1,5 @@
 """From an operator's manifests to the same scoped, the scope's config, and a report."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ from nsgate.core.base.files import read_bytes
 from nsgate.core.base.yamlio import Json, dump_yaml
 from nsgate.core.kube import resources
 from nsgate.core.model import install
-from nsgate.core.model.config import Config, Scope
+from nsgate.core.model.config import Scope
 from nsgate.core.model.configfile import MAX_BYTES, load_document, read_config
 from nsgate.core.model.validation import validate
 from nsgate.deploy.adopt import rules, shapes
@@ -24,7 +23,6 @@ _POWERFUL = (
     "clusterrolebindings.",
     "clusterroles.",
     "mutatingwebhookconfigurations.",
-    "nodes/proxy",
     "users",
     "groups",
 )
@@ -83,7 +81,12 @@ def adopt(manifests: list[Manifest], wishes: Wishes, config_out: Path) -> tuple[
         if scope.drain
         else "Opt-out waits for no finalizer."
     ]
-    if not wishes.own_namespace:
+    if not wishes.own_namespace and any(None in each.grants.values() for each in rights.values()):
+        notes.append(
+            "a role that is not in the input gives nothing in the operator's own namespace, not even its Lease, "
+            "without --own-namespace"
+        )
+    elif not wishes.own_namespace:
         report.append("In its own namespace it keeps its Roles, Leases, Events and named objects (--own-namespace).")
     report += [f"warning: {each}" for each in notes]
     return text, [
@@ -137,22 +140,26 @@ def _scope(rights: dict[str, Rights], kinds: Kinds, wishes: Wishes) -> tuple[Sco
 
 
 def _write(scope: Json, path: Path) -> None:
-    """Keeps the other scopes of an existing file, and the keys of this one that adoption does not derive."""
+    """Keeps the other scopes of an existing file, and all that this one has for other accounts."""
     before: Json = {"version": 1, "scopes": []}
     if existing := path.is_file() and path.stat().st_size > 0:
-        read_config(str(path))
+        config = read_config(str(path))
         before = load_document(read_bytes(str(path), MAX_BYTES), str(path)).value
     old = next((each for each in before["scopes"] if each["name"] == scope["name"]), None)
     new = {**(old or {}), **scope, "namespaces": {**(old or {}).get("namespaces", {}), **scope["namespaces"]}}
+    if old:
+        known = {each.name for each in config.by_name[scope["name"]].resources}
+        added = [each for each in scope["resources"] if (each if isinstance(each, str) else each["name"]) not in known]
+        others = [each for each in old.get("grants", ()) if each["serviceAccount"] not in scope["viewers"]]
+        new["resources"], new["grants"] = [*old.get("resources", ()), *added], [*others, *scope["grants"]]
+        new["viewers"] = [*dict.fromkeys([*old.get("viewers", ()), *scope["viewers"]])]
     if old and "drain" in old and "drain" in scope:
         finalizers = [*dict.fromkeys([*old["drain"]["finalizers"], *scope["drain"]["finalizers"]])]
         new["drain"] = {**old["drain"], "finalizers": finalizers}
     after = {**before, "scopes": [new if each is old else each for each in before["scopes"]] + [new] * (not old)}
     if existing and after == before:
         return
-    validate(
-        Config, json.loads(json.dumps({**after, "decorators": [], "controllers": []})), lambda at: (str(path), 1, at)
-    )
+    validate(Scope, new, lambda at: (str(path), 1, at))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(dump_yaml(after), encoding="utf-8")
@@ -190,6 +197,13 @@ def _notes(manifests: list[Manifest], kinds: Kinds, wishes: Wishes) -> Iterator[
             yield f"NetworkPolicy {each.name} must let the operator reach port {install.TLS_PORT} in {wishes.system_ns}"
 
 
+def _is_powerful(resource: str, verbs: set[str]) -> bool:
+    """Whoever labels a namespace opts it in, and a GET of nodes/proxy reaches exec."""
+    if resource == "namespaces":
+        return bool(verbs & {"*", "update", "patch"})
+    return resource == "nodes/proxy" or (resource.startswith(_POWERFUL) and bool(verbs - {"get", "list", "watch"}))
+
+
 def _report(account: str, rights: Rights, kinds: Kinds, scope: Scope) -> Iterator[str]:
     yield f"ServiceAccount {account}"
     yield f"  Before in every namespace, now only in those with {','.join(map(str, scope.namespaces.selector))}:"
@@ -203,5 +217,5 @@ def _report(account: str, rights: Rights, kinds: Kinds, scope: Scope) -> Iterato
         yield from (f"    {each}" for each in rules.describe(rights.kept))
     yield from (f"  Still cluster-wide, whole: ClusterRole {each}" for each in rights.whole)
     verbs = rules.verbs_on(({**each, "resourceNames": None} for each in rights.kept), kinds, namespaced=False)
-    if powerful := [each for each in verbs if each.startswith(_POWERFUL) and verbs[each] - {"get", "list", "watch"}]:
+    if powerful := [each for each in verbs if _is_powerful(each, verbs[each])]:
         yield f"  warning: by {', '.join(powerful[:4])} it can still give itself more; remove them if you can"

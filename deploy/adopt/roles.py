@@ -1,5 +1,6 @@
 """Taking the namespaced rules out of the ClusterRoles that are bound to an operator's accounts."""
 
+import hashlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
@@ -57,15 +58,18 @@ class Roles:
             if name in self._keep:
                 for account in ours:
                     self.rights[account].whole.append(name)
-            elif name in self._roles:
+            elif name in self._roles and GRANTED_TO not in self._roles[name].annotations:
                 holders.setdefault(name, []).extend(ours)
             elif ours:  # it stays, without them, so that applying it takes their rights away
                 binding.obj["subjects"] = [each for each in subjects if account_of(each) not in ours]
-                binding.annotate(GRANTED_TO, " ".join(sorted(ours)))
+                holder = self._roles.get(name, binding)
+                holder.annotate(
+                    GRANTED_TO, " ".join(sorted({*ours, *str(holder.annotations.get(GRANTED_TO, "")).split()}))
+                )
         before = {name: self._rules_of(self._roles[name]) for name in holders}
         for name, accounts in ((name, sorted({*each})) for name, each in holders.items() if each):
             kept, moved = rules.split(before[name], self._kinds)
-            if moved or self._roles[name].obj.get("aggregationRule"):
+            if moved or self._roles[name].obj.get("aggregationRule") not in (None, _aggregating(name)):
                 self._move(self._roles[name], kept, moved, accounts)
             for account in accounts:
                 self.rights[account].kept += kept
@@ -105,6 +109,11 @@ class Roles:
         new.annotate(GRANTED_TO, " ".join(accounts))
         role.obj["rules"] = kept
         role.followers.append(new)
+        if aggregation:  # server-side apply would leave another manager's rule in place, unless it is replaced
+            del role.obj["rules"]
+            role.obj["aggregationRule"] = _aggregating(role.name)
+            role.followers.append(part := _new("ClusterRole", f"{role.name}-cluster", None, rules=kept))
+            part.obj["metadata"]["labels"] = _aggregating(role.name)["clusterRoleSelectors"][0]["matchLabels"]
         for binding in (each for each in self._bindings if each.obj["roleRef"]["kind"] == "ClusterRole"):
             everywhere = binding.kind == "ClusterRoleBinding"
             others = [
@@ -131,6 +140,11 @@ class Roles:
                 reference = {"apiGroup": RBAC, "kind": kind, "name": role}
                 new.append(_new("RoleBinding", title, None, namespace, roleRef=reference, subjects=[subject(account)]))
             self._manifests[-1].followers += [each for each in new if (each.kind, namespace, each.name) not in present]
+
+
+def _aggregating(role: str) -> Json:
+    mark = hashlib.sha256(role.encode()).hexdigest()[:16]
+    return {"clusterRoleSelectors": [{"matchLabels": {"nsgate.dev/aggregate-to": f"role-{mark}"}}]}
 
 
 def _labels(manifest: Manifest) -> dict[str, str]:

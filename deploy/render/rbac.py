@@ -142,7 +142,7 @@ def _decorating(scope: Scope) -> list[Json]:
 def _operating(scope: Scope, controller: OwnController) -> list[Json]:
     allowed = rules(scope.namespaced, READ) + rules(["events"], ("create", "patch"))
     for write in controller.writes:
-        allowed += rules([write.name], ("get", *write.verbs))
+        allowed += rules([write.name], write.verbs if write.verbs == ("create",) else ("get", *write.verbs))
     patched = [each.name for each in controller.writes if "patch" in each.verbs]
     # Some clusters ask for the second of whoever sets blockOwnerDeletion.
     owners = (each.name for each in scope.resources)

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from nsgate.core.model.configfile import read_config
-from support import nsgate
+from support import ROOT, nsgate
 
 OPERATOR = Path(__file__).with_name("operator.yaml").read_text()
 
@@ -42,7 +42,10 @@ def test_a_role_keeps_its_name_and_only_what_is_in_no_namespace(done):
         "/metrics",
     }
     assert pairs(roles["manager-granted"]) == {"secrets", "events", "*", "configmaps", "leases", "gadgets"}
-    assert (pairs(roles["helper"]), "aggregationRule" in roles["helper"]) == ({"namespaces"}, False)
+    [selector] = roles["helper"]["aggregationRule"]["clusterRoleSelectors"]
+    assert [pairs(it) for it in roles.values() if it["metadata"].get("labels") == selector["matchLabels"]] == [
+        {"namespaces"}
+    ]
     assert roles["helper-granted"]["aggregationRule"] and pairs(roles["helper-part"]) == {"pods", "namespaces"}
     assert done.objects["ClusterRoleBinding", "helper-admin"]["subjects"] == []
     assert done.objects["ClusterRoleBinding", "manager-granted"]["subjects"] == [{"kind": "User", "name": "auditor"}]
@@ -84,6 +87,8 @@ def test_the_report_says_what_moved_what_stays_and_what_is_unknown(done):
         "nodes, nodes/status",
         "WATCH_NAMESPACE",
         "--keep-role",
+        "by namespaces it can still give itself more",
+        "not even its Lease",
         "--cluster-scoped",
     ):
         assert said in done.stderr
@@ -100,16 +105,40 @@ def test_adopting_twice_changes_nothing(done, tmp_path):
     assert (again.stdout, (tmp_path / "w.yaml").read_text()) == (done.stdout, done.out.read_text())
 
 
-def test_an_existing_config_keeps_what_is_not_derived(done, tmp_path):
-    other = {"name": "other", "namespaces": {"selector": "o"}, "resources": ["pods"]}
-    (out := tmp_path / "w.yaml").write_text(
-        yaml.dump({"version": 1, "scopes": [other, {**other, "name": "w", "brake": 5}]})
+def test_an_existing_config_keeps_what_is_not_derived(tmp_path):
+    grant = {"clusterRole": "mine", "serviceAccount": "other/one"}
+    scope = {
+        "name": "w",
+        "namespaces": {"selector": "o"},
+        "resources": ["services"],
+        "brake": 5,
+        "grants": [grant],
+        "viewers": ["other/one"],
+    }
+    config = yaml.safe_load((ROOT / "examples/profiles/config.yaml").read_text())
+    config["decorators"][0]["controller"] = str(ROOT / "examples/profiles/decorator.yaml")
+    (out := tmp_path / "w.yaml").write_text(yaml.dump({**config, "scopes": [*config["scopes"], scope]}))
+    assert adopt(out, OPERATOR).returncode == 0
+    other, ours = read_config(str(out)).scopes
+    assert (len(other.decorators), ours.brake, len(ours.viewers), len(ours.grants), len(ours.resources)) == (
+        1,
+        "5",
+        3,
+        4,
+        5,
     )
-    adopt(out, OPERATOR)
-    assert [(each.name, each.brake, len(each.viewers)) for each in read_config(str(out)).scopes] == [
-        ("other", None, 0),
-        ("w", "5", 2),
-    ]
+
+
+def test_two_accounts_that_share_a_role_can_be_adopted_in_turn(tmp_path):
+    shared = OPERATOR.replace("{kind: User, name: auditor}", "{kind: ServiceAccount, name: two, namespace: ops}")
+    first = adopt(tmp_path / "1.yaml", shared, "--account=ops/manager")
+    second = by_name(adopt(tmp_path / "2.yaml", first.stdout, "--account=ops/two").stdout)
+    assert (
+        second["ClusterRole", "manager-granted"]["rules"]
+        == by_name(first.stdout)["ClusterRole", "manager-granted"]["rules"]
+    )
+    assert second["ClusterRoleBinding", "manager-granted"]["subjects"] == []
+    assert [each.cluster_role for each in read_config(str(tmp_path / "2.yaml")).scopes[0].grants] == ["manager-granted"]
 
 
 @pytest.mark.parametrize(

@@ -79,8 +79,9 @@ async def errors_have_names(ctx):
         await ctx.apply(child("Secret", namespace="other"))
     owner = {"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "u", "controller": True}
     await ctx.create(child("Secret", "theirs", ownerReferences=[owner]), owned=False)
-    with pytest.raises(Conflict, match="belongs to Pod"):
-        await ctx.apply(child("Secret", "theirs"))
+    for owned in (True, False):
+        with pytest.raises(Conflict, match="belongs to Pod"):
+            await ctx.apply(child("Secret", "theirs"), owned=owned)
     await ctx.delete("configmaps", "absent")
 
 
@@ -210,3 +211,22 @@ async def test_joined_and_left_take_turns_inside_the_lifespan(cluster, account, 
             await until(lambda count=count: len(calls) == count)
             cluster.api.label(ns, a=value)
     assert calls == ["start", "joined", "left", "joined", "stop"] and cluster.api.get("secrets", ns, "welcome")
+
+
+async def test_a_predicate_may_want_changes_only(cluster, account, ns):
+    controller, asked, calls = Controller(), [], []
+
+    def edited(old, new):
+        asked.append(new["metadata"]["namespace"])
+        return old is not None and old.get("data") != new.get("data")
+
+    @controller.reconcile("configmaps", when=edited)
+    async def note(obj, _):
+        calls.append(obj["data"])
+
+    cluster.api.create("configmaps", ns, "c")
+    async with serving(cluster, account, controller):
+        await until(lambda: ns in asked)
+        cluster.api.patch("configmaps", ns, "c", data={"k": "v"})
+        await until(lambda: calls)
+    assert calls == [{"k": "v"}]

@@ -471,3 +471,20 @@ def test_a_cluster_scoped_parent_has_attachments_in_members_only_and_its_hook_ge
                 "nothing is attached in kube-public" in e["message"] for e in cluster.api.items("events", "default")
             )
         )
+
+
+def test_a_status_that_raises_the_generation_settles_and_a_namespaces_labels_wake_who_selects_by_them(cluster, stage):
+    parents, other = cluster.install_crd("Plain"), cluster.api.new_namespace(**{stage.name: "true"})
+    edit, crd = [{"op": "remove", "path": "/spec/versions/0/subresources"}], f"crd/{parents}"
+    cluster.kubectl("patch", crd, "--type=json", "-p", json.dumps(edit))
+    rule = {"apiVersion": "v1", "resource": "secrets", "namespaceSelector": {"matchLabels": {"share": "yes"}}}
+    stage.answers["customize"] = {"relatedResources": [rule]}
+    stage.answers["sync"] = lambda request: {"status": {"shared": len(request["related"]["Secret.v1"])}}
+    controller = composite(stage, "plains", [], ("sync", "customize"), generateSelector=True)
+    stage.start({"controller": controller, "related": ["secrets"]}, {"resources": [parents]})
+    cluster.api.create("secrets", other, "s")
+    cluster.api.create(parents, stage.ns, "p", apiVersion="example.com/v1", kind="Plain")
+    for count, value in ((0, "yes"), (1, None), (0, None)):
+        eventually(lambda count=count: cluster.api.get(parents, stage.ns, "p").get("status", {}).get("shared") == count)
+        cluster.api.label(other, share=value)
+    assert cluster.api.get(parents, stage.ns, "p")["metadata"]["generation"] == 4

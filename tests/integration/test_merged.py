@@ -10,6 +10,7 @@ import aiohttp
 import pytest
 
 from informer import Informer, events, in_members, join, key, new_viewer
+from nsgate.deploy.sandbox._plane import free_port
 from support import SYSTEM_NS, becomes, eventually, loopback_tls, path, pod_spec, total, unique
 
 CONFIG = """
@@ -35,7 +36,7 @@ METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 @pytest.fixture(scope="module")
 def direct(cluster):
-    return new_viewer(cluster, ["secrets", "pods", "pods/exec", "pods/portforward", "configmaps", "widgets"])
+    return new_viewer(cluster, ["secrets", "pods", "pods/exec", "pods/portforward", "configmaps", "widgets", "brokens"])
 
 
 @pytest.fixture(scope="module")
@@ -290,3 +291,15 @@ def test_a_viewer_that_hangs_up_leaves_no_watch_upstream(cluster, operator, memb
     with Informer(operator, "pods"):
         eventually(lambda: upstream() >= len(members))
     becomes(lambda: (upstream(), cluster.metric("proxy", "nsgate_proxy_merged_watches")), (0, 0))
+
+
+def test_a_fault_of_the_whole_kind_is_no_empty_list(cluster, operator, members):
+    """Its objects are stored in a version that a webhook, which is away, would have to convert."""
+    broken, crds = cluster.install_crd("Broken"), "customresourcedefinitions.apiextensions.k8s.io"
+    for ns in cluster.kubectl("get", "ns", "-l", "apps=yes", "-o", "jsonpath={.items[*].metadata.name}").split():
+        cluster.api.create(broken, ns, "b", apiVersion="example.com/v1", kind="Broken")
+    [version] = cluster.api.get(crds, None, broken)["spec"]["versions"]
+    webhook = {"conversionReviewVersions": ["v1"], "clientConfig": {"url": f"https://127.0.0.1:{free_port()}"}}
+    spec = {"versions": [version, {**version, "name": "v2", "storage": False}]}
+    cluster.api.patch(crds, None, broken, spec={**spec, "conversion": {"strategy": "Webhook", "webhook": webhook}})
+    becomes(lambda: operator.send("GET", "/apis/example.com/v2/brokens").status, 500)

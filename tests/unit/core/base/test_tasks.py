@@ -1,7 +1,9 @@
 import asyncio
 from contextlib import asynccontextmanager
 
-from nsgate.core.base.tasks import Supervisor, together
+import pytest
+
+from nsgate.core.base.tasks import Supervisor, alongside, together, within
 
 
 @asynccontextmanager
@@ -54,3 +56,18 @@ async def test_a_supervisor_stops_even_work_that_fails_as_it_is_cancelled():
         supervisor.want("a")
         assert await started.get() == "a"
     assert started.empty()
+
+
+@pytest.mark.parametrize("steps", range(6))
+async def test_a_cancellation_that_comes_just_as_the_main_task_ends_is_not_lost(steps):
+    async def work():
+        await alongside(asyncio.sleep(0), asyncio.Event().wait())
+        await within(asyncio.sleep(0), 10)
+        await asyncio.Event().wait()
+
+    task = asyncio.create_task(work())
+    for _ in range(steps + 1):
+        await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task], timeout=5)
+    assert task.cancelled()

@@ -1,0 +1,68 @@
+"""The brake, from the keeper's verdict through the status to the rule that every process goes by."""
+
+import json
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+from nsgate.core.model import brake
+from nsgate.core.model.names import Names
+from nsgate.core.model.status import Status
+from nsgate.keeper.changes import Changes
+from nsgate.keeper.status_writer import _TRANSIENT
+from support import config
+
+TEAMS = {f"t{number}": SimpleNamespace(labels={"team": "yes"}) for number in range(8)}
+LISTED, TYPO = {"fromConfigMap": "a"}, {"selector": "taem"}
+
+
+class Keeper:
+    """`edit` returns each scope's number of members, before and after the status is written."""
+
+    def __init__(self):
+        self.sources, members = (
+            SimpleNamespace(status=Status({}), config=config('{"version": 1, "scopes": []}')),
+            Mock(),
+        )
+        members.namespaces.within.return_value = TEAMS
+        self.changes = Changes(SimpleNamespace(sources=self.sources, system_ns="system"), members, Mock(), Status({}))
+
+    def edit(self, lists=(), **scopes):
+        entries = [{"name": name, "resources": ["pods"], "brake": "25%", **keys} for name, keys in scopes.items()]
+        entries = [{key: value for key, value in each.items() if value} for each in entries]
+        sources, lists = self.sources, {name: Names(text.split()) for name, text in dict(lists).items()}
+        sources.written = config(json.dumps({"version": 1, "scopes": entries}))
+        sources.lists = dict.fromkeys(sources.written.lists)
+        sources.written_lists = {name: lists[name] for name in sources.lists if name in lists}
+        self.changes._review_all()
+        before = self.members()
+        wanted = {key: None for key in sources.status.data if key.startswith(_TRANSIENT)}
+        wanted |= {f"list.{name}": " ".join(each.patterns) for name, each in sources.written_lists.items()}
+        sources.status = Status(sources.status.stored_after(wanted | self.changes._entries(sources.status)))
+        return before, self.members()
+
+    def members(self):
+        now, lists = brake.in_force(self.sources.written, self.sources.written_lists, self.sources.status)
+        labels = {name: each.labels for name, each in TEAMS.items()}
+        return [len(brake.rule_of(scope, lists).members(labels, "system")) for scope in now.scopes]
+
+
+def test_an_edit_is_held_with_keys_that_do_not_go_with_the_old_rule():
+    (keeper := Keeper()).edit({"a": "t*"}, s={"namespaces": LISTED})
+    assert keeper.edit(s={"namespaces": TYPO, "failurePolicy": "Fail", "optIn": "restricted"}) == ([8], [8])
+
+
+def test_so_is_a_move_to_a_list_that_comes_later():
+    (keeper := Keeper()).edit({"a": "t*"}, s={"namespaces": LISTED})
+    for lists in ({}, {"b": "t1"}):
+        assert keeper.edit(lists, s={"namespaces": {"fromConfigMap": "b"}}) == ([8], [8])
+
+
+def test_an_edit_that_brings_the_brake_is_not_taken_back():
+    (keeper := Keeper()).edit(s={"namespaces": {"selector": "team"}, "brake": None})
+    assert keeper.edit(s={"namespaces": TYPO}) == ([0], [0])
+
+
+def test_a_held_scope_holds_up_no_opt_out_from_a_list_that_it_shared():
+    (keeper := Keeper()).edit({"a": "t*"}, s={"namespaces": LISTED}, o={"namespaces": LISTED})
+    keeper.edit({"a": "t*"}, s={"namespaces": TYPO}, o={"namespaces": LISTED})
+    assert keeper.edit({"a": "t* !t1"}, s={"namespaces": TYPO}, o={"namespaces": LISTED})[1] == [7, 7]
