@@ -173,8 +173,8 @@ class MergedWatch:
             await self._empty(namespace)
             self._viewer.show(self._watch, namespace)
             return backoff(failures, _REFUSED_SECONDS)
-        if isinstance(error, Expired) and namespace in self._position.cursors:
-            self._position.cursors[namespace].version = ""
+        if isinstance(error, Expired) and (cursor := self._position.cursors.get(namespace)) and cursor.version:
+            cursor.version, failures = "", 1  # the outage is over, and only a list is due
         self._viewer.hide(self._watch, namespace)
         self._watch.causes[namespace] = str(error)
         if failures == 7 and not isinstance(error, NoAnswer):  # a new grant takes a moment
