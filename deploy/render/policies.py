@@ -8,6 +8,7 @@ from nsgate.core.model.grants import wanted_bindings
 from nsgate.core.model.membership import cel, cel_label, compile_cel
 from nsgate.deploy.render.objects import ADMISSION, admission_rules, manifest
 
+_SCOPES_PER_EXPRESSION = 25  # CEL takes 100,000 characters in one
 _RESOURCE = "request.resource.resource + (request.resource.group == '' ? '' : '.' + request.resource.group)"
 
 
@@ -66,30 +67,37 @@ def _same(field: str, but: list[str]) -> str:
 
 
 def _own_bindings_only(config: Config, system_ns: str) -> list[Json]:
-    wanted: dict[str, list[str]] = {}
-    places = []
-    for scope in config.scopes:
-        if bindings := wanted_bindings(scope, system_ns):
+    variables = {"name": "(object == null ? oldObject : object).metadata.name"}
+    subjects = "object.?subjects.orValue([]).map(s, s.kind + '/' + s.?namespace.orValue('') + '/' + s.name)"
+    variables["bound"] = f"[object.roleRef.kind + '/' + object.roleRef.name] + {subjects}"
+    rendered = [
+        "object == null",
+        "(oldObject != null && object.?subjects.orValue([]) == oldObject.?subjects.orValue([]))",
+    ]
+    admitted = ["request.operation != 'CREATE'"]
+    granting = [(scope, bindings) for scope in config.scopes if (bindings := wanted_bindings(scope, system_ns))]
+    for start in range(0, len(granting), _SCOPES_PER_EXPRESSION):
+        wanted, places = {}, []
+        for scope, bindings in granting[start : start + _SCOPES_PER_EXPRESSION]:
             for each in bindings:
                 wanted[each.name] = [f"ClusterRole/{each.role}", *(f"ServiceAccount/{a}" for a in each.accounts)]
             eligible = compile_cel(scope, system_ns, "namespaceObject", named=bool(scope.namespaces.from_config_map))
             places.append(f"(variables.name in {cel([each.name for each in bindings])} && {eligible})")
-    subjects = "object.?subjects.orValue([]).map(s, s.kind + '/' + s.?namespace.orValue('') + '/' + s.name)"
+        variables |= {f"wanted{start}": cel(wanted), f"admitted{start}": " || ".join(places)}
+        known = f"variables.wanted{start}"
+        rendered.append(f"(variables.name in {known} && {known}[variables.name] == variables.bound)")
+        admitted.append(f"variables.admitted{start}")
     return _policy(
         "grants",
         system_ns,
         admission_rules([ROLE_BINDINGS.resource], ["CREATE", "UPDATE", "DELETE"]),
-        variables={"name": "(object == null ? oldObject : object).metadata.name", "wanted": f"dyn({cel(wanted)})"},
+        variables=variables,
         checks={
             f"variables.name.startsWith({cel(install.GRANT_PREFIX)})": (
                 "nsgate's keeper may touch only its own RoleBindings"
             ),
-            "object == null || (oldObject != null && object.?subjects.orValue([]) == oldObject.?subjects.orValue([]))"
-            " || (variables.name in variables.wanted && variables.wanted[variables.name] == "
-            f"[object.roleRef.kind + '/' + object.roleRef.name] + {subjects})": (
-                "nsgate's keeper may bind only the roles and subjects in its rendered config"
-            ),
-            " || ".join(["request.operation != 'CREATE'", *places]): (
+            " || ".join(rendered): "nsgate's keeper may bind only the roles and subjects in its rendered config",
+            " || ".join(admitted): (
                 "nsgate's keeper may grant only in a namespace that the scope's selector and names admit"
             ),
         },

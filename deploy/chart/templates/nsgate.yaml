@@ -80,7 +80,7 @@ spec:
       message: "nsgate's keeper may touch only its own RoleBindings"
       reason: "Forbidden"
     -
-      expression: "object == null || (oldObject != null && object.?subjects.orValue([]) == oldObject.?subjects.orValue([])) || (variables.name in variables.wanted && variables.wanted[variables.name] == [object.roleRef.kind + '/' + object.roleRef.name] + object.?subjects.orValue([]).map(s, s.kind + '/' + s.?namespace.orValue('') + '/' + s.name))"
+      expression: "object == null || (oldObject != null && object.?subjects.orValue([]) == oldObject.?subjects.orValue([]))"
       message: "nsgate's keeper may bind only the roles and subjects in its rendered config"
       reason: "Forbidden"
     -
@@ -92,8 +92,8 @@ spec:
       name: "name"
       expression: "(object == null ? oldObject : object).metadata.name"
     -
-      name: "wanted"
-      expression: "dyn({})"
+      name: "bound"
+      expression: "[object.roleRef.kind + '/' + object.roleRef.name] + object.?subjects.orValue([]).map(s, s.kind + '/' + s.?namespace.orValue('') + '/' + s.name)"
 ---
 apiVersion: "admissionregistration.k8s.io/v1"
 kind: "ValidatingAdmissionPolicyBinding"
