@@ -152,12 +152,10 @@ def test_a_streaming_list_has_one_closing_bookmark_for_merged_and_tagged_kinds(c
     label, spaces = unique("streamed"), [join(cluster, direct, label="mixed") for _ in range(2)]
     for ns in spaces:
         cluster.api.create(resource, ns, "x", {label: ""})
-    becomes(
-        lambda: len(in_members(cluster, resource, "mixed")),
-        len(cluster.behind_proxy(direct.token, "mixed").items(resource)),
-    )
+    client = cluster.behind_proxy(direct.token, "mixed")
+    eventually(lambda: len(client.items(resource)) == len(in_members(cluster, resource, "mixed")))
     query = "watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true&timeoutSeconds=1"
-    with cluster.behind_proxy(direct.token, "mixed").stream(f"{path(resource)}?{query}&labelSelector={label}") as reply:
+    with client.stream(f"{path(resource)}?{query}&labelSelector={label}") as reply:
         found = list(events(reply))
     assert {key(each["object"]) for each in found[:2]} == {(ns, "x") for ns in spaces}
     marks = [each["object"]["metadata"].get("annotations") for each in found[2:]]

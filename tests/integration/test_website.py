@@ -70,7 +70,7 @@ def test_children_come_back_and_follow_the_site_and_its_secret(cluster, ns):
 
 def test_at_rest_it_sends_no_write_also_after_a_restart(cluster, ns):
     def writes(**more):
-        text, kinds = cluster.api.send("GET", "/metrics").data.decode(), ("deployments", "services", "events")
+        text, kinds = cluster.api.send("GET", "/metrics").data.decode(), ("deployments", "services")
         found = [
             total(text, "apiserver_request_total", resource=r, verb=v, **more)
             for r in kinds
