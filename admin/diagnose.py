@@ -140,7 +140,7 @@ async def _leaders(snapshot: Snapshot) -> AsyncIterator[Finding]:
     ]
     for process in (each for each in processes(snapshot.config) if each not in ("webhook", "proxy")):
         name = install.process_name(process)
-        if not any(
+        if not snapshot.config.sharding(process).sharded and not any(
             meta["name"] == name or (process == "controller" and meta["name"].startswith(name)) for meta in live
         ):
             yield Finding(f"no {process} is leading", _logs(process, snapshot))

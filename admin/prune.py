@@ -12,6 +12,7 @@ from nsgate.admin.teardown import (
     Step,
     delete_ca_maps,
     delete_ours,
+    delete_shard_maps,
     refuse_other_namespace,
     release_parents,
     remark,
@@ -26,7 +27,7 @@ from nsgate.core.model.config import Config
 from nsgate.core.model.grants import wanted_bindings
 from nsgate.core.runtime.revoke import is_still_needed
 from nsgate.deploy.render import engine
-from nsgate.deploy.render.manifests import render
+from nsgate.deploy.render.manifests import processes, render
 
 
 async def plan_prune(installed: Installed) -> list[Step]:
@@ -56,6 +57,9 @@ async def plan_prune(installed: Installed) -> list[Step]:
             Step("forget the drains and viewers of removed scopes", 1, lambda _: drop(), targets=frozenset(orphans))
         )
     steps += await delete_ca_maps(installed, keep=config.viewer_namespaces)
+    steps += await delete_shard_maps(
+        installed, [name for each in processes(config) for name in config.shard_maps(each)]
+    )
     return steps + await delete_ours(installed, (*WORKLOADS, *BINDINGS, *ROLES, *POLICIES), keep=rendered)
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from nsgate.admin import hazards
 from nsgate.admin.diagnose import certificate_expiry, diagnose
 from nsgate.admin.findings import Finding
+from nsgate.admin.shards import ShardSet, read_shards, shard_problems
 from nsgate.admin.snapshot import Snapshot
 from nsgate.admin.viewers import viewers
 from nsgate.core.base.errors import Problem, quote
@@ -14,6 +15,7 @@ from nsgate.core.kube.api import METADATA
 from nsgate.core.kube.kinds import CLUSTER_ROLES, NAMESPACES, ROLE_BINDINGS
 from nsgate.core.model.config import Scope
 from nsgate.core.model.grants import Binding, wanted_bindings
+from nsgate.core.model.shards import pod_of
 from nsgate.core.model.status import UNNAMED
 from nsgate.core.runtime.blockers import find_blockers
 
@@ -56,11 +58,19 @@ async def status_report(snapshot: Snapshot) -> Json:
         findings, warnings = findings + absent, warnings + unconfined
     except Problem as error:
         findings.append(Finding(f"cannot check the viewers: {error}", "run this as a cluster admin"))
+    shards: list[ShardSet] = []
+    try:
+        shards = await read_shards(snapshot.installed, snapshot.config)
+        findings += shard_problems(shards)
+    except Problem as error:
+        findings.append(Finding(f"cannot check the shards: {error}", "run this as a cluster admin"))
     return {
         "scopes": scopes,
         "draining": draining,
         "terminating": terminating,
         "viewers": watching,
+        "replicas": [row for each in shards for row in each.replicas()],
+        "moves": [row for each in shards for row in each.moves()],
         "clusters": clusters,
         "warnings": warnings,
         "certificateExpires": expiry and expiry.isoformat(),
@@ -85,6 +95,7 @@ async def explain(snapshot: Snapshot, namespace: str, target: str | None) -> lis
     rows, api, holders = [], snapshot.installed.api, []
     if namespace in snapshot.terminating and (found := await api.get(NAMESPACES.path(name=namespace))):
         holders = await hazards.holding(snapshot, found)
+    shards = await read_shards(snapshot.installed, snapshot.config)
     for scope in scopes:
         why = snapshot.objections(scope, namespace)
         member, draining = not why, snapshot.status.draining(scope.name).get(namespace)
@@ -120,6 +131,11 @@ async def explain(snapshot: Snapshot, namespace: str, target: str | None) -> lis
                 why.append(
                     f"but its RoleBinding {binding.name} is missing: {await _cause(snapshot, namespace, binding)}"
                 )
+        for each in shards if served else ():
+            if (holder := each.holders.get(namespace)) and (
+                each.process != "proxy" or each.name.startswith(f"{scope.name}.")
+            ):
+                why.append(f"among the shards of {each.name} it is with {pod_of(holder)}")
         rows.append({"scope": scope.name, "served": served, "why": why})
     return rows
 

@@ -24,7 +24,7 @@ from nsgate.core.model.config import Tag
 from nsgate.core.model.grants import RBAC, is_copy, scope_of
 from nsgate.core.runtime.revoke import revoke
 from nsgate.deploy.render.objects import ADMISSION
-from nsgate.deploy.render.rbac import CLUSTERS_ROLE, RELATED_ROLE
+from nsgate.deploy.render.rbac import CANARIES_ROLE, CLUSTERS_ROLE, RELATED_ROLE
 
 Advance = Callable[[], None]
 
@@ -33,6 +33,7 @@ WORKLOADS = (built_in("apps/v1", "Deployment"), built_in("policy/v1", "PodDisrup
 BINDINGS = (built_in(f"{RBAC}/v1", "ClusterRoleBinding"), ROLE_BINDINGS)
 ROLES = (built_in(f"{RBAC}/v1", "ClusterRole"), built_in(f"{RBAC}/v1", "Role"), built_in("v1", "ServiceAccount"))
 POLICIES = (built_in(ADMISSION, "ValidatingAdmissionPolicyBinding"), built_in(ADMISSION, "ValidatingAdmissionPolicy"))
+_ELSEWHERE = (RELATED_ROLE, CLUSTERS_ROLE, CANARIES_ROLE)
 _OURS = {"labelSelector": ",".join(f"{key}={value}" for key, value in install.LABELS.items())}
 
 
@@ -189,7 +190,7 @@ async def delete_ours(installed: Installed, kinds: Iterable[Kind], keep: Iterabl
                 continue
             seen.add(obj["metadata"]["uid"])
             # Elsewhere, what has our label belongs to an install of `manifests --namespaced`.
-            here = key_of(obj)[0] in ("", installed.system_ns) or key_of(obj)[1] in (RELATED_ROLE, CLUSTERS_ROLE)
+            here = key_of(obj)[0] in ("", installed.system_ns) or key_of(obj)[1] in _ELSEWHERE
             if here and is_ours(obj) and (kind.kind, *key_of(obj)) not in keep:
                 steps.append(deletion(installed.api, kind, obj))
     return steps
@@ -198,6 +199,15 @@ async def delete_ours(installed: Installed, kinds: Iterable[Kind], keep: Iterabl
 async def delete_ca_maps(installed: Installed, keep: Collection[str]) -> list[Step]:
     found = await installed.list_if_served(CONFIG_MAPS, {"fieldSelector": f"metadata.name={install.CA_MAP}"})
     return [deletion(installed.api, CONFIG_MAPS, obj) for obj in found if is_ours(obj) and key_of(obj)[0] not in keep]
+
+
+async def delete_shard_maps(installed: Installed, keep: Collection[str]) -> list[Step]:
+    found = installed.api.items(CONFIG_MAPS.path(installed.system_ns), _OURS, METADATA_LIST)
+    return [
+        deletion(installed.api, CONFIG_MAPS, obj)
+        async for obj in found
+        if (name := key_of(obj)[1]).startswith(install.SHARD_MAP_PREFIX) and name not in keep
+    ]
 
 
 def is_ours(obj: Json) -> bool:

@@ -12,6 +12,7 @@ from nsgate.admin.teardown import (
     Step,
     delete_ca_maps,
     delete_ours,
+    delete_shard_maps,
     deletion,
     is_ours,
     refuse_other_namespace,
@@ -61,6 +62,7 @@ async def plan_uninstall(installed: Installed, config: Config | None, *, whole: 
     leases = [obj async for obj in api.items(LEASES.path(system_ns), accept=METADATA_LIST)]
     prefixes = tuple(map(install.process_name, ("controller", "keeper", "decorator", "operator-")))
     steps += [deletion(api, LEASES, obj) for obj in leases if obj["metadata"]["name"].startswith(prefixes)]
+    steps += await delete_shard_maps(installed, keep=())
     for name in (install.FENCE_MAP, *([install.CONFIG_MAP] if whole else []), install.STATUS_MAP):
         if obj := await api.get(CONFIG_MAPS.path(system_ns, name), accept=METADATA):
             steps.append(deletion(api, CONFIG_MAPS, obj))

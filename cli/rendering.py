@@ -129,6 +129,7 @@ def adopt(
         bool, Option("--own-namespace", help="Keep all its rights in its own namespace, which it then serves too.")
     ] = False,
     webhooks: Annotated[bool, Option("--webhooks", help="Give its webhooks the scope's namespaceSelector.")] = False,
+    sharded: Annotated[bool, Option("--sharded", help="Spread the members over its replicas.")] = False,
 ) -> None:
     """Print an operator's manifests with its rights and its view cut down to a scope."""
     from nsgate.deploy.adopt.documents import read_manifests
@@ -138,7 +139,7 @@ def adopt(
         raise Problem("pipe the operator's manifests in, or name them with -f")
     lists = (tuple(each or ()) for each in (account, namespaced, cluster_scoped, keep_role))
     home = operator_namespace and check_namespace(operator_namespace, "--operator-namespace")
-    wishes = Wishes(scope, selector, check_namespace(namespace), home, own_namespace, webhooks, *lists)
+    wishes = Wishes(scope, selector, check_namespace(namespace), home, own_namespace, webhooks, sharded, *lists)
     text, report = adopt(read_manifests(file or ["-"]), wishes, config_out)
     sys.stdout.buffer.write(text.encode())
     print(*map(printable, report), sep="\n", file=sys.stderr)

@@ -42,7 +42,8 @@ def status(
         print(json.dumps(report, indent=2))
     else:
         parts = [table(report["scopes"]), *(_first(report[key]) for key in ("draining", "terminating"))]
-        parts += [table(report["viewers"]), table(report["clusters"])]
+        replicas = [{**row, "namespaces": _counted(row["namespaces"])} for row in report["replicas"]]
+        parts += [table(report["viewers"]), table(replicas), _first(report["moves"]), table(report["clusters"])]
         parts.append(
             report["certificateExpires"] and f"The certificate expires on {report['certificateExpires'][:10]}."
         )
@@ -50,6 +51,10 @@ def status(
         parts += [f"Problem: {printable(each['problem'])}\n    Fix: {each['fix']}" for each in report["problems"]]
         print("\n\n".join(filter(None, [*parts, "" if report["problems"] else "No problems found."])))
     raise Exit(1 if report["problems"] else 0)
+
+
+def _counted(names: list[str]) -> str:
+    return f"{len(names)}: {', '.join(names[:5])}{', ...' if names[5:] else ''}" if names else "0"
 
 
 def _first(rows: list[Json]) -> str:

@@ -19,7 +19,6 @@ from nsgate.controller._runtime import Runtime
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.tasks import together
 from nsgate.core.kube.kubeconfig import parse_context, read_context
-from nsgate.core.kube.lease import Lease
 from nsgate.core.kube.resources import resource_name
 from nsgate.core.kube.sanitise import check_command, sanitise
 from nsgate.core.model import install
@@ -31,6 +30,7 @@ from nsgate.core.runtime import process
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.options import ControllerOptions, check_name
 from nsgate.core.runtime.served import ServedNamespaces
+from nsgate.core.runtime.share import Leadership
 
 log = logging.getLogger("nsgate")
 R = TypeVar("R", bound=Callable[[Any, Context], Awaitable[timedelta | None]])
@@ -184,16 +184,21 @@ class Controller:
             _check(handlers, running.sources.config, options.name)
             members = Members(running.api, running.sources, running.system_ns, override=override, fixed=fixed)
             served = ServedNamespaces(LOCAL, running.api, running.sources, members, tags=not fixed, drains=not fixed)
-            election = Lease(running.api, running.system_ns, lease_name)
+            election = Leadership(
+                running,
+                identity,
+                lease_name,
+                served,
+                lambda: [handlers.scope] if handlers.scope else running.sources.config.by_name,
+            )
             running.health.needs["the namespaces"] = members.ready.is_set
-            running.health.needs["access to the Lease"] = lambda: election.failure is None
             self._fleet = Fleet(
                 Shared(running, handlers, lease_name, override, not options.name), self._added, self._allowed_commands
             )
             try:
                 async with self._handlers.lifespan():
-                    runtime = Runtime(running, served, handlers)
-                    await together(served.run(), election.lead(runtime.term), self._fleet.run())
+                    leading = election.lead(lambda share: Runtime(running, share, handlers).term)
+                    await together(served.run(), leading, self._fleet.run())
             finally:
                 self._fleet = None
 

@@ -25,7 +25,7 @@ from nsgate.core.kube.errors import Conflict, Forbidden, NotFound
 from nsgate.core.kube.kinds import CRDS
 from nsgate.core.kube.store import key_of
 from nsgate.core.model.config import Scope
-from nsgate.core.runtime.served import ServedNamespaces
+from nsgate.core.runtime.served import Served
 
 log = logging.getLogger("nsgate")
 CALLS = Counter("nsgate_calls", "Objects handed to handlers.", ["state"])
@@ -53,7 +53,7 @@ class Dispatcher:
     """
 
     def __init__(
-        self, served: ServedNamespaces, scope: str, resource: str, handlers: Handlers, context: Callable[..., Context]
+        self, served: Served, scope: str, resource: str, handlers: Handlers, context: Callable[..., Context]
     ) -> None:
         self.cache = Cache(served.api, served.discovery, resource, metadata_only=handlers.metadata_only)
         self.emptied: Signal[[]] = Signal()
@@ -88,7 +88,7 @@ class Dispatcher:
         if scope is None:
             self.cache.follow(None, ())
         elif self._served.is_tagged(scope, self._resource):
-            self.cache.follow(str(scope.tag), ())
+            self.cache.follow(str(scope.tag), self._served.of(scope.name) if self._served.is_sharded else None)
         else:
             self.cache.follow(None, self._served.of(scope.name))
         for namespace in self._shown:
@@ -97,7 +97,7 @@ class Dispatcher:
 
     def review(self, namespace: str) -> None:
         """The namespace has begun or ceased to be served."""
-        if not self.cache.is_filtered:
+        if not self.cache.is_whole:
             self.cache.set(namespace, self._serves(namespace))
         self._requeue_shown(namespace)
         if self._is_handled and (store := self.cache.covering(namespace)):
@@ -156,7 +156,19 @@ class Dispatcher:
                 shown.why = shown.why or "deleted"
 
     async def _call(self, at: _Name) -> float | None:
-        namespace, name = at
+        if self._served.is_elsewhere(self._scope_name, at[0]):
+            self._forget(*at)
+            return None
+        with self._served.working(at[0]):
+            return await self._dispatch(*at)
+
+    def _forget(self, namespace: str, name: str) -> None:
+        if self._shown.get(namespace, {}).pop(name, None) and not self._shown[namespace]:
+            del self._shown[namespace]
+        if self.is_finished:
+            self.emptied.send()
+
+    async def _dispatch(self, namespace: str, name: str) -> float | None:
         entry = None
         if self._serves(namespace):
             if not (store := self.cache.covering(namespace)):
@@ -220,11 +232,7 @@ class Dispatcher:
             shown.why = why
             self._calls[why].inc()
             await self._gone(key, why, self._context(key))
-        del self._shown[key.namespace][key.name]
-        if not self._shown[key.namespace]:
-            del self._shown[key.namespace]
-        if self.is_finished:
-            self.emptied.send()
+        self._forget(key.namespace, key.name)
         return 0  # an object of that name may be there again
 
     async def _find_why(self, key: Key, shown: _Shown) -> Why | None:

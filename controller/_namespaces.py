@@ -10,7 +10,7 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.kube.cache import Unsynced
 from nsgate.core.kube.errors import Forbidden
-from nsgate.core.runtime.served import ServedNamespaces
+from nsgate.core.runtime.served import Served
 
 log = logging.getLogger("nsgate")
 _Place = tuple[str, str]  # scope, namespace
@@ -19,7 +19,7 @@ _Place = tuple[str, str]  # scope, namespace
 class NamespaceCalls:
     """The two take turns for each namespace. This outlives a term of leadership, as a dispatcher does."""
 
-    def __init__(self, served: ServedNamespaces, handlers: Handlers, context: Callable[[Key], Context]) -> None:
+    def __init__(self, served: Served, handlers: Handlers, context: Callable[[Key], Context]) -> None:
         self.queue = WorkQueue(self._call, self._failed, workers=1, ceiling=300)
         self._served, self._handlers, self._context = served, handlers.namespaces, context
         self._scopes: Collection[str] = ()
@@ -38,14 +38,17 @@ class NamespaceCalls:
 
     async def _call(self, place: _Place) -> float | None:
         scope, namespace = place
+        if self._served.is_elsewhere(scope, namespace):
+            self._joined.pop(place, None)
+            return None
         found = self._served.members.get(namespace)
         uid = (found.uid if found else "") if scope in self._scopes and namespace in self._served.of(scope) else None
         if self._joined.get(place) == uid:
             return None
         if handler := self._handlers.get("left" if place in self._joined else "joined"):
-            await handler(
-                namespace, self._context(Key(self._served.cluster, scope, "namespaces", namespace, namespace))
-            )
+            key = Key(self._served.cluster, scope, "namespaces", namespace, namespace)
+            with self._served.working(namespace):
+                await handler(namespace, self._context(key))
         if self._joined.pop(place, None) is None and uid is not None:
             self._joined[place] = uid
         return 0

@@ -16,13 +16,13 @@ from nsgate.core.kube.entry import Entry
 from nsgate.core.kube.events import Recorder
 from nsgate.core.model.config import Scope
 from nsgate.core.runtime.process import Process
-from nsgate.core.runtime.served import ServedNamespaces
+from nsgate.core.runtime.served import Served
 
 log = logging.getLogger("nsgate")
 
 
 class Runtime:
-    def __init__(self, process: Process, served: ServedNamespaces, handlers: Handlers) -> None:
+    def __init__(self, process: Process, served: Served, handlers: Handlers) -> None:
         self.served = served
         self.dispatchers: dict[tuple[str, str], Dispatcher] = {}
         self._process, self.handlers = process, handlers

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from contextlib import ExitStack
+from functools import partial
 from types import ModuleType
 
 import aiohttp
@@ -12,15 +14,16 @@ from nsgate.core.base.tasks import Supervisor, alongside, together, within
 from nsgate.core.kube.cache import Unsynced
 from nsgate.core.kube.entry import Packer
 from nsgate.core.kube.kinds import NAMESPACES
-from nsgate.core.kube.lease import Lease
 from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.store import Store
-from nsgate.core.model import install, status
+from nsgate.core.model import install
 from nsgate.core.model.clusters import LOCAL
 from nsgate.core.model.decorators import Decorator
+from nsgate.core.model.shards import CLUSTER_SCOPED
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
-from nsgate.core.runtime.served import ServedNamespaces
+from nsgate.core.runtime.served import Served, ServedNamespaces
+from nsgate.core.runtime.share import Leadership, Share, Spanning
 from nsgate.decorator.hooks import Hooks
 from nsgate.decorator.objects import Objects
 from nsgate.decorator.parents import Parents
@@ -43,10 +46,10 @@ class _Shared:
         await self.served.members.ready.wait()
         await self._namespaces.ready.wait()
 
-    def assemble(self, decorator: Decorator, session: aiohttp.ClientSession) -> tuple[Objects, Parents]:
-        objects = Objects(self.served, self._namespaces, decorator)
+    def assemble(self, decorator: Decorator, session: aiohttp.ClientSession, served: Served) -> tuple[Objects, Parents]:
+        objects = Objects(served, self._namespaces, decorator)
         return objects, Parents(
-            self.process, self.served, decorator, objects, Hooks(self.process.api, decorator, session, self._module)
+            self.process, served, decorator, objects, Hooks(self.process.api, decorator, session, self._module)
         )
 
 
@@ -58,33 +61,48 @@ def _hook_session() -> aiohttp.ClientSession:
 
 
 async def serve(process: Process, module: ModuleType | None) -> None:
-    shared = _Shared(process, module)
-    lease = Lease(process.api, process.system_ns, install.process_name("decorator"))
+    shared, sources = _Shared(process, module), process.sources
     active: dict[str, Parents] = {}
-    lease.annotations = lambda: status.lease_notes([each for parents in active.values() for each in parents.problems()])
     process.health.needs["the namespaces"] = shared.served.members.ready.is_set
-    process.health.needs["access to the Lease"] = lambda: lease.failure is None
+    election = Leadership(
+        process,
+        "decorator",
+        install.process_name("decorator"),
+        shared.served,
+        lambda: {each.scope for each in sources.config.decorators},
+        lambda: [each for parents in active.values() for each in parents.problems()],
+    )
 
-    def wanted() -> dict[str, Decorator]:
+    def wanted(served: Served) -> dict[str, Decorator]:
         """By their whole text, so that one that changes starts afresh."""
-        return {each.model_dump_json(): each for each in process.sources.config.decorators}
+        spans = not isinstance(served, Share) or served.holds(CLUSTER_SCOPED)
+        return {it.model_dump_json(): it for it in sources.config.decorators if spans or not it.spans_namespaces}
 
-    async def decorate(key: str) -> None:
+    async def decorate(served: Served, key: str) -> None:
+        decorator = wanted(served)[key]
+        served = Spanning(served) if isinstance(served, Share) and decorator.spans_namespaces else served
         async with _hook_session() as session:
-            active[key] = shared.assemble(wanted()[key], session)[1]
+            active[key] = shared.assemble(decorator, session, served)[1]
             try:
                 await active[key].run()
             finally:
                 del active[key]
 
-    async def term() -> None:
+    async def term(served: Served) -> None:
         await shared.ready()
-        running = Supervisor(decorate)
-        with shared.served.members.reviewed.connected(lambda: running.want(wanted())):
-            running.want(wanted())
+        running = Supervisor(partial(decorate, served))
+
+        def review() -> None:
+            running.want(wanted(served))
+
+        with ExitStack() as stack:
+            stack.enter_context(served.members.reviewed.connected(review))
+            if isinstance(served, Share):
+                stack.enter_context(served.cluster_scoped_moved.connected(review))
+            review()
             await running.run()
 
-    await together(shared.run(), lease.lead(term))
+    await together(shared.run(), election.lead(lambda served: partial(term, served)))
 
 
 async def preview(process: Process, module: ModuleType | None) -> None:
@@ -121,7 +139,7 @@ async def preview(process: Process, module: ModuleType | None) -> None:
             raise Problem(f"found no config in namespace {process.system_ns}; pass --namespace") from None
         for decorator in process.sources.config.decorators:
             async with _hook_session() as session:
-                objects, parents = shared.assemble(decorator, session)
+                objects, parents = shared.assemble(decorator, session, shared.served)
                 await alongside(show(decorator, parents), objects.run())
 
     await alongside(show_all(), shared.run())

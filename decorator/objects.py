@@ -14,7 +14,7 @@ from nsgate.core.kube.kinds import NAMESPACES, Kind
 from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.store import Store
 from nsgate.core.model.decorators import Decorator
-from nsgate.core.runtime.served import ServedNamespaces
+from nsgate.core.runtime.served import Served
 from nsgate.decorator.attachments import Place, Slot, selects
 from nsgate.decorator.wire import RelatedRule, absent_kind
 
@@ -28,7 +28,7 @@ class Objects:
     `updated` is sent each Place that changes, and `refreshed` a namespace whose parents are all due, or "".
     """
 
-    def __init__(self, served: ServedNamespaces, namespaces: Store[Entry], decorator: Decorator) -> None:
+    def __init__(self, served: Served, namespaces: Store[Entry], decorator: Decorator) -> None:
         self.updated: Signal[Place] = Signal()
         self.refreshed: Signal[str] = Signal()
         self._served, self._namespaces, self._decorator = served, namespaces, decorator

@@ -15,7 +15,7 @@ from nsgate.core.kube.errors import Conflict, ObjectMissing
 from nsgate.core.kube.events import post_event
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.runtime.process import Process
-from nsgate.core.runtime.served import ServedNamespaces
+from nsgate.core.runtime.served import Served
 from nsgate.decorator.attachments import Place
 from nsgate.decorator.hooks import Hooks, Throttled
 from nsgate.decorator.objects import Objects
@@ -33,9 +33,7 @@ class _Unfinished(Problem):
 class Parents:
     """Each decorator has its own queue, workers and connections, so a hook that hangs delays no other."""
 
-    def __init__(
-        self, process: Process, served: ServedNamespaces, decorator: Decorator, objects: Objects, hooks: Hooks
-    ) -> None:
+    def __init__(self, process: Process, served: Served, decorator: Decorator, objects: Objects, hooks: Hooks) -> None:
         self._process, self._served, self._decorator = process, served, decorator
         self._objects, self._hooks = objects, hooks
         self._rules = {rule.pinned: rule for rule in decorator.controller.parents}
@@ -149,8 +147,13 @@ class Parents:
         )
 
     async def _work(self, place: Place) -> float | None:
+        elsewhere = self._served.is_elsewhere(self._decorator.scope, place.namespace)
+        with self._served.working(place.namespace):
+            return await self._pass(place, due=not elsewhere)
+
+    async def _pass(self, place: Place, *, due: bool) -> float | None:
         try:
-            work = await self.begin(place)
+            work = await self.begin(place) if due else None
         except Unsynced:
             return None  # its own sync brings it back
         if work is None:

@@ -44,3 +44,7 @@ groups:
         expr: nsgate_cluster_up == 0
         for: 10m
         annotations: {summary: "Cluster {{ $labels.cluster }} is {{ $labels.reason }}."}
+      - alert: NsgateShardsStuck
+        expr: max by (shards) (nsgate_shard_moving_namespaces) > 0 or max by (shards) (nsgate_shard_replicas) == 0
+        for: 5m
+        annotations: {summary: "Some namespaces of {{ $labels.shards }} have no replica. Run nsgate status."}

@@ -16,6 +16,11 @@ _MAX_ENTRIES = 1024
 class Caller(NamedTuple):
     username: str = ""  # empty for a token that the API server does not accept
     pod: str = ""  # the uid of the Pod that the token is bound to
+    pod_name: str = ""
+
+    @property
+    def replica(self) -> str:
+        return f"{self.pod_name}/{self.pod}"
 
 
 class Callers:
@@ -32,8 +37,8 @@ class Callers:
             review = await self._api.call("POST", _REVIEWS.path(), body={"spec": {"token": token}}, seconds=10)
             status = review.get("status", {})
             user = status["user"] if status.get("authenticated") else {}
-            pods = user.get("extra", {}).get("authentication.kubernetes.io/pod-uid") or [""]
-            caller = Caller(user.get("username", ""), pods[0])
+            pod = (user.get("extra", {}).get(f"authentication.kubernetes.io/pod-{each}") for each in ("uid", "name"))
+            caller = Caller(user.get("username", ""), *(each[0] if each else "" for each in pod))
             self._known[key] = now + _SECONDS, caller
             self._known.move_to_end(key)
             if len(self._known) > _MAX_ENTRIES:

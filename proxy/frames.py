@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-_MAGIC = b"k8s\0"
+from nsgate.proxy.protobuf import MAGIC, field
 
 
 async def frames_of(read: Callable[[], Awaitable[bytes]]) -> AsyncIterator[list[bytes]]:
@@ -20,23 +20,7 @@ async def frames_of(read: Callable[[], Awaitable[bytes]]) -> AsyncIterator[list[
 
 def version_in(frame: bytes) -> str:
     """Empty for an ERROR event."""
-    if _field(frame[4:], 1) == b"ERROR":
+    if field(frame[4:], 1) == b"ERROR":
         return ""
-    envelope = _field(_field(frame[4:], 2), 1).removeprefix(_MAGIC)  # WatchEvent.object.raw
-    return _field(_field(_field(envelope, 2), 1), 6).decode()  # Unknown.raw, then metadata.resourceVersion
-
-
-def _field(message: bytes, number: int) -> bytes:
-    """Fields come in order, and none on the way to the version is a number."""
-    at = 0
-    while at < len(message) and message[at] >> 3 <= number:
-        found, size, shift = message[at] >> 3, 0, 0
-        while True:
-            at += 1
-            size, shift = size | (message[at] & 0x7F) << shift, shift + 7
-            if message[at] < 0x80:
-                break
-        if found == number:
-            return message[at + 1 : at + 1 + size]
-        at += 1 + size
-    return b""
+    envelope = field(field(frame[4:], 2), 1).removeprefix(MAGIC)  # WatchEvent.object.raw
+    return field(field(field(envelope, 2), 1), 6).decode()  # Unknown.raw, then metadata.resourceVersion

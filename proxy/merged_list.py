@@ -48,6 +48,7 @@ class View:
     upstream: Upstream
     own_api: Api
     due: bool
+    tagged: bool = False  # read as the proxy, and so not in the viewer's own namespace
 
     def namespaces(self) -> list[str]:
         """In the API server's order."""
@@ -55,7 +56,7 @@ class View:
 
     def covers(self, namespace: str) -> bool:
         return namespace in self.viewer.served or (
-            namespace == self.viewer.namespace and self.upstream.kind != NAMESPACES
+            namespace == self.viewer.namespace and self.upstream.kind != NAMESPACES and not self.tagged
         )
 
     def is_hole(self, namespace: str, error: ApiError) -> bool:
@@ -96,15 +97,18 @@ class View:
             raise faults[0]  # it is the whole kind's, and an empty list would pass for the truth
 
 
-async def merged_list(request: web.Request, view: View) -> web.StreamResponse:
+async def merged_list(request: web.BaseRequest, view: View) -> web.StreamResponse:
     read, positions, codec = view.read, view.viewer.positions, view.upstream.codec
     if token := read.query.get("continue", ""):
         start = Place.decode(token)
         namespaces = [each for each in view.namespaces() if each + "/" >= start.namespace + "/"]
         listed = positions.get(read.key, start.version)
+        if isinstance(listed, Listed) and listed.token == token:  # what has joined since comes by the watch
+            namespaces = list(filter(set(listed.namespaces).__contains__, namespaces))
     else:
         exact = read.query.get("resourceVersionMatch") == "Exact" and read.query.get("resourceVersion")
-        start, namespaces = Place(exact or await view.now()), view.namespaces()
+        namespaces = view.namespaces()  # first, so that the version holds all that their last owners wrote
+        start = Place(exact or await view.now())
         positions.supersede(read.key)
         listed = Listed(namespaces, Position(start.version))
     # Until this page is whole, and for good if another came in between, no watch can start from the list.

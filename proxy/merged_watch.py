@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from contextlib import AsyncExitStack, aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, nullcontext, suppress
 
 from prometheus_client import Gauge
 
@@ -105,10 +105,11 @@ class MergedWatch:
 
     async def _start_now(self) -> None:
         read, view = self._read, self._view
+        namespaces = view.namespaces()  # first, so that the version holds all that their last owners wrote
         position, holes = Position(await view.now()), dict[str, ApiError]()
         wanted = read.flag("sendInitialEvents") or "sendInitialEvents" not in read.query
         self._viewer.positions.supersede(read.key)
-        async with aclosing(view.items(view.namespaces(), Place(position.version), position, holes)) as items:
+        async with aclosing(view.items(namespaces, Place(position.version), position, holes)) as items:
             async for _, item, meta in items:
                 if wanted:
                     self._viewer.positions.forget(read.key, meta.resource_version)
@@ -135,7 +136,8 @@ class MergedWatch:
                         self._tasks[namespace].cancel()
                     self._tasks[namespace] = group.create_task(self._follow(namespace))
 
-            with self._fence.moved.connected(review):
+            retagged = self._fence.retagged.connected(review) if self._view.tagged else nullcontext()
+            with self._fence.moved.connected(review), self._viewer.moved.connected(review), retagged:
                 for namespace in {*self._view.namespaces(), *cursors}:
                     review(self._viewer.scope, namespace)
                 try:

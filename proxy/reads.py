@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from urllib.parse import quote, urlencode
@@ -44,15 +43,15 @@ class Reads:
         for each in self._tls.values():
             each.set_alpn_protocols(["h2", "http/1.1"])
         self._open: dict[Callable[[], object], tuple[Scope, Viewer, str]] = {}
-        self._merged: dict[MergedWatch, Viewer] = {}
+        self._merged: dict[Viewer, list[MergedWatch]] = {}
         process.sources.changed.connect(self._revoke)
-        fence.moved.connect(self._enforce_limit)
 
     async def answer(
-        self, request: web.Request, scope: Scope, viewer: Viewer, caller: Api, read: Read
+        self, request: web.BaseRequest, scope: Scope, viewer: Viewer, caller: Api, read: Read
     ) -> web.StreamResponse | None:
         """None for a read that is to go as its caller."""
-        if read.resource in scope.tagged and read.verb == "list":
+        sharded = viewer.username in scope.sharded
+        if read.resource in scope.tagged and read.verb == "list" and not sharded:
             viewer.listed(
                 read.key, (each for each in viewer.served if not self._fence.backfilled(scope.name).get(each))
             )
@@ -69,8 +68,8 @@ class Reads:
             way = await self._rights.way(scope, viewer, caller, read.verb, read.resource)
             if way == "as the caller":
                 return None
-            if way != "tagged":
-                return await self._merge(request, scope, viewer, caller, read, kind, due=way == "merged")
+            if way != "tagged" or sharded:
+                return await self._merge(request, scope, viewer, caller, read, kind, due=way != "where allowed")
             REQUESTS.labels("proxy").inc()
             with self._revocable(scope, viewer, read.resource, None):
                 return await TaggedWatch(self._api, kind, scope.tag, read, viewer, self._fence).serve(request)
@@ -80,7 +79,7 @@ class Reads:
                 self._served.discovery.forget(name)
             raise
 
-    async def as_proxy(self, request: web.Request, target: str) -> web.StreamResponse:
+    async def as_proxy(self, request: web.BaseRequest, target: str) -> web.StreamResponse:
         REQUESTS.labels("proxy").inc()
         headers = {name: request.headers[name] for name in _HEADERS if name in request.headers}
         return await relay(request, self._api, self._api.session, target, headers | await self._api.authorization())
@@ -101,27 +100,40 @@ class Reads:
         return await self._rights.way(scope, viewer, caller, verb, resource) != "as the caller"
 
     async def _merge(
-        self, request: web.Request, scope: Scope, viewer: Viewer, caller: Api, read: Read, kind: Kind, *, due: bool
+        self, request: web.BaseRequest, scope: Scope, viewer: Viewer, caller: Api, read: Read, kind: Kind, *, due: bool
     ) -> web.StreamResponse:
         if not self._served.members.is_decided(scope):
             raise refusal(503, {"message": f"nsgate proxy: the live list of scope {scope.name} cannot be read"})
-        kinds = sum(each is viewer for each in self._merged.values())
+        kinds = len(self._merged.get(viewer, ()))
         if error := self._over_limit(viewer, kinds + 1 if read.verb == "watch" else 1):
             raise error
-        own = kind == NAMESPACES
+        tagged = read.resource in scope.tagged
+        own, query = tagged or kind == NAMESPACES, read.narrowed(scope.tag) if tagged else read.query
         REQUESTS.labels("proxy" if own else "caller").inc()
         api = self._api if own else caller
-        view = View(read, viewer, Upstream(api, kind, read.form, read.query), self._api, due)
+        view = View(read, viewer, Upstream(api, kind, read.form, query), self._api, due, tagged)
         if read.verb == "list":
             return await merged_list(request, view)
         stream = Stream(request)
         watch = MergedWatch(view, self._fence, stream, Multiplexer(api, self._tls[own]))
-        self._merged[watch] = viewer
+        (watches := self._merged.setdefault(viewer, [])).append(watch)
+
+        def enforce_limit(*_: str) -> None:
+            """Ends a viewer's newest watches, when its namespaces have grown under them."""
+            if error := self._over_limit(viewer, watches.index(watch) + 1):
+                watch.end(error)
+
         try:
-            with self._revocable(scope, viewer, read.resource, lambda: watch.end(expired("the scope has changed"))):
+            with (
+                self._revocable(scope, viewer, read.resource, lambda: watch.end(expired("the scope has changed"))),
+                viewer.moved.connected(enforce_limit),
+                self._fence.moved.connected(enforce_limit),
+            ):
                 await stream.serve(watch.run())
         finally:
-            del self._merged[watch]
+            watches.remove(watch)
+            if not watches:
+                del self._merged[viewer]
         return stream.response
 
     def _over_limit(self, viewer: Viewer, kinds: int) -> ApiError | None:
@@ -129,17 +141,10 @@ class Reads:
             return None
         message = (
             f"nsgate proxy: {kinds} merged watches of {len(viewer.served)} namespaces each are past the limit of "
-            f"{self._max_watches} for one viewer; tag some kinds instead (watch: tagged), which takes one watch each"
+            f"{self._max_watches} for one viewer; tag some kinds instead (watch: tagged), which takes one watch each, "
+            "or with shards add replicas"
         )
         return refusal(403, {"message": message})
-
-    def _enforce_limit(self, scope: str, _: str) -> None:
-        """Ends a viewer's newest watches, when the scope has grown under them."""
-        counts: Counter[Viewer] = Counter()
-        for watch, viewer in self._merged.items():
-            counts[viewer] += 1
-            if viewer.scope == scope and (error := self._over_limit(viewer, counts[viewer])):
-                watch.end(error)
 
     @contextmanager
     def _revocable(
@@ -159,7 +164,7 @@ class Reads:
         for end in among or self._open:
             before, viewer, resource = self._open[end]
             scope = self._sources.config.by_name.get(before.name)
-            tags = [resource in each.tagged and each.tag for each in (before, scope) if each]
-            if not scope or viewer.username not in scope.viewer_names or tags[0] != tags[1]:
+            ways = [(resource in it.tagged and it.tag, viewer.username in it.sharded) for it in (before, scope) if it]
+            if not scope or viewer.username not in scope.viewer_names or ways[0] != ways[1]:
                 log.info("closing %s's view of %s in scope %s", viewer.username, resource, before.name)
                 end()

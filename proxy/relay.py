@@ -18,7 +18,7 @@ from nsgate.core.kube.errors import ApiError
 log = logging.getLogger("nsgate")
 REQUESTS = Counter("nsgate_proxy_requests", "Requests sent upstream, by whose identity.", ["identity"])
 
-_HOP_BY_HOP = frozenset(
+HOP_BY_HOP = frozenset(
     {"connection", "expect", "host", "keep-alive", "proxy-authorization", "te", "trailer", "transfer-encoding"}
 )
 _GRACE_SECONDS = 30
@@ -42,7 +42,7 @@ def failure(code: int, message: str, *, retry: bool = False) -> web.Response:
 
 
 def end_to_end(headers: Mapping[str, str]) -> CIMultiDict[str]:
-    return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in _HOP_BY_HOP)
+    return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in HOP_BY_HOP)
 
 
 async def relay(
@@ -51,7 +51,7 @@ async def relay(
     session: aiohttp.ClientSession,
     target: str,
     headers: Mapping[str, str],
-    body: aiohttp.StreamReader | None = None,
+    body: aiohttp.StreamReader | bytes | None = None,
 ) -> web.StreamResponse:
     """Each chunk is written before the next is read, so a slow client slows upstream and fills no memory."""
     # A watch that outlives the time it asked for has gone silent.

@@ -22,6 +22,7 @@ from nsgate.core.kube.store import Store
 from nsgate.core.model import install
 from nsgate.core.model.reports import Activity, Report, Viewed
 from nsgate.core.runtime.served import ServedNamespaces
+from nsgate.proxy.shards import ShardedViewers
 from nsgate.proxy.viewers import Viewer, Watch
 
 log = logging.getLogger("nsgate")
@@ -34,9 +35,10 @@ _MAX_REFUSALS = 5
 
 
 class Replicas:
-    def __init__(self, api: Api, system_ns: str, served: ServedNamespaces) -> None:
+    def __init__(self, api: Api, system_ns: str, served: ServedNamespaces, sharded: ShardedViewers) -> None:
         self.viewers: dict[str, Viewer] = {}
-        self._api, self._system_ns, self._served = api, system_ns, served
+        self._api, self._system_ns, self._served, self._sharded = api, system_ns, served, sharded
+        sharded.shown.connect(self._note_share)
         self._name, self._path = uuid.uuid4().hex[:12], CONFIG_MAPS.path(system_ns, install.FENCE_MAP)
         self._store: Store[dict[str, str]] = Store(lambda obj: obj.get("binaryData") or {})
         self._store.settled.connect(self._read)
@@ -53,7 +55,7 @@ class Replicas:
 
     def viewer(self, name: str) -> Viewer:
         if name not in self.viewers:
-            self.viewers[name] = Viewer(name, self._served.of, self._wake.set)
+            self.viewers[name] = Viewer(name, self._sharded.served, self._wake.set)
         return self.viewers[name]
 
     def note(self, viewer: Viewer, refused: str = "") -> None:
@@ -125,6 +127,10 @@ class Replicas:
             meta = {"name": install.FENCE_MAP, "labels": install.LABELS}
             await self._api.apply(self._path, {"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta})
             await self._api.patch(self._path, body)
+
+    def _note_share(self, name: str, namespace: str) -> None:
+        if name in self.viewers:
+            self.viewers[name].note_share(namespace)
 
     def _stored(self) -> dict[str, str]:
         return self._store.get(self._system_ns, install.FENCE_MAP) or {}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 from urllib.parse import parse_qsl, unquote
 
 from nsgate.core.kube import resources
@@ -17,7 +17,8 @@ _GROUP = r"/(?:api/v1|apis/(?P<group>[a-z0-9][-a-z0-9.]*)/(?P<version>[a-z][-a-z
 _COLLECTION = re.compile(_GROUP + r"/(?P<plural>[-a-z0-9]+)")
 _WITHIN = re.compile(_GROUP + r"/namespaces/(?P<namespace>[^/]+)(/(?P<plural>[^/]*).*)?")
 _FORM = re.compile(r"as=(PartialObjectMetadata|Table)")
-_UNFENCED = ("events", "events.events.k8s.io", "leases.coordination.k8s.io")
+_REVIEW = re.compile(r"/apis/(authentication|authorization)\.k8s\.io/.*")
+EVENTS = ("events", "events.events.k8s.io")
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,25 @@ def impersonates(headers: Mapping[str, str]) -> bool:
     return any(name.lower().startswith("impersonate-") for name in headers)
 
 
-def fenced_namespace(path: str) -> str | None:
-    """The namespace that a write to this path changes. A fenced operator must still lead, and say what it does."""
-    match = _WITHIN.fullmatch(unquote(path))
-    if not match or resources.join(match["plural"] or "", match["group"] or "") in _UNFENCED:
+class Place(NamedTuple):
+    """What a write changes. Its namespace is "" for a cluster-scoped object, and a Namespace's is itself."""
+
+    namespace: str
+    resource: str
+
+    @property
+    def is_fenced(self) -> bool:
+        """A fenced operator must still lead, and say what it does."""
+        return bool(self.namespace) and self.resource not in (*EVENTS, "leases.coordination.k8s.io")
+
+
+def parse_write(path: str) -> Place | None:
+    """None for a review, which stores nothing."""
+    if _REVIEW.fullmatch(path := unquote(path)):
         return None
-    return match["namespace"]
+    match = _WITHIN.fullmatch(path)
+    return (
+        Place(match["namespace"], resources.join(match["plural"] or "", match["group"] or ""))
+        if match
+        else Place("", "")
+    )

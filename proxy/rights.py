@@ -30,7 +30,7 @@ class Rights:
         if resource in scope.tagged:
             return "tagged"
         listed = resource in scope.namespaced
-        if not listed and await _may(caller, verb, resource, ""):
+        if not listed and viewer.username not in scope.sharded and await _may(caller, verb, resource, ""):
             return "as the caller"
         if resource == NAMESPACES.resource or await self._is_granted(scope, viewer.username, verb, resource):
             return "merged"

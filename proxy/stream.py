@@ -21,7 +21,7 @@ _BATCH_BYTES = 256 << 10
 class Stream:
     """`put` never waits, so an event and the note of it cannot come apart. Whoever puts then waits for room."""
 
-    def __init__(self, request: web.Request, content_type: str = "application/json") -> None:
+    def __init__(self, request: web.BaseRequest, content_type: str = "application/json") -> None:
         self.failed = False  # it ended in a way after which clients back off
         self._request, self._separator = request, b"" if "protobuf" in content_type else b"\n"
         self.response = (
@@ -100,5 +100,5 @@ class Stream:
             raise ConnectionResetError
 
 
-def is_websocket(request: web.Request) -> bool:
+def is_websocket(request: web.BaseRequest) -> bool:
     return request.headers.get("Upgrade", "").lower() == "websocket"

@@ -39,7 +39,7 @@ class TaggedWatch:
         self._passed_on, self._checking = asyncio.Event(), asyncio.Semaphore(4)
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
-    async def serve(self, request: web.Request) -> web.StreamResponse:
+    async def serve(self, request: web.BaseRequest) -> web.StreamResponse:
         read, streaming = self._read, self._read.flag("sendInitialEvents")
         accept = self._upstream.codec.watch_accept
         async with AsyncExitStack() as stack:

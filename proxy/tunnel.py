@@ -14,7 +14,7 @@ from nsgate.proxy.relay import end_to_end, failure
 _CHUNK_BYTES = 64 << 10
 
 
-async def tunnel(request: web.Request, api: Api, tls: ssl.SSLContext, target: str) -> web.StreamResponse:
+async def tunnel(request: web.BaseRequest, api: Api, tls: ssl.SSLContext, target: str) -> web.StreamResponse:
     """`tls` must present no client certificate."""
     server = urlsplit(api.host)
     if request.body_exists or server.scheme != "https" or api.kubeconfig.proxy:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass, field
 
+from nsgate.core.base.tasks import Signal
 from nsgate.proxy.positions import Positions
 
 SETTLE_SECONDS = 0.5  # for the operator to take in the last event, and to send what it decided before
@@ -38,8 +39,9 @@ class Watch:
 class Viewer:
     """One Pod of a viewer, or all its callers whose token names no Pod."""
 
-    def __init__(self, name: str, served: Callable[[str], Set[str]], changed: Callable[[], None]) -> None:
-        self.scope, self.username, _ = name.split(" ")
+    def __init__(self, name: str, served: Callable[[str, str, str], Set[str]], changed: Callable[[], None]) -> None:
+        self.moved: Signal[str, str] = Signal()  # sent its scope and a namespace that joins or leaves its share
+        self.scope, self.username, self.pod = name.split(" ")
         self.namespace = self.username.split(":")[2]
         self.watches: list[Watch] = []
         self.elsewhere: dict[str, Watch] = {}  # all that another replica has, as one
@@ -50,7 +52,7 @@ class Viewer:
 
     @property
     def served(self) -> Set[str]:
-        return self._served(self.scope)
+        return self._served(self.scope, self.username, self.pod)
 
     def open(self, key: str) -> Watch:
         """Until `start`, the client has what an earlier watch with this key left it."""
@@ -96,6 +98,11 @@ class Viewer:
     def hide(self, watch: Watch, namespace: str) -> None:
         if watch.whole.pop(namespace, None) is not None:
             self._changed()
+
+    def note_share(self, namespace: str) -> None:
+        for watch in self.watches:
+            self.hide(watch, namespace)
+        self.moved.send(self.scope, namespace)
 
     def objection(self, namespace: str) -> str | None:
         """Why the viewer's picture of a served namespace is not known to be whole."""

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("support", "informer")
+pytest.register_assert_rewrite("support", "informer", "replicas")
 
 from support import Cluster  # noqa: E402
 

@@ -131,9 +131,9 @@ def in_members(cluster, resource, selector="apps%3Dyes"):
     return [obj for obj in cluster.api.items(resource) if obj["metadata"]["namespace"] in members]
 
 
-def pod_token(cluster, name, account="operator", namespace="default"):
+def pod_token(cluster, name, account="operator", namespace="default", labels=None):
     """A token that is bound to a new Pod of the account."""
     spec = {"containers": [{"name": "c", "image": "none"}], "serviceAccountName": account}
-    cluster.api.create("pods", namespace, name, spec=spec)
+    cluster.api.create("pods", namespace, name, labels, spec=spec)
     bound = "--bound-object-kind=Pod", f"--bound-object-name={name}"
     return cluster.kubectl("create", "token", account, "-n", namespace, *bound).strip()

@@ -27,6 +27,7 @@ from nsgate.core.base.yamlio import load_yaml
 from nsgate.core.kube.transport import as_file
 from nsgate.core.model import install
 from nsgate.core.model.configfile import parse_config
+from nsgate.core.model.shards import Record, live, pod_of, split_entry
 from nsgate.core.model.status import Status
 from nsgate.deploy.sandbox import Sandbox
 from nsgate.deploy.sandbox._child import Child, environment
@@ -187,6 +188,35 @@ class Cluster(Sandbox):
         url, ca, name = self.service("proxy")
         return Client(f"{url}/scopes/{scope}", ca, token, server_hostname=name)
 
+    @contextmanager
+    def second_proxy(self, port=9443):
+        """Yields its name, and what turns a client of the first proxy into one of this."""
+        url, ca, name = self.service("proxy")
+        address = f"{url.removeprefix('https://').partition(':')[0]}:{port}"
+        with self.replica("proxy", f"--address={address}") as alias:
+            yield (
+                alias,
+                lambda it: Client(it.url.replace(url, f"https://{address}"), ca, it.token, server_hostname=name),
+            )
+
+    def shares(self, name):
+        """Each live replica's Pod with its namespaces, "" among them, once no move is under way. Else None."""
+        stored = self.api.get("configmaps", SYSTEM_NS, install.shard_map(name)) or {}
+        records = [Record.decode(split_entry(each)[1]) for each in stored.get("data", {}).values()]
+        holders = {namespace: replica for each in records for namespace, replica in each.claims.items()}
+        if any(each.waiting for each in records) or not {*holders.values()} <= {*live(records)}:
+            return None
+        return {pod_of(it): {name for name, holder in holders.items() if holder == it} for it in live(records)}
+
+    def shared_out(self, name, pods, namespaces, seconds=60):
+        """Waits until just these replicas hold these namespaces, and returns their shares."""
+
+        def settled():
+            found = self.shares(name) or {}
+            return found if found.keys() == {*pods} and set().union(*found.values()) >= {*namespaces} else None
+
+        return eventually(settled, seconds)
+
     def new_account(self, name, rules=()):
         """A ServiceAccount in the namespace "default", with cluster-wide `rules`."""
         self.api.create("serviceaccounts", "default", name)
@@ -250,9 +280,9 @@ class Cluster(Sandbox):
                 self._wait_until_ready(process)
 
     @contextmanager
-    def replica(self, process, *flags):
+    def replica(self, process, *flags, alias=None):
         """Another process under the same ServiceAccount. Yields the name that it goes by."""
-        alias = unique(process)
+        alias = alias or unique(process)
         self._spawn(process, flags, alias)
         try:
             self._wait_until_ready(alias)

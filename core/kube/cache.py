@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from nsgate.core.base.errors import Problem
-from nsgate.core.base.tasks import Signal, Supervisor
+from nsgate.core.base.tasks import Signal, Supervisor, together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.api import Api
 from nsgate.core.kube.discovery import Discovery
 from nsgate.core.kube.entry import Entry, Packer
 from nsgate.core.kube.reflector import Reflector, Target
+from nsgate.core.kube.splitter import Splitter
 from nsgate.core.kube.store import Store, key_of, number
 
 _LISTS_AT_ONCE = 8
@@ -108,7 +109,7 @@ class Watched(Store[Entry]):
 
 
 class Cache:
-    """One label-selected watch, or one watch for each namespace.
+    """One label-selected watch, whole or split by namespace, or one watch for each namespace.
 
     `updated` is sent a namespace and a name; `dropped` those and a uid, for a DELETED event; `synced` the
     namespace of a watch that has listed for the first time, "" for all.
@@ -126,23 +127,33 @@ class Cache:
         self._stores: dict[str, Watched] = {}
         self._gate = asyncio.Semaphore(_LISTS_AT_ONCE)
         self._watches: Supervisor[tuple[Target, Watched]] = Supervisor(self._watch)
+        self._splitter: Splitter | None = None
+        self._splitting = Supervisor(Splitter.run)
 
     @property
     def is_filtered(self) -> bool:
         return self._selector is not None
 
+    @property
+    def is_whole(self) -> bool:
+        return "" in self._stores
+
     async def run(self) -> None:
         try:
-            await self._watches.run()
+            await together(self._watches.run(), self._splitting.run())
         finally:
             self.follow(None, ())
 
-    def follow(self, selector: str | None, namespaces: Iterable[str]) -> None:
-        """Watches what `selector` matches anywhere or, without one, everything in `namespaces`."""
-        wanted = {""} if selector else set(namespaces)
+    def follow(self, selector: str | None, namespaces: Iterable[str] | None) -> None:
+        """Holds what `selector` matches in `namespaces`. None means all."""
+        wanted = {""} if namespaces is None else set(namespaces)
         for namespace in list(self._stores):
             if selector != self._selector or namespace not in wanted:
                 self.set(namespace, False)
+        if selector != self._selector:
+            target = Target(self._resource, labels=selector or "", metadata_only=self._metadata_only)
+            self._splitter = Splitter(self._api, target, self._discovery) if selector and "" not in wanted else None
+            self._splitting.want(filter(None, [self._splitter]))
         self._selector = selector
         for namespace in wanted:
             self.set(namespace, True)
@@ -159,7 +170,7 @@ class Cache:
 
     def covering(self, namespace: str) -> Watched | None:
         """The store that holds a namespace's objects, once it has synced."""
-        store = self._stores.get("" if self.is_filtered else namespace)
+        store = self._stores.get("") or self._stores.get(namespace)
         return store if store and store.ready.is_set() else None
 
     async def _watch(self, key: tuple[Target, Watched]) -> None:
@@ -177,4 +188,7 @@ class Cache:
             store.updated.connected(self.updated.send),
             store.settled.connected(settled),
         ):
-            await Reflector(self._api, target, store, self._discovery, self._gate).run()
+            if self._splitter:
+                await self._splitter.feed(target.namespace, store, self._gate)
+            else:
+                await Reflector(self._api, target, store, self._discovery, self._gate).run()

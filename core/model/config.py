@@ -20,24 +20,27 @@ from pydantic import (
 
 from nsgate.core.base.errors import Problem, closest, quote
 from nsgate.core.kube import resources
-from nsgate.core.kube.selector import SUBDOMAIN, Labels, Term, contradiction, parse_labels, parse_selector
+from nsgate.core.kube.selector import SUBDOMAIN, Labels, Term, contradiction, parse_labels
 from nsgate.core.model import install
 from nsgate.core.model.controllers import OwnController
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.fields import (
+    WRITES_SELECTOR,
     Account,
     Boolean,
     Duration,
-    LabelSelector,
     Misfit,
     Model,
     Name,
     Text,
+    account_name,
     as_text,
     matching,
+    reads_selector,
     refuse_repeats,
 )
 from nsgate.core.model.names import Names, name_pattern
+from nsgate.core.model.shards import Sharding
 
 LogLevel = Literal["debug", "info", "warning", "error"]
 LogFormat = Literal["plain", "json"]
@@ -54,21 +57,9 @@ _brake = matching(
 )
 
 
-def _selector(value: Any) -> tuple[Term, ...]:
-    if isinstance(value, list):
-        raise ValueError('must be text such as "a=b,c=d", or hold matchLabels or matchExpressions')
-    structured = isinstance(value, dict)
-    terms = LabelSelector.model_validate(value).terms if structured else parse_selector(as_text(value))
-    if not terms:
-        raise ValueError('is empty; give a label, or write names: ["*"] to take every namespace')
-    return tuple(sorted(set(terms), key=str))
-
-
 class Namespaces(Model):
     selector: Annotated[
-        tuple[Term, ...],
-        PlainValidator(_selector, json_schema_input_type=str | LabelSelector),
-        PlainSerializer(lambda terms: ",".join(map(str, terms))),
+        tuple[Term, ...], reads_selector(', or write names: ["*"] to take every namespace'), WRITES_SELECTOR
     ] = ()
     names: tuple[Annotated[Text, AfterValidator(name_pattern)], ...] | None = None
     from_config_map: Annotated[Text, AfterValidator(matching(_OBJECT, "a ConfigMap's name"))] | None = None
@@ -149,6 +140,18 @@ class Drain(Model):
     timeout: Duration | None = None
 
 
+class Viewer(Sharding):
+    service_account: Account
+
+    @model_serializer(mode="wrap")
+    def _shorten(self, dump: Callable[[Self], Any]) -> Any:
+        return {"serviceAccount": self.service_account, **dump(self)} if self.sharded else self.service_account
+
+
+def _viewer(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"serviceAccount": account_name(as_text(value))}
+
+
 class Scope(Model):
     name: Name
     namespaces: Namespaces
@@ -162,7 +165,9 @@ class Scope(Model):
     opt_in: Literal["open", "restricted"] = "open"
     grants: tuple[Grant, ...] = ()
     drain: Drain | None = None
-    viewers: tuple[Account, ...] = ()
+    given_viewers: tuple[Annotated[Viewer, BeforeValidator(_viewer, json_schema_input_type=str | Viewer)], ...] = Field(
+        (), alias="viewers"
+    )
     brake: Annotated[Text, AfterValidator(_brake), WithJsonSchema({"type": ["string", "integer"]})] | None = None
     _decorators: tuple[Decorator, ...] = PrivateAttr(())
     _controllers: tuple[OwnController, ...] = PrivateAttr(())
@@ -187,6 +192,15 @@ class Scope(Model):
     @cached_property
     def tag(self) -> Tag:
         return self.given_tag or Tag(install.TAG_PREFIX + self.name, "true")
+
+    @cached_property
+    def viewers(self) -> tuple[str, ...]:
+        return tuple(each.service_account for each in self.given_viewers)
+
+    @cached_property
+    def sharded(self) -> dict[str, Viewer]:
+        """By username."""
+        return {install.account_username(each.service_account): each for each in self.given_viewers if each.sharded}
 
     @cached_property
     def viewer_names(self) -> list[str]:
@@ -258,6 +272,7 @@ class Config(Model):
     scopes: tuple[Scope, ...]
     decorators: tuple[Decorator, ...] = ()
     controllers: tuple[OwnController, ...] = ()
+    sharded: tuple[Literal["controller", "decorator"], ...] = ()
     clusters: Clusters = Field(default_factory=Clusters)
     _skipped: list[str] = PrivateAttr(default_factory=list)  # what the files that it names hold besides
 
@@ -337,6 +352,24 @@ class Config(Model):
     def required(self) -> set[str]:
         """The resources whose absence is a problem."""
         return {each.name for scope in self.scopes for each in scope.resources if not each.optional}
+
+    def sharding(self, process: str) -> Sharding:
+        """Of one of nsgate's own processes."""
+        own = (each for each in self.controllers if each.process == process)
+        return next(own, None) or Sharding(sharded=process in self.sharded)
+
+    def shard_maps(self, process: str) -> dict[str, Sharding]:
+        """The ConfigMaps in which a process may be a gate."""
+        if process == "proxy":
+            viewers = ((scope.name, each) for scope in self.scopes for each in scope.sharded.values())
+            return {install.viewer_shards(scope, each.service_account): each for scope, each in viewers}
+        sharding = self.sharding(process)
+        return {install.shard_map(lease): sharding for lease in self.leases(process) if sharding.sharded}
+
+    def leases(self, process: str) -> list[str]:
+        if process == "controller":
+            return [install.controller_lease(scope) for scope in (None, *self.by_name)]
+        return [install.process_name(process)]
 
     def warnings(self) -> list[str]:
         """What was skipped, and what is surely a mistake and yet loads, as it did in earlier releases."""

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from nsgate.core.kube import resources
 from nsgate.core.model import install
 from nsgate.core.model.fields import Model, Name, Text, matching
+from nsgate.core.model.shards import Sharding
 
 _SHORT = re.compile(r".{1,40}")
 _MODULE = re.compile(r"[\w./][-\w./]*(:\w+)?")
@@ -22,7 +23,7 @@ def _write(value: Any) -> Any:
     return value if isinstance(value, dict) else {"name": value}
 
 
-class OwnController(Model):
+class OwnController(Sharding):
     name: Annotated[Name, AfterValidator(matching(_SHORT, "short enough; keep it to 40 characters"))]
     scope: Name
     module: Annotated[Text, AfterValidator(matching(_MODULE, "a module, or a file's path"))]

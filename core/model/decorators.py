@@ -52,6 +52,11 @@ class Decorator(Model):
         return bool(names) and (self.parent_scope == "Cluster" or any(map(resources.is_cluster_scoped, names)))
 
     @property
+    def spans_namespaces(self) -> bool:
+        """Whether a parent's hook may read or write in another member than its own."""
+        return self.has_cluster_parents or any(not where for _, where in self.related_places)
+
+    @property
     def writable(self) -> set[str]:
         """What a reply may change in its parent. A CompositeController owns its parent's status."""
         own = self.controller.is_composite and self.controller.parents[0].name != "namespaces"

@@ -10,6 +10,8 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
+    PlainValidator,
     StrictBool,
     WithJsonSchema,
     model_validator,
@@ -19,7 +21,7 @@ from pydantic.alias_generators import to_camel
 from nsgate.core.base.durations import DURATION
 from nsgate.core.base.errors import quote
 from nsgate.core.base.yamlio import Ambiguous, as_boolean
-from nsgate.core.kube.selector import SUBDOMAIN, Operator, Term, label_key, label_value
+from nsgate.core.kube.selector import SUBDOMAIN, Operator, Term, label_key, label_value, parse_selector
 from nsgate.core.model.names import DNS_LABEL
 
 
@@ -57,7 +59,8 @@ Text = Annotated[str, BeforeValidator(as_text)]
 _NAME = 'a name: write up to 63 lower-case letters, digits and "-", with a letter or digit at each end'
 _ACCOUNT = re.compile(rf"{DNS_LABEL.pattern}/{SUBDOMAIN.pattern}")
 Name = Annotated[Text, AfterValidator(matching(DNS_LABEL, _NAME))]
-Account = Annotated[Text, AfterValidator(matching(_ACCOUNT, "a ServiceAccount: write namespace/name"))]
+account_name = matching(_ACCOUNT, "a ServiceAccount: write namespace/name")
+Account = Annotated[Text, AfterValidator(account_name)]
 Duration = Annotated[Text, AfterValidator(matching(DURATION, "a duration such as 90s or 1h30m"))]
 LabelKey = Annotated[Text, AfterValidator(label_key)]
 LabelValue = Annotated[Text, AfterValidator(label_value), WithJsonSchema({"type": ["string", "boolean", "integer"]})]
@@ -99,6 +102,24 @@ class LabelSelector(Model):
             *(Term(key, "In", (value,)) for key, value in self.match_labels.items()),
             *(Term(e.key, e.operator, tuple(sorted(set(e.values)))) for e in self.match_expressions),
         )
+
+
+def _selector(value: Any, hint: str) -> tuple[Term, ...]:
+    if isinstance(value, list):
+        raise ValueError('must be text such as "a=b,c=d", or hold matchLabels or matchExpressions')
+    structured = isinstance(value, dict)
+    terms = LabelSelector.model_validate(value).terms if structured else parse_selector(as_text(value))
+    if not terms:
+        raise ValueError(f"is empty; give a label{hint}")
+    return tuple(sorted(set(terms), key=str))
+
+
+def reads_selector(hint: str = "") -> PlainValidator:
+    return PlainValidator(lambda value: _selector(value, hint), json_schema_input_type=str | LabelSelector)
+
+
+WRITES_SELECTOR = PlainSerializer(lambda terms: ",".join(map(str, terms)))
+Selector = Annotated[tuple[Term, ...], reads_selector(), WRITES_SELECTOR]
 
 
 def refuse_repeats(names: list[str], *location: str) -> None:

@@ -1,5 +1,6 @@
 """The names by which the parts of an install find each other. Stored objects carry them: never change one."""
 
+import hashlib
 from functools import cache
 
 DEFAULT_NAMESPACE = "nsgate-system"
@@ -10,6 +11,8 @@ STATUS_MAP = "nsgate-status"
 CA_MAP = "nsgate-ca"
 CA_KEY = "ca.crt"
 FENCE_MAP = "nsgate-fence"
+SHARD_MAP_PREFIX = "nsgate-shards."
+SHARD_LABEL = "nsgate.dev/shard"  # on a replica's own Lease, with its Pod's uid
 TLS_SECRET = "nsgate-tls"
 REGISTRATION = "nsgate"
 REGISTRATION_PARTS = (REGISTRATION, *(f"{REGISTRATION}-{number:02}" for number in range(2, 31)))  # in calling order
@@ -59,6 +62,16 @@ def controller_lease(scope: str | None) -> str:
 def remote_lease(lease: str) -> str:
     """Not the Lease of a controller that runs in that cluster."""
     return f"{lease}.remote"
+
+
+def shard_map(name: str) -> str:
+    """The ConfigMap of the replicas that would otherwise compete for the Lease of that name."""
+    short = name if len(name) <= 200 else f"{name[:180].rstrip('.')}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+    return SHARD_MAP_PREFIX + short
+
+
+def viewer_shards(scope: str, account: str) -> str:
+    return shard_map(f"{scope}.{account.replace('/', '.')}")
 
 
 def decorator_role(scope: str) -> str:

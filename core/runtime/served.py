@@ -1,7 +1,9 @@
 """Which namespaces of one cluster are served."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Set
+from contextlib import AbstractContextManager, nullcontext
 
 from nsgate.core.base.tasks import Signal
 from nsgate.core.kube.api import Api
@@ -11,35 +13,54 @@ from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.sources import Sources
 
 _LINGER_SECONDS = 10
+_NOTHING = nullcontext()
 
 
-class ServedNamespaces:
+class Served(ABC):
+    """The namespaces that a process works in. `moved` is sent a scope and a namespace that comes or goes."""
+
+    is_sharded = False
+
+    def __init__(self, cluster: str, api: Api, members: Members, discovery: Discovery, *, tags: bool) -> None:
+        self.moved: Signal[str, str] = Signal()
+        self.cluster, self.api, self.members, self.discovery, self.tags = cluster, api, members, discovery, tags
+
+    @abstractmethod
+    def of(self, scope: str) -> Set[str]: ...
+
+    def is_tagged(self, scope: Scope, resource: str) -> bool:
+        return self.tags and resource in scope.tagged
+
+    def is_deleted(self, namespace: str) -> bool:
+        return self.members.namespaces.ready.is_set() and self.members.get(namespace) is None
+
+    def is_elsewhere(self, scope: str, namespace: str) -> bool:
+        """Whether it is another replica's, or about to be. No work may start there, and nothing has left the scope."""
+        return False
+
+    def working(self, namespace: str) -> AbstractContextManager[None]:
+        """Around all that may write there."""
+        return _NOTHING
+
+
+class ServedNamespaces(Served):
     """A scope serves its members, and the namespaces that the keeper holds.
 
     The keeper holds a namespace from when it joins, so none can look as if it were out in the moment
     between its opt-out and the keeper's verdict. One that leaves before that is stored lingers a little.
-    `moved` is sent a scope and a namespace.
     """
 
     def __init__(
         self, cluster: str, api: Api, sources: Sources, members: Members, *, tags: bool = True, drains: bool = True
     ) -> None:
-        self.moved: Signal[str, str] = Signal()
-        self.cluster, self.api, self.members = cluster, api, members
-        self.discovery = Discovery(api)
-        self._sources, self._tags, self._drains = sources, tags, drains
+        super().__init__(cluster, api, members, Discovery(api), tags=tags)
+        self._sources, self._drains = sources, drains
         self._served: dict[str, set[str]] = {}
         self._held: dict[str, frozenset[str]] = {}
         self._lingering: dict[tuple[str, str], asyncio.TimerHandle] = {}
 
     def of(self, scope: str) -> Set[str]:
         return self._served.get(scope, frozenset())
-
-    def is_tagged(self, scope: Scope, resource: str) -> bool:
-        return self._tags and resource in scope.tagged
-
-    def is_deleted(self, namespace: str) -> bool:
-        return self.members.namespaces.ready.is_set() and self.members.get(namespace) is None
 
     async def run(self) -> None:
         with (

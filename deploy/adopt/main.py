@@ -36,6 +36,7 @@ class Wishes:
     operator_namespace: str | None
     own_namespace: bool
     webhooks: bool
+    sharded: bool = False
     accounts: tuple[str, ...] = ()
     namespaced: tuple[str, ...] = ()
     cluster_scoped: tuple[str, ...] = ()
@@ -71,6 +72,9 @@ def adopt(manifests: list[Manifest], wishes: Wishes, config_out: Path) -> tuple[
             f"{manifest.kind} {manifest.name} {each}"
             for each in point_at_proxy(pod, wishes.system_ns, automounted=automounted)
         ]
+    if wishes.sharded:
+        roles.allow_own_leases()
+        notes += (note for account, each in rights.items() for note in _on_shards(account, each, kinds))
     notes += _narrow_webhooks(manifests, scope) if wishes.webhooks else []
     notes += _notes(manifests, kinds, wishes)
     text = "".join(each.text() for each in manifests)
@@ -125,7 +129,7 @@ def _scope(rights: dict[str, Rights], kinds: Kinds, wishes: Wishes) -> tuple[Sco
             for name, each in rights.items()
             for role in sorted(each.grants)
         ],
-        "viewers": list(rights),
+        "viewers": [{"serviceAccount": each, "sharded": True} if wishes.sharded else each for each in rights],
     }
     if groups:
         data["drain"] = {
@@ -150,9 +154,15 @@ def _write(scope: Json, path: Path) -> None:
     if old:
         known = {each.name for each in config.by_name[scope["name"]].resources}
         added = [each for each in scope["resources"] if (each if isinstance(each, str) else each["name"]) not in known]
-        others = [each for each in old.get("grants", ()) if each["serviceAccount"] not in scope["viewers"]]
+        adopted = {_account_in(each): each for each in scope["viewers"]}
+        others = [each for each in old.get("grants", ()) if each["serviceAccount"] not in adopted]
         new["resources"], new["grants"] = [*old.get("resources", ()), *added], [*others, *scope["grants"]]
-        new["viewers"] = [*dict.fromkeys([*old.get("viewers", ()), *scope["viewers"]])]
+        viewers = {_account_in(each): each for each in old.get("viewers", ())}
+        for account, viewer in adopted.items():
+            known_viewer = viewers.setdefault(account, viewer)
+            if isinstance(viewer, dict):
+                viewers[account] = {**known_viewer, **viewer} if isinstance(known_viewer, dict) else viewer
+        new["viewers"] = list(viewers.values())
     if old and "drain" in old and "drain" in scope:
         finalizers = [*dict.fromkeys([*old["drain"]["finalizers"], *scope["drain"]["finalizers"]])]
         new["drain"] = {**old["drain"], "finalizers": finalizers}
@@ -165,6 +175,10 @@ def _write(scope: Json, path: Path) -> None:
         path.write_text(dump_yaml(after), encoding="utf-8")
     except OSError as error:
         raise Problem(f"--config-out: {path}: {error.strerror}") from None
+
+
+def _account_in(viewer: str | Json) -> str:
+    return viewer if isinstance(viewer, str) else str(viewer["serviceAccount"])
 
 
 def _narrow_webhooks(manifests: list[Manifest], scope: Scope) -> Iterator[str]:
@@ -195,6 +209,13 @@ def _notes(manifests: list[Manifest], kinds: Kinds, wishes: Wishes) -> Iterator[
             yield f"{each.kind} {each.name} is still called in every namespace; --webhooks narrows it to the members"
         if each.kind == "NetworkPolicy" and "egress" in (each.obj.get("spec") or {}):
             yield f"NetworkPolicy {each.name} must let the operator reach port {install.TLS_PORT} in {wishes.system_ns}"
+
+
+def _on_shards(account: str, rights: Rights, kinds: Kinds) -> Iterator[str]:
+    yield f"each replica of {account} sees only its own namespaces; work that spans namespaces must not be sharded"
+    verbs = rules.verbs_on(rights.kept, kinds, namespaced=False)
+    if written := [each for each in verbs if verbs[each] - {"get", "list", "watch"} and "reviews." not in each]:
+        yield f"it may write {', '.join(written[:4])}, and only one of its replicas will be allowed to"
 
 
 def _is_powerful(resource: str, verbs: set[str]) -> bool:

@@ -15,6 +15,7 @@ from nsgate.deploy.adopt.documents import Manifest
 from nsgate.deploy.adopt.kinds import Kinds
 
 GRANTED_TO = "nsgate.dev/granted-to"  # on what adoption has moved, so that adopting again finds the same scope
+_LEASES = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"]}
 _CLUSTER_ONLY = ("system:auth-delegator", "system:discovery", "system:service-account-issuer-discovery")
 
 
@@ -140,6 +141,20 @@ class Roles:
                 reference = {"apiGroup": RBAC, "kind": kind, "name": role}
                 new.append(_new("RoleBinding", title, None, namespace, roleRef=reference, subjects=[subject(account)]))
             self._manifests[-1].followers += [each for each in new if (each.kind, namespace, each.name) not in present]
+
+    def allow_own_leases(self) -> None:
+        """A replica's Lease has its Pod in its name, which a rule that names Leases does not cover."""
+        everything = [each for top in self._manifests for each in (top, *top.followers)]
+        known = {(each.kind, each.obj["metadata"].get("namespace"), each.name): each for each in everything}
+        for binding in (each for each in everything if each.kind == "RoleBinding"):
+            kind, name = binding.obj["roleRef"]["kind"], binding.obj["roleRef"]["name"]
+            role = known.get((kind, binding.obj["metadata"].get("namespace") if kind == "Role" else None, name))
+            if role and self.rights.keys() & map(account_of, binding.obj.get("subjects") or ()):
+                given = role.obj.get("rules") or []
+                named = (each for each in given if each.get("resourceNames") and "leases" in each.get("resources", ()))
+                wider = [{**_LEASES, "verbs": each["verbs"]} for each in named]
+                if missing := [each for each in wider if each not in given]:
+                    role.obj["rules"] = [*given, *missing]
 
 
 def _aggregating(role: str) -> Json:

@@ -69,6 +69,7 @@ def outline(
         *rbac.grant_rights(config, system_ns),
         *rbac.related_rights(config, system_ns),
         *rbac.cluster_secret_rights(config, system_ns),
+        *rbac.canary_rights(config, system_ns),
         _config_map(config, system_ns),
     ]
     own = {each.process: each for each in config.controllers}

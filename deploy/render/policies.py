@@ -1,4 +1,4 @@
-"""ValidatingAdmissionPolicies that narrow the writes of the keeper and the decorator further than RBAC can."""
+"""ValidatingAdmissionPolicies that narrow the writes of nsgate's processes further than RBAC can."""
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import LEASES, ROLE_BINDINGS
@@ -18,6 +18,7 @@ def policies(config: Config, system_ns: str) -> list[Json]:
         *_own_bindings_only(config, system_ns),
         *_plain_secret_only(system_ns),
         *_membership_untouched(config, system_ns),
+        *_shard_leases_only(config, system_ns),
     ]
 
 
@@ -120,6 +121,15 @@ def _membership_untouched(config: Config, system_ns: str) -> list[Json]:
     rules = admission_rules(["namespaces"], ["UPDATE"], scope="Cluster")
     checks = {same: "nsgate's decorator may not change a label that a scope selects"}
     return _policy("membership", system_ns, rules, checks, process="decorator")
+
+
+def _shard_leases_only(config: Config, system_ns: str) -> list[Json]:
+    if not config.shard_maps("proxy"):
+        return []
+    checks = {
+        f"{cel_label('oldObject', install.SHARD_LABEL)}.hasValue()": "nsgate's proxy deletes only replicas' Leases"
+    }
+    return _policy("leases", system_ns, admission_rules([LEASES.resource], ["DELETE"]), checks, process="proxy")
 
 
 def _policy(

@@ -16,6 +16,7 @@ from nsgate.deploy.render.objects import by_group, manifest
 READ = ("get", "list", "watch")
 RELATED_ROLE = "nsgate-decorator-related"
 CLUSTERS_ROLE = "nsgate-controller-clusters"
+CANARIES_ROLE = "nsgate-proxy-canaries"
 GRANTS_ROLE = "nsgate-keeper-grants"
 
 
@@ -52,8 +53,7 @@ def system_rights(process: str, config: Config, system_ns: str, issuing: bool = 
     allowed = rules(["configmaps"], READ, [install.CONFIG_MAP, install.STATUS_MAP, *config.lists])
     # `create` can be held to a name because these objects are made by PUT or by server-side apply.
     if process == "controller":
-        leases = map(install.controller_lease, (None, *config.by_name))
-        allowed += holding(leases)
+        allowed += holding(config.leases(process))
         if config.clusters.enabled:
             allowed += rules(["secrets"], ("list", "watch"))
     elif process == "decorator" or process.startswith("operator-"):
@@ -67,6 +67,10 @@ def system_rights(process: str, config: Config, system_ns: str, issuing: bool = 
         allowed += rules(["secrets"], READ, [install.TLS_SECRET])
         if process == "proxy":
             allowed += rules(["configmaps"], (*READ, "create", "patch"), [install.FENCE_MAP])
+    if maps := config.shard_maps(process):
+        allowed += rules(["configmaps"], (*READ, "create", "patch"), maps) + rules(["events"], ["create"])
+    if config.sharding(process).canaries:
+        allowed += rules(["pods"], ("list", "watch"))
     return role(install.process_name(process), system_ns, allowed, install.account(process, system_ns))
 
 
@@ -89,6 +93,8 @@ def cluster_rights(process: str, config: Config, system_ns: str, issuing: bool =
         allowed += rules((resource for scope in viewed for resource in scope.tagged), ("list", "watch"))
         allowed += rules([CLUSTER_ROLES.resource], ["get"], (each.cluster_role for s in viewed for each in s.grants))
         allowed += rules(["tokenreviews.authentication.k8s.io"], ["create"])
+        if config.shard_maps(process):  # wherever an operator keeps its Lease; a policy narrows this
+            allowed += rules([LEASES.resource], ["delete"])
     elif process == "keeper":
         allowed += rules(config.tagging, (*READ, "patch"))
         allowed += rules(["events"], ["create"])
@@ -183,3 +189,11 @@ def cluster_secret_rights(config: Config, system_ns: str) -> list[Json]:
     places = {where for _, where in config.clusters.places(system_ns) if config.clusters.enabled} - {system_ns}
     allowed, account = rules(["secrets"], ("list", "watch")), install.account("controller", system_ns)
     return [obj for where in sorted(places) for obj in role(CLUSTERS_ROLE, where, allowed, account)]
+
+
+def canary_rights(config: Config, system_ns: str) -> list[Json]:
+    """For the labels of a viewer's Pods."""
+    viewers = (each for scope in config.scopes for each in scope.sharded.values() if each.canaries)
+    allowed, account = rules(["pods"], ("list", "watch")), install.account("proxy", system_ns)
+    places = sorted({each.service_account.partition("/")[0] for each in viewers})
+    return [obj for where in places for obj in role(CANARIES_ROLE, where, allowed, account)]

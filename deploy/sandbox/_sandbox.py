@@ -166,7 +166,9 @@ class Sandbox:
             args.append(arg)
         kubeconfig = self.kubeconfig_for(f"{self.namespace}/{pod['serviceAccountName']}")
         args += [f"--kubeconfig={kubeconfig}", f"--namespace={self.namespace}", *flags]
-        self._children[alias] = Child(alias, [sys.executable, "-m", "nsgate.cli", *args], self._folder)
+        self._children[alias] = Child(
+            alias, [sys.executable, "-m", "nsgate.cli", *args], self._folder, {"HOSTNAME": alias}
+        )
         return self._children[alias]
 
     def _wait_until_ready(self, alias: str) -> None:

@@ -2,13 +2,13 @@
 
 import signal
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import pytest
 
 from informer import Informer, join, new_viewer, pod_token
 from nsgate.proxy.viewers import RETURN_SECONDS, SETTLE_SECONDS
-from support import SYSTEM_NS, Client, becomes, eventually, in_parallel, path, unique
+from support import SYSTEM_NS, becomes, eventually, in_parallel, path, unique
 
 CONFIG = """
 version: 1
@@ -42,16 +42,6 @@ def direct(cluster):
 @pytest.fixture
 def operator(cluster, direct):
     return cluster.behind_proxy(pod_token(cluster, unique("pod")))
-
-
-@contextmanager
-def second_replica(cluster, client):
-    """Yields the replica's name, and the same caller's client for it."""
-    port = 9443
-    url, ca, name = cluster.service("proxy")
-    address = url.removeprefix("https://").partition(":")[0]
-    with cluster.replica("proxy", f"--address={address}:{port}") as alias:
-        yield alias, Client(f"https://{address}:{port}/scopes/apps", ca, client.token, server_hostname=name)
 
 
 def filled(cluster):
@@ -94,7 +84,8 @@ def test_writes_are_refused_while_tagged_and_merged_kinds_fill_and_empty(cluster
 
 @pytest.mark.parametrize("far", KINDS)
 def test_so_they_are_when_the_watches_are_on_two_replicas(cluster, operator, far):
-    with second_replica(cluster, operator) as (_, other), ExitStack() as stack:
+    with cluster.second_proxy() as (_, on_second), ExitStack() as stack:
+        other = on_second(operator)
         informers = [stack.enter_context(Informer(other if kind == far else operator, kind)) for kind in KINDS]
         flip_and_write(cluster, operator, informers, filled(cluster))
 

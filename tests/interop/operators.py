@@ -10,6 +10,8 @@ from pathlib import Path
 
 import yaml
 
+from informer import pod_token
+from nsgate.core.model import install
 from nsgate.deploy.sandbox._plane import free_port
 from support import RBAC, eventually
 
@@ -47,13 +49,29 @@ def install_kuberay(cluster, without=("ClusterRoleBinding",)):
     cluster.kubectl("wait", "crd", "--all", "--for=condition=Established")
 
 
+def pod_kubeconfig(cluster, scope, account, pod, port=install.TLS_PORT):
+    """For a new Pod of a viewer, by way of the proxy on `port`."""
+    namespace, name = account.split("/")
+    document = yaml.safe_load(cluster._proxy_kubeconfig(scope, account).read_text())
+    document["users"][0]["user"] = {"token": pod_token(cluster, pod, name, namespace)}
+    (file := cluster._folder / f"{pod}.kubeconfig").write_text(json.dumps(document).replace(":8443/", f":{port}/"))
+    return file
+
+
+def kuberay_command(kubeconfig, *flags):
+    addresses = (f"--{name}=127.0.0.1:{free_port()}" for name in ("metrics-addr", "health-probe-bind-address"))
+    return kuberay()[0], f"--kubeconfig={kubeconfig}", "--leader-election-namespace=ray-system", *addresses, *flags
+
+
+def wait_for_workers(child):
+    child.wait_until(lambda: (child.stdout.read_text() + child.stderr.read_text()).count("Starting workers") >= 3)
+
+
 @contextmanager
 def running_kuberay(cluster, kubeconfig=None, *flags):
-    kubeconfig = kubeconfig or cluster._proxy_kubeconfig("ray", RAY_ACCOUNT)
-    addresses = (f"--{name}=127.0.0.1:{free_port()}" for name in ("metrics-addr", "health-probe-bind-address"))
-    command = kuberay()[0], f"--kubeconfig={kubeconfig}", "--leader-election-namespace=ray-system", *addresses, *flags
+    command = kuberay_command(kubeconfig or cluster._proxy_kubeconfig("ray", RAY_ACCOUNT), *flags)
     with cluster.running("kuberay", *command) as child:
-        child.wait_until(lambda: (child.stdout.read_text() + child.stderr.read_text()).count("Starting workers") >= 3)
+        wait_for_workers(child)
         yield child
         child.check()
 
@@ -75,16 +93,15 @@ def install_manager(cluster):
     cluster.new_account("manager")
 
 
+def manager_command(cluster, kubeconfig, *flags):
+    """Kubernetes' own workload controllers, which speak protobuf."""
+    program, controllers = "kube-controller-manager", "--controllers=deployment,replicaset,statefulset,job"
+    return cluster._plane.binaries / program, f"--kubeconfig={kubeconfig}", controllers, "--secure-port=0", *flags
+
+
 @contextmanager
 def running_manager(cluster):
-    """Kubernetes' own workload controllers, which speak protobuf."""
-    command = (
-        cluster._plane.binaries / "kube-controller-manager",
-        f"--kubeconfig={cluster._proxy_kubeconfig('apps', MANAGER_ACCOUNT)}",
-        "--controllers=deployment,replicaset,statefulset,job",
-        "--secure-port=0",
-        "--leader-elect=false",
-    )
+    command = manager_command(cluster, cluster._proxy_kubeconfig("apps", MANAGER_ACCOUNT), "--leader-elect=false")
     with cluster.running("manager", *command) as child:
         yield child
         child.check()

@@ -97,8 +97,9 @@ class World:
 
     def __init__(self):
         self.server, self.members, self.moved = Server(), {"a", "b"}, Signal()
+        self.retagged = Signal()
         self.server.write("outside", "x", False)
-        self.viewer = Viewer("s system:serviceaccount:own:operator ", lambda _: self.members, lambda: None)
+        self.viewer = Viewer("s system:serviceaccount:own:operator ", lambda *_: self.members, lambda: None)
         self.cache, self.version, self.unread, self.initial, self.task = {}, "", [], {}, None
 
     async def page(self, *_):

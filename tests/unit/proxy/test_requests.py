@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nsgate.proxy.requests import fenced_namespace, parse_read
+from nsgate.proxy.requests import parse_read, parse_write
 from support import config, path, scope_config
 
 MAPS = path("configmaps")
@@ -44,4 +44,5 @@ def test_an_informers_list_and_its_watches_have_one_key():
     ],
 )
 def test_every_write_in_a_namespace_is_fenced_but_leases_and_events(target, namespace):
-    assert fenced_namespace(target) == namespace
+    place = parse_write(target)
+    assert (place.namespace if place.is_fenced else None) == namespace

@@ -1,0 +1,174 @@
+"""Each replica of a sharded viewer sees, and writes in, only its share."""
+
+import json
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
+
+import pytest
+
+from informer import Informer, new_viewer, pod_token
+from replicas import LEASES, Elector
+from support import RBAC, SYSTEM_NS, becomes, eventually, in_parallel, path, unique
+
+CONFIG = """
+version: 1
+scopes:
+  - name: apps
+    namespaces: {selector: apps=yes}
+    resources: [configmaps, {name: secrets, watch: namespaced}]
+    grants: [{clusterRole: operator, serviceAccount: default/operator}]
+    viewers:
+      - serviceAccount: default/operator
+        sharded: true
+        canaries: [{namespaces: ring=first, pods: track=new}]
+"""
+WITHOUT = ("controller",)
+CONTROLLERS = ("serviceaccount",)
+SHARDS = "apps.default.operator"
+KINDS = ("configmaps", "secrets")
+
+
+@pytest.fixture(scope="module")
+def spaces(cluster):
+    """The account may write Endpoints, Events, Leases and Nodes everywhere, so only the proxy stands in its way."""
+    direct = new_viewer(cluster, [*KINDS])
+    kinds, verbs = ["endpoints", "events", "leases", "nodes"], ["get", "create", "update"]
+    rule = {"apiGroups": ["", "coordination.k8s.io"], "resources": kinds, "verbs": verbs}
+    cluster.api.create(f"clusterroles.{RBAC}", None, "writer", rules=[rule])
+    cluster.bind("writer", "operator")
+    names = [cluster.api.new_namespace(apps="yes") for _ in range(24)]
+    in_parallel(lambda ns: [cluster.api.create(kind, ns, "o") for kind in KINDS], names)
+    eventually(lambda: all(direct.may("list", "secrets", ns) for ns in names))
+    return {*names}
+
+
+@contextmanager
+def replica(cluster, *, elects=True, labels=None, far=lambda client: client):
+    """Its watch of Secrets goes by way of `far`."""
+    client = cluster.behind_proxy(pod_token(cluster, name := unique("pod"), labels=labels))
+    with ExitStack() as stack:
+        elector = stack.enter_context(Elector(client, name)) if elects else None
+        informers = [stack.enter_context(Informer(*each)) for each in zip((client, far(client)), KINDS, strict=True)]
+        yield SimpleNamespace(name=name, client=client, elector=elector, informers=informers, stop=stack.close)
+
+
+def write(client, ns, resource="endpoints", **body):
+    return client.send("POST", path(resource, ns) + "?dryRun=All", {"metadata": {"name": "w"}, **body})
+
+
+def settled(cluster, spaces, *replicas):
+    """Waits until each sees just its share, and may write in just that."""
+    shares = cluster.shared_out(SHARDS, [each.name for each in replicas], {*spaces, ""})
+    for each in replicas:
+        share = shares[each.name] - {""}
+        for informer in each.informers:
+            becomes(lambda it=informer: {ns for ns, _ in list(it.cache)}, share)
+        becomes(lambda it=each: {ns for ns in spaces if write(it.client, ns).status != 409}, share)
+    return [shares[each.name] for each in replicas]
+
+
+def leases(cluster):
+    return {each["spec"]["holderIdentity"]: each["metadata"] for each in cluster.api.items(LEASES, "default")}
+
+
+def test_replicas_all_lead_and_share_the_namespaces_as_they_come_and_go(cluster, spaces):
+    with replica(cluster) as one, replica(cluster) as two:
+        before = settled(cluster, spaces, one, two)
+        with replica(cluster) as three:
+            after = settled(cluster, spaces, one, two, three)
+            assert after[0] <= before[0] and after[1] <= before[1]
+            assert {each.elector.lease["metadata"]["name"] for each in (one, two, three)} == {"leader"}
+            assert leases(cluster)[three.name]["ownerReferences"][0]["name"] == three.name
+            report = json.loads(cluster.cli("status", "-o", "json").stdout)
+            rows = {row["replica"]: {*row["namespaces"], *[""] * row["clusterScoped"]} for row in report["replicas"]}
+            assert [rows[each.name] for each in (one, two, three)] == after
+            assert (report["moves"], [each for each in report["problems"] if "shard" in each["problem"]]) == ([], [])
+            assert cluster.metric("proxy", "nsgate_shard_namespaces", replica=three.name) == len(after[2] - {""})
+            for each, share in zip((one, two, three), after, strict=True):
+                for ns, kind in ((None, "nodes"), ("default", "endpoints")):
+                    assert write(each.client, ns, kind).status == (201 if "" in share else 409)
+                assert write(each.client, "kube-public").status == 409
+                assert each.client.may("create", "nodes")
+                for ns in (*sorted(spaces)[:6], "default"):
+                    posted = write(each.client, ns, "events", involvedObject={"namespace": ns})
+                    assert posted.status == (201 if ns in (*share, "default") else 409)
+        assert settled(cluster, spaces, one, two) == before
+        becomes(lambda: leases(cluster).keys() & {one.name, two.name, three.name}, {one.name, two.name})
+        told = [each["reason"] for each in cluster.api.items("events", SYSTEM_NS) if three.name in each["message"]]
+        assert sorted(told) == ["ReplicaJoined", "ReplicaLeft"]
+        assert [each.lists for each in (*one.informers, *two.informers)] == [1] * 4
+
+
+def test_a_paused_replica_loses_its_share_also_when_its_watches_are_on_another_proxy(cluster, spaces):
+    with cluster.second_proxy() as (_, far), replica(cluster, far=far) as one, replica(cluster, far=far) as two:
+        lost = settled(cluster, spaces, one, two)[1] - {""}
+        two.elector.awake.clear()
+        settled(cluster, spaces, one)
+        replies = [write(client, ns) for client in (two.client, far(two.client)) for ns in lost]
+        assert {(each.status, each.headers.get("Retry-After")) for each in replies} == {(409, None)}
+        assert f"the share of replica {one.name}" in replies[0].json()["message"]
+        two.elector.awake.set()
+        assert settled(cluster, spaces, one, two)[1] >= lost
+
+
+def test_a_namespace_moves_only_once_its_last_write_has_ended(cluster, spaces):
+    ns, arrived, release = min(spaces), threading.Event(), threading.Event()
+
+    def slowly(_):
+        arrived.set()
+        release.wait(25)
+        return {}
+
+    with replica(cluster, elects=False) as old, replica(cluster, elects=False, labels={"track": "new"}) as new:
+        assert settled(cluster, spaces, old, new) == [{*spaces, ""}, set()]
+        with cluster.other_webhook("validating", ns, slowly, "secrets"), ThreadPoolExecutor() as pool:
+            slow = pool.submit(old.client.create, "secrets", ns, "slow")
+            assert arrived.wait(30)
+            cluster.api.label(ns, ring="first")
+            eventually(lambda: "moving to another replica" in write(old.client, ns).json().get("message", ""))
+            move = {"shards": SHARDS, "moving": ns, "from": old.name, "to": new.name}
+            assert json.loads(cluster.cli("status", "-o", "json").stdout)["moves"] == [move]
+            assert (write(new.client, ns).status, new.informers[1].cache) == (409, {})
+            release.set()
+            slow.result()
+        assert settled(cluster, spaces, old, new)[1] == {ns} and (ns, "slow") in new.informers[1].cache
+        assert f"it is with {new.name}" in cluster.cli("explain", ns).stdout
+        new.stop()
+        assert settled(cluster, spaces, old) == [{*spaces, ""}]
+    cluster.api.label(ns, ring=None)
+
+
+def test_a_restart_of_the_proxy_or_a_deleted_record_moves_nothing(cluster, spaces):
+    with replica(cluster) as one, replica(cluster) as two:
+        before, logs = settled(cluster, spaces, one, two), [each.log for each in (*one.informers, *two.informers)]
+        for log in logs:
+            log.clear()
+        cluster.api.delete("configmaps", SYSTEM_NS, f"nsgate-shards.{SHARDS}")
+        assert settled(cluster, spaces, one, two) == before
+        cluster._children.pop("proxy").stop(signal.SIGKILL)
+        cluster.start("proxy")
+        eventually(lambda: all(each.lists > 1 for each in (one.informers[1], two.informers[1])))
+        assert (settled(cluster, spaces, one, two), logs) == (before, [[]] * 4)
+
+
+def test_a_token_that_names_no_pod_is_refused_and_the_proxy_can_delete_no_other_lease(cluster, spaces):
+    reply = cluster.behind_proxy(cluster.client_for("default/operator").token).send("GET", path("secrets"))
+    assert reply.status == 403 and "names no Pod" in reply.json()["message"]
+    proxy = cluster.client_for(f"{SYSTEM_NS}/nsgate-proxy")
+    refused = proxy.send("DELETE", path(LEASES, SYSTEM_NS, "nsgate-keeper"))
+    assert refused.status == 403 and "only replicas' Leases" in refused.json()["message"]
+
+
+def test_turning_shards_off_fences_the_replicas_that_all_led_and_prune_removes_the_rest(cluster, spaces):
+    with replica(cluster, elects=False) as one, replica(cluster, elects=False) as two:
+        settled(cluster, spaces, one, two)
+        cluster.apply(CONFIG.partition("      - serviceAccount")[0] + "      - default/operator")
+        for informer in (*one.informers, *two.informers):
+            becomes(lambda it=informer: {ns for ns, _ in list(it.cache)}, spaces)
+        assert "turned on or off" in write(one.client, min(spaces)).json()["message"]
+        pruned = cluster.cli("prune", "--yes").stdout
+        assert all(each in pruned for each in ("nsgate-shards.", "nsgate-proxy-canaries", "nsgate-proxy-leases"))
+        becomes(lambda: write(one.client, min(spaces)).status, 201)
