@@ -88,6 +88,7 @@ class Proxy:
             case [scope]:
                 viewer = self._replicas.viewer(f"{scope.name} {caller.username} {caller.pod}")
                 viewer.requests += 1
+                viewer.note_request()
                 try:
                     shards = self._sharded.of(scope.name, caller.username)
                     serve = partial(self._for_replica, shards) if shards else self._for_viewer

@@ -21,7 +21,7 @@ from nsgate.core.runtime.shards import Shards
 
 log = logging.getLogger("nsgate")
 
-_ABSENT_SECONDS = 3.0  # with no watch and no renewal; client-go renews every 2 s
+_ABSENT_SECONDS = 2.5  # with no watch and no renewal; client-go renews every 2 s
 _DEAD_SECONDS = 5.0  # from then until its Lease is deleted
 _FORGOTTEN_SECONDS = 60.0
 

@@ -9,6 +9,8 @@ from nsgate.core.base.tasks import Signal
 from nsgate.proxy.positions import Positions
 
 SETTLE_SECONDS = 0.5  # for the operator to take in the last event, and to send what it decided before
+# A write may wait in its client's rate limiter. A gap in the requests shows that none does, at 5 a second or more.
+BUSY_SETTLE_SECONDS, _GAP_SECONDS = 1.5, 0.25
 RETURN_SECONDS = 10.0  # for a watch that ended in good order to come back
 # After an error client-go waits up to a minute, and the longer the more often it has failed.
 _BACKOFF_SECONDS = (30.0, 65.0)
@@ -49,6 +51,7 @@ class Viewer:
         self.positions = Positions()
         self.requests = 0
         self._served, self._changed = served, changed
+        self._last_request = self._gap_ended = -math.inf
 
     @property
     def served(self) -> Set[str]:
@@ -99,6 +102,12 @@ class Viewer:
         if watch.whole.pop(namespace, None) is not None:
             self._changed()
 
+    def note_request(self) -> None:
+        now = time.monotonic()
+        if now > self._last_request + _GAP_SECONDS:
+            self._gap_ended = now
+        self._last_request = now
+
     def note_share(self, namespace: str) -> None:
         for watch in self.watches:
             self.hide(watch, namespace)
@@ -108,7 +117,9 @@ class Viewer:
         """Why the viewer's picture of a served namespace is not known to be whole."""
         now = time.monotonic()
         for watch in (*self.watches, *self.elsewhere.values()):
-            if now < min(watch.until, watch.whole.get(namespace, math.inf) + SETTLE_SECONDS):
+            since = watch.whole.get(namespace, math.inf)
+            settling = SETTLE_SECONDS if self._gap_ended > since + _GAP_SECONDS else BUSY_SETTLE_SECONDS
+            if now < min(watch.until, since + settling):
                 away = "it is expected back" if watch.until < math.inf else None
                 cause = watch.causes.get(namespace) or away
                 return f"your watch of {watch.resource} has not caught up with it" + (f" ({cause})" if cause else "")

@@ -167,3 +167,17 @@ def test_text_passes_whatever_the_locale(tmp_path):
     env = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     flags = "--scope=w", "--selector=w", "--config-out", tmp_path / "w.yaml"
     assert "# é" in nsgate("adopt", *flags, input=OPERATOR.replace("# kept", "# é"), env=env).stdout
+
+
+def test_sharded_widens_a_named_lease_says_who_writes_nodes_and_keeps_canaries(tmp_path):
+    text = OPERATOR.replace("resources: [leases], verbs", "resources: [leases], resourceNames: [leader], verbs")
+    first = adopt(out := tmp_path / "w.yaml", text, "--sharded")
+    wider = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]}
+    assert wider in by_name(first.stdout)["Role", "manager-own-namespace"]["rules"]
+    assert any("nodes" in line and "only one of its replicas" in line for line in first.stderr.splitlines())
+    document = yaml.safe_load(out.read_text())
+    document["scopes"][0]["viewers"][1]["canaries"] = [{"namespaces": "ring=first", "pods": "track=new"}]
+    out.write_text(edited := yaml.safe_dump(document))
+    for flags in (["--sharded"], []):
+        assert (adopt(out, first.stdout, *flags).stdout, out.read_text()) == (first.stdout, edited)
+    assert len(read_config(str(out)).scopes[0].sharded) == 2

@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from informer import Informer
+from informer import Informer, key
 from interop.operators import (
     MANAGER_ACCOUNT,
     RAY_ACCOUNT,
@@ -140,12 +140,12 @@ def test_no_namespace_has_two_writers_and_no_pod_is_created_twice_or_deleted(clu
         end(signal.SIGKILL)
         done.set()
         loading.result()
-        wanted = 3 * len(cluster.api.items(operator.resources[0]))
-        becomes(lambda: len(witness.cache) >= wanted, True, 120)
+        wanted = 3 * sum(key(each)[0] in spaces for each in cluster.api.items(operator.resources[0]))
+        becomes(lambda: sum(ns in spaces for ns, _ in list(witness.cache)) >= wanted, True, 120)
         leases = f"{path(LEASES, operator.lease_namespace)}?labelSelector=nsgate.dev/shard"
         becomes(lambda: len(cluster.api.call("GET", leases)["items"]), 2)
         witness.agrees(lambda: cluster.api.items("pods"))
-    changes = [what for what, *_ in witness.log]
+    changes = [what for what, namespace, _ in witness.log if namespace in spaces]
     assert (changes.count("ADDED"), changes.count("DELETED"), witness.lists) == (wanted, 0, 1)
     assert not any("deletionTimestamp" in obj["metadata"] for obj in witness.cache.values())
     handovers = sum(len(each) - 1 for each in turns(tmp_path, spaces).values())

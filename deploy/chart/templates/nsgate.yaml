@@ -1077,6 +1077,12 @@ spec:
           "for": "10m"
           annotations:
             summary: "Cluster \x7b{ $labels.cluster }} is \x7b{ $labels.reason }}."
+        -
+          alert: "NsgateShardsStuck"
+          expr: "max by (shards) (nsgate_shard_moving_namespaces) > 0 or max by (shards) (nsgate_shard_replicas) == 0"
+          "for": "5m"
+          annotations:
+            summary: "Some namespaces of \x7b{ $labels.shards }} have no replica. Run nsgate status."
 {{- end }}
 {{- if .Values.networkPolicy.enabled }}
 ---
