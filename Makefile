@@ -45,7 +45,7 @@ faults: install
 	NSGATE_FAULT_ROUNDS=$(or $(ROUNDS),3) $(BIN)/pytest -q -s tests/faults
 
 bench: install
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/run.py $(if $(QUICK),--quick)
 
 base: install
 	$(BIN)/nsgate manifests -f deploy/config.yaml > deploy/base/nsgate.yaml

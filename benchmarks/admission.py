@@ -11,12 +11,12 @@ from statistics import median
 from urllib.parse import urlsplit
 
 import peers
-from load import MEMBER, TAG, TAGGED, config_map, send_all
-from probes import cpu_seconds, peak_memory
+from load import MEMBER, TAG, TAGGED, Connection, config_map, send_all
+from probes import cpu_seconds
 
 from support import Cluster, eventually, labels, path, pod_spec, scope_config
 
-_ROUNDS = 15
+_ROUNDS = 10
 _POLICY_SCOPE = {"name": "p", "namespaces": {"selector": "p=on"}, "resources": ["configmaps"], "engine": "policy"}
 
 
@@ -24,19 +24,25 @@ def reviews(report):
     with Cluster(scope_config(resources=["pods"]), without=["controller"]) as cluster, peers.webhooks(cluster) as hooks:
         hooks["nsgate"] = _our_webhook(cluster)
         namespace = cluster.api.new_namespace(**MEMBER)
-        for work, operation, size, fast, slow, over_kopf, of_limit in (
-            ("7 KB Pod reviews", "CREATE", 7_000, 3000, 200, 15, 0.7),
-            ("230 KB Pod updates", "UPDATE", 230_000, 300, 10, 25, None),
+        for work, operation, size, fast, slow, targets in (
+            (
+                "7 KB Pod reviews",
+                "CREATE",
+                7_000,
+                2000,
+                150,
+                {"controller-runtime": 9, "kopf": 15, "constant reply": 0.7},
+            ),
+            ("230 KB Pod updates", "UPDATE", 230_000, 200, 10, {"controller-runtime": None, "kopf": 25}),
         ):
-            body = _review(cluster, namespace, operation, size)
-            counts = {name: report.count(slow if name == "kopf" else fast, 10) for name in hooks}
-            rates = _review_rates(hooks, body, counts)
-            work += " per CPU-second"
-            report.add(work, "", rates["nsgate"], "kopf", rates["kopf"], at_least=over_kopf)
-            report.add(work, "", rates["nsgate"], "constant reply", rates["constant"], at_least=of_limit)
-            load = f"reviews of {len(body):,} bytes, 8 at once"
-            report.usage("webhook", load, peak_memory(hooks["nsgate"].pid), f"{1000 / rates['nsgate']:.2f} ms each")
-    report.note("A review's size is that of its whole body, which for an update holds the Pod twice. All use TLS.")
+            body, peers_here = (
+                _review(cluster, namespace, operation, size),
+                {name: hooks[name] for name in ("nsgate", *targets)},
+            )
+            counts = {name: report.count(fast if name in ("nsgate", "constant reply") else slow, 10) for name in hooks}
+            rates = _review_rates(peers_here, body, counts)
+            for name, target in targets.items():
+                report.add(f"{work} per CPU-second", "", rates["nsgate"], name, rates[name], at_least=target)
 
 
 def _our_webhook(cluster):
@@ -101,19 +107,34 @@ def create(report):
         ways["tagged"] = ways["nsgate"][0], TAGGED
         ways["policy"] = api.new_namespace(p="on"), None
         with peers.webhooks(cluster) as hooks:
-            ways |= {name: (_register(api, name, hook), None) for name, hook in hooks.items()}
+            ways |= {name: (_register(api, name.split()[0], hook), None) for name, hook in hooks.items()}
             for name in ways.keys() - {"none"}:
                 _wait_until_tagging(api, ways[name][0])
-            took = _create_times(api, ways, report.count(1000))
+            took = _create_times(Connection.to(cluster, api), ways, report.count(1000))
         calls = [_calls_made(cluster, ways[name], name) for name in ("tagged", "nsgate")]
     added = {name: each - took["none"] for name, each in took.items()}
     work = "Latency added to a create"
-    report.add(work, "ms", added["nsgate"], "kopf", added["kopf"], at_most=0.7)
-    report.add(work, "ms", added["nsgate"], "constant reply", added["constant"])
+    for name, target in {"controller-runtime": 1, "kopf": 0.7, "constant reply": None}.items():
+        report.add(work, "ms", added["nsgate"], name, added[name], at_most=target)
     report.add(f"{work}, engine: policy", "ms", added["policy"], "kopf", added["kopf"], at_most=0.7)
-    report.add(f"{work}, already tagged", "ms", added["tagged"], "kopf", added["kopf"])
     report.add("Webhook calls for 100 tagged creates", "", calls[0], "untagged", calls[1], at_most=0)
     report.note(f"Latencies are medians, less the {took['none']:.2f} ms of a create in a namespace outside the scope.")
+
+
+def scopes(report):
+    """Two clusters take turns. The namespace is a member of one scope, and every scope tags its kind."""
+    one, took = json.loads(scope_config()), {1: [], 20: []}
+    others = [{**one["scopes"][0], "name": f"s{n}", "namespaces": {"selector": f"s{n}=on"}} for n in range(19)]
+    many = {**one, "scopes": one["scopes"] + others}
+    with Cluster(json.dumps(one), without=["controller"]) as a, Cluster(json.dumps(many), without=["controller"]) as b:
+        places = {count: (Connection.to(it, it.api), it.api.new_namespace(**MEMBER)) for count, it in ((1, a), (20, b))}
+        for cluster, (_, namespace) in zip((a, b), places.values(), strict=True):
+            _wait_until_tagging(cluster.api, namespace)
+        for number in range(report.count(1000)):
+            for count, (connection, namespace) in places.items():
+                time.sleep(0.005)  # for what the other cluster does after its write
+                took[count].append(connection.time("POST", path("configmaps", namespace), config_map(f"o{number}"))[0])
+    report.add("A create in a member, with 20 scopes", "ms", median(took[20]), "with one", median(took[1]), at_most=1.5)
 
 
 def _register(api, name, hook):
@@ -138,17 +159,16 @@ def _wait_until_tagging(api, namespace):
     eventually(lambda: _is_tagged(api.call("POST", path("configmaps", namespace) + "?dryRun=All", config_map("probe"))))
 
 
-def _create_times(api, ways, count):
+def _create_times(connection, ways, count):
     """Median milliseconds. The ways take turns in shuffled order, so that drift and clean-up hit all alike."""
     took, dice = {name: [] for name in ways}, random.Random(0)
     for number in range(count):
         for name in dice.sample(list(ways), len(ways)):
             namespace, given = ways[name]
-            obj = config_map(f"{name}-{number}", given)
-            started = time.perf_counter()
-            reply = api.send("POST", path("configmaps", namespace), obj)
-            took[name].append(1000 * (time.perf_counter() - started))
-            assert reply.status == 201 and _is_tagged(reply.json()) == (name != "none"), reply.data
+            obj = config_map(f"{name.split()[0]}-{number}", given)
+            milliseconds, reply = connection.time("POST", path("configmaps", namespace), obj)
+            took[name].append(milliseconds)
+            assert _is_tagged(reply) == (name != "none"), reply
     return {name: median(each) for name, each in took.items()}
 
 

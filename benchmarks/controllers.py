@@ -26,7 +26,7 @@ class Counting:
         return self.child.process.pid
 
     def wait_for(self, calls):
-        self.child.wait_until(lambda: str(calls) in self.child.stdout.read_text().split(), 300)
+        self.child.wait_until(lambda: str(calls) in self.child.stdout.read_text().split(), 120)
 
     def list(self, count):
         """The CPU-seconds and the seconds that it takes to handle `count` stored objects. Start-up is left out."""
@@ -38,21 +38,29 @@ class Counting:
 
 
 @contextmanager
-def nsgate(cluster, program="nsgate_handlers.py"):
+def nsgate(cluster, program="nsgate_handlers.py", **scope):
     """Its handlers are idle while the scope lacks their resource."""
 
     def configure(text):
         cluster.api.patch("configmaps", SYSTEM_NS, install.CONFIG_MAP, data={install.CONFIG_KEY: text})
 
-    configure(scope_config(resources=["services"]))
+    configure(scope_config(**{**scope, "resources": ["services"]}))
     flags = f"--handlers={peers.PROGRAMS / program}", "--lease=nsgate-controller"
     with cluster.replica("controller", *flags) as alias:
-        yield Counting(cluster._children[alias], lambda: configure(scope_config()))
+        yield Counting(cluster._children[alias], lambda: configure(scope_config(**scope)))
+
+
+def kopf(cluster, **env):
+    return _signalled(peers.kopf(cluster, "kopf_controller.py", TAG=TAG, **env))
+
+
+def controller_runtime(cluster, **env):
+    return _signalled(peers.controller_runtime(cluster, TAG=TAG, **env))
 
 
 @contextmanager
-def kopf(cluster, **env):
-    with peers.kopf(cluster, "kopf_controller.py", TAG=TAG, **env) as child:
+def _signalled(running):
+    with running as child:
         counting = Counting(child, lambda: os.kill(child.process.pid, signal.SIGUSR1))
         counting.wait_for(0)
         yield counting

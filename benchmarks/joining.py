@@ -1,51 +1,21 @@
-"""Namespaces that join a scope: many of them, a small one, and a large one."""
+"""Namespaces that join a scope: a small one, and a large one."""
 
+import threading
 import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from statistics import median
 
 import controllers
-from load import MEMBER, TAG, TAGGED, config_map, filled_namespace, write_all
-from probes import cpu_seconds, cpu_when_quiet, peak_memory
+from load import MEMBER, TAG, TAGGED, Connection, filled_namespace, write_all
+from probes import cpu_when_quiet
 
-from nsgate.core.kube.api import METADATA
+from nsgate.core.kube.api import METADATA, METADATA_LIST
 from nsgate.core.kube.store import key_of
 from support import SYSTEM_NS, Cluster, eventually, path, scope_config
 
 _SMALL = 40
-
-
-def namespaces(report):
-    few = report.count(500)
-    with Cluster(scope_config(), without=["controller", "keeper", "webhook"]) as cluster:
-        small, large = (_serve(report, cluster, *span) for span in ((0, few), (few, 10 * few)))
-    for what, unit, limit in (("watches", "", 1), ("time to handle all", "s", 10), ("memory", "MiB", 10)):
-        work = f"{10 * few:,} member namespaces: {what}"
-        report.add(work, unit, large[what], f"with {few:,}", small[what], at_most=limit)
-    report.note(
-        "Each member namespace holds one object. Watches and memory are sums over the controller, the keeper and "
-        "the webhook. The time runs from starting the controller to its last handler call."
-    )
-
-
-def _serve(report, cluster, existing, count):
-    """Adds members until there are `count`, and starts each process afresh."""
-    names = [f"member-{number}" for number in range(existing, count)]
-    write_all(cluster, "POST", ((path("namespaces"), {"metadata": {"name": ns, "labels": MEMBER}}) for ns in names))
-    write_all(cluster, "POST", ((path("configmaps", ns), config_map("o", TAGGED)) for ns in names))
-    controllers.start_keeper(cluster)
-    cluster.start("webhook")
-    started = time.monotonic()
-    with cluster.replica("controller") as alias:
-        eventually(lambda: cluster.output(alias).count("\n") >= count)
-        found = {"time to handle all": time.monotonic() - started, "watches": 0, "memory": 0}
-        for process, name in (("controller", alias), ("keeper", "keeper"), ("webhook", "webhook")):
-            cpu, memory = cpu_when_quiet(cluster.pid(name)), peak_memory(cluster.pid(name))
-            found["watches"] += cluster.metric(name, "nsgate_watches")
-            found["memory"] += memory
-            report.usage(process, f"{count:,} member namespaces", memory, f"{cpu:.1f} s to start and list")
-    cluster.stop("keeper")
-    cluster.stop("webhook")
-    return found
 
 
 def opt_in(report):
@@ -70,34 +40,46 @@ def _opt_in(cluster, namespace):
     return labelled, handled
 
 
-def _bare_patches(cluster, count):
-    """How many the API server takes in a second."""
-    namespace, token = filled_namespace(cluster, count, member=False), cluster._token(SYSTEM_NS, "nsgate-keeper")
-    cluster.api.label(namespace, **MEMBER)
-    versions = {key_of(obj): obj["metadata"]["resourceVersion"] for obj in cluster.api.items("configmaps", namespace)}
-    patches = [
-        (path("configmaps", *key), {"metadata": {"resourceVersion": version, "labels": TAGGED}})
-        for key, version in versions.items()
-    ]
-    started = time.monotonic()
+def _bare_patches(cluster, namespace):
+    """Seconds, for the keeper's list and patches from a client that does nothing else."""
+    token, started = cluster._token(SYSTEM_NS, "nsgate-keeper"), time.monotonic()
+    stored = cluster.api.send("GET", path("configmaps", namespace), Accept=METADATA_LIST).json()["items"]
+    patches = (
+        (
+            path("configmaps", *key_of(obj)),
+            {"metadata": {"resourceVersion": obj["metadata"]["resourceVersion"], "labels": TAGGED}},
+        )
+        for obj in stored
+    )
     write_all(cluster, "PATCH", patches, token=token, accept=METADATA, lanes=32)
-    return count / (time.monotonic() - started)
+    return time.monotonic() - started
+
+
+@contextmanager
+def _bystander(cluster, took):
+    """Another client, which writes ten times a second."""
+    namespace, done, connection = cluster.api.new_namespace(), threading.Event(), Connection.to(cluster, cluster.api)
+
+    def write():
+        for number in range(3000):
+            took.append(connection.time("POST", path("secrets", namespace), {"metadata": {"name": f"o{number}"}})[0])
+            if done.wait(0.1):
+                return
+
+    with ThreadPoolExecutor() as pool:
+        writing = pool.submit(write)
+        try:
+            yield
+        finally:
+            done.set()
+        writing.result()
 
 
 def backfill(report):
-    """kubectl and then the keeper put a label on the same objects. The keeper is not running while kubectl does."""
-    count = report.count(10_000)
+    """Bare patches and the keeper take turns. The keeper is not running while the others are sent."""
+    count, rounds = report.count(2000), report.count(3, 1)
+    took, others, waits = Counter(), {"keeper": [], "bare": []}, []
     with Cluster(scope_config(), without=["controller", "keeper", "webhook"]) as cluster:
-        large, small = (filled_namespace(cluster, each, member=False) for each in (count, _SMALL))
-        started = time.monotonic()
-        cluster.kubectl("label", "configmaps", "--all", "-n", large, "by=kubectl")
-        by_kubectl = time.monotonic() - started
-
-        limit = _bare_patches(cluster, count // 5)
-
-        controllers.start_keeper(cluster)
-        cluster.start("webhook")
-        pid = cluster.pid("keeper")
 
         def patched():
             return cluster.metric("keeper", "nsgate_tag_patches_total", outcome="done")
@@ -105,20 +87,38 @@ def backfill(report):
         def untagged(namespace):
             return cluster.api.call("GET", f"{path('configmaps', namespace)}?labelSelector=!{TAG}")["items"]
 
-        cpu, earlier, started = cpu_when_quiet(pid), patched(), time.monotonic()
-        cluster.api.label(large, **MEMBER)
-        eventually(lambda: patched() >= count / 10)
-        joined = time.monotonic()
-        cluster.api.label(small, **MEMBER)
-        eventually(lambda: not untagged(small), 300)
-        waited = time.monotonic() - joined
-        eventually(lambda: patched() >= earlier + count + _SMALL, 300)
-        took, cpu = time.monotonic() - started, cpu_seconds(pid) - cpu
-        assert not untagged(large)
-        spent = f"{1000 * cpu / count:.2f} ms for each, {cpu / took:.2f} cores"
-        report.usage("keeper", f"backfill of {count:,} objects", peak_memory(pid), spent)
-    work = f"Backfill of {count:,} objects"
-    report.add(work, "per s", count / took, "kubectl label --all", count / by_kubectl, at_least=2.5)
-    report.add(work, "per s", count / took, "bare patches", limit)
-    report.note("Bare patches are the keeper's, 32 at once under its account, from a client that does nothing else.")
-    report.add(f"Tagging {_SMALL} objects that opt in meanwhile", "s", waited, "the backfill", took, at_most=0.1)
+        for _ in range(rounds):
+            bare, large, small = (filled_namespace(cluster, each, member=False) for each in (count, count, _SMALL))
+            cluster.api.label(bare, **MEMBER)
+            with _bystander(cluster, others["bare"]):
+                took["bare"] += _bare_patches(cluster, bare) / count
+            controllers.start_keeper(cluster)
+            cpu_when_quiet(cluster.pid("keeper"))
+            with _bystander(cluster, others["keeper"]):
+                earlier, started = patched(), time.monotonic()
+                cluster.api.label(large, **MEMBER)
+                eventually(lambda earlier=earlier: patched() >= earlier + count / 10)
+                joined = time.monotonic()
+                cluster.api.label(small, **MEMBER)
+                eventually(lambda small=small: not untagged(small), 300)
+                waits.append(time.monotonic() - joined)
+                eventually(lambda earlier=earlier: patched() >= earlier + count + _SMALL, 300)
+                took["keeper"] += (time.monotonic() - started) / (count + _SMALL)
+            assert not untagged(large)
+            cluster.stop("keeper")
+    report.add("Backfill", "per s", rounds / took["keeper"], "bare patches", rounds / took["bare"], at_least=0.95)
+    report.add(
+        "Another client's create meanwhile",
+        "ms",
+        median(others["keeper"]),
+        "with bare patches",
+        median(others["bare"]),
+        at_most=1,
+    )
+    report.add(
+        f"Tagging {_SMALL} objects that opt in meanwhile",
+        "s",
+        median(waits),
+        f"the {count:,}",
+        count * took["keeper"] / rounds,
+    )

@@ -5,12 +5,17 @@ import base64
 import json
 import random
 import re
+import socket
 import ssl
+import time
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
+import httptools
 import uvloop
 
 from nsgate.core.base.tasks import together
+from nsgate.core.kube.api import METADATA
 from support import path
 
 TAG = "scope.nsgate.dev/a"  # of the scope in `support.scope_config`
@@ -33,7 +38,9 @@ def send_all(method, url, requests, ca, *, token=None, accept="*/*", server_host
     async def lane():
         nonlocal last
         name = server_hostname or server.hostname
-        reader, writer = await asyncio.open_connection(server.hostname, server.port, ssl=tls, server_hostname=name)
+        reader, writer = await asyncio.open_connection(
+            server.hostname, server.port, ssl=tls, server_hostname=name, limit=1 << 26
+        )
         for target, body in requests:
             writer.write(f"{method} {target} HTTP/1.1\r\n{headers}Content-Length: {len(body)}\r\n\r\n".encode() + body)
             head = await reader.readuntil(b"\r\n\r\n")
@@ -46,16 +53,56 @@ def send_all(method, url, requests, ca, *, token=None, accept="*/*", server_host
     return last
 
 
+class Connection:
+    """For timing single requests, with as little of a client in the time as there can be."""
+
+    def __init__(self, url, ca, token, server_hostname=None):
+        self._server, self._token = urlsplit(url), token
+        plain = socket.create_connection((self._server.hostname, self._server.port))
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        tls = ssl.create_default_context(cafile=ca)
+        self._socket = tls.wrap_socket(plain, server_hostname=server_hostname or self._server.hostname)
+
+    @classmethod
+    def to(cls, cluster, client):
+        """Where a client of the API server, or of the proxy, goes."""
+        if client.url == cluster.api.url:
+            return cls(client.url, cluster._folder / "ca.crt", client.token)
+        _, ca, name = cluster.service("proxy")
+        return cls(client.url, ca, client.token, name)
+
+    def time(self, method, target, obj):
+        """The milliseconds that a write takes, and its reply."""
+        body, parts, ended = json.dumps(obj).encode(), [], []
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        head = (
+            f"{method} {self._server.path}{target} HTTP/1.1\r\nHost: {self._server.netloc}\r\nContent-Type: {kind}\r\n"
+        )
+        head += f"Authorization: Bearer {self._token}\r\nContent-Length: {len(body)}\r\n\r\n"
+        parser = httptools.HttpResponseParser(
+            SimpleNamespace(on_body=parts.append, on_message_complete=lambda: ended.append(1))
+        )
+        started = time.perf_counter()
+        self._socket.sendall(head.encode() + body)
+        while not ended:
+            data = self._socket.recv(1 << 16)
+            assert data, "the connection has ended"
+            parser.feed_data(data)
+        milliseconds = 1000 * (time.perf_counter() - started)
+        assert parser.get_status_code() < 300, parts
+        return milliseconds, json.loads(b"".join(parts))
+
+
 def write_all(cluster, method, writes, token=None, **options):
     """Sends each (path, object) to the API server, by default as the admin."""
     requests = ((target, json.dumps(obj).encode()) for target, obj in writes)
     send_all(method, cluster.api.url, requests, cluster._folder / "ca.crt", token=token or cluster.api.token, **options)
 
 
-def config_map(name, labels=None):
+def config_map(name, labels=None, seed=""):
     """About 2 KB as the API server returns it. Its values are random, so only its keys and metadata compress."""
     labels = {"app.kubernetes.io/name": "shop", "app.kubernetes.io/instance": name, **(labels or {})}
-    dice = random.Random(name)
+    dice = random.Random(seed + name)
     data = {f"setting-{number}": base64.b64encode(dice.randbytes(30)).decode() for number in range(20)}
     return {"metadata": {"name": name, "labels": labels}, "data": data}
 
@@ -70,6 +117,12 @@ def filled_namespace(cluster, count, *, member):
     namespace = cluster.api.new_namespace(**(MEMBER if member else {}))
     fill(cluster, namespace, count, TAGGED if member else None)
     return namespace
+
+
+def add_members(cluster, names, objects=0):
+    write_all(cluster, "POST", ((path("namespaces"), {"metadata": {"name": ns, "labels": MEMBER}}) for ns in names))
+    writes = ((path("configmaps", ns), config_map(f"o{n}", TAGGED, ns)) for ns in names for n in range(objects))
+    write_all(cluster, "POST", writes, accept=METADATA)
 
 
 def touch(cluster, namespace, count, value):

@@ -4,14 +4,15 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from itertools import cycle, islice
 from statistics import median
 
-from load import MEMBER, config_map, write_all
-from probes import cpu_seconds, memory, peak_memory
+from load import MEMBER, config_map, fill, write_all
+from probes import cpu_seconds, cpu_when_quiet, memory, peak_memory
 
 from informer import events, new_viewer
 from nsgate.core.kube.api import METADATA
-from support import Cluster, becomes, encoded, eventually, in_parallel, path, scope_config
+from support import Cluster, becomes, encoded, eventually, in_parallel, path, scope_config, total
 
 _CUSTOM = [f"Kind{letter}" for letter in "abcdefgh"]
 _KINDS = ["configmaps", "secrets", *(f"{kind.lower()}s.example.com" for kind in _CUSTOM)]
@@ -33,17 +34,28 @@ def merged(report):
         viewer = cluster.behind_proxy(new_viewer(cluster, ["*"]).token)
         spaces = _fill(cluster, count)
         server, load = cluster._plane.children["kube-apiserver"].process.pid, f"{count} namespaces of 10 merged kinds"
-        before, idle_before = memory(server), _idle(server)
+        before, idle_before = memory(server), _idle(report, server)
         with _synced(cluster, viewer, count) as (synced, watching, replies):
             report.add(f"Caches synced, {load}", "s", synced, "limit", 15, at_most=1)
-            report.add("All their watches open upstream", "s", watching, "synced", synced)
-            idle = _idle(server) - idle_before
-            report.usage("kube-apiserver", f"added by {load}", memory(server) - before, f"{idle:.0f} millicores, idle")
-            added, direct = _delay(cluster, spaces, replies[0])
+            requests, idle = _requests(cluster), _idle(report, server)
+            report.add("API server's CPU while they are idle", "millicores", idle, "with no viewer", idle_before)
+            report.add(
+                "Requests for those kinds meanwhile",
+                "",
+                _requests(cluster) - requests,
+                "watches",
+                10 * count,
+                at_most=0,
+            )
+            grown = memory(server) - before
+            report.note(
+                f"The merged watches were all open after {watching:.1f} s, and cost the API server {grown:.0f} MiB."
+            )
+            added = _delay(cluster, spaces, replies[0])
             report.add("Delay added to a merged event", "ms", added, "limit", 5, at_most=1)
-            small, idle = peak_memory(cluster.pid("proxy")), _idle(cluster.pid("proxy"))
+            small = peak_memory(cluster.pid("proxy"))
+            _events(report, cluster, spaces, replies[0])
         report.add(f"Proxy's peak memory, {load}", "MiB", small, "limit", 250, at_most=1)
-        report.usage("proxy", load, small, f"{idle:.0f} millicores, idle")
         change = {"data": {"large": encoded(os.urandom(_LARGE_BYTES))}}
         write_all(
             cluster, "PATCH", ((path(kind, ns, "o"), change) for kind in _KINDS[:2] for ns in spaces), accept=METADATA
@@ -53,10 +65,6 @@ def merged(report):
         with _synced(cluster, viewer, count):
             large = peak_memory(cluster.pid("proxy"))
         report.add(f"The same, with {2 * count:,} objects of 200 KB", "MiB", large, "with 2 KB", small, at_most=1.1)
-    report.note(
-        "Each merged namespace holds one object of each kind, and the client opens ten streaming lists at once. "
-        f"An event's delay is the median over the direct watch's, which has it {direct:.1f} ms after the write is sent."
-    )
 
 
 def _fill(cluster, count):
@@ -78,7 +86,7 @@ def _synced(cluster, viewer, count):
     def sync(kind):
         lines = iter(stack.enter_context(viewer.stream(path(kind) + _STREAM)))
         assert next(number for number, line in enumerate(lines) if b'"BOOKMARK"' in line[:30]) == count
-        return events(lines)
+        return (each for each in events(lines) if each["type"] != "BOOKMARK")
 
     with ExitStack() as stack:
         started = time.monotonic()
@@ -88,16 +96,38 @@ def _synced(cluster, viewer, count):
         yield synced, time.monotonic() - started, replies
 
 
-def _idle(pid):
+def _idle(report, pid):
     """In millicores."""
-    time.sleep(5)
+    time.sleep(report.count(5, 1))
     before = cpu_seconds(pid)
-    time.sleep(_IDLE_SECONDS)
-    return 1000 * (cpu_seconds(pid) - before) / _IDLE_SECONDS
+    time.sleep(seconds := report.count(_IDLE_SECONDS, 1))
+    return 1000 * (cpu_seconds(pid) - before) / seconds
+
+
+def _requests(cluster):
+    """For the kinds that only the viewer reads, by the API server's own count."""
+    text = cluster.api.send("GET", "/metrics").data.decode()
+    return total(text, "apiserver_request_total", group="example.com", scope="namespace")
+
+
+def _events(report, cluster, spaces, proxied):
+    count, pid, rates = report.count(5000, 500), cluster.pid("proxy"), []
+    fill(cluster, spaces[0], len(spaces))
+    assert len(list(islice(proxied, len(spaces)))) == len(spaces)
+    for places in ([(spaces[0], f"o{n}") for n in range(len(spaces))], [(ns, "o") for ns in spaces]):
+        changes = ((path("configmaps", *at), {"data": {"n": str(n)}}) for n, at in zip(range(count), cycle(places)))
+        with ThreadPoolExecutor() as pool:
+            before, reading = cpu_when_quiet(pid), pool.submit(lambda: sum(1 for _ in islice(proxied, count)))
+            write_all(cluster, "PATCH", changes, accept=METADATA)
+            assert reading.result(120) == count
+        rates.append(count / (cpu_when_quiet(pid) - before))
+    write_all(cluster, "DELETE", ((path("configmaps", spaces[0], f"o{n}"), {}) for n in range(len(spaces))))
+    report.add("Merged events per CPU-second, in one namespace", "", rates[0], "goal", 10_000, at_least=1)
+    report.add(f"Merged events per CPU-second, over {len(spaces)}", "", rates[1], "goal", 5000, at_least=1)
 
 
 def _delay(cluster, spaces, proxied):
-    """In milliseconds: what the proxy adds, and what a direct watch takes."""
+    """The milliseconds that the proxy adds to a lone event."""
 
     def arrival(stream):
         next(each for each in stream if each["type"] == "MODIFIED")
@@ -115,8 +145,7 @@ def _delay(cluster, spaces, proxied):
         for ns in spaces[:200]:
             waiting = [pool.submit(arrival, each) for each in (proxied, direct)]
             time.sleep(0.01)
-            sent = time.perf_counter()
             cluster.api.patch("configmaps", ns, "o", data={"touched": "1"})
             ours, theirs = (each.result(60) for each in waiting)
-            samples.append((ours - theirs, theirs - sent))
-    return (1000 * median(column) for column in zip(*samples, strict=True))
+            samples.append(ours - theirs)
+    return 1000 * median(samples)

@@ -4,9 +4,10 @@ import base64
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from nsgate.certs.issue import new_ca, new_leaf
@@ -17,15 +18,27 @@ PROGRAMS = Path(__file__).parent / "programs"
 # kopf imports kubernetes_asyncio if it can, which would cost it 40 MB.
 _KOPF = ROOT / ".venv" / "kopf"
 _KOPF_PYTHON = _KOPF / "bin" / "python"
+_RUNTIME = ROOT / ".venv" / "peers" / "controller-runtime"
 _TAG = "scope.nsgate.dev/peer"  # of no scope, so that nsgate leaves it alone
 
 
-def install_kopf():
-    """Returns its version."""
+def install():
+    """Returns their names and versions."""
+    go = {"cwd": PROGRAMS / "controller-runtime", "check": True, "text": True}
+    subprocess.run(["go", "build", "-o", _RUNTIME, "."], **go)
+    module = subprocess.run(["go", "list", "-m", "sigs.k8s.io/controller-runtime"], stdout=subprocess.PIPE, **go).stdout
+    return f"controller-runtime {module.split()[1].lstrip('v')}, kopf {_install_kopf()}"
+
+
+def controller_runtime(cluster, **env):
+    return cluster.running("controller-runtime", _RUNTIME, KUBECONFIG=cluster.kubeconfig, **env)
+
+
+def _install_kopf():
     if not _KOPF_PYTHON.exists():
         subprocess.run([sys.executable, "-m", "venv", _KOPF], check=True)
-    install = [_KOPF_PYTHON, "-m", "pip", "install", "--quiet", "--upgrade", "kopf", "uvloop"]
-    subprocess.run(install, check=True, stdout=sys.stderr)
+    pip = [_KOPF_PYTHON, "-m", "pip", "install", "--quiet", "-c", ROOT / "constraints.txt", "kopf", "uvloop"]
+    subprocess.run(pip, check=True, stdout=sys.stderr)
     return subprocess.check_output([_KOPF_PYTHON, "-c", "import kopf; print(kopf.__version__)"], text=True).strip()
 
 
@@ -49,22 +62,25 @@ class Webhook:
 
 @contextmanager
 def webhooks(cluster):
-    """Yields kopf's and the constant one, by name. Their certificate is of the kind that nsgate issues."""
+    """Yields them by name. Their certificate is of the kind that nsgate issues."""
     ca_file, pair = cluster._folder / "peers-ca.crt", cluster._folder / "peers.pem"
     ca = new_ca(now := datetime.now(UTC))
     leaf = new_leaf(ca, [HOST], now)
     ca_file.write_bytes(ca.certificate_pem)
     pair.write_bytes(leaf.certificate_pem + leaf.key_pem)
 
-    def serving(child, port):
-        child.wait_until(lambda: _accepts(port))
-        return Webhook(child.process.pid, f"https://{HOST}:{port}/tag", ca_file)
-
-    with kopf(cluster, "kopf_webhook.py", PORT=(port := free_port()), PAIR=pair, TAG=_TAG) as child:
-        found = {"kopf": serving(child, port)}
-        command = sys.executable, PROGRAMS / "constant_webhook.py"
-        with cluster.running("constant", *command, PORT=(port := free_port()), PAIR=pair, TAG=_TAG) as child:
-            yield {**found, "constant": serving(child, port)}
+    starters = {
+        "controller-runtime": partial(controller_runtime, cluster),
+        "kopf": partial(kopf, cluster, "kopf_webhook.py"),
+        "constant reply": partial(cluster.running, "constant", sys.executable, PROGRAMS / "constant_webhook.py"),
+    }
+    with ExitStack() as stack:
+        found = {}
+        for name, start in starters.items():
+            child = stack.enter_context(start(PORT=(port := free_port()), PAIR=pair, TAG=_TAG))
+            child.wait_until(partial(_accepts, port))
+            found[name] = Webhook(child.process.pid, f"https://{HOST}:{port}/tag", ca_file)
+        yield found
 
 
 def _accepts(port):

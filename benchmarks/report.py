@@ -45,9 +45,9 @@ class Row:
 
 
 class Report:
-    def __init__(self, scale, kopf_version):
+    def __init__(self, scale, peers):
         self.rows, self._usage, self._notes = [], [], []
-        self._scale, self._kopf = scale, kopf_version
+        self._scale, self._peers = scale, peers
         self._started, self._load = time.monotonic(), os.getloadavg()[0]
 
     def count(self, full, step=100):
@@ -58,22 +58,23 @@ class Report:
         self.rows.append(row := Row(*fields, **target))
         print(" | ".join(row.cells()), file=sys.stderr)
 
-    def usage(self, process, load, megabytes, cpu):
-        self._usage.append((process, load, f"{figure(megabytes)} MiB", cpu))
+    def usage(self, process, load, megabytes, cpu, seconds):
+        self._usage.append((process, load, f"{figure(megabytes)} MiB", f"{figure(cpu)} s", f"{figure(seconds)} s"))
+        print(" | ".join(self._usage[-1]), file=sys.stderr)
 
     def note(self, text):
         self._notes.append(text)
 
     def markdown(self):
         parts = [
-            f"{hardware()}; Python {platform.python_version()}; kopf {self._kopf}. The run took "
+            f"{hardware()}; Python {platform.python_version()}; {self._peers}. The run took "
             f"{time.monotonic() - self._started:.0f} s, and the load average before it was {self._load:.1f}.",
             table(("Work", "Measured", "Peer", "Ratio", "Target", "Result"), [row.cells() for row in self.rows]),
         ]
         if self._scale != 1:
             parts.insert(0, f"**Counts are scaled to {self._scale:g}. The targets are meant for full scale.**")
         if self._usage:
-            parts.append(table(("Process", "Load", "Peak memory", "CPU"), self._usage))
+            parts.append(table(("Process", "Load", "Peak memory", "CPU", "Until it has caught up"), self._usage))
         if self._notes:
             parts.append("\n".join(f"- {note}" for note in self._notes))
         return "\n\n".join(parts)

@@ -1,4 +1,4 @@
-"""Measures nsgate on a real API server, beside kopf and beside the limit, and prints the results as Markdown."""
+"""Measures nsgate on a real API server, beside its peers and the limit, and prints the results as Markdown."""
 
 import argparse
 import sys
@@ -9,27 +9,34 @@ from pathlib import Path
 sys.path.insert(1, str(Path(__file__).parent.parent / "tests"))
 
 import admission
-import decorating
+import growing
 import handling
 import joining
 import merging
+import operating
+import peers
 import proxying
 from chart import chart
-from peers import install_kopf
 from report import Report
 
 ROWS = {
+    "writes": proxying.writes,
+    "pods": operating.pods,
+    "label": operating.label,
+    "merged": merging.merged,
+    "tagged": proxying.tagged,
+    "shards": operating.shards,
     "reviews": admission.reviews,
     "create": admission.create,
+    "scopes": admission.scopes,
     "controller": handling.controller,
+    "handlers": handling.writing,
     "outside": handling.outside,
-    "namespaces": joining.namespaces,
     "opt-in": joining.opt_in,
     "backfill": joining.backfill,
-    "proxy": proxying.proxy,
-    "merged": merging.merged,
-    "decorator": decorating.decorator,
+    "scale": growing.scale,
 }
+QUICK = ("writes", "merged", "reviews", "create", "controller")
 
 
 def arguments():
@@ -37,7 +44,10 @@ def arguments():
     parser.add_argument("--only", metavar="ROW,...", default=",".join(ROWS), help=f"any of {', '.join(ROWS)}")
     parser.add_argument("--scale", type=float, default=1.0, help="shrink the counts, to 0.1 of them for example")
     parser.add_argument("--chart", metavar="FILE", type=Path, help="write an SVG of each ratio against its target")
+    parser.add_argument("--quick", action="store_true", help=f"as --scale 0.1 --only {','.join(QUICK)}")
     args = parser.parse_args()
+    if args.quick:
+        args.scale, args.only = 0.1, ",".join(QUICK)
     args.only = args.only.split(",")
     if unknown := [name for name in args.only if name not in ROWS]:
         parser.error(f'--only: there is no row "{unknown[0]}"; there are {", ".join(ROWS)}')
@@ -51,7 +61,7 @@ def arguments():
 def main():
     """A missed target is a result. Only a row that could not be measured fails the run."""
     args = arguments()
-    report, failed = Report(args.scale, install_kopf()), False
+    report, failed = Report(args.scale, peers.install()), False
     for name in args.only:
         started = time.monotonic()
         try:

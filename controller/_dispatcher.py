@@ -10,8 +10,8 @@ from functools import partial
 from prometheus_client import Counter
 
 from nsgate.controller._context import Context, Key
-from nsgate.controller._handlers import Handlers, Misfit, Why
-from nsgate.controller._metrics import measure
+from nsgate.controller._handlers import Handlers, Unfit, Why
+from nsgate.controller._metrics import STATES, measure
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import Signal, together
@@ -24,11 +24,11 @@ from nsgate.core.kube.entry import Entry
 from nsgate.core.kube.errors import Conflict, Forbidden, NotFound
 from nsgate.core.kube.kinds import CRDS
 from nsgate.core.kube.store import key_of
+from nsgate.core.model.clusters import LOCAL
 from nsgate.core.model.config import Scope
 from nsgate.core.runtime.served import Served
 
 log = logging.getLogger("nsgate")
-CALLS = Counter("nsgate_calls", "Objects handed to handlers.", ["state"])
 FAILURES = Counter("nsgate_call_failures", "Calls that raised and will be retried.")
 
 _RETRY_CEILING = 300
@@ -43,7 +43,7 @@ class _Shown:
     dropped: bool = False  # a watch has sent DELETED for it
     why: Why | None = None  # decided once, so that a failing handler is retried with the same reason
     passed: bool = False  # its last change has passed the predicate
-    agreed: dict[object, bytes] | None = None  # for its context, once a handler can write
+    agreed: dict[object, bytes] | None = None  # for its context, once a handler applies something
 
 
 class Dispatcher:
@@ -55,20 +55,22 @@ class Dispatcher:
     def __init__(
         self, served: Served, scope: str, resource: str, handlers: Handlers, context: Callable[..., Context]
     ) -> None:
-        self.cache = Cache(served.api, served.discovery, resource, metadata_only=handlers.metadata_only)
+        # A remote cluster's credentials are swapped under its watches, which only `Api` can do.
+        options = {"metadata_only": handlers.metadata_only, "multiplexed": served.cluster == LOCAL}
+        self.cache = Cache(served.api, served.discovery, resource, **options)
         self.emptied: Signal[[]] = Signal()
         self._served, self._scope_name, self._resource, self._context = served, scope, resource, context
         self._reconcile, self._gone, self._cleanup = handlers.of(resource)
         self._is_handled, self._finalizer = any(handlers.of(resource)), handlers.finalizer
-        self._can_write = not handlers.metadata_only
         self._writing: list[_Name] = []  # whose status a handler is writing
         for index in (each for each in handlers.indexes if resource in each.resources):
             self.cache.indexes[index.function] = partial(lambda it, entry: it.results(entry.decode()), index)
         self._scope: Scope | None = None
         self._shown: dict[str, dict[str, _Shown]] = {}
-        self._queue = WorkQueue(self._call, self._failed, workers=1, ceiling=_RETRY_CEILING)
-        self._calls = {state: CALLS.labels(state) for state in ("present", "left", "deleted")}
-        measure(self._queue, *handlers.of(resource))
+        self._queue = WorkQueue(
+            self._call_in_share if served.is_sharded else self._call, self._failed, workers=1, ceiling=_RETRY_CEILING
+        )
+        measure(self._queue, (each.name for each in handlers.of(resource) if each))
         if self._is_handled:
             self.cache.replaced.connect(self._note_change)
             self.cache.dropped.connect(self._note_dropped)
@@ -155,12 +157,12 @@ class Dispatcher:
             if not self.cache.is_filtered:  # with no selector to fall out of, the event is the confirmation
                 shown.why = shown.why or "deleted"
 
-    async def _call(self, at: _Name) -> float | None:
+    async def _call_in_share(self, at: _Name) -> float | None:
         if self._served.is_elsewhere(self._scope_name, at[0]):
             self._forget(*at)
             return None
         with self._served.working(at[0]):
-            return await self._dispatch(*at)
+            return await self._call(at)
 
     def _forget(self, namespace: str, name: str) -> None:
         if self._shown.get(namespace, {}).pop(name, None) and not self._shown[namespace]:
@@ -168,8 +170,8 @@ class Dispatcher:
         if self.is_finished:
             self.emptied.send()
 
-    async def _dispatch(self, namespace: str, name: str) -> float | None:
-        entry = None
+    async def _call(self, at: _Name) -> float | None:
+        (namespace, name), entry = at, None
         if self._serves(namespace):
             if not (store := self.cache.covering(namespace)):
                 return None  # the sync brings it back
@@ -183,15 +185,13 @@ class Dispatcher:
         if shown:
             shown.dropped = False
         else:
-            shown = self._shown.setdefault(namespace, {})[name] = _Shown(
-                entry.uid, agreed={} if self._can_write else None
-            )
+            shown = self._shown.setdefault(namespace, {})[name] = _Shown(entry.uid)
         if not (self._reconcile or self._cleanup):
             return None
-        context = self._context(key, entry, shown.agreed)
+        context = self._context(key, entry, shown)
         try:
             again = await self._handle(entry.decode(), context, shown.passed)
-        except Misfit as error:
+        except Unfit as error:
             context.log.warning("does not fit its handler's model: %s", error)
             await context.event("Invalid", str(error), warning=True)
             return None
@@ -208,13 +208,13 @@ class Dispatcher:
             if (again := await cleanup(cleanup.argument(obj), context)) is None:
                 await self._release(context)
             return again
-        if reconcile and not (passed or reconcile.passes(None, obj)):
+        if reconcile and reconcile.when and not (passed or reconcile.passes(None, obj)):
             return None
         argument = reconcile and reconcile.argument(obj)
         if cleanup and self._finalizer not in finalizers:
             changes = {"finalizers": [*finalizers, self._finalizer], "resourceVersion": version}
             await context.patch(self._resource, context.key.name, {"metadata": changes})
-        self._calls["present"].inc()
+        STATES["present"] += 1
         return await reconcile(argument, context) if reconcile else None
 
     async def _release(self, context: Context) -> None:
@@ -230,7 +230,7 @@ class Dispatcher:
             if why is None:
                 return 1
             shown.why = why
-            self._calls[why].inc()
+            STATES[why] += 1
             await self._gone(key, why, self._context(key))
         self._forget(key.namespace, key.name)
         return 0  # an object of that name may be there again

@@ -3,14 +3,15 @@
 import inspect
 import logging
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_type_hints
 
-from prometheus_client import Counter, Histogram
 from pydantic import BaseModel, ValidationError
 
+from nsgate.controller._metrics import BUCKETS, TALLIES
 from nsgate.controller._predicates import When
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
@@ -18,15 +19,12 @@ from nsgate.core.kube.cache import Unsynced
 from nsgate.core.kube.store import key_of
 
 log = logging.getLogger("nsgate")
-CALLS = Counter("nsgate_handler_calls", "Calls of each handler.", ["handler"])
-ERRORS = Counter("nsgate_handler_errors", "Those that raised.", ["handler"])
-SECONDS = Histogram("nsgate_handler_seconds", "How long they took.", ["handler"], buckets=(0.001, 0.01, 0.1, 1, 10, 60))
 
 Why = Literal["left", "deleted"]
 ANY_RESOURCE = "*"
 
 
-class Misfit(Problem):
+class Unfit(Problem):
     """An object does not fit its handler's model."""
 
 
@@ -55,26 +53,25 @@ class Handler:
         if when and not (callable(when) and accepts(when, 2) and not inspect.iscoroutinefunction(when)):
             raise TypeError("when takes generation_changed, labelled(selector), or def predicate(old, new)")
         self._model = _model_of(function) if parameters[0] == "obj" else None
-        self._calls, self._errors = CALLS.labels(self.name), ERRORS.labels(self.name)
-        self._seconds = SECONDS.labels(self.name)
+        self._tally = TALLIES[self.name]
 
     def argument(self, obj: Json) -> Any:
         try:
             return self._model.model_validate(obj) if self._model else obj
         except ValidationError as error:  # whose own text quotes values, which may be a Secret's
             fields = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
-            raise Misfit("; ".join(fields)) from None
+            raise Unfit("; ".join(fields)) from None
 
     def results(self, obj: Json, *more: Any) -> list[Any]:
         """Of an index or a map, which run as the cache changes and so must not fail."""
-        self._calls.inc()
+        self._tally.calls += 1
         try:
             found = self.function(self.argument(obj), *more)
             return [found] if isinstance(found, str) else list(found or ())
-        except (Misfit, Unsynced):  # its own handler reports the first, and a cache that syncs wakes all
+        except (Unfit, Unsynced):  # its own handler reports the first, and a cache that syncs wakes all
             return []
         except Exception:
-            self._errors.inc()
+            self._tally.errors += 1
             log.exception("%s failed for %s/%s", self.name, *key_of(obj))
             return []
 
@@ -82,20 +79,22 @@ class Handler:
         try:
             return not self.when or self.when(old, new)
         except Exception:
-            self._errors.inc()
+            self._tally.errors += 1
             log.exception("the predicate of %s failed for %s/%s, and counts as true", self.name, *key_of(new))
             return True
 
     async def __call__(self, *arguments: Any) -> Any:
-        started = time.monotonic()
-        self._calls.inc()
+        started, tally = time.monotonic(), self._tally
+        tally.calls += 1
         try:
             return await self.function(*arguments)
         except Exception as error:
-            self._errors.inc(not isinstance(error, Unsynced))
+            tally.errors += not isinstance(error, Unsynced)
             raise
         finally:
-            self._seconds.observe(time.monotonic() - started)
+            seconds = time.monotonic() - started
+            tally.seconds += seconds
+            tally.buckets[bisect_left(BUCKETS, seconds)] += 1
 
 
 def accepts(function: Callable[..., Any], count: int) -> bool:

@@ -4,7 +4,7 @@ import builtins
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from nsgate.controller._context import Key
 from nsgate.controller._writing import Verb, Writing
@@ -20,14 +20,19 @@ from nsgate.core.kube.store import key_of
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient
 
+    from nsgate.controller._dispatcher import Dispatcher
     from nsgate.controller._runtime import Runtime
 
 
-class LiveContext(Writing):
-    """`agreed` holds, for each object that this key applies, the digest of a stored and a wanted one that are equal."""
+class Memory(Protocol):
+    """`agreed` holds, for each object that one key applies, the digest of a stored and a wanted one that are equal."""
 
-    def __init__(self, key: Key, runtime: "Runtime", entry: Entry | None, agreed: dict[object, bytes] | None) -> None:
-        self._key, self._runtime, self._entry, self._agreed = key, runtime, entry, agreed
+    agreed: dict[object, bytes] | None
+
+
+class LiveContext(Writing):
+    def __init__(self, runtime: "Runtime", key: Key, entry: Entry | None = None, memory: Memory | None = None) -> None:
+        self._key, self._runtime, self._entry, self._memory = key, runtime, entry, memory
 
     @property
     def client(self) -> "ApiClient":
@@ -39,7 +44,9 @@ class LiveContext(Writing):
         return entry.decode() if entry else None
 
     def list(self, resource: str, namespace: str | None = None) -> builtins.list[Json]:
-        self._store(resource, "")
+        if namespace is None and self._runtime.served.is_sharded:
+            raise LookupError("a sharded controller holds only some namespaces; give `list` its own")
+        self._dispatcher(resource)
         found = []
         for each in [namespace] if namespace is not None else sorted(self._runtime.served.of(self.key.scope)):
             if store := self._store(resource, each):
@@ -72,10 +79,18 @@ class LiveContext(Writing):
         except Problem as error:
             self.log.info("cannot post the Event %s: %s", reason, error)
 
-    def _store(self, resource: str, namespace: str) -> Watched | None:
+    def _dispatcher(self, resource: str) -> "Dispatcher":
         if not (dispatcher := self._runtime.dispatchers.get((self.key.scope, resource))):
             raise LookupError(f"scope {quote(self.key.scope)} has no resource {quote(resource)}")
-        if namespace not in self._runtime.served.of(self.key.scope):
+        return dispatcher
+
+    def _store(self, resource: str, namespace: str) -> Watched | None:
+        dispatcher, served = self._dispatcher(resource), self._runtime.served
+        if namespace not in served.of(self.key.scope):
+            if served.is_elsewhere(self.key.scope, namespace):
+                raise LookupError(
+                    f"namespace {namespace} is another replica's; work that spans namespaces cannot be sharded"
+                )
             return None
         if not (store := dispatcher.cache.covering(namespace)):
             raise Unsynced(f"the cache of {resource} in {namespace} has not synced yet")
@@ -139,7 +154,9 @@ class LiveContext(Writing):
         return await self.fetch(kind.resource, name) if released else result
 
     async def _apply(self, kind: Kind, wanted: Json, stored: Json | None) -> Json:
-        api, agreed, how = self._runtime.served.api, {} if self._agreed is None else self._agreed, "apply"
+        api, agreed, how = self._runtime.served.api, dict[object, bytes](), "apply"
+        if self._memory:
+            agreed = self._memory.agreed = agreed if self._memory.agreed is None else self._memory.agreed
         place = kind.resource, key_of(wanted)[1]
         if stored and agreed.get(place) != digest(stored, wanted):
             how, outcome = await rehearse(api, kind, wanted)

@@ -24,7 +24,7 @@ class NamespaceCalls:
         self._served, self._handlers, self._context = served, handlers.namespaces, context
         self._scopes: Collection[str] = ()
         self._joined: dict[_Place, str] = {}  # with the namespace's uid
-        measure(self.queue, *self._handlers.values())
+        measure(self.queue, (each.name for each in self._handlers.values()))
 
     def configure(self, scopes: Collection[str], workers: int) -> None:
         self._scopes = scopes

@@ -4,9 +4,9 @@ import asyncio
 import logging
 from functools import partial
 
-from nsgate.controller._context import Context, Key
+from nsgate.controller._context import Key
 from nsgate.controller._dispatcher import Dispatcher
-from nsgate.controller._handlers import ANY_RESOURCE, Handlers
+from nsgate.controller._handlers import ANY_RESOURCE, Handler, Handlers
 from nsgate.controller._live import LiveContext
 from nsgate.controller._namespaces import NamespaceCalls
 from nsgate.core.base.errors import Problem
@@ -27,6 +27,7 @@ class Runtime:
         self.dispatchers: dict[tuple[str, str], Dispatcher] = {}
         self._process, self.handlers = process, handlers
         self.events = Recorder(served.api)
+        self._context = partial(LiveContext, self)
         self._namespaces = NamespaceCalls(served, handlers, self._context)
         self._running: Supervisor[Dispatcher] = Supervisor(Dispatcher.run)
         self._retired: asyncio.Event | None = None
@@ -43,9 +44,6 @@ class Runtime:
         with self.served.members.reviewed.connected(self._configure), self.served.moved.connected(self._review):
             self._configure()
             await together(self._running.run(), self._namespaces.queue.run())
-
-    def _context(self, key: Key, entry: Entry | None = None, agreed: dict[object, bytes] | None = None) -> Context:
-        return LiveContext(key, self, entry, agreed)
 
     def _scopes(self) -> list[Scope]:
         config, handlers = self._process.sources.config, self.handlers
@@ -69,13 +67,13 @@ class Runtime:
         scopes = self._scopes()
         self._namespaces.configure([each.name for each in scopes], self._process.workers)
         wanted = {(scope.name, resource.name): scope for scope in scopes for resource in scope.resources}
-        leading = {each for it in self.handlers.reconcile.values() for each in it.resources[1:]}
-        leading |= {it.resources[0] for it in self.handlers.maps}
         for key in wanted.keys() - self.dispatchers.keys():
             self.dispatchers[key] = Dispatcher(self.served, *key, self.handlers, self._context)
             self.dispatchers[key].emptied.connect(self._drop_finished)
-            if key[1] in leading:
-                self.dispatchers[key].cache.replaced.connect(partial(self._note_change, *key))
+            owners = [each for each, handler in self.handlers.reconcile.items() if key[1] in handler.resources[1:]]
+            maps = [each for each in self.handlers.maps if key[1] in each.resources]
+            if owners or maps:
+                self.dispatchers[key].cache.replaced.connect(partial(self._note_change, owners, maps, *key))
         for key, dispatcher in self.dispatchers.items():
             dispatcher.configure(wanted.get(key), self._process.workers)
         self._drop_finished()
@@ -94,10 +92,17 @@ class Runtime:
             if key[0] == scope:
                 dispatcher.review(namespace)
 
-    def _note_change(self, scope: str, resource: str, namespace: str, name: str, *entries: Entry | None) -> None:
+    def _note_change(
+        self,
+        owners: list[str],
+        maps: list[Handler],
+        scope: str,
+        resource: str,
+        namespace: str,
+        name: str,
+        *entries: Entry | None,
+    ) -> None:
         """Wakes what an object leads to, both as it was and as it is."""
-        owners = [each for each, handler in self.handlers.reconcile.items() if resource in handler.resources[1:]]
-        maps = [each for each in self.handlers.maps if resource in each.resources]
         if namespace not in self.served.of(scope):
             return
         old, new = (each.decode() if each else None for each in entries)

@@ -40,6 +40,8 @@ class Fence:
         if not (viewer.elsewhere or any(now < each.until for each in viewer.watches)):
             return None  # whoever watches nothing has no picture to be wrong about
         if namespace in viewer.served:
+            if viewer.username in scope.sharded and scope.tagged and not self.backfilled(scope.name).get(namespace):
+                return "its objects are still being tagged"
             failure = members.namespaces.failure or self._replicas.failure
             return f"the proxy has lost track of changes ({failure})" if failure else viewer.objection(namespace)
         if namespace in self.backfilled(scope.name) or now < self._left.get((scope.name, namespace), 0):

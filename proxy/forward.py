@@ -1,5 +1,7 @@
 """Sending a request on as its caller: whole if it is a write, as a stream, or as a tunnel."""
 
+from collections.abc import Callable
+
 import aiohttp
 from aiohttp import web
 
@@ -36,7 +38,14 @@ class Forwarder:
             return None
         return content.read_nowait() if content.is_eof() else await content.read()
 
-    async def send(self, request: web.BaseRequest, path: str, query: str, body: bytes | None) -> web.StreamResponse:
+    async def send(
+        self,
+        request: web.BaseRequest,
+        path: str,
+        query: str,
+        body: bytes | None,
+        in_time: Callable[[], bool] = lambda: True,
+    ) -> web.StreamResponse:
         self._count()
         target = f"{path}?{query}" if query else path
         if "Upgrade" in request.headers:
@@ -46,7 +55,7 @@ class Forwarder:
             return await relay(request, self._api, self._anonymous, target, end_to_end(request.headers), data)
         headers = (each for each in request.raw_headers if each[0].lower() not in _REBUILT)
         try:
-            reply = await self._pool.send(request.method, target, headers, body)
+            reply = await self._pool.send(request.method, target, headers, body, in_time)
         except OSError as error:  # with no Retry-After, as it may have been carried out
             return failure(503, f"the API server did not answer ({type(error).__name__})")
         kept = [(k.decode(), v.decode(errors="replace")) for k, v in reply.headers if k.lower() not in _REBUILT]

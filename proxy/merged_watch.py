@@ -134,9 +134,18 @@ class MergedWatch:
                 if scope == self._viewer.scope and not self._ended.done():
                     if namespace in self._tasks:
                         self._tasks[namespace].cancel()
-                    self._tasks[namespace] = group.create_task(self._follow(namespace))
+                    following = self._follow(namespace)
+                    try:
+                        self._tasks[namespace] = group.create_task(following)
+                    except RuntimeError:  # another has failed, and the watch is ending
+                        following.close()
 
-            retagged = self._fence.retagged.connected(review) if self._view.tagged else nullcontext()
+            def list_again(scope: str, namespace: str) -> None:
+                if scope == self._viewer.scope and namespace in cursors:
+                    cursors[namespace].version = ""
+                review(scope, namespace)
+
+            retagged = self._fence.retagged.connected(list_again) if self._view.tagged else nullcontext()
             with self._fence.moved.connected(review), self._viewer.moved.connected(review), retagged:
                 for namespace in {*self._view.namespaces(), *cursors}:
                     review(self._viewer.scope, namespace)
@@ -163,11 +172,19 @@ class MergedWatch:
             except ApiError as error:
                 if not (stays_local(error) or isinstance(error, Expired | NoAnswer)):
                     return self.end(error)
-                await asyncio.sleep(await self._failed(namespace, error, failures := failures + 1))
+                seconds = await self._failed(namespace, error, failures := failures + 1)
+                await (
+                    self._await_grant(namespace, seconds) if isinstance(error, Forbidden) else asyncio.sleep(seconds)
+                )
         await self._empty(namespace)
         self._watch.causes.pop(namespace, None)
         del self._tasks[namespace]
         return log.debug("%s no longer sees %s in %s", viewer.username, self._read.resource, namespace)
+
+    async def _await_grant(self, namespace: str, seconds: float) -> None:
+        """A viewer's watches then fill together, which keeps the fence short."""
+        with suppress(TimeoutError):
+            await within(self._viewer.granted(namespace).wait(), seconds)
 
     async def _failed(self, namespace: str, error: ApiError, failures: int) -> float:
         """Returns how long to wait."""
@@ -190,6 +207,7 @@ class MergedWatch:
         cursor, seen = self._position.cursors.get(namespace), set()
         async for page in self._view.upstream.pages(namespace):
             self._viewer.hide(self._watch, namespace)
+            self._viewer.note_granted(namespace)
             cursor = self._position.cursors.setdefault(namespace, cursor or Cursor())
             for item in page.items:
                 seen.add((meta := self._codec.read_item(item)).name)
@@ -212,7 +230,8 @@ class MergedWatch:
         query["timeoutSeconds"] = str(seconds)
         async with AsyncExitStack() as stack:
             async with self._opening:
-                read = await stack.enter_async_context(self._multiplexer.watch(path, query, self._codec.watch_accept))
+                opening = self._multiplexer.watch(path, query, self._codec.watch_accept, seconds + _GRACE_SECONDS)
+                read = await stack.enter_async_context(opening)
             stack.enter_context(WATCHES.track_inprogress())
             if namespace not in self._watch.whole:
                 await self._stream.flushed()

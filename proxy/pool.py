@@ -1,8 +1,10 @@
 """Short requests to the API server over kept connections. aiohttp's client would cost a write as much again."""
 
 import asyncio
+import socket
 import ssl
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, cast
 from urllib.parse import urlsplit
 
@@ -13,6 +15,7 @@ from nsgate.core.kube.api import TIMEOUT, Api
 Headers = list[tuple[bytes, bytes]]
 _IDLE_SECONDS = 30  # well before the API server, or what stands in front of it, would close one
 _MAX_IDLE = 64
+_UNSENT_MS = 4000  # or a write would land when a partition heals, long after its namespace has moved
 
 
 class Reply(NamedTuple):
@@ -73,8 +76,10 @@ class Pool:
         self.is_usable = self._server.scheme == "https" and not api.kubeconfig.proxy
         self._idle: list[_Connection] = []
 
-    async def send(self, method: str, target: str, headers: Iterable[tuple[bytes, bytes]], body: bytes) -> Reply:
-        """Raises OSError when no answer comes. A request is never repeated."""
+    async def send(
+        self, method: str, target: str, headers: Iterable[tuple[bytes, bytes]], body: bytes, in_time: Callable[[], bool]
+    ) -> Reply:
+        """Raises OSError when no answer comes, or unless it is still `in_time` once connected. Nothing is repeated."""
         loop, server = asyncio.get_running_loop(), self._server
         while self._idle:
             connection = self._idle.pop()
@@ -83,6 +88,9 @@ class Pool:
             connection.transport.close()
         else:
             connection = await self._connect()
+        if not in_time():
+            connection.transport.close()
+            raise TimeoutError
         start = f"{method} {server.path}{target} HTTP/1.1\r\nHost: {server.netloc}\r\nContent-Length: {len(body)}"
         lines = [start.encode(errors="surrogateescape"), *map(b": ".join, headers), b"", body]
         connection.reply = loop.create_future()
@@ -106,5 +114,9 @@ class Pool:
         async with asyncio.timeout(10):
             _, connection = await asyncio.get_running_loop().create_connection(
                 _Connection, host, self._server.port or 443, ssl=self._tls, server_hostname=self._name or host
+            )
+        if sys.platform == "linux":
+            connection.transport.get_extra_info("socket").setsockopt(
+                socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNSENT_MS
             )
         return connection

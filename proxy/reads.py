@@ -16,7 +16,7 @@ from nsgate.core.kube.errors import ApiError, NotFound, refusal
 from nsgate.core.kube.kinds import NAMESPACES, Kind
 from nsgate.core.kube.multiplex import Multiplexer
 from nsgate.core.kube.selector import SUBDOMAIN
-from nsgate.core.kube.transport import tls_context
+from nsgate.core.kube.transport import offering_http2, tls_context
 from nsgate.core.model.config import Scope
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.served import ServedNamespaces
@@ -39,9 +39,7 @@ class Reads:
     def __init__(self, process: Process, served: ServedNamespaces, fence: Fence, max_watches: int) -> None:
         self._api, self._sources, self._served, self._fence = process.api, process.sources, served, fence
         self._rights, self._max_watches = Rights(process.api), max_watches
-        self._tls = {own: tls_context(process.api.kubeconfig, identified=own) for own in (True, False)}
-        for each in self._tls.values():
-            each.set_alpn_protocols(["h2", "http/1.1"])
+        self._tls = {own: offering_http2(tls_context(process.api.kubeconfig, identified=own)) for own in (True, False)}
         self._open: dict[Callable[[], object], tuple[Scope, Viewer, str]] = {}
         self._merged: dict[Viewer, list[MergedWatch]] = {}
         process.sources.changed.connect(self._revoke)

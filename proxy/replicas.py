@@ -60,7 +60,8 @@ class Replicas:
 
     def note(self, viewer: Viewer, refused: str = "") -> None:
         """A viewer has made a request."""
-        activity = self._activity.setdefault(f"{viewer.scope} {viewer.username}", Activity())
+        if not (activity := self._activity.get(name := f"{viewer.scope} {viewer.username}")):
+            activity = self._activity[name] = Activity()
         activity.seen = 0 if viewer.watches else time.time()
         if refused:
             activity.refused.pop(refused, None)

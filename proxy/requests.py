@@ -17,7 +17,9 @@ _GROUP = r"/(?:api/v1|apis/(?P<group>[a-z0-9][-a-z0-9.]*)/(?P<version>[a-z][-a-z
 _COLLECTION = re.compile(_GROUP + r"/(?P<plural>[-a-z0-9]+)")
 _WITHIN = re.compile(_GROUP + r"/namespaces/(?P<namespace>[^/]+)(/(?P<plural>[^/]*).*)?")
 _FORM = re.compile(r"as=(PartialObjectMetadata|Table)")
-_REVIEW = re.compile(r"/apis/(authentication|authorization)\.k8s\.io/.*")
+_REVIEW = re.compile(
+    r"/apis/(authentication|authorization)\.k8s\.io/.*|/api/v1/namespaces/[^/]+/serviceaccounts/[^/]+/token"
+)
 EVENTS = ("events", "events.events.k8s.io")
 
 
@@ -94,7 +96,7 @@ class Place(NamedTuple):
 
 
 def parse_write(path: str) -> Place | None:
-    """None for a review, which stores nothing."""
+    """None for a review or a token, which are not stored."""
     if _REVIEW.fullmatch(path := unquote(path)):
         return None
     match = _WITHIN.fullmatch(path)

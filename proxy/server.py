@@ -11,7 +11,7 @@ from prometheus_client import Gauge
 
 from nsgate.certs.serving import ServingCertificate
 from nsgate.core.base.tasks import together, within
-from nsgate.core.kube.errors import ApiError
+from nsgate.core.kube.errors import ApiError, Forbidden
 from nsgate.core.kube.transport import new_session, tls_context
 from nsgate.core.model.clusters import LOCAL
 from nsgate.core.model.config import Scope
@@ -121,12 +121,17 @@ class Proxy:
                 f"{caller.username} is sharded in scope {scope.name}, and this token names no Pod; use the Pod's own "
                 "projected token, or one from `kubectl create token --bound-object-kind Pod`",
             )
-        if (asked := parse_lease(request.method, path)) and not shards.is_shared(asked.namespace):
-            (life := shards.life(caller.replica)).elects = True
-            response, stored = await pass_lease(
-                request, self._forwarder.acting_as(request), asked, caller, viewer.namespace
-            )
-            if request.method != "GET" and "dryRun" not in request.query:
+        if (asked := parse_lease(request.method, path)) and shards.elects_in(asked.namespace):
+            life, writes = shards.life(caller.replica), request.method != "GET" and "dryRun" not in request.query
+            life.elects |= writes
+            try:
+                response, stored = await pass_lease(
+                    request, self._forwarder.acting_as(request), asked, caller, viewer.namespace
+                )
+            except Forbidden:
+                life.elects = True  # and it will never lead
+                raise
+            if writes and "spec" in stored:
                 life.note_lease(stored)
             return response
         watches = request.method == "GET" and request.query.get("watch", "0").lower() not in ("0", "false")

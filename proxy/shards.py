@@ -4,11 +4,12 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from nsgate.core.base.errors import Problem
-from nsgate.core.base.tasks import Signal, Supervisor, together
+from nsgate.core.base.tasks import Signal, Supervisor, together, wakings, within
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import lease
 from nsgate.core.kube.kinds import LEASES
@@ -33,7 +34,7 @@ class Life:
     watches: int = 0
     heard: float = 0  # when it last renewed its Lease, or closed a watch
     elects: bool = False
-    leads_until: float = 0
+    leads_until: dict[str, float] = field(default_factory=dict)  # for each of its Leases
     needed: float = field(default_factory=time.monotonic)  # when it was last alive, or watching
     leases: dict[str, str] = field(default_factory=dict)  # path to uid
 
@@ -47,11 +48,15 @@ class Life:
 
     def note_lease(self, stored: Json) -> None:
         """It has written that."""
-        now, spec = time.monotonic(), stored.get("spec") or {}
-        self.leads_until = now + (spec.get("leaseDurationSeconds", lease.DURATION) if spec.get("holderIdentity") else 0)
+        now, spec, path = time.monotonic(), stored["spec"], LEASES.path(*key_of(stored))
+        seconds = spec.get("leaseDurationSeconds", lease.DURATION) if spec.get("holderIdentity") else 0
+        self.leads_until[path], self.leases[path] = now + seconds, stored["metadata"]["uid"]
         self.heard = self.needed = now
-        if stored["kind"] == LEASES.kind:
-            self.leases[LEASES.path(*key_of(stored))] = stored["metadata"]["uid"]
+
+    def signs(self) -> Signs:
+        now = time.monotonic()
+        present = bool(self.watches) or now < self.heard + _ABSENT_SECONDS
+        return Signs(present, self.elects, now < max(self.leads_until.values(), default=0), dict(self.leases))
 
 
 class ViewerShards(Shards):
@@ -63,7 +68,7 @@ class ViewerShards(Shards):
         self._scope, self._username = scope, install.account_username(account)
         self._lives: dict[str, Life] = {}
         self._shares: dict[str, set[str]] = {}
-        self._backfilled: Set[str] | None = None
+        self.writes: set[asyncio.Task[Any]] = set()  # in flight
         self.moved.connect(self._show)
 
     def life(self, replica: str) -> Life:
@@ -77,6 +82,14 @@ class ViewerShards(Shards):
     def unit(self, namespace: str) -> str:
         return CLUSTER_SCOPED if namespace == self._home else namespace
 
+    def elects_in(self, namespace: str) -> bool:
+        """Whether a Lease there is for leader election, and not an object of a member's."""
+        return namespace == "kube-system" or not self.is_shared(namespace)
+
+    @property
+    def led_until(self) -> float:
+        return max((until for life in self._lives.values() for until in life.leads_until.values()), default=0)
+
     def is_shared(self, namespace: str) -> bool:
         """Whether it is among those that are shared out."""
         return namespace != self._home and (namespace in self._served.of(self._scope) or namespace in self.gate.held)
@@ -89,54 +102,35 @@ class ViewerShards(Shards):
         return f"that is the share of replica {pod_of(holder)}" if holder else "that is in no replica's share now"
 
     def namespaces(self) -> Iterable[str]:
-        return filter(self._is_due, self._served.of(self._scope) - {self._home})
+        return self._served.of(self._scope) - {self._home}
 
     def canaries(self) -> Sequence[Canary]:
         scope = self._process.sources.config.by_name.get(self._scope)
         return viewer.canaries if scope and (viewer := scope.sharded.get(self._username)) else ()
 
     def signs(self) -> dict[str, Signs]:
-        now, lives = time.monotonic(), self._lives.items()
-        return {
-            replica: Signs(
-                bool(life.watches) or now < life.heard + _ABSENT_SECONDS, life.elects, now < life.leads_until
-            )
-            for replica, life in lives
-        }
+        return {replica: life.signs() for replica, life in self._lives.items()}
+
+    async def welcome(self, replica: str) -> None:
+        """For one that writes outside the members before it leads or watches, as some do at start."""
+        if self.replicas and replica not in self.replicas:
+            return
+        self.life(replica).heard = time.monotonic()
+        self.review()
+        renewed = asyncio.Event()
+        with self.renewed.connected(renewed.set), suppress(TimeoutError):
+            async with asyncio.timeout(_ABSENT_SECONDS):
+                async for _ in wakings(renewed):
+                    if CLUSTER_SCOPED in self.gate.held:
+                        break
 
     async def run(self) -> None:
-        sources = self._process.sources
         try:
-            with (
-                self._served.moved.connected(
-                    lambda scope, name: self._show_again(name) if scope == self._scope else None
-                ),
-                sources.status_changed.connected(self._note_backfills),
-                sources.changed.connected(self._note_backfills),
-            ):
-                self._note_backfills()
-                await together(super().run(), self._bury())
-        finally:
+            with self._served.moved.connected(lambda _, namespace: self._show_again(namespace)):
+                await together(super().run(), self._tend())
+        except asyncio.CancelledError:
             await self.sign_off()
-
-    def _is_due(self, namespace: str) -> bool:
-        return namespace in self._served.of(self._scope) and (self._backfilled is None or namespace in self._backfilled)
-
-    def _note_backfills(self) -> None:
-        """A namespace with tagged kinds is whole only once they all have their tags."""
-        sources, before = self._process.sources, self._backfilled
-        scope = sources.config.by_name.get(self._scope)
-        done = sources.status.backfilled(scope).items() if scope and scope.tagged else None
-        self._backfilled = None if done is None else {name for name, version in done if version}
-        if self._backfilled != before:
-            self.review()
-            changed = (
-                self._served.of(self._scope)
-                if before is None or self._backfilled is None
-                else before ^ self._backfilled
-            )
-            for namespace in list(changed):
-                self._show_again(namespace)
+            raise
 
     def _show_again(self, namespace: str) -> None:
         if holder := self.gate.held.get(self.unit(namespace)):
@@ -144,31 +138,42 @@ class ViewerShards(Shards):
 
     def _show(self, replica: str, namespace: str) -> None:
         namespace, pod = namespace or self._home, replica.partition("/")[2]
-        due = self.gate.held.get(self.unit(namespace)) == replica and self._is_due(namespace)
+        due = self.gate.held.get(self.unit(namespace)) == replica and namespace in self._served.of(self._scope)
         if due != (namespace in self.share(pod)):
             (share := self._shares.setdefault(pod, set())).symmetric_difference_update([namespace])
             if not share:
                 del self._shares[pod]
             self.shown.send(pod, namespace)
 
-    async def _bury(self) -> None:
+    async def _tend(self) -> None:
         while True:
             await asyncio.sleep(1)
+            for write in self.writes if time.monotonic() > self.gate.until else ():
+                write.cancel()  # the other gates will soon take this one for dead
+            for replica, signs in (
+                each for record in self._map.stored.records.values() for each in record.replicas.items()
+            ):
+                if signs.leases and replica not in self._lives:  # the proxy that knows this may go
+                    self.life(replica).leases.update(signs.leases)
+                if replica in self._lives:
+                    self._lives[replica].elects |= signs.elects
             for replica, life in list(self._lives.items()):
-                now, records = time.monotonic(), self._map.stored.records.values()
-                signs = [each.replicas[replica] for each in records if replica in each.replicas]
-                life.elects |= any(each.elects for each in signs)  # the proxy that saw it may go
                 if life.watches or replica in self.replicas or self.failure:
-                    life.needed = now
-                for path, uid in list(life.leases.items()) if now > life.needed + _DEAD_SECONDS else ():
-                    try:
-                        await self._process.api.delete(path, uid)
-                        if life.leases.get(path) == uid:
-                            del life.leases[path]
-                    except Problem as error:
-                        self._log.say(f"cannot delete the Lease of {pod_of(replica)}: {error}", "burying")
-                if time.monotonic() > max(life.needed, life.heard) + _FORGOTTEN_SECONDS and not life.watches:
-                    del self._lives[replica]
+                    life.needed = time.monotonic()
+                elif time.monotonic() > life.needed + _DEAD_SECONDS:
+                    await self._bury(replica, life)
+
+    async def _bury(self, replica: str, life: Life) -> None:
+        for path, uid in list(life.leases.items()):
+            try:
+                await within(self._process.api.delete(path, uid), 1)
+            except (Problem, TimeoutError) as error:
+                self._log.say(f"cannot delete the Lease of {pod_of(replica)}: {error}", "burying")
+            else:
+                if life.leases.get(path) == uid:
+                    del life.leases[path]
+        if time.monotonic() > max(life.needed, life.heard) + _FORGOTTEN_SECONDS and not life.watches:
+            del self._lives[replica]
 
 
 class ShardedViewers:
@@ -207,7 +212,9 @@ class ShardedViewers:
         }
         before, self._modes = self._modes, {key: each.sharded for key, each in viewers.items()}
         for key in (key for key, sharded in self._modes.items() if before.get(key, sharded) != sharded):
-            self._switched[key] = time.monotonic() + lease.DURATION
+            self._switched[key] = max(
+                time.monotonic() + lease.DURATION, self._shards[key].led_until if before[key] else 0
+            )
         self._shards = {key: self._shards.get(key) or self._new(*key, it) for key, it in viewers.items() if it.sharded}
         self._running.want(self._shards.values())
 

@@ -1,9 +1,11 @@
 """What each of a viewer's watches has been sent in full. The fence decides by this."""
 
+import asyncio
 import math
 import time
 from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 from nsgate.core.base.tasks import Signal
 from nsgate.proxy.positions import Positions
@@ -51,6 +53,7 @@ class Viewer:
         self.positions = Positions()
         self.requests = 0
         self._served, self._changed = served, changed
+        self._refused: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
         self._last_request = self._gap_ended = -math.inf
 
     @property
@@ -101,6 +104,14 @@ class Viewer:
     def hide(self, watch: Watch, namespace: str) -> None:
         if watch.whole.pop(namespace, None) is not None:
             self._changed()
+
+    def granted(self, namespace: str) -> asyncio.Event:
+        """Is set when one of its watches next reads the namespace."""
+        return self._refused.setdefault(namespace, asyncio.Event())
+
+    def note_granted(self, namespace: str) -> None:
+        if event := self._refused.pop(namespace, None):
+            event.set()
 
     def note_request(self) -> None:
         now = time.monotonic()

@@ -1,6 +1,7 @@
 """A viewer's writes, which pass the fence and, for a replica, the gate of its shards."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -8,6 +9,7 @@ from aiohttp import web
 from prometheus_client import Counter
 
 from nsgate.core.model.config import Scope
+from nsgate.core.model.shards import CLUSTER_SCOPED
 from nsgate.proxy.callers import Caller
 from nsgate.proxy.fence import Fence
 from nsgate.proxy.forward import Forwarder
@@ -22,7 +24,6 @@ FENCED = Counter("nsgate_proxy_fenced_writes", "Writes that were refused because
 class Writes:
     def __init__(self, forwarder: Forwarder, fence: Fence, sharded: ShardedViewers) -> None:
         self._forwarder, self._fence, self._sharded = forwarder, fence, sharded
-        self._under_way: set[asyncio.Task[web.StreamResponse]] = set()
 
     async def answer(
         self, request: web.BaseRequest, scope: Scope, viewer: Viewer, caller: Caller, path: str, query: str
@@ -36,6 +37,8 @@ class Writes:
         shards = self._sharded.of(scope.name, viewer.username)
         if shards and place.resource in EVENTS and not shards.is_shared(place.namespace):
             shards = None
+        if shards and not (shards.unit(place.namespace) or viewer.watches or CLUSTER_SCOPED in shards.gate.held):
+            await shards.welcome(caller.replica)
         if shards and (objection := shards.objection(caller.replica, place.namespace)):
             return _refusal(place, objection)
         if place.is_fenced and (objection := await self._fence.objection(scope, viewer, place.namespace)):
@@ -43,20 +46,20 @@ class Writes:
         if not shards or "Upgrade" in request.headers:  # an exec may last for hours
             return await send()
         # It is seen through even if its caller dies, as only the answer says that it will not land later.
-        self._under_way.add(task := asyncio.create_task(self._write(shards, caller, place, send)))
-        task.add_done_callback(self._under_way.discard)
+        shards.writes.add(task := asyncio.create_task(self._write(shards, caller, place, send)))
+        task.add_done_callback(shards.writes.discard)
         return await asyncio.shield(task)
 
     async def _write(
-        self, shards: ViewerShards, caller: Caller, place: Place, send: Callable[[], Awaitable[web.StreamResponse]]
+        self, shards: ViewerShards, caller: Caller, place: Place, send: Callable[..., Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
         if objection := shards.objection(
             caller.replica, place.namespace
         ):  # nothing may come between this and `writing`
             return _refusal(place, objection)
         with shards.writing(unit := shards.unit(place.namespace)):
-            response = await send()
-            if response.status > 500:
+            response = await send(lambda: time.monotonic() < shards.gate.until)
+            if response.status >= 500:
                 shards.linger(unit)
             return response
 

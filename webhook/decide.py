@@ -31,8 +31,14 @@ class Facts(msgspec.Struct, frozen=True):
     config_map: str = install.CONFIG_MAP
     held: Collection[str] = ()  # the scopes for which the keeper holds the namespace
     barred: Collection[str] = ()  # those that do not admit it until their guard is registered
+    _judged: dict[tuple[str, str], bool | None] = {}
 
     def is_member(self, scope: Scope, namespace: str) -> bool | None:
+        if (key := (scope.name, namespace)) not in self._judged:
+            self._judged[key] = self._judge(scope, namespace)
+        return self._judged[key]
+
+    def _judge(self, scope: Scope, namespace: str) -> bool | None:
         source = scope.namespaces.from_config_map
         if self.namespace_labels is None or (source and source not in self.lists):
             return None
@@ -63,7 +69,8 @@ def mutate(request: Request, facts: Facts) -> Verdict:
             verdict.warnings.append(f"nsgate removed the label {tag}: {_lookup(request, scope, 'is not')}")
         elif fault:
             verdict.labels[tag.key] = tag.value
-    verdict.unselected = _selected_tags(request) if request.resource_name in SELECTING else []
+    if request.resource.group == "apps" and request.resource_name in SELECTING:
+        verdict.unselected = _selected_tags(request)
     for key in verdict.unselected:
         verdict.warnings.append(
             f"nsgate removed {key} from the selector: the tag goes at opt-out, and a selector stays"
@@ -85,7 +92,7 @@ def awaits_labels(request: Request) -> bool:
 
     Any patch would prevent that, so the keeper tags it once it is stored.
     """
-    if (request.resource_name, request.operation) != ("jobs.batch", "CREATE"):
+    if (request.resource.resource, request.resource.group, request.operation) != ("jobs", "batch", "CREATE"):
         return False
     job, labels = request.new.workload, request.new.labels
     return not job.manual_selector and (not labels or labels == job.template.metadata.labels)

@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 from nsgate.core.base.tasks import backoff, hold_if_overdue
 
 K = TypeVar("K", bound=Hashable)
+_TURN_SECONDS = 0.001
 
 
 class WorkQueue(Generic[K]):
@@ -87,12 +88,23 @@ class WorkQueue(Generic[K]):
                 keys.clear()
 
     def _hire(self) -> None:
-        while self._start and self._hired < min(self._workers, len(self._running) + len(self._ready)):
+        while self._hired < self._workers and self._start and self._hired < len(self._running) + len(self._ready):
             self._hired += 1
             self._start()
 
     async def _turn(self) -> None:
-        """A task takes its key only once it runs, so that until then duplicates still collapse."""
+        """A task takes its key only once it runs, so that until then duplicates still collapse.
+
+        A new task costs as much as quick work does, so it goes on while the work has left no trace on it.
+        """
+        context, until = contextvars.copy_context(), time.monotonic() + _TURN_SECONDS
+        while await self._run_one() and self._hired <= min(self._workers, len(self._running) + len(self._ready)):
+            if time.monotonic() > until or not _is_same(context):
+                break
+        self._hired -= 1
+        self._hire()
+
+    async def _run_one(self) -> bool:
         self._running.add(key := self._ready.popitem(last=False)[0])
         try:
             await hold_if_overdue()
@@ -106,11 +118,18 @@ class WorkQueue(Generic[K]):
             self._failures[key] = self._failures.get(key, 0) + 1
             delay = backoff(self._failures[key], self._ceiling)
             self._failed(key, error)
+        succeeded = key not in self._failures
         self._running.remove(key)
-        self._hired -= 1
         if key in self._again:
             self._again.remove(key)
             delay = 0
         if delay is not None:
             self.add(key, delay)
-        self._hire()
+        return succeeded and self._start is not None
+
+
+def _is_same(before: contextvars.Context) -> bool:
+    try:
+        return contextvars.copy_context() == before
+    except Exception:  # a variable's new value cannot be compared
+        return False

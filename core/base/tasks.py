@@ -81,10 +81,10 @@ class Signal(Generic[P]):
     """Calls its listeners at once and in order, so none of them sees a state that has since passed."""
 
     def __init__(self) -> None:
-        self._listeners: list[Callable[P, object]] = []
+        self._listeners: tuple[Callable[P, object], ...] = ()
 
     def connect(self, listener: Callable[P, object]) -> None:
-        self._listeners.append(listener)
+        self._listeners += (listener,)
 
     @contextmanager
     def connected(self, listener: Callable[P, object]) -> Iterator[None]:
@@ -92,10 +92,11 @@ class Signal(Generic[P]):
         try:
             yield
         finally:
-            self._listeners.remove(listener)
+            at = self._listeners.index(listener)
+            self._listeners = self._listeners[:at] + self._listeners[at + 1 :]
 
     def send(self, *args: P.args, **kwargs: P.kwargs) -> None:
-        for listener in tuple(self._listeners):
+        for listener in self._listeners:
             listener(*args, **kwargs)
 
 

@@ -1,7 +1,7 @@
 """Requests to one API server, as plain JSON."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
@@ -97,7 +97,7 @@ class Api:
         header = await self.credentials.header()
         return {"Authorization": header} if header else {}
 
-    async def _renew(self, refused: Mapping[str, str]) -> bool:
+    async def renew(self, refused: Mapping[str, str]) -> bool:
         try:
             return await self.credentials.renew(refused.get("Authorization", ""))
         except ApiError:
@@ -140,7 +140,7 @@ class Api:
                 wait = reply.headers.get("Retry-After", "")
                 if isinstance(error, Throttled) and wait.isdigit() and tries < _THROTTLED_TRIES:
                     await asyncio.sleep(min(int(wait), 10))
-                elif not (isinstance(error, Unauthorized) and tries == 1 and await self._renew(headers)):
+                elif not (isinstance(error, Unauthorized) and tries == 1 and await self.renew(headers)):
                     raise error
         except (aiohttp.ClientError, OSError) as failure:
             # A response error's repr holds the request's headers, and so the token: only its str is safe.
@@ -180,20 +180,30 @@ class Api:
 
     async def page(self, path: str, query: Query, accept: str = JSON) -> Page:
         async with self.open("GET", path, query={"limit": PAGE_SIZE, **query}, accept=accept) as reply:
-            return _decode(await reply.read(), _PAGE)
+            return page_in(await reply.read())
 
-    async def pages(self, path: str, query: Query | None = None, accept: str = JSON) -> AsyncIterator[Page]:
-        """One consistent list, a page at a time."""
-        page = await self.page(path, query or {}, accept)
-        yield page
-        while page.token:
-            page = await self.page(path, {**(query or {}), "continue": page.token}, accept)
-            yield page
+    def pages(self, path: str, query: Query | None = None, accept: str = JSON) -> AsyncIterator[Page]:
+        return pages_by(self.page, path, query or {}, accept)
 
     async def items(self, path: str, query: Query | None = None, accept: str = JSON) -> AsyncIterator[Json]:
         async for page in self.pages(path, query, accept):
             for item in page.objects():
                 yield item
+
+
+async def pages_by(
+    read: Callable[[str, Query, str], Awaitable[Page]], path: str, query: Query, accept: str
+) -> AsyncIterator[Page]:
+    """One consistent list, a page at a time."""
+    page = await read(path, query, accept)
+    yield page
+    while page.token:
+        page = await read(path, {**query, "continue": page.token}, accept)
+        yield page
+
+
+def page_in(data: bytes) -> Page:
+    return _decode(data, _PAGE)
 
 
 def refusal_in(status: int, data: bytes) -> ApiError:

@@ -9,10 +9,12 @@ from nsgate.core.base.tasks import Signal, Supervisor, together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.api import Api
 from nsgate.core.kube.discovery import Discovery
-from nsgate.core.kube.entry import Entry, Packer
+from nsgate.core.kube.entry import Entry, Packer, skim
+from nsgate.core.kube.multiplex import Multiplexer
 from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.splitter import Splitter
 from nsgate.core.kube.store import Store, key_of, number
+from nsgate.core.kube.transport import offering_http2, tls_context
 
 _LISTS_AT_ONCE = 8
 
@@ -79,7 +81,7 @@ class Watched(Store[Entry]):
 
     def changed(self, obj: Json) -> None:
         if not self._is_outdated(obj):
-            super().changed(obj)
+            self._put(*key_of(obj), self._keep(obj))
 
     def removed(self, obj: Json) -> None:
         self._dropped(*key_of(obj), uid := obj["metadata"].get("uid", ""))
@@ -115,7 +117,9 @@ class Cache:
     namespace of a watch that has listed for the first time, "" for all.
     """
 
-    def __init__(self, api: Api, discovery: Discovery, resource: str, *, metadata_only: bool = False) -> None:
+    def __init__(
+        self, api: Api, discovery: Discovery, resource: str, *, metadata_only: bool = False, multiplexed: bool = True
+    ) -> None:
         self.updated: Signal[str, str] = Signal()
         self.replaced: Signal[str, str, Entry | None, Entry | None] = Signal()
         self.indexes: dict[object, Index] = {}  # to be set before it follows anything
@@ -128,6 +132,7 @@ class Cache:
         self._gate = asyncio.Semaphore(_LISTS_AT_ONCE)
         self._watches: Supervisor[tuple[Target, Watched]] = Supervisor(self._watch)
         self._splitter: Splitter | None = None
+        self._multiplexer = Multiplexer(api, offering_http2(tls_context(api.kubeconfig))) if multiplexed else None
         self._splitting = Supervisor(Splitter.run)
 
     @property
@@ -143,6 +148,8 @@ class Cache:
             await together(self._watches.run(), self._splitting.run())
         finally:
             self.follow(None, ())
+            if self._multiplexer:
+                self._multiplexer.close()
 
     def follow(self, selector: str | None, namespaces: Iterable[str] | None) -> None:
         """Holds what `selector` matches in `namespaces`. None means all."""
@@ -152,7 +159,11 @@ class Cache:
                 self.set(namespace, False)
         if selector != self._selector:
             target = Target(self._resource, labels=selector or "", metadata_only=self._metadata_only)
-            self._splitter = Splitter(self._api, target, self._discovery) if selector and "" not in wanted else None
+            self._splitter = (
+                Splitter(self._api, target, self._discovery, self._multiplexer)
+                if selector and "" not in wanted
+                else None
+            )
             self._splitting.want(filter(None, [self._splitter]))
         self._selector = selector
         for namespace in wanted:
@@ -191,4 +202,4 @@ class Cache:
             if self._splitter:
                 await self._splitter.feed(target.namespace, store, self._gate)
             else:
-                await Reflector(self._api, target, store, self._discovery, self._gate).run()
+                await Reflector(self._api, target, store, self._discovery, self._gate, self._multiplexer, skim).run()

@@ -31,7 +31,9 @@ async def _open(name: str, kubeconfig: Kubeconfig, credentials: Credentials, *, 
 
             return new_client(kubeconfig, credentials, name, stack, keep_key=local)
 
-        session = await stack.enter_async_context(new_session(tls_context(kubeconfig)))
+        # Nearby, compressing a list costs both ends more than sending it does.
+        headers = {"Accept-Encoding": "identity"} if local else {}
+        session = await stack.enter_async_context(new_session(tls_context(kubeconfig), headers=headers))
         yield Api(kubeconfig, credentials, session, name, client)
 
 

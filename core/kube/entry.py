@@ -1,16 +1,22 @@
 """How the cache holds an object: as compressed JSON, so that it is small and every reader gets a copy of its own."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, TypedDict, cast
 
 import msgspec
 import zstandard
 
 from nsgate.core.base.jsonio import decode
 from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.kinds import Kind
+from nsgate.core.kube.reflector import read_object
 
 _SAMPLE_BYTES = 16 << 10
 _BATCH_BYTES = 128 << 10
+_BRACE = ord("{")
 
 
 @dataclass(slots=True)
@@ -22,15 +28,53 @@ class Entry:
 
     def json(self) -> bytes:
         data = self._data
-        return data if data.startswith(b"{") else self._packer.unpack(data)
+        return data if data[0] == _BRACE else self._packer.unpack(data)
 
     def decode(self) -> Json:
-        obj: Json = decode(self.json())
+        obj: Json = decode(self._data if self._data[0] == _BRACE else self._packer.unpack(self._data))
         return obj
 
 
+class _Meta(TypedDict, total=False):
+    name: str
+    namespace: str
+    uid: str
+    resourceVersion: str
+    managedFields: msgspec.Raw
+
+
+class _Head(TypedDict, total=False):
+    kind: str
+    metadata: _Meta
+
+
+_HEAD: Callable[[bytes], Json] = msgspec.json.Decoder(cast(Any, _Head)).decode
+_JSON: Any = object()  # a key that no object has
+_MANAGED = b',"managedFields":'
+
+
+def skim(data: bytes, kind: Kind) -> Json:
+    """An object's name and version, and its JSON for `Packer.pack`. Building all of it would take longer."""
+    try:
+        obj = _HEAD(data)
+    except RecursionError:
+        return read_object(data, kind)
+    if (managed := obj["metadata"].pop("managedFields", None)) is not None:
+        start = data.find(_MANAGED)
+        if start < 0 or not data.startswith(managed, start + len(_MANAGED)):  # the spec has such a key too
+            return read_object(data, kind)
+        data = data[:start] + data[start + len(_MANAGED) + len(managed) :]
+    obj[_JSON] = data if "kind" in obj else _type_of(kind.api_version, kind.kind) + data[1:]
+    return obj
+
+
+@cache
+def _type_of(api_version: str, kind: str) -> bytes:
+    return msgspec.json.encode({"apiVersion": api_version, "kind": kind})[:-1] + b","
+
+
 class Packer:
-    """For objects of one kind. They are much alike, so the first is the dictionary for all.
+    """For objects of one kind. They are much alike, so the first give the dictionary for all.
 
     They are compressed in batches, which is cheaper than one by one as events trickle in.
     """
@@ -42,11 +86,14 @@ class Packer:
         self._lock = threading.Lock()
 
     def pack(self, obj: Json) -> Entry:
+        """Takes a whole object, or what `skim` has made of one."""
         meta = obj["metadata"]
-        meta.pop("managedFields", None)
-        entry = Entry(meta.get("uid", ""), meta["resourceVersion"], msgspec.json.encode(obj), self)
+        if (data := obj.get(_JSON)) is None:
+            meta.pop("managedFields", None)
+            data = msgspec.json.encode(obj)
+        entry = Entry(meta.get("uid", ""), meta["resourceVersion"], data, self)
         self._batch.append(entry)
-        self._batch_bytes += len(entry._data)
+        self._batch_bytes += len(data)
         if self._batch_bytes >= _BATCH_BYTES:
             self._compress()
         return entry
@@ -58,9 +105,18 @@ class Packer:
 
     def _compress(self) -> None:
         if not self._codec:
-            sample = zstandard.ZstdCompressionDict(self._batch[0]._data[:_SAMPLE_BYTES], zstandard.DICT_TYPE_RAWCONTENT)
-            self._codec = zstandard.ZstdCompressor(level=1, dict_data=sample), zstandard.ZstdDecompressor(sample)
+            sample = _dictionary([entry._data for entry in self._batch])
+            compressor = zstandard.ZstdCompressor(level=1, dict_data=sample, write_dict_id=False)
+            self._codec = compressor, zstandard.ZstdDecompressor(sample)
         for entry in self._batch:
             # The compressor's bytes keep the room of the uncompressed ones. A copy does not.
             entry._data = bytes(memoryview(self._codec[0].compress(entry._data)))
         self._batch, self._batch_bytes = [], 0
+
+
+def _dictionary(samples: list[bytes]) -> zstandard.ZstdCompressionDict:
+    """A trained one holds entropy tables too, which halves the time for each object."""
+    try:
+        return zstandard.train_dictionary(_SAMPLE_BYTES, [*samples], k=2000, d=8, f=14, level=1)
+    except zstandard.ZstdError:  # they are large, and so too few
+        return zstandard.ZstdCompressionDict(samples[0][:_SAMPLE_BYTES], zstandard.DICT_TYPE_RAWCONTENT)

@@ -57,6 +57,14 @@ class Lease:
         finally:
             await self._release()
 
+    async def outlast(self) -> None:
+        """Returns once no other process leads, and leaves the Lease free."""
+        try:
+            while await self._claim() is None:
+                await asyncio.sleep(RETRY * random.uniform(0.1, 0.5))
+        finally:
+            await self._release()
+
     async def _term(self, work: Callable[[], Coroutine[Any, Any, None]], since: float) -> None:
         self._say(logging.INFO, "leading")
         self.leading = True

@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import struct
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, cast
@@ -11,92 +12,183 @@ from h2 import events
 from h2.config import H2Configuration
 from h2.connection import H2Connection
 from h2.exceptions import ProtocolError
+from h2.settings import SettingCodes
 from hpack import NeverIndexedHeaderTuple
+from hyperframe.frame import WindowUpdateFrame
 
-from nsgate.core.kube.api import TIMEOUT, Api, Query, refusal_in
-from nsgate.core.kube.errors import NoAnswer
+from nsgate.core.kube.api import TIMEOUT, Api, Page, Query, page_in, pages_by, refusal_in
+from nsgate.core.kube.errors import NoAnswer, Throttled, Unauthorized
 
 Reader = Callable[[], Awaitable[bytes]]
 
 _MAX_STREAMS = 250
 _WINDOW_BYTES = 1 << 20  # unread, on one connection
 _PING_SECONDS = 15  # a connection that is silent for two of these is dead
-_OF_STREAM = (events.ResponseReceived, events.DataReceived, events.StreamEnded, events.StreamReset)
+# Waking up costs more than an event does. So while small reads follow each other closely, the next one waits.
+_GATHER_SECONDS, _SMALL_BYTES = 0.02, 64 << 10
 _CONFIG = H2Configuration(
     validate_outbound_headers=False, normalize_outbound_headers=False, validate_inbound_headers=False
 )
+_HEAD = struct.Struct(">IBI")  # a frame's length and type, its flags, and its stream
+_DATA, _END_STREAM, _PADDED = 0, 1, 8
+
+
+class _Stream:
+    def __init__(self) -> None:
+        self.status = 0
+        self.chunks: list[bytes] = []
+        self.uncredited = 0
+        self.ended = self.broken = False
+        self.waiter: asyncio.Future[None] | None = None
+
+    def wake(self) -> None:
+        if self.waiter and not self.waiter.done():
+            self.waiter.set_result(None)
+
+    def break_off(self) -> None:
+        self.broken = True
+        self.wake()
+
+    def wait(self) -> asyncio.Future[None]:
+        self.waiter = asyncio.get_running_loop().create_future()
+        return self.waiter
 
 
 class _Connection(asyncio.Protocol):
+    """h2 does all but DATA frames and their flow control, on which it would spend more than the rest of an event."""
+
     transport: asyncio.Transport
 
-    def __init__(self) -> None:
+    def __init__(self, socket: asyncio.Transport) -> None:
         self.h2 = H2Connection(_CONFIG)
-        self.streams: dict[int, asyncio.Queue[events.Event | None]] = {}
+        self.streams: dict[int, _Stream] = {}
         self.greeted = asyncio.Event()
-        self._silent = False
+        self.opening = 0  # streams that wait for their headers
+        self._socket, self._loop = socket, asyncio.get_running_loop()
+        self._rest, self._uncredited = b"", 0
+        self._silent, self._last_read = False, 0.0
         self._timer: asyncio.TimerHandle | None = None
+        self._pause: asyncio.TimerHandle | None = None
 
     @property
     def has_room(self) -> bool:
         return len(self.streams) < min(self.h2.remote_settings.max_concurrent_streams, _MAX_STREAMS)
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-
     def greet(self) -> None:
         self.h2.initiate_connection()
+        self.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: _WINDOW_BYTES // 2})
         self.h2.increment_flow_control_window(_WINDOW_BYTES)
         self._ping()
+        self.data_received(b"")
 
     def _ping(self) -> None:
         if self._silent:
             self.transport.abort()
             return
-        self._silent, self._timer = True, asyncio.get_running_loop().call_later(_PING_SECONDS, self._ping)
+        self._silent, self._timer = True, self._loop.call_later(_PING_SECONDS, self._ping)
         self.h2.ping(bytes(8))
         self.flush()
 
-    def flush(self) -> None:
-        if (data := self.h2.data_to_send()) and not self.transport.is_closing():
+    def flush(self, more: bytes = b"") -> None:
+        if (data := self.h2.data_to_send() + more) and not self.transport.is_closing():
             self.transport.write(data)
 
     def data_received(self, data: bytes) -> None:
-        self._silent = False
+        if not self._timer:  # the server may greet first
+            self._rest += data
+            return
+        self._silent, now = False, self._loop.time()
+        if (
+            now < self._last_read + _GATHER_SECONDS / 4
+            and len(data) < _SMALL_BYTES
+            and not (self.opening or self._pause)
+        ):
+            self._socket.pause_reading()
+            self._pause = self._loop.call_later(_GATHER_SECONDS, self.resume)
+        self._last_read, data, at = now, self._rest + data, 0
+        while len(data) - at >= _HEAD.size:
+            head, flags, number = _HEAD.unpack_from(data, at)
+            if (end := at + _HEAD.size + (head >> 8)) > len(data):
+                break
+            if head & 0xFF != _DATA:
+                self._pass_to_h2(data[at:end])
+            else:
+                self._take(number & 0x7FFFFFFF, flags, data[at + _HEAD.size : end])
+            at = end
+        self._rest = data[at:]
+
+    def resume(self) -> None:
+        if self._pause:
+            self._pause.cancel()
+            self._pause, self._last_read = None, self._loop.time()
+            if not self._socket.is_closing():
+                self._socket.resume_reading()
+
+    def _take(self, number: int, flags: int, data: bytes) -> None:
+        kept = data[1 : len(data) - data[0]] if flags & _PADDED and data else data
+        if stream := self.streams.get(number):
+            stream.chunks.append(kept)
+            stream.wake()
+        if not stream or kept is not data:
+            self.credit(number, len(data) - (len(kept) if stream else 0))
+        if stream and flags & _END_STREAM:
+            stream.ended = True
+            # h2 has seen none of the body, and would dispute its length. So it forgets the stream, in silence.
+            self.flush()
+            with suppress(ProtocolError):
+                self.h2.reset_stream(number)
+            self.h2.clear_outbound_data_buffer()
+
+    def _pass_to_h2(self, frame: bytes) -> None:
         try:
-            received = self.h2.receive_data(data)
+            received = self.h2.receive_data(frame)
         except ProtocolError:
             received = [events.ConnectionTerminated()]
         for event in received:
-            if isinstance(event, _OF_STREAM) and event.stream_id in self.streams:
-                self.streams[event.stream_id].put_nowait(event)
-            elif isinstance(event, events.RemoteSettingsChanged):
+            if isinstance(event, events.RemoteSettingsChanged):
                 self.greeted.set()
             elif isinstance(event, events.ConnectionTerminated):
                 self.transport.abort()
+            elif stream := self.streams.get(getattr(event, "stream_id", 0)):
+                if isinstance(event, events.ResponseReceived):
+                    stream.status = int(dict(event.headers)[b":status"])
+                stream.ended |= isinstance(event, events.StreamEnded)
+                stream.broken |= isinstance(event, events.StreamReset)
+                stream.wake()
         self.flush()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if self._timer:
-            self._timer.cancel()
+        for timer in filter(None, (self._timer, self._pause)):
+            timer.cancel()
         self.greeted.set()
-        for queue in self.streams.values():
-            queue.put_nowait(None)
+        for stream in self.streams.values():
+            stream.break_off()
 
-    def consume(self, event: events.Event | None) -> bytes:
-        if not isinstance(event, events.DataReceived):
-            return b""
-        self.h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
-        self.flush()
-        return event.data
+    def credit(self, number: int, size: int) -> None:
+        """So many bytes have been read, and the server may send as many more."""
+        self._uncredited += size
+        if self._uncredited > _WINDOW_BYTES // 8:
+            self.flush(WindowUpdateFrame(0, self._uncredited).serialize())
+            self._uncredited = 0
+        if stream := self.streams.get(number):
+            stream.uncredited += size
+            if stream.uncredited > _WINDOW_BYTES // 8 and not stream.ended:
+                self.flush(WindowUpdateFrame(number, stream.uncredited).serialize())
+                stream.uncredited = 0
 
-    def release(self, stream: int) -> None:
-        queue = self.streams.pop(stream)
+    def release(self, number: int) -> None:
+        stream = self.streams.pop(number)
         with suppress(ProtocolError):  # it has ended
-            self.h2.reset_stream(stream)
-        while not queue.empty():
-            self.consume(queue.get_nowait())
+            self.h2.reset_stream(number)
+        self.credit(number, sum(map(len, stream.chunks)))
         self.flush()
+
+
+@asynccontextmanager
+async def watch_alone(api: Api, path: str, query: Query, accept: str, seconds: float) -> AsyncIterator[Reader]:
+    """Gives a function that returns the next bytes, and none at the end. Fails as `Api` does, after `seconds` too."""
+    async with api.open("GET", path, query=query, accept=accept, seconds=seconds) as reply:
+        yield reply.content.readany
 
 
 class Multiplexer:
@@ -112,44 +204,71 @@ class Multiplexer:
         while self._connections:
             self._connections.pop().transport.abort()
 
+    @property
+    def is_pinging(self) -> bool:
+        return self._offered
+
     @asynccontextmanager
-    async def watch(self, path: str, query: Query, accept: str) -> AsyncIterator[Reader]:
-        """Gives a function that returns the next bytes, and none at the end. Fails as `Api` does."""
+    async def watch(self, path: str, query: Query, accept: str, seconds: float) -> AsyncIterator[Reader]:
+        """As `watch_alone`."""
         authorization = await self._api.authorization()
         if not (connection := await self._find_room()):
-            seconds = int(query["timeoutSeconds"]) + TIMEOUT
-            async with self._api.open("GET", path, query=query, accept=accept, seconds=seconds) as reply:
-                yield reply.content.readany
+            async with watch_alone(self._api, path, query, accept, seconds) as alone:
+                yield alone
             return
         # Kept out of the header table, where it would push out the token.
         target = NeverIndexedHeaderTuple(b":path", f"{self._server.path}{path}?{urlencode(query)}".encode())
         headers: list[Any] = [(":method", "GET"), (":scheme", "https"), (":authority", self._server.netloc), target]
         headers += [("accept", accept), ("user-agent", self._api.agent)]
         headers += [("authorization", each) for each in authorization.values()]
-        stream = connection.h2.get_next_available_stream_id()
-        queue = connection.streams[stream] = asyncio.Queue()
+        number = connection.h2.get_next_available_stream_id()
+        stream = connection.streams[number] = _Stream()
 
         async def read() -> bytes:
-            while not isinstance(event := await queue.get(), events.StreamEnded):
-                if not isinstance(event, events.DataReceived):
+            while not (data := b"".join(stream.chunks)) and not stream.ended:
+                if stream.broken:
                     raise NoAnswer(f"no answer from {self._api.host}: connection lost")
-                if data := connection.consume(event):
-                    return data
-            return b""
+                await stream.wait()
+            stream.chunks.clear()
+            connection.credit(number, len(data))
+            return data
 
+        overdue = asyncio.get_running_loop().call_later(seconds, stream.break_off)
         try:
-            connection.h2.send_headers(stream, headers, end_stream=True)
+            connection.h2.send_headers(number, headers, end_stream=True)
             connection.flush()
-            async with asyncio.timeout(TIMEOUT):
-                if not isinstance(first := await queue.get(), events.ResponseReceived):
-                    raise NoAnswer(f"no answer from {self._api.host}: connection lost")
-                if (status := int(dict(first.headers)[b":status"])) != 200:
-                    raise refusal_in(status, await read())
+            connection.resume()
+            connection.opening += 1
+            try:
+                async with asyncio.timeout(TIMEOUT):
+                    while not (stream.status or stream.broken):
+                        await stream.wait()
+                    if stream.status != 200:
+                        raise refusal_in(stream.status, await read())
+            finally:
+                connection.opening -= 1
             yield read
+        except Unauthorized:
+            await self._api.renew(authorization)  # for the next try
+            raise
         except (TimeoutError, ProtocolError) as error:
             raise NoAnswer(f"no answer from {self._api.host}: {type(error).__name__}") from None
         finally:
-            connection.release(stream)
+            overdue.cancel()
+            connection.release(number)
+
+    def pages(self, path: str, query: Query, accept: str) -> AsyncIterator[Page]:
+        """As `Api.pages`. A list comes an object at a time, and this way wakes nobody for each."""
+        return pages_by(self._page, path, query, accept)
+
+    async def _page(self, path: str, query: Query, accept: str) -> Page:
+        with suppress(Throttled, Unauthorized):  # `Api` knows how to try again
+            async with self.watch(path, query, accept, TIMEOUT) as read:
+                chunks = []
+                while chunk := await read():
+                    chunks.append(chunk)
+                return page_in(b"".join(chunks))
+        return await self._api.page(path, query, accept)
 
     async def _find_room(self) -> _Connection | None:
         async with self._lock:
@@ -159,11 +278,14 @@ class Multiplexer:
 
     async def _connect(self) -> _Connection | None:
         host, name = str(self._server.hostname), self._api.kubeconfig.server_name
+        loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(10):
-                transport, connection = await asyncio.get_running_loop().create_connection(
-                    _Connection, host, self._server.port or 443, ssl=self._tls, server_hostname=name or host
-                )
+                # In two steps, as only the socket's own transport can keep the process from waking.
+                socket, _ = await loop.create_connection(asyncio.Protocol, host, self._server.port or 443)
+                connection = _Connection(socket)
+                transport = await loop.start_tls(socket, connection, self._tls, server_hostname=name or host)
+                connection.transport = transport = cast(asyncio.Transport, transport)
                 self._connections.append(connection)
                 if transport.get_extra_info("ssl_object").selected_alpn_protocol() != "h2":
                     self._offered = False

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol
 
 import msgspec
 from prometheus_client import Counter, Gauge
@@ -31,6 +32,7 @@ from nsgate.core.kube.errors import (
     refusal,
 )
 from nsgate.core.kube.kinds import Kind
+from nsgate.core.kube.multiplex import Multiplexer, watch_alone
 
 log = logging.getLogger("nsgate")
 WATCHES = Gauge("nsgate_watches", "Open watches.")
@@ -39,6 +41,7 @@ ERRORS = Counter("nsgate_watch_errors", "Lists and watches that failed.", ["reso
 # We ask the server to end each watch. One that outlives its time has gone silent, so this bounds how long
 # silence can go unnoticed, and how long a watch outlives the right to it.
 WATCH_SECONDS = (40, 70)
+SHARED_SECONDS = (300, 600)  # where pings find silence
 GRACE_SECONDS = 5.0
 _RETRY_CEILING = 10
 _QUIET_FAILURES = 3  # a new RoleBinding takes a moment to count
@@ -79,10 +82,27 @@ class Target:
         return self.resource + name + (f" in {self.namespace}" if self.namespace else "")
 
 
+class _Event(msgspec.Struct, gc=False):
+    type: str
+    object: msgspec.Raw
+
+
+_EVENT = msgspec.json.Decoder(_Event)
+
+
+def read_object(data: bytes, kind: Kind) -> Json:
+    """Items of built-in kinds lack their type in a list, but have it in a watch."""
+    obj: Json = decode(data)
+    obj.setdefault("apiVersion", kind.api_version)
+    obj.setdefault("kind", kind.kind)
+    return obj
+
+
 class Reflector:
     """Feeds a sink. It outlasts every API error; a resource that is not served counts as empty.
 
-    `gate` is held while listing, so that reflectors that start together can take turns.
+    `gate` is held while listing, so that reflectors that start together can take turns. With a `multiplexer` they
+    share connections too.
     """
 
     def __init__(
@@ -92,7 +112,10 @@ class Reflector:
         sink: Sink,
         discovery: Discovery | None = None,
         gate: AbstractAsyncContextManager[object] | None = None,
+        multiplexer: Multiplexer | None = None,
+        read: Callable[[bytes, Kind], Json] = read_object,
     ) -> None:
+        self._multiplexer, self._read = multiplexer, read
         self._api, self._target, self._sink = api, target, sink
         self._discovery = discovery or Discovery(api)
         self._gate = gate or nullcontext()
@@ -158,12 +181,9 @@ class Reflector:
         query: dict[str, str | int] = {**self._selectors, "limit": self._page_size}
         accept = METADATA_LIST if self._target.metadata_only else JSON
         try:
-            async for page in self._api.pages(kind.path(self._target.namespace), query, accept):
-                for obj in page.objects():
-                    # Items of built-in kinds lack these in a list, but have them in a watch.
-                    obj.setdefault("apiVersion", kind.api_version)
-                    obj.setdefault("kind", kind.kind)
-                    _deliver(self._sink.listed, obj)
+            async for page in (self._multiplexer or self._api).pages(kind.path(self._target.namespace), query, accept):
+                for item in page.items or ():
+                    _deliver(self._sink.listed, self._object(item, kind))
         except Expired:  # compaction overtook the paging: take fewer, larger steps
             self._page_size *= 4
             raise
@@ -171,7 +191,9 @@ class Reflector:
         self._sink.synced()
 
     async def _watch(self, kind: Kind, broke_off: bool) -> None:
-        seconds = random.randint(*WATCH_SECONDS)
+        seconds = random.randint(
+            *(SHARED_SECONDS if self._multiplexer and self._multiplexer.is_pinging else WATCH_SECONDS)
+        )
         query: dict[str, str | int] = {
             **self._selectors,
             "watch": "true",
@@ -182,16 +204,18 @@ class Reflector:
         accept = METADATA if self._target.metadata_only else JSON
         path = kind.path(self._target.namespace)
         started = time.monotonic()
-        async with self._api.open("GET", path, query=query, accept=accept, seconds=seconds + GRACE_SECONDS) as reply:
+        opening = self._multiplexer.watch if self._multiplexer else partial(watch_alone, self._api)
+        async with opening(path, query, accept, seconds + GRACE_SECONDS) as read:
             # Opening proves that a refusal has ended. Of a watch that fails later, it proves nothing.
             if not broke_off:
                 self._up()
             self._opened = True
             with WATCHES.track_inprogress():
-                async for lines in lines_of(reply.content.readany):
+                async for lines in lines_of(read):
                     for line in lines:
-                        self._handle(line)
-                        self._working()
+                        self._handle(line, kind)
+                        if self._opened:
+                            self._working()
         if time.monotonic() - started < 1:
             raise NoAnswer("the server ended the watch at once")
         self._working()
@@ -200,14 +224,21 @@ class Reflector:
         self._failures, self._opened = 0, False
         self._up()
 
-    def _handle(self, line: bytes) -> None:
+    def _object(self, data: msgspec.Raw, kind: Kind) -> Json:
         try:
-            event: Json = decode(line)
-            what, obj = event["type"], event["object"]
-        except (msgspec.DecodeError, UnicodeError, KeyError, TypeError):
+            return self._read(bytes(data), kind)
+        except (msgspec.DecodeError, UnicodeError, KeyError, AttributeError):
+            raise ApiError("the API server sent something that is not an object") from None
+
+    def _handle(self, line: bytes, kind: Kind) -> None:
+        try:
+            event = decode(line, _EVENT.decode)
+            if (what := event.type) == "ERROR":
+                status = msgspec.json.decode(event.object, type=dict[str, Any])
+                raise refusal(status.get("code") or 500, status)
+        except (msgspec.DecodeError, UnicodeError):
             raise ApiError("the watch sent something that is not an event") from None
-        if what == "ERROR":
-            raise refusal(obj.get("code") or 500, obj)
+        obj = self._object(event.object, kind)
         self._version = obj["metadata"]["resourceVersion"]
         if what == "DELETED":
             self._sink.removed(obj)

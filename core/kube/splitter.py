@@ -10,8 +10,10 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.jsonio import decode
 from nsgate.core.kube.api import METADATA_LIST, Api
 from nsgate.core.kube.discovery import Discovery, NotServed
+from nsgate.core.kube.entry import skim
 from nsgate.core.kube.errors import ApiError, Expired
 from nsgate.core.kube.kinds import Kind
+from nsgate.core.kube.multiplex import Multiplexer
 from nsgate.core.kube.reflector import Reflector, Sink, Target
 from nsgate.core.kube.store import Store, number
 
@@ -36,15 +38,17 @@ _EVENT = msgspec.json.Decoder(_Event)
 class Splitter(Reflector):
     """It lists nothing. Each namespace lists itself, and then takes the events that are newer than its list."""
 
-    def __init__(self, api: Api, target: Target, discovery: Discovery) -> None:
-        super().__init__(api, target, Store(lambda _: None), discovery)
+    def __init__(self, api: Api, target: Target, discovery: Discovery, multiplexer: Multiplexer | None) -> None:
+        super().__init__(api, target, Store(lambda _: None), discovery, multiplexer=multiplexer)
         self._branches: dict[str, _Branch] = {}
         self._started = asyncio.Event()
 
     async def feed(self, namespace: str, sink: Sink, gate: AbstractAsyncContextManager[object]) -> None:
         await self._started.wait()
         target = replace(self._target, namespace=namespace)
-        branch = self._branches[namespace] = _Branch(self._api, target, sink, self._discovery, gate)
+        branch = self._branches[namespace] = _Branch(
+            self._api, target, sink, self._discovery, gate, self._multiplexer, skim
+        )
         try:
             await branch.run()
         finally:
@@ -65,28 +69,28 @@ class Splitter(Reflector):
         for branch in self._branches.values():
             branch.break_off()
 
-    def _handle(self, line: bytes) -> None:
+    def _handle(self, line: bytes, kind: Kind) -> None:
         try:
             event = decode(line, _EVENT.decode)
         except (msgspec.DecodeError, UnicodeError):
             raise ApiError("the watch sent something that is not an event") from None
         if event.type == "ERROR":
-            super()._handle(line)
+            super()._handle(line, kind)
         meta = event.object.metadata
         self._version = meta.resource_version
         if branch := self._branches.get(meta.namespace):
-            branch.take(number(meta.resource_version), line)
+            branch.take(number(meta.resource_version), line, kind)
 
 
 class _Branch(Reflector):
-    _waiting: list[tuple[int, bytes]] | None = None  # events that came during the list
+    _waiting: list[tuple[int, bytes, Kind]] | None = None  # events that came during the list
     _broken: asyncio.Event | None = None
 
-    def take(self, version: int, line: bytes) -> None:
+    def take(self, version: int, line: bytes, kind: Kind) -> None:
         if self._waiting is not None:
-            self._waiting.append((version, line))
+            self._waiting.append((version, line, kind))
         elif self._version and version > number(self._version):
-            self._handle(line)
+            self._handle(line, kind)
 
     def break_off(self) -> None:
         """Events may have been missed."""

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.tasks import Signal
 from nsgate.core.base.yamlio import Json
 
 T = TypeVar("T")
+_NONE: dict[str, Any] = {}
 
 
 class Store(Generic[T]):
@@ -30,7 +31,7 @@ class Store(Generic[T]):
         self._incoming: dict[str, dict[str, T]] = {}
 
     def get(self, namespace: str, name: str) -> T | None:
-        return self.within(namespace).get(name)
+        return self._entries.get(namespace, _NONE).get(name)
 
     def within(self, namespace: str) -> Mapping[str, T]:
         return self._entries.get(namespace, {})
@@ -54,8 +55,9 @@ class Store(Generic[T]):
         for namespace in old | self._entries:
             before, now = old.get(namespace, {}), self._entries.get(namespace, {})
             for name in before | now:
-                if before.get(name) != now.get(name):
-                    self.replaced.send(namespace, name, before.get(name), now.get(name))
+                old_entry, entry = before.get(name), now.get(name)
+                if old_entry is None or old_entry != entry:
+                    self.replaced.send(namespace, name, old_entry, entry)
                     self.updated.send(namespace, name)
         self.settled.send()
 

@@ -48,6 +48,11 @@ def tls_context(kubeconfig: Kubeconfig, *, identified: bool = True) -> ssl.SSLCo
     return context
 
 
+def offering_http2(tls: ssl.SSLContext) -> ssl.SSLContext:
+    tls.set_alpn_protocols(["h2", "http/1.1"])
+    return tls
+
+
 def proxy_for(url: str) -> str | None:
     """By HTTPS_PROXY, HTTP_PROXY and NO_PROXY, as kubectl reads them: with address ranges, and never for loopback."""
     proxies, parts = getproxies_environment(), urlsplit(url)

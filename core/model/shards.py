@@ -71,6 +71,7 @@ class Signs(msgspec.Struct, frozen=True, omit_defaults=True):
     present: bool = False  # it has a watch open, or has just closed one or renewed its Lease
     elects: bool = False  # it has asked for a Lease
     leads: bool = False  # that Lease is held, and has not run out
+    leases: dict[str, str] = {}  # the path and the uid of each, for whichever gate outlives it
 
 
 class Record(msgspec.Struct):

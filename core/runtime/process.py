@@ -73,4 +73,5 @@ def run(process: Coroutine[Any, Any, None]) -> None:
 
     log_to_stderr()
     gc.freeze()  # or each full collection, as a cache fills, would walk all that has been imported
+    gc.set_threshold(20_000)  # decoded JSON is freed by its counts, long before that
     uvloop.run(until_signalled())

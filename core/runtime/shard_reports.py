@@ -63,3 +63,5 @@ class ShardReports:
                     log.info("cannot post an Event about the shards of %s: %s", self._name, error)
         finally:
             self.measure((), {}, 0)
+            for gauge in (REPLICAS, MOVING):
+                gauge.remove(self._name)

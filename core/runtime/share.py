@@ -43,21 +43,21 @@ class Leadership:
 
     async def lead(self, assemble: Callable[[Served], Term]) -> None:
         """Runs the term that `assemble` makes, and another if the config turns shards on or off."""
-        sources, earlier = self.process.sources, None
+        sources, was_sharded = self.process.sources, False
 
         async def work(sharded: bool) -> None:
-            nonlocal earlier
-            if earlier == (not sharded):  # until each replica has heard, or has lost its Lease
-                log.info("shards are turned %s; waiting for the other replicas", "on" if sharded else "off")
-                await asyncio.sleep(lease.DURATION)
-            earlier = sharded
+            nonlocal was_sharded
+            self._access = election = Lease(self.process.api, self.process.system_ns, self.name)
             if sharded:
-                self._access = replica = _Replica(self)
+                await election.outlast()
+                self._access, was_sharded = (replica := _Replica(self)), True
                 await replica.lead(assemble(Share(self.served, replica)))
-            else:
-                self._access = election = Lease(self.process.api, self.process.system_ns, self.name)
-                election.annotations = lambda: status.lease_notes(self.problems())
-                await election.lead(assemble(self.served))
+                return
+            if was_sharded:  # until each replica has heard, or is past its deadline
+                log.info("shards are turned off; waiting for the other replicas")
+                await asyncio.sleep(lease.DURATION)
+            was_sharded, election.annotations = False, lambda: status.lease_notes(self.problems())
+            await election.lead(assemble(self.served))
 
         def follow_config() -> None:
             modes.want([sources.config.sharding(self.identity).sharded])
@@ -140,6 +140,7 @@ class Share(Served):
         self._calls: dict[asyncio.Task[Any], tuple[str, float]] = {}  # with the namespace, and since when it closes
         replica.moved.connect(self._note_move)
         replica.renewed.connect(self._cancel_overdue)
+        replica.renewed.connect(self._note_scopes)
         replica.whole_moved.connect(self._review)
 
     def of(self, scope: str) -> Set[str]:
@@ -164,14 +165,22 @@ class Share(Served):
             del self._calls[task]
 
     def _note_move(self, _: str, namespace: str) -> None:
+        self._note_scopes()
         if not namespace:
             self.cluster_scoped_moved.send()
-        for scope in {*self._shares, *self._replica.scopes()} if namespace else ():
+        for scope in self._shares if namespace else ():
             self._review(scope, namespace)
 
+    def _note_scopes(self) -> None:
+        for scope in {*self._replica.scopes()} - self._shares.keys():
+            self._shares[scope] = set()
+            for namespace in filter(None, self._gate.held):
+                self._review(scope, namespace)
+
     def _review(self, scope: str, namespace: str) -> None:
-        if (self.holds(namespace) and namespace in self.whole.of(scope)) != (namespace in self.of(scope)):
-            self._shares.setdefault(scope, set()).symmetric_difference_update([namespace])
+        due = self.holds(namespace) and namespace in self.whole.of(scope)
+        if scope in self._shares and due != (namespace in self._shares[scope]):
+            self._shares[scope].symmetric_difference_update([namespace])
             self.moved.send(scope, namespace)
 
     def _cancel_overdue(self) -> None:

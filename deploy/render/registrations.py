@@ -98,7 +98,7 @@ def inside(phase: Phase, scope: Scope, system_ns: str) -> Json:
     # Spares a tagged object the CEL, in both phases. It matches the old object or the new, so it hides no fault.
     entry["objectSelector"] = {"matchExpressions": [Term(scope.tag.key, "NotIn", (scope.tag.value,)).expression()]}
     entry["matchConditions"] = _conditions(
-        by_user=tests.by_user, member=rule.condition, wrong_tag=" && ".join(["object != null", *wrong])
+        wrong_tag=" && ".join([tests.by_user, rule.condition, "object != null", *wrong])
     )
     if fails and phase == "mutate":
         entry["failurePolicy"] = "Fail"
@@ -131,7 +131,9 @@ def foreign(
     wrong = f"({tests.added}) || ({tests.dropped})" if scope.drains and phase == "mutate" else tests.added
     # Matches the old object or the new, and costs less than CEL on all the untagged writes out there.
     entry["objectSelector"] = {"matchLabels": {scope.tag.key: scope.tag.value}}
-    entry["matchConditions"] = _conditions(by_user=tests.by_user, wrong_tag=f"object != null && ({wrong})", **more)
+    entry["matchConditions"] = _conditions(
+        wrong_tag=" && ".join([*more.values(), tests.by_user, f"object != null && ({wrong})"])
+    )
     return entry
 
 
@@ -195,4 +197,5 @@ def _entry(name: str, path: str, system_ns: str, rules: list[Json]) -> Json:
 
 
 def _conditions(**expressions: str) -> list[Json]:
+    """The API server evaluates each in full, so one that is joined by && costs a write less."""
     return [{"name": name.replace("_", "-"), "expression": text} for name, text in expressions.items()]

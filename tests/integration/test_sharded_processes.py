@@ -26,7 +26,12 @@ async def mark(obj, ctx):
             await asyncio.sleep(0.05)
         say("ended", ctx)
     elif obj["metadata"]["name"] == "o":
-        held = [sorted({it["metadata"]["namespace"] for it in ctx.list(kind)}) for kind in ("configmaps", "secrets")]
+        held = [sorted(each.cache._stores) for each in ctx._runtime.dispatchers.values()]
+        for other in (None, *(ctx._runtime.served.whole.of("a") - {*held[0]})):
+            try:
+                say("partial", ctx, found=ctx.list("secrets", other))
+            except LookupError:
+                pass
         say("present", ctx, held=held)
         await ctx.patch("configmaps", "o", {"data": {"by": os.environ["HOSTNAME"]}})
 
@@ -148,6 +153,10 @@ def test_decorators_are_split_unless_they_span_namespaces(cluster, spaces):
         shares = marked(cluster, "nsgate-decorator", spaces, *pods, name="split")
         [single] = (pod for pod in pods if "" in shares[pod])
         becomes(lambda: writers(cluster, "spanning", spaces), dict.fromkeys(spaces, single))
+        other = {**decorator("late"), "scope": "b"}
+        scopes = [SCOPE, {"name": "b", "namespaces": SCOPE["namespaces"], "resources": ["services"]}]
+        cluster.apply(json.dumps({**DOCUMENT, "scopes": scopes, "decorators": [*DOCUMENT["decorators"], other]}))
+        marked(cluster, "nsgate-decorator", spaces, *pods, name="late")
         cluster.stop(single)
         pods.remove(single)
         for name in ("split", "spanning"):

@@ -154,6 +154,21 @@ def test_a_restart_of_the_proxy_or_a_deleted_record_moves_nothing(cluster, space
         assert (settled(cluster, spaces, one, two), logs) == (before, [[]] * 4)
 
 
+def test_the_first_replica_may_write_at_start_before_it_leads_or_watches(cluster, spaces):
+    becomes(lambda: cluster.shares(SHARDS), {})
+    assert write(cluster.behind_proxy(pod_token(cluster, unique("pod"))), None, "nodes").status == 201
+
+
+def test_a_newly_tagged_kind_takes_nothing_from_a_replica_and_fences_it_until_the_backfill(cluster, spaces):
+    with replica(cluster) as one:
+        settled(cluster, spaces, one)
+        with cluster.stopped("keeper"):
+            cluster.apply(CONFIG.replace("[configmaps,", "[configmaps, services,"))
+            eventually(lambda: "still being tagged" in write(one.client, min(spaces)).json().get("message", ""))
+        settled(cluster, spaces, one)
+        assert "DELETED" not in {what for each in one.informers for what, *_ in each.log}
+
+
 def test_a_token_that_names_no_pod_is_refused_and_the_proxy_can_delete_no_other_lease(cluster, spaces):
     reply = cluster.behind_proxy(cluster.client_for("default/operator").token).send("GET", path("secrets"))
     assert reply.status == 403 and "names no Pod" in reply.json()["message"]
