@@ -83,6 +83,15 @@ def webhooks(cluster):
         yield found
 
 
+@contextmanager
+def bare_proxy(cluster):
+    """Yields its URL. It has the API server's own certificate."""
+    pair = {"CERT": cluster._folder / "server.crt", "KEY": cluster._folder / "server.key"}
+    with controller_runtime(cluster, RELAY=f"{HOST}:{(port := free_port())}", **pair) as child:
+        child.wait_until(partial(_accepts, port))
+        yield f"https://{HOST}:{port}"
+
+
 def _accepts(port):
     with socket.socket() as probe:
         return probe.connect_ex((HOST, port)) == 0

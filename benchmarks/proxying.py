@@ -7,6 +7,7 @@ from contextlib import suppress
 from statistics import median, quantiles
 
 import controllers
+import peers
 import urllib3
 from load import MEMBER, TAG, Connection, config_map, filled_namespace
 
@@ -23,10 +24,13 @@ def writes(report):
         viewer = {"serviceAccount": "default/operator", "sharded": sharded}
         grant = {"clusterRole": "operator", "serviceAccount": "default/operator"}
         with Cluster(scope_config(watch="namespaced", grants=[grant], viewers=[viewer]), without=["controller"]) as c:
-            took = _write_times(c, report.count(3000))
+            took = _write_times(c, report.count(2000))
         report.add(f"{title}, median", "ms", median(took["proxy"]), "direct", median(took["direct"]), at_most=1.2)
-        ours, theirs = (quantiles(each, n=100)[-1] for each in took.values())
+        ours, theirs = (quantiles(each, n=100)[-1] for each in (took["proxy"], took["direct"]))
         report.add(f"{title}, 99th percentile", "ms", ours, "direct", theirs, at_most=1.5)
+    report.add(
+        "The same through Go's bare reverse proxy, median", "ms", median(took["bare"]), "direct", median(took["direct"])
+    )
 
 
 def _write_times(cluster, count):
@@ -38,10 +42,12 @@ def _write_times(cluster, count):
     target, dice = path("configmaps", namespace), random.Random(0)
     becomes(lambda: clients["proxy"].send("POST", target, config_map("first")).status, 201)
     connections = {name: Connection.to(cluster, client) for name, client in clients.items()}
-    took = {name: [] for name in connections}
-    for number in range(count):
-        for name in dice.sample(list(connections), 2):
-            took[name].append(connections[name].time("POST", target, config_map(f"{name}-{number}"))[0])
+    with peers.bare_proxy(cluster) as url:
+        connections["bare"] = Connection(url, cluster._folder / "ca.crt", token)
+        took = {name: [] for name in connections}
+        for number in range(count):
+            for name in dice.sample(list(connections), len(connections)):
+                took[name].append(connections[name].time("POST", target, config_map(f"{name}-{number}"))[0])
     return took
 
 

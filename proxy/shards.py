@@ -11,7 +11,7 @@ from typing import Any
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.tasks import Signal, Supervisor, together, wakings, within
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube import lease
+from nsgate.core.kube import lease_times
 from nsgate.core.kube.kinds import LEASES
 from nsgate.core.kube.store import key_of
 from nsgate.core.model import config, install
@@ -49,7 +49,7 @@ class Life:
     def note_lease(self, stored: Json) -> None:
         """It has written that."""
         now, spec, path = time.monotonic(), stored["spec"], LEASES.path(*key_of(stored))
-        seconds = spec.get("leaseDurationSeconds", lease.DURATION) if spec.get("holderIdentity") else 0
+        seconds = spec.get("leaseDurationSeconds", lease_times.DURATION) if spec.get("holderIdentity") else 0
         self.leads_until[path], self.leases[path] = now + seconds, stored["metadata"]["uid"]
         self.heard = self.needed = now
 
@@ -213,7 +213,7 @@ class ShardedViewers:
         before, self._modes = self._modes, {key: each.sharded for key, each in viewers.items()}
         for key in (key for key, sharded in self._modes.items() if before.get(key, sharded) != sharded):
             self._switched[key] = max(
-                time.monotonic() + lease.DURATION, self._shards[key].led_until if before[key] else 0
+                time.monotonic() + lease_times.DURATION, self._shards[key].led_until if before[key] else 0
             )
         self._shards = {key: self._shards.get(key) or self._new(*key, it) for key, it in viewers.items() if it.sharded}
         self._running.want(self._shards.values())

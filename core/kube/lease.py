@@ -19,12 +19,10 @@ from nsgate.core.base.tasks import together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.api import Api
 from nsgate.core.kube.kinds import LEASES
+from nsgate.core.kube.lease_times import DEADLINE, DURATION, RETRY
 
 LEADING = Gauge("nsgate_leases_held", "Leases that this process holds.")
 
-DURATION = 15  # others wait this long after the last renewal that they saw
-DEADLINE = 10.0  # the leader stops this long after the last renewal that it began
-RETRY = 2.0
 _REQUEST_SECONDS = 4
 
 

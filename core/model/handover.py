@@ -11,7 +11,7 @@ namespace is free, open or closing:
 import math
 from collections.abc import Container, Mapping
 
-from nsgate.core.kube.lease import DEADLINE, DURATION
+from nsgate.core.kube.lease_times import DEADLINE, DURATION
 
 Claims = Mapping[str, str]  # namespace to replica
 STOPPED_SECONDS = 5.0  # for the replicas of a gate that has stopped to find another

@@ -15,7 +15,7 @@ from nsgate.core.base.logs import LogOnce
 from nsgate.core.base.tasks import Signal, Supervisor, together, within
 from nsgate.core.kube.errors import Conflict
 from nsgate.core.kube.kinds import built_in
-from nsgate.core.kube.lease import RETRY
+from nsgate.core.kube.lease_times import RETRY
 from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.selector import Labels
 from nsgate.core.kube.store import Store

@@ -12,7 +12,7 @@ from typing import Any
 
 from nsgate.core.base import tasks
 from nsgate.core.base.tasks import Signal, Supervisor, together
-from nsgate.core.kube import lease
+from nsgate.core.kube import lease_times
 from nsgate.core.kube.lease import Lease
 from nsgate.core.model import install, status
 from nsgate.core.model.shards import CLUSTER_SCOPED, Canary, Signs
@@ -55,7 +55,7 @@ class Leadership:
                 return
             if was_sharded:  # until each replica has heard, or is past its deadline
                 log.info("shards are turned off; waiting for the other replicas")
-                await asyncio.sleep(lease.DURATION)
+                await asyncio.sleep(lease_times.DURATION)
             was_sharded, election.annotations = False, lambda: status.lease_notes(self.problems())
             await election.lead(assemble(self.served))
 
@@ -188,7 +188,7 @@ class Share(Served):
         for task, (namespace, since) in self._calls.items():
             if namespace in self._gate.closing and not since:
                 self._calls[task] = namespace, now
-            elif namespace in self._gate.closing and now > since + lease.DEADLINE:
+            elif namespace in self._gate.closing and now > since + lease_times.DEADLINE:
                 log.warning("cancelling a call that keeps namespace %s from moving to another replica", namespace)
                 task.cancel()
 

@@ -981,10 +981,8 @@ webhooks:
     matchLabels:
       scope.nsgate.dev/demo: 'true'
   matchConditions:
-  - name: by-user
-    expression: request.userInfo.username != "system:serviceaccount:nsgate-system:nsgate-keeper"
   - name: wrong-tag
-    expression: 'object != null && (object.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?") == "true" && (oldObject == null ? "?" : oldObject.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?")) != "true")'
+    expression: 'request.userInfo.username != "system:serviceaccount:nsgate-system:nsgate-keeper" && object != null && (object.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?") == "true" && (oldObject == null ? "?" : oldObject.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?")) != "true")'
 - name: outside-by-name.demo.nsgate.dev
   clientConfig:
     service:
@@ -1032,12 +1030,8 @@ webhooks:
     matchLabels:
       scope.nsgate.dev/demo: 'true'
   matchConditions:
-  - name: by-user
-    expression: request.userInfo.username != "system:serviceaccount:nsgate-system:nsgate-keeper"
   - name: wrong-tag
-    expression: 'object != null && (object.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?") == "true" && (oldObject == null ? "?" : oldObject.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?")) != "true")'
-  - name: not-member
-    expression: '!(request.namespace != "nsgate-system" && !request.namespace.startsWith("kube-"))'
+    expression: '!(request.namespace != "nsgate-system" && !request.namespace.startsWith("kube-")) && request.userInfo.username != "system:serviceaccount:nsgate-system:nsgate-keeper" && object != null && (object.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?") == "true" && (oldObject == null ? "?" : oldObject.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?")) != "true")'
 - name: inside.demo.nsgate.dev
   clientConfig:
     service:
@@ -1092,12 +1086,8 @@ webhooks:
       values:
       - 'true'
   matchConditions:
-  - name: by-user
-    expression: request.userInfo.username != "system:serviceaccount:nsgate-system:nsgate-keeper"
-  - name: member
-    expression: request.namespace != "nsgate-system" && !request.namespace.startsWith("kube-")
   - name: wrong-tag
-    expression: 'object != null && object.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?") != "true" && (request.?subResource.orValue('''') == '''' || object.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?") != (oldObject == null ? "?" : oldObject.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?")))'
+    expression: 'request.userInfo.username != "system:serviceaccount:nsgate-system:nsgate-keeper" && request.namespace != "nsgate-system" && !request.namespace.startsWith("kube-") && object != null && object.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?") != "true" && (request.?subResource.orValue('''') == '''' || object.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?") != (oldObject == null ? "?" : oldObject.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?")))'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -1182,10 +1172,8 @@ webhooks:
     matchLabels:
       scope.nsgate.dev/demo: 'true'
   matchConditions:
-  - name: by-user
-    expression: request.userInfo.username != "system:serviceaccount:nsgate-system:nsgate-keeper"
   - name: wrong-tag
-    expression: 'object != null && (object.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?") == "true" && (oldObject == null ? "?" : oldObject.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?")) != "true")'
+    expression: 'request.userInfo.username != "system:serviceaccount:nsgate-system:nsgate-keeper" && object != null && (object.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?") == "true" && (oldObject == null ? "?" : oldObject.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?")) != "true")'
 - name: outside-by-name.demo.nsgate.dev
   clientConfig:
     service:
@@ -1232,12 +1220,8 @@ webhooks:
     matchLabels:
       scope.nsgate.dev/demo: 'true'
   matchConditions:
-  - name: by-user
-    expression: request.userInfo.username != "system:serviceaccount:nsgate-system:nsgate-keeper"
   - name: wrong-tag
-    expression: 'object != null && (object.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?") == "true" && (oldObject == null ? "?" : oldObject.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?")) != "true")'
-  - name: not-member
-    expression: '!(request.namespace != "nsgate-system" && !request.namespace.startsWith("kube-"))'
+    expression: '!(request.namespace != "nsgate-system" && !request.namespace.startsWith("kube-")) && request.userInfo.username != "system:serviceaccount:nsgate-system:nsgate-keeper" && object != null && (object.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?") == "true" && (oldObject == null ? "?" : oldObject.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?")) != "true")'
 - name: inside.demo.nsgate.dev
   clientConfig:
     service:
@@ -1291,9 +1275,5 @@ webhooks:
       values:
       - 'true'
   matchConditions:
-  - name: by-user
-    expression: request.userInfo.username != "system:serviceaccount:nsgate-system:nsgate-keeper"
-  - name: member
-    expression: request.namespace != "nsgate-system" && !request.namespace.startsWith("kube-")
   - name: wrong-tag
-    expression: 'object != null && object.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?") != "true" && object.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?") != (oldObject == null ? "?" : oldObject.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?"))'
+    expression: 'request.userInfo.username != "system:serviceaccount:nsgate-system:nsgate-keeper" && request.namespace != "nsgate-system" && !request.namespace.startsWith("kube-") && object != null && object.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?") != "true" && object.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?") != (oldObject == null ? "?" : oldObject.metadata.?labels[?"scope.nsgate.dev/demo"].orValue("?"))'

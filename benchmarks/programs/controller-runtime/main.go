@@ -1,7 +1,7 @@
 // The work of nsgate's webhook and controller, written on controller-runtime.
 //
 // With PORT it serves a webhook that sets the label TAG. Otherwise it counts the ConfigMaps that have that label,
-// and starts on SIGUSR1. With WRITE it also keeps a Secret for each.
+// and starts on SIGUSR1. With WRITE it also keeps a Secret for each. With RELAY it is a bare proxy.
 package main
 
 import (
@@ -9,6 +9,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -20,6 +22,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -36,11 +39,25 @@ var tag = os.Getenv("TAG")
 
 func main() {
 	ctrl.SetLogger(zap.New())
-	if port, err := strconv.Atoi(os.Getenv("PORT")); err == nil {
+	if address := os.Getenv("RELAY"); address != "" {
+		check(relay(address))
+	} else if port, err := strconv.Atoi(os.Getenv("PORT")); err == nil {
 		check(serveWebhook(port))
 	} else {
 		check(runController())
 	}
+}
+
+// relay is the least that a proxy can do: Go's own, with the caller's token and no checks.
+func relay(address string) error {
+	config := rest.AnonymousClientConfig(ctrl.GetConfigOrDie())
+	config.NextProtos = []string{"http/1.1"}
+	server, err := url.Parse(config.Host)
+	check(err)
+	proxy := httputil.NewSingleHostReverseProxy(server)
+	proxy.Transport, err = rest.TransportFor(config)
+	check(err)
+	return http.ListenAndServeTLS(address, os.Getenv("CERT"), os.Getenv("KEY"), proxy)
 }
 
 func serveWebhook(port int) error {

@@ -1270,11 +1270,8 @@ webhooks:
         scope.nsgate.dev/demo: "true"
     matchConditions:
       -
-        name: "by-user"
-        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\""
-      -
         name: "wrong-tag"
-        expression: "object != null && (object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") == \"true\" && (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")) != \"true\")"
+        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\" && object != null && (object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") == \"true\" && (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")) != \"true\")"
   -
     name: "outside-by-name.demo.nsgate.dev"
     clientConfig:
@@ -1312,14 +1309,8 @@ webhooks:
         scope.nsgate.dev/demo: "true"
     matchConditions:
       -
-        name: "by-user"
-        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\""
-      -
         name: "wrong-tag"
-        expression: "object != null && (object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") == \"true\" && (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")) != \"true\")"
-      -
-        name: "not-member"
-        expression: "!(request.namespace != \"{{ .Release.Namespace }}\" && !request.namespace.startsWith(\"kube-\"))"
+        expression: "!(request.namespace != \"{{ .Release.Namespace }}\" && !request.namespace.startsWith(\"kube-\")) && request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\" && object != null && (object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") == \"true\" && (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")) != \"true\")"
   -
     name: "inside.demo.nsgate.dev"
     clientConfig:
@@ -1364,14 +1355,8 @@ webhooks:
           values: ["true"]
     matchConditions:
       -
-        name: "by-user"
-        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\""
-      -
-        name: "member"
-        expression: "request.namespace != \"{{ .Release.Namespace }}\" && !request.namespace.startsWith(\"kube-\")"
-      -
         name: "wrong-tag"
-        expression: "object != null && object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") != \"true\" && (request.?subResource.orValue('') == '' || object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") != (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")))"
+        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\" && request.namespace != \"{{ .Release.Namespace }}\" && !request.namespace.startsWith(\"kube-\") && object != null && object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") != \"true\" && (request.?subResource.orValue('') == '' || object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") != (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")))"
 {{- end }}
 {{- if not .Values.certManager.enabled }}
 ---
@@ -1447,11 +1432,8 @@ webhooks:
         scope.nsgate.dev/demo: "true"
     matchConditions:
       -
-        name: "by-user"
-        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\""
-      -
         name: "wrong-tag"
-        expression: "object != null && (object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") == \"true\" && (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")) != \"true\")"
+        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\" && object != null && (object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") == \"true\" && (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")) != \"true\")"
   -
     name: "outside-by-name.demo.nsgate.dev"
     clientConfig:
@@ -1489,14 +1471,8 @@ webhooks:
         scope.nsgate.dev/demo: "true"
     matchConditions:
       -
-        name: "by-user"
-        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\""
-      -
         name: "wrong-tag"
-        expression: "object != null && (object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") == \"true\" && (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")) != \"true\")"
-      -
-        name: "not-member"
-        expression: "!(request.namespace != \"{{ .Release.Namespace }}\" && !request.namespace.startsWith(\"kube-\"))"
+        expression: "!(request.namespace != \"{{ .Release.Namespace }}\" && !request.namespace.startsWith(\"kube-\")) && request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\" && object != null && (object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") == \"true\" && (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")) != \"true\")"
   -
     name: "inside.demo.nsgate.dev"
     clientConfig:
@@ -1541,14 +1517,8 @@ webhooks:
           values: ["true"]
     matchConditions:
       -
-        name: "by-user"
-        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\""
-      -
-        name: "member"
-        expression: "request.namespace != \"{{ .Release.Namespace }}\" && !request.namespace.startsWith(\"kube-\")"
-      -
         name: "wrong-tag"
-        expression: "object != null && object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") != \"true\" && (request.?subResource.orValue('') == '' || object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") != (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")))"
+        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\" && request.namespace != \"{{ .Release.Namespace }}\" && !request.namespace.startsWith(\"kube-\") && object != null && object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") != \"true\" && (request.?subResource.orValue('') == '' || object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") != (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")))"
 {{- end }}
 {{- if .Values.certManager.enabled }}
 ---
@@ -1622,11 +1592,8 @@ webhooks:
         scope.nsgate.dev/demo: "true"
     matchConditions:
       -
-        name: "by-user"
-        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\""
-      -
         name: "wrong-tag"
-        expression: "object != null && (object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") == \"true\" && (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")) != \"true\")"
+        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\" && object != null && (object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") == \"true\" && (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")) != \"true\")"
   -
     name: "outside-by-name.demo.nsgate.dev"
     clientConfig:
@@ -1663,14 +1630,8 @@ webhooks:
         scope.nsgate.dev/demo: "true"
     matchConditions:
       -
-        name: "by-user"
-        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\""
-      -
         name: "wrong-tag"
-        expression: "object != null && (object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") == \"true\" && (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")) != \"true\")"
-      -
-        name: "not-member"
-        expression: "!(request.namespace != \"{{ .Release.Namespace }}\" && !request.namespace.startsWith(\"kube-\"))"
+        expression: "!(request.namespace != \"{{ .Release.Namespace }}\" && !request.namespace.startsWith(\"kube-\")) && request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\" && object != null && (object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") == \"true\" && (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")) != \"true\")"
   -
     name: "inside.demo.nsgate.dev"
     clientConfig:
@@ -1714,14 +1675,8 @@ webhooks:
           values: ["true"]
     matchConditions:
       -
-        name: "by-user"
-        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\""
-      -
-        name: "member"
-        expression: "request.namespace != \"{{ .Release.Namespace }}\" && !request.namespace.startsWith(\"kube-\")"
-      -
         name: "wrong-tag"
-        expression: "object != null && object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") != \"true\" && object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") != (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\"))"
+        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\" && request.namespace != \"{{ .Release.Namespace }}\" && !request.namespace.startsWith(\"kube-\") && object != null && object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") != \"true\" && object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") != (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\"))"
 {{- end }}
 {{- if not .Values.certManager.enabled }}
 ---
@@ -1793,11 +1748,8 @@ webhooks:
         scope.nsgate.dev/demo: "true"
     matchConditions:
       -
-        name: "by-user"
-        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\""
-      -
         name: "wrong-tag"
-        expression: "object != null && (object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") == \"true\" && (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")) != \"true\")"
+        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\" && object != null && (object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") == \"true\" && (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")) != \"true\")"
   -
     name: "outside-by-name.demo.nsgate.dev"
     clientConfig:
@@ -1834,14 +1786,8 @@ webhooks:
         scope.nsgate.dev/demo: "true"
     matchConditions:
       -
-        name: "by-user"
-        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\""
-      -
         name: "wrong-tag"
-        expression: "object != null && (object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") == \"true\" && (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")) != \"true\")"
-      -
-        name: "not-member"
-        expression: "!(request.namespace != \"{{ .Release.Namespace }}\" && !request.namespace.startsWith(\"kube-\"))"
+        expression: "!(request.namespace != \"{{ .Release.Namespace }}\" && !request.namespace.startsWith(\"kube-\")) && request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\" && object != null && (object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") == \"true\" && (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\")) != \"true\")"
   -
     name: "inside.demo.nsgate.dev"
     clientConfig:
@@ -1885,12 +1831,6 @@ webhooks:
           values: ["true"]
     matchConditions:
       -
-        name: "by-user"
-        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\""
-      -
-        name: "member"
-        expression: "request.namespace != \"{{ .Release.Namespace }}\" && !request.namespace.startsWith(\"kube-\")"
-      -
         name: "wrong-tag"
-        expression: "object != null && object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") != \"true\" && object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") != (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\"))"
+        expression: "request.userInfo.username != \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\" && request.namespace != \"{{ .Release.Namespace }}\" && !request.namespace.startsWith(\"kube-\") && object != null && object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") != \"true\" && object.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\") != (oldObject == null ? \"?\" : oldObject.metadata.?labels[?\"scope.nsgate.dev/demo\"].orValue(\"?\"))"
 {{- end }}

@@ -10,7 +10,7 @@ from collections import Counter
 
 import pytest
 
-from nsgate.core.kube.lease import DEADLINE, DURATION, RETRY
+from nsgate.core.kube.lease_times import DEADLINE, DURATION, RETRY
 from nsgate.core.model.handover import Gate
 from nsgate.core.model.shards import assign
 
