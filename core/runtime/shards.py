@@ -47,6 +47,7 @@ class Shards(ABC):
         self._pods: Store[Labels] = Store(lambda obj: obj["metadata"].get("labels") or {})
         self._pod_watch: Supervisor[None] = Supervisor(self._watch_pods)
         self._wanted: dict[str, str] | None = None
+        self._assigned_to: list[str] = []
         self._busy: Counter[str] = Counter()
         self._wake, self._log = asyncio.Event(), LogOnce()
         self._written, self._stopping = -math.inf, False
@@ -127,7 +128,11 @@ class Shards(ABC):
     async def _keep(self) -> None:
         await self._map.ready.wait()
         await self._served.members.ready.wait()
-        self.replicas = live(self._map.stored.records.values())
+        if self.canaries():  # or it would be given namespaces before it can tell which to claim
+            self._pod_watch.set(None, True)
+            with suppress(TimeoutError):
+                await within(self._pods.ready.wait(), RETRY)
+        self.replicas = self._assigned_to = live(self._map.stored.records.values())
         while True:
             try:
                 await self._step()
@@ -177,7 +182,7 @@ class Shards(ABC):
     def _assign(self, records: dict[str, Record]) -> dict[str, str]:
         if self._stopping:
             return {}
-        before, self.replicas, canaries = self.replicas, live(records.values()), self.canaries()
+        before, self.replicas, canaries = self._assigned_to, live(records.values()), self.canaries()
         self._pod_watch.set(None, bool(canaries))
         if canaries and not self._pods.ready.is_set():  # a canary must not pass for one of the rest
             stored = self._map.stored.records.values()
@@ -191,7 +196,7 @@ class Shards(ABC):
             assigned = assign(namespaces, pods, canaries)
             if self.gate.name == min(name for name, each in records.items() if not each.stopped):
                 self._reports.tell(self._map.stored.meta, before, self.replicas, assigned)
-            self._wanted = self.claimable(assigned)
+            self._wanted, self._assigned_to = self.claimable(assigned), self.replicas
         return self._wanted
 
     def _announce(self, moves: dict[str, str]) -> None:

@@ -170,7 +170,7 @@ def test_a_namespaced_install_needs_nothing_cluster_scoped(cluster):
         cluster.api.delete("secrets", first, "s")
         becomes(lambda: cluster.states(first, "s", fixed), ["present", "deleted"])
         assert "warning" not in cluster.logs(fixed)
-    cluster.kubectl("delete", "-f", "-", input=manifests)
+    cluster.kubectl("delete", "--ignore-not-found", "-f", "-", input=manifests)
 
 
 def test_a_removed_grant_is_revoked_at_once(cluster):
@@ -246,7 +246,7 @@ def test_after_deleting_the_manifests_by_hand_uninstall_frees_a_stuck_namespace(
     for process in list(cluster._children):
         cluster.stop(process)
     (file := tmp_path / "config.yaml").write_text(CONFIG)
-    cluster.kubectl("delete", "-f", "-", input=nsgate("manifests", "-f", file).stdout)
+    cluster.kubectl("delete", "--ignore-not-found", "-f", "-", input=nsgate("manifests", "-f", file).stdout)
     cluster.api.delete("namespaces", None, ns)
     eventually(lambda: "nsgate.dev/grant" in json.dumps(cluster.api.get("namespaces", None, ns)["status"]))
     assert (cluster.cli("uninstall", "--yes", "-f", file).returncode, leftovers(cluster)) == (0, [])

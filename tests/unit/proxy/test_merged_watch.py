@@ -70,7 +70,7 @@ class Server(Upstream):
         return self.codec.read_page(json.dumps({"metadata": meta, "items": items[:2]}).encode())
 
     @asynccontextmanager
-    async def watch(self, path, query, accept):
+    async def watch(self, path, query, accept, seconds):
         namespace, at, drops = path.split("/")[4], int(query["resourceVersion"]), self.drops
         self._check(namespace, at)
 
