@@ -4,7 +4,7 @@ import json
 import time
 
 import controllers
-from load import add_members
+from load import TAG, add_members
 from probes import cpu_seconds, peak_memory
 
 from informer import new_viewer
@@ -46,7 +46,7 @@ def scale(report):
     for count, processes in found.items():
         for process, (seconds, cpu, memory) in processes.items():
             report.usage(process, f"{count:,} members, {_OBJECTS * count:,} objects", memory, cpu, seconds)
-    for what, unit, index in (("CPU", "s", 1), ("memory", "MiB", 2)):
+    for what, unit, index in (("time", "s", 0), ("CPU", "s", 1), ("memory", "MiB", 2)):
         process = max(found[few], key=lambda name: found[10 * few][name][index] / found[few][name][index])
         large, small = (found[count][process][index] for count in (10 * few, few))
         report.add(
@@ -77,6 +77,9 @@ def _start_all(cluster, viewer, count):
     cluster.stop("keeper")
     started = time.monotonic()
     controllers.start_keeper(cluster)
+    cluster.api.create("configmaps", "member-0", "late")  # which it finds only once it has listed all, and watches
+    eventually(lambda: TAG in cluster.api.labels("configmaps", "member-0", "late"), 300)
+    cluster.api.delete("configmaps", "member-0", "late")
     becomes(lambda: cluster.metric("keeper", "nsgate_grants") >= 2 * count, True, 300)
     eventually(lambda: sum(map(bool, cluster.status().backfilled(cluster._config.scopes[0]).values())) >= count, 900)
     process, (seconds, cpu, memory) = measured("keeper", started)

@@ -15,8 +15,9 @@ from nsgate.keeper.failures import Failures
 from nsgate.keeper.patches import RETRY_CEILING, Area, Patches, Ref
 from nsgate.keeper.status_writer import StatusWriter
 
-# The patches in flight are shared out among the sweeps, down to the least that one gets.
-_LANES, _LEAST_LANES = 32, 8
+# The patches in flight are shared out among the sweeps, down to the least that one gets. More would only queue in
+# the API server, ahead of other clients.
+_LANES, _LEAST_LANES = 12, 8
 
 
 @dataclass

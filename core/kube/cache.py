@@ -17,6 +17,7 @@ from nsgate.core.kube.store import Store, key_of, number
 from nsgate.core.kube.transport import offering_http2, tls_context
 
 _LISTS_AT_ONCE = 8
+_GATHER_SECONDS = 0.04  # longer than the proxy's, as no fence waits for these events
 
 
 class Unsynced(Problem, LookupError):
@@ -132,7 +133,9 @@ class Cache:
         self._gate = asyncio.Semaphore(_LISTS_AT_ONCE)
         self._watches: Supervisor[tuple[Target, Watched]] = Supervisor(self._watch)
         self._splitter: Splitter | None = None
-        self._multiplexer = Multiplexer(api, offering_http2(tls_context(api.kubeconfig))) if multiplexed else None
+        self._multiplexer = (
+            Multiplexer(api, offering_http2(tls_context(api.kubeconfig)), _GATHER_SECONDS) if multiplexed else None
+        )
         self._splitting = Supervisor(Splitter.run)
 
     @property

@@ -25,7 +25,8 @@ _MAX_STREAMS = 250
 _WINDOW_BYTES = 1 << 20  # unread, on one connection
 _PING_SECONDS = 15  # a connection that is silent for two of these is dead
 # Waking up costs more than an event does. So while small reads follow each other closely, the next one waits.
-_GATHER_SECONDS, _SMALL_BYTES = 0.02, 64 << 10
+_CLOSE_SECONDS, _SMALL_BYTES = 0.005, 64 << 10
+GATHER_SECONDS = 0.02
 _CONFIG = H2Configuration(
     validate_outbound_headers=False, normalize_outbound_headers=False, validate_inbound_headers=False
 )
@@ -59,13 +60,13 @@ class _Connection(asyncio.Protocol):
 
     transport: asyncio.Transport
 
-    def __init__(self, socket: asyncio.Transport) -> None:
+    def __init__(self, socket: asyncio.Transport, gather: Callable[[], float]) -> None:
         self.h2 = H2Connection(_CONFIG)
         self.streams: dict[int, _Stream] = {}
         self.greeted = asyncio.Event()
         self.opening = 0  # streams that wait for their headers
         self._socket, self._loop = socket, asyncio.get_running_loop()
-        self._rest, self._uncredited = b"", 0
+        self._rest, self._uncredited, self._gather = b"", 0, gather
         self._silent, self._last_read = False, 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._pause: asyncio.TimerHandle | None = None
@@ -98,13 +99,9 @@ class _Connection(asyncio.Protocol):
             self._rest += data
             return
         self._silent, now = False, self._loop.time()
-        if (
-            now < self._last_read + _GATHER_SECONDS / 4
-            and len(data) < _SMALL_BYTES
-            and not (self.opening or self._pause)
-        ):
+        if now < self._last_read + _CLOSE_SECONDS and len(data) < _SMALL_BYTES and not (self.opening or self._pause):
             self._socket.pause_reading()
-            self._pause = self._loop.call_later(_GATHER_SECONDS, self.resume)
+            self._pause = self._loop.call_later(self._gather(), self.resume)
         self._last_read, data, at = now, self._rest + data, 0
         while len(data) - at >= _HEAD.size:
             head, flags, number = _HEAD.unpack_from(data, at)
@@ -194,7 +191,8 @@ async def watch_alone(api: Api, path: str, query: Query, accept: str, seconds: f
 class Multiplexer:
     """For one caller, whose token the connections remember. Without HTTP/2 on the way, each watch gets a connection."""
 
-    def __init__(self, api: Api, tls: ssl.SSLContext) -> None:
+    def __init__(self, api: Api, tls: ssl.SSLContext, gather: float = GATHER_SECONDS) -> None:
+        self._gather, self._pages = gather, 0  # a page that is being read waits less
         self._api, self._tls, self._server = api, tls, urlsplit(api.host)
         self._offered = self._server.scheme == "https" and not api.kubeconfig.proxy
         self._connections: list[_Connection] = []
@@ -262,13 +260,17 @@ class Multiplexer:
         return pages_by(self._page, path, query, accept)
 
     async def _page(self, path: str, query: Query, accept: str) -> Page:
-        with suppress(Throttled, Unauthorized):  # `Api` knows how to try again
+        self._pages += 1
+        try:
             async with self.watch(path, query, accept, TIMEOUT) as read:
                 chunks = []
                 while chunk := await read():
                     chunks.append(chunk)
                 return page_in(b"".join(chunks))
-        return await self._api.page(path, query, accept)
+        except (Throttled, Unauthorized):  # `Api` knows how to try again
+            return await self._api.page(path, query, accept)
+        finally:
+            self._pages -= 1
 
     async def _find_room(self) -> _Connection | None:
         async with self._lock:
@@ -283,7 +285,7 @@ class Multiplexer:
             async with asyncio.timeout(10):
                 # In two steps, as only the socket's own transport can keep the process from waking.
                 socket, _ = await loop.create_connection(asyncio.Protocol, host, self._server.port or 443)
-                connection = _Connection(socket)
+                connection = _Connection(socket, lambda: GATHER_SECONDS / 2 if self._pages else self._gather)
                 transport = await loop.start_tls(socket, connection, self._tls, server_hostname=name or host)
                 connection.transport = transport = cast(asyncio.Transport, transport)
                 self._connections.append(connection)

@@ -643,7 +643,7 @@ spec:
         resources:
           requests:
             cpu: 50m
-            memory: 128Mi
+            memory: 192Mi
           limits:
             memory: 512Mi
         securityContext:
@@ -865,7 +865,7 @@ spec:
         resources:
           requests:
             cpu: 50m
-            memory: 128Mi
+            memory: 384Mi
           limits:
             memory: 1Gi
         env:

@@ -25,7 +25,7 @@ proxy:
   resources:
     requests:
       cpu: 50m
-      memory: 160Mi
+      memory: 224Mi
     limits:
       memory: 512Mi
 keeper:
@@ -33,7 +33,7 @@ keeper:
   resources:
     requests:
       cpu: 50m
-      memory: 128Mi
+      memory: 192Mi
     limits:
       memory: 512Mi
 controller:
@@ -41,7 +41,7 @@ controller:
   resources:
     requests:
       cpu: 50m
-      memory: 128Mi
+      memory: 384Mi
     limits:
       memory: 1Gi
 decorator:
@@ -49,7 +49,7 @@ decorator:
   resources:
     requests:
       cpu: 50m
-      memory: 96Mi
+      memory: 256Mi
     limits:
       memory: 1Gi
 serviceMonitor:

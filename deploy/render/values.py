@@ -63,10 +63,10 @@ class Values(Model):
     https_proxy: Text = ""
     no_proxy: Text = ""
     webhook: _Webhook = _Webhook(**_sized(2, "100m", "96Mi", "512Mi"))
-    proxy: _Process = _Process(**_sized(2, "50m", "160Mi", "512Mi"))
-    keeper: _Process = _Process(**_sized(1, "50m", "128Mi", "512Mi"))
-    controller: _Process = _Process(**_sized(1, "50m", "128Mi", "1Gi"))
-    decorator: _Process = _Process(**_sized(1, "50m", "96Mi", "1Gi"))
+    proxy: _Process = _Process(**_sized(2, "50m", "224Mi", "512Mi"))
+    keeper: _Process = _Process(**_sized(1, "50m", "192Mi", "512Mi"))
+    controller: _Process = _Process(**_sized(1, "50m", "384Mi", "1Gi"))
+    decorator: _Process = _Process(**_sized(1, "50m", "256Mi", "1Gi"))
     service_monitor: _Switch = _Switch()
     alerts: _Switch = _Switch()
     network_policy: _Switch = _Switch()
