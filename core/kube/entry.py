@@ -61,9 +61,11 @@ def skim(data: bytes, kind: Kind) -> Json:
         return read_object(data, kind)
     if (managed := obj["metadata"].pop("managedFields", None)) is not None:
         start = data.find(_MANAGED)
-        if start < 0 or not data.startswith(managed, start + len(_MANAGED)):  # the spec has such a key too
+        end = start + len(_MANAGED) + len(managed)
+        if start < 0 or not data.startswith(managed, end - len(managed)) or data.find(_MANAGED, end) > 0:
+            # Something else in it has such a key too.
             return read_object(data, kind)
-        data = data[:start] + data[start + len(_MANAGED) + len(managed) :]
+        data = data[:start] + data[end:]
     obj[_JSON] = data if "kind" in obj else _type_of(kind.api_version, kind.kind) + data[1:]
     return obj
 

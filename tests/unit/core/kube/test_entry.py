@@ -1,10 +1,12 @@
 import copy
 import sys
 
+import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nsgate.core.kube.entry import _BATCH_BYTES, Packer
+from nsgate.core.kube.entry import _BATCH_BYTES, Packer, skim
+from nsgate.core.kube.kinds import CONFIG_MAPS
 from support import in_parallel
 
 VALUES = st.recursive(
@@ -19,6 +21,15 @@ def test_a_cached_object_comes_back_whole_but_for_managed_fields(specs):
     packer, objects = Packer(), [{"metadata": {"resourceVersion": "1"}, "spec": spec} for spec in specs]
     stored = [{**obj, "metadata": {**obj["metadata"], "managedFields": []}} for obj in copy.deepcopy(objects)]
     assert [entry.decode() for entry in list(map(packer.pack, stored))] == objects
+
+
+@given(VALUES, st.booleans(), st.permutations(["data", "metadata"]), st.sampled_from([None, [], [{"manager": "m"}]]))
+def test_a_skimmed_object_is_the_same_even_with_managed_fields_in_its_data(value, typed, order, managed):
+    meta, head = {"name": "o", "resourceVersion": "1"}, {"apiVersion": "v1", "kind": "ConfigMap"}
+    parts = {"data": {"a": value, "managedFields": value}, "metadata": meta}
+    given = {**parts, "metadata": meta if managed is None else {**meta, "managedFields": managed}}
+    data = msgspec.json.encode({**(head if typed else {}), **{key: given[key] for key in order}})
+    assert Packer().pack(skim(data, CONFIG_MAPS)).decode() == {**head, **parts}
 
 
 def test_threads_may_read_the_cache_at_once():
