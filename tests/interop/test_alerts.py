@@ -24,6 +24,8 @@ SERIES = {
     "nsgate_draining_namespaces": ("DrainIsLong", "0+0", "1+0"),
     "nsgate_call_failures_total": ("HandlersFail", "0+0", "0+1"),
     'nsgate_cluster_up{cluster="east",reason="x"}': ("ClusterDown", "1+0", "0+0"),
+    'nsgate_shard_moving_namespaces{shards="a"}': ("ShardsStuck", "0+0", "1+0"),
+    'nsgate_shard_replicas{shards="a"}': ("ShardsStuck", "3+0", "0+0"),
 }
 
 
