@@ -77,9 +77,10 @@ def _start_all(cluster, viewer, count):
     cluster.stop("keeper")
     started = time.monotonic()
     controllers.start_keeper(cluster)
-    cluster.api.create("configmaps", "member-0", "late")  # which it finds only once it has listed all, and watches
-    eventually(lambda: TAG in cluster.api.labels("configmaps", "member-0", "late"), 300)
-    cluster.api.delete("configmaps", "member-0", "late")
+    last = "configmaps", max(f"member-{number}" for number in range(count)), "z"  # found only at the end of its list
+    cluster.api.create(*last)
+    eventually(lambda: TAG in cluster.api.labels(*last), 300)
+    cluster.api.delete(*last)
     becomes(lambda: cluster.metric("keeper", "nsgate_grants") >= 2 * count, True, 300)
     eventually(lambda: sum(map(bool, cluster.status().backfilled(cluster._config.scopes[0]).values())) >= count, 900)
     process, (seconds, cpu, memory) = measured("keeper", started)

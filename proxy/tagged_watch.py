@@ -81,7 +81,7 @@ class TaggedWatch:
         async for page in self._upstream.pages("", str(self._start)):
             for item in page.items:
                 self._stream.put(codec.event("ADDED", item, codec.read_item(item)))
-            await self._stream.flushed(but=_BUFFER_BYTES)
+                await self._stream.flushed(but=_BUFFER_BYTES)
         if self._read.flag("allowWatchBookmarks"):
             self._stream.put(codec.bookmark(page.version, INITIAL_EVENTS_END))
         await self._stream.flushed()

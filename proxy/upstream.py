@@ -12,6 +12,7 @@ from nsgate.proxy.forms import Codec, Page
 from nsgate.proxy.requests import Form
 
 _PAGE_BYTES = 512 << 10
+_MOST_TIMES = 32
 _AHEAD = 4  # namespaces that a list reads at once, while their pages are small
 
 
@@ -36,34 +37,40 @@ class Upstream:
         fields = filter(None, (f"metadata.name={namespace}", self._query.get("fieldSelector")))
         return self.kind.path(), {**self._query, "fieldSelector": ",".join(fields)}
 
-    async def page(self, namespace: str, *, version: str = "", token: str = "", limit: int = 0) -> Page:
-        """A page that turns out too large is dropped unread and asked for again, so memory ignores objects' size."""
+    async def page(self, namespace: str, *, version: str = "", token: str = "", limit: int = 0, times: int = 1) -> Page:
+        """A page that turns out too large is dropped unread and asked for again, so memory ignores objects' size.
+
+        `times` multiplies its objects, and the bytes that it may have.
+        """
         path, query = self.target(namespace)
         if token or version:
             query |= {"continue": token} if token else {"resourceVersion": version, "resourceVersionMatch": "Exact"}
         while True:
             asked, data = limit or self._limit, bytearray()
+            room = _PAGE_BYTES * times
             async with self.api.open(
-                "GET", path, query={**query, "limit": asked}, accept=self.codec.list_accept
+                "GET", path, query={**query, "limit": asked * times}, accept=self.codec.list_accept
             ) as reply:
                 async for chunk in reply.content.iter_any():
                     data += chunk
-                    if len(data) > _PAGE_BYTES and asked > 1 and asked >= self._limit > 1:
+                    if len(data) > room and asked > 1 and asked >= self._limit > 1:
                         self._limit = max(asked // 4, 1)
-                    if len(data) > _PAGE_BYTES and asked > self._limit:
+                    if len(data) > room and asked > self._limit:
                         reply.close()
                         break
                 else:
                     page = self.codec.read_page(bytes(data))
-                    if page.token and len(data) < _PAGE_BYTES // 4 and not limit:
+                    if page.token and len(data) < room // 4 and not limit:
                         self._limit = min(asked * 2, PAGE_SIZE)
                     return page
 
     async def pages(self, namespace: str, version: str = "") -> AsyncGenerator[Page]:
-        page = await self.page(namespace, version=version)
-        yield page
+        """Those of a long list grow, for the reason that `pages_by` gives."""
+        yield (page := await self.page(namespace, version=version))
+        count = 0
         while page.token:
-            yield (page := await self.page(namespace, token=page.token))
+            count += len(page.items)
+            yield (page := await self.page(namespace, token=page.token, times=min(count // PAGE_SIZE + 1, _MOST_TIMES)))
 
     async def walk(
         self, namespaces: Iterable[str], version: str, token: str = ""

@@ -40,6 +40,7 @@ MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 PAGE_SIZE = 500
 TIMEOUT = 65.0  # just past the API server's own limit, so that its answer comes first
+_LONG_PAGE_SIZE, _LONG_PAGE_BYTES = 5000, 6 << 20
 _THROTTLED_TRIES = 5
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
 
@@ -194,12 +195,20 @@ class Api:
 async def pages_by(
     read: Callable[[str, Query, str], Awaitable[Page]], path: str, query: Query, accept: str
 ) -> AsyncIterator[Page]:
-    """One consistent list, a page at a time."""
-    page = await read(path, query, accept)
-    yield page
-    while page.token:
-        page = await read(path, {**query, "continue": page.token}, accept)
-        yield page
+    """One consistent list, a page at a time.
+
+    For each page the server goes through all that follows it, so with pages of one size the time would be quadratic.
+    They grow to a quarter of what has been read, up to a size that the last page's objects suggest is safe.
+    """
+    count, least = 0, int(query.get("limit", PAGE_SIZE))
+    while True:
+        yield (page := await read(path, query, accept))
+        if not page.token:
+            return
+        items = page.items or ()
+        count += len(items)
+        fitting = _LONG_PAGE_BYTES * len(items) // max(sum(map(len, items)), 1)
+        query = {**query, "continue": page.token, "limit": max(least, min(count // 4, fitting, _LONG_PAGE_SIZE))}
 
 
 def page_in(data: bytes) -> Page:

@@ -18,7 +18,7 @@ from nsgate.core.kube.connect import connect, connect_remote
 from nsgate.core.kube.errors import ApiError
 from nsgate.core.kube.kubeconfig import Context
 from nsgate.core.kube.sanitise import sanitise
-from support import SYSTEM_NS, Cluster, clean_env, encoded, eventually, path, scope_config, unique
+from support import SYSTEM_NS, Cluster, clean_env, encoded, eventually, in_parallel, path, scope_config, unique
 
 NOW = datetime.now(UTC)
 CLIENT_CA = new_ca(NOW)
@@ -176,3 +176,13 @@ def test_the_proxys_own_certificate_never_goes_with_a_callers_request(cluster, t
         viewer = cluster.behind_proxy(cluster.new_account("viewer").token)
         assert [viewer.send("GET", path(each)).status for each in ("configmaps", "secrets")] == [200, 403]
         assert cluster.behind_proxy("made-up").send("GET", path("secrets")).status == 401
+
+
+async def test_a_list_whose_pages_grow_holds_each_object_once(cluster):
+    ns, names = cluster.api.new_namespace(), [f"o{number:02}" for number in range(30)]
+    in_parallel(lambda name: cluster.api.create("configmaps", ns, name), names)
+    access = sanitise(Context("c", where(cluster), {"token": cluster.api.token}), ())
+    async with connect_remote("test", access) as api:
+        pages = [list(page.objects()) async for page in api.pages(path("configmaps", ns), {"limit": 2})]
+    assert [obj["metadata"]["name"] for page in pages for obj in page] == names
+    assert max(map(len, pages)) > 2

@@ -11,7 +11,7 @@ import pytest
 
 from informer import Informer, events, in_members, join, key, new_viewer
 from nsgate.deploy.sandbox._plane import free_port
-from support import SYSTEM_NS, becomes, eventually, loopback_tls, path, pod_spec, total, unique
+from support import SYSTEM_NS, becomes, eventually, in_parallel, loopback_tls, path, pod_spec, total, unique
 
 CONFIG = """
 version: 1
@@ -30,6 +30,7 @@ scopes:
 WITHOUT = ("controller",)
 CONTROLLERS = ("namespace", "serviceaccount")
 SECRETS = path("secrets")
+STREAMING = "watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"
 TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1"
 METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
@@ -154,13 +155,23 @@ def test_a_streaming_list_has_one_closing_bookmark_for_merged_and_tagged_kinds(c
         cluster.api.create(resource, ns, "x", {label: ""})
     client = cluster.behind_proxy(direct.token, "mixed")
     eventually(lambda: len(client.items(resource)) == len(in_members(cluster, resource, "mixed")))
-    query = "watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true&timeoutSeconds=1"
-    with client.stream(f"{path(resource)}?{query}&labelSelector={label}") as reply:
+    with client.stream(f"{path(resource)}?{STREAMING}&timeoutSeconds=1&labelSelector={label}") as reply:
         found = list(events(reply))
     assert {key(each["object"]) for each in found[:2]} == {(ns, "x") for ns in spaces}
     marks = [each["object"]["metadata"].get("annotations") for each in found[2:]]
     assert marks[0] == {"k8s.io/initial-events-end": "true"} and not any(marks[1:])
     assert {each["object"]["kind"] for each in found} == {"Secret" if resource == "secrets" else "ConfigMap"}
+
+
+def test_a_streaming_list_so_long_that_its_pages_grow_holds_each_object_once(cluster, direct, operator):
+    ns, names = cluster.api.new_namespace(), [f"o{number:04}" for number in range(1200)]
+    in_parallel(lambda name: cluster.api.create("secrets", ns, name, {"long": ""}), names)
+    join(cluster, direct, ns)
+    eventually(lambda: operator.call("GET", SECRETS + "?labelSelector=long&limit=1")["items"])
+    with operator.stream(f"{SECRETS}?{STREAMING}&labelSelector=long") as reply:
+        found = itertools.takewhile(lambda each: each["type"] == "ADDED", events(reply))
+        assert [each["object"]["metadata"]["name"] for each in found] == names
+    cluster.api.label(ns, apps=None)
 
 
 def test_a_watch_that_times_out_resumes_with_no_list_and_misses_nothing(cluster, operator, members):

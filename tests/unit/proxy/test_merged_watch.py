@@ -60,7 +60,7 @@ class Server(Upstream):
         if namespace in self.forbidden or version < self.compacted:
             raise refusal(403 if namespace in self.forbidden else 410, {})
 
-    async def page(self, namespace, *, version="", token="", limit=0):
+    async def page(self, namespace, *, version="", token="", limit=0, times=1):
         """Of two objects."""
         await asyncio.sleep(0.01)
         at, start = json.loads(token) if token else (int(version or len(self.log)), 0)
