@@ -17,6 +17,7 @@ from nsgate.core.kube.reflector import read_object
 _SAMPLE_BYTES = 16 << 10
 _BATCH_BYTES = 128 << 10
 _BRACE = ord("{")
+_LEVEL = -3  # below zero there is no Huffman coding: under half the time of level 1, for a quarter more bytes
 
 
 @dataclass(slots=True)
@@ -108,7 +109,7 @@ class Packer:
     def _compress(self) -> None:
         if not self._codec:
             sample = _dictionary([entry._data for entry in self._batch])
-            compressor = zstandard.ZstdCompressor(level=1, dict_data=sample, write_dict_id=False)
+            compressor = zstandard.ZstdCompressor(level=_LEVEL, dict_data=sample, write_dict_id=False)
             self._codec = compressor, zstandard.ZstdDecompressor(sample)
         for entry in self._batch:
             # The compressor's bytes keep the room of the uncompressed ones. A copy does not.
@@ -117,7 +118,7 @@ class Packer:
 
 
 def _dictionary(samples: list[bytes]) -> zstandard.ZstdCompressionDict:
-    """A trained one holds entropy tables too, which halves the time for each object."""
+    """What the samples have in common, and the tables to encode references to it."""
     try:
         return zstandard.train_dictionary(_SAMPLE_BYTES, [*samples], k=2000, d=8, f=14, level=1)
     except zstandard.ZstdError:  # they are large, and so too few
