@@ -127,7 +127,7 @@ def test_each_replica_handles_and_holds_its_share_and_a_move_is_no_departure(clu
         cluster.api.label(ns, a="on")
 
 
-def test_a_canary_gets_its_namespace_once_the_call_there_has_ended_with_its_cache(cluster, spaces):
+def test_a_namespace_moves_once_the_call_there_has_ended_with_its_cache_or_is_cancelled(cluster, spaces):
     shards, ns = "nsgate-operator-own", max(spaces)
     spec = {**pod_spec(), "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}}
     spec["containers"][0]["securityContext"] = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
@@ -143,7 +143,13 @@ def test_a_canary_gets_its_namespace_once_the_call_there_has_ended_with_its_cach
         assert marked(cluster, shards, spaces, old, new)[new] == {ns}
         ended, first = cluster.calls(ns, old)[-1], cluster.calls(ns, new)[0]
         assert ended["what"] == "ended" and ended["at"] < first["at"]
-    cluster.api.label(ns, ring=None)
+
+        cluster.api.patch("configmaps", ns, "o", data={"slow": new})
+        becomes(lambda: cluster.calls(ns, new)[-1]["what"], "began")
+        cluster.api.label(ns, ring=None)
+        becomes(lambda: writers(cluster, "o", spaces)[ns], old)
+        assert cluster.calls(ns, new)[-1]["what"] == "began" and "cancelling a call" in cluster.logs(new)
+    cluster.api.patch("configmaps", ns, "o", data={"slow": None})
 
 
 def test_decorators_are_split_unless_they_span_namespaces(cluster, spaces):

@@ -154,6 +154,39 @@ def test_a_restart_of_the_proxy_or_a_deleted_record_moves_nothing(cluster, space
         assert (settled(cluster, spaces, one, two), logs) == (before, [[]] * 4)
 
 
+def test_every_lease_of_a_replica_goes_also_when_it_ends_while_the_proxy_is_down(cluster, spaces):
+    def held():
+        return [each for each in cluster.api.items(LEASES, "default") if each["spec"]["holderIdentity"] == two.name]
+
+    def stored():
+        return "".join(cluster.api.get("configmaps", SYSTEM_NS, f"nsgate-shards.{SHARDS}")["data"].values())
+
+    with replica(cluster) as one, replica(cluster) as two:
+        settled(cluster, spaces, one, two)
+        spec = {"holderIdentity": two.name, "leaseDurationSeconds": 1}
+        two.client.create(LEASES, "default", "second", spec=spec)
+        assert len(held()) == 2
+        for _ in range(2):  # the first may have been under way already
+            seen = stored()
+            eventually(lambda seen=seen: stored() != seen)
+        cluster._children.pop("proxy").stop(signal.SIGKILL)
+        two.stop()
+        cluster.start("proxy")
+        becomes(held, [])
+        assert one.name in leases(cluster)
+
+
+def test_a_lease_in_a_member_is_an_ordinary_object_except_in_kube_system(cluster, spaces):
+    config = CONFIG.replace("{selector: apps=yes}", "{names: [kube-system, 'ns-*']}")
+    with cluster.configured(config), replica(cluster) as one:
+        cluster.shared_out(SHARDS, [one.name], {*spaces, "kube-system", ""})
+        for ns, is_renamed in ((min(spaces), False), ("kube-system", True)):
+            body = {"metadata": {"name": "lock"}, "spec": {"holderIdentity": one.name}}
+            becomes(lambda ns=ns, body=body: one.client.send("POST", path(LEASES, ns), body).status, 201)
+            [stored] = (each for each in cluster.api.items(LEASES, ns) if each["spec"] == body["spec"])
+            assert (stored["metadata"]["name"] != "lock") == is_renamed
+
+
 def test_the_first_replica_may_write_at_start_before_it_leads_or_watches(cluster, spaces):
     becomes(lambda: cluster.shares(SHARDS), {})
     assert write(cluster.behind_proxy(pod_token(cluster, unique("pod"))), None, "nodes").status == 201
@@ -177,7 +210,7 @@ def test_a_token_that_names_no_pod_is_refused_and_the_proxy_can_delete_no_other_
     assert refused.status == 403 and "only replicas' Leases" in refused.json()["message"]
 
 
-def test_turning_shards_off_fences_the_replicas_that_all_led_and_prune_removes_the_rest(cluster, spaces):
+def test_turning_shards_off_or_on_fences_the_replicas_and_prune_removes_the_rest(cluster, spaces):
     with replica(cluster, elects=False) as one, replica(cluster, elects=False) as two:
         settled(cluster, spaces, one, two)
         cluster.apply(CONFIG.partition("      - serviceAccount")[0] + "      - default/operator")
@@ -187,3 +220,6 @@ def test_turning_shards_off_fences_the_replicas_that_all_led_and_prune_removes_t
         pruned = cluster.cli("prune", "--yes").stdout
         assert all(each in pruned for each in ("nsgate-shards.", "nsgate-proxy-canaries", "nsgate-proxy-leases"))
         becomes(lambda: write(one.client, min(spaces)).status, 201)
+        cluster.apply(CONFIG)
+        eventually(lambda: "turned on or off" in write(one.client, min(spaces)).json().get("message", ""))
+        settled(cluster, spaces, one, two)
