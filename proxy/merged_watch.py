@@ -75,7 +75,6 @@ class MergedWatch:
             raise
         finally:
             timer.cancel()
-            self._multiplexer.close()
             viewer.close(self._watch, failed=self._stream.failed)
             if self._position.version:
                 viewer.positions.keep(read.key, self._position.version, self._position)

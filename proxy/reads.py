@@ -109,11 +109,12 @@ class Reads:
         own, query = tagged or kind == NAMESPACES, read.narrowed(scope.tag) if tagged else read.query
         REQUESTS.labels("proxy" if own else "caller").inc()
         api = self._api if own else caller
-        view = View(read, viewer, Upstream(api, kind, read.form, query), self._api, due, tagged)
-        if read.verb == "list":
+        multiplexer = None if read.verb == "list" else Multiplexer(api, self._tls[own])
+        view = View(read, viewer, Upstream(api, kind, read.form, query, multiplexer), self._api, due, tagged)
+        if not multiplexer:
             return await merged_list(request, view)
         stream = Stream(request)
-        watch = MergedWatch(view, self._fence, stream, Multiplexer(api, self._tls[own]))
+        watch = MergedWatch(view, self._fence, stream, multiplexer)
         (watches := self._merged.setdefault(viewer, [])).append(watch)
 
         def enforce_limit(*_: str) -> None:
@@ -129,6 +130,7 @@ class Reads:
             ):
                 await stream.serve(watch.run())
         finally:
+            multiplexer.close()
             watches.remove(watch)
             if not watches:
                 del self._merged[viewer]

@@ -3,11 +3,13 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Iterable, Mapping
+from functools import partial
 from itertools import islice
 
-from nsgate.core.kube.api import PAGE_SIZE, Api
+from nsgate.core.kube.api import PAGE_SIZE, TIMEOUT, Api
 from nsgate.core.kube.errors import ApiError, Forbidden, Throttled
 from nsgate.core.kube.kinds import NAMESPACES, Kind
+from nsgate.core.kube.multiplex import Multiplexer, watch_alone
 from nsgate.proxy.forms import Codec, Page
 from nsgate.proxy.requests import Form
 
@@ -22,9 +24,15 @@ def stays_local(error: ApiError) -> bool:
 
 
 class Upstream:
-    """The namespace "" means all. For the kind Namespace, a namespace holds itself."""
+    """The namespace "" means all. For the kind Namespace, a namespace holds itself.
 
-    def __init__(self, api: Api, kind: Kind, form: Form, query: Mapping[str, str]) -> None:
+    A `multiplexer` saves memory: each connection that has carried a large page keeps half a MiB of buffers.
+    """
+
+    def __init__(
+        self, api: Api, kind: Kind, form: Form, query: Mapping[str, str], multiplexer: Multiplexer | None = None
+    ) -> None:
+        self._open = multiplexer.get if multiplexer else partial(watch_alone, api, seconds=TIMEOUT)
         self.api, self.kind, self.codec = api, kind, Codec(kind, form)
         self._query = {key: query[key] for key in ("labelSelector", "fieldSelector") if query.get(key)}
         if form == "Table" and query.get("includeObject") == "Object":
@@ -48,15 +56,12 @@ class Upstream:
         while True:
             asked, data = limit or self._limit, bytearray()
             room = _PAGE_BYTES * times
-            async with self.api.open(
-                "GET", path, query={**query, "limit": asked * times}, accept=self.codec.list_accept
-            ) as reply:
-                async for chunk in reply.content.iter_any():
+            async with self._open(path, {**query, "limit": asked * times}, self.codec.list_accept) as read:
+                while chunk := await read():
                     data += chunk
                     if len(data) > room and asked > 1 and asked >= self._limit > 1:
                         self._limit = max(asked // 4, 1)
                     if len(data) > room and asked > self._limit:
-                        reply.close()
                         break
                 else:
                     page = self.codec.read_page(bytes(data))

@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, cast
 from urllib.parse import urlencode, urlsplit
 
@@ -93,22 +93,30 @@ class Multiplexer:
             overdue.cancel()
             connection.release(number)
 
+    @asynccontextmanager
+    async def get(self, path: str, query: Query, accept: str) -> AsyncIterator[Reader]:
+        """For a reply that ends, such as a page."""
+        self._pages += 1
+        try:
+            async with AsyncExitStack() as stack:
+                try:
+                    read = await stack.enter_async_context(self.watch(path, query, accept, TIMEOUT))
+                except (Throttled, Unauthorized):  # `Api` knows how to try again
+                    read = await stack.enter_async_context(watch_alone(self._api, path, query, accept, TIMEOUT))
+                yield read
+        finally:
+            self._pages -= 1
+
     def pages(self, path: str, query: Query, accept: str) -> AsyncIterator[Page]:
         """As `Api.pages`. A list comes an object at a time, and this way wakes nobody for each."""
         return pages_by(self._page, path, query, accept)
 
     async def _page(self, path: str, query: Query, accept: str) -> Page:
-        self._pages += 1
-        try:
-            async with self.watch(path, query, accept, TIMEOUT) as read:
-                chunks = []
-                while chunk := await read():
-                    chunks.append(chunk)
-                return page_in(b"".join(chunks))
-        except (Throttled, Unauthorized):  # `Api` knows how to try again
-            return await self._api.page(path, query, accept)
-        finally:
-            self._pages -= 1
+        async with self.get(path, query, accept) as read:
+            chunks = []
+            while chunk := await read():
+                chunks.append(chunk)
+            return page_in(b"".join(chunks))
 
     async def _find_room(self) -> Connection | None:
         async with self._lock:

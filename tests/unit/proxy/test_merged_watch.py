@@ -86,9 +86,6 @@ class Server(Upstream):
 
         yield read
 
-    def close(self):
-        pass
-
 
 class World:
     """It stands in for the fence, the stream and the proxy's own client, and holds the client's cache."""
