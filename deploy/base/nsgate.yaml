@@ -865,7 +865,7 @@ spec:
         resources:
           requests:
             cpu: 50m
-            memory: 384Mi
+            memory: 448Mi
           limits:
             memory: 1Gi
         env:

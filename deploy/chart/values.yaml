@@ -41,7 +41,7 @@ controller:
   resources:
     requests:
       cpu: 50m
-      memory: 384Mi
+      memory: 448Mi
     limits:
       memory: 1Gi
 decorator:

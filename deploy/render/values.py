@@ -65,7 +65,7 @@ class Values(Model):
     webhook: _Webhook = _Webhook(**_sized(2, "100m", "96Mi", "512Mi"))
     proxy: _Process = _Process(**_sized(2, "50m", "224Mi", "512Mi"))
     keeper: _Process = _Process(**_sized(1, "50m", "192Mi", "512Mi"))
-    controller: _Process = _Process(**_sized(1, "50m", "384Mi", "1Gi"))
+    controller: _Process = _Process(**_sized(1, "50m", "448Mi", "1Gi"))
     decorator: _Process = _Process(**_sized(1, "50m", "256Mi", "1Gi"))
     service_monitor: _Switch = _Switch()
     alerts: _Switch = _Switch()
