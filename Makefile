@@ -11,6 +11,10 @@ INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
 .PHONY: install demo sandbox test quick interop soak lint faults bench base image image-check
 
+# The tests start hundreds of processes, and spend much of their CPU on compiling Python and on Go's garbage collector.
+unexport PYTHONDONTWRITEBYTECODE
+test interop: export GOGC = 400
+
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
