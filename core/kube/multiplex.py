@@ -131,6 +131,8 @@ class Multiplexer:
             async with asyncio.timeout(10):
                 # In two steps, as only the socket's own transport can keep the process from waking.
                 socket, _ = await loop.create_connection(asyncio.Protocol, host, self._server.port or 443)
+                if socket.is_closing():  # uvloop's `start_tls` would not say so
+                    raise ConnectionResetError("connection lost")
                 connection = Connection(socket, lambda: GATHER_SECONDS / 2 if self._pages else self._gather)
                 transport = await loop.start_tls(socket, connection, self._tls, server_hostname=name or host)
                 connection.transport = transport = cast(asyncio.Transport, transport)
