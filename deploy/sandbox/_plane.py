@@ -27,13 +27,20 @@ CONTROLLERS = ("clusterrole-aggregation", "deployment", "garbagecollector", "nam
 
 
 def free_port() -> int:
-    """One from below the range that the kernel hands out, so that no connection takes it meanwhile."""
+    """One from below the range that the kernel hands out, so that no connection takes it meanwhile.
+
+    It is left in TIME_WAIT. For a minute that keeps it from other calls, in any process, but not from a server.
+    """
     while True:
         with socket.socket() as probe:
             try:
                 probe.bind((HOST, port := random.SystemRandom().randrange(10000, 32000)))
             except OSError:
                 continue
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.listen()
+            with socket.create_connection((HOST, port)):
+                probe.accept()[0].close()
             return port
 
 
