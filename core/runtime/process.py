@@ -60,13 +60,23 @@ async def serve(
         await alongside(main(Process(api, system_ns, options, sources, health)), sources.run())
 
 
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop calls it fatal when TLS has bytes left for a socket that has just closed, where asyncio drops them.
+
+    Whoever used the connection has been cancelled or is told that it is lost, so there is nothing to add.
+    """
+    if not str(context.get("exception")).endswith(f"{context.get('transport')!r}; the handler is closed"):
+        loop.default_exception_handler(context)
+
+
 def run(process: Coroutine[Any, Any, None]) -> None:
     """Runs a process until SIGTERM or SIGINT. A second signal cuts its clean-up short."""
 
     async def until_signalled() -> None:
-        task = asyncio.create_task(process)
+        loop, task = asyncio.get_running_loop(), asyncio.create_task(process)
+        loop.set_exception_handler(_report)
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+            loop.add_signal_handler(number, task.cancel)
         with suppress(asyncio.CancelledError):
             await task
         log.info("stopped")
