@@ -46,8 +46,10 @@ class Informer:
             self._thread.join(0.1)
 
     def disconnect(self):
-        with suppress(OSError, AttributeError):
-            socket.socket.shutdown(self._reply.connection.sock, socket.SHUT_RDWR)
+        """The watch may end by itself at any moment, so each step to its socket is taken once."""
+        if (reply := self._reply) and (connection := reply.connection) and (sock := connection.sock):
+            with suppress(OSError):
+                socket.socket.shutdown(sock, socket.SHUT_RDWR)  # the TLS socket's own would trip the reading thread
 
     def agrees(self, truth):
         """Waits until the cache holds just the objects that `truth` returns."""
@@ -55,7 +57,7 @@ class Informer:
 
     def _run(self):
         while not self._stopped.wait(0.05):
-            with suppress(urllib3.exceptions.HTTPError, OSError, ValueError, AttributeError):
+            with suppress(urllib3.exceptions.HTTPError, OSError, ValueError):
                 if self._version or self._streaming:
                     self._watch()
                 else:

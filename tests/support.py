@@ -268,10 +268,11 @@ class Cluster(Sandbox):
         self._children.pop(process).stop(signal.SIGKILL)
 
     @contextmanager
-    def stopped(self, *processes):
-        for process in processes:
-            assert self.stop(process) == 0
+    def stopped(self, *processes, by=signal.SIGTERM):
+        """They come back even if the test fails, so that the module's other tests do not fail with it."""
+        codes = {self._children.pop(process).stop(by) for process in processes}
         try:
+            assert codes <= {0 if by == signal.SIGTERM else -by}
             yield
         finally:
             for process in processes:

@@ -111,15 +111,13 @@ def test_a_tagged_kind_keeps_a_namespace_fenced_until_the_backfill_and_leases_an
 @pytest.mark.parametrize("ending", ["the client", signal.SIGTERM, signal.SIGKILL])
 def test_a_watch_that_is_between_reconnects_still_counts(cluster, direct, operator, ending):
     ns, settled = filled(cluster), join(cluster, direct)
-    with Informer(operator, "secrets"):
+    with ExitStack() as outage, Informer(operator, "secrets"):
         becomes(lambda: write(operator, settled).status, 201)
         before = cluster.api.get("configmaps", SYSTEM_NS, "nsgate-fence")
         eventually(lambda: before and cluster.api.get("configmaps", SYSTEM_NS, "nsgate-fence") != before)
         gone = time.monotonic()
         if ending != "the client":
-            cluster._children.pop("proxy").stop(ending)
-    if ending != "the client":
-        cluster.start("proxy")
+            outage.enter_context(cluster.stopped("proxy", by=ending))
     join(cluster, direct, ns)
     with Informer(operator, "configmaps") as maps:
         becomes(lambda: seen([maps], ns), [OBJECTS])

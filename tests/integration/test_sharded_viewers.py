@@ -148,7 +148,7 @@ def test_a_restart_of_the_proxy_or_a_deleted_record_moves_nothing(cluster, space
             log.clear()
         cluster.api.delete("configmaps", SYSTEM_NS, f"nsgate-shards.{SHARDS}")
         assert settled(cluster, spaces, one, two) == before
-        cluster._children.pop("proxy").stop(signal.SIGKILL)
+        cluster.kill("proxy")
         cluster.start("proxy")
         eventually(lambda: all(each.lists > 1 for each in (one.informers[1], two.informers[1])))
         assert (settled(cluster, spaces, one, two), logs) == (before, [[]] * 4)
@@ -169,9 +169,8 @@ def test_every_lease_of_a_replica_goes_also_when_it_ends_while_the_proxy_is_down
         for _ in range(2):  # the first may have been under way already
             seen = stored()
             eventually(lambda seen=seen: stored() != seen)
-        cluster._children.pop("proxy").stop(signal.SIGKILL)
-        two.stop()
-        cluster.start("proxy")
+        with cluster.stopped("proxy", by=signal.SIGKILL):
+            two.stop()
         becomes(held, [])
         assert one.name in leases(cluster)
 
