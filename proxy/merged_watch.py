@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, aclosing, nullcontext, suppress
 from prometheus_client import Gauge
 
 from nsgate.core.base.jsonio import lines_of
-from nsgate.core.base.tasks import alongside, backoff, within
+from nsgate.core.base.tasks import alongside, backoff, task_group, within
 from nsgate.core.kube.errors import ApiError, Expired, Forbidden, NoAnswer, Unauthorized, refusal
 from nsgate.core.kube.multiplex import Multiplexer
 from nsgate.proxy.fence import Fence
@@ -127,7 +127,7 @@ class MergedWatch:
         cursors = self._position.cursors
         whole = {name for name, cursor in cursors.items() if cursor.version}
         self._viewer.start(self._watch, whole if self._view.due else whole | (self._viewer.served - cursors.keys()))
-        async with asyncio.TaskGroup() as group:
+        async with task_group() as group:
 
             def review(scope: str, namespace: str) -> None:
                 if scope == self._viewer.scope and not self._ended.done():

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 from aiohttp import ClientError, ClientResponse, web
 
 from nsgate.core.base.jsonio import lines_of
-from nsgate.core.base.tasks import backoff
+from nsgate.core.base.tasks import backoff, task_group
 from nsgate.core.kube.api import Api
 from nsgate.core.kube.errors import ApiError
 from nsgate.core.kube.kinds import Kind
@@ -69,11 +69,11 @@ class TaggedWatch:
             if not reply:
                 await self._send_initial_events()
                 reply = await self._open(stack, self._upstream.codec.watch_accept)
-            async with asyncio.TaskGroup() as group:
+            async with task_group() as group:
                 await self._pass_on(reply, group)
-        except* (ClientError, TimeoutError, ApiError) as errors:  # the client resumes, or lists again
+        except (ClientError, TimeoutError, ApiError) as error:  # the client resumes, or lists again
             self._stream.failed = True
-            raise ConnectionAbortedError from errors
+            raise ConnectionAbortedError from error
 
     async def _send_initial_events(self) -> None:
         """Made from a list, as not every API server can stream one."""

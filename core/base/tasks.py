@@ -25,7 +25,8 @@ async def hold_if_overdue() -> None:
 
 
 @asynccontextmanager
-async def _group() -> AsyncIterator[asyncio.TaskGroup]:
+async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
+    """Raises its first error bare, so that a plain `except` further up catches it."""
     try:
         async with asyncio.TaskGroup() as group:
             yield group
@@ -35,7 +36,7 @@ async def _group() -> AsyncIterator[asyncio.TaskGroup]:
 
 async def together(*coroutines: Coroutine[Any, Any, object]) -> None:
     """Runs all to their end. The first error cancels the others and is raised bare."""
-    async with _group() as group:
+    async with task_group() as group:
         for coroutine in coroutines:
             group.create_task(coroutine)
 
@@ -51,7 +52,7 @@ async def alongside(main: Coroutine[Any, Any, object], *helpers: Coroutine[Any, 
             for each in others:
                 each.cancel()
 
-    async with _group() as group:
+    async with task_group() as group:
         group.create_task(main).add_done_callback(end_helpers)
         others = [group.create_task(each) for each in helpers]
 

@@ -100,6 +100,7 @@ def test_a_reader_that_stalls_is_cut_off_and_holds_back_no_other(cluster, direct
         slow.reading.set()
         slow.agrees(lambda: in_members(cluster, "secrets"))
     cluster.api.delete("secrets", members[0], "big")
+    assert "Traceback" not in cluster.logs("proxy")
 
 
 def test_a_namespace_that_answers_403_is_fenced_and_retried_while_the_others_flow(cluster, members):
