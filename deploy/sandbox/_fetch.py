@@ -1,6 +1,7 @@
 """Installs conda-forge packages into a folder. A process of its own, so its threads end with the download."""
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -14,10 +15,17 @@ async def _fetch(prefix: str, specs: list[str]) -> None:
     await rattler.install(records, prefix, show_progress=True)
 
 
-if __name__ == "__main__":
+def _main() -> int:
     try:
         asyncio.run(_fetch(sys.argv[1], sys.argv[2:]))
     except KeyboardInterrupt:
-        sys.exit(130)
+        return 130
     except Exception as error:
-        sys.exit(str(error))
+        print(error, file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    # rattler's threads cannot be stopped, and one that enters Python while Python shuts down aborts the process.
+    os._exit(_main())
