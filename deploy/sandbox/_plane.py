@@ -8,6 +8,7 @@ import signal
 import socket
 import ssl
 import sys
+import tempfile
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -121,10 +122,9 @@ class ControlPlane:
         ca = base64.b64encode((self.folder / "ca.crt").read_bytes()).decode()
         cluster = {"server": f"https://{HOST}:{self.port}", "certificate-authority-data": ca}
         kubeconfig = Context("sandbox", cluster, {"token": token}, namespace).document()
-        path = self.folder / f"{name}.kubeconfig"
-        path.touch(0o600)
-        path.write_text(dump_yaml(kubeconfig))
-        return path
+        with tempfile.NamedTemporaryFile("w", dir=self.folder, delete=False) as draft:
+            draft.write(dump_yaml(kubeconfig))
+        return Path(draft.name).replace(self.folder / f"{name}.kubeconfig")  # a process may be reading the last one
 
     def _run(self, name: str, *flags: str) -> Child:
         self.children[name] = Child(name, [str(self.binaries / name), *flags], self.folder)
