@@ -8,7 +8,7 @@ from datetime import datetime
 
 import urllib3
 
-from support import path
+from support import eventually, path
 
 LEASES = "leases.coordination.k8s.io"
 _POD = "authentication.kubernetes.io/pod-name"
@@ -25,6 +25,7 @@ class Elector:
     def __enter__(self):
         self.awake.set()
         self._thread.start()
+        eventually(lambda: self.lease)  # an operator starts no watch before it leads
         return self
 
     def __exit__(self, *_):

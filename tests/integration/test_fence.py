@@ -113,8 +113,9 @@ def test_a_watch_that_is_between_reconnects_still_counts(cluster, direct, operat
     ns, settled = filled(cluster), join(cluster, direct)
     with ExitStack() as outage, Informer(operator, "secrets"):
         becomes(lambda: write(operator, settled).status, 201)
-        before = cluster.api.get("configmaps", SYSTEM_NS, "nsgate-fence")
-        eventually(lambda: before and cluster.api.get("configmaps", SYSTEM_NS, "nsgate-fence") != before)
+        for _ in range(2):  # the first write may have been under way before the watch opened
+            before = eventually(lambda: cluster.api.get("configmaps", SYSTEM_NS, "nsgate-fence"))
+            eventually(lambda old=before: cluster.api.get("configmaps", SYSTEM_NS, "nsgate-fence") != old)
         gone = time.monotonic()
         if ending != "the client":
             outage.enter_context(cluster.stopped("proxy", by=ending))

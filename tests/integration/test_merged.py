@@ -172,6 +172,7 @@ def test_a_streaming_list_so_long_that_its_pages_grow_holds_each_object_once(clu
         found = itertools.takewhile(lambda each: each["type"] == "ADDED", events(reply))
         assert [each["object"]["metadata"]["name"] for each in found] == names
     cluster.api.label(ns, apps=None)
+    becomes(lambda: operator.call("GET", SECRETS + "?labelSelector=long&limit=1")["items"], [])
 
 
 def test_a_watch_that_times_out_resumes_with_no_list_and_misses_nothing(cluster, operator, members):
@@ -186,6 +187,7 @@ def test_a_watch_that_times_out_resumes_with_no_list_and_misses_nothing(cluster,
 
 
 def test_a_version_that_is_not_known_to_be_whole_gets_410(cluster, operator, members):
+    becomes(lambda: cluster.metric("proxy", "nsgate_proxy_open_requests"), 0)  # an open watch would vouch for it
     version = cluster.api.patch("secrets", members[0], "a", stringData={"k": "new"})["metadata"]["resourceVersion"]
     with operator.stream(f"{SECRETS}?watch=1&resourceVersion={version}") as reply:
         assert [(each["type"], each["object"]["code"]) for each in events(reply)] == [("ERROR", 410)]

@@ -38,6 +38,7 @@ scopes:
 """
 CONTROLLERS = ("garbagecollector", "namespace", "serviceaccount")
 MAPS = path("configmaps")
+REVIEWS = "subjectaccessreviews.authorization.k8s.io"
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +51,9 @@ def operator(cluster):
 
 def member(cluster, *names):
     ns = cluster.api.new_namespace(apps="yes")
-    eventually(lambda: cluster.api.items(f"rolebindings.{RBAC}", ns))
+    asked = {"verb": "create", "resource": "configmaps", "namespace": ns}
+    review = {"spec": {"user": "system:serviceaccount:default:operator", "resourceAttributes": asked}}
+    eventually(lambda: cluster.api.call("POST", path(REVIEWS), review)["status"]["allowed"])
     for name in names:
         cluster.api.create("configmaps", ns, name, {"name": name})
     return ns
@@ -153,7 +156,8 @@ def test_during_a_drain_the_operator_sees_what_it_creates_and_nothing_new_of_oth
         return [obj["metadata"]["name"] for obj in operator.items("configmaps") if obj["metadata"]["namespace"] == ns]
 
     assert seen() == ["clean-up", "held"]
-    operator.patch("configmaps", ns, "held", metadata={"finalizers": None})
+    release = "PATCH", path("configmaps", ns, "held"), {"metadata": {"finalizers": None}}
+    becomes(lambda: operator.send(*release).status, 200)  # a list from before the backfill's end fences it briefly
     becomes(seen, [])
 
 

@@ -50,7 +50,8 @@ def cluster(request):
     with running:
         install_kuberay(running)
         install_manager(running)
-        with running_manager(running), running_kuberay(running):
+        # The only proxy restarts, and on a slow machine that outlasts a leader's patience.
+        with running_manager(running), running_kuberay(running, None, "--enable-leader-election=false"):
             yield running
         assert "Traceback" not in running.logs("proxy")
 
