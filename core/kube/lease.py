@@ -18,6 +18,7 @@ from nsgate.core.base.logs import LogOnce
 from nsgate.core.base.tasks import together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.api import Api
+from nsgate.core.kube.errors import Conflict
 from nsgate.core.kube.kinds import LEASES
 from nsgate.core.kube.lease_times import DEADLINE, DURATION, RETRY
 
@@ -126,13 +127,17 @@ class Lease:
         self._seen = (await self._api.call("PUT", self._path, body=body, seconds=_REQUEST_SECONDS))["spec"]
 
     async def _release(self) -> None:
-        if self._seen.get("holderIdentity") != self._identity:
+        if not self._is_ours(self._seen):
             return
         with suppress(Problem, TimeoutError):
             async with asyncio.timeout(RETRY):
-                lease = await self._api.get(self._path)
-                if lease and lease["spec"].get("holderIdentity") == self._identity:
-                    await self._write(lease, {**lease["spec"], "holderIdentity": "", "leaseDurationSeconds": 1})
+                while (lease := await self._api.get(self._path)) and self._is_ours(lease["spec"]):
+                    with suppress(Conflict):  # with a renewal that was on its way when it was cancelled
+                        await self._write(lease, {**lease["spec"], "holderIdentity": "", "leaseDurationSeconds": 1})
+                        return
+
+    def _is_ours(self, spec: Json) -> bool:
+        return spec.get("holderIdentity") == self._identity
 
     def _say(self, level: int, message: str) -> None:
         self._log.say(f"Lease {self._name}: {message}", level=level)

@@ -6,7 +6,7 @@ import pytest
 
 from nsgate.core.base.tasks import hold_if_overdue
 from nsgate.core.kube import lease
-from nsgate.core.kube.errors import NoAnswer
+from nsgate.core.kube.errors import Conflict, NoAnswer
 from nsgate.core.kube.lease import Lease
 
 
@@ -83,3 +83,16 @@ async def test_the_lease_is_given_up_when_its_holder_stops(leader):
     leader.task.cancel()
     await asyncio.wait([leader.task])
     assert (await leader.next(), leader.stored["spec"]["holderIdentity"]) == ("ended", "")
+
+
+async def test_so_it_is_when_a_cancelled_renewal_lands_first(leader, monkeypatch):
+    monkeypatch.setattr(lease, "RETRY", 10)
+
+    async def conflict_once(*_, **__):
+        del leader.call
+        raise Conflict("the object has been modified")
+
+    leader.task.cancel()
+    leader.call = conflict_once
+    await asyncio.wait([leader.task])
+    assert leader.stored["spec"]["holderIdentity"] == ""
