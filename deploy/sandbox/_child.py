@@ -7,7 +7,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from nsgate.core.base.errors import Problem
@@ -19,17 +20,20 @@ class Child:
     def __init__(self, name: str, command: Sequence[str], folder: Path, env: Mapping[str, str] | None = None) -> None:
         self.name, self.command = name, command
         self.stdout, self.stderr = folder / f"{name}.out", folder / f"{name}.log"
-        with self.stdout.open("ab") as stdout, self.stderr.open("ab") as stderr:
-            # In a session of its own, so that Ctrl-C reaches only us and things stop in order.
-            self.process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=stdout,
-                stderr=stderr,
-                env={**environment(), "TMPDIR": str(folder), **(env or {})},
-                start_new_session=True,
-                preexec_fn=_die_with_parent(),
-            )
+        with ExitStack() as interrupted:
+            with self.stdout.open("ab") as stdout, self.stderr.open("ab") as stderr, _forking() as prepare:
+                # In a session of its own, so that Ctrl-C reaches only us and things stop in order.
+                self.process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=stdout,
+                    stderr=stderr,
+                    env={**environment(), "TMPDIR": str(folder), **(env or {})},
+                    start_new_session=True,
+                    preexec_fn=prepare,
+                )
+                interrupted.callback(self.stop, signal.SIGKILL)
+            interrupted.pop_all()
 
     def check(self) -> None:
         if (code := self.process.poll()) is not None:
@@ -61,9 +65,23 @@ def environment() -> dict[str, str]:
     return {key: value for key, value in os.environ.items() if not key.upper().startswith(foreign)}
 
 
-def _die_with_parent() -> Callable[[], object] | None:
-    """Covers kill -9 of the sandbox. Linux ties it to the starting thread, so only the main one will do."""
+@contextmanager
+def _forking() -> Iterator[Callable[[], None] | None]:
+    """Gives what makes a child die with us, even by kill -9. Linux ties that to a thread, so only the main one will do.
+
+    Signals wait meanwhile: Python runs hooks around such a fork, and drops a KeyboardInterrupt that comes in one.
+    """
     if sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
-        return None
+        yield None
+        return
     prctl = ctypes.CDLL(None).prctl
-    return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
+
+    def prepare() -> None:
+        prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    try:
+        yield prepare
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
