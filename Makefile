@@ -38,8 +38,9 @@ lint: install
 	$(BIN)/mypy examples
 	$(BIN)/lint-imports
 
+# What several test files use is installed first, or two workers could install it at once.
 interop: install
-	cd tests && ../$(BIN)/python -c 'from interop.operators import kuberay; kuberay()'
+	cd tests && ../$(BIN)/python -c 'from interop import containers, operators; operators.kuberay(); containers.tool("bwrap")'
 	NSGATE_FLIPS=$(or $(FLIPS),8) $(BIN)/pytest -n 2 -rP --dist loadfile tests/interop
 
 soak: install

@@ -67,15 +67,15 @@ def actions(rows):
 
 
 def test_enable_and_disable_edit_a_live_list(cluster):
-    ns = cluster.api.new_namespace()
+    ns = cluster.api.new_namespace("listed")
     assert "wanted does not exist" in problems(cluster)
     assert cluster.cli("enable", "listed", ns, "--wait").stdout == f"{ns}: joins listed (list wanted)\n{ns}: done\n"
     assert cluster.api.get("configmaps", SYSTEM_NS, "wanted")["data"] == {"namespaces": f"{ns}\n"}
     cluster.api.patch("configmaps", SYSTEM_NS, "wanted", data={"namespaces": "* # all"})
     assert "has comments" in cluster.cli("disable", "listed", ns).stderr
-    cluster.api.patch("configmaps", SYSTEM_NS, "wanted", data={"namespaces": "x*,ns-*"})
+    cluster.api.patch("configmaps", SYSTEM_NS, "wanted", data={"namespaces": "x*,listed-*"})
     assert cluster.cli("disable", "listed", ns).returncode == 0
-    assert cluster.api.get("configmaps", SYSTEM_NS, "wanted")["data"] == {"namespaces": f"x*\nns-*\n!{ns}\n"}
+    assert cluster.api.get("configmaps", SYSTEM_NS, "wanted")["data"] == {"namespaces": f"x*\nlisted-*\n!{ns}\n"}
     cluster.api.patch("configmaps", SYSTEM_NS, "wanted", data={"namespaces": ""})
 
 

@@ -67,6 +67,8 @@ def test_grants_and_watches_follow_membership(cluster, operator):
     becomes(lambda: cluster.states(ns, "s"), ["present"])
     assert cluster.api.labels("secrets", ns, "s") == {}
     eventually(lambda: operator.may("patch", "configmaps", ns))
+    cluster.api.create("secrets", ns, "later")  # after the list, so its watch is open
+    becomes(lambda: cluster.states(ns, "later"), ["present"])
     watches = cluster.metric("controller", "nsgate_watches")
     cluster.api.label(ns, op=None)
     becomes(lambda: (bindings(cluster, ns), cluster.states(ns, "s")), ([], ["present", "left"]))

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support import RBAC, ROOT, SYSTEM_NS, becomes, eventually, labels, nsgate, total
+from support import RBAC, ROOT, SYSTEM_NS, becomes, eventually, labels, nsgate, total, unique
 
 CONFIG = (ROOT / "examples/website.yaml").read_text().replace("examples/", f"{ROOT}/examples/")
 WITHOUT = ("controller",)
@@ -80,7 +80,7 @@ def test_at_rest_it_sends_no_write_also_after_a_restart(cluster, ns):
 
     def poke():
         calls = cluster.metric(PROCESS, "nsgate_handler_seconds_count", handler="deploy")
-        cluster.api.patch(SITES, ns, "w", metadata={"labels": {"poke": str(int(calls))}})
+        cluster.api.patch(SITES, ns, "w", metadata={"labels": {"poke": unique("poke")}})
         eventually(lambda: cluster.metric(PROCESS, "nsgate_handler_seconds_count", handler="deploy") > calls)
 
     before = writes()

@@ -46,9 +46,7 @@ def test_an_installed_kuberay_is_adopted_follows_the_label_and_shows_in_status(c
             403,
             403,
         ]
-        found = eventually(lambda: (each := viewer())["refused"] and each)
+        found = eventually(lambda: f"GET {path('secrets', outside)}" in (each := viewer())["refused"] and each)
         assert (found["connected"], found["clusterWide"], found["problems"]) == (True, [], [])
-        assert {"pods", "rayclusters.ray.io"} <= {*found["watches"]} and f"GET {path('secrets', outside)}" in found[
-            "refused"
-        ]
+        assert {"pods", "rayclusters.ray.io"} <= {*found["watches"]}
     becomes(lambda: viewer()["problems"], [f"scope ray: viewer {RAY_ACCOUNT} is not connected to the proxy"])

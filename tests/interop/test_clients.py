@@ -77,7 +77,8 @@ def test_it_follows_the_label_across_a_restart_of_the_proxy(cluster, settings, t
 
         def states(ns):
             child.check()
-            lines = (line.split() for line in child.stdout.read_text().splitlines() if line.startswith(f"{ns} "))
+            whole = child.stdout.read_text().rpartition("\n")[0]
+            lines = (line.split() for line in whole.splitlines() if line.startswith(f"{ns} "))
             return list({kind: state for _, kind, state in lines}.values())
 
         cluster.api.label(first, apps="yes")
