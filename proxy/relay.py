@@ -21,6 +21,8 @@ REQUESTS = Counter("nsgate_proxy_requests", "Requests sent upstream, by whose id
 HOP_BY_HOP = frozenset(
     {"connection", "expect", "host", "keep-alive", "proxy-authorization", "te", "trailer", "transfer-encoding"}
 )
+# Here client-go shows an error in plain text, but a Status only as "unknown".
+_READ_RAW = frozenset({"/api", "/apis", "/version", "/openapi/v2"})
 _GRACE_SECONDS = 30
 # A watch sends each event by itself. Those that follow one closely are gathered into one write.
 _SMALL_BYTES, _GATHER_SECONDS = 32 << 10, 0.002
@@ -39,6 +41,13 @@ def status_of(error: ApiError) -> Json:
 def failure(code: int, message: str, *, retry: bool = False) -> web.Response:
     """A Status, which every Kubernetes client knows how to show. With `retry` it repeats the request by itself."""
     return web.json_response(_status(code, message), status=code, headers={"Retry-After": "1"} if retry else None)
+
+
+def turn_away(path: str, message: str) -> web.Response:
+    """A 403 for the caller as such, which it meets on its first request."""
+    if path in _READ_RAW:
+        return web.Response(status=403, text=_status(403, message)["message"])
+    return failure(403, message)
 
 
 def end_to_end(headers: Mapping[str, str]) -> CIMultiDict[str]:

@@ -25,7 +25,7 @@ from nsgate.proxy.fence import Fence
 from nsgate.proxy.forward import Forwarder
 from nsgate.proxy.leases import parse_lease, pass_lease
 from nsgate.proxy.reads import Reads
-from nsgate.proxy.relay import failure, status_of
+from nsgate.proxy.relay import failure, status_of, turn_away
 from nsgate.proxy.replicas import Replicas
 from nsgate.proxy.requests import impersonates, parse_read
 from nsgate.proxy.rights import ACCESS_REVIEWS
@@ -66,7 +66,7 @@ class Proxy:
             return failure(400, "the request's target must be a path")
         if target["scope"] and target["scope"] not in self._sources.config.by_name:
             # Not 404, which an operator would take to mean that its object is gone.
-            return failure(403, "there is no such scope")
+            return turn_away(target["path"] or "/", "there is no such scope")
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         self._open += 1
@@ -102,8 +102,8 @@ class Proxy:
             case _ if named or not caller.username:
                 return await self._forwarder.send(request, path, query, None)
             case []:
-                return failure(403, f"{caller.username} is no scope's viewer; apply the config that names it")
-        return failure(403, f"{caller.username} views {len(viewed)} scopes; choose one by the path /scopes/NAME")
+                return turn_away(path, f"{caller.username} is no scope's viewer; apply the config that names it")
+        return turn_away(path, f"{caller.username} views {len(viewed)} scopes; choose one by the path /scopes/NAME")
 
     async def _for_replica(
         self,
@@ -116,8 +116,8 @@ class Proxy:
         query: str,
     ) -> web.StreamResponse:
         if not caller.pod:
-            return failure(
-                403,
+            return turn_away(
+                path,
                 f"{caller.username} is sharded in scope {scope.name}, and this token names no Pod; use the Pod's own "
                 "projected token, or one from `kubectl create token --bound-object-kind Pod`",
             )

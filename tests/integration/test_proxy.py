@@ -9,6 +9,7 @@ import pytest
 import urllib3
 import yaml
 
+from nsgate.core.base.errors import Problem
 from nsgate.deploy.sandbox._demo import start_operator
 from support import (
     RBAC,
@@ -142,6 +143,18 @@ def test_only_this_scopes_viewers_are_lent_anything(cluster, operator):
     ]
     assert [cluster.behind_proxy(*case).send("GET", MAPS).status for case in cases] == [401, 401, 403, 403, 403]
     assert operator.token not in cluster.logs("proxy")
+
+
+@pytest.mark.parametrize(
+    ("account", "prefix", "cause"),
+    [("operator", "/scopes/absent", "there is no such scope"), ("default", "", "is no scope's viewer")],
+)
+def test_a_go_client_shows_why_it_is_turned_away_at_discovery(cluster, operator, account, prefix, cause):
+    kubeconfig = cluster._proxy_kubeconfig("apps", f"default/{account}")
+    kubeconfig.write_text(kubeconfig.read_text().replace("/scopes/apps", prefix))
+    for command in ("api-versions", "version"):
+        with pytest.raises(Problem, match=cause):
+            cluster.kubectl(command, f"--kubeconfig={kubeconfig}")
 
 
 def test_during_a_drain_the_operator_sees_what_it_creates_and_nothing_new_of_others(cluster, operator):

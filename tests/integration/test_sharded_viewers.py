@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from informer import Informer, new_viewer, pod_token
+from nsgate.core.base.errors import Problem
 from replicas import LEASES, Elector
 from support import RBAC, SYSTEM_NS, becomes, eventually, in_parallel, path, unique
 
@@ -204,6 +205,9 @@ def test_a_newly_tagged_kind_takes_nothing_from_a_replica_and_fences_it_until_th
 def test_a_token_that_names_no_pod_is_refused_and_the_proxy_can_delete_no_other_lease(cluster, spaces):
     reply = cluster.behind_proxy(cluster.client_for("default/operator").token).send("GET", path("secrets"))
     assert reply.status == 403 and "names no Pod" in reply.json()["message"]
+    kubeconfig = cluster._proxy_kubeconfig(cluster._config.scopes[0].name, "default/operator")
+    with pytest.raises(Problem, match="names no Pod"):
+        cluster.kubectl("api-versions", f"--kubeconfig={kubeconfig}")
     proxy = cluster.client_for(f"{SYSTEM_NS}/nsgate-proxy")
     refused = proxy.send("DELETE", path(LEASES, SYSTEM_NS, "nsgate-keeper"))
     assert refused.status == 403 and "only replicas' Leases" in refused.json()["message"]
