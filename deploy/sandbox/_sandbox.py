@@ -135,7 +135,12 @@ class Sandbox:
         version = engine.VERSIONS[-1]
         if any(scope.engine == "policy" for scope in self._config.scopes):
             version = engine.version_for(json.loads(self.kubectl("get", "--raw", "/version"))["gitVersion"])
-        self.kubectl("apply", "-f", "-", input=dump_yaml(*render(self._config, policy_version=version)))
+        objects = render(self._config, policy_version=version)
+        # In a real cluster, the admin would have made the viewers' namespaces first.
+        for name in {each["metadata"].get("namespace", self.namespace) for each in objects} - {self.namespace}:
+            if not self.kubectl("get", "namespace", name, "--ignore-not-found"):
+                self.kubectl("create", "namespace", name)
+        self.kubectl("apply", "-f", "-", input=dump_yaml(*objects))
 
     def _install(self) -> None:
         self._apply()

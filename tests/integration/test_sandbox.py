@@ -10,6 +10,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+import yaml
 
 from nsgate.deploy.sandbox.fixtures import nsgate_config, nsgate_sandbox  # noqa: F401
 from support import ROOT, becomes, clean_env
@@ -61,3 +62,13 @@ def test_the_fixture_gives_a_working_install(nsgate_sandbox):  # noqa: F811
     nsgate_sandbox.kubectl("label", "namespace", "default", "nsgate.dev/demo=true")
     nsgate_sandbox.kubectl("create", "configmap", "c")
     becomes(lambda: '"name": "c", "state": "present"' in nsgate_sandbox.output("controller"), True)
+
+
+def test_a_config_with_canaries_gets_the_namespace_that_its_role_needs(nsgate_sandbox):  # noqa: F811
+    nsgate_sandbox.kubectl("create", "namespace", "old")
+    config = yaml.safe_load((ROOT / "deploy/config.yaml").read_text())
+    sharded = {"sharded": True, "canaries": [{"namespaces": "ring=first", "pods": "track=new"}]}
+    config["scopes"][0]["viewers"] = [{"serviceAccount": f"{ns}/operator", **sharded} for ns in ("old", "new")]
+    nsgate_sandbox.apply(yaml.safe_dump(config))
+    for ns in ("old", "new"):
+        assert "nsgate-proxy-canaries" in nsgate_sandbox.kubectl("get", "roles", "-n", ns)
