@@ -26,7 +26,7 @@ demo sandbox: install
 	@$(BIN)/nsgate $@
 
 test: lint
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --durations=15 --ignore tests/interop --ignore tests/soak --ignore tests/image
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --durations=15 --ignore tests/faults --ignore tests/interop --ignore tests/soak --ignore tests/image
 
 quick: lint
 	$(BIN)/pytest -q -n 2 tests/unit tests/cli tests/released

@@ -11,7 +11,7 @@ jobs:
       - uses: actions/setup-python@v5
         with: {python-version: "3.13"}
       - uses: azure/setup-helm@v4
-      - run: make test
+      - run: make test faults ROUNDS=1
       - name: Publish
         env: {TOKEN: "${{ github.token }}", REGISTRY: "${{ vars.REGISTRY }}"}
         run: |
