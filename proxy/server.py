@@ -64,14 +64,15 @@ class Proxy:
             return failure(401, "send one bearer token; client certificates cannot pass through a proxy")
         if not (target := _TARGET.fullmatch(request.raw_path)):
             return failure(400, "the request's target must be a path")
+        path = target["path"] or "/"
         if target["scope"] and target["scope"] not in self._sources.config.by_name:
             # Not 404, which an operator would take to mean that its object is gone.
-            return turn_away(target["path"] or "/", "there is no such scope")
+            return turn_away(path, "there is no such scope")
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         self._open += 1
         try:
-            return await self._route(request, bearer[1], target["scope"], target["path"] or "/", target["query"] or "")
+            return await self._route(request, bearer[1], target["scope"], path, target["query"] or "")
         finally:
             self._open -= 1
 

@@ -104,7 +104,7 @@ class Lease:
             if spec != self._seen:
                 self._seen, self._seen_at = spec, clock()
             holder = spec.get("holderIdentity")
-            ours = holder == self._identity
+            ours = self._is_ours(spec)
             if holder and not ours and clock() < self._seen_at + spec.get("leaseDurationSeconds", DURATION):
                 self._say(logging.INFO, f"held by {holder}; standing by")
                 return None

@@ -39,7 +39,6 @@ scopes:
 """
 CONTROLLERS = ("garbagecollector", "namespace", "serviceaccount")
 MAPS = path("configmaps")
-REVIEWS = "subjectaccessreviews.authorization.k8s.io"
 
 
 @pytest.fixture(scope="module")
@@ -51,10 +50,8 @@ def operator(cluster):
 
 
 def member(cluster, *names):
-    ns = cluster.api.new_namespace(apps="yes")
-    asked = {"verb": "create", "resource": "configmaps", "namespace": ns}
-    review = {"spec": {"user": "system:serviceaccount:default:operator", "resourceAttributes": asked}}
-    eventually(lambda: cluster.api.call("POST", path(REVIEWS), review)["status"]["allowed"])
+    ns, direct = cluster.api.new_namespace(apps="yes"), cluster.client_for("default/operator")
+    eventually(lambda: direct.may("create", "configmaps", ns))
     for name in names:
         cluster.api.create("configmaps", ns, name, {"name": name})
     return ns
