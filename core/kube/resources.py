@@ -54,6 +54,11 @@ _BUILT_IN = [
 BUILT_IN = frozenset(resource for resource, _, _ in _BUILT_IN)
 
 
+def is_custom(name: str) -> bool:
+    """Whether a namespaced resource comes from a CRD or an extension server, and not from Kubernetes itself."""
+    return name not in BUILT_IN and split(name)[1] not in (*_KINDS, "events.k8s.io")
+
+
 def is_cluster_scoped(name: str) -> bool:
     """As far as is known without a cluster."""
     return bool(_CLUSTER_SCOPED.fullmatch(name))

@@ -134,10 +134,16 @@ class Grant(Model):
 
 
 class Drain(Model):
-    finalizers: tuple[Annotated[Text, AfterValidator(matching(_FINALIZER, "a finalizer or glob"))], ...] = Field(
-        min_length=1
-    )
+    finalizers: tuple[Annotated[Text, AfterValidator(matching(_FINALIZER, "a finalizer or glob"))], ...] = ()
+    objects: tuple[Annotated[Text, AfterValidator(resources.resource_name)], ...] | None = None
     timeout: Duration | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.finalizers and self.objects is None:
+            raise ValueError("names nothing to wait for; give finalizers or objects")
+        refuse_repeats(list(self.objects or ()), "objects")
+        return self
 
 
 class Viewer(Sharding):
@@ -186,8 +192,22 @@ class Scope(Model):
 
     @property
     def drains(self) -> bool:
-        """Whether a namespace that leaves is held for a time: by `drain`, or for a clean-up of nsgate's."""
-        return bool(self.drain or self.decorator_finalizers or self.controllers)
+        """Whether a namespace that leaves is held for a time: by `drain`, or for a clean-up of nsgate's.
+
+        A scope with viewers always drains, because the proxy reads a namespace once more as it leaves.
+        """
+        return bool(self.drain or self.viewers or self.decorator_finalizers or self.controllers)
+
+    @cached_property
+    def custom_kinds(self) -> tuple[str, ...]:
+        return tuple(resource.name for resource in self.resources if resources.is_custom(resource.name))
+
+    @cached_property
+    def drain_objects(self) -> tuple[str, ...]:
+        """The kinds whose objects the operator must never see vanish. Any such object holds a drain."""
+        if self.drain and self.drain.objects is not None:
+            return self.drain.objects
+        return self.custom_kinds if self.viewers else ()
 
     @cached_property
     def tag(self) -> Tag:
@@ -232,6 +252,10 @@ class Scope(Model):
             if resources.split(resource.name)[1] == "rbac.authorization.k8s.io":
                 raise Misfit(f"tagging RBAC needs the right to escalate; {instead}", "resources", index)
         refuse_repeats(list(self.viewers), "viewers")
+        for index, name in enumerate(self.drain_objects):
+            if name not in (*self.tagged, *self.namespaced):
+                message = f"{quote(name)} is not among the scope's resources; add it there too"
+                raise Misfit(message, "drain", "objects", index)
         if self.engine == "policy" and self.namespaces.from_config_map:
             raise Misfit("cannot be policy with a live list, which only the webhook can read; use webhook", "engine")
         if self.failure_policy == "Fail" and self.namespaces.from_config_map:

@@ -35,13 +35,15 @@ REMOVED = "removed."
 RELEASE = "release."
 FINALIZER = "finalizer."
 GRANTED = "granted"
+GRANTED_IN = "granted."
+REPLACING = "replacing."
 PROBLEMS = "problems"
 PROBLEM_DETAILS = "problemDetails"
 PACKED = "packed"
 LEASE_NOTES = "nsgate.dev/problems"
 UNNAMED = "objects that are too many to name here"  # what a drain waits for, once the others have taken the room
 
-_PER_NAMESPACE = (HELD, DRAINING, BACKFILLED, ADMITTED)
+_PER_NAMESPACE = (HELD, DRAINING, BACKFILLED, ADMITTED, GRANTED_IN)
 _MAX_NOTES = 20
 _PACK_BYTES = 512 << 10
 _MAX_UNPACKED_BYTES = 64 << 20
@@ -79,6 +81,20 @@ class Change(msgspec.Struct):
             f"{self.leaving} of its {self.members} members leave and {self.joining} namespaces join, "
             f"among them {', '.join(self.examples)}"
         )
+
+
+class Replacing(msgspec.Struct):
+    """`nsgate release` is replacing the Pods of a scope's viewers, which must not see `namespace` vanish.
+
+    `pods` holds the uids of the Pods that saw the namespace. It is None until the namespace is out.
+    """
+
+    namespace: str
+    pods: list[str] | None = None
+
+    def covers(self, pod_uid: str) -> bool:
+        """Whether the proxy turns a caller away. `pod_uid` is empty for a token that names no Pod."""
+        return self.pods is None or not pod_uid or pod_uid in self.pods
 
 
 class _Applied(msgspec.Struct):
@@ -202,6 +218,18 @@ class Status:
     def held(self) -> dict[str, frozenset[str]]:
         """For each scope with `drain`, the namespaces that are members or draining."""
         return self._names(HELD)
+
+    @cached_property
+    def granted_in(self) -> dict[str, frozenset[str]]:
+        """For each scope with viewers, the served namespaces that have had all of its grants."""
+        return self._names(GRANTED_IN)
+
+    def was_granted(self, scope: str, namespace: str) -> bool:
+        """Whether viewers may have read the namespace. Until a keeper has recorded the scope, any may have been."""
+        return scope not in self.granted_in or namespace in self.granted_in[scope]
+
+    def replacing(self, scope: str) -> Replacing | None:
+        return self._decode(REPLACING + scope, Replacing)
 
     def draining(self, scope: str) -> dict[str, Draining]:
         return self._decode(DRAINING + scope, dict[str, Draining]) or {}
