@@ -4,15 +4,25 @@ import time
 
 from nsgate.admin.findings import Finding, some
 from nsgate.admin.snapshot import Snapshot
+from nsgate.core.base.logs import printable
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.kube.kinds import CONFIG_MAPS, built_in
 from nsgate.core.model import install
 from nsgate.core.model.config import Scope
-from nsgate.core.model.reports import Report
+from nsgate.core.model.reports import ClientId, Report, Trouble, resource_of, viewer_key
 
 _REVIEWS = built_in("authorization.k8s.io/v1", "SubjectAccessReview")
 _FRESH_SECONDS = 30  # generous, as this compares two machines' clocks
+_TROUBLES = {
+    "fenced": ("has its writes refused in", "remove the cause; the fence lifts by itself"),
+    "unreadable": ("cannot be shown", "remove the cause; until then the operator works from its cache"),
+    "unrepeated": (
+        "has not repeated a write that the fence refused, of",
+        "check those objects, and restart the operator if it has given up on them",
+    ),
+    "stranded": ("is no longer told of changes to", "opt the namespace in again, or restart the operator"),
+}
 
 
 async def viewers(snapshot: Snapshot) -> tuple[list[Json], list[Finding], list[str]]:
@@ -20,16 +30,17 @@ async def viewers(snapshot: Snapshot) -> tuple[list[Json], list[Finding], list[s
     installed, since = snapshot.installed, time.time() - _FRESH_SECONDS
     stored = await installed.api.get(CONFIG_MAPS.path(installed.system_ns, install.FENCE_MAP)) or {}
     decoded = filter(None, map(Report.decode, stored.get("binaryData", {}).values()))
-    reports = [each for each in decoded if each.at > since and not each.stopped]
+    reports = [report for report in decoded if report.at > since and not report.stopped]
     rows, findings, warnings = [], [], []
     for scope in snapshot.config.scopes:
         for account in scope.viewers:
-            name = f"{scope.name} {install.account_username(account)}"
-            pods = (viewed for each in reports for who, viewed in each.viewers.items() if who.startswith(f"{name} "))
-            watches = sorted({key.split()[0] for pod in pods for key, left in pod.watches.items() if left is None})
-            activity = [each.activity[name] for each in reports if name in each.activity]
-            connected = bool(watches) or any(each.seen > since for each in activity)
-            refused = sorted({what for each in activity for what in each.refused})
+            name = viewer_key(scope.name, install.account_username(account))
+            watches = _open_watches(reports, name)
+            activities = [report.activity[name] for report in reports if name in report.activity]
+            connected = bool(watches) or any(activity.seen > since for activity in activities)
+            refused = sorted({what for activity in activities for what in activity.refused})
+            troubles = (trouble for report in reports for trouble in report.troubles if trouble.viewer == name)
+            findings += sorted({_finding(scope, account, trouble) for trouble in troubles})
             everywhere = await _cluster_wide(snapshot, scope, account, watches)
             row = {"scope": scope.name, "viewer": account, "connected": connected, "watches": watches}
             rows.append({**row, "refused": refused, "clusterWide": everywhere})
@@ -39,6 +50,21 @@ async def viewers(snapshot: Snapshot) -> tuple[list[Json], list[Finding], list[s
             if everywhere:
                 warnings.append(f"viewer {account} can still read {some(everywhere)} in every namespace")
     return rows, findings, warnings
+
+
+def _open_watches(reports: list[Report], viewer: str) -> list[str]:
+    """The resources that any Pod of the viewer is watching."""
+    found: set[str] = set()
+    for report in reports:
+        for name, watches in report.viewers.items():
+            if ClientId.parse(name).viewer == viewer:
+                found.update(map(resource_of, watches.open))
+    return sorted(found)
+
+
+def _finding(scope: Scope, account: str, trouble: Trouble) -> Finding:
+    what, fix = _TROUBLES[trouble.type]
+    return Finding(f"scope {scope.name}: viewer {account} {what} {printable(trouble.detail)}", fix)
 
 
 async def _cluster_wide(snapshot: Snapshot, scope: Scope, account: str, watches: list[str]) -> list[str]:

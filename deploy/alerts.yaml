@@ -35,7 +35,7 @@ groups:
       - alert: NsgateDrainIsLong
         expr: max(nsgate_draining_namespaces) > 0
         for: 1d
-        annotations: {summary: A namespace is waiting for finalizers. nsgate status names them.}
+        annotations: {summary: A namespace is waiting for objects or finalizers. nsgate status names them.}
       - alert: NsgateHandlersFail
         expr: sum(rate(nsgate_call_failures_total[10m])) > 0
         for: 30m
@@ -48,3 +48,15 @@ groups:
         expr: max by (shards) (nsgate_shard_moving_namespaces) > 0 or max by (shards) (nsgate_shard_replicas) == 0
         for: 5m
         annotations: {summary: "Some namespaces of {{ $labels.shards }} have no replica. Run nsgate status."}
+      - alert: NsgateViewerFenced
+        expr: max(nsgate_proxy_problems{type="fenced"}) > 0
+        for: 2m
+        annotations: {summary: "An operator's writes in a member keep being refused. nsgate status names the cause."}
+      - alert: NsgateViewerBehind
+        expr: max(nsgate_proxy_problems{type=~"unreadable|stranded"}) > 0
+        for: 2m
+        annotations: {summary: "The proxy cannot show an operator one of its kinds. nsgate status names the cause."}
+      - alert: NsgateWriteNotRepeated
+        expr: max(nsgate_proxy_problems{type="unrepeated"}) > 0
+        for: 5m
+        annotations: {summary: "An operator may have given up on a write that the fence refused. Run nsgate status."}

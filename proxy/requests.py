@@ -1,6 +1,7 @@
 """What a request asks for. Whatever is not plainly a cluster-wide list or watch goes upstream as its caller sent it."""
 
 import hashlib
+import random
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,19 +9,26 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 from urllib.parse import parse_qsl, unquote
 
+from nsgate.core.base.errors import quote
 from nsgate.core.kube import resources
+from nsgate.core.kube.store import number
 from nsgate.core.model.config import Tag
+from nsgate.proxy.replies import own_error
 
 Form = Literal["", "PartialObjectMetadata", "Table"]
 
-_GROUP = r"/(?:api/v1|apis/(?P<group>[a-z0-9][-a-z0-9.]*)/(?P<version>[a-z][-a-z0-9]*))"
-_COLLECTION = re.compile(_GROUP + r"/(?P<plural>[-a-z0-9]+)")
-_WITHIN = re.compile(_GROUP + r"/namespaces/(?P<namespace>[^/]+)(/(?P<plural>[^/]*).*)?")
+_GROUP = r"(?P<prefix>/api/v1|/apis/(?P<group>[a-z0-9][-a-z0-9.]*)/(?P<version>[a-z][-a-z0-9]*))"
+_COLLECTION = re.compile(_GROUP + r"(?P<watch>/watch)?/(?P<plural>[-a-z0-9]+)/?")
+_WITHIN = re.compile(_GROUP + r"/namespaces/(?P<namespace>[^/]+)(/(?P<plural>[^/]*)(/(?P<name>[^/]*).*)?)?")
+_PROXIED = re.compile(r"/api/v1/(namespaces/[^/]+/(pods|services)|nodes)/[^/]+/proxy(/.*)?")
 _FORM = re.compile(r"as=(PartialObjectMetadata|Table)")
 _REVIEW = re.compile(
     r"/apis/(authentication|authorization)\.k8s\.io/.*|/api/v1/namespaces/[^/]+/serviceaccounts/[^/]+/token"
 )
+_INTEGER = re.compile(r"([-+]?[0-9]{1,18})?")
+_WATCH_SECONDS = (1800, 3600)  # as on the API server
 EVENTS = ("events", "events.events.k8s.io")
+LEASES = "leases.coordination.k8s.io"
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,8 @@ class Read:
 
     def count(self, name: str) -> int:
         """0 for none."""
-        return int(text) if (text := self.query.get(name, "")).isdecimal() and len(text) < 10 else 0
+        text = self.query.get(name, "")
+        return int(text) if text.isdecimal() and len(text) < 10 else 0
 
     @property
     def verb(self) -> str:
@@ -51,6 +60,20 @@ class Read:
         return "" if given == "0" or self.flag("sendInitialEvents") else given
 
     @cached_property
+    def seconds(self) -> int:
+        """How long a watch lasts."""
+        return self.count("timeoutSeconds") or random.randint(*_WATCH_SECONDS)
+
+    @property
+    def wants_initial_events(self) -> bool:
+        """Whether a watch that starts now begins with an ADDED event for each object."""
+        return self.flag("sendInitialEvents") or "sendInitialEvents" not in self.query
+
+    @property
+    def has_selectors(self) -> bool:
+        return bool(self.query.get("labelSelector") or self.query.get("fieldSelector"))
+
+    @cached_property
     def key(self) -> str:
         """The same for an informer's list and for each of its watches."""
         asked = self.path, self.form, self.query.get("labelSelector", ""), self.query.get("fieldSelector", "")
@@ -61,47 +84,95 @@ class Read:
         theirs = self.query.get("labelSelector", "").strip()
         return {**self.query, "labelSelector": f"{tag},{theirs}" if theirs else str(tag)}
 
+    def check_options(self) -> None:
+        """Refuses what the API server would refuse, among the options that the proxy does not pass on."""
+        for name in ("limit", "timeoutSeconds"):
+            if not _INTEGER.fullmatch(self.query.get(name, "")):
+                raise own_error(400, f"{name} must be a whole number, and is {quote(self.query[name])}")
+        if conflict := self._conflict_of_options():
+            raise own_error(422, conflict)
+        if self.query.get("continue") and self.query.get("resourceVersion", "") not in ("", "0"):
+            raise own_error(400, "resourceVersion cannot be given with continue")
+
+    def check_version(self, current: str) -> None:
+        """Refuses a list, or a watch that begins with one, at a version that the API server has not reached."""
+        given = self.query.get("resourceVersion", "")
+        if not given or not current.isdecimal():
+            return
+        if not given.isdecimal():
+            raise own_error(400, f"{quote(given)} is not a resourceVersion")
+        if number(given) > number(current):
+            cause = {"reason": "ResourceVersionTooLarge", "message": "Too large resource version"}
+            details = {"causes": [cause], "retryAfterSeconds": 1}
+            raise own_error(504, f"Too large resource version: {given}, current: {current}", details=details)
+
+    def _conflict_of_options(self) -> str | None:
+        match, version = self.query.get("resourceVersionMatch", ""), self.query.get("resourceVersion", "")
+        if "sendInitialEvents" in self.query:
+            is_allowed = self.verb == "watch" and match == "NotOlderThan"
+            return None if is_allowed else "sendInitialEvents needs a watch with resourceVersionMatch=NotOlderThan"
+        if not match:
+            return None
+        if self.verb == "watch":
+            return "resourceVersionMatch on a watch needs sendInitialEvents"
+        if match not in ("Exact", "NotOlderThan"):
+            return f"resourceVersionMatch must be Exact or NotOlderThan, and is {quote(match)}"
+        if not version or (match, version) == ("Exact", "0") or self.query.get("continue"):
+            return "resourceVersionMatch needs a resourceVersion, other than 0 for Exact, and no continue"
+        return None
+
 
 def parse_read(method: str, path: str, query: str, headers: Mapping[str, str]) -> Read | None:
-    """`path` and `query` are as they were sent. The query goes on rebuilt, so upstream reads it as we do."""
-    if method != "GET" or not (match := _COLLECTION.fullmatch(path)) or impersonates(headers):
+    """`path` and `query` are as they were sent. Both go on rebuilt, so upstream reads them as we do."""
+    match = _COLLECTION.fullmatch(path)
+    if method != "GET" or not match or impersonates(headers):
         return None
     try:
         pairs = parse_qsl(query, keep_blank_values=True, errors="strict", max_num_fields=32)
         query.encode()
     except ValueError:
         return None
-    if len(parameters := dict(pairs)) != len(pairs):
+    parameters = dict(pairs)
+    if len(parameters) != len(pairs):
         return None
+    if match["watch"]:
+        parameters["watch"] = "true"
     asked = _FORM.search(headers.get("Accept", "").partition(",")[0])
     form: Form = "" if not asked else "Table" if asked[1] == "Table" else "PartialObjectMetadata"
-    version = f"{match['group']}/{match['version']}" if match["group"] else "v1"
-    return Read(path, version, resources.join(match["plural"], match["group"] or ""), parameters, form)
+    api_version = f"{match['group']}/{match['version']}" if match["group"] else "v1"
+    resource = resources.join(match["plural"], match["group"] or "")
+    return Read(f"{match['prefix']}/{match['plural']}", api_version, resource, parameters, form)
 
 
 def impersonates(headers: Mapping[str, str]) -> bool:
     return any(name.lower().startswith("impersonate-") for name in headers)
 
 
-class Place(NamedTuple):
+def is_proxied(path: str) -> bool:
+    """Whether the API server hands the request on to a Pod, a Service or a Node. It may then be of any length."""
+    return bool(_PROXIED.fullmatch(unquote(path)))
+
+
+class WriteTarget(NamedTuple):
     """What a write changes. Its namespace is "" for a cluster-scoped object, and a Namespace's is itself."""
 
-    namespace: str
-    resource: str
+    namespace: str = ""
+    resource: str = ""
+    name: str = ""  # empty for a create, and for the deletion of a collection
 
     @property
     def is_fenced(self) -> bool:
         """A fenced operator must still lead, and say what it does."""
-        return bool(self.namespace) and self.resource not in (*EVENTS, "leases.coordination.k8s.io")
+        return bool(self.namespace) and self.resource not in (*EVENTS, LEASES)
 
 
-def parse_write(path: str) -> Place | None:
+def parse_write(path: str) -> WriteTarget | None:
     """None for a review or a token, which are not stored."""
-    if _REVIEW.fullmatch(path := unquote(path)):
+    path = unquote(path)
+    if _REVIEW.fullmatch(path):
         return None
     match = _WITHIN.fullmatch(path)
-    return (
-        Place(match["namespace"], resources.join(match["plural"] or "", match["group"] or ""))
-        if match
-        else Place("", "")
-    )
+    if not match:
+        return WriteTarget()
+    resource = resources.join(match["plural"] or "", match["group"] or "")
+    return WriteTarget(match["namespace"], resource, match["name"] or "")

@@ -23,10 +23,14 @@ def events(reply):
 
 
 class Informer:
-    """`log` has each event's type and key, and `lists` counts the times that it had to start over."""
+    """`log` has each event's type and key, and `lists` counts the times that it had to start over.
+
+    `history` has all that it was sent: each event's type and object, and for each list "LIST" and a list object.
+    """
 
     def __init__(self, client, resource, *, streaming=False, seconds=300):
         self.client, self.cache, self.log, self.lists = client, {}, [], 0
+        self.history = []
         self.reading = threading.Event()
         self._path, self._streaming, self._seconds = path(resource), streaming, seconds
         self._version, self._reply, self._stopped = "", None, threading.Event()
@@ -72,6 +76,7 @@ class Informer:
                 return
 
     def _replace(self, objects, last):
+        self.history.append(("LIST", {"metadata": last["metadata"], "items": list(objects.values())}))
         self.cache, self._version, self.lists = objects, last["metadata"]["resourceVersion"], self.lists + 1
 
     def _watch(self):
@@ -102,6 +107,7 @@ class Informer:
             reply.close()
 
     def _note(self, what, obj):
+        self.history.append((what, obj))
         self._version = obj["metadata"]["resourceVersion"]
         if what != "BOOKMARK":
             self.log.append((what, *key(obj)))

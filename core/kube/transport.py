@@ -69,8 +69,10 @@ def proxy_for(url: str) -> str | None:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def new_session(tls: ssl.SSLContext, **options: Any) -> aiohttp.ClientSession:
+def new_session(
+    tls: ssl.SSLContext, socket_factory: aiohttp.SocketFactoryType | None = None, **options: Any
+) -> aiohttp.ClientSession:
     # No limit, as each watch holds a connection and must not keep the Lease waiting. The pool reuses
     # connections in turn, so with a long keep-alive a trickle of requests would hold a burst's open.
-    connector = aiohttp.TCPConnector(limit=0, ssl=tls, keepalive_timeout=3)
+    connector = aiohttp.TCPConnector(limit=0, ssl=tls, keepalive_timeout=3, socket_factory=socket_factory)
     return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), **options)

@@ -181,6 +181,11 @@ class Status:
         self._stored = data
         self.data = {**_unpack(data.get(PACKED, "")), **{key: data[key] for key in data if key != PACKED}}
 
+    @property
+    def is_written(self) -> bool:
+        """False while the ConfigMap is missing or blank, when what a process knew before must stand."""
+        return "version" in self.data
+
     def stored_after(self, changes: Mapping[str, str | None]) -> dict[str, str]:
         """Large lists of namespaces are compressed together, as they name the same ones."""
         data = {key: value for key, value in {**self.data, **changes}.items() if value is not None}

@@ -77,7 +77,8 @@ class ServedNamespaces(Served):
     def _review_held(self) -> None:
         if not self.members.ready.is_set():
             return
-        held, before = self._sources.status.held, self._held
+        status, before = self._sources.status, self._held
+        held = status.held if status.is_written else before
         drained = (scope.name for scope in self._sources.config.scopes if scope.drains and self._drains)
         self._held = {scope: held[scope] for scope in drained if scope in held}
         for scope in before | self._held:

@@ -59,6 +59,12 @@ def workload(
         "resources": Value(f"{command}.resources"),
         **({"image": own.image} if own and own.image else {}),
     }
+    if process == "proxy":  # it ends itself when it hangs; this is for a process that is frozen from outside
+        container["livenessProbe"] = {
+            **_probe("/healthz", 3),
+            "failureThreshold": 3,
+            "terminationGracePeriodSeconds": 1,
+        }
     if command in ("controller", "decorator"):  # which alone call anything outside the cluster
         container["env"] = [{"name": key, "value": Value(path)} for key, path in _PROXY_VARIABLES.items()]
     if server:  # keeps answering while the Pod is taken out of the Service

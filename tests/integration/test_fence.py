@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from informer import Informer, join, new_viewer, pod_token
-from nsgate.proxy.viewers import RETURN_SECONDS, SETTLE_SECONDS
+from nsgate.proxy.fence.timings import Timings
 from support import SYSTEM_NS, becomes, eventually, in_parallel, path, unique
 
 CONFIG = """
@@ -66,11 +66,11 @@ def flip_and_write(cluster, writer, informers, ns):
         for _ in range(20_000):
             starts.append(time.monotonic())
             picture, reply = seen(informers, ns), write(writer, ns)
-            prompt = time.monotonic() - starts[-2] < SETTLE_SECONDS / 2  # a slower client is promised nothing
+            prompt = time.monotonic() - starts[-2] < Timings.settle / 2  # a slower client is promised nothing
             if prompt and picture not in ([0] * 2, [OBJECTS] * 2):
                 partial += 1
-                assert (reply.status, reply.headers.get("Retry-After")) == (409, None), picture
-            if picture == last and reply.status == (201 if wanted else 409):
+                assert (reply.status, reply.headers.get("Retry-After")) == (503, None), picture
+            if picture == last and reply.status == (201 if wanted else 503):
                 break
         else:
             pytest.fail(f"stuck at {picture}: {reply.data}")
@@ -99,7 +99,7 @@ def test_a_tagged_kind_keeps_a_namespace_fenced_until_the_backfill_and_leases_an
         with cluster.stopped("keeper"):
             cluster.api.label(ns, apps="yes")
             refused = write(operator, ns)
-            assert (refused.status, refused.json()["reason"]) == (409, "Conflict")
+            assert (refused.status, refused.json()["reason"]) == (503, "ServiceUnavailable")
             eventually(lambda: "your watch of configmaps" in write(operator, ns).json()["message"])
             assert write(operator, ns, "leases.coordination.k8s.io").status == 201
             assert write(operator, ns, "events", involvedObject={"namespace": ns}).status == 201
@@ -123,7 +123,7 @@ def test_a_watch_that_is_between_reconnects_still_counts(cluster, direct, operat
     with Informer(operator, "configmaps") as maps:
         becomes(lambda: seen([maps], ns), [OBJECTS])
         becomes(lambda: write(operator, settled).status, 201)
-        assert write(operator, ns).status == 409 or time.monotonic() > gone + RETURN_SECONDS
+        assert write(operator, ns).status == 503 or time.monotonic() > gone + Timings.quick_return
         with Informer(operator, "secrets") as secrets:
             becomes(lambda: write(operator, ns).status, 201, seconds=20)
             assert seen([secrets], ns) == [OBJECTS]
@@ -136,7 +136,7 @@ def test_another_pod_of_the_viewer_is_fenced_by_its_own_watches_only(cluster, di
     with Informer(operator, "secrets"):
         join(cluster, direct, ns)
         becomes(lambda: write(operator, ns).status, 201)
-        assert write(standby, ns).status == 409 or time.monotonic() > gone + RETURN_SECONDS
+        assert write(standby, ns).status == 503 or time.monotonic() > gone + Timings.quick_return
 
 
 def test_a_corrupt_or_deleted_fence_map_is_written_again(cluster, direct, operator):

@@ -287,7 +287,7 @@ async def test_exec_reaches_the_kubelet_as_the_caller(cluster, members):
         for ns in ("team0", "default"):
             cluster.api.create("pods", ns, "run", spec={**pod_spec(), "nodeName": "node"})
         for what in ("exec?command=true&stdout=true", "portforward"):
-            while (status := await upgrade("team0", what)) == 409:  # while an earlier test's watch is expected back
+            while (status := await upgrade("team0", what)) == 503:  # while an earlier test's watch is expected back
                 await asyncio.sleep(0.5)
             assert (status, await upgrade("default", what)) == (101, 403)
         assert await upgrade("team0", "attach?stdout=true") == 403  # which the role lacks

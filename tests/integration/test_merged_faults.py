@@ -2,7 +2,7 @@
 
 import pytest
 
-from informer import Informer, events, in_members, join, new_viewer, pod_token
+from informer import Informer, events, in_members, join, key, new_viewer, pod_token
 from support import RBAC, Relay, becomes, encoded, eventually, path, through, unique
 
 CONFIG = """
@@ -74,7 +74,7 @@ def test_a_restart_of_the_api_server_which_expires_every_version(cluster, member
             pass
         relay.refusing = False
         informer.agrees(lambda: in_members(cluster, "secrets"))
-        assert informer.lists == 2  # the proxy listed again, and sent the difference
+        assert informer.lists == 3  # the proxy cannot say what was deleted, so the client's own cache must
         with cluster.stopped("proxy"):
             pass
 
@@ -123,13 +123,19 @@ def test_a_namespace_that_answers_403_is_fenced_and_retried_while_the_others_flo
     def write(ns):
         return client.send("POST", path("configmaps", ns), {"metadata": {"generateName": "c"}})
 
-    assert bad in client.send("GET", path("secrets")).headers["Warning"]
+    refused = client.send("GET", path("secrets"))
+    assert (refused.status, bad in refused.json()["message"]) == (503, True)
+    bind(bad, "operator")
     with Informer(client, "secrets") as informer:
+        cluster.api.delete(f"rolebindings.{RBAC}", bad, "operator")
+        eventually(lambda: not direct.may("watch", "secrets", bad))
+        informer.disconnect()  # an open watch outlives its right
+        eventually(lambda: "403" in write(bad).json().get("message", ""))
+        before = cluster.api.items("secrets", bad)
         churn(cluster, members)
-        informer.agrees(lambda: [obj for obj in in_members(cluster, "secrets") if obj["metadata"]["namespace"] != bad])
-        becomes(lambda: write(good).status, 201)
-        eventually(lambda: "403" in write(bad).json()["message"])
-        assert write(bad).status == 409
+        informer.agrees(lambda: [*before, *(obj for obj in in_members(cluster, "secrets") if key(obj)[0] != bad)])
+        assert write(good).status == 201
+        assert write(bad).status == 503
         bind(bad, "operator")
         informer.agrees(lambda: in_members(cluster, "secrets"))
         becomes(lambda: write(bad).status, 201)

@@ -67,7 +67,7 @@ def settled(cluster, spaces, *replicas):
         share = shares[each.name] - {""}
         for informer in each.informers:
             becomes(lambda it=informer: {ns for ns, _ in list(it.cache)}, share)
-        becomes(lambda it=each: {ns for ns in spaces if write(it.client, ns).status != 409}, share)
+        becomes(lambda it=each: {ns for ns in spaces if write(it.client, ns).status != 503}, share)
     return [shares[each.name] for each in replicas]
 
 
@@ -90,12 +90,12 @@ def test_replicas_all_lead_and_share_the_namespaces_as_they_come_and_go(cluster,
             assert cluster.metric("proxy", "nsgate_shard_namespaces", replica=three.name) == len(after[2] - {""})
             for each, share in zip((one, two, three), after, strict=True):
                 for ns, kind in ((None, "nodes"), ("default", "endpoints")):
-                    assert write(each.client, ns, kind).status == (201 if "" in share else 409)
-                assert write(each.client, "kube-public").status == 409
+                    assert write(each.client, ns, kind).status == (201 if "" in share else 503)
+                assert write(each.client, "kube-public").status == 503
                 assert each.client.may("create", "nodes")
                 for ns in (*sorted(spaces)[:6], "default"):
                     posted = write(each.client, ns, "events", involvedObject={"namespace": ns})
-                    assert posted.status == (201 if ns in (*share, "default") else 409)
+                    assert posted.status == (201 if ns in (*share, "default") else 503)
         assert settled(cluster, spaces, one, two) == before
         becomes(lambda: leases(cluster).keys() & {one.name, two.name, three.name}, {one.name, two.name})
         told = [each["reason"] for each in cluster.api.items("events", SYSTEM_NS) if three.name in each["message"]]
@@ -109,7 +109,7 @@ def test_a_paused_replica_loses_its_share_also_when_its_watches_are_on_another_p
         two.elector.awake.clear()
         settled(cluster, spaces, one)
         replies = [write(client, ns) for client in (two.client, far(two.client)) for ns in lost]
-        assert {(each.status, each.headers.get("Retry-After")) for each in replies} == {(409, None)}
+        assert {(each.status, each.headers.get("Retry-After")) for each in replies} == {(503, None)}
         assert f"the share of replica {one.name}" in replies[0].json()["message"]
         two.elector.awake.set()
         assert settled(cluster, spaces, one, two)[1] >= lost
@@ -132,7 +132,7 @@ def test_a_namespace_moves_only_once_its_last_write_has_ended(cluster, spaces):
             eventually(lambda: "moving to another replica" in write(old.client, ns).json().get("message", ""))
             move = {"shards": SHARDS, "moving": ns, "from": old.name, "to": new.name}
             assert json.loads(cluster.cli("status", "-o", "json").stdout)["moves"] == [move]
-            assert (write(new.client, ns).status, new.informers[1].cache) == (409, {})
+            assert (write(new.client, ns).status, new.informers[1].cache) == (503, {})
             release.set()
             slow.result()
         assert settled(cluster, spaces, old, new)[1] == {ns} and (ns, "slow") in new.informers[1].cache

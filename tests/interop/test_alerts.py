@@ -26,6 +26,10 @@ SERIES = {
     'nsgate_cluster_up{cluster="east",reason="x"}': ("ClusterDown", "1+0", "0+0"),
     'nsgate_shard_moving_namespaces{shards="a"}': ("ShardsStuck", "0+0", "1+0"),
     'nsgate_shard_replicas{shards="a"}': ("ShardsStuck", "3+0", "0+0"),
+    'nsgate_proxy_problems{type="fenced"}': ("ViewerFenced", "0+0", "1+0"),
+    'nsgate_proxy_problems{type="unreadable"}': ("ViewerBehind", "0+0", "1+0"),
+    'nsgate_proxy_problems{type="stranded"}': ("ViewerBehind", "0+0", "1+0"),
+    'nsgate_proxy_problems{type="unrepeated"}': ("WriteNotRepeated", "0+0", "1+0"),
 }
 
 

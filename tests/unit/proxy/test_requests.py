@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nsgate.proxy.requests import parse_read, parse_write
+from nsgate.core.kube.errors import ApiError
+from nsgate.proxy.requests import is_proxied, parse_read, parse_write
 from support import config, path, scope_config
 
 MAPS = path("configmaps")
@@ -46,3 +47,35 @@ def test_an_informers_list_and_its_watches_have_one_key():
 def test_every_write_in_a_namespace_is_fenced_but_leases_and_events(target, namespace):
     place = parse_write(target)
     assert (place.namespace if place.is_fenced else None) == namespace
+
+
+@pytest.mark.parametrize(
+    ("target", "verb"),
+    [("/api/v1/configmaps/", "list"), ("/api/v1/watch/configmaps", "watch"), ("/api/v1/watch/configmaps/", "watch")],
+)
+def test_the_older_spellings_of_a_collection_are_read_as_the_plain_one(target, verb):
+    read = parse_read("GET", target, "", {})
+    assert (read.path, read.verb, read.key) == (MAPS, verb, parse_read("GET", MAPS, "", {}).key)
+
+
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [
+        ("/api/v1/namespaces/a/pods/p/proxy", True),
+        ("/api/v1/namespaces/a/services/s:80/proxy/upload", True),
+        ("/api/v1/namespaces/a/pods/proxy", False),
+        ("/api/v1/namespaces/a/pods/proxy/status", False),
+        ("/api/v1/namespaces/proxy/configmaps", False),
+        ("/apis/example.com/v1/namespaces/a/widgets/proxy/status", False),
+    ],
+)
+def test_an_object_or_a_namespace_named_proxy_is_an_ordinary_one(target, expected):
+    assert is_proxied(target) == expected
+
+
+def test_a_version_from_the_future_is_refused_as_clients_expect():
+    read = parse_read("GET", MAPS, "resourceVersion=11", {})
+    read.check_version("11")
+    with pytest.raises(ApiError) as raised:
+        read.check_version("10")
+    assert (raised.value.status, raised.value.details["causes"][0]["reason"]) == (504, "ResourceVersionTooLarge")

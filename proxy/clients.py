@@ -1,0 +1,139 @@
+"""What the proxy remembers of each operator Pod, which it calls a client."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Set
+from contextlib import suppress
+from weakref import WeakValueDictionary
+
+from nsgate.core.base.tasks import Signal, within
+from nsgate.core.model.reports import ClientId
+from nsgate.proxy.fence.state import FenceState
+from nsgate.proxy.fence.timings import Timings
+from nsgate.proxy.fence.troubles import Troubles
+from nsgate.proxy.fence.watch import WatchState
+from nsgate.proxy.scopes import Scopes
+from nsgate.proxy.sharding.replicas import ShardedViewers
+from nsgate.proxy.view.order import OwnWrites
+from nsgate.proxy.view.resume import Positions
+
+TIMINGS = Timings()
+_SILENT_SECONDS = 600  # after which a client may be forgotten
+_MAX_SILENT = 32  # Pods of one viewer whose watches are remembered, though the Pods may be long gone
+
+
+class Client:
+    """One Pod of a viewer. Each signal is sent a namespace.
+
+    `moved` says that the namespace has joined or left what this Pod is served, `retagged` that the keeper has begun or
+    ended changing its tags, and `show_anew` that its fence has lifted after refusing a write.
+    """
+
+    def __init__(
+        self,
+        client_id: ClientId,
+        served: Callable[[], Set[str]],
+        fence_changed: Callable[[], None],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.moved: Signal[str] = Signal()
+        self.retagged: Signal[str] = Signal()
+        self.show_anew: Signal[str] = Signal()
+        self.id = client_id
+        self.own_namespace = client_id.username.split(":")[2]
+        self.own_namespace_has_left = False
+        self.open_requests = 0
+        self.fence = FenceState(clock, served, self._note_fence_change, TIMINGS, names_pod=bool(client_id.pod))
+        self.troubles = Troubles(clock)
+        self.positions = Positions(clock, names_pod=bool(client_id.pod))
+        self.own_writes = OwnWrites()
+        self._served, self._fence_changed = served, fence_changed
+        self._changes: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+
+    @property
+    def served(self) -> Set[str]:
+        return self._served()
+
+    def note_move(self, namespace: str) -> None:
+        if namespace == self.own_namespace:
+            self.own_namespace_has_left = namespace not in self.served
+        self.fence.moved(namespace)
+        self.troubles.moved(namespace)
+        self.moved.send(namespace)
+
+    async def wait_for_change(self, namespace: str, seconds: float) -> None:
+        """Waits until one of this Pod's watches gains or loses the namespace, for `seconds` at most."""
+        change = self._changes.setdefault(namespace, asyncio.Event())
+        with suppress(TimeoutError):
+            await within(change.wait(), seconds)
+
+    async def wait_for_turn(self, watch: WatchState, namespace: str, longest: float) -> None:
+        """Defers the namespace on a watch of a kind that is shown last, until writes pass or `longest` is over."""
+        self.fence.deferred(watch, namespace)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(longest):
+                while seconds := self.fence.seconds_until_turn(watch, namespace):
+                    await self.wait_for_change(namespace, min(seconds, longest))
+
+    def _note_fence_change(self, namespace: str) -> None:
+        self._fence_changed()
+        for name in [namespace] if namespace else list(self._changes):
+            if change := self._changes.pop(name, None):
+                change.set()
+
+
+class Clients:
+    """All clients, which it tells of each change in their scope. `fence_changed` is set when any fence has changed."""
+
+    def __init__(self, scopes: Scopes, sharded: ShardedViewers) -> None:
+        self.fence_changed = asyncio.Event()
+        self._scopes, self._sharded = scopes, sharded
+        self._clients: dict[ClientId, Client] = {}
+        scopes.moved.connect(self._note_move)
+        scopes.retagged.connect(self._note_retagging)
+        sharded.shown.connect(self._note_share)
+
+    def __iter__(self) -> Iterator[Client]:
+        return iter(list(self._clients.values()))
+
+    def find(self, client_id: ClientId) -> Client | None:
+        return self._clients.get(client_id)
+
+    def get(self, client_id: ClientId) -> Client:
+        if client_id not in self._clients:
+            client = Client(client_id, lambda: self._sharded.served(client_id), self.fence_changed.set)
+            self._clients[client_id] = client
+        return self._clients[client_id]
+
+    def forget_silent(self) -> None:
+        """Nothing tells the proxy that a Pod is gone. So of those that left watches behind, it keeps the latest."""
+        with_watches: defaultdict[str, list[Client]] = defaultdict(list)
+        for client in self:
+            client.positions.expire()
+            is_viewer = self._scopes.is_viewer(client.id)
+            if client.open_requests or (is_viewer and time.monotonic() < client.fence.heard_at + _SILENT_SECONDS):
+                continue
+            if is_viewer and client.fence.is_watching:
+                with_watches[client.id.viewer].append(client)
+            else:
+                del self._clients[client.id]
+        for clients in with_watches.values():
+            clients.sort(key=lambda client: (client.fence.heard_at, client.id))
+            for client in clients[:-_MAX_SILENT]:
+                del self._clients[client.id]
+
+    def _note_move(self, scope: str, namespace: str) -> None:
+        for client in self:
+            if client.id.scope == scope:
+                client.note_move(namespace)
+
+    def _note_retagging(self, scope: str, namespace: str) -> None:
+        for client in self:
+            if client.id.scope == scope:
+                client.fence.retagged(namespace, self._scopes.by_name[scope].tagged)
+                client.retagged.send(namespace)
+
+    def _note_share(self, client_id: ClientId, namespace: str) -> None:
+        if client := self.find(client_id):
+            client.note_move(namespace)

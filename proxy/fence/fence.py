@@ -1,0 +1,70 @@
+"""The fence at work: it judges each write, and tells the watches when a fence has lifted."""
+
+import asyncio
+
+from nsgate.core.model.config import Scope
+from nsgate.core.model.names import DNS_LABEL
+from nsgate.proxy.clients import Client, Clients
+from nsgate.proxy.fence.peers import Peers
+from nsgate.proxy.fence.watch import WatchState
+from nsgate.proxy.requests import WriteTarget
+from nsgate.proxy.scopes import Scopes
+
+_TICK_SECONDS = 0.5
+_NOTICE_SECONDS = 0.3  # for the other proxies to read our report
+
+
+class Fence:
+    def __init__(self, scopes: Scopes, clients: Clients, peers: Peers) -> None:
+        self._scopes, self._clients, self._peers = scopes, clients, peers
+
+    def refusal(self, client: Client, target: WriteTarget) -> str | None:
+        """Why a write must not pass now, or None if it may."""
+        namespace = target.namespace
+        if namespace not in client.served:
+            is_leaving = client.fence.is_watching and self._scopes.is_leaving(client.id.scope, namespace)
+            return "it is leaving the scope" if is_leaving else None
+        reason = client.fence.refusal(namespace) or self._blindness(client)
+        if reason:
+            client.troubles.write_refused(target.resource, namespace)
+        return reason
+
+    async def is_joining(self, scope: Scope, client: Client, namespace: str) -> bool:
+        """Whether a namespace that is not served here has opted in. The keeper or another proxy may know already."""
+        if namespace in client.served or not client.fence.is_watching or not DNS_LABEL.fullmatch(namespace):
+            return False
+        members = self._scopes.members
+        live = await members.fetch(namespace, 10)
+        return live is not None and members.judge(scope, namespace, live.labels)
+
+    async def close(self, client: Client, watch: WatchState, namespace: str) -> None:
+        """Returns once every proxy refuses the client's writes in the namespace, so that its objects may vanish."""
+        client.fence.lost(watch, namespace)
+        self._scopes.note_leaving(client.id.scope, namespace)
+        await self._peers.flush()
+        await asyncio.sleep(_NOTICE_SECONDS)
+
+    def note_forbidden(self, client: Client, what: str) -> None:
+        self._peers.note_forbidden(client, what)
+
+    async def run(self) -> None:
+        await self._scopes.members.ready.wait()
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            for client in self._clients:
+                client.fence.tick()
+                if not self._blindness(client):
+                    self._show_lifted(client)
+            self._clients.forget_silent()
+
+    def _show_lifted(self, client: Client) -> None:
+        for namespace in client.troubles.take_lifted(client.fence.has_shown_all):
+            client.show_anew.send(namespace)
+            self._peers.note_lifted(client, namespace)
+
+    def _blindness(self, client: Client) -> str | None:
+        """A proxy that is cut off still knows what it has sent itself, but not what the others have."""
+        failure = self._scopes.members.namespaces.failure or self._peers.failure
+        if failure and client.fence.is_watching and client.fence.rests_on_peers:
+            return f"the proxy has lost track of changes ({failure})"
+        return None

@@ -1,0 +1,198 @@
+"""What the proxies tell each other, and their successors, in the ConfigMap nsgate-fence.
+
+Each proxy has a key, which holds a `Report` and is written at least every two seconds. When a proxy stops or falls
+silent, the others take over the watches that it reported, and remove its key.
+"""
+
+import asyncio
+import logging
+import time
+import uuid
+from contextlib import suppress
+from typing import NamedTuple, get_args
+
+from prometheus_client import Gauge
+
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.logs import LogOnce
+from nsgate.core.base.tasks import together, within
+from nsgate.core.kube.api import MERGE_PATCH, METADATA, Api
+from nsgate.core.kube.errors import ObjectMissing
+from nsgate.core.kube.kinds import CONFIG_MAPS
+from nsgate.core.kube.reflector import Reflector, Target
+from nsgate.core.kube.store import Store
+from nsgate.core.model import install
+from nsgate.core.model.reports import Activity, ClientId, Report, Trouble, TroubleType
+from nsgate.proxy.clients import TIMINGS, Client, Clients
+
+log = logging.getLogger("nsgate")
+PROBLEMS = Gauge("nsgate_proxy_problems", "What has gone wrong for viewers, and lasts.", ["type"])
+
+_BEAT_SECONDS = 2.0
+_SILENT_SECONDS = 7.0
+_PAUSE_SECONDS = 0.1
+_LIFTED_SECONDS = 10  # for which a lifted fence is reported
+_TROUBLED_SECONDS = 70  # for which a Pod's troubles are reported after it was last heard; it may be backing off
+_ACTIVITY_SECONDS = 600
+_MAX_FORBIDDEN = 5
+
+
+class _Heard(NamedTuple):
+    at: float
+    text: str
+    report: Report
+
+
+class Peers:
+    def __init__(self, api: Api, system_ns: str, clients: Clients) -> None:
+        self._api, self._system_ns, self._clients = api, system_ns, clients
+        self._name, self._path = uuid.uuid4().hex[:12], CONFIG_MAPS.path(system_ns, install.FENCE_MAP)
+        self._store: Store[dict[str, str]] = Store(lambda obj: obj.get("binaryData") or {})
+        self._store.settled.connect(self._read)
+        self.ready = self._store.ready
+        self._heard: dict[str, _Heard] = {}
+        self._taken_over: dict[str, str] = {}  # the last text of each proxy whose key is to be removed
+        self._wake, self._next_write = clients.fence_changed, asyncio.Event()
+        self._log = LogOnce()
+        self._activity: dict[str, Activity] = {}
+        self._lifted: dict[tuple[ClientId, str], float] = {}
+
+    @property
+    def failure(self) -> Problem | None:
+        return self._store.failure
+
+    def note_request(self, client: Client) -> None:
+        self._activity.setdefault(client.id.viewer, Activity()).seen = time.time()
+
+    def note_forbidden(self, client: Client, what: str) -> None:
+        """Keeps the last few requests for which a viewer lacked the right, for `nsgate status`."""
+        refused = self._activity.setdefault(client.id.viewer, Activity()).refused
+        refused.pop(what[:200], None)
+        refused[what[:200]] = time.time()
+        if len(refused) > _MAX_FORBIDDEN:
+            del refused[next(iter(refused))]
+
+    def note_lifted(self, client: Client, namespace: str) -> None:
+        """Has the other proxies show the namespace anew on their watches of this client."""
+        self._lifted[client.id, namespace] = time.time()
+        self._wake.set()
+
+    async def run(self) -> None:
+        target = Target(CONFIG_MAPS, self._system_ns, install.FENCE_MAP)
+        await together(Reflector(self._api, target, self._store).run(), self._keep_reporting())
+
+    async def flush(self) -> None:
+        """Returns once the present state is stored, or has been overdue for so long that the others distrust ours."""
+        written = self._next_write
+        self._wake.set()
+        with suppress(TimeoutError):
+            await within(written.wait(), _SILENT_SECONDS)
+
+    async def sign_off(self) -> None:
+        with suppress(Problem, TimeoutError):
+            await within(self._write(stopped=True), _BEAT_SECONDS)
+
+    async def _keep_reporting(self) -> None:
+        await self.ready.wait()
+        while True:
+            with suppress(TimeoutError):
+                await within(self._wake.wait(), _BEAT_SECONDS)
+            for name, heard in list(self._heard.items()):
+                if time.monotonic() > heard.at + _SILENT_SECONDS and not self.failure:
+                    self._take_over(name, fell_silent=True)
+            self._wake.clear()
+            written, self._next_write = self._next_write, asyncio.Event()
+            try:
+                await self._write()
+                self._log.forget()
+                written.set()
+            except Problem as error:
+                self._log.say(f"cannot write ConfigMap {install.FENCE_MAP}: {error}")
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+    async def _write(self, *, stopped: bool = False) -> None:
+        report = self._report(stopped=stopped)
+        changes: dict[str, str | None] = dict.fromkeys(self._taken_over)
+        if report.viewers or report.activity:
+            changes[self._name] = report.encode()
+        elif self._name in self._stored():
+            changes[self._name] = None
+        if not changes:
+            return
+        body = {"binaryData": changes}
+        try:
+            await self._api.call("PATCH", self._path, body=body, content_type=MERGE_PATCH, accept=METADATA, seconds=5)
+        except ObjectMissing:
+            meta = {"name": install.FENCE_MAP, "labels": install.LABELS}
+            await self._api.apply(self._path, {"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta})
+            await self._api.patch(self._path, body)
+
+    def _report(self, *, stopped: bool) -> Report:
+        self._forget_old()
+        report = Report(time.time(), {}, stopped, self._activity, troubles=self._troubles())
+        for client in self._clients:
+            if watches := client.fence.report():
+                report.viewers[str(client.id)] = watches
+            if time.monotonic() < client.fence.heard_here_at + TIMINGS.contact_gap / 2:
+                report.callers.append(str(client.id))
+        for (client_id, namespace), at in self._lifted.items():
+            report.lifted.setdefault(str(client_id), {})[namespace] = at
+        return report
+
+    def _troubles(self) -> list[Trouble]:
+        troubles = []
+        for client in self._clients:
+            if time.monotonic() < client.fence.heard_at + _TROUBLED_SECONDS:
+                troubles += client.troubles.report(client.id.viewer, client.fence.missing())
+        for trouble_type in get_args(TroubleType):
+            PROBLEMS.labels(trouble_type).set(sum(trouble.type == trouble_type for trouble in troubles))
+        return troubles
+
+    def _forget_old(self) -> None:
+        now = time.time()
+        self._lifted = {key: at for key, at in self._lifted.items() if now < at + _LIFTED_SECONDS}
+        for viewer, activity in list(self._activity.items()):
+            activity.refused = {what: at for what, at in activity.refused.items() if now < at + _ACTIVITY_SECONDS}
+            if now > activity.seen + _ACTIVITY_SECONDS and not activity.refused:
+                del self._activity[viewer]
+
+    def _stored(self) -> dict[str, str]:
+        return self._store.get(self._system_ns, install.FENCE_MAP) or {}
+
+    def _read(self) -> None:
+        stored = {name: text for name, text in self._stored().items() if name != self._name}
+        self._taken_over = {name: text for name, text in self._taken_over.items() if stored.get(name) == text}
+        for name in self._heard.keys() - stored.keys():
+            # A third proxy has taken it for dead, or the ConfigMap was deleted.
+            self._take_over(name, fell_silent=True)
+            del self._taken_over[name]
+        for name, text in stored.items():
+            is_known = name in self._taken_over or (name in self._heard and self._heard[name].text == text)
+            if not is_known:
+                self._read_report(name, text)
+
+    def _read_report(self, name: str, text: str) -> None:
+        report = Report.decode(text)
+        if not report:
+            log.warning("%s: removing %s, which is corrupt", install.FENCE_MAP, name)
+            report = Report(0, {}, stopped=True)
+        before = self._heard[name].report if name in self._heard else Report(0, {})
+        self._heard[name] = _Heard(time.monotonic(), text, report)
+        for client_name in report.viewers:
+            self._clients.get(ClientId.parse(client_name))
+        for client in self._clients:
+            client_name = str(client.id)
+            client.fence.peer_reported(name, report.viewers.get(client_name))
+            if client_name in report.callers:
+                client.fence.heard_by_peer()
+            newly_lifted = report.lifted.get(client_name, {}).items() - before.lifted.get(client_name, {}).items()
+            for namespace, _ in newly_lifted:
+                client.show_anew.send(namespace)
+        if report.stopped:
+            self._take_over(name, fell_silent=False)
+
+    def _take_over(self, name: str, *, fell_silent: bool) -> None:
+        self._taken_over[name] = self._heard.pop(name).text
+        for client in self._clients:
+            client.fence.peer_gone(name, fell_silent=fell_silent)
+        self._wake.set()

@@ -1,0 +1,369 @@
+"""The fence of one operator Pod, as a state machine: events and a clock go in, and a verdict comes out.
+
+An operator's caches fill one kind at a time. If it sees a parent before the children, it creates the children again.
+So a write in a namespace passes only when every watch of the Pod stands in one of the last two states there:
+
+    missing  -> synced     the watch has been sent all of the namespace; the fence opens once that has settled
+    missing  -> deferred   the watch is of a kind that is shown last, and has been sent nothing
+    deferred -> synced     its turn came when the fence opened, and the fence stays open
+    any      -> missing    the namespace left, or cannot be read, or its tags are changing
+
+A watch that has ended is *absent*. The Pod still has its cache, so an absent watch counts until it comes back, or
+until the Pod has had every chance to bring it back. Time in which the Pod cannot reach us gives it no chance.
+"""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
+from dataclasses import dataclass
+
+from nsgate.core.model.reports import PodWatches, resource_of
+from nsgate.proxy.fence.timings import Timings
+from nsgate.proxy.fence.watch import NEVER, Absence, WatchState
+
+
+@dataclass
+class _Peer:
+    """The last report of another proxy about this Pod."""
+
+    watches: PodWatches
+    synced: dict[str, float]
+    read_at: float
+
+
+class FenceState:
+    """`changed` is called with the namespace whose state has changed, or with "" when any may have."""
+
+    def __init__(
+        self,
+        clock: Callable[[], float],
+        served: Callable[[], Set[str]],
+        changed: Callable[[str], None],
+        timings: Timings,
+        *,
+        names_pod: bool,
+    ) -> None:
+        self._clock, self._served, self._changed, self._timings = clock, served, changed, timings
+        self._names_pod = names_pod
+        self._open: list[WatchState] = []
+        self._absent: dict[str, WatchState] = {}
+        self._peers: dict[str, _Peer] = {}
+        self._gained_at: dict[str, float] = {}  # when a watch, here or elsewhere, last stopped lacking a namespace
+        self._shown_at: dict[str, float] = {}  # when a deferred watch last sent objects of a namespace
+        self.heard_at = self.heard_here_at = NEVER
+        self._heard_by_peer_at = self._contact_began = self._last_request = self._gap_ended = NEVER
+
+    # Events of the Pod's lists and watches
+
+    def opened(self, key: str, stage: int, namespaces: Iterable[str]) -> WatchState:
+        """A watch begins to send live events, and the Pod has all of `namespaces` for it.
+
+        A new informer's first list needs no settling, because the operator waits for it before it acts.
+        """
+        watch = WatchState(key, stage, self._settled(namespaces), opened_at=self._clock())
+        if earlier := self._absent.pop(key, None):
+            self._inherit(watch, earlier)
+        self._open.append(watch)
+        self._changed("")
+        return watch
+
+    def listed(self, key: str, stage: int, namespaces: Iterable[str], causes: Mapping[str, str]) -> None:
+        """A list held all of `namespaces`, and `causes` says why it lacks others. An informer's watch will say more."""
+        earlier = self._absent.get(key)
+        if earlier and earlier.absence is not Absence.LISTED:
+            self.retried(key)
+            return
+        self._absent.pop(key, None)
+        self._keep_absent(WatchState(key, stage, self._settled(namespaces), causes=dict(causes)), Absence.LISTED)
+
+    def synced(self, watch: WatchState, namespace: str, *, sent_objects: bool) -> None:
+        if namespace not in self._served() or namespace in watch.synced:
+            return
+        now = self._clock()
+        watch.causes.pop(namespace, None)
+        if namespace in watch.deferred:
+            watch.deferred.remove(namespace)
+            watch.synced[namespace] = NEVER
+            if sent_objects:
+                self._shown_at[namespace] = now
+        else:
+            watch.synced[namespace] = now if sent_objects else NEVER
+            self._gained_at[namespace] = now
+        self._changed(namespace)
+
+    def deferred(self, watch: WatchState, namespace: str) -> None:
+        """The watch can read the namespace, and waits for its turn to send it."""
+        if namespace not in self._served():
+            return
+        if watch.lacks(namespace):
+            self._gained_at[namespace] = self._clock()
+        watch.causes.pop(namespace, None)
+        watch.synced.pop(namespace, None)
+        watch.deferred.add(namespace)
+        self._changed(namespace)
+
+    def lost(self, watch: WatchState, namespace: str, cause: str = "") -> None:
+        if cause and namespace in self._served():
+            watch.causes[namespace] = cause
+        else:
+            watch.causes.pop(namespace, None)
+        if not watch.lacks(namespace):
+            watch.synced.pop(namespace, None)
+            watch.deferred.discard(namespace)
+            self._changed(namespace)
+
+    def closed(self, watch: WatchState, *, failed: bool) -> None:
+        self._open.remove(watch)
+        failed_lately = self._names_pod and self._clock() < watch.failed_at + self._timings.backoff_memory
+        self._keep_absent(watch, Absence.FAILED if failed or failed_lately else Absence.ENDED)
+        if self._open:
+            watch.outage = 0
+
+    def retried(self, key: str) -> None:
+        """The Pod is trying to bring a watch back: it has listed again, or has been given an error."""
+        watch = self._absent.get(key)
+        if watch and watch.absence is not Absence.LISTED:
+            self._note_failure(watch)
+
+    def token_refused(self) -> None:
+        """The Pod's token has ended, so its tries to bring watches back have been failing unseen."""
+        for watch in self._absent.values():
+            if watch.absence is Absence.ENDED:
+                self._note_failure(watch)
+
+    def abandoned(self, key: str) -> None:
+        """The watch cannot come back: its kind is gone, or the API server does not accept its selectors."""
+        if self._absent.pop(key, None):
+            self._changed("")
+
+    # Events of the scope
+
+    def moved(self, namespace: str) -> None:
+        """The namespace has joined or left what the Pod is served."""
+        if namespace in self._served():
+            return
+        for watch in (*self._open, *self._absent.values()):
+            self.lost(watch, namespace)
+        for peer in self._peers.values():
+            peer.synced.pop(namespace, None)
+
+    def retagged(self, namespace: str, resources: Collection[str]) -> None:
+        """The keeper has begun or ended changing the tags of these resources in the namespace."""
+        for watch in (*self._open, *self._absent.values()):
+            if resource_of(watch.key) in resources:
+                self.lost(watch, namespace)
+
+    # Signs of life
+
+    def requested(self) -> None:
+        now = self._clock()
+        if now > self._last_request + self._timings.request_gap:
+            self._gap_ended = now
+        self._last_request = now
+        self.heard()
+
+    def heard(self) -> None:
+        """The Pod can reach this proxy with a token that works."""
+        self.heard_here_at = self._clock()
+        self._note_contact()
+
+    def heard_by_peer(self) -> None:
+        self._heard_by_peer_at = self._clock()
+        self._note_contact()
+
+    # Events of the other proxies
+
+    def peer_reported(self, name: str, watches: PodWatches | None) -> None:
+        """`watches` is None if that proxy has none of this Pod."""
+        before = self._peers.pop(name, None)
+        if watches is None:
+            if before:
+                self._changed("")
+            return
+        now = self._clock()
+        known = before.synced if before else dict.fromkeys(watches.synced, NEVER)
+        synced = {namespace: known.get(namespace, now) for namespace in watches.synced}
+        self._peers[name] = _Peer(watches, synced, now)
+        if watches.open:
+            self.heard_by_peer()
+        self._hand_over(watches.open)
+        for namespace in synced.keys() - known.keys():
+            self._gained_at[namespace] = now
+            self._changed(namespace)
+        if not before or before.watches.open != watches.open:
+            self._changed("")
+
+    def peer_gone(self, name: str, *, fell_silent: bool) -> None:
+        """Another proxy's watches become absent watches of this one."""
+        peer = self._peers.pop(name, None)
+        if not peer:
+            return
+        returned = {watch.key for watch in self._open}
+        returned |= {key for key, watch in self._absent.items() if watch.opened_at > peer.read_at}
+        hanging = {*peer.watches.hanging, *(peer.watches.open if fell_silent else ())}
+        for key, seconds in peer.watches.watches.items():
+            if key in returned:
+                continue
+            has_ended = seconds is not None and seconds < self._timings.slow_return
+            absence = Absence.HANGING if key in hanging else Absence.ENDED if has_ended else Absence.FAILED
+            self._keep_absent(WatchState(key, synced=dict(peer.synced)), absence)
+        self._changed("")
+
+    def tick(self) -> None:
+        """Forgets the absent watches that will not come back. To be called about twice a second."""
+        now = self._clock()
+        for key in [key for key, watch in self._absent.items() if self._is_given_up(watch, now)]:
+            self.abandoned(key)
+        horizon = now - self._timings.busy_settle - self._timings.peer_notice
+        self._gained_at = {namespace: at for namespace, at in self._gained_at.items() if at > horizon}
+        self._shown_at = {namespace: at for namespace, at in self._shown_at.items() if at > horizon}
+
+    # Verdicts
+
+    @property
+    def is_watching(self) -> bool:
+        """Whether the Pod keeps a cache. One that only lists has no picture that could go stale."""
+        return bool(self._peers or self._watches())
+
+    @property
+    def rests_on_peers(self) -> bool:
+        """Whether other proxies may have watches of this Pod, so that a verdict needs their reports."""
+        return bool(self._peers) or not self._open
+
+    def refusal(self, namespace: str) -> str | None:
+        """Why a write in a served namespace must not pass, or None if it may."""
+        watches = self._counted()
+        if not self.is_watching:
+            watches = [watch for watch in watches if namespace in watch.causes]
+        for watch in watches:
+            if namespace not in watch.deferred and not self._has_settled(watch.synced.get(namespace)):
+                return watch.describe(namespace)
+        for peer in self._peers.values():
+            if not self._has_settled(peer.synced.get(namespace)):
+                return "your watches on another proxy have not caught up with it"
+        return None
+
+    def seconds_until_turn(self, watch: WatchState, namespace: str) -> float:
+        """How long a deferred watch should wait before it asks again: 0 at its turn, and infinite until a change."""
+        watches, timings, now = self._counted(), self._timings, self._clock()
+        for other in watches:
+            if other.lacks(namespace) or (namespace in other.deferred and other.stage < watch.stage):
+                return math.inf
+        if any(namespace not in peer.synced for peer in self._peers.values()):
+            return math.inf
+        gained_at = self._gained_at.get(namespace, NEVER)
+        turn_at = self._shown_at.get(namespace, NEVER) + timings.settle if watch.stage > 1 else NEVER
+        if self._peers or now < self._heard_by_peer_at + timings.contact_gap:
+            # The write may go to another proxy, whose fence opens by its own count of the Pod's requests.
+            turn_at = max(turn_at, gained_at + timings.busy_settle + timings.peer_notice)
+        if self.refusal(namespace):
+            turn_at = max(turn_at, gained_at + timings.settle, now + timings.request_gap / 4)
+        return max(turn_at - now, 0)
+
+    def has_shown_all(self, namespace: str) -> bool:
+        """Whether writes pass, no kind waits for its turn, and every watch is open to be sent more."""
+        for watch in self._watches():
+            if watch.absence or namespace in watch.deferred:
+                return False
+        return self.refusal(namespace) is None
+
+    def missing(self) -> dict[str, str]:
+        """Each served namespace that a watch on this proxy lacks, with the reason."""
+        found: dict[str, str] = {}
+        for watch in self._watches():
+            for namespace in self._served() - watch.synced.keys() - watch.deferred:
+                if namespace not in found or namespace in watch.causes:
+                    found[namespace] = watch.describe(namespace)
+        return found
+
+    def report(self) -> PodWatches | None:
+        """What the other proxies need to know."""
+        watches = self._watches()
+        if not watches:
+            return None
+        keys: dict[str, float | None] = {watch.key: self._patience(watch) for watch in watches if watch.absence}
+        keys |= dict.fromkeys(watch.key for watch in self._open)
+        synced = set.intersection(*(watch.synced.keys() | watch.deferred for watch in watches))
+        hanging = [watch.key for watch in watches if watch.absence is Absence.HANGING]
+        return PodWatches(keys, sorted(synced), hanging)
+
+    # The rest is private
+
+    def _counted(self) -> list[WatchState]:
+        """An absent watch does not count while another proxy has it open."""
+        elsewhere = {key for peer in self._peers.values() for key in peer.watches.open}
+        return [*self._open, *(watch for key, watch in self._absent.items() if key not in elsewhere)]
+
+    def _watches(self) -> list[WatchState]:
+        return [watch for watch in self._counted() if watch.absence is not Absence.LISTED]
+
+    def _settled(self, namespaces: Iterable[str]) -> dict[str, float]:
+        served = self._served()
+        return {namespace: NEVER for namespace in namespaces if namespace in served}
+
+    def _inherit(self, watch: WatchState, earlier: WatchState) -> None:
+        """What the earlier watch lacked has to settle now."""
+        watch.failed_at = earlier.failed_at if earlier.absence is not Absence.FAILED else watch.opened_at
+        watch.deferred = earlier.deferred - watch.synced.keys()
+        for namespace in watch.synced:
+            if earlier.lacks(namespace):
+                watch.synced[namespace] = self._gained_at[namespace] = watch.opened_at
+            else:
+                watch.synced[namespace] = earlier.synced.get(namespace, NEVER)
+
+    def _keep_absent(self, watch: WatchState, absence: Absence) -> None:
+        """Two absent watches with one key become one, which has only what both have."""
+        if twin := self._absent.get(watch.key):
+            watch.synced = {name: since for name, since in watch.synced.items() if not twin.lacks(name)}
+            watch.deferred = {name for name in watch.deferred if not twin.lacks(name)}
+            if twin.absence is Absence.HANGING:
+                absence = Absence.HANGING
+        watch.absence, watch.absent_since = absence, self._clock()
+        self._absent[watch.key] = watch
+        self._changed("")
+
+    def _note_failure(self, watch: WatchState) -> None:
+        watch.absence, watch.absent_since = Absence.FAILED, self._clock()
+
+    def _hand_over(self, open_elsewhere: Iterable[str]) -> None:
+        """Forgets absent watches that are open on another proxy, once its report cannot be older than their end."""
+        for key in open_elsewhere:
+            watch = self._absent.get(key)
+            if watch and self._clock() > watch.absent_since + self._timings.peer_staleness:
+                del self._absent[key]
+
+    def _note_contact(self) -> None:
+        now = self._clock()
+        if now > self.heard_at + self._timings.contact_gap:
+            self._contact_began = now
+        self.heard_at = now
+        for watch in self._absent.values():
+            if watch.outage is None:
+                watch.outage = now - watch.absent_since
+
+    def _is_given_up(self, watch: WatchState, now: float) -> bool:
+        timings, absent_for = self._timings, now - watch.absent_since
+        if watch.absence is Absence.LISTED:
+            return absent_for > timings.list_to_watch
+        if not self._names_pod and absent_for > timings.podless_memory:
+            return True
+        out_of_touch_until = max(watch.absent_since + (watch.outage or 0), self._contact_began)
+        return self.heard_at > out_of_touch_until + self._patience(watch)
+
+    def _patience(self, watch: WatchState) -> float:
+        """For how long a Pod that is in touch may take to bring a watch back. Its backoff doubles during an outage."""
+        timings = self._timings
+        if any(other.key == watch.key and other.opened_at > watch.opened_at for other in self._open):
+            return timings.quick_return  # it came back before its old connection was found to be dead
+        if watch.absence is Absence.HANGING:
+            return timings.hanging_return
+        if watch.absence is not Absence.ENDED or watch.outage is None:
+            return timings.slow_return
+        return min(timings.quick_return + 4 * watch.outage, timings.slow_return)
+
+    def _has_settled(self, since: float | None) -> bool:
+        if since is None:
+            return False
+        now, timings = self._clock(), self._timings
+        gap_ended = now if now > self._last_request + timings.request_gap else self._gap_ended
+        has_paused = gap_ended > since + timings.request_gap
+        return now >= since + (timings.settle if has_paused else timings.busy_settle)

@@ -1,0 +1,21 @@
+"""How long the fence waits for each thing. The figures come from how client-go behaves."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Timings:
+    """All in seconds."""
+
+    settle: float = 0.5  # for the operator to take in the last event, and to send what it decided before
+    busy_settle: float = 1.5  # the same, while a write may be waiting in the operator's rate limiter
+    request_gap: float = 0.25  # a pause this long between requests shows that no write is waiting
+    peer_notice: float = 0.5  # for another proxy to read our report
+    peer_staleness: float = 5  # a report that we read this long after an event was written after the event
+    list_to_watch: float = 2  # an informer opens its watch this soon after its list
+    quick_return: float = 10  # an informer that met no error opens its next watch at once
+    slow_return: float = 70  # after an error, client-go waits up to a minute
+    hanging_return: float = 900  # Linux gives up a connection to a dead machine after about this long
+    backoff_memory: float = 120  # client-go starts its backoff anew after this long
+    contact_gap: float = 15  # a Pod that has not been heard for this long is out of touch
+    podless_memory: float = 600  # the limit for callers whose token names no Pod, as they may be anyone

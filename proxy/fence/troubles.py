@@ -1,0 +1,122 @@
+"""What has gone wrong for one operator Pod for long enough that `nsgate status` should say so."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+
+from nsgate.core.model.reports import Trouble, TroubleType
+
+LASTING_SECONDS = 15
+REPEAT_SECONDS = 30  # from the lifting of a fence, for the operator to repeat what was refused
+_UNREPEATED_SECONDS = 3600  # for which that is reported, as the operator may have been right not to repeat it
+_RETRY_SECONDS = 70  # a read that has not failed again for this long has been given up
+_RELAPSE_SECONDS = 2  # a read that fails again this soon never recovered
+_MAX_NAMED = 5
+_MAX_CAUSE_LENGTH = 400
+
+
+@dataclass
+class _Failure:
+    type: TroubleType
+    cause: str
+    since: float
+    last: float
+    has_recovered: bool = False
+
+
+@dataclass
+class _Refusal:
+    resources: set[str] = field(default_factory=set)  # those that have not been written since
+    lifted_at: float | None = None
+
+
+class Troubles:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._failures: dict[tuple[str, str], _Failure] = {}  # by resource and namespace, which is "" for a list
+        self._refusals: dict[str, _Refusal] = {}
+        self._fenced_since: dict[str, float] = {}
+
+    def read_failed(self, resource: str, namespace: str, cause: str, type: TroubleType = "unreadable") -> None:
+        now = self._clock()
+        before = self._failures.get((resource, namespace))
+        goes_on = before and now < before.last + (_RELAPSE_SECONDS if before.has_recovered else _RETRY_SECONDS)
+        since = before.since if before and goes_on else now
+        self._failures[resource, namespace] = _Failure(type, cause[:_MAX_CAUSE_LENGTH], since, now)
+
+    def read_worked(self, resource: str, namespace: str) -> None:
+        failure = self._failures.get((resource, namespace))
+        if failure and not failure.has_recovered:
+            failure.has_recovered, failure.last = True, self._clock()
+
+    def write_refused(self, resource: str, namespace: str) -> None:
+        refusal = self._refusals.setdefault(namespace, _Refusal())
+        refusal.resources.add(resource)
+        refusal.lifted_at = None
+
+    def write_passed(self, resource: str, namespace: str) -> None:
+        if refusal := self._refusals.get(namespace):
+            refusal.resources.discard(resource)
+
+    def moved(self, namespace: str) -> None:
+        self._refusals.pop(namespace, None)
+
+    def take_lifted(self, is_lifted: Callable[[str], bool]) -> list[str]:
+        """The namespaces whose fence has refused a write, and has lifted since the last call."""
+        waiting = (namespace for namespace, refusal in self._refusals.items() if refusal.lifted_at is None)
+        lifted = list(filter(is_lifted, waiting))
+        for namespace in lifted:
+            self._refusals[namespace].lifted_at = self._clock()
+        return lifted
+
+    def report(self, viewer: str, fenced: Mapping[str, str]) -> list[Trouble]:
+        """`fenced` gives the reason for each namespace that is fenced now. To be called every few seconds."""
+        self._forget_old()
+        now = self._clock()
+        self._fenced_since = {namespace: self._fenced_since.get(namespace, now) for namespace in fenced}
+        return [*self._failing_reads(viewer), *self._lasting_fences(viewer, fenced), *self._unrepeated(viewer)]
+
+    def _forget_old(self) -> None:
+        now = self._clock()
+        self._failures = {
+            key: failure for key, failure in self._failures.items() if now < failure.last + _RETRY_SECONDS
+        }
+        for namespace, refusal in list(self._refusals.items()):
+            if refusal.lifted_at is None:
+                continue
+            if not refusal.resources or now > refusal.lifted_at + _UNREPEATED_SECONDS:
+                del self._refusals[namespace]
+
+    def _failing_reads(self, viewer: str) -> list[Trouble]:
+        grouped: dict[tuple[TroubleType, str], dict[str, str]] = {}
+        for (resource, namespace), failure in sorted(self._failures.items()):
+            if not failure.has_recovered and failure.last >= failure.since + LASTING_SECONDS:
+                grouped.setdefault((failure.type, resource), {})[namespace] = failure.cause
+        troubles = []
+        for (type, resource), causes in grouped.items():
+            where = "" if "" in causes else f" in {_some(causes)}"
+            troubles.append(Trouble(viewer, type, f"{resource}{where}: {next(iter(causes.values()))}"))
+        return troubles[:_MAX_NAMED]
+
+    def _lasting_fences(self, viewer: str, fenced: Mapping[str, str]) -> list[Trouble]:
+        before = self._clock() - LASTING_SECONDS
+        lasting = [namespace for namespace, since in self._fenced_since.items() if since <= before]
+        if not lasting:
+            return []
+        reason = fenced[min(lasting)].replace("your ", "its ", 1)[:_MAX_CAUSE_LENGTH]
+        return [Trouble(viewer, "fenced", f"{_some(lasting)}: {reason}")]
+
+    def _unrepeated(self, viewer: str) -> list[Trouble]:
+        before = self._clock() - REPEAT_SECONDS
+        overdue = {}
+        for namespace, refusal in self._refusals.items():
+            if refusal.lifted_at is not None and refusal.lifted_at <= before:
+                overdue[namespace] = refusal.resources
+        if not overdue:
+            return []
+        resources = set().union(*overdue.values())
+        return [Trouble(viewer, "unrepeated", f"{_some(resources)} in {_some(overdue)}")]
+
+
+def _some(names: Collection[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(sorted(names)[:_MAX_NAMED]) + more

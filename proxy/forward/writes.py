@@ -1,0 +1,177 @@
+"""A viewer's write: it is read whole, passes the fence and the shards' gate, and is sent once, under one deadline."""
+
+import asyncio
+import time
+from collections import defaultdict
+from contextlib import AsyncExitStack
+
+import aiohttp
+from aiohttp import web
+from prometheus_client import Counter
+
+from nsgate.core.kube.api import TIMEOUT
+from nsgate.core.kube.errors import ApiError, NoAnswer
+from nsgate.core.model.shards import CLUSTER_SCOPED
+from nsgate.proxy.fence.fence import Fence
+from nsgate.proxy.forward.budget import Budget
+from nsgate.proxy.forward.headers import end_to_end
+from nsgate.proxy.forward.request import BUFFER_BYTES, CONNECT_SECONDS, Forwarder, Outgoing, no_answer, relay
+from nsgate.proxy.replies import own_error
+from nsgate.proxy.requests import EVENTS, LEASES, WriteTarget, is_proxied, parse_write
+from nsgate.proxy.sharding.replicas import ShardedViewers, ViewerShards
+from nsgate.proxy.view.encoding import version_of_reply
+from nsgate.proxy.visit import Visit
+
+FENCED = Counter("nsgate_proxy_fenced_writes", "Writes that were refused because their viewer saw a part.")
+
+_MAX_BODY_BYTES = 4 << 20  # the API server's own limit is 3 MiB
+
+
+class Writes:
+    def __init__(self, forwarder: Forwarder, fence: Fence, sharded: ShardedViewers) -> None:
+        self._forwarder, self._fence, self._sharded = forwarder, fence, sharded
+        self._budgets: defaultdict[str, Budget] = defaultdict(Budget)
+
+    async def answer(self, visit: Visit) -> web.StreamResponse:
+        request, target = visit.request, parse_write(visit.path)
+        if target:
+            await self._admit(visit, target)
+        if not target or "Upgrade" in request.headers or is_proxied(visit.path):
+            # A review stores nothing. An exec may last for hours, and is checked only as it opens.
+            return await self._forwarder.pass_on(request, visit.target)
+        size = request.content_length or (_MAX_BODY_BYTES if request.body_exists else 0)
+        if size > _MAX_BODY_BYTES:
+            raise _too_large()
+        async with AsyncExitStack() as stack:
+            try:
+                async with asyncio.timeout(TIMEOUT) as deadline:
+                    if target.resource != LEASES or size > BUFFER_BYTES:  # a leader must not wait behind its own work
+                        await stack.enter_async_context(self._budgets[visit.client.id.viewer].taking(size))
+                    reply, start = await self._write(visit, target, stack)
+            except (aiohttp.ClientError, OSError) as error:
+                raise no_answer(error) from None
+            try:
+                async with asyncio.timeout_at(deadline.when()):
+                    return await relay(request, reply, start)
+            except TimeoutError:
+                return web.Response(status=reply.status)  # to a connection that has been cut off
+
+    async def _write(
+        self, visit: Visit, target: WriteTarget, stack: AsyncExitStack
+    ) -> tuple[aiohttp.ClientResponse, bytes]:
+        """Returns the reply, and as much of its body as has been read. `stack` keeps what the reply needs."""
+        request, own_writes = visit.request, visit.client.own_writes
+        body = await _read_up_to(request.content, _MAX_BODY_BYTES)  # first, so that a stalled caller holds up no move
+        if len(body) > _MAX_BODY_BYTES:
+            raise _too_large()
+        headers = end_to_end(request.headers)
+        outgoing = Outgoing(request.method, visit.target, headers, body or None, None)
+        is_collection = request.method == "DELETE" and not target.name
+        if is_collection or "dryRun" in request.query or not own_writes.is_tracked(target.resource):
+            reply = await stack.enter_async_context(await self._send(visit, target, outgoing))
+            return reply, await _read_up_to(reply.content, BUFFER_BYTES)
+        headers.popall("Accept-Encoding", None)  # as the reply is read for its version
+        with own_writes.writing(target.resource, target.namespace) as own_write:
+            reply = await stack.enter_async_context(await self._send(visit, target, outgoing))
+            start = await _read_up_to(reply.content, BUFFER_BYTES)
+            if not reply.content.at_eof():
+                await stack.enter_async_context(self._budgets[visit.client.id.viewer].large_replies)
+                start += await _read_up_to(reply.content, _MAX_BODY_BYTES)
+            if reply.ok:
+                own_write.version = version_of_reply(start)
+        return reply, start
+
+    async def _admit(self, visit: Visit, target: WriteTarget) -> None:
+        """Raises a refusal, as the write arrives. It was decided on what the operator saw by then."""
+        shards, client = self._shards_for(visit, target), visit.client
+        is_outside_members = shards and shards.unit(target.namespace) == CLUSTER_SCOPED
+        if shards and is_outside_members and not (client.fence.is_watching or CLUSTER_SCOPED in shards.gate.held):
+            await shards.admit_early(visit.caller.replica)
+        self._check(visit, target)
+        if target.is_fenced and await self._fence.is_joining(visit.scope, client, target.namespace):
+            raise _fenced(target, "it is joining the scope")
+
+    def _check(self, visit: Visit, target: WriteTarget) -> None:
+        if (target.is_fenced or not target.namespace) and self._sharded.is_switching(visit.client.id):
+            raise _fenced(target, "shards have just been turned on or off")
+        shards = self._shards_for(visit, target)
+        if shards and (reason := shards.refusal(visit.caller.replica, target.namespace)):
+            raise _fenced(target, reason)
+        if target.is_fenced and (reason := self._fence.refusal(visit.client, target)):
+            raise _fenced(target, reason)
+
+    def _shards_for(self, visit: Visit, target: WriteTarget) -> ViewerShards | None:
+        """Any replica may write Events outside the members."""
+        shards = self._sharded.of(visit.client.id)
+        if shards and target.resource in EVENTS and not shards.is_shared(target.namespace):
+            return None
+        return shards
+
+    async def _send(self, visit: Visit, target: WriteTarget, outgoing: Outgoing) -> aiohttp.ClientResponse:
+        shards = self._shards_for(visit, target)
+        if not shards:
+            self._pass(visit, target)
+            return await self._forwarder.send(outgoing)
+        # It is seen through even if its caller dies, as only the answer says that it will not land later.
+        task = asyncio.create_task(self._send_through_gate(visit, target, outgoing, shards))
+        shards.writes.add(task)
+        task.add_done_callback(shards.writes.discard)
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            task.add_done_callback(_discard_reply)
+            raise
+        if task.cancelled():
+            raise NoAnswer("the proxy lost touch with the other proxies before the API server answered")
+        return task.result()
+
+    async def _send_through_gate(
+        self, visit: Visit, target: WriteTarget, outgoing: Outgoing, shards: ViewerShards
+    ) -> aiohttp.ClientResponse:
+        unit = shards.unit(target.namespace)
+        self._pass(visit, target)  # nothing may come between this and `writing`
+        with shards.writing(unit):
+            gate_seconds = max(shards.gate.until - time.monotonic(), 0.001)
+            try:
+                reply = await self._forwarder.send(
+                    outgoing._replace(seconds=TIMEOUT), min(gate_seconds, CONNECT_SECONDS)
+                )
+            except NoAnswer:
+                shards.linger(unit)
+                raise
+            if reply.status >= 500:
+                shards.linger(unit)
+            return reply
+
+    def _pass(self, visit: Visit, target: WriteTarget) -> None:
+        """Checks the write again just before it is sent, as it may have waited for memory or for its body."""
+        self._check(visit, target)
+        visit.client.troubles.write_passed(target.resource, target.namespace)
+
+
+async def _read_up_to(content: aiohttp.StreamReader, size: int) -> bytes:
+    """Reads to the end, or until it has more than `size` bytes."""
+    chunks, length = [], 0
+    while length <= size and (chunk := await content.readany()):
+        chunks.append(chunk)
+        length += len(chunk)
+    return b"".join(chunks)
+
+
+def _discard_reply(task: asyncio.Task[aiohttp.ClientResponse]) -> None:
+    if not (task.cancelled() or task.exception()):
+        task.result().close()
+
+
+def _too_large() -> ApiError:
+    return own_error(413, f"a write may have {_MAX_BODY_BYTES >> 20} MiB at most")
+
+
+def _fenced(target: WriteTarget, reason: str) -> ApiError:
+    """Clients read a 409 as "already exists", and a 403 as "never".
+
+    There is no Retry-After: repeated as it is, the write would still rest on the partial picture.
+    """
+    FENCED.inc()
+    where = f"in namespace {target.namespace}" if target.namespace else "of cluster-scoped objects"
+    return own_error(503, f"writes {where} are fenced: {reason}")

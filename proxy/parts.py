@@ -1,0 +1,33 @@
+"""The long-lived parts of the proxy, and how they are put together."""
+
+from nsgate.core.base.tasks import together
+from nsgate.core.model.clusters import LOCAL
+from nsgate.core.runtime.members import Members
+from nsgate.core.runtime.process import Process
+from nsgate.core.runtime.served import ServedNamespaces
+from nsgate.proxy.callers import Callers
+from nsgate.proxy.clients import Clients
+from nsgate.proxy.fence.fence import Fence
+from nsgate.proxy.fence.peers import Peers
+from nsgate.proxy.scopes import Scopes
+from nsgate.proxy.sharding.replicas import ShardedViewers
+
+
+class Parts:
+    def __init__(self, process: Process) -> None:
+        self.api, self.sources = process.api, process.sources
+        members = Members(self.api, self.sources, process.system_ns)
+        self._served = ServedNamespaces(LOCAL, self.api, self.sources, members)
+        self.callers = Callers(self.api)
+        self.scopes = Scopes(self.sources, self._served)
+        self.sharded = ShardedViewers(process, self._served)
+        self.clients = Clients(self.scopes, self.sharded)
+        self.peers = Peers(self.api, process.system_ns, self.clients)
+        self.fence = Fence(self.scopes, self.clients, self.peers)
+
+    async def run(self) -> None:
+        await together(self._served.run(), self._run_peers(), self.sharded.run(), self.fence.run())
+
+    async def _run_peers(self) -> None:
+        await self.scopes.members.ready.wait()  # or the peers' namespaces would all seem to have just joined
+        await self.peers.run()

@@ -1,0 +1,54 @@
+"""The proxy's own refusals, as a Status that every Kubernetes client knows how to show."""
+
+from http.client import responses
+
+from aiohttp import web
+
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.errors import ApiError, refusal
+
+# Here client-go shows an error in plain text, but a Status only as "unknown".
+_READ_RAW = frozenset({"/api", "/apis", "/version", "/openapi/v2"})
+_REASONS = {410: "Expired", 422: "Invalid", 500: "InternalError", 504: "Timeout"}
+
+
+class ListAgain(ApiError):
+    """A watch or a list cannot go on truthfully. Its client gets a 410, and starts over with a new list."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(why, 410, _status(410, f"{why}; list again"))
+
+
+def _status(code: int, message: str) -> Json:
+    reason = _REASONS.get(code) or responses.get(code, "").replace(" ", "")
+    head = {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure"}
+    return {**head, "code": code, "reason": reason, "message": f"nsgate proxy: {message}"}
+
+
+def own_error(code: int, message: str, **fields: Json) -> ApiError:
+    return refusal(code, {**_status(code, message), **fields})
+
+
+def status_of(error: ApiError) -> Json:
+    return _status(error.status or 503, str(error)) | error.body
+
+
+def error_reply(error: ApiError) -> web.Response:
+    status = status_of(error)
+    return web.json_response(status, status=status["code"])
+
+
+def failure(code: int, message: str, *, retry: bool = False) -> web.Response:
+    """With `retry`, the client repeats the request by itself."""
+    return web.json_response(_status(code, message), status=code, headers={"Retry-After": "1"} if retry else None)
+
+
+def turn_away(path: str, message: str) -> web.Response:
+    """A 403 for the caller as such, which it meets on its first request."""
+    if path in _READ_RAW:
+        return web.Response(status=403, text=_status(403, message)["message"])
+    return failure(403, message)
+
+
+def being_replaced(namespace: str) -> ApiError:
+    return own_error(503, f"`nsgate release` is replacing this Pod, so that it does not see {namespace} vanish")

@@ -1,0 +1,157 @@
+"""The way that each request takes: passed on, answered from the view, written through the fence, or a Lease."""
+
+import logging
+import re
+from contextlib import nullcontext
+
+from aiohttp import web
+from prometheus_client import Gauge
+
+from nsgate.core.base.tasks import within
+from nsgate.core.kube.errors import ApiError, Forbidden
+from nsgate.core.model.reports import ClientId
+from nsgate.proxy.forward.request import Forwarder
+from nsgate.proxy.forward.writes import Writes
+from nsgate.proxy.parts import Parts
+from nsgate.proxy.replies import being_replaced, error_reply, failure, turn_away
+from nsgate.proxy.requests import impersonates, parse_read
+from nsgate.proxy.sharding.leases import LeaseRequest, parse_lease, pass_lease
+from nsgate.proxy.sharding.replicas import ViewerShards
+from nsgate.proxy.view.reads import Reads
+from nsgate.proxy.view.rights import ACCESS_REVIEWS
+from nsgate.proxy.visit import Visit, target_of
+
+log = logging.getLogger("nsgate")
+OPEN = Gauge("nsgate_proxy_open_requests", "Requests in flight, watches included.")
+
+_TARGET = re.compile(r"(?=/)(/scopes/(?P<scope>[^/?]+))?(?P<path>/[^?]*)?(\?(?P<query>.*))?")
+_BEARER = re.compile(r"bearer +([!-~]+)", re.IGNORECASE)
+_ACCESS_REVIEWS = ACCESS_REVIEWS.path()
+_NAMESPACE = re.compile(r"/api/v1/namespaces/([-a-z0-9]+)")
+
+
+class Router:
+    def __init__(self, parts: Parts, forwarder: Forwarder, max_merged_watches: int) -> None:
+        self._parts, self._forwarder = parts, forwarder
+        self._reads = Reads(parts, forwarder, max_merged_watches)
+        self._writes = Writes(forwarder, parts.fence, parts.sharded)
+        self._open = 0
+        OPEN.set_function(lambda: self._open)
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        given = request.headers.getall("Authorization", [])
+        bearer = _BEARER.fullmatch(given[0]) if len(given) == 1 else None
+        if not bearer:
+            return failure(401, "send one bearer token; client certificates cannot pass through a proxy")
+        target = _TARGET.fullmatch(request.raw_path)
+        if not target:
+            return failure(400, "the request's target must be a path")
+        path = target["path"] or "/"
+        if target["scope"] and target["scope"] not in self._parts.scopes.by_name:
+            # Not 404, which an operator would take to mean that its object is gone.
+            return turn_away(path, "there is no such scope")
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        self._open += 1
+        try:
+            return await self._identify(request, bearer[1], target["scope"], path, target["query"] or "")
+        finally:
+            self._open -= 1
+
+    async def _identify(
+        self, request: web.BaseRequest, token: str, scope_name: str | None, path: str, query: str
+    ) -> web.StreamResponse:
+        try:
+            caller = await self._parts.callers.identify(token)
+        except ApiError as error:
+            log.warning("cannot review a token: %s", error)
+            return failure(503, "cannot check the token", retry=request.method == "GET")
+        viewed = self._parts.sources.config.viewed_by.get(caller.username, [])
+        match [scope for scope in viewed if scope_name in (None, scope.name)]:
+            case [scope]:
+                client = self._parts.clients.get(ClientId(scope.name, caller.username, caller.pod))
+                return await self._serve(Visit(request, path, query, token, caller, scope, client))
+            case _ if scope_name or not caller.username:
+                return await self._forwarder.pass_on(request, target_of(path, query))
+            case []:
+                return turn_away(path, f"{caller.username} is no scope's viewer; apply the config that names it")
+        return turn_away(path, f"{caller.username} views {len(viewed)} scopes; choose one by the path /scopes/NAME")
+
+    async def _serve(self, visit: Visit) -> web.StreamResponse:
+        client, peers = visit.client, self._parts.peers
+        client.open_requests += 1
+        client.fence.requested()
+        peers.note_request(client)
+        try:
+            shards = self._parts.sharded.of(client.id)
+            response = await (self._serve_replica(visit, shards) if shards else self._route(visit))
+        except ApiError as error:
+            response = error_reply(error)
+        finally:
+            client.open_requests -= 1
+        if response.status == 403:
+            peers.note_forbidden(client, f"{visit.request.method} {visit.path}")
+        return response
+
+    async def _serve_replica(self, visit: Visit, shards: ViewerShards) -> web.StreamResponse:
+        request, caller = visit.request, visit.caller
+        if not caller.pod:
+            return turn_away(
+                visit.path,
+                f"{caller.username} is sharded in scope {visit.scope.name}, and this token names no Pod; use the "
+                "Pod's own projected token, or one from `kubectl create token --bound-object-kind Pod`",
+            )
+        lease = parse_lease(request.method, visit.path)
+        if lease and shards.elects_in(lease.namespace):
+            return await self._serve_lease(visit, shards, lease)
+        is_watch = request.method == "GET" and request.query.get("watch", "0").lower() not in ("0", "false")
+        with shards.life(caller.replica).watching() if is_watch else nullcontext():
+            if not shards.ready.is_set():  # or a restart of the proxy would empty the replica's caches
+                try:
+                    await within(shards.ready.wait(), 10)
+                except TimeoutError:
+                    return failure(503, f"cannot store the shards: {shards.failure}", retry=request.method == "GET")
+            return await self._route(visit)
+
+    async def _serve_lease(self, visit: Visit, shards: ViewerShards, lease: LeaseRequest) -> web.StreamResponse:
+        request, life = visit.request, shards.life(visit.caller.replica)
+        is_write = request.method != "GET" and "dryRun" not in request.query
+        life.elects |= is_write
+        api = self._forwarder.acting_as(request)
+        try:
+            response, stored = await pass_lease(request, api, lease, visit.caller, visit.client.own_namespace)
+        except Forbidden:
+            life.elects = True  # and it will never lead
+            raise
+        if is_write and "spec" in stored:
+            life.note_lease(stored)
+        return response
+
+    async def _route(self, visit: Visit) -> web.StreamResponse:
+        request, path = visit.request, visit.path
+        method, headers = request.method, request.headers
+        released = self._parts.scopes.released_namespace(visit.client.id)
+        if released and not parse_lease(method, path):
+            raise being_replaced(released)
+        if (method, path) == ("POST", _ACCESS_REVIEWS) and not impersonates(headers):
+            return await self._review_access(visit)
+        if read := parse_read(method, path, visit.query, headers):
+            response = await self._reads.answer(visit, read)
+            if response is not None:
+                return response
+        elif method not in ("GET", "HEAD") or ("Upgrade" in headers and "watch" not in request.query):
+            return await self._writes.answer(visit)
+        elif (named := _NAMESPACE.fullmatch(path)) and named[1] in visit.client.served and not impersonates(headers):
+            return await self._forwarder.get_as_proxy(request, path)
+        return await self._forwarder.pass_on(request, visit.target)
+
+    async def _review_access(self, visit: Visit) -> web.Response:
+        """The question may be protobuf. The API server's answer repeats it, in JSON."""
+        request = visit.request
+        api, body = self._forwarder.acting_as(request), await request.read()
+        content_type = request.headers.get("Content-Type", "application/json")
+        review = await api.call("POST", _ACCESS_REVIEWS, body=body, content_type=content_type)
+        asked = review["spec"].get("resourceAttributes") or {}
+        if not review["status"]["allowed"] and await self._reads.allows(visit, asked):
+            review["status"] = {"allowed": True, "reason": f"nsgate proxy: within scope {visit.scope.name}"}
+        return web.json_response(review, status=201)

@@ -1,0 +1,106 @@
+"""What the proxy knows of each scope's namespaces: which are served, granted and tagged, and which have just left."""
+
+import time
+from collections.abc import Mapping, Set
+
+from nsgate.core.base.tasks import Signal
+from nsgate.core.model.config import Scope
+from nsgate.core.model.reports import ClientId
+from nsgate.core.runtime.served import ServedNamespaces
+from nsgate.core.runtime.sources import Sources
+
+_LEFT_SECONDS = 10  # for work that an operator began while it still saw the namespace
+
+
+class Scopes:
+    """`retagged` is sent a scope and a namespace when the keeper begins or ends changing the tags there."""
+
+    def __init__(self, sources: Sources, served: ServedNamespaces) -> None:
+        self.retagged: Signal[str, str] = Signal()
+        self.changed: Signal[[]] = Signal()  # the config or the status has changed
+        self.moved, self.members, self.discovery = served.moved, served.members, served.discovery
+        self.by_name: Mapping[str, Scope] = {}
+        self._sources, self._served = sources, served
+        self._status = sources.status
+        self._backfilled: dict[str, dict[str, str]] = {}
+        self._awaiting_tag: dict[tuple[str, str], set[str]] = {}  # by scope and resource
+        self._left_until: dict[tuple[str, str], float] = {}
+        served.moved.connect(self._note_move)
+        sources.status_changed.connect(self._refresh)
+        sources.changed.connect(self._refresh)
+        self._refresh()
+
+    def served(self, scope: str) -> Set[str]:
+        return self._served.of(scope)
+
+    def is_viewer(self, client: ClientId) -> bool:
+        return client.scope in self.by_name and client.username in self.by_name[client.scope].viewer_names
+
+    def was_granted(self, scope: str, namespace: str) -> bool:
+        return self._status.was_granted(scope, namespace)
+
+    def backfilled(self, scope: str) -> Mapping[str, str]:
+        """For each namespace, the version at which all its objects had the tag, or "" while its tags change."""
+        return self._backfilled.get(scope, {})
+
+    def awaiting_tag(self, scope: str, resource: str) -> Set[str]:
+        """The namespaces that a viewer has seen, whose objects lack the tag because the config has just changed."""
+        return self._awaiting_tag.get((scope, resource), frozenset())
+
+    def released_namespace(self, client: ClientId) -> str | None:
+        """The namespace that this Pod must not see vanish, if `nsgate release` is replacing the Pod."""
+        replacing = self._status.replacing(client.scope)
+        return replacing.namespace if replacing and replacing.covers(client.pod) else None
+
+    def is_leaving(self, scope: str, namespace: str) -> bool:
+        """Whether an operator may still see, or act on, a namespace that is not served."""
+        return namespace in self.backfilled(scope) or time.monotonic() < self._left_until.get((scope, namespace), 0)
+
+    def note_leaving(self, scope: str, namespace: str) -> None:
+        now = time.monotonic()
+        self._left_until.pop((scope, namespace), None)
+        self._left_until[scope, namespace] = now + _LEFT_SECONDS
+        while self._left_until[oldest := next(iter(self._left_until))] < now:
+            del self._left_until[oldest]
+
+    def _note_move(self, scope: str, namespace: str) -> None:
+        if namespace not in self.served(scope):
+            self.note_leaving(scope, namespace)
+            self._stop_awaiting_tag(scope, namespace)
+
+    def _refresh(self) -> None:
+        if not self._sources.ready.is_set():
+            return
+        if self._sources.status.is_written:
+            self._status = self._sources.status
+        before, self.by_name = self.by_name, self._sources.config.by_name
+        for name in before.keys() & self.by_name.keys():
+            self._note_new_tags(before[name], self.by_name[name])
+        self._note_backfills()
+        self.changed.send()
+
+    def _note_new_tags(self, before: Scope, scope: Scope) -> None:
+        for resource in scope.tagged:
+            if resource not in before.tagged or scope.tag != before.tag:
+                self._awaiting_tag[scope.name, resource] = set(self.served(scope.name))
+
+    def _note_backfills(self) -> None:
+        before = self._backfilled
+        self._backfilled = {
+            name: self._status.backfilled(scope) for name, scope in self.by_name.items() if scope.viewers
+        }
+        for scope, versions in self._backfilled.items():
+            changed = versions.items() ^ before.get(scope, {}).items()
+            for namespace in {name for name, _ in changed}:
+                if namespace not in versions:
+                    self.note_leaving(scope, namespace)
+                elif versions[namespace]:
+                    self._stop_awaiting_tag(scope, namespace)
+                self.retagged.send(scope, namespace)
+
+    def _stop_awaiting_tag(self, scope: str, namespace: str) -> None:
+        for key, namespaces in list(self._awaiting_tag.items()):
+            if key[0] == scope:
+                namespaces.discard(namespace)
+            if not namespaces:
+                del self._awaiting_tag[key]

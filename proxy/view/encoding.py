@@ -1,0 +1,147 @@
+"""The JSON of lists and watch events, for whole objects, metadata and Tables. An object's bytes are never rebuilt."""
+
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.json import Decoder, encode
+
+from nsgate.core.base.jsonio import decode
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.errors import NoAnswer, refusal
+from nsgate.core.kube.kinds import Kind
+from nsgate.core.kube.store import number
+from nsgate.proxy.protobuf import MAGIC, field
+from nsgate.proxy.requests import Form, Read
+
+_INITIAL_EVENTS_END = {"k8s.io/initial-events-end": "true"}
+
+
+class Meta(Struct, rename="camel"):
+    """As much of an object's metadata as the proxy reads of each event."""
+
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _Object(Struct):
+    kind: str = ""
+    metadata: Meta = msgspec.field(default_factory=Meta)
+
+
+class _Row(Struct):
+    object: _Object | None = None
+
+
+class _Table(_Object):
+    rows: list[_Row] | None = None
+
+
+class _Event(Struct):
+    type: str
+    object: Raw
+
+
+class _List(Struct, rename="camel"):
+    metadata: Json
+    kind: str = ""
+    items: list[Raw] | None = None
+    rows: list[Raw] | None = None
+    column_definitions: list[Json] | None = None
+
+
+class ListPage(NamedTuple):
+    items: list[Raw]
+    version: str
+    token: str  # of the next page
+
+
+_OBJECT, _ROW, _TABLE, _EVENT, _LIST = Decoder(_Object), Decoder(_Row), Decoder(_Table), Decoder(_Event), Decoder(_List)
+
+
+class Codec:
+    """Reads and writes one kind in one form. It takes the list's kind and a Table's columns from the pages it reads."""
+
+    def __init__(self, kind: Kind, form: Form) -> None:
+        self._table = form == "Table"
+        self._type = {"kind": form or kind.kind, "apiVersion": "meta.k8s.io/v1" if form else kind.api_version}
+        self._list_kind = "Table" if self._table else f"{self._type['kind']}List"
+        self._columns: list[Json] = []
+        self.watch_accept = f"application/json;as={form};g=meta.k8s.io;v=v1" if form else "application/json"
+        self.list_accept = self.watch_accept.replace("Metadata", "MetadataList")
+
+    def read_page(self, data: bytes) -> ListPage:
+        try:
+            found = decode(data, _LIST.decode)
+        except msgspec.DecodeError:
+            raise NoAnswer("the API server's reply is not a list") from None
+        self._list_kind = found.kind or self._list_kind
+        self._columns = found.column_definitions or self._columns
+        meta = found.metadata
+        return ListPage(found.items or found.rows or [], meta.get("resourceVersion", ""), meta.get("continue", ""))
+
+    def read_item(self, item: Raw) -> Meta:
+        found = decode(bytes(item), _ROW.decode).object if self._table else decode(bytes(item), _OBJECT.decode)
+        return found.metadata if found else Meta()
+
+    def read_event(self, line: bytes) -> tuple[str, Meta]:
+        """Raises the error that an ERROR event holds."""
+        try:
+            event = decode(line, _EVENT.decode)
+            if event.type == "ERROR":
+                status = msgspec.json.decode(event.object)
+                raise refusal(status.get("code") or 500, status)
+            if not self._table:
+                return event.type, decode(bytes(event.object), _OBJECT.decode).metadata
+            table = decode(bytes(event.object), _TABLE.decode)
+        except msgspec.DecodeError:
+            raise NoAnswer("the watch sent something that is not an event") from None
+        row = table.rows[0].object if table.rows else None
+        return event.type, row.metadata if row else table.metadata
+
+    def list_start(self) -> bytes:
+        head = encode({**self._type, "kind": self._list_kind})
+        return head[:-1] + (b',"rows":[' if self._table else b',"items":[')
+
+    def list_end(self, version: str, token: str) -> bytes:
+        meta = {"resourceVersion": version, **({"continue": token} if token else {})}
+        columns = {"columnDefinitions": self._columns} if self._table else {}
+        return b"]," + encode({"metadata": meta, **columns})[1:] + b"\n"
+
+    def event(self, what: str, item: Raw, meta: Meta) -> bytes:
+        """Makes an event of a list's item. Items of built-in kinds lack the type that they have in a watch."""
+        if self._table:
+            return self._line(what, {"resourceVersion": meta.resource_version}, [item])
+        typed = bytes(item)
+        if not decode(typed, _OBJECT.decode).kind:
+            typed = encode(self._type)[:-1] + b"," + typed[1:]
+        return b'{"type":"%b","object":%b}' % (what.encode(), typed)
+
+    def retyped(self, what: str, line: bytes) -> bytes:
+        return encode({"type": what, "object": decode(line, _EVENT.decode).object})
+
+    def bookmark(self, version: str) -> bytes:
+        return self._line("BOOKMARK", {"resourceVersion": version}, [])
+
+    def first_bookmark(self, version: str, read: Read) -> bytes:
+        """Follows the initial events. A client that asked for them by name is told that they have ended."""
+        if not read.flag("sendInitialEvents"):
+            return self.bookmark(version)
+        return self._line("BOOKMARK", {"resourceVersion": version, "annotations": _INITIAL_EVENTS_END}, [])
+
+    def _line(self, what: str, meta: Json, rows: list[Raw]) -> bytes:
+        table = {"columnDefinitions": self._columns, "rows": rows} if self._table else {}
+        return encode({"type": what, "object": {**self._type, "metadata": meta, **table}})
+
+
+def version_of_reply(body: bytes) -> int:
+    """The version of the object that answers a write, in JSON or protobuf. 0 if there is none, as in a Status."""
+    try:
+        if body.startswith(MAGIC):
+            metadata = field(field(body[len(MAGIC) :], 2), 1)
+            return number(field(metadata, 6).decode())
+        return number(decode(body, _OBJECT.decode).metadata.resource_version)
+    except (msgspec.DecodeError, LookupError, ValueError):
+        return 0

@@ -1,0 +1,134 @@
+"""One watch out of one for each namespace. A join arrives on it as ADDED events, and a leave as DELETED ones."""
+
+import asyncio
+from contextlib import ExitStack, aclosing, suppress
+
+from nsgate.core.base.tasks import alongside, within
+from nsgate.core.kube.errors import ApiError, Unauthorized
+from nsgate.proxy.fence.fence import Fence
+from nsgate.proxy.replies import ListAgain
+from nsgate.proxy.view.namespace_watch import Merge, NamespaceWatch
+from nsgate.proxy.view.outbox import Outbox
+from nsgate.proxy.view.resume import Position
+from nsgate.proxy.view.snapshot import ContinueToken, Snapshot, position_at
+from nsgate.proxy.view.stream import Stream
+from nsgate.proxy.view.tasks import watch_tasks
+from nsgate.proxy.view.upstream import GRACE_SECONDS
+from nsgate.proxy.view.view import View
+
+_CLOSING_SECONDS = 0.1  # for the client's last watch to close, and leave its position
+_LAST_BOOKMARK_SECONDS = 2
+
+
+class MergedWatch:
+    def __init__(self, view: View, fence: Fence, stream: Stream) -> None:
+        self._view, self._client, self._read = view, view.client, view.read
+        self._fence, self._stream = fence, stream
+        self._start: Position | None = None
+        self._watches: dict[str, NamespaceWatch] = {}
+
+    async def prepare(self) -> None:
+        """Finds where the watch starts. Raises what is wrong with the request, before the reply has begun."""
+        view, read = self._view, self._read
+        if read.version:
+            if not self._client.positions.get(read.key, read.version):
+                await asyncio.sleep(_CLOSING_SECONDS)
+            if kept := self._client.positions.get(read.key, read.version):
+                self._start = kept.copy()
+                return
+        namespaces = view.namespaces()  # first, so that the version holds all that their last owners wrote
+        probe = await view.probe()
+        self._stream.response.headers.extend(("Warning", warning) for warning in probe.warnings)
+        if not read.version:
+            read.check_version(probe.version)
+            self._start = position_at(probe.version, namespaces)
+
+    async def run(self) -> None:
+        read, position = self._read, self._start
+        if not position:
+            raise ListAgain("this version is not known to be whole in every namespace")
+        timer = asyncio.get_running_loop().call_later(read.seconds, self._stream.end)
+        try:
+            if not read.version:
+                await within(self._send_initial_events(position), read.seconds + GRACE_SECONDS)
+            await self._send_live_events(position)
+        finally:
+            timer.cancel()
+
+    async def _send_initial_events(self, position: Position) -> None:
+        read, codec, positions = self._read, self._view.upstream.codec, self._client.positions
+        snapshot = Snapshot(self._view, position, ContinueToken(position.version))
+        async with aclosing(snapshot.items()) as items:
+            async for _, item in items:
+                if read.wants_initial_events:
+                    meta = codec.read_item(item)
+                    positions.forget(read.key, meta.resource_version)
+                    self._stream.put(codec.event("ADDED", item, meta))
+                    await self._stream.nearly_flushed()
+        await self._stream.flushed()
+        self._client.troubles.read_worked(read.resource, "")
+        if read.flag("allowWatchBookmarks"):
+            self._stream.put(codec.first_bookmark(position.version, read))
+        if read.wants_initial_events and not read.flag("sendInitialEvents"):
+            position.version = ""  # one of the objects may have had it, and this client cannot tell where they ended
+        else:
+            positions.keep_list(read.key, position.copy())
+
+    async def _send_live_events(self, position: Position) -> None:
+        view, client, key = self._view, self._client, self._read.key
+        with client.own_writes.following(self._read.resource) as own_writes:
+            outbox = Outbox(view, self._stream, position, own_writes)
+            state = client.fence.opened(key, view.stage, view.synced_with(position.cursors))
+            client.positions.note_latest(key, position)
+            try:
+                await self._merge(Merge(view, self._stream, outbox, self._fence, state))
+            except Unauthorized:  # the watch ends with no ERROR, and the client resumes with its new token
+                client.fence.token_refused()
+                self._stream.failed = True
+            except ApiError:
+                self._stream.failed = True
+                raise
+            finally:
+                client.fence.closed(state, failed=self._stream.failed)
+                client.positions.note_latest(key, position)
+                if not outbox.partial:
+                    client.positions.keep_watch(key, position)
+
+    async def _merge(self, merge: Merge) -> None:
+        if not self._read.flag("allowWatchBookmarks"):
+            await self._watch_namespaces(merge)
+            return
+        await alongside(self._watch_namespaces(merge), merge.outbox.keep_sending_bookmarks())
+        with suppress(TimeoutError):
+            await within(merge.outbox.send_present_version(), _LAST_BOOKMARK_SECONDS)
+
+    async def _watch_namespaces(self, merge: Merge) -> None:
+        """Runs a `NamespaceWatch` for each namespace, until the stream is to end."""
+        client = self._client
+        async with watch_tasks() as tasks:
+
+            def review(namespace: str) -> None:
+                if namespace in self._watches:
+                    self._watches[namespace].wake()
+                else:
+                    self._watches[namespace] = NamespaceWatch(merge, namespace)
+                    tasks.start(self._watch_namespace(namespace))
+
+            with ExitStack() as signals:
+                signals.enter_context(client.moved.connected(review))
+                signals.enter_context(client.show_anew.connected(self._show_anew))
+                if self._view.way == "tagged":
+                    signals.enter_context(client.retagged.connected(review))
+                for namespace in {*self._view.namespaces(), *merge.outbox.position.cursors}:
+                    review(namespace)
+                await self._stream.ending.wait()
+                with suppress(TimeoutError):
+                    await within(merge.outbox.wait_until_whole(), GRACE_SECONDS)
+
+    async def _watch_namespace(self, namespace: str) -> None:
+        await self._watches[namespace].run()
+        del self._watches[namespace]
+
+    def _show_anew(self, namespace: str) -> None:
+        if namespace in self._watches:
+            self._watches[namespace].show_anew()

@@ -1,0 +1,223 @@
+"""Answering a viewer's cluster-wide reads: by tag, merged, or not at all."""
+
+import asyncio
+import logging
+from contextlib import closing, suppress
+from urllib.parse import quote, urlencode
+
+from aiohttp import web
+
+from nsgate.core.base.tasks import alongside
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube import resources
+from nsgate.core.kube.discovery import NotServed
+from nsgate.core.kube.errors import ApiError, NoAnswer, NotFound, Unauthorized
+from nsgate.core.kube.kinds import NAMESPACES, Kind
+from nsgate.core.kube.multiplex import Multiplexer
+from nsgate.core.kube.selector import SUBDOMAIN
+from nsgate.core.kube.transport import offering_http2, tls_context
+from nsgate.core.model.config import Scope
+from nsgate.proxy.clients import Client
+from nsgate.proxy.forward.request import REQUESTS, Forwarder
+from nsgate.proxy.parts import Parts
+from nsgate.proxy.replies import ListAgain, being_replaced, own_error
+from nsgate.proxy.requests import Read
+from nsgate.proxy.view.joining import stage_of
+from nsgate.proxy.view.merged_list import merged_list
+from nsgate.proxy.view.merged_watch import MergedWatch
+from nsgate.proxy.view.rights import Rights, Way
+from nsgate.proxy.view.stream import Stream
+from nsgate.proxy.view.tagged_watch import TaggedWatch
+from nsgate.proxy.view.upstream import Upstream, stays_local
+from nsgate.proxy.view.view import STILL_TAGGING, View
+from nsgate.proxy.visit import Visit
+
+log = logging.getLogger("nsgate")
+_TOKEN_SECONDS = 5  # between looks at an open watch's token
+_INVALID = (400, 422)
+
+
+class Reads:
+    def __init__(self, parts: Parts, forwarder: Forwarder, max_merged_watches: int) -> None:
+        self._parts, self._api, self._scopes = parts, parts.api, parts.scopes
+        self._forwarder, self._max_watches = forwarder, max_merged_watches
+        self._rights = Rights(parts.api)
+        self._tls = {own: offering_http2(tls_context(parts.api.kubeconfig, identified=own)) for own in (True, False)}
+        self._merged: dict[Client, list[Stream]] = {}  # oldest first
+
+    async def answer(self, visit: Visit, read: Read) -> web.StreamResponse | None:
+        """None for a read that is to go upstream as its caller sent it."""
+        try:
+            return await self._answer(visit, read)
+        except ApiError as error:
+            self._note_error(visit.client, read, error)
+            raise
+
+    async def allows(self, visit: Visit, asked: Json) -> bool:
+        """Whether the proxy answers what a SelfSubjectAccessReview asks about."""
+        resource, verb = resources.join(asked.get("resource", ""), asked.get("group", "")), asked.get("verb")
+        if asked.get("subresource"):
+            return False
+        if resource == NAMESPACES.resource:
+            return verb in ("list", "watch") or (verb == "get" and asked.get("name") in visit.client.served)
+        if verb not in ("list", "watch") or asked.get("namespace") or not SUBDOMAIN.fullmatch(resource):
+            return False
+        try:
+            await self._scopes.discovery.find(resource)
+        except NotServed:
+            return False
+        return await self._way(visit, verb, resource) != "as the caller"
+
+    async def _answer(self, visit: Visit, read: Read) -> web.StreamResponse | None:
+        scope, client = visit.scope, visit.client
+        if waiting := self._scopes.awaiting_tag(scope.name, read.resource):
+            raise own_error(503, f"{read.resource} in namespace {min(waiting)} are still being given the scope's tag")
+        is_by_tag = read.resource in scope.tagged and client.id.username not in scope.sharded
+        if is_by_tag and read.verb == "list":
+            return await self._list_by_tag(visit, read)
+        kind = await self._find_kind(scope, read)
+        if not kind:
+            return None
+        way = await self._way(visit, read.verb, read.resource)
+        if way == "as the caller":
+            return None
+        read.check_options()
+        if error := self._revocation(visit, read):  # the config may have changed since the request came
+            raise error
+        if is_by_tag:
+            stream = Stream(visit.request)
+            return await self._watch(visit, read, stream, TaggedWatch(self._view(visit, read, kind, way), stream))
+        if not self._scopes.members.is_decided(scope):
+            raise own_error(503, f"the live list of scope {scope.name} cannot be read")
+        kinds = len(self._merged.get(client, ())) + 1 if read.verb == "watch" else 1
+        if error := self._over_limit(client, kinds):
+            raise error
+        client.own_writes.track(read.resource)
+        if read.verb == "list":
+            return await merged_list(visit.request, self._view(visit, read, kind, way))
+        return await self._watch_merged(visit, read, kind, way)
+
+    async def _find_kind(self, scope: Scope, read: Read) -> Kind | None:
+        if read.path == NAMESPACES.path():
+            return NAMESPACES
+        try:
+            return await self._scopes.discovery.find(f"{read.resource}@{read.api_version}")
+        except NotServed as error:
+            if read.resource in (*scope.tagged, *scope.namespaced):
+                raise own_error(404, str(error)) from None
+            return None
+
+    async def _way(self, visit: Visit, verb: str, resource: str) -> Way:
+        caller = self._forwarder.acting_as(visit.request)
+        return await self._rights.way(visit.scope, visit.client, caller, verb, resource)
+
+    def _view(self, visit: Visit, read: Read, kind: Kind, way: Way, multiplexer: Multiplexer | None = None) -> View:
+        is_as_proxy = way == "tagged" or kind == NAMESPACES
+        REQUESTS.labels("proxy" if is_as_proxy else "caller").inc()
+        api = self._api if is_as_proxy else self._forwarder.acting_as(visit.request)
+        query = read.narrowed(visit.scope.tag) if way == "tagged" else read.query
+        return View(
+            read, visit.client, self._scopes, way, Upstream(api, kind, read.form, query, multiplexer), self._api
+        )
+
+    async def _list_by_tag(self, visit: Visit, read: Read) -> web.StreamResponse:
+        scope, client = visit.scope, visit.client
+        backfilled = self._scopes.backfilled(scope.name)
+        synced = {namespace for namespace in client.served if backfilled.get(namespace)}
+        causes = dict.fromkeys(client.served - synced, STILL_TAGGING)
+        query = urlencode(read.narrowed(scope.tag), quote_via=quote)
+        response = await self._forwarder.get_as_proxy(visit.request, f"{read.path}?{query}")
+        if response.status != 200:
+            self._note_error(client, read, own_error(response.status, f"the API server answers {response.status}"))
+        elif not read.query.get("continue"):
+            client.troubles.read_worked(read.resource, "")
+            client.fence.listed(read.key, stage_of(scope, read.resource), synced, causes)
+        return response
+
+    async def _watch_merged(self, visit: Visit, read: Read, kind: Kind, way: Way) -> web.StreamResponse:
+        client, stream = visit.client, Stream(visit.request)
+        streams = self._merged.setdefault(client, [])
+
+        def enforce_limit(_: str) -> None:
+            """Ends a viewer's newest watches, when its namespaces have grown under them."""
+            if error := self._over_limit(client, streams.index(stream) + 1):
+                stream.break_off(error)
+
+        is_as_proxy = way == "tagged" or kind == NAMESPACES
+        api = self._api if is_as_proxy else self._forwarder.acting_as(visit.request)
+        streams.append(stream)
+        try:
+            with (
+                closing(Multiplexer(api, self._tls[is_as_proxy])) as multiplexer,
+                client.moved.connected(enforce_limit),
+            ):
+                watch = MergedWatch(self._view(visit, read, kind, way, multiplexer), self._parts.fence, stream)
+                return await self._watch(visit, read, stream, watch)
+        finally:
+            streams.remove(stream)
+            if not streams:
+                del self._merged[client]
+
+    async def _watch(
+        self, visit: Visit, read: Read, stream: Stream, watch: MergedWatch | TaggedWatch
+    ) -> web.StreamResponse:
+        def end_if_revoked() -> None:
+            if error := self._revocation(visit, read):
+                log.info("closing %s's watch of %s: %s", visit.caller.username, read.resource, error)
+                stream.break_off(error)
+
+        with self._scopes.changed.connected(end_if_revoked):
+            await watch.prepare()
+            await alongside(stream.serve(watch.run()), self._check_token(visit, stream))
+        if stream.error and stream.error.status in _INVALID:
+            visit.client.fence.abandoned(read.key)
+        elif stream.error:
+            self._note_error(visit.client, read, stream.error)
+        return stream.response
+
+    async def _check_token(self, visit: Visit, stream: Stream) -> None:
+        """An open watch shows that its client is in touch, but only while its token could open another."""
+        while True:
+            await asyncio.sleep(_TOKEN_SECONDS)
+            with suppress(ApiError):
+                if await self._parts.callers.identify(visit.token) != visit.caller:
+                    visit.client.fence.token_refused()
+                    stream.failed = True
+                    stream.end()
+                    return
+                visit.client.fence.heard()
+
+    def _revocation(self, visit: Visit, read: Read) -> ApiError | None:
+        """Why a read must not go on as it began, if the config or the status has changed under it."""
+        client_id = visit.client.id
+        if namespace := self._scopes.released_namespace(client_id):
+            return being_replaced(namespace)
+        if not self._scopes.is_viewer(client_id):
+            return own_error(403, f"{client_id.username} is no longer a viewer of scope {client_id.scope}")
+        before, now = visit.scope, self._scopes.by_name[client_id.scope]
+        tags = [scope.tag if read.resource in scope.tagged else None for scope in (before, now)]
+        is_sharded = [client_id.username in scope.sharded for scope in (before, now)]
+        if tags[0] != tags[1] or is_sharded[0] != is_sharded[1]:
+            return ListAgain("the scope has changed")
+        return None
+
+    def _note_error(self, client: Client, read: Read, error: ApiError) -> None:
+        if isinstance(error, NotFound):
+            self._scopes.discovery.forget(f"{read.resource}@{read.api_version}")
+            client.fence.abandoned(read.key)
+        if isinstance(error, Unauthorized):
+            client.fence.token_refused()
+        client.fence.retried(read.key)
+        if stays_local(error) or isinstance(error, NoAnswer):
+            cause = str(error.body.get("message") or error).removeprefix("nsgate proxy: ")
+            client.troubles.read_failed(read.resource, "", cause)
+
+    def _over_limit(self, client: Client, kinds: int) -> ApiError | None:
+        if kinds * len(client.served) <= self._max_watches:
+            return None
+        message = (
+            f"{kinds} merged watches of {len(client.served)} namespaces each are past the limit of "
+            f"{self._max_watches} for one viewer; tag some kinds instead (watch: tagged), which takes one watch each, "
+            "or with shards add replicas"
+        )
+        return own_error(403, message)

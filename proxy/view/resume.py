@@ -1,0 +1,95 @@
+"""What a client of the merged view has been sent, kept so that its watch can resume.
+
+Events of different namespaces arrive out of order, so a version alone does not say what came before it. It does
+when it was the last thing sent, and was sent only once. From any other version the client must list again.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from nsgate.core.kube.store import number
+
+_KEPT_SECONDS = 120
+_MAX_KEPT = 128
+
+
+class Cursor(NamedTuple):
+    """The client has a namespace's objects as they were at `version`. The proxy remembers only how many they are."""
+
+    version: str
+    objects: int | None = None  # None if the client did not read its list this far
+
+    def includes(self, version: int) -> bool:
+        """Whether an object that has this version now has not changed since the cursor."""
+        return 0 < version <= number(self.version)
+
+
+@dataclass
+class Position:
+    version: str  # by which the client can resume here; "" if by none
+    cursors: dict[str, Cursor] = field(default_factory=dict)  # by namespace
+    stranded: set[str] = field(default_factory=set)  # namespaces that have left with objects that must not vanish
+    highest: int = 0  # of the versions that the client has been sent
+
+    def copy(self) -> "Position":
+        return Position(self.version, dict(self.cursors), set(self.stranded), self.highest)
+
+    def has_objects_in(self, namespace: str) -> bool:
+        cursor = self.cursors.get(namespace)
+        return bool(cursor and cursor.objects)
+
+
+class Positions:
+    """The positions of one client, by `Read.key` and version."""
+
+    def __init__(self, clock: Callable[[], float], *, names_pod: bool) -> None:
+        self._clock, self._names_pod = clock, names_pod
+        self._kept: OrderedDict[tuple[str, str], tuple[float, Position]] = OrderedDict()
+        self._latest: OrderedDict[str, tuple[float, Position]] = OrderedDict()
+
+    def get(self, key: str, version: str) -> Position | None:
+        kept = self._kept.get((key, version))
+        return kept[1] if kept else None
+
+    def latest(self, key: str) -> Position:
+        """What the client's cache holds, as far as this proxy knows."""
+        kept = self._latest.get(key)
+        return kept[1] if kept else Position("")
+
+    def keep_list(self, key: str, position: Position) -> None:
+        """The client is listing anew. Of its earlier positions only the last stays, for a second informer."""
+        for place in [place for place in self._kept if place[0] == key][:-1]:
+            del self._kept[place]
+        self._keep(key, position)
+
+    def keep_watch(self, key: str, position: Position) -> None:
+        """A list at the same version came later than the watch's last event, and so the list's position stands."""
+        if position.version:
+            self._keep(key, self.get(key, position.version) or position)
+
+    def note_latest(self, key: str, position: Position) -> None:
+        self._latest.pop(key, None)
+        self._latest[key] = self._clock(), position
+        if len(self._latest) > _MAX_KEPT:
+            self._latest.popitem(last=False)
+
+    def forget(self, key: str, version: str) -> None:
+        """The version is being sent again, so it no longer names one position."""
+        self._kept.pop((key, version), None)
+
+    def expire(self) -> None:
+        """Callers whose token names no Pod may be anyone, so what one of them had is not held against the next."""
+        oldest = self._clock() - _KEPT_SECONDS
+        for place in [place for place, (at, _) in self._kept.items() if at < oldest]:
+            del self._kept[place]
+        if not self._names_pod:
+            for key in [key for key, (at, _) in self._latest.items() if at < oldest]:
+                del self._latest[key]
+
+    def _keep(self, key: str, position: Position) -> None:
+        self.forget(key, position.version)
+        self._kept[key, position.version] = self._clock(), position
+        if len(self._kept) > _MAX_KEPT:
+            self._kept.popitem(last=False)

@@ -1,0 +1,225 @@
+"""A watch on a tagged kind: one watch upstream, as the proxy, whose events pass through in their order.
+
+A namespace is synced on it once the keeper's backfill has ended, and the newest object there has been sent. For a kind
+that is shown last, the stream waits at a joining namespace's first object until it is that namespace's turn.
+"""
+
+import asyncio
+from contextlib import AsyncExitStack, ExitStack, suppress
+
+from aiohttp import ClientError
+
+from nsgate.core.base.jsonio import lines_of
+from nsgate.core.base.tasks import alongside, backoff, within
+from nsgate.core.kube.api import METADATA_LIST
+from nsgate.core.kube.errors import ApiError, NoAnswer
+from nsgate.core.kube.multiplex import Reader
+from nsgate.core.kube.store import number
+from nsgate.proxy.fence.watch import WatchState
+from nsgate.proxy.replies import ListAgain
+from nsgate.proxy.view.encoding import Meta
+from nsgate.proxy.view.joining import holds_children
+from nsgate.proxy.view.stream import Stream
+from nsgate.proxy.view.tasks import Tasks, watch_tasks
+from nsgate.proxy.view.upstream import Survey
+from nsgate.proxy.view.view import STILL_TAGGING, View
+
+_ONE_BY_ONE = 20  # namespaces; more are surveyed in one list of all
+_HOLD_SECONDS = 5  # the longest that one joining namespace keeps the others waiting
+
+
+class TaggedWatch:
+    _state: WatchState
+    _tasks: Tasks
+
+    def __init__(self, view: View, stream: Stream) -> None:
+        self._view, self._client, self._read, self._stream = view, view.client, view.read, stream
+        self._upstream, self._codec = view.upstream, view.upstream.codec
+        self._version = view.read.version  # of the last event that was sent
+        self._sending = asyncio.Lock()
+        self._progress, self._surveying = asyncio.Event(), asyncio.Semaphore(4)
+        self._catching_up: dict[str, asyncio.Task[None]] = {}
+        self._turns: dict[str, asyncio.Event] = {}  # set for a joining namespace whose events may pass
+        self._tag_restored: set[str] = set()  # uids of objects whose DELETED was kept back
+
+    async def prepare(self) -> None:
+        """Raises what is wrong with the request, before the reply has begun."""
+        probe = await self._upstream.probe(self._client.own_namespace)  # any one namespace is quicker than all
+        self._stream.response.headers.extend(("Warning", warning) for warning in probe.warnings)
+        if not self._version:
+            self._read.check_version(probe.version)
+            self._version = probe.version
+
+    async def run(self) -> None:
+        read = self._read
+        if not read.version and read.wants_initial_events:
+            await self._send_initial_events()
+        async with AsyncExitStack() as stack:
+            synced = await self._synced_at_start()
+            upstream = await stack.enter_async_context(self._upstream.watch("", self._version, read.seconds))
+            if not read.version and read.flag("allowWatchBookmarks"):
+                self._stream.put(self._codec.first_bookmark(self._version, read))
+            self._client.troubles.read_worked(read.resource, "")
+            self._state = self._client.fence.opened(read.key, self._view.stage, self._still_tagged(synced))
+            try:
+                await self._send_live_events(upstream)
+            except ApiError:
+                self._stream.failed = True
+                raise
+            finally:
+                self._client.fence.closed(self._state, failed=self._stream.failed)
+
+    async def _send_initial_events(self) -> None:
+        """Made from a list, as not every API server can stream one."""
+        async for page in self._upstream.pages("", self._version):
+            for item in page.items:
+                self._stream.put(self._codec.event("ADDED", item, self._codec.read_item(item)))
+                await self._stream.nearly_flushed()
+        await self._stream.flushed()
+
+    async def _synced_at_start(self) -> dict[str, str]:
+        """The namespaces of which the client has all at the first version, each with its backfill's version."""
+        start, backfilled = number(self._version), dict(self._view.scopes.backfilled(self._client.id.scope))
+        later = [namespace for namespace, version in backfilled.items() if number(version) > start]
+        if len(later) > _ONE_BY_ONE:
+            surveys = await self._upstream.surveys("")
+            behind = {namespace for namespace in later if surveys[namespace].newest > start}
+        else:
+            behind = {namespace for namespace in later if (await self._upstream.survey(namespace)).newest > start}
+        return {namespace: version for namespace, version in backfilled.items() if version and namespace not in behind}
+
+    def _still_tagged(self, backfilled: dict[str, str]) -> list[str]:
+        now = self._view.scopes.backfilled(self._client.id.scope)
+        return [namespace for namespace, version in backfilled.items() if now.get(namespace) == version]
+
+    async def _send_live_events(self, upstream: Reader) -> None:
+        client = self._client
+        async with watch_tasks() as self._tasks:
+            with ExitStack() as signals:
+                signals.enter_context(client.moved.connected(self._note_move))
+                signals.enter_context(client.retagged.connected(self._review))
+                signals.enter_context(client.show_anew.connected(self._show_anew))
+                for namespace in client.served - self._state.synced.keys():
+                    self._review(namespace)
+                await alongside(self._stream.ending.wait(), self._pass_on(upstream))
+
+    async def _pass_on(self, upstream: Reader) -> None:
+        """Most kinds need a look only at the last event of a batch, as an ERROR is always the last."""
+        try:
+            async for lines in lines_of(upstream):
+                is_plain = not self._view.stage and self._read.flag("allowWatchBookmarks")
+                async with self._sending:
+                    for line in lines[:-1] if is_plain else ():
+                        self._stream.put(line)
+                    for line in lines[-1:] if is_plain else lines:
+                        await self._pass_event(line)
+                await self._stream.nearly_flushed()  # the API server ends a watch that stays behind
+        except (NoAnswer, ClientError, TimeoutError):
+            self._stream.failed = True  # with no ERROR event the client resumes, and need not list again
+        self._stream.end()
+
+    async def _pass_event(self, line: bytes) -> None:
+        what, meta = self._codec.read_event(line)
+        if what == "ADDED" and meta.uid in self._tag_restored:
+            self._tag_restored.remove(meta.uid)
+            line = self._codec.retyped("MODIFIED", line)
+        elif what == "ADDED" and self._view.stage:
+            await self._hold_if_joining(meta.namespace)
+        elif what == "DELETED" and await self._lost_only_its_tag(meta):
+            self._tag_restored.add(meta.uid)
+            return
+        if what != "BOOKMARK" or self._read.flag("allowWatchBookmarks"):
+            self._stream.put(line)
+        self._version = meta.resource_version or self._version
+        self._progress.set()
+        self._progress.clear()
+
+    async def _hold_if_joining(self, namespace: str) -> None:
+        if namespace not in self._state.synced:
+            turn = self._turns.setdefault(namespace, asyncio.Event())
+            with suppress(TimeoutError):
+                await within(turn.wait(), _HOLD_SECONDS)
+            turn.set()
+
+    async def _lost_only_its_tag(self, meta: Meta) -> bool:
+        """Whether a DELETED event is for one of the operator's own objects that lives, and has its tag again.
+
+        A write can drop the tag while the webhook is down. The stream then waits until the keeper has put it back.
+        """
+        view, read = self._view, self._read
+        if read.resource not in view.scope.drain_objects or read.has_selectors:
+            return False
+        path, query = self._upstream.kind.path(meta.namespace), {"fieldSelector": f"metadata.name={meta.name}"}
+        looks = 0
+        while meta.namespace in self._client.served:
+            found = next((await view.own_api.page(path, query, METADATA_LIST)).objects(), None)
+            if not found or found["metadata"]["uid"] != meta.uid:
+                break
+            labels = found["metadata"].get("labels") or {}
+            if not view.scope.tag.is_due(labels):
+                self._client.troubles.read_worked(read.resource, meta.namespace)
+                return view.scope.tag.is_on(labels)
+            self._client.troubles.read_failed(read.resource, meta.namespace, f"{meta.name} has lost its tag")
+            looks += 1
+            await asyncio.sleep(backoff(looks, 2))
+        return False
+
+    def _note_move(self, namespace: str) -> None:
+        if namespace not in self._client.served and (turn := self._turns.pop(namespace, None)):
+            turn.set()
+        self._review(namespace)
+
+    def _review(self, namespace: str) -> None:
+        if task := self._catching_up.pop(namespace, None):
+            task.cancel()
+        if namespace not in self._client.served:
+            return
+        if not self._view.is_tagged_in(namespace):
+            self._client.fence.lost(self._state, namespace, STILL_TAGGING)
+        elif task := self._tasks.start(self._catch_up(namespace)):
+            self._catching_up[namespace] = task
+
+    async def _catch_up(self, namespace: str) -> None:
+        survey = await self._survey(namespace)
+        if self._view.stage:
+            if not holds_children(self._view.scope, survey):
+                await self._client.wait_for_turn(self._state, namespace, _HOLD_SECONDS)
+            self._turns.setdefault(namespace, asyncio.Event()).set()
+        while number(self._version) < survey.newest:
+            await self._progress.wait()
+        await self._stream.flushed()
+        self._client.fence.synced(self._state, namespace, sent_objects=survey.count > 0)
+        del self._catching_up[namespace]
+
+    async def _survey(self, namespace: str) -> Survey:
+        failures = 0
+        while True:
+            try:
+                async with self._surveying:
+                    return await self._upstream.survey(namespace)
+            except ApiError as error:
+                self._client.fence.lost(self._state, namespace, str(error))
+                failures += 1
+                await asyncio.sleep(backoff(failures, 10))
+
+    def _show_anew(self, namespace: str) -> None:
+        self._tasks.start(self._send_anew(namespace))
+
+    async def _send_anew(self, namespace: str) -> None:
+        """Sends each object as MODIFIED, for an operator that gave up while its writes were refused.
+
+        A bookmark follows, or the client would resume from one of their old versions.
+        """
+        async with self._sending:
+            is_behind = False
+            async for page in self._upstream.pages(namespace):
+                for item in page.items:
+                    meta = self._codec.read_item(item)
+                    if number(meta.resource_version) <= number(self._version):  # or its event is still to come
+                        if not self._read.flag("allowWatchBookmarks"):
+                            raise ListAgain(f"namespace {namespace} is to be shown anew")
+                        self._stream.put(self._codec.event("MODIFIED", item, meta))
+                        is_behind = True
+                if is_behind:
+                    self._stream.put(self._codec.bookmark(self._version))
+                await self._stream.nearly_flushed()

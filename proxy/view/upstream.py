@@ -1,0 +1,164 @@
+"""Reading one kind from the API server, a namespace and a bounded page at a time."""
+
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.json import Decoder
+
+from nsgate.core.base.jsonio import decode
+from nsgate.core.kube import resources
+from nsgate.core.kube.api import PAGE_SIZE, TIMEOUT, Api, Query
+from nsgate.core.kube.errors import ApiError, Forbidden, Throttled
+from nsgate.core.kube.kinds import NAMESPACES, Kind
+from nsgate.core.kube.multiplex import Multiplexer, Reader, watch_alone
+from nsgate.core.kube.store import number
+from nsgate.proxy.requests import Form
+from nsgate.proxy.view.encoding import Codec, ListPage, Meta
+
+PAGE_BYTES = 512 << 10
+GRACE_SECONDS = 60  # a watch that outlives the time it asked for by this has gone silent
+_MOST_TIMES = 32
+
+
+class _Owner(Struct, rename="camel"):
+    api_version: str = ""
+    kind: str = ""
+
+
+class _OwnedMeta(Meta):
+    owner_references: list[_Owner] | None = None
+
+
+class _Owned(Struct):
+    metadata: _OwnedMeta
+
+
+_OWNED = Decoder(_Owned)
+
+
+@dataclass
+class Survey:
+    """What a namespace holds of one kind, at `version`."""
+
+    version: str = ""
+    count: int = 0
+    newest: int = 0  # the highest version among its objects
+    owners: set[str] = field(default_factory=set)  # the resources of its objects' owners, as guessed from their kinds
+
+
+class Probe(NamedTuple):
+    version: str  # the API server's present one
+    warnings: list[str]
+
+
+def stays_local(error: ApiError) -> bool:
+    """Whether an error may be one namespace's, and says nothing against the request as such."""
+    return isinstance(error, Forbidden | Throttled) or error.status >= 500
+
+
+class Upstream:
+    """The namespace "" means all. For the kind Namespace, a namespace holds itself.
+
+    A `multiplexer` saves memory: each connection that has carried a large page keeps half a MiB of buffers.
+    """
+
+    def __init__(
+        self, api: Api, kind: Kind, form: Form, query: Mapping[str, str], multiplexer: Multiplexer | None = None
+    ) -> None:
+        self.kind, self.codec = kind, Codec(kind, form)
+        self._api, self._multiplexer = api, multiplexer
+        self._query = {key: query[key] for key in ("labelSelector", "fieldSelector") if query.get(key)}
+        if form == "Table" and query.get("includeObject") == "Object":
+            self._query["includeObject"] = "Object"
+        self._limit = 64
+
+    async def probe(self, namespace: str) -> Probe:
+        """Lists one object. The API server thereby checks the selectors, and says what it has to warn of."""
+        path, query = self._target(namespace)
+        async with self._api.open("GET", path, query={**query, "limit": 1}, accept=self.codec.list_accept) as reply:
+            page = self.codec.read_page(await reply.read())
+            return Probe(page.version, reply.headers.getall("Warning", []))
+
+    async def page(self, namespace: str, *, version: str = "", token: str = "", times: int = 1) -> ListPage:
+        """A page that turns out too large is dropped unread and asked for again, so memory ignores objects' size.
+
+        `times` multiplies the number of its objects, and the bytes that it may have.
+        """
+        path, query = self._target(namespace)
+        if token:
+            query["continue"] = token
+        elif version:
+            query |= {"resourceVersion": version, "resourceVersionMatch": "Exact"}
+        room = PAGE_BYTES * times
+        while True:
+            asked = self._limit
+            data = await self._read(path, {**query, "limit": asked * times}, room if asked > 1 else None)
+            if data is not None:
+                break
+            self._limit = min(self._limit, max(asked // 4, 1))
+        page = self.codec.read_page(data)
+        if page.token and len(data) < room // 4:
+            self._limit = min(asked * 2, PAGE_SIZE)
+        return page
+
+    async def pages(self, namespace: str, version: str = "") -> AsyncGenerator[ListPage]:
+        """Those of a long list grow, for the reason that `pages_by` gives."""
+        page = await self.page(namespace, version=version)
+        yield page
+        count = 0
+        while page.token:
+            count += len(page.items)
+            page = await self.page(namespace, token=page.token, times=min(count // PAGE_SIZE + 1, _MOST_TIMES))
+            yield page
+
+    async def survey(self, namespace: str) -> Survey:
+        return (await self.surveys(namespace))[namespace]
+
+    async def surveys(self, namespace: str) -> defaultdict[str, Survey]:
+        """Reads only metadata. With "", it gives a survey of every namespace."""
+        metadata = Upstream(self._api, self.kind, "PartialObjectMetadata", self._query, self._multiplexer)
+        version = ""
+        found: defaultdict[str, Survey] = defaultdict(lambda: Survey(version))
+        async for page in metadata.pages(namespace):
+            version = page.version
+            for item in page.items:
+                meta = decode(bytes(item), _OWNED.decode).metadata
+                survey = found[namespace or meta.namespace]
+                survey.count += 1
+                survey.newest = max(survey.newest, number(meta.resource_version))
+                for owner in meta.owner_references or ():
+                    group = owner.api_version.rpartition("/")[0]
+                    survey.owners.add(resources.join(resources.plural_of(owner.kind), group))
+        return found
+
+    def watch(self, namespace: str, version: str, seconds: int) -> AbstractAsyncContextManager[Reader]:
+        path, query = self._target(namespace)
+        query |= {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
+        query["timeoutSeconds"] = str(seconds)
+        if self._multiplexer:
+            return self._multiplexer.watch(path, query, self.codec.watch_accept, seconds + GRACE_SECONDS)
+        return watch_alone(self._api, path, query, self.codec.watch_accept, seconds + GRACE_SECONDS)
+
+    def _target(self, namespace: str) -> tuple[str, dict[str, str]]:
+        if self.kind != NAMESPACES:
+            return self.kind.path(namespace), dict(self._query)
+        fields = filter(None, (f"metadata.name={namespace}", self._query.get("fieldSelector")))
+        return self.kind.path(), {**self._query, "fieldSelector": ",".join(fields)}
+
+    async def _read(self, path: str, query: Query, most_bytes: int | None) -> bytes | None:
+        """None for a reply that is too large."""
+        accept, data = self.codec.list_accept, bytearray()
+        if self._multiplexer:
+            opening = self._multiplexer.get(path, query, accept)
+        else:
+            opening = watch_alone(self._api, path, query, accept, TIMEOUT)
+        async with opening as read:
+            while chunk := await read():
+                data += chunk
+                if most_bytes and len(data) > most_bytes:
+                    return None
+        return bytes(data)

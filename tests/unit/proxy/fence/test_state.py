@@ -1,0 +1,141 @@
+"""The fence's rules, one at a time, in virtual time."""
+
+import math
+
+import pytest
+
+from nsgate.proxy.fence.state import FenceState
+from nsgate.proxy.fence.timings import Timings
+
+
+class Proxy:
+    """One proxy's fence for one Pod. The namespace "old" is served from the start."""
+
+    def __init__(self, clock=None, served=None, names_pod=True):
+        self.clock, self.served = clock or [0.0], served or {"old"}
+        self.fence = FenceState(
+            lambda: self.clock[0], lambda: self.served, lambda _: None, Timings(), names_pod=names_pod
+        )
+
+    def join(self, namespace="new"):
+        self.served.add(namespace)
+        self.fence.moved(namespace)
+
+    def open(self, resource, stage=0):
+        self.fence.requested()
+        return self.fence.opened(f"{resource} 0", stage, ["old"])
+
+    def wait(self, seconds, *, in_touch=True):
+        for _ in range(int(seconds * 2)):
+            self.clock[0] += 0.5
+            if in_touch:
+                self.fence.heard()
+            self.fence.tick()
+
+
+@pytest.fixture
+def proxy():
+    return Proxy()
+
+
+@pytest.mark.parametrize(("period", "lifted"), [(0.3, 0.6), (0.2, 1.6), (0.04, 1.52)])
+def test_the_fence_stays_longer_while_writes_may_be_waiting_in_a_rate_limiter(proxy, period, lifted):
+    pods = proxy.open("pods")
+    proxy.join()
+    proxy.fence.synced(pods, "new", sent_objects=True)
+    for number in range(100):
+        proxy.clock[0] = number * period
+        proxy.fence.requested()
+        if not proxy.fence.refusal("new"):
+            break
+    assert proxy.clock[0] == pytest.approx(lifted)
+
+
+def test_the_operators_own_kinds_get_their_turn_once_the_others_have_settled_and_writes_pass_from_then(proxy):
+    fence = proxy.fence
+    pods, ingresses, widgets = proxy.open("pods"), proxy.open("ingresses", 1), proxy.open("widgets", 2)
+    proxy.join()
+    fence.deferred(ingresses, "new")
+    fence.deferred(widgets, "new")
+    assert fence.seconds_until_turn(ingresses, "new") == math.inf and "pods" in fence.refusal("new")
+    fence.synced(pods, "new", sent_objects=True)
+    assert fence.seconds_until_turn(ingresses, "new") == 0.5
+    proxy.wait(0.5)
+    assert [fence.seconds_until_turn(watch, "new") for watch in (ingresses, widgets)] == [0, math.inf]
+    fence.synced(ingresses, "new", sent_objects=True)
+    assert (fence.refusal("new"), fence.seconds_until_turn(widgets, "new")) == (None, 0.5)
+    assert not fence.has_shown_all("new")
+    fence.synced(widgets, "new", sent_objects=True)
+    assert fence.refusal("new") is None and fence.has_shown_all("new")
+
+
+def test_a_namespace_with_nothing_to_send_needs_no_settling(proxy):
+    pods = proxy.open("pods")
+    proxy.join()
+    proxy.fence.synced(pods, "new", sent_objects=False)
+    assert proxy.fence.refusal("new") is None
+
+
+@pytest.mark.parametrize(("failed", "seconds"), [(False, 10), (True, 70)])
+def test_an_absent_watch_fences_only_new_namespaces_until_a_pod_in_touch_has_had_its_chance(proxy, failed, seconds):
+    proxy.open("secrets")
+    proxy.fence.closed(proxy.open("pods"), failed=failed)
+    proxy.join()
+    proxy.wait(seconds)
+    assert (proxy.fence.refusal("old"), proxy.fence.report().watches.keys()) == (None, {"pods 0", "secrets 0"})
+    proxy.wait(1)
+    assert proxy.fence.report().watches.keys() == {"secrets 0"}
+
+
+@pytest.mark.parametrize("failed", [False, True])
+def test_time_in_which_the_pod_is_not_heard_does_not_count(proxy, failed):
+    proxy.fence.closed(proxy.open("pods"), failed=failed)
+    proxy.join()
+    proxy.wait(3600, in_touch=False)
+    proxy.wait(60)
+    assert "expected back" in proxy.fence.refusal("new")
+    proxy.wait(15)
+    assert proxy.fence.refusal("new") is None
+
+
+def test_callers_that_name_no_pod_are_not_remembered_for_ever():
+    proxy = Proxy(names_pod=False)
+    proxy.fence.closed(proxy.open("pods"), failed=True)
+    proxy.join()
+    proxy.wait(601, in_touch=False)
+    assert proxy.fence.refusal("new") is None
+
+
+def test_the_watches_of_a_silent_proxy_count_until_each_has_come_back(proxy):
+    other = Proxy(proxy.clock, proxy.served)
+    for resource in ("pods", "secrets"):
+        other.open(resource)
+    proxy.fence.peer_reported("other", other.fence.report())
+    proxy.wait(7)
+    proxy.fence.peer_gone("other", fell_silent=True)
+    proxy.join()
+    proxy.wait(600)
+    proxy.fence.synced(proxy.open("secrets"), "new", sent_objects=True)
+    proxy.wait(200)
+    assert "pods" in proxy.fence.refusal("new")
+    proxy.fence.synced(proxy.open("pods"), "new", sent_objects=True)
+    proxy.wait(0.5)
+    assert proxy.fence.refusal("new") is None
+
+
+def test_a_watch_that_the_api_server_does_not_accept_fences_nothing(proxy):
+    proxy.fence.closed(proxy.open("pods"), failed=True)
+    proxy.join()
+    proxy.fence.abandoned("pods 0")
+    assert proxy.fence.refusal("new") is None
+
+
+def test_a_list_fences_what_it_left_out_and_for_a_watcher_what_joins_before_its_watch(proxy):
+    proxy.join("left-out")
+    proxy.fence.listed("pods 0", 0, ["old"], {"left-out": "it has just joined"})
+    proxy.join()
+    assert [bool(proxy.fence.refusal(name)) for name in ("old", "left-out", "new")] == [False, True, False]
+    proxy.fence.synced(proxy.open("secrets"), "new", sent_objects=False)
+    assert "last list of pods" in proxy.fence.refusal("new")
+    proxy.wait(2.5)
+    assert proxy.fence.refusal("new") is None
