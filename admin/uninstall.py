@@ -57,8 +57,11 @@ async def plan_uninstall(installed: Installed, config: Config | None, *, whole: 
     steps += await delete_ca_maps(installed, keep=())
     if whole:
         steps += await delete_ours(installed, (*ROLES, *POLICIES, *extras.KINDS, SECRETS))
-    elif (secret := await api.get(SECRETS.path(system_ns, install.TLS_SECRET), accept=METADATA)) and is_ours(secret):
-        steps.append(deletion(api, SECRETS, secret))
+    else:
+        for name in install.CERTIFICATE_SECRETS:
+            secret = await api.get(SECRETS.path(system_ns, name), accept=METADATA)
+            if secret and is_ours(secret):
+                steps.append(deletion(api, SECRETS, secret))
     leases = [obj async for obj in api.items(LEASES.path(system_ns), accept=METADATA_LIST)]
     prefixes = tuple(map(install.process_name, ("controller", "keeper", "decorator", "operator-")))
     steps += [deletion(api, LEASES, obj) for obj in leases if obj["metadata"]["name"].startswith(prefixes)]

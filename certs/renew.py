@@ -1,17 +1,24 @@
-"""What the certificate Secret should hold next, given what it holds now.
+"""What the two certificate Secrets should hold next, given what they hold now.
 
-`ca.crt` lists every CA to trust and `ca.key` belongs to the newest. `tls.crt` and `tls.key` are served.
+The CA's Secret has `ca.key`, which signs, and for a year before a planned change of CA also `next.key`. The serving
+Secret has `tls.crt` and `tls.key`. Both list every CA to trust in `ca.crt`, so the list outlives the loss of either.
+
+Operators read that list once, at start-up. So a serving certificate comes from the same CA as the last one whenever
+that CA's key is at hand. When the key is gone, the certificate stays in use almost to its end.
 """
 
 import base64
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
+from nsgate.certs.chain import leads_to
 from nsgate.certs.issue import BACKDATED, Pair, new_ca, new_leaf, pem
 from nsgate.core.base.yamlio import Json
 
@@ -19,6 +26,19 @@ Data = Mapping[str, bytes]
 
 # How long an old CA stays trusted after the first certificate from a new one: time for replicas to reload.
 OVERLAP = timedelta(minutes=10)
+# A CA gets a successor this long before its end.
+SUCCESSION = timedelta(days=730)
+# How long the successor is published before it signs.
+NOTICE = timedelta(days=365)
+# A change of CA is put off until this long before an expiry. The alert and `nsgate status` complain at 14 days.
+LAST_MOMENT = timedelta(days=15)
+
+
+class Secrets(NamedTuple):
+    """The data of the CA's Secret and of the serving Secret. A missing Secret has none."""
+
+    ca: Data
+    serving: Data
 
 
 def secret_data(secret: Json) -> dict[str, bytes]:
@@ -33,73 +53,121 @@ def certificates(text: bytes) -> list[x509.Certificate]:
 
 
 def renew(
-    data: Data,
+    stored: Secrets,
     hosts: Sequence[str],
     now: datetime,
     *,
     published: Sequence[x509.Certificate] = (),
     trusted: Collection[x509.Certificate] = (),
-) -> dict[str, bytes]:
-    """One step, which changes nothing when nothing is due.
+) -> Secrets:
+    """One step, which changes nothing when nothing is due. The caller must store the CA's Secret first.
 
     `published` are the CAs found in any registration, and `trusted` those that all have had for a while.
     While another CA is in use, a new one signs nothing until it is trusted.
     """
-    cas = _current(certificates(data.get("ca.crt", b"")), now)
-    signer = _pair(cas, data.get("ca.key", b""))
-    leaf = _pair(_current(certificates(data.get("tls.crt", b""))[:1], now), data.get("tls.key", b""))
+    chain = _usable_chain(stored.serving, now)
+    cas = _unexpired([*listed_cas(stored), *(ca for ca in published if leads_to(chain, ca))], now)
+    if not any(leads_to(chain, ca) for ca in cas):
+        chain = []
+
+    signer = _stored_signer(stored, cas, chain)
+    successor = _ca_pair(cas, stored.ca.get("next.key", b""))
     if signer is None:
-        cas += _current(published, now)  # replicas still serve what one of these signed
-    # A CA is replaced early in a leaf's life, which leaves clients months to learn of the new one.
-    young_leaf = leaf is not None and _life_left(leaf, now) > 1 / 2
-    if signer is None or _life_left(signer, now) < (1 / 5 if young_leaf else 1 / 10):
-        signer = new_ca(now)
-    cas = list(dict.fromkeys([signer.certificate, *cas]))
-    if leaf and not any(_signed(leaf, ca) for ca in cas):
-        leaf = None
-    due = leaf is None or _life_left(leaf, now) < 1 / 3 or not set(hosts) <= _hosts(leaf)
-    if due and (len(cas) == 1 or signer.certificate in trusted):
+        cas += _unexpired(published, now)  # replicas may still serve what one of these signed
+    signer, successor = _succeed(signer, successor, now)
+    own_cas = [pair.certificate for pair in (signer, successor) if pair]
+    cas = list(dict.fromkeys([*own_cas, *cas]))
+
+    served = {key: stored.serving[key] if chain else b"" for key in ("tls.crt", "tls.key")}
+    may_sign = cas == own_cas[:1] or signer.certificate in trusted
+    if may_sign and _is_due(chain, signer, hosts, now):
         leaf = new_leaf(signer, hosts, now)
-    if leaf and _signed(leaf, cas[0]) and now > leaf.certificate.not_valid_before_utc + BACKDATED + OVERLAP:
-        del cas[1:]
-    return {
-        "ca.crt": pem(cas),
-        "ca.key": signer.key_pem,
-        "tls.crt": leaf.certificate_pem if leaf else b"",
-        "tls.key": leaf.key_pem if leaf else b"",
-    }
+        served = {"tls.crt": leaf.certificate_pem, "tls.key": leaf.key_pem}
+    elif leads_to(chain, signer.certificate) and _age(chain[0], now) > OVERLAP:
+        cas = own_cas
+
+    keys = {"ca.key": signer.key_pem}
+    if successor:
+        keys["next.key"] = successor.key_pem
+    return Secrets(ca={"ca.crt": pem(cas), **keys}, serving={"ca.crt": pem(cas), **served})
 
 
-def _current(found: Sequence[x509.Certificate], now: datetime) -> list[x509.Certificate]:
-    return [each for each in found if each.not_valid_before_utc <= now < each.not_valid_after_utc]
+def listed_cas(stored: Secrets) -> list[x509.Certificate]:
+    """The CAs in either Secret."""
+    return certificates(stored.ca.get("ca.crt", b"")) + certificates(stored.serving.get("ca.crt", b""))
 
 
-def _pair(candidates: Sequence[x509.Certificate], key_text: bytes) -> Pair | None:
+def _stored_signer(stored: Secrets, cas: Sequence[x509.Certificate], chain: Sequence[x509.Certificate]) -> Pair | None:
+    """The CA whose key is stored. Earlier releases kept that key in the serving Secret.
+
+    After a rollback both Secrets hold a key. The one behind the serving certificate wins, since operators trust it.
+    """
+    current = _ca_pair(cas, stored.ca.get("ca.key", b""))
+    earlier = _ca_pair(cas, stored.serving.get("ca.key", b""))
+    if earlier and leads_to(chain, earlier.certificate):
+        return earlier
+    return current or earlier
+
+
+def _succeed(signer: Pair | None, successor: Pair | None, now: datetime) -> tuple[Pair, Pair | None]:
+    """The CA that signs from now on, and the CA that waits to take over from it, if any."""
+    if signer is None:
+        return successor or new_ca(now), None
+    time_left = signer.certificate.not_valid_after_utc - now
+    if time_left > SUCCESSION:
+        return signer, None
+    successor = successor or new_ca(now)
+    if _age(successor.certificate, now) >= NOTICE or time_left < LAST_MOMENT:
+        return successor, None
+    return signer, successor
+
+
+def _is_due(chain: Sequence[x509.Certificate], signer: Pair, hosts: Sequence[str], now: datetime) -> bool:
+    """Whether `signer` should issue a serving certificate in place of `chain`."""
+    if not chain or not set(hosts) <= _hosts(chain[0]):
+        return True
+    start, end = chain[0].not_valid_before_utc, chain[0].not_valid_after_utc
+    if leads_to(chain, signer.certificate):
+        return end - now < (end - start) / 3
+    return end - now < LAST_MOMENT
+
+
+def _usable_chain(serving: Data, now: datetime) -> list[x509.Certificate]:
+    """The serving certificate and its intermediates. Empty unless the certificate is valid now and has its key."""
+    chain = certificates(serving.get("tls.crt", b""))
+    key = _private_key(serving.get("tls.key", b""))
+    if not chain or key is None or chain[0].public_key() != key.public_key():
+        return []
+    is_valid = chain[0].not_valid_before_utc <= now < chain[0].not_valid_after_utc
+    return chain if is_valid else []
+
+
+def _ca_pair(cas: Sequence[x509.Certificate], key_text: bytes) -> Pair | None:
+    key = _private_key(key_text)
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        return None
+    return next((Pair(ca, key) for ca in cas if ca.public_key() == key.public_key()), None)
+
+
+def _private_key(text: bytes) -> PrivateKeyTypes | None:
     try:
-        key = serialization.load_pem_private_key(key_text, None)
-        if isinstance(key, ec.EllipticCurvePrivateKey):
-            return next((Pair(each, key) for each in candidates if each.public_key() == key.public_key()), None)
+        return serialization.load_pem_private_key(text, None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
-        pass
-    return None
+        return None
 
 
-def _life_left(pair: Pair, now: datetime) -> float:
-    end = pair.certificate.not_valid_after_utc
-    return (end - now) / (end - pair.certificate.not_valid_before_utc)
+def _unexpired(cas: Sequence[x509.Certificate], now: datetime) -> list[x509.Certificate]:
+    """A CA that is not valid yet stays: a keeper whose clock runs behind must not replace it."""
+    return [ca for ca in cas if now < ca.not_valid_after_utc]
 
 
-def _signed(leaf: Pair, ca: x509.Certificate) -> bool:
+def _age(certificate: x509.Certificate, now: datetime) -> timedelta:
+    return now - (certificate.not_valid_before_utc + BACKDATED)
+
+
+def _hosts(certificate: x509.Certificate) -> set[str]:
     try:
-        leaf.certificate.verify_directly_issued_by(ca)
-    except (ValueError, TypeError, InvalidSignature):
-        return False
-    return True
-
-
-def _hosts(leaf: Pair) -> set[str]:
-    try:
-        names = leaf.certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
+        names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
     except x509.ExtensionNotFound:
         return set()
     return set(names.value.get_values_for_type(x509.DNSName))

@@ -1,4 +1,4 @@
-"""Keeping the certificate Secret, and its CAs in the registrations' caBundle."""
+"""Keeping the CA's Secret and the serving Secret, and their CAs in the registrations' caBundle."""
 
 import base64
 import logging
@@ -7,18 +7,19 @@ from datetime import UTC, datetime
 
 from cryptography import x509
 
-from nsgate.certs.renew import certificates, renew, secret_data
+from nsgate.certs.renew import Secrets, certificates, listed_cas, renew, secret_data
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.api import JSON_PATCH
-from nsgate.core.kube.errors import Conflict
+from nsgate.core.kube.errors import Conflict, ObjectMissing
 from nsgate.core.kube.kinds import REGISTRATIONS, SECRETS, Kind
 from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.store import Store, key_of
 from nsgate.core.model import install
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.registered import registered
+from nsgate.keeper.certificate_secrets import store_secret
 from nsgate.keeper.failures import Failures
 from nsgate.keeper.status_writer import StatusWriter
 
@@ -37,11 +38,11 @@ class Certificates:
 
     async def run(self) -> None:
         targets = [Target(kind, metadata_only=True) for kind in REGISTRATIONS]
-        targets.append(Target(SECRETS, self._system_ns, install.TLS_SECRET, metadata_only=True))
+        targets += [Target(SECRETS, self._system_ns, name, metadata_only=True) for name in install.CERTIFICATE_SECRETS]
         await together(self._queue.run(), *map(self._wake_on, targets))
 
     async def _wake_on(self, target: Target) -> None:
-        ours = (*install.REGISTRATION_PARTS, install.TLS_SECRET)
+        ours = (*install.REGISTRATION_PARTS, *install.CERTIFICATE_SECRETS)
         store: Store[str] = Store(lambda obj: obj["metadata"]["resourceVersion"] if key_of(obj)[1] in ours else None)
         store.settled.connect(lambda: self._queue.add(None))
         await Reflector(self._api, target, store).run()
@@ -56,22 +57,19 @@ class Certificates:
         self._published_at = {ca: self._published_at.get(ca, now) for ca in everywhere}
         trusted = [ca for ca, since in self._published_at.items() if now - since >= _SOAK_SECONDS]
 
-        path = SECRETS.path(self._system_ns, install.TLS_SECRET)
-        secret = await self._api.get(path)
-        stored = secret_data(secret or {})
+        ca_secret = await self._api.get(SECRETS.path(self._system_ns, install.CA_SECRET))
+        serving_secret = await self._api.get(SECRETS.path(self._system_ns, install.TLS_SECRET))
+        stored = Secrets(ca=secret_data(ca_secret or {}), serving=secret_data(serving_secret or {}))
         if not bundles:  # no entry calls us, so there is no one to wait for
-            trusted = certificates(stored.get("ca.crt", b""))
+            trusted = listed_cas(stored)
         hosts = install.served_hosts(self._system_ns)
-        data = renew(stored, hosts, datetime.now(UTC), published=published, trusted=trusted)
-        encoded = {key: base64.b64encode(value).decode() for key, value in data.items()}
-        if any(stored.get(key, b"") != value for key, value in data.items()):
-            meta = {"name": install.TLS_SECRET, "labels": install.LABELS}
-            if secret:
-                meta["resourceVersion"] = secret["metadata"]["resourceVersion"]
-            await self._api.apply(path, {"apiVersion": "v1", "kind": "Secret", "metadata": meta, "data": encoded})
-            log.info("wrote Secret %s", install.TLS_SECRET)
+        wanted = renew(stored, hosts, datetime.now(UTC), published=published, trusted=trusted)
+        # The CA goes first. A keeper that loses a race for it stops here, before anything depends on its own CA.
+        await store_secret(self._api, self._system_ns, install.CA_SECRET, ca_secret, wanted.ca)
+        await store_secret(self._api, self._system_ns, install.TLS_SECRET, serving_secret, wanted.serving)
+        ca_bundle = base64.b64encode(wanted.ca["ca.crt"]).decode()
         for kind, registration in registrations:
-            await self._publish(kind, registration, encoded["ca.crt"])
+            await self._publish(kind, registration, ca_bundle)
         self._failures.forget(None)
         return _CHECK_SECONDS if len(trusted) == len(self._published_at) else _SOAK_SECONDS
 
@@ -88,7 +86,7 @@ class Certificates:
             log.info("published caBundle in the %s", kind.kind)
 
     def _failed(self, _: None, error: BaseException) -> None:
-        if not isinstance(error, Conflict):
+        if not isinstance(error, Conflict | ObjectMissing):
             self._failures.note(None, error)
 
 

@@ -24,7 +24,7 @@ def uninstall_hook(config: Config, system_ns: str) -> list[Json]:
     everywhere += rules(["deployments.apps"], ["list"])
     everywhere += rules(["configmaps"], ("list", "delete"), [install.CA_MAP])
     here = rules(["configmaps", LEASES.resource], ("get", "list", "delete"))
-    here += rules(["secrets"], ("get", "delete"), [install.TLS_SECRET])
+    here += rules(["secrets"], ("get", "delete"), install.CERTIFICATE_SECRETS)
     here += rules(["deployments.apps"], ["delete"], map(install.process_name, processes(config)))
     pod = {
         **pod_of("uninstall", ["uninstall", "--yes", "--leave-manifests", f"--namespace={system_ns}"]),

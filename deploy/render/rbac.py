@@ -62,7 +62,7 @@ def system_rights(process: str, config: Config, system_ns: str, issuing: bool = 
         allowed += holding([install.process_name(process)])
         allowed += rules(["configmaps"], ("create", "patch"), [install.STATUS_MAP])
         if issuing:
-            allowed += rules(["secrets"], (*READ, "create", "patch"), [install.TLS_SECRET])
+            allowed += rules(["secrets"], (*READ, "create", "patch"), install.CERTIFICATE_SECRETS)
     else:
         allowed += rules(["secrets"], READ, [install.TLS_SECRET])
         if process == "proxy":

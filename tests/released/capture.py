@@ -93,7 +93,8 @@ def stored(folder):
         command = "cluster", "add", "far", f"--from={source}", f"--kubeconfig={box.kubeconfig}"
         subprocess.run([sys.executable, "-m", "nsgate.cli", *command], check=True)
         source.unlink()
-        asked = "configmap/nsgate configmap/nsgate-status secret/nsgate-tls secret/far -n nsgate-system"
+        secrets = "secret/nsgate-ca-key secret/nsgate-tls secret/far"
+        asked = f"configmap/nsgate configmap/nsgate-status {secrets} -n nsgate-system"
         found = [json.loads(box.kubectl("get", "-ojson", *each.split())) for each in (asked, "rolebindings -n team-a")]
     return {"at": datetime.now(UTC).isoformat(), "objects": [obj for each in found for obj in each["items"]]}
 

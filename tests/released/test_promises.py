@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from nsgate.certs.renew import certificates, renew, secret_data
+from nsgate.certs.renew import Secrets, listed_cas, renew, secret_data
 from nsgate.core.model import install, status
 from nsgate.core.model.clusters import read_secret
 from nsgate.core.model.configfile import dump_config, parse_config, read_config
@@ -68,9 +68,11 @@ def test_the_grants_are_known_and_wanted_as_they_are(config, stored):
         assert wanted["metadata"].items() <= found["metadata"].items()
 
 
-def test_the_certificates_are_kept(stored):
-    data = secret_data(stored["nsgate-tls"])
-    assert renew(data, install.served_hosts(SYSTEM_NS), stored["at"], trusted=certificates(data["ca.crt"])) == data
+def test_the_certificates_are_kept_and_the_cas_key_is_in_a_secret_of_its_own(stored):
+    found = Secrets(ca=secret_data(stored.get("nsgate-ca-key", {})), serving=secret_data(stored["nsgate-tls"]))
+    kept = renew(found, install.served_hosts(SYSTEM_NS), stored["at"], trusted=listed_cas(found))
+    assert {**kept.ca, **kept.serving} == {**found.ca, **found.serving}
+    assert (set(kept.ca), set(kept.serving)) == ({"ca.crt", "ca.key"}, {"ca.crt", "tls.crt", "tls.key"})
 
 
 def test_a_clusters_secret_opens(stored):
