@@ -97,12 +97,14 @@ def _cert_manager(system_ns: str) -> list[Json]:
     """A lasting CA of our own, so that renewing the leaf changes no caBundle and no operator's kubeconfig."""
     common = {"secretTemplate": {"labels": dict(install.LABELS)}, "privateKey": {"algorithm": "ECDSA"}}
     ca = {"isCA": True, "commonName": "nsgate CA", "duration": "87600h", "secretName": _CA}
+    # From cert-manager 1.18, a renewal makes a new key by default. Running operators would not trust what it signs.
+    ca["privateKey"] = {"algorithm": "ECDSA", "rotationPolicy": "Never"}
     leaf = {"dnsNames": install.served_hosts(system_ns), "secretName": install.TLS_SECRET}
     return [
         manifest("cert-manager.io/v1", kind, name, system_ns, spec=spec)
         for kind, name, spec in (
             ("Issuer", "nsgate-self-signed", {"selfSigned": {}}),
-            ("Certificate", _CA, {**ca, **common, "issuerRef": {"name": "nsgate-self-signed"}}),
+            ("Certificate", _CA, {**common, **ca, "issuerRef": {"name": "nsgate-self-signed"}}),
             ("Issuer", _CA, {"ca": {"secretName": _CA}}),
             ("Certificate", install.TLS_SECRET, {**leaf, **common, "issuerRef": {"name": _CA}}),
         )

@@ -23,3 +23,12 @@ def test_with_cert_manager_the_keeper_has_no_right_to_certificates():
     rules = [rule for obj in objects if obj["metadata"]["name"] == "nsgate-keeper" for rule in obj.get("rules", ())]
     assert rules and not any("secrets" in rule["resources"] or "webhook" in rule["resources"][0] for rule in rules)
     assert [obj["spec"]["secretName"] for obj in objects if obj["kind"] == "Certificate"] == ["nsgate-ca", "nsgate-tls"]
+
+
+def test_with_cert_manager_a_renewed_ca_keeps_its_key_and_signs_the_serving_certificate():
+    objects = render(config(CONFIG), certificates="cert-manager")
+    specs = {(obj["kind"], obj["metadata"]["name"]): obj.get("spec") for obj in objects}
+    ca = specs["Certificate", "nsgate-ca"]
+    issuer = specs["Issuer", specs["Certificate", "nsgate-tls"]["issuerRef"]["name"]]
+    assert ca["privateKey"] == {"algorithm": "ECDSA", "rotationPolicy": "Never"}
+    assert issuer == {"ca": {"secretName": ca["secretName"]}}
