@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from nsgate.admin import hazards
+from nsgate.admin.ca_trust import check_trust
 from nsgate.admin.findings import Finding, some
 from nsgate.admin.prune import plan_old_policies, plan_strays
 from nsgate.admin.snapshot import Snapshot
@@ -38,6 +39,7 @@ async def diagnose(snapshot: Snapshot) -> list[Finding]:
         "the webhook": _webhook,
         "the policies": _policies,
         "the certificate": _certificate,
+        "which CAs the viewers trust": check_trust,
         "the Leases": _leaders,
         "the processes' rights": _rights,
         "the grants": _grants,

@@ -1,7 +1,9 @@
 """Publishing the CAs in each viewer's namespace, for its Pods to trust the proxy by."""
 
 import base64
+from datetime import UTC, datetime
 
+from nsgate.certs.publication import annotation_for
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import Supervisor, together
@@ -57,11 +59,21 @@ class CaMaps:
         bundle, found = self._bundles.get("", install.REGISTRATION), self._members.get(namespace)
         wanted = namespace in self._sources.config.viewer_namespaces and found and not found.terminating
         if wanted and bundle and self._maps.ready.is_set():
-            stored, data = self._maps.get(namespace, install.CA_MAP), {install.CA_KEY: bundle}
-            if stored and not install.LABELS.items() <= stored["metadata"].get("labels", {}).items():
-                raise Problem("someone else's has this name; rename or delete it")
-            if not stored or not data.items() <= stored.get("data", {}).items():
-                meta = {"name": install.CA_MAP, "labels": install.LABELS}
-                manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta, "data": data}
-                await self._api.apply(CONFIG_MAPS.path(namespace, install.CA_MAP), manifest)
+            await self._store(namespace, bundle)
         self._failures.forget(namespace)
+
+    async def _store(self, namespace: str, bundle: str) -> None:
+        """Writes the CAs and the times at which they were added, unless the ConfigMap already has both."""
+        stored = self._maps.get(namespace, install.CA_MAP)
+        data = {install.CA_KEY: bundle}
+        annotations = {install.CA_ADDED_ANNOTATION: annotation_for(bundle, stored, datetime.now(UTC))}
+        if stored:
+            if not install.LABELS.items() <= stored["metadata"].get("labels", {}).items():
+                raise Problem("someone else's has this name; rename or delete it")
+            has_data = data.items() <= stored.get("data", {}).items()
+            has_times = annotations.items() <= stored["metadata"].get("annotations", {}).items()
+            if has_data and has_times:
+                return
+        meta = {"name": install.CA_MAP, "labels": install.LABELS, "annotations": annotations}
+        manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta, "data": data}
+        await self._api.apply(CONFIG_MAPS.path(namespace, install.CA_MAP), manifest)

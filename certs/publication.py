@@ -1,0 +1,67 @@
+"""When each CA was added to a viewer's ConfigMap `nsgate-ca`, as recorded in an annotation on that ConfigMap.
+
+The annotation is a JSON object. Its keys are the CAs' fingerprints. A value is the time at which the keeper added that
+CA, or null for a CA that was there when the record began. The record does not depend on who issues the certificates.
+"""
+
+import json
+from datetime import datetime
+from typing import NamedTuple
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+
+from nsgate.certs.renew import certificates
+from nsgate.core.base.yamlio import Json
+from nsgate.core.model import install
+
+
+class Publication(NamedTuple):
+    """The time from which a CA could be read. Unless `recorded`, that is only the start of the CA's validity."""
+
+    at: datetime
+    recorded: bool
+
+
+def published_cas(ca_map: Json) -> list[x509.Certificate]:
+    text = (ca_map.get("data") or {}).get(install.CA_KEY, "")
+    return certificates(text.encode())
+
+
+def annotation_for(bundle: str, ca_map: Json | None, now: datetime) -> str:
+    """The annotation to store when `bundle` replaces the content of `ca_map`, or fills a new ConfigMap."""
+    fingerprints = [_fingerprint(ca) for ca in certificates(bundle.encode())]
+    if ca_map is None:
+        return json.dumps(dict.fromkeys(fingerprints), sort_keys=True)
+    known = dict.fromkeys(map(_fingerprint, published_cas(ca_map))) | _record(ca_map)
+    added = now.replace(microsecond=0)
+    times = {fingerprint: known.get(fingerprint, added) for fingerprint in fingerprints}
+    return json.dumps(times, sort_keys=True, default=datetime.isoformat)
+
+
+def publications(ca_map: Json) -> list[Publication]:
+    """One for each CA that the ConfigMap holds now."""
+    record = _record(ca_map)
+    found = []
+    for ca in published_cas(ca_map):
+        added = record.get(_fingerprint(ca))
+        found.append(Publication(added or ca.not_valid_before_utc, recorded=added is not None))
+    return found
+
+
+def _record(ca_map: Json) -> dict[str, datetime | None]:
+    """A missing or damaged annotation counts as an empty record."""
+    annotations = ca_map["metadata"].get("annotations") or {}
+    try:
+        times = json.loads(annotations[install.CA_ADDED_ANNOTATION])
+        return {fingerprint: _time(text) for fingerprint, text in times.items()}
+    except (KeyError, ValueError, TypeError, AttributeError):
+        return {}
+
+
+def _time(text: str | None) -> datetime | None:
+    return None if text is None else datetime.strptime(text, "%Y-%m-%dT%H:%M:%S%z")
+
+
+def _fingerprint(ca: x509.Certificate) -> str:
+    return ca.fingerprint(hashes.SHA256()).hex()
