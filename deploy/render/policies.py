@@ -28,7 +28,7 @@ def _tags_only(config: Config, system_ns: str) -> list[Json]:
     tags = {name: {each.tag.key: each.tag.value for each in scopes} for name, scopes in config.tagging.items()}
     own = [
         f"configmaps/{install.STATUS_MAP}",
-        f"secrets/{install.TLS_SECRET}",
+        *(f"secrets/{name}" for name in install.CERTIFICATE_SECRETS),
         f"{LEASES.resource}/{install.process_name('keeper')}",
     ]
     target = f"{_RESOURCE} + '/' + request.name"
