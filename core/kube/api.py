@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
 
@@ -42,6 +43,7 @@ PAGE_SIZE = 500
 TIMEOUT = 65.0  # just past the API server's own limit, so that its answer comes first
 _LONG_PAGE_SIZE, _LONG_PAGE_BYTES = 5000, 6 << 20
 _THROTTLED_TRIES = 5
+_CONNECTING = aiohttp.ClientTimeout(total=None, sock_connect=10)  # `Api.open` limits the whole request
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -118,37 +120,53 @@ class Api:
         content_type: str = JSON,
         seconds: float | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A successful reply, its body unread."""
+        """A successful reply, its body unread.
+
+        After `seconds` the reply is cut off, also if nobody reads it. A failure to read the body leaves the block as
+        NoAnswer. What the caller's own code raises there passes unchanged.
+        """
         headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": self.agent}
+        data = body if isinstance(body, bytes | None) else msgspec.json.encode(body)
+        url = URL(self.host + path, encoded=True)
+        send = partial(self.session.request, method, url, params=query, data=data, timeout=_CONNECTING)
         try:
-            for tries in range(1, _THROTTLED_TRIES + 1):
-                await hold_if_overdue()
-                headers |= await self.authorization()
-                async with self.session.request(
-                    method,
-                    URL(self.host + path, encoded=True),
-                    params=query,
-                    data=body if isinstance(body, bytes | None) else msgspec.json.encode(body),
-                    headers=headers,
-                    timeout=aiohttp.ClientTimeout(total=seconds or TIMEOUT, sock_connect=10),
-                    **self.routing,
-                ) as reply:
-                    if reply.status < 300:
-                        self._replies.add(reply)
-                        yield reply
-                        return
-                    error = refusal_in(reply.status, await reply.read())
-                wait = reply.headers.get("Retry-After", "")
-                if isinstance(error, Throttled) and wait.isdigit() and tries < _THROTTLED_TRIES:
-                    await asyncio.sleep(min(int(wait), 10))
-                elif not (isinstance(error, Unauthorized) and tries == 1 and await self.renew(headers)):
-                    raise error
+            reply, deadline = await self._succeed(send, headers, seconds or TIMEOUT)
         except (aiohttp.ClientError, OSError) as failure:
-            # A response error's repr holds the request's headers, and so the token: only its str is safe.
-            cause = str(failure) or ("timed out" if isinstance(failure, TimeoutError) else "connection lost")
-            if isinstance(failure, aiohttp.ClientHttpProxyError | aiohttp.InvalidURL):  # whose URL may hold a password
-                cause = f"the HTTP proxy cannot be used ({getattr(failure, 'status', 'bad URL')})"
-            raise NoAnswer(f"no answer from {self.host}: {cause}") from None
+            raise no_answer(self.host, failure) from None
+        self._replies.add(reply)
+        overdue = asyncio.get_running_loop().call_at(deadline, _cut_off, reply)
+        async with reply:
+            try:
+                yield reply
+            except Exception as failure:
+                # The type does not tell whose failure it is: writing to a client raises the same ones.
+                if failure is reply.content.exception():
+                    raise no_answer(self.host, failure) from None
+                raise
+            finally:
+                overdue.cancel()
+
+    async def _succeed(
+        self, send: Callable[..., Awaitable[aiohttp.ClientResponse]], headers: dict[str, str], seconds: float
+    ) -> tuple[aiohttp.ClientResponse, float]:
+        """Sends a request, and again after a refusal that may pass. Returns the reply, and when its time is up."""
+        tries = 0
+        while True:
+            tries += 1
+            await hold_if_overdue()
+            headers |= await self.authorization()
+            deadline = asyncio.get_running_loop().time() + seconds
+            async with asyncio.timeout_at(deadline):
+                reply = await send(headers=headers, **self.routing)
+                if reply.status < 300:
+                    return reply, deadline
+                async with reply:
+                    error = refusal_in(reply.status, await reply.read())
+            wait = reply.headers.get("Retry-After", "")
+            if isinstance(error, Throttled) and wait.isdigit() and tries < _THROTTLED_TRIES:
+                await asyncio.sleep(min(int(wait), 10))
+            elif not (isinstance(error, Unauthorized) and tries == 1 and await self.renew(headers)):
+                raise error
 
     async def call(self, method: str, path: str, **options: Any) -> Json:
         async with self.open(method, path, **options) as reply:
@@ -209,6 +227,22 @@ async def pages_by(
         count += len(items)
         fitting = _LONG_PAGE_BYTES * len(items) // max(sum(map(len, items)), 1)
         query = {**query, "continue": page.token, "limit": max(least, min(count // 4, fitting, _LONG_PAGE_SIZE))}
+
+
+def _cut_off(reply: aiohttp.ClientResponse) -> None:
+    """Fails a reply whose body has not come whole, and closes its connection."""
+    if not reply.content.is_eof() and reply.content.exception() is None:
+        reply.content.set_exception(TimeoutError())
+        reply.close()
+
+
+def no_answer(host: str, failure: Exception) -> NoAnswer:
+    """The error for a connection's failure. It names a cause, and holds no token and no password."""
+    # A response error's repr holds the request's headers, and so the token: only its str is safe.
+    cause = str(failure) or ("timed out" if isinstance(failure, TimeoutError) else "connection lost")
+    if isinstance(failure, aiohttp.ClientHttpProxyError | aiohttp.InvalidURL):  # whose URL may hold a password
+        cause = f"the HTTP proxy cannot be used ({getattr(failure, 'status', 'bad URL')})"
+    return NoAnswer(f"no answer from {host}: {cause}")
 
 
 def page_in(data: bytes) -> Page:

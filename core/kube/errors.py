@@ -1,5 +1,7 @@
 """The ways in which a request to the API server fails."""
 
+from http.client import responses
+
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
 
@@ -61,4 +63,5 @@ def refusal(status: int, body: Json) -> ApiError:
     kind = _BY_STATUS.get(status, ApiError)
     if kind is NotFound and (body.get("details") or {}).get("name"):
         kind = ObjectMissing
-    return kind(str(body.get("message", ""))[:1000], status, body)
+    message = body.get("message") or body.get("reason") or responses.get(status) or "the server gave no reason"
+    return kind(str(message)[:1000], status, body)

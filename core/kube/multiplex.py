@@ -7,23 +7,31 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, cast
 from urllib.parse import urlencode, urlsplit
 
-from h2.exceptions import ProtocolError
+from aiohttp import ClientError
 from hpack import NeverIndexedHeaderTuple
 
-from nsgate.core.kube.api import TIMEOUT, Api, Page, Query, page_in, pages_by, refusal_in
+from nsgate.core.kube.api import TIMEOUT, Api, Page, Query, no_answer, page_in, pages_by, refusal_in
 from nsgate.core.kube.errors import NoAnswer, Throttled, Unauthorized
 from nsgate.core.kube.http2 import Connection, Stream
 
 Reader = Callable[[], Awaitable[bytes]]
 
 GATHER_SECONDS = 0.02  # how long a read waits, when it follows others closely
+_RETRY_STEP_SECONDS = 0.02  # a request that is turned away again waits this much longer each time
 
 
 @asynccontextmanager
 async def watch_alone(api: Api, path: str, query: Query, accept: str, seconds: float) -> AsyncIterator[Reader]:
     """Gives a function that returns the next bytes, and none at the end. Fails as `Api` does, after `seconds` too."""
     async with api.open("GET", path, query=query, accept=accept, seconds=seconds) as reply:
-        yield reply.content.readany
+
+        async def read() -> bytes:
+            try:
+                return await reply.content.readany()
+            except (ClientError, OSError) as failure:
+                raise no_answer(api.host, failure) from None
+
+        yield read
 
 
 class Multiplexer:
@@ -46,52 +54,88 @@ class Multiplexer:
 
     @asynccontextmanager
     async def watch(self, path: str, query: Query, accept: str, seconds: float) -> AsyncIterator[Reader]:
-        """As `watch_alone`."""
+        """As `watch_alone`. A GOAWAY neither ends the watch nor fails its opening."""
         authorization = await self._api.authorization()
-        if not (connection := await self._find_room()):
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + seconds
+        opened = await self._open(self._headers(path, query, accept, authorization), min(seconds, TIMEOUT))
+        if not opened:
             async with watch_alone(self._api, path, query, accept, seconds) as alone:
                 yield alone
             return
+        connection, stream = opened
+
+        async def read() -> bytes:
+            while not (data := b"".join(stream.chunks)) and not stream.ended:
+                if stream.failure:
+                    raise self._no_answer(stream.failure)
+                await stream.wait()
+            stream.chunks.clear()
+            connection.credit(stream.number, len(data))
+            return data
+
+        overdue = loop.call_at(deadline, connection.cut_off, stream, "timed out")
+        try:
+            if stream.status != 200:
+                refusal = refusal_in(stream.status, await _read_all(read))
+                if isinstance(refusal, Unauthorized):
+                    await self._api.renew(authorization)  # for the next try
+                raise refusal
+            yield read
+        finally:
+            overdue.cancel()
+            connection.release(stream)
+
+    def _headers(self, path: str, query: Query, accept: str, authorization: dict[str, str]) -> list[Any]:
         # Kept out of the header table, where it would push out the token.
         target = NeverIndexedHeaderTuple(b":path", f"{self._server.path}{path}?{urlencode(query)}".encode())
         headers: list[Any] = [(":method", "GET"), (":scheme", "https"), (":authority", self._server.netloc), target]
         headers += [("accept", accept), ("user-agent", self._api.agent)]
-        headers += [("authorization", each) for each in authorization.values()]
-        number = connection.h2.get_next_available_stream_id()
-        stream = connection.streams[number] = Stream()
+        headers += [("authorization", value) for value in authorization.values()]
+        return headers
 
-        async def read() -> bytes:
-            while not (data := b"".join(stream.chunks)) and not stream.ended:
-                if stream.broken:
-                    raise NoAnswer(f"no answer from {self._api.host}: connection lost")
-                await stream.wait()
-            stream.chunks.clear()
-            connection.credit(number, len(data))
-            return data
+    async def _open(self, headers: list[Any], seconds: float) -> tuple[Connection, Stream] | None:
+        """Returns a stream whose status has come, or None without HTTP/2.
 
-        overdue = asyncio.get_running_loop().call_later(seconds, stream.break_off)
+        A request that the server turns away unprocessed is sent again. Of a large burst, each connection may take only
+        a few requests before its GOAWAY, so the tries are limited by time and not by number.
+        """
+        turned_away = 0
         try:
-            connection.h2.send_headers(number, headers, end_stream=True)
-            connection.flush()
-            connection.resume()
-            connection.opening += 1
-            try:
-                async with asyncio.timeout(TIMEOUT):
-                    while not (stream.status or stream.broken):
-                        await stream.wait()
-                    if stream.status != 200:
-                        raise refusal_in(stream.status, await read())
-            finally:
-                connection.opening -= 1
-            yield read
-        except Unauthorized:
-            await self._api.renew(authorization)  # for the next try
+            async with asyncio.timeout(seconds):
+                while connection := await self._find_room():
+                    if stream := await self._ask(connection, headers):
+                        return connection, stream
+                    await asyncio.sleep(turned_away * _RETRY_STEP_SECONDS)
+                    turned_away += 1
+        except TimeoutError:
+            detail = f"; the server turned the request away {turned_away} times" if turned_away else ""
+            raise self._no_answer(f"timed out{detail}") from None
+        return None
+
+    async def _ask(self, connection: Connection, headers: list[Any]) -> Stream | None:
+        """Sends the request once, and waits for its status. Returns None if the server did not process it."""
+        if connection.is_going_away:  # GOAWAY came with the greeting
+            return None
+        stream = connection.request(headers)
+        connection.opening += 1
+        try:
+            while not (stream.status or stream.failure or stream.ended):
+                await stream.wait()
+        except asyncio.CancelledError:
+            connection.release(stream)
             raise
-        except (TimeoutError, ProtocolError) as error:
-            raise NoAnswer(f"no answer from {self._api.host}: {type(error).__name__}") from None
         finally:
-            overdue.cancel()
-            connection.release(number)
+            connection.opening -= 1
+        if stream.status:
+            return stream
+        connection.release(stream)
+        if stream.unprocessed:
+            return None
+        raise self._no_answer(stream.failure or "the reply has no status")
+
+    def _no_answer(self, cause: str) -> NoAnswer:
+        return NoAnswer(f"no answer from {self._api.host}: {cause}")
 
     @asynccontextmanager
     async def get(self, path: str, query: Query, accept: str) -> AsyncIterator[Reader]:
@@ -113,15 +157,12 @@ class Multiplexer:
 
     async def _page(self, path: str, query: Query, accept: str) -> Page:
         async with self.get(path, query, accept) as read:
-            chunks = []
-            while chunk := await read():
-                chunks.append(chunk)
-            return page_in(b"".join(chunks))
+            return page_in(await _read_all(read))
 
     async def _find_room(self) -> Connection | None:
         async with self._lock:
-            self._connections = [each for each in self._connections if not each.transport.is_closing()]
-            found = next((each for each in self._connections if each.has_room), None)
+            self._connections = [known for known in self._connections if not known.transport.is_closing()]
+            found = next((connection for connection in self._connections if connection.has_room), None)
             return found or (await self._connect() if self._offered else None)
 
     async def _connect(self) -> Connection | None:
@@ -139,12 +180,19 @@ class Multiplexer:
                 self._connections.append(connection)
                 if transport.get_extra_info("ssl_object").selected_alpn_protocol() != "h2":
                     self._offered = False
-                    self.close()
+                    transport.abort()
                     return None
                 connection.greet()
                 await connection.greeted.wait()
-                if transport.is_closing():
-                    raise ConnectionResetError("connection lost")
+                if transport.is_closing() and not connection.is_going_away:
+                    raise ConnectionResetError(connection.loss)
         except OSError as error:
-            raise NoAnswer(f"no answer from {self._api.host}: {str(error) or 'timed out'}") from None
+            raise no_answer(self._api.host, error) from None
         return connection
+
+
+async def _read_all(read: Reader) -> bytes:
+    chunks = []
+    while chunk := await read():
+        chunks.append(chunk)
+    return b"".join(chunks)

@@ -1,56 +1,109 @@
-"""What an API server does not do on demand: throttle, pad its frames, hang up, or speak no HTTP/2."""
+"""What an API server does not do on demand: throttle, pad its frames, hang up, go away, or speak no HTTP/2."""
 
 import asyncio
 import base64
-from contextlib import asynccontextmanager, closing
+import json
+from contextlib import asynccontextmanager, closing, suppress
 
+import aiohttp
 import pytest
 from h2 import events
 from h2.config import H2Configuration
 from h2.connection import H2Connection
+from h2.errors import ErrorCodes
+from hyperframe.frame import GoAwayFrame
 
 from nsgate.core.kube.connect import connect_remote
-from nsgate.core.kube.errors import Forbidden, NoAnswer
+from nsgate.core.kube.errors import ApiError, Forbidden, NoAnswer
 from nsgate.core.kube.kubeconfig import Kubeconfig
 from nsgate.core.kube.multiplex import Multiplexer
 from nsgate.core.kube.transport import offering_http2, tls_context
 from support import loopback_tls
 
 BODY = bytes(range(256)) * 8192  # past both flow control windows
+LONG_REFUSAL = json.dumps({"padding": "x" * len(BODY), "message": "the cause"}).encode()
 
 
 class Server:
-    """A path is the status to answer with. /cut hangs up in mid-reply."""
+    """Serves both versions of HTTP. A path is the status to answer with, or one of the faults of `Http2Peer`."""
 
     def __init__(self):
         self.protocols = []
+        self.requests = []  # the number of the connection, and the path
+        self.ended = asyncio.Queue()  # the number of each connection that has ended
+        self.cancelled = asyncio.Event()  # the client has reset a stream
+        self.refusals = 3  # how often /refused is refused
 
     async def serve(self, reader, writer):
-        self.protocols.append(protocol := writer.get_extra_info("ssl_object").selected_alpn_protocol())
-        with closing(writer):
+        number = len(self.protocols)
+        protocol = writer.get_extra_info("ssl_object").selected_alpn_protocol()
+        self.protocols.append(protocol)
+        with closing(writer), suppress(ConnectionError):
             if protocol == "h2":
-                await self.serve_http2(reader, writer)
-            elif await reader.read(65536):
-                writer.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 5\r\n\r\nalone")
+                await Http2Peer(self, number, writer).serve(reader)
+            else:
+                await self.serve_http1(reader, writer)
+        self.ended.put_nowait(number)
 
-    async def serve_http2(self, reader, writer):
-        h2, unsent, target = H2Connection(H2Configuration(client_side=False)), {}, ""
-        h2.initiate_connection()
-        while data := await reader.read(65536):
-            for event in h2.receive_data(data):
-                if isinstance(event, events.RequestReceived):
-                    target = dict(event.headers)[b":path"].decode().strip("/?")
-                    h2.send_headers(event.stream_id, [(":status", target.replace("cut", "200"))])
-                    unsent[event.stream_id] = {"200": BODY, "cut": BODY}.get(target, b"{}")
+    async def serve_http1(self, reader, writer):
+        request = await reader.read(65536)
+        length = 100 if request.startswith((b"GET /cut", b"GET /endless")) else 5
+        writer.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: %d\r\n\r\nalone" % length)
+        if request.startswith(b"GET /endless"):
+            await reader.read()
+            self.cancelled.set()
+
+
+class Http2Peer:
+    """The server's end of one HTTP/2 connection.
+
+    /cut hangs up in mid-reply, and /endless never ends its reply. /goaway is the last stream that the connection takes.
+    /overloaded sends a GOAWAY with an error, and hangs up. /refused is reset as a stream that was not processed.
+    """
+
+    def __init__(self, server, number, writer):
+        self.server, self.number, self.writer = server, number, writer
+        self.h2 = H2Connection(H2Configuration(client_side=False))
+        self.unsent = {}
+        self.going_away = self.hanging_up = False
+
+    async def serve(self, reader):
+        self.h2.initiate_connection()
+        while not self.hanging_up and (data := await reader.read(65536)):
+            for event in self.h2.receive_data(data):
+                if isinstance(event, events.RequestReceived) and not self.going_away:
+                    self.answer(event.stream_id, dict(event.headers)[b":path"].decode().strip("/?"))
                 elif isinstance(event, events.StreamReset):
-                    unsent.pop(event.stream_id, None)
-            for number in list(unsent):
-                while unsent[number] and h2.local_flow_control_window(number) > 10_100:
-                    frame, unsent[number] = unsent[number][:10_000], unsent[number][10_000:]
-                    h2.send_data(number, frame, end_stream=not unsent[number], pad_length=len(unsent[number]) % 7)
-            writer.write(h2.data_to_send())
-            if target == "cut":
-                return
+                    self.unsent.pop(event.stream_id, None)
+                    self.server.cancelled.set()
+            self.send_bodies()
+
+    def answer(self, stream, target):
+        self.server.requests.append((self.number, target))
+        self.hanging_up = target in ("cut", "overloaded")
+        if target in ("goaway", "overloaded"):
+            self.going_away = True
+            code = ErrorCodes.ENHANCE_YOUR_CALM if target == "overloaded" else ErrorCodes.NO_ERROR
+            goaway = GoAwayFrame(last_stream_id=stream, error_code=code)  # after its own, h2 would send nothing more
+            self.writer.write(self.h2.data_to_send() + goaway.serialize())
+        if target == "refused" and self.server.refusals:
+            self.server.refusals -= 1
+            self.h2.reset_stream(stream, ErrorCodes.REFUSED_STREAM)
+            return
+        status = target if target.isdigit() else "200"
+        self.h2.send_headers(stream, [(":status", status)])
+        if target == "endless":
+            self.h2.send_data(stream, b"start")
+        else:
+            self.unsent[stream] = {"200": BODY, "422": LONG_REFUSAL}.get(status, b"{}")
+
+    def send_bodies(self):
+        for stream in list(self.unsent):
+            while self.unsent[stream] and self.h2.local_flow_control_window(stream) > 10_100:
+                frame, rest = self.unsent[stream][:10_000], self.unsent[stream][10_000:]
+                self.unsent[stream] = rest
+                self.h2.send_data(stream, frame, end_stream=not rest, pad_length=len(rest) % 7)
+        self.writer.write(self.h2.data_to_send())
 
 
 @asynccontextmanager
@@ -105,3 +158,72 @@ async def test_without_http2_each_request_takes_a_connection():
     async with multiplexing("http/1.1") as (multiplexer, _):
         assert [await body_of(multiplexer, "/200") for _ in range(2)] == [b"alone"] * 2
         assert not multiplexer.is_pinging
+
+
+async def test_after_a_goaway_earlier_streams_finish_and_later_ones_move_to_a_new_connection():
+    async with multiplexing("h2") as (multiplexer, server):
+        bodies = await asyncio.gather(*(body_of(multiplexer, path) for path in ("/200", "/goaway", "/200", "/200")))
+        assert bodies == [BODY] * 4
+        assert server.requests == [(0, "200"), (0, "goaway"), (1, "200"), (1, "200")]
+
+
+async def test_a_connection_that_goes_away_takes_no_new_stream_and_closes_after_its_last():
+    async with multiplexing("h2") as (multiplexer, server), asyncio.timeout(30):
+        async with multiplexer.watch("/endless", {}, "*/*", 60) as read:
+            assert await body_of(multiplexer, "/goaway") == BODY
+            assert await body_of(multiplexer, "/200") == BODY
+            assert await read() == b"start"
+            assert server.ended.empty()
+        assert await server.ended.get() == 0
+        assert server.requests == [(0, "endless"), (0, "goaway"), (1, "200")]
+
+
+async def test_a_refused_stream_is_sent_again():
+    async with multiplexing("h2") as (multiplexer, server):
+        assert await body_of(multiplexer, "/refused") == BODY
+        assert server.requests == [(0, "refused")] * 4
+
+
+async def test_a_server_that_refuses_every_stream_is_given_up_at_the_time_limit():
+    async with multiplexing("h2") as (multiplexer, server):
+        assert await body_of(multiplexer, "/200") == BODY
+        server.refusals = 10_000
+        with pytest.raises(NoAnswer, match=r"timed out; the server turned the request away \d+ times"):
+            async with multiplexer.watch("/refused", {}, "*/*", 1):
+                pytest.fail("the stream was refused")
+        assert len(server.requests) < 20
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [("/overloaded", "GOAWAY with ENHANCE_YOUR_CALM"), ("/403", "403: Forbidden"), ("/422", "422: the cause")],
+)
+async def test_an_error_names_its_cause(path, message):
+    async with multiplexing("h2") as (multiplexer, _):
+        with pytest.raises(ApiError, match=message):
+            await body_of(multiplexer, path)
+
+
+@pytest.mark.parametrize("protocol", ["h2", "http/1.1"])
+@pytest.mark.parametrize("error", [ConnectionAbortedError, TimeoutError, aiohttp.ClientConnectionResetError])
+async def test_the_callers_own_error_is_not_taken_for_the_servers(protocol, error):
+    """The proxy cuts off a client that does not read by raising such an error while it reads a watch."""
+    async with multiplexing(protocol) as (multiplexer, _):
+        with pytest.raises(error, match="the client does not read"):
+            async with multiplexer.watch("/endless", {}, "*/*", 60):
+                raise error("the client does not read")
+
+
+@pytest.mark.parametrize("protocol", ["h2", "http/1.1"])
+async def test_a_reader_that_stalls_is_cut_off_at_the_time_limit(protocol):
+    async with multiplexing(protocol) as (multiplexer, server), multiplexer.watch("/endless", {}, "*/*", 1) as read:
+        await asyncio.wait_for(server.cancelled.wait(), 10)
+        with pytest.raises(NoAnswer, match="timed out"):
+            await read()
+
+
+@pytest.mark.parametrize(("path", "message"), [("/cut", "not completed"), ("/endless", "timed out")])
+async def test_a_body_that_fails_to_arrive_is_no_answer(path, message):
+    async with multiplexing("http/1.1") as (multiplexer, _):
+        with pytest.raises(NoAnswer, match=message):
+            await multiplexer._api.call("GET", path, seconds=1)
