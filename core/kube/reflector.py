@@ -44,6 +44,7 @@ WATCH_SECONDS = (40, 70)
 SHARED_SECONDS = (300, 600)  # where pings find silence
 GRACE_SECONDS = 5.0
 _RETRY_CEILING = 10
+_LARGEST_PAGE_SIZE = 32_000  # for a list that keeps expiring before its last page
 _QUIET_FAILURES = 3  # a new RoleBinding takes a moment to count
 
 
@@ -185,8 +186,9 @@ class Reflector:
                 for item in page.items or ():
                     _deliver(self._sink.listed, self._object(item, kind))
         except Expired:  # compaction overtook the paging: take fewer, larger steps
-            self._page_size *= 4
+            self._page_size = min(self._page_size * 4, _LARGEST_PAGE_SIZE)
             raise
+        self._page_size = PAGE_SIZE
         self._version = page.metadata["resourceVersion"]
         self._sink.synced()
 

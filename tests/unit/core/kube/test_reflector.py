@@ -9,7 +9,7 @@ import pytest
 
 from nsgate.core.kube import reflector
 from nsgate.core.kube.api import Page
-from nsgate.core.kube.errors import Forbidden, NoAnswer
+from nsgate.core.kube.errors import Expired, Forbidden, NoAnswer
 from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.store import Store
@@ -85,3 +85,33 @@ async def test_a_watch_resumes_and_only_an_expired_version_is_listed_again(play)
 
 async def test_an_outage_that_ends_with_an_expired_version_is_over_without_any_event(play):
     assert (await play(*[NoAnswer("refused")] * 3, [error(410)], [NoAnswer("reset")]))[1] == ["refused", None]
+
+
+class ExpiringLists(Script):
+    """Each list either expires or succeeds, and each watch finds its version expired."""
+
+    def __init__(self, expiries):
+        super().__init__([[error(410)] for _ in range(expiries.count(False) - 1)])
+        self.expiries, self.limits = list(expiries), []
+
+    async def pages(self, _, query, __):
+        self.limits.append(query["limit"])
+        if self.expiries.pop(0):
+            raise Expired("the continue token is too old", 410)
+        yield Page({"resourceVersion": "1"})
+
+
+@pytest.mark.parametrize(
+    ("expiries", "limits"),
+    [
+        ([True, True, False, False, True, False], [500, 2000, 8000, 500, 500, 2000]),
+        ([True] * 5 + [False], [500, 2000, 8000, 32_000, 32_000, 32_000]),
+    ],
+)
+async def test_pages_grow_up_to_a_limit_while_lists_expire_and_shrink_once_one_succeeds(monkeypatch, expiries, limits):
+    monkeypatch.setattr(reflector, "backoff", lambda *_: 0)
+    script = ExpiringLists(expiries)
+    task = asyncio.create_task(Reflector(script, Target(CONFIG_MAPS), Store(lambda obj: obj)).run())
+    await asyncio.wait_for(script.ended.wait(), 30)
+    task.cancel()
+    assert script.limits == limits
