@@ -12,6 +12,7 @@ from nsgate.core.kube.selector import Labels, Term
 from nsgate.core.kube.store import key_of
 from nsgate.core.model import install
 from nsgate.core.model.config import Scope
+from nsgate.core.model.drain import ways_on
 from nsgate.core.model.grants import is_copy, scope_of, wanted_bindings
 from nsgate.core.model.membership import NAME_LABEL
 from nsgate.core.model.names import Names, parse_list
@@ -145,7 +146,10 @@ async def _outstanding(snapshot: Snapshot, scope: Scope, name: str) -> str:
         return f"the brake has yet to let the edit through; if it stays so, run `nsgate confirm {scope.name}`"
     if not member and name in snapshot.status.undrained(scope.name):
         entry = snapshot.status.draining(scope.name).get(name)
-        return f"draining, and waits for {'; '.join(entry.waiting_for if entry else ()) or 'the keeper'}"
+        waiting = f"draining, and waits for {'; '.join(entry.waiting_for if entry else ()) or 'the keeper'}"
+        if entry and entry.holds_objects:
+            return f"{waiting}. To go on, {ways_on(scope, name, holds_objects=True, terminating=False)}"
+        return waiting
     if pending := (await snapshot.count(scope, name))["pending"]:
         return f"objects to {'tag' if member else 'untag'}: {pending}"
     wanted = {each.name for each in wanted_bindings(scope, snapshot.installed.system_ns)}

@@ -14,10 +14,11 @@ from nsgate.core.kube import resources
 from nsgate.core.kube.api import METADATA
 from nsgate.core.kube.kinds import CLUSTER_ROLES, NAMESPACES, ROLE_BINDINGS
 from nsgate.core.model.config import Scope
+from nsgate.core.model.drain import ways_on
 from nsgate.core.model.grants import Binding, wanted_bindings
 from nsgate.core.model.shards import pod_of
-from nsgate.core.model.status import UNNAMED
-from nsgate.core.runtime.blockers import find_blockers
+from nsgate.core.model.status import UNNAMED, Draining
+from nsgate.core.runtime.blockers import Blockers
 
 
 async def status_report(snapshot: Snapshot) -> Json:
@@ -34,7 +35,13 @@ async def status_report(snapshot: Snapshot) -> Json:
                 Finding(f"cannot count the objects of scope {scope.name}: {error}", "run this as a cluster admin")
             )
         draining += [
-            {"scope": scope.name, "namespace": name, "since": entry.since, "waitingFor": entry.waiting_for}
+            {
+                "scope": scope.name,
+                "namespace": name,
+                "since": entry.since,
+                "waitingFor": entry.waiting_for,
+                "toGoOn": _ways_on(snapshot, scope, name, entry),
+            }
             for name, entry in entries.items()
         ]
     expiry, clusters = None, []
@@ -104,12 +111,10 @@ async def explain(snapshot: Snapshot, namespace: str, target: str | None) -> lis
         if snapshot.is_held_back(scope.name, namespace):
             why.append(f"an edit by which it {'leaves' if member else 'joins'} waits for `nsgate confirm {scope.name}`")
         if draining:
-            waiting, doomed = draining.waiting_for, namespace in snapshot.terminating
-            if waiting == [UNNAMED]:
-                waiting = await find_blockers(
-                    api, snapshot.discovery, scope, namespace, terminating=doomed, untagged=False
-                )
+            waiting = await _waiting_for(snapshot, scope, namespace, draining)
             why.append(f"it is draining, and waits for {'; '.join(waiting) or 'the keeper'}")
+            if ways := _ways_on(snapshot, scope, namespace, draining):
+                why.append(f"to go on, {ways}")
         if holders and (member or served):
             why.append(f"it is being deleted, and is held by {'; '.join(holders)}")
         if meta and resource in scope.tagged:
@@ -138,6 +143,22 @@ async def explain(snapshot: Snapshot, namespace: str, target: str | None) -> lis
                 why.append(f"among the shards of {each.name} it is with {pod_of(holder)}")
         rows.append({"scope": scope.name, "served": served, "why": why})
     return rows
+
+
+def _ways_on(snapshot: Snapshot, scope: Scope, namespace: str, entry: Draining) -> str | None:
+    if not entry.waiting_for:
+        return None
+    return ways_on(scope, namespace, holds_objects=entry.holds_objects, terminating=namespace in snapshot.terminating)
+
+
+async def _waiting_for(snapshot: Snapshot, scope: Scope, namespace: str, entry: Draining) -> list[str]:
+    """What a drain waits for. Where the status had no room to name that, this looks for itself."""
+    if entry.waiting_for != [UNNAMED]:
+        return entry.waiting_for
+    blockers = Blockers(snapshot.installed.api, snapshot.discovery, scope, namespace)
+    if entry.holds_objects:
+        return await blockers.own_objects(granted=True)
+    return await blockers.clean_ups(terminating=namespace in snapshot.terminating, untagged=False)
 
 
 async def _cause(snapshot: Snapshot, namespace: str, binding: Binding) -> str:

@@ -16,9 +16,9 @@ from nsgate.core.base.tasks import Signal
 from nsgate.core.kube.discovery import Discovery
 from nsgate.core.model import status
 from nsgate.core.model.config import Scope
-from nsgate.core.model.drain import HELD, LEAVING, Look, State, next_state
+from nsgate.core.model.drain import HELD, LEAVING, Look, State, Wait, next_state, ways_on, what_to_wait_for
 from nsgate.core.model.status import Draining, Status
-from nsgate.core.runtime.blockers import find_blockers
+from nsgate.core.runtime.blockers import Blockers
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 from nsgate.keeper.status_writer import StatusWriter
@@ -29,6 +29,7 @@ DRAINING = Gauge("nsgate_draining_namespaces", "Namespaces that are draining, co
 Place = tuple[str, str]  # scope, namespace
 _POLL = (0.5, 10)
 _TELL_SECONDS = 30  # between Events about one drain
+_TOLD_CHARACTERS = 600  # of what a drain waits for, which leaves an Event room for the ways on
 _DETAIL_BYTES = 64 << 10  # of what all drains wait for
 _SETTLE_SECONDS = 2.0  # for a write that an operator began while it could still see the object
 
@@ -41,6 +42,13 @@ class _Record:
     waited: bool = False
     settled_at: float = 0
     told_at: float = 0
+    told: str = ""  # the message of the last Event
+
+
+def _why_out(*, expired: bool, released: bool) -> str:
+    if released:
+        return "it was released"
+    return "its time is up" if expired else "nothing is left to wait for"
 
 
 class Drains:
@@ -76,6 +84,11 @@ class Drains:
         """Whether the namespace should have the scope's grants."""
         served = namespace in self._members.of(scope) or self.holds(scope, namespace)
         return served and self.state(scope, namespace) is not State.RELEASED
+
+    def with_grants(self, scope: str) -> set[str]:
+        """The namespaces that keep the scope's grants: members, and those whose drain has not ended."""
+        keeping = (State.MEMBER, *LEAVING)
+        return {name for (owner, name), record in self._records.items() if owner == scope and record.state in keeping}
 
     async def run(self) -> None:
         members = self._members
@@ -130,7 +143,7 @@ class Drains:
             if state is not before or not look:
                 self._queue.add(place)
         else:
-            record.entry, record.waited = None, False
+            record.entry, record.waited, record.told = None, False, ""
         if state is State.OUT:
             del self._records[place]
         if state is not before:
@@ -148,8 +161,7 @@ class Drains:
         return {place: record.entry for place, record in self._records.items() if record.entry}
 
     def _is_released(self, place: Place, entry: Draining) -> bool:
-        # A release names the drain that it is for, so one that was left lying cannot end a later drain.
-        return self._process.sources.status.data.get(status.release_key(*place)) == entry.since
+        return self._process.sources.status.is_released(*place, entry.since)
 
     async def _check(self, place: Place) -> float | None:
         record, found, name = self._records.get(place), self._members.get(place[1]), place[1]
@@ -160,37 +172,73 @@ class Drains:
             return None
         age = (datetime.now(UTC) - datetime.fromisoformat(entry.since)).total_seconds()
         left = (seconds_of(scope.drain.timeout) if scope.drain and scope.drain.timeout else float("inf")) - age
-        if left <= 0 or self._is_released(place, entry):
-            self._conclude(place, Look.CUT_SHORT, "its time is up" if left <= 0 else "it was released")
+        released = self._is_released(place, entry)
+        wait = what_to_wait_for(
+            guards_objects=self._guards_objects(place),
+            expired=left <= 0,
+            released=released,
+            operator_away=self._process.sources.status.is_operator_away(*place),
+        )
+        why = _why_out(expired=left <= 0, released=released)
+        if wait is Wait.NOTHING:
+            self._conclude(place, Look.CUT_SHORT, why)
             return None
         if state is State.CLOSING:
             if self.is_sweeping(name) or name in self._process.sources.status.held.get(scope.name, ()):
                 record.settled_at = time.monotonic() + _SETTLE_SECONDS
             if time.monotonic() < record.settled_at:
                 return 0.1
-        untagged = state is not State.DRAINING
-        waiting = await find_blockers(
-            self._process.api, self._discovery, scope, name, terminating=found.terminating, untagged=untagged
-        )
+        waiting, holds_objects = await self._look(place, wait, terminating=found.terminating)
         now = self._members.get(name)
         if record.entry is not entry or record.state is not state or not now or now.terminating != found.terminating:
             return 0
+        if self._scopes.get(scope.name) is not scope:  # the config has changed, and may name other kinds
+            return 0
         if waiting:
-            self._wait_for(place, waiting)
-        self._conclude(place, Look.BLOCKED if waiting else Look.CLEAR, "nothing is left to wait for")
-        return min(max(age / 10, _POLL[0]), _POLL[1], left)
+            self._wait_for(place, waiting, holds_objects=holds_objects)
+        self._conclude(place, Look.BLOCKED if waiting else Look.CLEAR, why)
+        pause = min(max(age / 10, _POLL[0]), _POLL[1])
+        return min(pause, left) if left > 0 else pause
+
+    def _guards_objects(self, place: Place) -> bool:
+        """In a namespace that is being deleted, the operator's objects really go."""
+        scope, found = self._scopes.get(place[0]), self._members.get(place[1])
+        return bool(scope and scope.drain_objects and found and not found.terminating)
+
+    async def _look(self, place: Place, wait: Wait, *, terminating: bool) -> tuple[list[str], bool]:
+        """What the namespace waits for, and whether that is the operator's own objects."""
+        scope, name = self._scopes[place[0]], place[1]
+        blockers = Blockers(self._process.api, self._discovery, scope, name)
+        untagged = self.state(*place) is not State.DRAINING
+        granted = bool(scope.viewers) and self._process.sources.status.was_granted(*place)
+        if not terminating and (objects := await blockers.own_objects(granted=granted)):
+            return objects, True
+        if wait is Wait.OWN_OBJECTS:
+            return [], False
+        return await blockers.clean_ups(terminating=terminating, untagged=untagged), False
 
     def _failed(self, place: Place, error: BaseException) -> None:
-        self._wait_for(place, [f"a look at its objects, which failed: {error}"])
+        waiting = [f"a look at its objects, which failed: {error}"]
+        self._wait_for(place, waiting, holds_objects=self._guards_objects(place))
 
-    def _wait_for(self, place: Place, waiting: list[str]) -> None:
-        if (record := self._records.get(place)) and record.entry and waiting != record.entry.waiting_for:
-            if not record.waited or time.monotonic() > record.told_at + _TELL_SECONDS:
-                record.told_at = time.monotonic()
-                self.events.send(*place, "Draining", f"waits for {'; '.join(waiting)}")
-            record.entry.waiting_for, record.waited = waiting, True
-            log.info("scope %s: namespace %s is draining, and waits for %s", *place, "; ".join(waiting))
+    def _wait_for(self, place: Place, waiting: list[str], *, holds_objects: bool) -> None:
+        record, found = self._records.get(place), self._members.get(place[1])
+        if not (record and record.entry and found):
+            return
+        named = "; ".join(waiting)
+        if (waiting, holds_objects) != (record.entry.waiting_for, record.entry.holds_objects):
+            record.entry.waiting_for, record.entry.holds_objects = waiting, holds_objects
+            log.info("scope %s: namespace %s is draining, and waits for %s", *place, named)
             self._writer.touch()
+        elif not record.told:
+            return  # an earlier keeper has told it
+        ways = ways_on(self._scopes[place[0]], place[1], holds_objects=holds_objects, terminating=found.terminating)
+        message = f"waits for {named[:_TOLD_CHARACTERS]}. To go on, {ways}"
+        is_due = not record.told or time.monotonic() > record.told_at + _TELL_SECONDS
+        if is_due and message != record.told:
+            record.told, record.told_at = message, time.monotonic()
+            self.events.send(*place, "Draining", message)
+        record.waited = True
 
     def _conclude(self, place: Place, look: Look, why: str) -> None:
         record = self._records[place]
@@ -201,7 +249,7 @@ class Drains:
             if waited:
                 self.events.send(*place, "Drained", why)
         elif record.state is State.CLOSING:
-            record.entry.waiting_for = []
+            record.entry.waiting_for, record.entry.holds_objects = [], False
 
     def _entries(self, stored: Status) -> dict[str, str | None]:
         leaving = self._leaving()
@@ -215,12 +263,15 @@ class Drains:
             if entry := leaving.get((scope, name)):
                 room -= sum(map(len, entry.waiting_for))
                 brief = room < 0 and entry.waiting_for
-                draining.setdefault(scope, {})[name] = Draining(entry.since, [status.UNNAMED]) if brief else entry
-        pending = {status.release_key(*place): entry.since for place, entry in leaving.items()}
+                shown = msgspec.structs.replace(entry, waiting_for=[status.UNNAMED]) if brief else entry
+                draining.setdefault(scope, {})[name] = shown
+        pending = {
+            status.release_key(*place) for place, entry in leaving.items() if stored.is_released(*place, entry.since)
+        }
         return {
             # A scope may be missing from the config by mistake. Its records stay until it is pruned.
             **{key: stored.data[key] for key in stored.orphans(self._scopes)},
             **{status.HELD + scope: "\n".join(names) for scope, names in held.items()},
             **{status.DRAINING + scope: msgspec.json.encode(each).decode() for scope, each in draining.items()},
-            **{k: None for k, v in stored.data.items() if k.startswith(status.RELEASE) and pending.get(k) != v},
+            **{key: None for key in stored.data if key.startswith(status.RELEASE) and key not in pending},
         }

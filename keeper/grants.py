@@ -1,7 +1,7 @@
 """Keeping each member namespace's RoleBindings as its scopes want them."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 
 from prometheus_client import Gauge
@@ -17,7 +17,7 @@ from nsgate.core.kube.store import Store, key_of
 from nsgate.core.model import status
 from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import LEAVING, State
-from nsgate.core.model.grants import Binding, is_copy, scope_of, wanted_bindings
+from nsgate.core.model.grants import Binding, is_copy, reader_binding, scope_of, wanted_bindings
 from nsgate.core.model.install import GRANT_FINALIZER, GRANTED_IN_LABEL
 from nsgate.core.model.status import Report, Status
 from nsgate.core.runtime.members import Members
@@ -27,6 +27,7 @@ from nsgate.keeper.drain import Drains
 from nsgate.keeper.events import Events
 from nsgate.keeper.failures import Failures
 from nsgate.keeper.fights import Fights
+from nsgate.keeper.granted import next_record
 from nsgate.keeper.status_writer import StatusWriter
 
 log = logging.getLogger("nsgate")
@@ -56,6 +57,7 @@ class Grants:
         self._queue = WorkQueue(self._settle, self._failures.note, workers=1, ceiling=10)
         self._needed: Supervisor[None] = Supervisor(self._keep)
         writer.entries.append(self._entries)
+        writer.entries.append(self._granted_entries)
         writer.problems.append(self._problems)
 
     async def run(self) -> None:
@@ -73,10 +75,31 @@ class Grants:
     def _entries(self, _: Status) -> dict[str, str | None]:
         return {status.GRANTED: "true"} if self._is_configured() else {}
 
+    def _granted_entries(self, stored: Status) -> dict[str, str | None]:
+        """A scope whose members or bindings are not known yet keeps the record that it has."""
+        entries: dict[str, str | None] = {}
+        for scope in self._process.sources.config.scopes:
+            key = status.GRANTED_IN + scope.name
+            if not scope.viewers:
+                entries[key] = None
+                continue
+            wanted = wanted_bindings(scope, self._process.system_ns)
+            if not self._members.is_decided(scope) or (wanted and not self._bindings.ready.is_set()):
+                continue
+            recorded = stored.granted_in.get(scope.name, frozenset())
+            record = next_record(recorded, self._drains.with_grants(scope.name), wanted, self._bindings.within)
+            entries[key] = "\n".join(sorted(record))
+        return entries
+
+    def _note_bindings(self) -> None:
+        if self._process.sources.config.viewer_namespaces:
+            self._writer.touch()
+
     async def _keep(self, _: None) -> None:
         await self._writer.flush()
         self._bindings = bindings = Store(_ours)
         bindings.updated.connect(lambda namespace, _: self._queue.add(namespace))
+        bindings.settled.connect(self._note_bindings)
         bindings.failed.connect(self._writer.touch)
         BINDINGS.set_function(lambda: sum(len(bindings.within(each)) for each in bindings.namespaces()))
         try:
@@ -119,7 +142,7 @@ class Grants:
         }
         delay, errors = None, []
         self._announce_copies(namespace)
-        for name in sorted(wanted.keys() | self._bindings.within(namespace).keys()):
+        for name in self._in_order(wanted.keys(), self._bindings.within(namespace).keys()):
             stored = self._bindings.get(namespace, name)
             try:
                 if stored and is_copy(stored):  # it is its maker's, but for our finalizer
@@ -140,6 +163,13 @@ class Grants:
             raise Problem("; ".join(errors))
         self._failures.forget(namespace)
         return delay
+
+    def _in_order(self, wanted: Set[str], stored: Set[str]) -> list[str]:
+        """The keeper's own right to read comes first and goes last, so it can look wherever an operator can."""
+        readers = {reader_binding(scope) for scope in self._process.sources.config.by_name}
+        others = (wanted | stored) - readers
+        unwanted = stored - wanted
+        return [*sorted(wanted & readers), *sorted(others), *sorted(unwanted & readers)]
 
     def _announce_copies(self, namespace: str) -> None:
         copies = {name: obj for name, obj in self._bindings.within(namespace).items() if is_copy(obj)}
@@ -214,6 +244,11 @@ class Grants:
             return _LOOK_AGAIN_SECONDS
         if self._drains.is_sweeping(namespace):
             return 0.2  # grants go last
+        if scope and configured:
+            if namespace in self._process.sources.status.granted_in.get(scope.name, ()):
+                await self._writer.flush()  # or a proxy would take the 403 for a fault, and fail its lists
+            if self._drains.is_entitled(scope.name, namespace):
+                return 0.1  # it has joined again meanwhile
         with self._correcting(namespace, name, present=False):
             await revoke(self._api, stored)
         log.debug("deleted RoleBinding %s/%s", namespace, name)

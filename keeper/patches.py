@@ -91,6 +91,8 @@ class Patches:
             if not self._members.is_decided(scope):
                 continue
             member, held = self._drains.wants_tags(scope.name, namespace), self._drains.holds(scope.name, namespace)
+            if held and resource in scope.drain_objects:
+                member = True  # such an object holds the drain, so the operator must see it
             if correction := tag.correction(labels, member=member, held=held or self.is_shown(scope.name, namespace)):
                 changes[tag.key] = tag.value if correction == "tag" else None
         return changes

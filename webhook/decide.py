@@ -152,9 +152,13 @@ def _fault(request: Request, scope: Scope, facts: Facts) -> Literal["missing", "
         if not tag.is_due(new) or (scope.failure_policy == "Fail" and request.new.meta.deletion_timestamp):
             return None
         return "spoilt" if changed else "missing"
+    is_own_kind = request.resource_name in scope.drain_objects
+    if is_own_kind and scope.name in facts.held:
+        return "draining" if tag.is_due(new) and not awaits_labels(request) else None
     if changed and tag.is_on(new):
         return "foreign"
-    if tag.is_on(old) and tag.is_due(new) and listed_finalizers(scope, request.new.meta.finalizers or ()):
+    dropped = tag.is_on(old) and tag.is_due(new)
+    if dropped and (is_own_kind or listed_finalizers(scope, request.new.meta.finalizers or ())):
         return "draining"
     return None
 

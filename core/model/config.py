@@ -111,6 +111,10 @@ class Tag:
         """Whether an object with these labels needs tagging, when it is in a member namespace."""
         return self.key not in labels if self.borrowed else not self.is_on(labels)
 
+    def is_anothers(self, labels: Labels) -> bool:
+        """Whether a borrowed key has another value, which gives the object to another operator."""
+        return not self.is_on(labels) and not self.is_due(labels)
+
     def correction(self, labels: Labels, *, member: bool, held: bool) -> Literal["tag", "untag"] | None:
         """What a stored object needs. In a namespace that is draining, that is nothing."""
         if member:

@@ -1,6 +1,15 @@
-"""The states of a namespace in a scope, and the one function that says where a drain begins and ends."""
+"""The states of a namespace in a scope, and the decisions on where a drain begins and ends.
+
+A drain waits for two things. Clean-ups are objects with a listed finalizer, and a timeout may give up on them. The
+operator's own objects are those under `drain.objects`. An operator takes one that vanishes for deleted, and may then
+delete its data, so only a release that keeps the loss from every running operator gives up on those.
+"""
 
 from enum import Enum, auto
+
+from nsgate.core.base.yamlio import Json
+from nsgate.core.model.config import Scope
+from nsgate.core.model.provided import is_provided
 
 
 class State(Enum):
@@ -8,7 +17,7 @@ class State(Enum):
     MEMBER = auto()
     DRAINING = auto()  # it has left, or is being deleted, and keeps its tags and grants
     CLOSING = auto()  # nothing was found to wait for: the tags go, and the grants stay for a second look
-    REOPENED = auto()  # that look found a finalizer that was added meanwhile: the tags come back
+    REOPENED = auto()  # that look found a finalizer or an object that came meanwhile: the tags come back
     RELEASED = auto()  # it is being deleted, and needs its grants no more
 
 
@@ -18,6 +27,14 @@ class Look(Enum):
     BLOCKED = auto()
     CLEAR = auto()
     CUT_SHORT = auto()  # by `nsgate release`, or by the timeout
+
+
+class Wait(Enum):
+    """What a drain still has to wait for."""
+
+    EVERYTHING = auto()
+    OWN_OBJECTS = auto()
+    NOTHING = auto()
 
 
 LEAVING = (State.DRAINING, State.CLOSING, State.REOPENED)
@@ -47,3 +64,32 @@ def next_state(
     if look is Look.CUT_SHORT:
         return State.OUT
     return _AFTER.get((state, look), state) if look else state
+
+
+def what_to_wait_for(*, guards_objects: bool, expired: bool, released: bool, operator_away: bool) -> Wait:
+    """`guards_objects` says that the scope has `drain.objects` and that the namespace is not being deleted."""
+    if not expired and not released:
+        return Wait.EVERYTHING
+    if not guards_objects or (released and operator_away):
+        return Wait.NOTHING
+    return Wait.OWN_OBJECTS
+
+
+def is_operators(scope: Scope, resource: str, meta: Json) -> bool:
+    """Whether an object of one of the operator's kinds is the operator's. It need not have its tag yet."""
+    if resource in scope.tagged and scope.tag.is_anothers(meta.get("labels") or {}):
+        return False
+    return not is_provided(resource, meta)
+
+
+def ways_on(scope: Scope, namespace: str, *, holds_objects: bool, terminating: bool) -> str:
+    """What a person can do about a drain that waits, for Events and commands."""
+    release = f"nsgate release {scope.name} {namespace}"
+    if terminating:
+        return f"let the operator finish, or run `{release}`"
+    if not holds_objects:
+        return f"let the operator finish, opt the namespace in again, or run `{release}`"
+    first = "delete the operator's objects, opt the namespace in again"
+    if scope.viewers:
+        return f"{first}, or run `{release}`, which replaces the operator's Pods"
+    return f"{first}, or stop the operator and run `{release} --operator-stopped`"

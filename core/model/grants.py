@@ -90,8 +90,13 @@ def _named_for(binding: Json) -> str | None:
     return scope if own or (rest.count(":") >= 2 and rest.rsplit(":", 2)[0] == role["name"]) else None
 
 
+def finalizer_globs(scope: Scope) -> list[str]:
+    """The patterns of the finalizers that a drain of this scope waits for."""
+    globs = [*(scope.drain.finalizers if scope.drain else ()), *scope.decorator_finalizers]
+    return globs + [controller.finalizer for controller in scope.controllers]
+
+
 def listed_finalizers(scope: Scope, finalizers: Iterable[str]) -> list[str]:
     """Those of an object's finalizers that make its namespace drain."""
-    globs = [*(scope.drain.finalizers if scope.drain else ()), *scope.decorator_finalizers]
-    globs += [each.finalizer for each in scope.controllers]
-    return [each for each in finalizers if any(fnmatchcase(each, glob) for glob in globs)]
+    globs = finalizer_globs(scope)
+    return [finalizer for finalizer in finalizers if any(fnmatchcase(finalizer, glob) for glob in globs)]

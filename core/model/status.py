@@ -41,6 +41,7 @@ PROBLEMS = "problems"
 PROBLEM_DETAILS = "problemDetails"
 PACKED = "packed"
 LEASE_NOTES = "nsgate.dev/problems"
+OPERATOR_STOPPED = " operator-stopped"  # follows the `since` in a release key
 UNNAMED = "objects that are too many to name here"  # what a drain waits for, once the others have taken the room
 
 _PER_NAMESPACE = (HELD, DRAINING, BACKFILLED, ADMITTED, GRANTED_IN)
@@ -57,9 +58,10 @@ class Report(msgspec.Struct, order=True):
     message: str
 
 
-class Draining(msgspec.Struct, rename="camel"):
+class Draining(msgspec.Struct, rename="camel", omit_defaults=True):
     since: str
     waiting_for: list[str]
+    holds_objects: bool = False  # the keeper has found objects under `drain.objects`, or cannot rule them out
 
     def __post_init__(self) -> None:
         if datetime.fromisoformat(self.since).tzinfo is None:
@@ -216,7 +218,7 @@ class Status:
 
     @cached_property
     def held(self) -> dict[str, frozenset[str]]:
-        """For each scope with `drain`, the namespaces that are members or draining."""
+        """For each scope that drains, the namespaces that are members or draining."""
         return self._names(HELD)
 
     @cached_property
@@ -230,6 +232,17 @@ class Status:
 
     def replacing(self, scope: str) -> Replacing | None:
         return self._decode(REPLACING + scope, Replacing)
+
+    def is_released(self, scope: str, namespace: str, since: str) -> bool:
+        """Whether `nsgate release` was run for this very drain. A key that was left lying cannot end a later one."""
+        return self.data.get(release_key(scope, namespace)) in (since, since + OPERATOR_STOPPED)
+
+    def is_operator_away(self, scope: str, namespace: str) -> bool:
+        """Whether a release has made sure that no running operator will see the namespace's objects vanish."""
+        if self.data.get(release_key(scope, namespace), "").endswith(OPERATOR_STOPPED):
+            return True
+        replacing = self.replacing(scope)
+        return replacing is not None and replacing.namespace == namespace and replacing.pods is None
 
     def draining(self, scope: str) -> dict[str, Draining]:
         return self._decode(DRAINING + scope, dict[str, Draining]) or {}
@@ -245,7 +258,7 @@ class Status:
 
     def orphans(self, scopes: Collection[str]) -> list[str]:
         """The keys that record the drains and the viewers of other scopes than these."""
-        kept = HELD, DRAINING, REMOVED
+        kept = HELD, DRAINING, REMOVED, GRANTED_IN, REPLACING
         return [key for key in self.data if key.startswith(kept) and key.partition(".")[2] not in scopes]
 
     def problems(self) -> list[str]:

@@ -1,46 +1,120 @@
-"""What a namespace that is leaving still waits for."""
+"""What a namespace that is leaving still waits for: the operator's own objects, and its clean-ups."""
 
-from nsgate.core.kube.api import METADATA_LIST, Api
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube import resources
+from nsgate.core.kube.api import METADATA_LIST, Api, Query
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import Forbidden, NotFound
-from nsgate.core.kube.kinds import ROLE_BINDINGS
+from nsgate.core.kube.kinds import CRDS, ROLE_BINDINGS
 from nsgate.core.model.config import Scope
-from nsgate.core.model.grants import listed_finalizers, reader_binding
-from nsgate.core.model.install import GRANT_FINALIZER
+from nsgate.core.model.drain import is_operators
+from nsgate.core.model.grants import finalizer_globs, listed_finalizers, reader_binding
+from nsgate.core.model.install import GRANT_FINALIZER, GRANT_LABEL
 from nsgate.core.runtime.revoke import finalizers_on_namespace
 
 _NAMED = 5  # how many objects the status names for one namespace
+_SHORT_PAGE = {"limit": 20}  # a drain may last for months, and its first few objects are enough
 
 
-async def find_blockers(
-    api: Api, discovery: Discovery, scope: Scope, namespace: str, *, terminating: bool, untagged: bool
-) -> list[str]:
-    """In a terminating namespace any object counts: it may yet get a finalizer, and the namespace cannot go
-    before it anyway. With `untagged`, objects count that have lost their tag, but not those with another value."""
-    blockers = [f"namespaces/{namespace}: {each}" for each in await finalizers_on_namespace(api, scope, namespace)]
-    for resource in (*scope.tagged, *scope.namespaced):
-        by_tag = resource in scope.tagged and not terminating
-        query = {"labelSelector": str(scope.tag)} if by_tag and not untagged else {}
+@dataclass(frozen=True)
+class Blockers:
+    """Looks into one namespace for one scope. Each answer is a short list of lines for people, empty if nothing waits.
+
+    A kind that cannot be read raises a Problem, because an error is not absence.
+    """
+
+    api: Api
+    discovery: Discovery
+    scope: Scope
+    namespace: str
+
+    async def own_objects(self, *, granted: bool) -> list[str]:
+        """The objects under `drain.objects`. `granted` says that the status records the namespace as granted."""
+        found = []
+        for resource in self.scope.drain_objects:
+            try:
+                async for meta in self._list(resource, _SHORT_PAGE):
+                    if is_operators(self.scope, resource, meta):
+                        found.append(f"{resource}/{meta['name']}: deletion")
+                    if len(found) > _NAMED:
+                        return _shortened(found)
+            except NotServed:
+                await self._require_no_definition(resource)
+            except Forbidden:
+                # The keeper reads a namespaced kind by a grant. Where none was made, the operator has seen nothing.
+                if resource in self.scope.tagged or granted or await self._has_grants():
+                    raise
+        return found
+
+    async def clean_ups(self, *, terminating: bool, untagged: bool) -> list[str]:
+        """The objects that hold a listed finalizer.
+
+        In a terminating namespace any object counts: it may yet get a finalizer, and the namespace cannot go
+        before it anyway. With `untagged`, objects count that have lost their tag, but not those with another value.
+        """
+        scope = self.scope
+        if not terminating and not finalizer_globs(scope):
+            return []
+        on_namespace = await finalizers_on_namespace(self.api, scope, self.namespace)
+        found = [f"namespaces/{self.namespace}: {finalizer}" for finalizer in on_namespace]
+        for resource in (*scope.tagged, *scope.namespaced):
+            by_tag = resource in scope.tagged and not terminating
+            query = {"labelSelector": str(scope.tag)} if by_tag and not untagged else {}
+            try:
+                async for meta in self._list(resource, query):
+                    if by_tag and scope.tag.is_anothers(meta.get("labels") or {}):
+                        continue
+                    if awaited := self._awaited(meta, terminating=terminating):
+                        found.append(f"{resource}/{meta['name']}: {awaited}")
+                    if len(found) > _NAMED:
+                        return _shortened(found)
+            except NotServed:
+                continue
+            except Forbidden:
+                # Where nothing was ever granted, nothing can be waiting on a grant.
+                reader = ROLE_BINDINGS.path(self.namespace, reader_binding(scope.name))
+                if resource in scope.tagged or await self.api.get(reader):
+                    raise
+        return found
+
+    def _awaited(self, meta: Json, *, terminating: bool) -> str:
+        """What one object waits for, or "" if it holds nothing up."""
+        finalizers = meta.get("finalizers") or []
+        if not terminating:
+            finalizers = listed_finalizers(self.scope, finalizers)
+        if GRANT_FINALIZER in finalizers:
+            return ""
+        if terminating and not finalizers:
+            return "deletion"
+        return ", ".join(finalizers[:3])
+
+    async def _list(self, resource: str, query: Query) -> AsyncIterator[Json]:
+        """The metadata of the namespace's objects of one resource."""
+        kind = await self.discovery.find(resource)
         try:
-            kind = await discovery.find(resource)
-            async for obj in api.items(kind.path(namespace), query, METADATA_LIST):
-                meta = obj["metadata"]
-                finalizers, labels = meta.get("finalizers") or [], meta.get("labels") or {}
-                if by_tag and not (scope.tag.is_on(labels) or scope.tag.is_due(labels)):
-                    continue
-                if not terminating:
-                    finalizers = listed_finalizers(scope, finalizers)
-                if (terminating or finalizers) and GRANT_FINALIZER not in finalizers:
-                    blockers.append(f"{resource}/{meta['name']}: {', '.join(finalizers[:3]) or 'deletion'}")
-                if len(blockers) > _NAMED:
-                    return [*blockers[:_NAMED], "and more"]
-        except NotServed:
-            continue
+            async for obj in self.api.items(kind.path(self.namespace), query, METADATA_LIST):
+                yield obj["metadata"]
         except NotFound:
-            discovery.forget(resource)
+            self.discovery.forget(resource)
             raise
-        except Forbidden:
-            # Where nothing was ever granted, nothing can be waiting on a grant.
-            if resource in scope.tagged or await api.get(ROLE_BINDINGS.path(namespace, reader_binding(scope.name))):
-                raise
-    return blockers
+
+    async def _require_no_definition(self, resource: str) -> None:
+        """A resource that is not served still has its stored objects for as long as its CRD exists."""
+        if not resources.is_custom(resource):
+            return
+        definition = await self.api.get(CRDS.path(name=resource))
+        if definition and definition["spec"]["scope"] == "Namespaced":
+            raise Problem(f"{resource} is not served, although its CRD exists")
+
+    async def _has_grants(self) -> bool:
+        query = {"labelSelector": f"{GRANT_LABEL}={self.scope.name}"}
+        page = await self.api.page(ROLE_BINDINGS.path(self.namespace), query, METADATA_LIST)
+        return bool(page.items)
+
+
+def _shortened(lines: list[str]) -> list[str]:
+    return [*lines[:_NAMED], "and more"]

@@ -9,6 +9,8 @@ from nsgate.core.kube import resources
 from nsgate.core.model import install
 
 ADMISSION = "admissionregistration.k8s.io/v1"
+# CEL for the resource of an admission request, as plural.group.
+REQUESTED = "request.resource.resource + (request.resource.group == '' ? '' : '.' + request.resource.group)"
 
 
 def manifest(api_version: str, kind: str, name: str, system_ns: str | None = None, /, **body: Any) -> Json:

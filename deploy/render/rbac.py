@@ -97,6 +97,9 @@ def cluster_rights(process: str, config: Config, system_ns: str, issuing: bool =
             allowed += rules([LEASES.resource], ["delete"])
     elif process == "keeper":
         allowed += rules(config.tagging, (*READ, "patch"))
+        # A drain must tell a CRD that is gone, whose kind has no objects, from one that is not served for now.
+        awaited = (resource for scope in config.scopes for resource in scope.drain_objects)
+        allowed += rules([CRDS.resource], ["get"], filter(resources.is_custom, awaited))
         allowed += rules(["events"], ["create"])
         if config.viewer_namespaces:  # which need not exist yet, so no Role can be made in them
             allowed += rules(["configmaps"], (*READ, "create", "patch"), [install.CA_MAP])

@@ -10,7 +10,7 @@ from nsgate.core.kube.selector import Term
 from nsgate.core.model import install
 from nsgate.core.model.config import Config, Scope
 from nsgate.core.model.membership import NAME_LABEL, cel, cel_label, compile_rule, guard
-from nsgate.deploy.render.objects import admission_rules, applied_size, manifest
+from nsgate.deploy.render.objects import REQUESTED, admission_rules, applied_size, manifest
 from nsgate.webhook.decide import SELECTING, Phase
 from nsgate.webhook.review import WRITES
 
@@ -54,9 +54,7 @@ def entries(config: Config, system_ns: str) -> tuple[list[Json], list[Json]]:
     mutating += [entry for scope in tagging for entry in _outside("mutate", scope, system_ns)]
     # These come later, so that a tag which one of them adds is not shown to the others.
     mutating += [inside("mutate", scope, system_ns) for scope in tagging]
-    mutating += [
-        _draining(scope, system_ns) for scope in config.scopes if scope.drains and scope.viewers and scope.tagged
-    ]
+    mutating += [_draining(scope, system_ns) for scope in config.scopes if scope.viewers and scope.tagged]
     # The guards come first, so that other scopes never push one into the next registration.
     validating = [_config_check(system_ns)]
     validating += [_join_check(scope, system_ns) for scope in config.scopes if scope.opt_in == "restricted"]
@@ -76,7 +74,10 @@ class _Tests:
         self.changed = f"{new} != {old}"
         self.due = f"{new} == {_ABSENT}" if tag.borrowed else f"{new} != {cel(tag.value)}"
         self.added = f"{new} == {cel(tag.value)} && {old} != {cel(tag.value)}"
-        self.dropped = f"{self.due} && {old} == {cel(tag.value)} && has(object.metadata.finalizers)"
+        holds_drain = "has(object.metadata.finalizers)"
+        if own_kinds := [resource for resource in scope.drain_objects if resource in scope.tagged]:
+            holds_drain = f"({holds_drain} || ({REQUESTED}) in {cel(own_kinds)})"
+        self.dropped = f"{self.due} && {old} == {cel(tag.value)} && {holds_drain}"
 
 
 def inside(phase: Phase, scope: Scope, system_ns: str) -> Json:

@@ -2,7 +2,8 @@ import itertools
 
 import pytest
 
-from nsgate.core.model.drain import Look, State, next_state
+from nsgate.core.model.drain import Look, State, Wait, is_operators, next_state, ways_on, what_to_wait_for
+from support import config, scope_config
 
 TABLE = """
     OUT       member   drains         -          MEMBER
@@ -47,3 +48,71 @@ def test_without_a_look_a_second_review_changes_nothing():
     for state, member, *facts in itertools.product(State, (True, False, None), *[(True, False)] * 3):
         given = {"member": member, **dict(zip(("terminating", "drains", "grants"), facts, strict=True))}
         assert next_state(once := next_state(state, **given), **given) is once
+
+
+@pytest.mark.parametrize(
+    ("facts", "wait"),
+    [
+        ("", Wait.EVERYTHING),
+        ("guards_objects operator_away", Wait.EVERYTHING),
+        ("expired", Wait.NOTHING),
+        ("released", Wait.NOTHING),
+        ("guards_objects expired", Wait.OWN_OBJECTS),
+        ("guards_objects released", Wait.OWN_OBJECTS),
+        ("guards_objects expired operator_away", Wait.OWN_OBJECTS),
+        ("guards_objects released operator_away", Wait.NOTHING),
+    ],
+)
+def test_only_a_release_with_the_operator_away_gives_up_on_its_objects(facts, wait):
+    given = {name: name in facts.split() for name in ("guards_objects", "expired", "released", "operator_away")}
+    assert what_to_wait_for(**given) is wait
+
+
+BINDINGS = "rolebindings.rbac.authorization.k8s.io"
+OPENSHIFT = {"annotations": {"openshift.io/internal-registry-auth-token.service-account": "app"}}
+
+
+@pytest.mark.parametrize(
+    ("resource", "name", "meta", "holds"),
+    [
+        ("serviceaccounts", "default", {}, False),
+        ("serviceaccounts", "builder", {}, False),
+        ("serviceaccounts", "deployer", {}, False),
+        ("serviceaccounts", "app", {}, True),
+        ("configmaps", "kube-root-ca.crt", {}, False),
+        ("configmaps", "openshift-service-ca.crt", {}, False),
+        ("configmaps", "nsgate-ca", {}, False),
+        ("configmaps", "default", {}, True),
+        ("secrets", "builder-dockercfg-x7k2p", {}, False),
+        ("secrets", "default-token-x7k2p", {}, False),
+        ("secrets", "app-dockercfg-x7k2p", OPENSHIFT, False),
+        ("secrets", "app-dockercfg-x7k2p", {}, True),
+        ("secrets", "password", OPENSHIFT, True),
+        (BINDINGS, "system:image-pullers", {}, False),
+        (BINDINGS, "nsgate:a:nsgate-read-a", {"labels": {"nsgate.dev/grant": "a"}}, False),
+        (BINDINGS, "team", {}, True),
+        ("events", "any", {}, False),
+        ("services", "kubernetes", {"namespace": "default"}, False),
+        ("services", "kubernetes", {}, True),
+        ("widgets.example.com", "default", {}, True),
+        ("widgets.example.com", "w", {"labels": {"instance": "ours"}}, True),
+        ("widgets.example.com", "w", {"labels": {"instance": "theirs"}}, False),
+    ],
+)
+def test_what_the_platform_or_another_operator_owns_holds_no_drain(resource, name, meta, holds):
+    [scope] = config(scope_config(resources=["widgets.example.com"], tag="instance=ours")).scopes
+    assert is_operators(scope, resource, {"name": name, "namespace": "team", **meta}) == holds
+
+
+@pytest.mark.parametrize(
+    ("keys", "facts", "said"),
+    [
+        ({"viewers": ["x/op"]}, "holds_objects", "`nsgate release a team`, which replaces the operator's Pods"),
+        ({}, "holds_objects", "stop the operator and run `nsgate release a team --operator-stopped`"),
+        ({}, "", "let the operator finish, opt the namespace in again, or run `nsgate release a team`"),
+        ({}, "terminating", "let the operator finish, or run `nsgate release a team`"),
+    ],
+)
+def test_a_drain_names_the_ways_on_that_would_work(keys, facts, said):
+    [scope] = config(scope_config(**keys)).scopes
+    assert said in ways_on(scope, "team", holds_objects=facts == "holds_objects", terminating=facts == "terminating")

@@ -27,3 +27,23 @@ def test_a_patch_of_one_key_leaves_the_packed_ones_and_few_drains_are_stored_pla
 
 def test_a_corrupt_pack_hides_no_other_key():
     assert Status({"packed": "anVuaw==", "granted": "true"}).data == {"granted": "true"}
+
+
+def test_a_release_counts_for_its_own_drain_and_says_whether_the_operator_is_away():
+    since = "2026-12-25T08:00:00.000+00:00"
+
+    def read(release, **replacing):
+        status = Status({"release.a.team": release, **({"replacing.a": json.dumps(replacing)} if replacing else {})})
+        return status.is_released("a", "team", since), status.is_operator_away("a", "team")
+
+    assert read(since) == (True, False)
+    assert read(since.replace("08:", "07:")) == (False, False)
+    assert read(f"{since} operator-stopped") == (True, True)
+    assert read(since, namespace="team") == (True, True)
+    assert read(since, namespace="other") == (True, False)
+    assert read(since, namespace="team", pods=["old"]) == (True, False)  # newer Pods are served by now
+
+
+def test_a_removed_scope_keeps_its_record_of_grants_until_it_is_pruned():
+    status = Status({"granted": "true", "granted.kept": "team", "granted.removed": "team"})
+    assert status.orphans(["kept"]) == ["granted.removed"]

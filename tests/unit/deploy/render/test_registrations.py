@@ -1,14 +1,17 @@
-import json
+import pytest
 
 from nsgate.deploy.render.registrations import registrations
 from support import SYSTEM_NS, config, scope_config
 
 
-def test_a_scope_that_drains_for_a_decorator_tags_what_its_viewers_create():
-    spec = {"resources": [{"apiVersion": "v1", "resource": "namespaces"}], "hooks": {"sync": {"python": "sync"}}}
-    manifest = {"apiVersion": "metacontroller.k8s.io/v1alpha1", "kind": "DecoratorController", "spec": spec}
-    for on_leave, expected in (("delete", True), ("keep", False)):
-        decorator = {"scope": "a", "onLeave": on_leave, "controller": {**manifest, "metadata": {"name": "d"}}}
-        text = json.dumps(json.loads(scope_config(viewers=["x/op"])) | {"decorators": [decorator]})
-        names = [entry["name"] for entry in registrations(config(text), SYSTEM_NS)[0]["webhooks"]]
-        assert ("draining.a.nsgate.dev" in names) == expected
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({"viewers": ["x/op"]}, True),
+        ({"viewers": ["x/op"], "watch": "namespaced"}, False),
+        ({"drain": {"objects": ["configmaps"]}}, False),
+    ],
+)
+def test_only_a_viewers_creates_of_tagged_kinds_are_sent_to_the_webhook_from_outside_the_scope(keys, expected):
+    mutating = registrations(config(scope_config(**keys)), SYSTEM_NS)[0]
+    assert ("draining.a.nsgate.dev" in [entry["name"] for entry in mutating["webhooks"]]) == expected

@@ -1,0 +1,34 @@
+"""What the webhook does to the operator's own objects in a namespace that is no member."""
+
+import pytest
+
+from nsgate.webhook.decide import Facts, mutate, validate
+from nsgate.webhook.review import Metadata, Object, Request, Resource
+from support import SYSTEM_NS, config, scope_config
+
+CONFIG = config(scope_config(resources=["configmaps", "services"], drain={"objects": ["configmaps"]}))
+TAG = {"scope.nsgate.dev/a": "true"}
+
+
+@pytest.mark.parametrize(
+    ("resource", "held", "old", "new", "change"),
+    [
+        ("configmaps", True, TAG, {}, TAG),
+        ("configmaps", False, TAG, {}, TAG),  # the keeper may not have stored the drain yet
+        ("configmaps", True, None, TAG, {}),
+        ("configmaps", False, None, TAG, dict.fromkeys(TAG)),
+        ("services", True, TAG, {}, {}),
+        ("services", True, None, TAG, dict.fromkeys(TAG)),
+    ],
+)
+def test_an_object_that_holds_a_drain_keeps_its_tag(resource, held, old, new, change):
+    request = Request(
+        operation="CREATE" if old is None else "UPDATE",
+        resource=Resource("", resource),
+        namespace="team",
+        object=Object(Metadata(labels=new)),
+        old_object=Object(Metadata(labels=old)),
+    )
+    facts = Facts(CONFIG, SYSTEM_NS, {}, held=["a"] if held else [])
+    assert mutate(request, facts).labels == change
+    assert bool(validate(request, facts).refusal) == (None in change.values())
