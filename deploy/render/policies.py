@@ -1,21 +1,22 @@
-"""ValidatingAdmissionPolicies that narrow the writes of nsgate's processes further than RBAC can."""
+"""ValidatingAdmissionPolicies that narrow writes further than RBAC can: nsgate's own, and tenants' to its grants."""
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import LEASES, ROLE_BINDINGS
+from nsgate.core.kube.selector import Term
 from nsgate.core.model import install
 from nsgate.core.model.config import Config
-from nsgate.core.model.grants import wanted_bindings
+from nsgate.core.model.grants import RBAC, wanted_bindings
 from nsgate.core.model.membership import cel, cel_label, compile_cel
-from nsgate.deploy.render.objects import ADMISSION, admission_rules, manifest
+from nsgate.deploy.render.objects import ADMISSION, REQUESTED, admission_rules, manifest
 
 _SCOPES_PER_EXPRESSION = 25  # CEL takes 100,000 characters in one
-_RESOURCE = "request.resource.resource + (request.resource.group == '' ? '' : '.' + request.resource.group)"
 
 
 def policies(config: Config, system_ns: str) -> list[Json]:
     return [
         *_tags_only(config, system_ns),
         *_own_bindings_only(config, system_ns),
+        *_grants_untouched(config, system_ns),
         *_plain_secret_only(system_ns),
         *_membership_untouched(config, system_ns),
         *_shard_leases_only(config, system_ns),
@@ -31,7 +32,7 @@ def _tags_only(config: Config, system_ns: str) -> list[Json]:
         f"secrets/{install.TLS_SECRET}",
         f"{LEASES.resource}/{install.process_name('keeper')}",
     ]
-    target = f"{_RESOURCE} + '/' + request.name"
+    target = f"{REQUESTED} + '/' + request.name"
     spared = f"request.namespace == {cel(system_ns)} && {target} in {cel(own)}"
     if config.viewer_namespaces:
         published = cel(f"configmaps/{install.CA_MAP}")
@@ -42,7 +43,7 @@ def _tags_only(config: Config, system_ns: str) -> list[Json]:
         admission_rules(config.tagging, ["UPDATE"]),
         condition=f"!({spared})",
         variables={
-            "tags": f"{cel(tags)}[{_RESOURCE}]",
+            "tags": f"{cel(tags)}[{REQUESTED}]",
             "now": "dyn(object).metadata.?labels.orValue({})",
             "was": "dyn(oldObject).metadata.?labels.orValue({})",
         },
@@ -105,6 +106,40 @@ def _own_bindings_only(config: Config, system_ns: str) -> list[Json]:
     )
 
 
+def _grants_untouched(config: Config, system_ns: str) -> list[Json]:
+    """A member whose grant is gone fails the operator's lists, so one tenant could otherwise stop all the others."""
+    granting = [scope.name for scope in config.scopes if wanted_bindings(scope, system_ns)]
+    if not granting:
+        return []
+    scope_name = f"{cel_label('oldObject', install.GRANT_LABEL)}.orValue('')"
+    name_start = f"{cel(install.GRANT_PREFIX)} + {scope_name} + ':' + oldObject.roleRef.name"
+    origin = f"{cel_label('oldObject', install.GRANTED_IN_LABEL)}.orValue(request.namespace)"
+    conditions = {
+        "not-the-keeper": f"request.userInfo.username != {cel(install.username('keeper', system_ns))}",
+        "a-grant": f"oldObject.metadata.name.startsWith({name_start})",
+        "not-a-copy": f"{origin} == request.namespace",
+    }
+    everywhere = f"authorizer.group({cel(RBAC)}).resource({cel(ROLE_BINDINGS.plural)})"
+    may_delete = f"has(namespaceObject.metadata.deletionTimestamp) || {everywhere}.check('delete').allowed()"
+    may_change = f"{everywhere}.check('patch').allowed() || {everywhere}.check('update').allowed()"
+    message = (
+        "this RoleBinding is a grant, which nsgate keeps for an operator that serves the namespace; "
+        "to remove it, opt the namespace out, or ask someone who manages RoleBindings in all namespaces"
+    )
+    checks = [f"request.operation != 'DELETE' || {may_delete}", f"request.operation != 'UPDATE' || {may_change}"]
+    spec = {
+        "failurePolicy": "Fail",
+        "matchConstraints": {
+            "matchPolicy": "Exact",
+            "resourceRules": admission_rules([ROLE_BINDINGS.resource], ["UPDATE", "DELETE"]),
+            "objectSelector": {"matchExpressions": [Term(install.GRANT_LABEL, "In", tuple(granting)).expression()]},
+        },
+        "matchConditions": [{"name": name, "expression": text} for name, text in conditions.items()],
+        "validations": [{"expression": check, "message": message, "reason": "Forbidden"} for check in checks],
+    }
+    return _bound("nsgate-grants", spec)
+
+
 def _plain_secret_only(system_ns: str) -> list[Json]:
     """Kubernetes fills a Secret of another type with the token of any ServiceAccount that it names."""
     rules = admission_rules(["secrets"], ["CREATE"])
@@ -151,6 +186,11 @@ def _policy(
     }
     if variables:
         spec["variables"] = [{"name": each, "expression": text} for each, text in variables.items()]
+    return _bound(name, spec)
+
+
+def _bound(name: str, spec: Json) -> list[Json]:
+    """A policy, and the binding that enforces it."""
     binding = {"policyName": name, "validationActions": ["Deny"]}
     return [
         manifest(ADMISSION, "ValidatingAdmissionPolicy", name, spec=spec),
