@@ -6,6 +6,7 @@ from typing import Any
 
 from nsgate.admin import hazards
 from nsgate.admin.findings import Finding, some
+from nsgate.admin.installed import is_held
 from nsgate.admin.prune import plan_old_policies, plan_strays
 from nsgate.admin.snapshot import Snapshot
 from nsgate.certs.renew import certificates, secret_data
@@ -25,7 +26,6 @@ from nsgate.deploy.render.registrations import entries
 
 _APPLY = "apply the output of `nsgate manifests` again"
 _PERSISTS = "remove the cause; the keeper keeps trying"
-_STALE_LEASE = timedelta(minutes=1)  # generous, as this compares two machines' clocks
 _EXPIRING = timedelta(days=14)
 
 
@@ -44,6 +44,7 @@ async def diagnose(snapshot: Snapshot) -> list[Finding]:
         "the resources": _resources,
         "the decorators' parents": _strays,
         "held changes": hazards.held_changes,
+        "releases": hazards.unfinished_releases,
         "for leftovers": hazards.leftovers,
         "the workloads' selectors": hazards.selecting_tags,
     }
@@ -135,8 +136,7 @@ async def _leaders(snapshot: Snapshot) -> AsyncIterator[Finding]:
     live = [
         lease["metadata"]
         async for lease in snapshot.installed.api.items(LEASES.path(snapshot.installed.system_ns))
-        if (spec := lease.get("spec", {})).get("holderIdentity")
-        and datetime.fromisoformat(spec.get("renewTime", "2000-01-01T00:00:00Z")) > datetime.now(UTC) - _STALE_LEASE
+        if is_held(lease)
     ]
     for process in (each for each in processes(snapshot.config) if each not in ("webhook", "proxy")):
         name = install.process_name(process)

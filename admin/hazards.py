@@ -32,6 +32,16 @@ async def held_changes(snapshot: Snapshot) -> AsyncIterator[Finding]:
             )
 
 
+async def unfinished_releases(snapshot: Snapshot) -> AsyncIterator[Finding]:
+    for name in snapshot.config.by_name:
+        if replacing := snapshot.status.replacing(name):
+            yield Finding(
+                f"scope {name}: the release of {replacing.namespace} is not finished, "
+                "and until then the proxy turns the operator's Pods away",
+                f"unless it is still running, run `nsgate release {name} {replacing.namespace}` again",
+            )
+
+
 async def warnings(snapshot: Snapshot) -> AsyncIterator[str]:
     """What may well be meant."""
     for name in snapshot.config.by_name:

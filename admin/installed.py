@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
@@ -15,6 +16,15 @@ from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import parse_config
 from nsgate.core.model.status import Status
 from nsgate.deploy.render import engine
+
+_STALE_LEASE = timedelta(minutes=1)  # generous, as this compares two machines' clocks
+
+
+def is_held(lease: Json) -> bool:
+    """Whether a Lease has a holder that has renewed it lately."""
+    spec = lease.get("spec", {})
+    renewed = datetime.fromisoformat(spec.get("renewTime", "2000-01-01T00:00:00Z"))
+    return bool(spec.get("holderIdentity")) and renewed > datetime.now(UTC) - _STALE_LEASE
 
 
 @dataclass(frozen=True)
@@ -94,19 +104,3 @@ class Installed:
             raise Problem("the confirmation is recorded, but the keeper has not acted on it; is it running?") from None
         if now and now.held:
             raise Problem(f"nothing was let through: there has been another edit, by which {now}")
-
-    async def release(self, scope: str, namespace: str, seconds: float) -> list[str]:
-        """Ends a drain, and returns what it was waiting for."""
-        (await self.config()).scope(scope)
-        draining = (await self.status()).draining(scope)
-        if not (entry := draining.get(namespace)):
-            others = f"these are: {', '.join(list(draining)[:20])}" if draining else "none is"
-            raise Problem(f"namespace {quote(namespace)} is not draining from scope {quote(scope)}; {others}")
-        await self.patch_status({status.release_key(scope, namespace): entry.since})
-        try:
-            async with asyncio.timeout(seconds):
-                while (now := (await self.status()).draining(scope).get(namespace)) and now.since == entry.since:
-                    await asyncio.sleep(0.2)
-        except TimeoutError:
-            raise Problem("the release is recorded, but the keeper has not acted on it; is it running?") from None
-        return entry.waiting_for

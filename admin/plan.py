@@ -4,16 +4,19 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping, Set
 from typing import NamedTuple
 
+from nsgate.admin.findings import some
 from nsgate.admin.snapshot import Snapshot
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import ROLE_BINDINGS
 from nsgate.core.kube.store import key_of
 from nsgate.core.model import brake
 from nsgate.core.model.config import Scope
+from nsgate.core.model.drain import is_operators
 from nsgate.core.model.grants import listed_finalizers, scope_of, wanted_bindings
 from nsgate.core.model.status import tags_of
 from nsgate.core.runtime.revoke import finalizers_on_namespace
 
+NOT_SERVED = "not serve"
 _Bindings = Mapping[tuple[str, str], str | None]  # the scope of each RoleBinding that is ours
 
 
@@ -44,6 +47,7 @@ async def _of_scope(scope: Scope, now: Snapshot, then: Snapshot, bindings: _Bind
         if brake.exceeds(scope.brake, old, new, *moved):
             actions.append(_Action(scope.name, "", "hold", f"all this, until `nsgate confirm {scope.name}`"))
     actions += [each async for each in _on_objects(scope, then, members, leaving)]
+    actions += [action async for action in _on_own_objects(scope, then, members, leaving)]
     wanted = {(name, each.name) for each in wanted_bindings(scope, now.installed.system_ns) for name in members}
     stored = {key for key, owner in bindings.items() if owner == scope.name}
     for verb, keys in (("grant", wanted - stored), ("revoke", stored - wanted)):
@@ -82,6 +86,21 @@ async def _on_objects(scope: Scope, snapshot: Snapshot, members: Set[str], leavi
             yield _Action(scope.name, namespace, "wait for", f"{each} on namespaces")
 
 
+async def _on_own_objects(
+    scope: Scope, snapshot: Snapshot, members: Set[str], leaving: Set[str]
+) -> AsyncIterator[_Action]:
+    """The operator's objects outside the members. Those that hold no drain are left with no operator."""
+    for resource in scope.drain_objects or scope.custom_kinds:
+        async for meta in snapshot.objects(resource):
+            namespace = meta["namespace"]
+            if namespace in members or not is_operators(scope, resource, meta):
+                continue
+            if namespace in leaving and resource in scope.drain_objects:
+                yield _Action(scope.name, namespace, "wait for", f"deletion of {resource}")
+            else:
+                yield _Action(scope.name, namespace, NOT_SERVED, resource)
+
+
 async def _at_prune(now: Snapshot, then: Snapshot, bindings: _Bindings) -> AsyncIterator[_Action]:
     kept = tags_of(then.config)
     for scope in now.config.scopes:
@@ -107,10 +126,23 @@ def totals(rows: list[Json]) -> list[Json]:
     return [
         {
             "action": action,
-            "total": sum(row["count"] for row in some),
-            "namespaces": len({r["namespace"] for r in some} - {""}),
+            "total": sum(row["count"] for row in alike),
+            "namespaces": len({row["namespace"] for row in alike} - {""}),
         }
-        for action, some in sorted(found.items())
+        for action, alike in sorted(found.items())
+    ]
+
+
+def unserved(rows: list[Json]) -> list[str]:
+    """A warning for each scope whose operator has objects in namespaces that it would not serve."""
+    outside: dict[str, set[str]] = {}
+    for row in rows:
+        if row["action"] == NOT_SERVED:
+            outside.setdefault(row["scope"], set()).add(row["namespace"])
+    return [
+        f"scope {scope}: these namespaces hold the operator's objects and would not be members: {some(namespaces)}. "
+        "Opt in those that it must go on serving, before you apply the operator"
+        for scope, namespaces in sorted(outside.items())
     ]
 
 

@@ -86,9 +86,13 @@ async def untag(installed: Installed, resource: str, tag: Tag, *, recorded: bool
         if recorded:
             await installed.patch_status({status.tag_entry(resource, tag)[0]: None})
 
-    warning = f"{finalized} of them hold finalizers, which an operator that selects the tag will no longer remove"
+    warning = (
+        "an operator that still selects by the tag takes them for deleted, and may delete their data; stop it first"
+    )
+    if finalized:
+        warning += f". {finalized} of them hold finalizers, which it will no longer remove"
     title = f"remove the tag {tag} from {count} {resource}"
-    return Step(title, count, run, warning if finalized else None, frozenset([f"{tag} {resource}"]))
+    return Step(title, count, run, warning if count else None, frozenset([f"{tag} {resource}"]))
 
 
 async def _remove_label(api: Api, kind: Kind, tag: Tag, advance: Advance) -> None:

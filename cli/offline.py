@@ -29,8 +29,8 @@ scopes:
     resources: {resources}
     # Give an operator a role in each member namespace:
     # grants: [{{clusterRole: my-operator, serviceAccount: my-system/my-operator}}]
-    # On opt-out, wait until it has removed its finalizers:
-    # drain: {{finalizers: ["example.com/*"]}}
+    # On opt-out, wait until its own objects are deleted and it has removed its finalizers:
+    # drain: {{objects: {resources}, finalizers: ["example.com/*"]}}
 """
 
 

@@ -93,7 +93,7 @@ def plan(
 ) -> None:
     """Show what a new config, list or label would move, tag, grant, revoke, strand and cut off."""
     from nsgate.admin.enable import relabelled
-    from nsgate.admin.plan import plan, shown, totals
+    from nsgate.admin.plan import plan, shown, totals, unserved
     from nsgate.admin.snapshot import Snapshot
 
     config = read_config(*file) if file else None
@@ -119,6 +119,8 @@ def plan(
     show(shown(rows := on_cluster(kubeconfig, namespace, read)), output, "Nothing would change.")
     if rows and output == Format.text:
         print(f"\n{table(totals(rows))}")
+        for warning in unserved(rows):
+            warn(warning)
     for warning in config.warnings() if config else ():
         warn(warning)
 

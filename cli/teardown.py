@@ -63,17 +63,27 @@ def release(
     name: Annotated[str, Argument(metavar="NAMESPACE")],
     kubeconfig: Kubeconfig = None,
     namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
-    timeout: Annotated[float, Option(metavar="SECONDS", help="How long to wait for the keeper.")] = 30,
+    timeout: Annotated[
+        float, Option(metavar="SECONDS", help="How long to wait for the keeper, and for Pods past their grace period.")
+    ] = 30,
+    operator_stopped: Annotated[
+        bool, Option("--operator-stopped", help="You have stopped the operator where it runs in no viewer's Pod.")
+    ] = False,
 ) -> None:
-    """End a namespace's drain now, whatever it still waits for."""
+    """End a namespace's drain now. If it holds the operator's objects, replace the operator's Pods."""
     from nsgate.admin.prune import plan_strays
+    from nsgate.admin.release import Release
     from nsgate.admin.snapshot import Snapshot
 
+    def say(line: str) -> None:
+        print(printable(line), flush=True)
+
     async def run(installed: "Installed") -> list[str]:
-        waited_for = await installed.release(scope, name, timeout)
+        config = await installed.config()
+        waited_for = await Release(installed, config.scope(scope), name, timeout, say).run(operator_stopped)
         print(f"Released {name} from scope {scope}.")
         await _run_steps(await plan_strays(await Snapshot.take(installed), name))
-        return [each for each in waited_for if "metacontroller.io/" not in each]
+        return [line for line in waited_for if "metacontroller.io/" not in line]
 
     left = on_cluster(kubeconfig, namespace, run)
     if left:
