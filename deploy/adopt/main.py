@@ -12,7 +12,7 @@ from nsgate.core.model import install
 from nsgate.core.model.config import Scope
 from nsgate.core.model.configfile import MAX_BYTES, load_document, read_config
 from nsgate.core.model.validation import validate
-from nsgate.deploy.adopt import rules, shapes
+from nsgate.deploy.adopt import drain, rules, shapes
 from nsgate.deploy.adopt.documents import Manifest
 from nsgate.deploy.adopt.kinds import Kinds
 from nsgate.deploy.adopt.pods import pod_in, point_at_proxy
@@ -78,13 +78,9 @@ def adopt(manifests: list[Manifest], wishes: Wishes, config_out: Path) -> tuple[
     notes += _narrow_webhooks(manifests, scope) if wishes.webhooks else []
     notes += _notes(manifests, kinds, wishes)
     text = "".join(each.text() for each in manifests)
-    _write(data, config_out)
+    written = _write(scope, data, config_out)
     report = [line for account, each in rights.items() for line in _report(account, each, kinds, scope)]
-    report += [
-        f"Opt-out waits for the finalizers {', '.join(scope.drain.finalizers)}."
-        if scope.drain
-        else "Opt-out waits for no finalizer."
-    ]
+    report += drain.report(written)
     if not wishes.own_namespace and any(None in each.grants.values() for each in rights.values()):
         notes.append(
             "a role that is not in the input gives nothing in the operator's own namespace, not even its Lease, "
@@ -96,6 +92,7 @@ def adopt(manifests: list[Manifest], wishes: Wishes, config_out: Path) -> tuple[
     return text, [
         *report,
         f"Wrote {config_out}. Apply nsgate's manifests with it first: the operator's Pods wait for that.",
+        "Before you apply the operator, opt in the namespaces that it serves today: `nsgate plan` names them.",
     ]
 
 
@@ -114,9 +111,9 @@ def _account(manifest: Manifest, pod: Json, bound: set[str], wishes: Wishes) -> 
 def _scope(rights: dict[str, Rights], kinds: Kinds, wishes: Wishes) -> tuple[Scope, Json]:
     moved = [rule for each in rights.values() for found in each.grants.values() for rule in found or ()]
     verbs = rules.verbs_on(moved, kinds, namespaced=True)
-    groups = rules.own_groups(verbs, kinds)
     named = [each.strip().lower() for given in wishes.namespaced for each in given.split(",")]
-    if not (listed := sorted(each for each in {*rules.managed(verbs), *named} if "*" not in each)):
+    waits = drain.derive(verbs, kinds, named)
+    if not (listed := sorted(name for name in {*rules.managed(verbs), *named, *waits["objects"]} if "*" not in name)):
         raise Problem("cannot tell which kinds the operator works on; name them with --namespaced")
     sure = {each for each in listed if each in resources.BUILT_IN or each in kinds.defined}
     data: Json = {
@@ -130,11 +127,8 @@ def _scope(rights: dict[str, Rights], kinds: Kinds, wishes: Wishes) -> tuple[Sco
             for role in sorted(each.grants)
         ],
         "viewers": [{"serviceAccount": each, "sharded": True} if wishes.sharded else each for each in rights],
+        "drain": waits,
     }
-    if groups:
-        data["drain"] = {
-            "finalizers": [pattern for each in groups for pattern in (f"{each}/*", f"*.{each}", f"*.{each}/*")]
-        }
     flags = {"name": "--scope", "namespaces": "--selector"}
     try:
         scope = validate(Scope, data, lambda at: (flags.get(str(at[0]) if at else "", "the derived scope"), 0, at))
@@ -143,8 +137,11 @@ def _scope(rights: dict[str, Rights], kinds: Kinds, wishes: Wishes) -> tuple[Sco
     return scope, data
 
 
-def _write(scope: Json, path: Path) -> None:
-    """Keeps the other scopes of an existing file, and all that this one has for other accounts."""
+def _write(derived: Scope, scope: Json, path: Path) -> Scope:
+    """Keeps the other scopes of an existing file, and all that this one has for other accounts.
+
+    `scope` is `derived` as the file will spell it. Returns the scope as the file then has it.
+    """
     before: Json = {"version": 1, "scopes": []}
     if existing := path.is_file() and path.stat().st_size > 0:
         config = read_config(str(path))
@@ -163,18 +160,17 @@ def _write(scope: Json, path: Path) -> None:
             if isinstance(viewer, dict):
                 viewers[account] = {**known_viewer, **viewer} if isinstance(known_viewer, dict) else viewer
         new["viewers"] = list(viewers.values())
-    if old and "drain" in old and "drain" in scope:
-        finalizers = [*dict.fromkeys([*old["drain"]["finalizers"], *scope["drain"]["finalizers"]])]
-        new["drain"] = {**old["drain"], "finalizers": finalizers}
+        new["drain"] = drain.merged(config.by_name[derived.name], old.get("drain") or {}, derived)
     after = {**before, "scopes": [new if each is old else each for each in before["scopes"]] + [new] * (not old)}
+    written = validate(Scope, new, lambda at: (str(path), 1, at))
     if existing and after == before:
-        return
-    validate(Scope, new, lambda at: (str(path), 1, at))
+        return written
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(dump_yaml(after), encoding="utf-8")
     except OSError as error:
         raise Problem(f"--config-out: {path}: {error.strerror}") from None
+    return written
 
 
 def _account_in(viewer: str | Json) -> str:

@@ -69,13 +69,18 @@ def verbs_on(rules: Iterable[Json], kinds: Kinds, *, namespaced: bool) -> dict[s
     return found
 
 
+def usable(verbs: dict[str, set[str]]) -> list[str]:
+    """The kinds with a verb that a scope can list: no subresource, Event or Lease, and nothing that is not stored."""
+    names = [name for name in sorted(verbs) if "/" not in name and resources.split(name)[0] not in _ROUTINE]
+    names = [name for name in names if name in resources.BUILT_IN or "." in resources.split(name)[1]]
+    return [name for name in names if not name.endswith((".metrics.k8s.io", ".authorization.k8s.io"))]
+
+
 def managed(verbs: dict[str, set[str]]) -> list[str]:
     """The kinds that it watches and writes, and so may put finalizers on. Failing those, all that it has a right to."""
-    usable = [each for each in sorted(verbs) if "/" not in each and resources.split(each)[0] not in _ROUTINE]
-    usable = [each for each in usable if each in resources.BUILT_IN or "." in resources.split(each)[1]]
-    usable = [each for each in usable if not each.endswith((".metrics.k8s.io", ".authorization.k8s.io"))]
-    watched = [each for each in usable if verbs[each] & {"*", "watch"}]
-    return [each for each in watched if verbs[each] & _WRITES or f"{each}/status" in verbs] or watched or usable
+    names = usable(verbs)
+    watched = [name for name in names if verbs[name] & {"*", "watch"}]
+    return [name for name in watched if verbs[name] & _WRITES or f"{name}/status" in verbs] or watched or names
 
 
 def own_groups(verbs: dict[str, set[str]], kinds: Kinds) -> list[str]:

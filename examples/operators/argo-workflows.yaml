@@ -14,4 +14,8 @@ scopes:
       - workflowtemplates.argoproj.io
       - workfloweventbindings.argoproj.io
     drain:
+      # A namespace that opts out stays served while it holds one of these.
+      objects:
+        - workflows.argoproj.io
+        - cronworkflows.argoproj.io
       finalizers: [workflows.argoproj.io/artifact-gc]

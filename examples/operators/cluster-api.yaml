@@ -21,4 +21,17 @@ scopes:
       - kubeadmconfigs.bootstrap.cluster.x-k8s.io
       - kubeadmcontrolplanes.controlplane.cluster.x-k8s.io
     drain:
+      # A namespace that opts out stays served while it holds one of these.
+      objects:
+        - clusters.cluster.x-k8s.io
+        - clusterclasses.cluster.x-k8s.io
+        - machines.cluster.x-k8s.io
+        - machinedeployments.cluster.x-k8s.io
+        - machinehealthchecks.cluster.x-k8s.io
+        - machinepools.cluster.x-k8s.io
+        - machinesets.cluster.x-k8s.io
+        - clusterresourcesets.addons.cluster.x-k8s.io
+        - clusterresourcesetbindings.addons.cluster.x-k8s.io
+        - kubeadmconfigs.bootstrap.cluster.x-k8s.io
+        - kubeadmcontrolplanes.controlplane.cluster.x-k8s.io
       finalizers: ["*.cluster.x-k8s.io", "cluster.x-k8s.io/*"]

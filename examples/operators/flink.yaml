@@ -12,4 +12,10 @@ scopes:
       - flinkstatesnapshots.flink.apache.org
       - flinkbluegreendeployments.flink.apache.org
     drain:
+      # A namespace that opts out stays served while it holds one of these.
+      objects:
+        - flinkdeployments.flink.apache.org
+        - flinksessionjobs.flink.apache.org
+        - flinkstatesnapshots.flink.apache.org
+        - flinkbluegreendeployments.flink.apache.org
       finalizers: ["*.flink.apache.org/finalizer"]

@@ -15,4 +15,13 @@ scopes:
       - helmrepositories.source.toolkit.fluxcd.io
       - ocirepositories.source.toolkit.fluxcd.io
     drain:
+      # A namespace that opts out stays served while it holds one of these.
+      objects:
+        - kustomizations.kustomize.toolkit.fluxcd.io
+        - helmreleases.helm.toolkit.fluxcd.io
+        - buckets.source.toolkit.fluxcd.io
+        - gitrepositories.source.toolkit.fluxcd.io
+        - helmcharts.source.toolkit.fluxcd.io
+        - helmrepositories.source.toolkit.fluxcd.io
+        - ocirepositories.source.toolkit.fluxcd.io
       finalizers: [finalizers.fluxcd.io]

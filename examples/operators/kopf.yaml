@@ -9,4 +9,7 @@ scopes:
     resources:
       - widgets.example.com  # every kind that has a handler
     drain:
+      # A namespace that opts out stays served while it holds one of these.
+      objects:
+        - widgets.example.com
       finalizers: [kopf.zalando.org/KopfFinalizerMarker]  # or your settings.persistence.finalizer

@@ -19,4 +19,5 @@ scopes:
     grants:
       - {clusterRole: kuberay-operator, serviceAccount: ray-system/kuberay-operator}
     viewers: [ray-system/kuberay-operator]
+    # A namespace that opts out also stays served while it holds a RayCluster, a RayJob or a RayService.
     drain: {finalizers: ["ray.io/*"]}

@@ -20,5 +20,6 @@ scopes:
       - clusterRole: baremetal-operator-manager-role
         serviceAccount: baremetal-operator-system/baremetal-operator-controller-manager
     viewers: [baremetal-operator-system/baremetal-operator-controller-manager]
+    # A namespace that opts out also stays served while it holds an object of the metal3.io kinds above.
     drain:
       finalizers: ["*.metal3.io", "baremetalhost.metal3.io/*", metal3.io/hostclaim]

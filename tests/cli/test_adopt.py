@@ -59,6 +59,57 @@ def test_the_scope_is_derived(done):
     listed = {each.name: each.optional for each in scope.resources}
     assert listed == {"gadgets.other.example.org": True, "pods": False, "secrets": False, "widgets.example.com": False}
     assert scope.drain.finalizers == ("example.com/*", "*.example.com", "*.example.com/*")
+    assert scope.drain.objects == ("gadgets.other.example.org", "widgets.example.com")
+    assert "stays served while it holds gadgets.other.example.org, widgets.example.com" in done.stderr
+
+
+def with_rules(*rules):
+    """An operator with no CRD, whose ClusterRole has these rules, each written "group resource,resource verb,verb"."""
+    listed = []
+    for group, names, verbs in (rule.split(" ") for rule in rules):
+        listed.append({"apiGroups": [group], "resources": names.split(","), "verbs": verbs.split(",")})
+    objects = by_name(OPERATOR.replace("kind: List\n", "kind: List\nmetadata: {name: list}\n"))
+    role = {**objects["ClusterRole", "helper-part"], "metadata": {"name": "manager"}, "rules": listed}
+    return yaml.safe_dump_all([role, objects["ClusterRoleBinding", "manager"], objects["Deployment", "manager"]])
+
+
+@pytest.mark.parametrize(
+    ("rules", "objects"),
+    [
+        (
+            [" services,pods,endpoints,secrets list,watch", "networking.k8s.io ingresses list,watch"],
+            ["ingresses.networking.k8s.io", "services"],
+        ),
+        (
+            ["a.io sites,sites/status watch,create,update", "b.io certificates *", " services,configmaps *"],
+            ["sites.a.io"],
+        ),
+        (["a.io sites *", " services list,watch"], ["services", "sites.a.io"]),
+        ([" secrets,configmaps,events *"], ["configmaps", "secrets"]),
+    ],
+    ids=["reads", "owns", "does not show what it owns", "mirrors"],
+)
+def test_a_drain_waits_for_the_kinds_that_tell_the_operator_what_to_do(tmp_path, rules, objects):
+    result = adopt(out := tmp_path / "w.yaml", with_rules(*rules))
+    assert result.returncode == 0, result.stderr
+    assert list(read_config(str(out)).scopes[0].drain.objects) == objects
+
+
+@pytest.mark.parametrize(
+    ("chosen", "objects"),
+    [
+        ({"objects": []}, []),
+        ({"objects": ["sites.a.io"]}, ["sites.a.io", "pages.a.io"]),
+        ({"finalizers": ["mine"]}, ["sites.a.io", "pages.a.io", "services"]),
+    ],
+)
+def test_adopting_a_newer_version_adds_its_new_kinds_and_keeps_the_users_choice(tmp_path, chosen, objects):
+    adopt(out := tmp_path / "w.yaml", with_rules("a.io sites watch", " services watch"))
+    document = yaml.safe_load(out.read_text())
+    document["scopes"][0]["drain"] = chosen
+    out.write_text(yaml.safe_dump(document))
+    assert adopt(out, with_rules("a.io sites,pages watch", " services watch")).returncode == 0
+    assert list(read_config(str(out)).scopes[0].drain.objects) == objects
 
 
 def test_every_container_with_a_token_is_pointed_at_the_proxy_and_nothing_else_changes(done):
