@@ -37,7 +37,7 @@ spec:
       scope: Namespaced
   matchConditions:
   - name: keeper
-    expression: 'request.userInfo.username == "system:serviceaccount:nsgate-system:nsgate-keeper" && !(request.namespace == "nsgate-system" && request.resource.resource + (request.resource.group == '''' ? '''' : ''.'' + request.resource.group) + ''/'' + request.name in ["configmaps/nsgate-status", "secrets/nsgate-tls", "leases.coordination.k8s.io/nsgate-keeper"])'
+    expression: 'request.userInfo.username == "system:serviceaccount:nsgate-system:nsgate-keeper" && !(request.namespace == "nsgate-system" && request.resource.resource + (request.resource.group == '''' ? '''' : ''.'' + request.resource.group) + ''/'' + request.name in ["configmaps/nsgate-status", "secrets/nsgate-ca-key", "secrets/nsgate-tls", "leases.coordination.k8s.io/nsgate-keeper"])'
   validations:
   - expression: dyn(object).all(k, k in ["metadata"] || (k in dyn(oldObject) && dyn(object)[k] == dyn(oldObject)[k])) && dyn(oldObject).all(k, k in ["metadata"] || k in dyn(object)) && dyn(object).metadata.all(k, k in ["labels", "managedFields"] || (k in dyn(oldObject).metadata && dyn(object).metadata[k] == dyn(oldObject).metadata[k])) && dyn(oldObject).metadata.all(k, k in ["labels", "managedFields"] || k in dyn(object).metadata)
     message: nsgate's keeper may change only a tag, and this write, as mutated, changes more
@@ -308,6 +308,7 @@ rules:
   resources:
   - secrets
   resourceNames:
+  - nsgate-ca-key
   - nsgate-tls
   verbs:
   - get

@@ -24,7 +24,7 @@ spec:
   matchConditions:
     -
       name: "keeper"
-      expression: "request.userInfo.username == \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\" && !(request.namespace == \"{{ .Release.Namespace }}\" && request.resource.resource + (request.resource.group == '' ? '' : '.' + request.resource.group) + '/' + request.name in [\"configmaps/nsgate-status\", \"secrets/nsgate-tls\", \"leases.coordination.k8s.io/nsgate-keeper\"])"
+      expression: "request.userInfo.username == \"system:serviceaccount:{{ .Release.Namespace }}:nsgate-keeper\" && !(request.namespace == \"{{ .Release.Namespace }}\" && request.resource.resource + (request.resource.group == '' ? '' : '.' + request.resource.group) + '/' + request.name in [\"configmaps/nsgate-status\", \"secrets/nsgate-ca-key\", \"secrets/nsgate-tls\", \"leases.coordination.k8s.io/nsgate-keeper\"])"
   validations:
     -
       expression: "dyn(object).all(k, k in [\"metadata\"] || (k in dyn(oldObject) && dyn(object)[k] == dyn(oldObject)[k])) && dyn(oldObject).all(k, k in [\"metadata\"] || k in dyn(object)) && dyn(object).metadata.all(k, k in [\"labels\", \"managedFields\"] || (k in dyn(oldObject).metadata && dyn(object).metadata[k] == dyn(oldObject).metadata[k])) && dyn(oldObject).metadata.all(k, k in [\"labels\", \"managedFields\"] || k in dyn(object).metadata)"
@@ -271,7 +271,7 @@ rules:
   -
     apiGroups: [""]
     resources: ["secrets"]
-    resourceNames: ["nsgate-tls"]
+    resourceNames: ["nsgate-ca-key", "nsgate-tls"]
     verbs: ["get", "list", "watch", "create", "patch"]
 {{- end }}
 ---
@@ -941,15 +941,16 @@ metadata:
   namespace: "{{ .Release.Namespace }}"
   labels: {{ merge (dict "app.kubernetes.io/name" "nsgate") .Values.labels | toJson }}
 spec:
-  isCA: true
-  commonName: "nsgate CA"
-  duration: "87600h"
-  secretName: "nsgate-ca"
   secretTemplate:
     labels:
       app.kubernetes.io/name: "nsgate"
   privateKey:
     algorithm: "ECDSA"
+    rotationPolicy: "Never"
+  isCA: true
+  commonName: "nsgate CA"
+  duration: "87600h"
+  secretName: "nsgate-ca"
   issuerRef:
     name: "nsgate-self-signed"
 {{- end }}
@@ -1064,7 +1065,7 @@ spec:
           expr: "max(nsgate_draining_namespaces) > 0"
           "for": "1d"
           annotations:
-            summary: "A namespace is waiting for finalizers. nsgate status names them."
+            summary: "A namespace is waiting for objects or finalizers. nsgate status names them."
         -
           alert: "NsgateHandlersFail"
           expr: "sum(rate(nsgate_call_failures_total[10m])) > 0"
@@ -1083,6 +1084,24 @@ spec:
           "for": "5m"
           annotations:
             summary: "Some namespaces of \x7b{ $labels.shards }} have no replica. Run nsgate status."
+        -
+          alert: "NsgateViewerFenced"
+          expr: "max(nsgate_proxy_problems{type=\"fenced\"}) > 0"
+          "for": "2m"
+          annotations:
+            summary: "An operator's writes in a member keep being refused. nsgate status names the cause."
+        -
+          alert: "NsgateViewerBehind"
+          expr: "max(nsgate_proxy_problems{type=~\"unreadable|stranded\"}) > 0"
+          "for": "2m"
+          annotations:
+            summary: "The proxy cannot show an operator one of its kinds. nsgate status names the cause."
+        -
+          alert: "NsgateWriteNotRepeated"
+          expr: "max(nsgate_proxy_problems{type=\"unrepeated\"}) > 0"
+          "for": "5m"
+          annotations:
+            summary: "An operator may have given up on a write that the fence refused. Run nsgate status."
 {{- end }}
 {{- if .Values.networkPolicy.enabled }}
 ---

@@ -91,7 +91,7 @@ rules:
   -
     apiGroups: [""]
     resources: ["secrets"]
-    resourceNames: ["nsgate-tls"]
+    resourceNames: ["nsgate-ca-key", "nsgate-tls"]
     verbs: ["get", "delete"]
   -
     apiGroups: ["apps"]
