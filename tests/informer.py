@@ -30,7 +30,7 @@ class Informer:
 
     def __init__(self, client, resource, *, streaming=False, seconds=300):
         self.client, self.cache, self.log, self.lists = client, {}, [], 0
-        self.history = []
+        self.resource, self.history = resource, []
         self.reading = threading.Event()
         self._path, self._streaming, self._seconds = path(resource), streaming, seconds
         self._version, self._reply, self._stopped = "", None, threading.Event()
@@ -145,3 +145,8 @@ def pod_token(cluster, name, account="operator", namespace="default", labels=Non
     cluster.api.create("pods", namespace, name, labels, spec=spec)
     bound = "--bound-object-kind=Pod", f"--bound-object-name={name}"
     return cluster.kubectl("create", "token", account, "-n", namespace, *bound).strip()
+
+
+def write(client, namespace, resource="endpoints", **body):
+    """The reply to a create that stores nothing."""
+    return client.send("POST", path(resource, namespace) + "?dryRun=All", {"metadata": {"name": "w"}, **body})

@@ -6,9 +6,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from informer import Informer, join, new_viewer, pod_token
+from informer import Informer, join, new_viewer, pod_token, write
 from nsgate.proxy.fence.timings import Timings
-from support import SYSTEM_NS, becomes, eventually, in_parallel, path, unique
+from support import SYSTEM_NS, becomes, eventually, in_parallel, unique
 
 CONFIG = """
 version: 1
@@ -48,10 +48,6 @@ def filled(cluster):
     ns = cluster.api.new_namespace()
     in_parallel(lambda number: [cluster.api.create(kind, ns, f"o{number}") for kind in KINDS], range(OBJECTS))
     return ns
-
-
-def write(client, ns, resource="endpoints", **body):
-    return client.send("POST", path(resource, ns) + "?dryRun=All", {"metadata": {"name": "w"}, **body})
 
 
 def seen(informers, ns):

@@ -1,21 +1,24 @@
 """Shared connections to an API server that sends GOAWAY as often as it can be made to."""
 
 import asyncio
+import itertools
 import json
 from contextlib import AsyncExitStack, closing
 
 import pytest
 
+from informer import events, new_viewer
 from nsgate.core.base.jsonio import lines_of
 from nsgate.core.base.tasks import together
 from nsgate.core.kube.api import JSON
 from nsgate.core.kube.connect import connect
 from nsgate.core.kube.multiplex import Multiplexer
 from nsgate.core.kube.transport import offering_http2, tls_context
-from support import eventually, path, scope_config
+from support import becomes, eventually, in_parallel, path, scope_config
 
-CONFIG = scope_config()
-WITHOUT = ("webhook", "keeper", "controller")
+GRANT = {"clusterRole": "operator", "serviceAccount": "default/operator"}
+CONFIG = scope_config(watch="namespaced", grants=[GRANT], viewers=["default/operator"])
+WITHOUT = ("webhook", "controller")
 CONTROLLERS = ("serviceaccount",)
 FLAGS = ("--goaway-chance=0.02",)
 WATCHES = 300
@@ -51,3 +54,16 @@ async def test_no_list_fails_and_no_watch_breaks_and_spent_connections_close(clu
     spent = [connection for connection in connections if connection.is_going_away]
     assert spent  # 900 requests draw no GOAWAY once in 80 million runs
     await asyncio.to_thread(eventually, lambda: all(connection.transport.is_closing() for connection in spent))
+
+
+def test_no_streaming_list_of_200_members_fails_through_the_proxy(cluster):
+    operator = cluster.behind_proxy(new_viewer(cluster, ["configmaps"]).token)
+    spaces = in_parallel(lambda _: cluster.api.new_namespace(a="on"), range(200))
+    in_parallel(lambda namespace: cluster.api.create("configmaps", namespace, "c"), spaces)
+    becomes(lambda: len(cluster.status().granted_in.get("a", ())), 200)
+    query = "watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"
+    for _ in range(10):
+        with operator.stream(f"{path('configmaps')}?{query}") as reply:
+            sent = [event["type"] for event in itertools.islice(events(reply), 201)]
+            reply.close()
+        assert sent == ["ADDED"] * 200 + ["BOOKMARK"]

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from informer import Informer, new_viewer, pod_token
+from informer import Informer, new_viewer, pod_token, write
 from nsgate.core.base.errors import Problem
 from replicas import LEASES, Elector
 from support import RBAC, SYSTEM_NS, becomes, eventually, in_parallel, path, unique
@@ -54,10 +54,6 @@ def replica(cluster, *, elects=True, labels=None, far=lambda client: client):
         elector = stack.enter_context(Elector(client, name)) if elects else None
         informers = [stack.enter_context(Informer(*each)) for each in zip((client, far(client)), KINDS, strict=True)]
         yield SimpleNamespace(name=name, client=client, elector=elector, informers=informers, stop=stack.close)
-
-
-def write(client, ns, resource="endpoints", **body):
-    return client.send("POST", path(resource, ns) + "?dryRun=All", {"metadata": {"name": "w"}, **body})
 
 
 def settled(cluster, spaces, *replicas):
