@@ -31,7 +31,7 @@ _NO_ELECTION = "--enable-leader-election=false"
 def _cluster(members, viewer=RAY_ACCOUNT):
     """Yields it and its members. The account default/direct has KubeRay's rights everywhere."""
     scope = {"name": "ray", "namespaces": {"selector": "a=on"}, "watch": "namespaced", "viewers": [viewer]}
-    scope |= {"resources": [_RAY, "pods", "services"], "drain": {"finalizers": ["ray.io/*"]}}
+    scope |= {"resources": [_RAY, "pods", "services"], "drain": {"finalizers": ["ray.io/*"], "objects": []}}
     scope["grants"] = [{"clusterRole": "kuberay-operator", "serviceAccount": RAY_ACCOUNT}]
     cluster = Cluster(json.dumps({"version": 1, "scopes": [scope]}), without=["controller"])
     cluster._controllers = ("serviceaccount",)

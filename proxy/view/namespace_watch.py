@@ -103,7 +103,12 @@ class NamespaceWatch:
         elif self._must_show_anew:
             await self._send_anew(cursor)
         else:
-            await self._unless_woken(self._follow(cursor))
+            try:
+                await self._unless_woken(self._follow(cursor))
+            except Forbidden:
+                if self._view.is_granted_in(self._namespace):
+                    raise
+                await self._poll()
 
     async def _join(self) -> None:
         view, namespace = self._view, self._namespace
@@ -179,6 +184,14 @@ class NamespaceWatch:
             raise ListAgain(f"changes in namespace {self._namespace} were missed")
         self._outbox.set_cursor(self._namespace, Cursor(survey.version, survey.count))
         self._has_expired = False
+
+    async def _poll(self) -> None:
+        """Stands in for a watch where the viewer's own Role allows only a list."""
+        if cursor := self._cursor:
+            await self._renew(cursor)
+        self._client.troubles.read_worked(self._view.read.resource, self._namespace)
+        self._client.fence.synced(self._merge.state, self._namespace, sent_objects=False)
+        await self._unless_woken(asyncio.sleep(_OPTIONAL_SECONDS))
 
     async def _send_anew(self, cursor: Cursor) -> None:
         """Sends each object as MODIFIED, for an operator that gave up while its writes were refused."""

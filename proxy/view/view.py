@@ -62,6 +62,10 @@ class View:
     def covers(self, namespace: str) -> bool:
         return namespace in self.client.served or (namespace == self.client.own_namespace and not self.is_read_as_proxy)
 
+    def is_granted_in(self, namespace: str) -> bool:
+        """Whether the scope is what gives the right to this read there, and not a Role of the viewer's own."""
+        return namespace in self.client.served and self.way != "where allowed"
+
     def is_tagged_in(self, namespace: str) -> bool:
         """Whether the namespace's objects have all the tags that this read needs."""
         return self.way != "tagged" or bool(self.scopes.backfilled(self.scope.name).get(namespace))

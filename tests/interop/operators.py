@@ -13,7 +13,7 @@ import yaml
 from informer import pod_token
 from nsgate.core.model import install
 from nsgate.deploy.sandbox._plane import free_port
-from support import RBAC, eventually
+from support import RBAC, Relay, eventually, nsgate
 
 KUBERAY = "github.com/ray-project/kuberay/ray-operator@v1.7.0"
 RAY_ACCOUNT = "ray-system/kuberay-operator"
@@ -27,11 +27,24 @@ def run(*command, **env):
     return done.stdout
 
 
+def module_folder(module):
+    return Path(json.loads(run("go", "mod", "download", "-json", module))["Dir"])
+
+
 @functools.cache
 def kuberay():
     """The program, and the module's folder."""
     run("go", "install", KUBERAY, GOBIN=str(BUILT))
-    return BUILT / "ray-operator", Path(json.loads(run("go", "mod", "download", "-json", KUBERAY))["Dir"])
+    return BUILT / "ray-operator", module_folder(KUBERAY)
+
+
+def adopt(cluster, folder, manifests, *flags):
+    """Adopts and applies an operator's manifests as a user would, and starts the proxy."""
+    adopted = nsgate("adopt", *flags, f"--config-out={folder / 'scope.yaml'}", input=manifests)
+    assert adopted.returncode == 0, adopted.stderr
+    cluster.apply(folder / "scope.yaml")
+    cluster.start("proxy")
+    cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", input=adopted.stdout)
 
 
 def kuberay_manifests(cluster):
@@ -91,6 +104,19 @@ def install_manager(cluster):
     rule = {"apiGroups": ["", "apps", "batch", "events.k8s.io"], "resources": kinds, "verbs": ["*"]}
     cluster.api.create(f"clusterroles.{RBAC}", None, "manager", rules=[rule])
     cluster.new_account("manager")
+    rule = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]}
+    cluster.api.create(f"roles.{RBAC}", "kube-system", "electing", rules=[rule])
+    subject = "--serviceaccount=default:manager"
+    cluster.kubectl("create", "rolebinding", "electing", "-nkube-system", "--role=electing", subject)
+
+
+@contextmanager
+def two_proxies(cluster):
+    """Yields the second proxy's name, and a relay that stands in for their Service. It leads to the first at first."""
+    address = cluster.service("proxy")[0].removeprefix("https://").partition(":")[0]
+    with cluster.second_proxy() as (second, _), Relay((address, install.TLS_PORT), address=(address, 0)) as service:
+        service.first, service.second = (address, install.TLS_PORT), (address, 9443)
+        yield second, service
 
 
 def manager_command(cluster, kubeconfig, *flags):

@@ -6,6 +6,7 @@ import random
 import time
 
 import pytest
+import yaml
 
 from informer import Informer
 from interop.operators import (
@@ -13,9 +14,11 @@ from interop.operators import (
     RAY_ACCOUNT,
     install_kuberay,
     install_manager,
+    manager_command,
+    pod_kubeconfig,
     ray_cluster,
     running_kuberay,
-    running_manager,
+    two_proxies,
     wait_for_pods,
 )
 from support import Cluster, deployment_spec, eventually, path, pod_spec
@@ -36,7 +39,7 @@ def config(watch, order):
             **more,
         }
 
-    ray = scope("ray", RAY, "kuberay-operator", RAY_ACCOUNT, drain={"finalizers": ["ray.io/*"]})
+    ray = scope("ray", RAY, "kuberay-operator", RAY_ACCOUNT, drain={"finalizers": ["ray.io/*"], "objects": []})
     return json.dumps({"version": 1, "scopes": [ray, scope("apps", APPS, "manager", MANAGER_ACCOUNT)]})
 
 
@@ -50,10 +53,23 @@ def cluster(request):
     with running:
         install_kuberay(running)
         install_manager(running)
-        # The only proxy restarts, and on a slow machine that outlasts a leader's patience.
-        with running_manager(running), running_kuberay(running, None, "--enable-leader-election=false"):
-            yield running
+        yield running
         assert "Traceback" not in running.logs("proxy")
+
+
+@pytest.fixture
+def service(cluster):
+    """Both operators lead, and their connections go to the two proxies in turn."""
+    with two_proxies(cluster) as (second, service):
+        service.backends = [service.first, service.second]
+        ray, apps = (
+            pod_kubeconfig(cluster, scope, account, scope, service.port)
+            for scope, account in (("ray", RAY_ACCOUNT), ("apps", MANAGER_ACCOUNT))
+        )
+        with cluster.running("manager", *manager_command(cluster, apps)) as manager, running_kuberay(cluster, ray):
+            yield service
+            manager.check()
+        assert "Traceback" not in cluster.logs(second)
 
 
 def create_workloads(cluster, ray, apps):
@@ -68,10 +84,12 @@ def create_workloads(cluster, ray, apps):
 
 
 @pytest.mark.timeout(300 + 20 * FLIPS)
-def test_no_pod_is_created_twice_and_none_is_deleted(cluster):
+def test_no_pod_is_created_twice_and_none_is_deleted(cluster, service):
     spaces = {scope: cluster.api.new_namespace() for scope in ("ray", "apps")}
-    accounts = {"ray": RAY_ACCOUNT, "apps": MANAGER_ACCOUNT}
-    clients = {scope: cluster.behind_proxy(cluster.client_for(each).token, scope) for scope, each in accounts.items()}
+    users = (yaml.safe_load((cluster._folder / f"{scope}.kubeconfig").read_text())["users"] for scope in spaces)
+    clients = {
+        scope: cluster.behind_proxy(user["user"]["token"], scope) for scope, [user] in zip(spaces, users, strict=True)
+    }
     chance = random.Random(0)
 
     def label(value):
@@ -91,8 +109,10 @@ def test_no_pod_is_created_twice_and_none_is_deleted(cluster):
             label(None)
             time.sleep(chance.choice([0, 0.05, 0.3, 0.6, 1, 1.5, 2.5]))  # the rhythm is the test's input
             if number == FLIPS // 2:
+                service.backends = [service.second]
                 with cluster.stopped("proxy"):
                     label("yes")
+                service.backends = [service.first, service.second]
             label("yes")
             if number % 2 == 0:  # the other flips are too quick for the operators to settle
                 eventually(lambda: all(map(may_write, spaces)), 120)
@@ -106,4 +126,4 @@ def test_no_pod_is_created_twice_and_none_is_deleted(cluster):
     assert (changes.count("ADDED"), changes.count("DELETED"), witness.lists) == (33 + 56, 0, 1)
     assert not any("deletionTimestamp" in obj["metadata"] for obj in witness.cache.values())
     fenced = cluster.metric("proxy", "nsgate_proxy_fenced_writes_total")
-    print(f"\n{FLIPS} flips, and {fenced:.0f} fenced writes since the restart")
+    print(f"\n{FLIPS} flips, and {fenced:.0f} fenced writes at the first proxy since its restart")

@@ -25,7 +25,7 @@ from interop.operators import (
 )
 from nsgate.core.model.install import account_username
 from replicas import LEASES, audit_flags, turns
-from support import RBAC, Cluster, becomes, deployment_spec, path, unique
+from support import Cluster, becomes, deployment_spec, path, unique
 
 _MAX_WORKLOADS = 400
 
@@ -43,16 +43,7 @@ class KubeRay:
 class Manager:
     account, role, lease_namespace = MANAGER_ACCOUNT, "manager", "kube-system"
     resources = ("deployments.apps", "replicasets.apps", {"name": "pods", "watch": "tagged"})
-    command = staticmethod(manager_command)
-
-    @staticmethod
-    def install(cluster):
-        install_manager(cluster)
-        rule = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]}
-        cluster.api.create(f"roles.{RBAC}", "kube-system", "electing", rules=[rule])
-        cluster.kubectl(
-            "create", "rolebinding", "electing", "-nkube-system", "--role=electing", "--serviceaccount=default:manager"
-        )
+    install, command = staticmethod(install_manager), staticmethod(manager_command)
 
     @staticmethod
     def create(cluster, namespace, name):

@@ -41,7 +41,14 @@ def config(dice):
     apps = ["deployments.apps", {"name": "replicasets.apps", "watch": "namespaced"}, "pods", "configmaps"]
     scopes = [
         scope("apps", apps, "manager", MANAGER_ACCOUNT, drain=HOLD, **dice.choice([{}, {"brake": "50%"}])),
-        scope("ray", ["rayclusters.ray.io", "pods"], "kuberay-operator", RAY_ACCOUNT, watch="namespaced"),
+        scope(
+            "ray",
+            ["rayclusters.ray.io", "pods"],
+            "kuberay-operator",
+            RAY_ACCOUNT,
+            watch="namespaced",
+            drain={"objects": []},
+        ),
     ]
     extra = {"name": "extra", "namespaces": {"selector": dice.choice(SCOPES)}, "resources": ["endpoints"]}
     return json.dumps(

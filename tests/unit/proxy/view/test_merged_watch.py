@@ -48,7 +48,7 @@ class Server(Upstream):
     def __init__(self):
         super().__init__(None, CONFIG_MAPS, "", {})
         self.log, self.compacted, self.drops = [], 0, 0
-        self.forbidden, self.delayed = {"own"}, set()
+        self.forbidden, self.delayed, self.unwatchable = {"own"}, set(), set()
 
     def objects(self, namespace, version=None):
         latest = {meta["name"]: (what, meta) for what, meta in self.log[:version] if meta["namespace"] == namespace}
@@ -84,6 +84,8 @@ class Server(Upstream):
     async def watch(self, namespace, version, seconds):
         at, drops = int(version), self.drops
         self._check(namespace, at)
+        if namespace in self.unwatchable:
+            raise refusal(403, {})
 
         async def read():
             nonlocal at
@@ -302,6 +304,22 @@ def test_the_operators_own_objects_do_not_vanish_even_if_their_namespace_leaves_
         await world.step("flip", "b", 0)
         await world.settle()
         assert (world.cache, world.client.troubles.report("viewer", {})) == (world.truth(), [])
+        await world.stop()
+
+    in_virtual_time(play)
+
+
+def test_the_viewers_own_namespace_is_polled_where_its_role_allows_a_list_and_no_watch():
+    async def play():
+        world = World()
+        world.server.forbidden, world.server.unwatchable = set(), {"own"}
+        world.server.write("own", "first")
+        await world.settle(100)
+        assert (list(world.cache), world.errors) == ([("own", "first")], [])
+        assert world.client.troubles.report("viewer", {}) == []
+        world.server.write("own", "second")
+        await world.settle(31)
+        assert (len(world.cache), world.errors) == (2, [410])
         await world.stop()
 
     in_virtual_time(play)
