@@ -57,10 +57,13 @@ class Context(Protocol):
         """From the API server. This and all below act in this call's namespace, and fail with an ApiError."""
 
     async def create(self, obj: dict[str, Any], *, owned: bool = True) -> dict[str, Any]:
-        """Sets the tag and, if `owned`, this call's object as the owner. Returns what is stored."""
+        """Sets the tag and, if `owned`, this call's object as the owner. Returns what is stored.
+
+        An owner that is being deleted gets new children only from its cleanup handler. Otherwise this raises Conflict.
+        """
 
     async def apply(self, obj: dict[str, Any], *, owned: bool = True) -> dict[str, Any]:
-        """As `create`, by server-side apply, and only if that changes something."""
+        """As `create`, by server-side apply, and only if that changes something. A deleted owner adopts nothing."""
 
     async def patch(self, resource: str, name: str, changes: dict[str, Any]) -> dict[str, Any]:
         """A merge patch, sent only if it changes something. None removes a key."""

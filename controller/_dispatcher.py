@@ -23,6 +23,7 @@ from nsgate.core.kube.discovery import NotServed
 from nsgate.core.kube.entry import Entry
 from nsgate.core.kube.errors import Conflict, Forbidden, NotFound
 from nsgate.core.kube.kinds import CRDS
+from nsgate.core.kube.owners import COLLECTOR_FINALIZERS, OwnerDeleted, is_being_collected
 from nsgate.core.kube.store import key_of
 from nsgate.core.model.clusters import LOCAL
 from nsgate.core.model.config import Scope
@@ -208,6 +209,8 @@ class Dispatcher:
             if (again := await cleanup(cleanup.argument(obj), context)) is None:
                 await self._release(context)
             return again
+        if is_being_collected(obj) and COLLECTOR_FINALIZERS.issuperset(finalizers):
+            return None  # any other finalizer may be one that the handler has to remove
         if reconcile and reconcile.when and not (passed or reconcile.passes(None, obj)):
             return None
         argument = reconcile and reconcile.argument(obj)
@@ -273,6 +276,9 @@ class Dispatcher:
     def _failed(self, at: _Name, error: BaseException) -> None:
         if isinstance(error, Unsynced):  # usual at start; a watch that cannot sync says so itself
             log.debug("%s %s/%s waits: %s", self._resource, *at, error)
+            return
+        if isinstance(error, OwnerDeleted):
+            log.info("%s %s/%s: %s", self._resource, *at, error)
             return
         if isinstance(error, Conflict) and error.details.get("name") and error.body.get("reason") == "Conflict":
             log.debug("%s %s/%s has changed meanwhile: %s", self._resource, *at, error)

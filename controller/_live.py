@@ -10,7 +10,7 @@ from nsgate.controller._context import Key
 from nsgate.controller._writing import Verb, Writing
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.applying import digest, essence, rehearse
+from nsgate.core.kube.applying import digest, essence, only_if_unchanged, rehearse
 from nsgate.core.kube.cache import Unsynced, Watched
 from nsgate.core.kube.entry import Entry
 from nsgate.core.kube.errors import ApiError, NotFound
@@ -99,6 +99,9 @@ class LiveContext(Writing):
     def _subject(self) -> Json | None:
         return self._entry.decode() if self._entry else None
 
+    def _has_cleanup(self) -> bool:
+        return self.key.resource in self._runtime.handlers.cleanup
+
     def _tag(self, resource: str) -> dict[str, str]:
         dispatcher = self._runtime.dispatchers.get((self.key.scope, resource))
         return dispatcher.tag if dispatcher else {}
@@ -158,12 +161,15 @@ class LiveContext(Writing):
         if self._memory:
             agreed = self._memory.agreed = agreed if self._memory.agreed is None else self._memory.agreed
         place = kind.resource, key_of(wanted)[1]
+        result = stored
         if stored and agreed.get(place) != digest(stored, wanted):
             how, outcome = await rehearse(api, kind, wanted)
-            stored = stored if essence(outcome) == essence(stored) else None
-        result = stored or _plain(
-            await (api.apply if how == "apply" else api.patch)(kind.path(*key_of(wanted)), wanted)
-        )
+            result = stored if essence(outcome) == essence(stored) else None
+        if result is None:
+            # The garbage collector may have orphaned or deleted the child since `stored` was read.
+            body = only_if_unchanged(wanted, stored) if wanted["metadata"].get("ownerReferences") else wanted
+            write = api.apply if how == "apply" else api.patch
+            result = _plain(await write(kind.path(*key_of(wanted)), body))
         agreed[place] = digest(result, wanted)
         return result
 

@@ -65,6 +65,9 @@ class MemoryContext(Writing):
     def _subject(self) -> Json | None:
         return self._given
 
+    def _has_cleanup(self) -> bool:
+        return self.key.resource in self._handlers.cleanup
+
     def _tag(self, resource: str) -> dict[str, str]:
         return {}
 

@@ -8,12 +8,14 @@ from typing import Any, Literal
 from nsgate.controller._context import Key
 from nsgate.core.base.errors import quote
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.applying import controller_of, merged, owner_reference
+from nsgate.core.kube.applying import controller_of, merged, owner_reference, without_string_data
 from nsgate.core.kube.errors import Conflict, ObjectMissing
 from nsgate.core.kube.events import timestamp
 from nsgate.core.kube.kinds import Kind
+from nsgate.core.kube.owners import OwnerDeleted, confirm_owner, is_deleting, is_owned_by
 
 Verb = Literal["create", "apply", "patch", "status", "delete"]
+_APPLY_RETRIES = 4  # for a child that keeps changing between the reading and the writing
 
 
 class _Prefixed(logging.LoggerAdapter[logging.Logger]):
@@ -55,21 +57,55 @@ class Writing(ABC):
     async def _send(self, verb: Verb, resource: str, body: Json, stored: Json | None) -> Json:
         """An apply that would change nothing is left out."""
 
+    @abstractmethod
+    def _has_cleanup(self) -> bool:
+        """Whether this call's resource has a cleanup handler, which then gets all calls during a deletion."""
+
+    @abstractmethod
+    async def fetch(self, resource: str, name: str) -> Json | None: ...
+
     async def create(self, obj: Json, *, owned: bool = True) -> Json:
-        return await self._send("create", *await self._prepare(obj, owned), None)
+        resource, wanted = await self._prepare(obj, owned)
+        return await self._send("create", resource, await self._settle_owner(wanted, None), None)
 
     async def apply(self, obj: Json, *, owned: bool = True) -> Json:
         resource, wanted = await self._prepare(obj, owned)
         if not (name := wanted["metadata"].get("name")):
             raise ValueError("apply needs metadata.name; for generateName, use create")
         stored = await self._current(resource, name)
-        ours, theirs = (
-            controller_of(wanted) or (self._subject() or {}).get("metadata", {}),
-            stored and controller_of(stored),
-        )
+        for _ in range(_APPLY_RETRIES):
+            try:
+                return await self._apply_over(resource, wanted, stored)
+            except OwnerDeleted:
+                raise
+            except Conflict:  # perhaps only because the cache is behind
+                outdated, stored = stored, await self.fetch(resource, name)
+                if stored == outdated:
+                    raise
+        return await self._apply_over(resource, wanted, stored)
+
+    async def _apply_over(self, resource: str, wanted: Json, stored: Json | None) -> Json:
+        name = wanted["metadata"]["name"]
+        ours = controller_of(wanted) or (self._subject() or {}).get("metadata", {})
+        theirs = stored and controller_of(stored)
         if theirs and ours.get("uid") != theirs["uid"] and (resource, name) != (self.key.resource, self.key.name):
             raise Conflict(f"{resource} {quote(name)} belongs to {theirs['kind']} {quote(theirs['name'])}", 409)
-        return await self._send("apply", resource, wanted, stored)
+        return await self._send("apply", resource, await self._settle_owner(wanted, stored), stored)
+
+    async def _settle_owner(self, wanted: Json, stored: Json | None) -> Json:
+        """Returns what may be written. Raises OwnerDeleted for a new child that this call's object may not have.
+
+        An object that is being deleted adopts nothing, and gets new children only from its cleanup handler.
+        """
+        owner = self._subject()
+        if not (owner and is_owned_by(wanted, owner)) or (stored and is_owned_by(stored, owner)):
+            return wanted
+        if is_deleting(owner) and stored:
+            return _disowned(wanted, owner)
+        if is_deleting(owner) and not self._has_cleanup():
+            raise OwnerDeleted(owner)
+        confirm_owner(owner, await self.fetch(self.key.resource, self.key.name))
+        return wanted
 
     async def patch(self, resource: str, name: str, changes: Json) -> Json:
         return await self._change("patch", resource, await self._existing(resource, name), changes)
@@ -124,4 +160,12 @@ class Writing(ABC):
         if owned and subject and (resource, meta.get("name")) != (self.key.resource, self.key.name):
             others = (each for each in meta.get("ownerReferences", ()) if each["uid"] != subject["metadata"]["uid"])
             meta["ownerReferences"] = [owner_reference(subject), *others]
-        return resource, {**obj, "metadata": meta}
+        return resource, without_string_data({**obj, "metadata": meta})
+
+
+def _disowned(obj: Json, owner: Json) -> Json:
+    meta = dict(obj["metadata"])
+    references = meta.pop("ownerReferences")
+    if others := [reference for reference in references if reference.get("uid") != owner["metadata"]["uid"]]:
+        meta["ownerReferences"] = others
+    return {**obj, "metadata": meta}

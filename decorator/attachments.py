@@ -13,7 +13,14 @@ from pydantic import ValidationError
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json, dump_yaml
 from nsgate.core.kube.api import Api
-from nsgate.core.kube.applying import controller_of, essence, owner_reference, rehearse
+from nsgate.core.kube.applying import (
+    controller_of,
+    essence,
+    only_if_unchanged,
+    owner_reference,
+    rehearse,
+    without_string_data,
+)
 from nsgate.core.kube.errors import Conflict, Invalid
 from nsgate.core.kube.kinds import Kind
 from nsgate.core.kube.selector import Labels
@@ -118,7 +125,7 @@ def prepare(
         "finalizers": meta.get("finalizers"),
         "ownerReferences": [owner_reference(parent), *others],
     }
-    body = {key: value for key, value in given.items() if key != "status"}
+    body = {key: value for key, value in without_string_data(given).items() if key != "status"}
     return slot, {**body, "metadata": {key: value for key, value in kept.items() if value}}
 
 
@@ -139,12 +146,8 @@ class Change:
             await api.delete(path, self.stored["metadata"]["uid"], propagation="Background")
             return await api.get(path)
         assert self.wanted
-        # No stored object has version 1, so this creates or conflicts, and never takes over.
-        meta = {
-            **self.wanted["metadata"],
-            "resourceVersion": self.stored["metadata"]["resourceVersion"] if self.stored else "1",
-        }
-        body = {**({} if self.verb == "adopt" else self.wanted), "metadata": meta}
+        wanted = {"metadata": self.wanted["metadata"]} if self.verb == "adopt" else self.wanted
+        body = only_if_unchanged(wanted, self.stored)  # so a creation never takes over, and an update never creates
         return await (api.patch if self.verb in ("patch", "adopt") else api.apply)(path, body)
 
     def diff(self) -> str:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import JSON_PATCH, Api
+from nsgate.core.kube.api import JSON_PATCH, METADATA, Api
 from nsgate.core.kube.applying import digest
 from nsgate.core.kube.errors import ApiError, Conflict, Forbidden, NotFound
 from nsgate.core.kube.kinds import NAMESPACES, Kind
 from nsgate.core.kube.metadata import remove_finalizer
+from nsgate.core.kube.owners import confirm_owner, is_being_collected, is_deleting
 from nsgate.core.kube.store import key_of
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.metacontroller import Hook
@@ -79,8 +80,7 @@ class Pass:
         if self.selected and finalizer and finalizer not in finalizers:
             await self._patch_parent({"finalizers": [*finalizers, finalizer]})
         reply = await self._ask(hook, slots, owned) if hook else Reply(finalized=True)
-        # The garbage collector has been told what to do with the attachments of such a parent.
-        if not {"orphan", "foregroundDeletion"} & set(finalizers):
+        if not is_being_collected(self.parent):
             await self._attach(reply.wanted, slots, owned)
         await self._update_parent(reply)
         if not self.selected and reply.finalized and finalizer and not self.failures:
@@ -102,11 +102,23 @@ class Pass:
                     if uid in (text := entry.json()) or (self.kind == NAMESPACES and MARK.encode() in text):
                         found[Place(resource, namespace, name)] = entry.decode()
         self.watch(found)
+        if is_deleting(self.parent):
+            found = await self._reread(found)
         for place, obj in found.items() if self.kind == NAMESPACES and self.selected else ():
             if (kind := await self.objects.kind(place.resource)) and (change := self._adoption(place, kind, obj)):
                 await self._make(change)
                 found[place] = adopted(obj, self.parent, self.decorator)
         return {place: obj for place, obj in found.items() if is_owned(obj, self.parent, self.decorator)}
+
+    async def _reread(self, cached: dict[Place, Json]) -> dict[Place, Json]:
+        """The attachments as the API server has them. The cache may not show yet that they have been orphaned."""
+        current = {}
+        for place in cached:
+            kind = await self.objects.kind(place.resource)
+            if kind and (obj := await self.api.get(kind.path(place.namespace, place.name))):
+                obj["metadata"].pop("managedFields", None)
+                current[place] = obj
+        return current
 
     def _adoption(self, place: Place, kind: Kind, obj: Json) -> Change | None:
         if not is_orphan(obj, self.parent, self.decorator):
@@ -197,7 +209,7 @@ class Pass:
             if other := self.objects.get(place):
                 if not (adoption := self._adoption(place, slot.kind, other)):
                     self.refusals.append(f"{place} exists and is someone else's; delete it, or attach another name")
-                return adoption
+                return None if is_deleting(self.parent) else adoption
             return Change("create", place, slot.kind, wanted=wanted) if self.namespaces[place.namespace] else None
         if slot.rule.update_strategy.method == "OnDelete" or "deletionTimestamp" in stored["metadata"]:
             return None
@@ -211,6 +223,8 @@ class Pass:
         if change and self.diffs is not None:
             self.diffs.append(change.diff())
         elif change:
+            if change.verb not in ("update", "patch"):  # those conflict if the garbage collector has been first
+                confirm_owner(self.parent, await self.api.get(self._path, accept=METADATA))
             # Into the cache at once: a hook that misses its own Secret may mint another.
             self.objects.note_write(change.place, change.stored, await change.make(self.api))
 

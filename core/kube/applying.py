@@ -1,5 +1,6 @@
 """What applying an object would change, for handlers and decorators alike."""
 
+import base64
 import hashlib
 from typing import Any, Literal
 
@@ -40,6 +41,35 @@ def merged(stored: Any, patch: Any) -> Any:
     found = stored if isinstance(stored, dict) else {}
     changed = {key: merged(found.get(key), value) for key, value in patch.items() if value is not None}
     return {**{key: value for key, value in found.items() if key not in patch}, **changed}
+
+
+def without_string_data(obj: Json) -> Json:
+    """A Secret with its `stringData` moved into `data`, as the API server would store it. Other objects are unchanged.
+
+    Server-side apply records who owns a key of `stringData`, which is never stored. It would therefore never remove
+    that key from `data`. A malformed Secret is left for the API server to refuse.
+    """
+    if (obj.get("apiVersion"), obj.get("kind")) != ("v1", "Secret"):
+        return obj
+    texts, data = obj.get("stringData"), obj.get("data") or {}
+    if not (isinstance(texts, dict) and isinstance(data, dict)):
+        return obj
+    if not all(isinstance(text, str | None) for text in texts.values()):
+        return obj
+    encoded = {key: base64.b64encode((text or "").encode()).decode() for key, text in texts.items()}
+    rest = {key: value for key, value in obj.items() if key != "stringData"}
+    return {**rest, "data": data | encoded} if encoded else rest
+
+
+def only_if_unchanged(wanted: Json, stored: Json | None) -> Json:
+    """`wanted` with preconditions, so that writing it is a Conflict unless `stored` is still what is there.
+
+    With no `stored` object, the write can only create one.
+    """
+    guard = {"resourceVersion": "1"}  # no stored object has that version, and a creation ignores it
+    if stored:
+        guard = {key: stored["metadata"][key] for key in ("uid", "resourceVersion")}
+    return {**wanted, "metadata": {**wanted["metadata"], **guard}}
 
 
 async def rehearse(api: Api, kind: Kind, wanted: Json) -> tuple[Literal["apply", "patch"], Json]:

@@ -93,6 +93,14 @@ async def apply_owns_removes_what_it_dropped_and_keeps_what_others_set(ctx):
     assert (await ctx.apply({**child("ConfigMap"), "data": {"a": "1"}}))["data"] == {"a": "1", "other": "3"}
 
 
+async def apply_removes_a_key_that_string_data_has_dropped(ctx):
+    await ctx.apply({**child("Secret"), "stringData": {"old": "1"}})
+    wanted = {**child("Secret"), "data": {"both": "MA==", "plain": "MA=="}, "stringData": {"new": "2", "both": "é"}}
+    stored = await ctx.apply(wanted)
+    assert stored["data"] == {"new": "Mg==", "both": "w6k=", "plain": "MA=="}
+    assert await ctx.apply(wanted) == stored
+
+
 async def status_and_conditions_merge_and_say_what_they_observed(ctx):
     await ctx.set_status({"n": 1})
     await ctx.set_condition("Ready", None, "Starting")
@@ -123,6 +131,7 @@ CONTRACT = [
     writes_are_read_back_at_once,
     errors_have_names,
     apply_owns_removes_what_it_dropped_and_keeps_what_others_set,
+    apply_removes_a_key_that_string_data_has_dropped,
     status_and_conditions_merge_and_say_what_they_observed,
     an_index_follows_writes,
 ]

@@ -155,6 +155,21 @@ def test_in_place_repairs_edits_drops_old_fields_and_prunes(cluster, stage):
     assert f"{stage.ns}/a" in request["attachments"]["ConfigMap.v1"]
 
 
+@pytest.mark.parametrize("method", ["InPlace", "Recreate"])
+def test_a_key_that_a_secrets_string_data_has_dropped_is_removed(cluster, stage, method):
+    def reply(**keys):
+        return {"attachments": [{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": keys}]}
+
+    def data():
+        return (cluster.api.get("secrets", stage.ns, "s") or {}).get("data")
+
+    stage.answers["sync"] = reply(old="1", kept="2")
+    stage.start(attachments=[{"apiVersion": "v1", "resource": "secrets", "updateStrategy": {"method": method}}])
+    becomes(data, {"old": "MQ==", "kept": "Mg=="})
+    stage.reply(reply(kept="2"))
+    becomes(data, {"kept": "Mg=="}, 20)
+
+
 def test_recreate_replaces_an_immutable_object_but_not_by_an_invalid_one(cluster, stage):
     stage.answers["sync"] = {"attachments": [{**config_map("a", k="1"), "immutable": True}]}
     stage.start(method="Recreate")

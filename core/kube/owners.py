@@ -1,0 +1,46 @@
+"""When a controller may make an object its owner's child.
+
+Deleting an owner hands its children to the garbage collector, which deletes them or removes their owner references. To
+a controller whose cache is behind, that looks like damage to repair. So, as Kubernetes' own controllers do before they
+adopt, it first reads the owner from the API server.
+"""
+
+from nsgate.core.base.errors import quote
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.errors import Conflict
+
+COLLECTOR_FINALIZERS = frozenset({"orphan", "foregroundDeletion"})
+
+
+class OwnerDeleted(Conflict):
+    """A child was not written, because its owner is being deleted or is gone."""
+
+    def __init__(self, owner: Json) -> None:
+        title = f"{owner['kind']} {quote(owner['metadata']['name'])}"
+        super().__init__(f"{title} is being deleted, so its children are left to the garbage collector", 409)
+
+
+def is_deleting(obj: Json) -> bool:
+    return "deletionTimestamp" in obj["metadata"]
+
+
+def is_being_collected(owner: Json) -> bool:
+    """Whether the garbage collector is still orphaning the owner's children, or deleting them in the foreground."""
+    return is_deleting(owner) and not COLLECTOR_FINALIZERS.isdisjoint(owner["metadata"].get("finalizers") or ())
+
+
+def is_owned_by(obj: Json, owner: Json) -> bool:
+    references = obj["metadata"].get("ownerReferences") or ()
+    return any(reference.get("uid") == owner["metadata"]["uid"] for reference in references)
+
+
+def confirm_owner(known: Json, current: Json | None) -> None:
+    """Raises OwnerDeleted if a decision about children that rests on the `known` owner no longer holds.
+
+    `current` is what the API server has under that name now. A deletion that was already known passes once the garbage
+    collector has done its part, so that clean-up can have children of its own.
+    """
+    if current is None or current["metadata"]["uid"] != known["metadata"]["uid"]:
+        raise OwnerDeleted(known)
+    if is_being_collected(current) or (is_deleting(current) and not is_deleting(known)):
+        raise OwnerDeleted(known)
