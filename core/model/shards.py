@@ -75,7 +75,7 @@ class Signs(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Record(msgspec.Struct):
-    """One gate's key in the ConfigMap of its shards."""
+    """What one gate stores in the ConfigMap of its shards. `shard_map` says under which keys."""
 
     replicas: dict[str, Signs] = {}
     claims: dict[str, str] = {}  # namespace to replica
@@ -87,7 +87,7 @@ class Record(msgspec.Struct):
         return base64.b64encode(zstandard.compress(msgspec.json.encode(self, order="deterministic"))).decode()
 
     @classmethod
-    def decode(cls, text: str) -> "Record":
+    def decode(cls, text: str) -> Self:
         """A corrupt one is empty."""
         try:
             return msgspec.json.decode(zstandard.decompress(base64.b64decode(text), _MAX_BYTES), type=cls)

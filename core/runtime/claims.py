@@ -12,15 +12,21 @@ from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.store import Store, number
 from nsgate.core.model import install
-from nsgate.core.model.shards import Record, split_entry
+from nsgate.core.model.shard_map import ShardMap
+from nsgate.core.model.shards import Record
 
 _REQUEST_SECONDS = 4
 
 
 class Stored(NamedTuple):
+    """One version of the ConfigMap."""
+
     meta: Json
-    entries: dict[str, str]
-    records: dict[str, Record]
+    data: ShardMap
+
+    @property
+    def records(self) -> dict[str, Record]:
+        return self.data.records
 
 
 class ClaimMap:
@@ -28,7 +34,7 @@ class ClaimMap:
 
     def __init__(self, api: Api, namespace: str, name: str) -> None:
         self.changed: Signal[[]] = Signal()
-        self.stored = Stored({}, {}, {})
+        self.stored = Stored({}, ShardMap({}))
         self._api, self._target, self._path = (
             api,
             Target(CONFIG_MAPS, namespace, name),
@@ -36,7 +42,6 @@ class ClaimMap:
         )
         self._store: Store[Json] = Store(lambda obj: obj)
         self._store.settled.connect(lambda: self._note(self._store.get(namespace, name)))
-        self._decoded: dict[str, Record] = {}
         self.ready = self._store.ready
 
     async def run(self) -> None:
@@ -44,7 +49,7 @@ class ClaimMap:
 
     async def swap(self, base: Stored, records: Mapping[str, Record | None]) -> None:
         """Raises Conflict unless `base` is still what is stored. None removes a gate."""
-        data = {name: f"{time.time()} {each.encode()}" if each else None for name, each in records.items()}
+        data = base.data.patch_for(records, time.time())
         body = {"metadata": {"resourceVersion": base.meta.get("resourceVersion", "1")}, "data": data}
         try:
             options = {"content_type": MERGE_PATCH, "seconds": _REQUEST_SECONDS}
@@ -62,22 +67,20 @@ class ClaimMap:
         """With the records that were last seen, as their gates may not know yet that they were deleted."""
         meta = {"name": self._target.name, "labels": install.LABELS}
         made = await self._api.apply(self._path, {"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta})
-        if self.stored.entries and not made.get("data"):
+        if self.stored.data.entries and not made.get("data"):
             guard = {"resourceVersion": made["metadata"]["resourceVersion"]}
-            made = await self._api.patch(self._path, {"metadata": guard, "data": self.stored.entries})
+            made = await self._api.patch(self._path, {"metadata": guard, "data": self.stored.data.entries})
         self._note(made)
 
     def _note(self, obj: Json | None, *, overruling: bool = False) -> bool:
         """False for one that has been deleted, and has yet to get its records back."""
         before, entries = self.stored, (obj or {}).get("data") or {}
-        if not obj or (before.entries and not entries and obj["metadata"]["uid"] != before.meta["uid"]):
+        if not obj or (before.data.entries and not entries and obj["metadata"]["uid"] != before.meta["uid"]):
             return False
         known, given = (number(each.get("resourceVersion", "")) for each in (before.meta, obj["metadata"]))
         if given <= known and not overruling:
             return True
-        texts = {name: split_entry(text)[1] for name, text in entries.items()}
-        self._decoded = {text: self._decoded.get(text) or Record.decode(text) for text in texts.values()}
-        self.stored = Stored(obj["metadata"], entries, {name: self._decoded[text] for name, text in texts.items()})
-        if texts != {name: split_entry(text)[1] for name, text in before.entries.items()}:
+        self.stored = Stored(obj["metadata"], ShardMap(entries, before.data))
+        if self.stored.data.texts != before.data.texts:
             self.changed.send()
         return True

@@ -166,7 +166,8 @@ class Shards(ABC):
         waiting = {name: replica for name, replica in wanted.items() if ours.get(name) != replica}
         blind = [f"cannot read the Pods of canaries: {self._pods.failure}"] * bool(self._pods.failure)
         record = Record(signs, ours, waiting, blind + self.problems(), self._stopping)
-        silent = gate.silent(base.entries, [name for name, each in base.records.items() if each.stopped], began)
+        stopped = [name for name, stored in base.records.items() if stored.stopped]
+        silent = gate.silent(base.data.beats, stopped, began)
         is_stored = record == base.records.get(gate.name) and not gate.is_opening
         if silent or not is_stored or began >= self._written + RETRY:
             kept = None if self._stopping and not (signs or ours) else record

@@ -2,6 +2,8 @@
 
 from nsgate.core.model.config import Tag
 from nsgate.core.model.grants import scope_of, wanted_bindings
+from nsgate.core.model.shard_map import ShardMap
+from nsgate.core.model.shards import Record, Signs
 from nsgate.core.model.status import Status, tag_entry
 from support import SYSTEM_NS, config
 
@@ -33,3 +35,13 @@ def test_a_version_1_config_keeps_its_tag_and_the_names_of_its_grants():
     assert str(scope.tag) == "scope.nsgate.dev/ray=true"
     assert [each.name for each in bindings] == ["nsgate:ray:system:x:a:b", "nsgate:ray:nsgate-read-ray"]
     assert {scope_of(each.manifest("team-a")) for each in bindings} == {"ray"}
+
+
+def test_a_shards_record_that_holds_its_own_claims_opens_whole():
+    entry = (
+        "1798260477.5 KLUv/SDK1QMAMgcWF6C1OfmDLTYIWbnR/zQC+P6XtpHlURWH7YoXODaeqVZdAE4Tx0KtLARI2nQDl3bCcV+X4yMdIpfWmpm"
+        "P0ZircUdddLzL2drjRa5fOTAzCKmcHOuhhPnlJAwATwgKyBMqAWACsjFcxIUDddc1VwgXhsnJmMQ6KEw="
+    )
+    replica, signs = "op-1/u1", Signs(True, True, True, {"/leases/l": "u"})
+    record = Record({replica: signs}, {"": replica, "team-a": replica}, {"team-b": replica}, ["p"])
+    assert ShardMap({"0123456789ab": entry}).records == {"0123456789ab": record}
