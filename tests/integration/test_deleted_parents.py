@@ -131,7 +131,7 @@ async def test_a_call_whose_caches_have_yet_to_show_the_deletion_changes_no_owne
     assert family.owned() == left
 
 
-@pytest.mark.parametrize(("policy", "left"), [("Orphan", {"child": False}), ("Background", {})])
+@pytest.mark.parametrize(("policy", "left"), [("Orphan", {"child": False}), ("Background", {}), ("Foreground", {})])
 async def test_a_cleanup_handler_can_apply_and_create_and_orphans_outlive_it(cluster, family, policy, left):
     controller, made = Controller(), []
 
