@@ -11,7 +11,7 @@ import pytest
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, utils
 
-from informer import pod_token
+from informer import pod_token, write
 from interop.operators import MANAGER_ACCOUNT, install_manager, manager_command, pods, two_proxies, wait_for_pods
 from support import Cluster, becomes, deployment_spec, eventually
 
@@ -71,13 +71,17 @@ def assert_works_and_has_doubled_nothing(cluster, namespace, before):
 
 
 def test_a_proxy_that_is_frozen_for_a_minute(cluster):
-    with two_proxies(cluster) as (_, service), running_manager(cluster, service, pod_token(cluster, "m", "manager")):
+    token = pod_token(cluster, "m", "manager")
+    with two_proxies(cluster) as (_, service), running_manager(cluster, service, token):
+        at_second = cluster.behind_proxy(token)
+        at_second.url = at_second.url.replace(":8443/", ":9443/")
         namespace = namespace_that_has_left(cluster)
         before = pods(cluster, namespace)
         os.kill(cluster.pid("proxy"), signal.SIGSTOP)
         try:
             cluster.api.label(namespace, apps="yes")
             time.sleep(60)  # the outage's length is the test's input
+            assert "expected back" in write(at_second, namespace, "pods").json()["message"]
             service.backends = [service.second]
             service.drop()
             assert_works_and_has_doubled_nothing(cluster, namespace, before)
