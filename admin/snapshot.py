@@ -113,7 +113,7 @@ class Snapshot:
             async for meta in self.objects(resource, namespace):
                 labels, where = meta.get("labels") or {}, meta["namespace"]
                 counts["tagged"] += scope.tag.is_on(labels)
-                needs_tag = where in members or (where in held and resource in scope.drain_objects)
+                needs_tag = where in members or (where in held and scope.tags_while_draining)
                 wrong = scope.tag.correction(labels, member=needs_tag, held=where in held)
                 counts["pending"] += bool(wrong) and self.is_decided(scope)
         return counts

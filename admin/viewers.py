@@ -15,13 +15,16 @@ from nsgate.core.model.reports import ClientId, Report, Trouble, resource_of, vi
 _REVIEWS = built_in("authorization.k8s.io/v1", "SubjectAccessReview")
 _FRESH_SECONDS = 30  # generous, as this compares two machines' clocks
 _TROUBLES = {
-    "fenced": ("has its writes refused in", "remove the cause; the fence lifts by itself"),
+    "fenced": (
+        "has its writes refused in",
+        "remove the cause, or if a watch never comes back, delete the operator's Pod",
+    ),
     "unreadable": ("cannot be shown", "remove the cause; until then the operator works from its cache"),
     "unrepeated": (
         "has not repeated a write that the fence refused, of",
         "check those objects, and restart the operator if it has given up on them",
     ),
-    "stranded": ("is no longer told of changes to", "opt the namespace in again, or restart the operator"),
+    "stranded": ("is no longer told of changes to", "opt the namespace in again, or delete the operator's Pod"),
 }
 
 
@@ -47,6 +50,9 @@ async def viewers(snapshot: Snapshot) -> tuple[list[Json], list[Finding], list[s
             if not connected:
                 fix = "see that its Pod and the proxy run, and that `nsgate adopt` has pointed it there"
                 findings.append(Finding(f"scope {scope.name}: viewer {account} is not connected to the proxy", fix))
+            if forgotten := list(filter(scope.has_forgotten, watches)):
+                problem = f"scope {scope.name}: viewer {account} watches {some(forgotten)}, for which no drain waits"
+                findings.append(Finding(problem, "add each to resources, or say what to wait for in drain.objects"))
             if everywhere:
                 warnings.append(f"viewer {account} can still read {some(everywhere)} in every namespace")
     return rows, findings, warnings

@@ -105,5 +105,12 @@ class Backfills:
         self._since.pop(place, None)
         return None
 
-    def _entries(self, _: Status) -> dict[str, str]:
-        return dict(status.backfilled_entry(scope, self._versions[name]) for name, scope in self._scopes.items())
+    def _entries(self, stored: Status) -> dict[str, str]:
+        entries = {}
+        for name, scope in self._scopes.items():
+            versions, retagging = self._versions[name], stored.retagging(scope)
+            waiting = (namespace for namespace in retagging.namespaces if not versions.get(namespace))
+            retagging.namespaces = {namespace for namespace in waiting if self._is_served(name, namespace)}
+            key, value = status.backfilled_entry(scope, versions, retagging)
+            entries[key] = value
+        return entries

@@ -91,8 +91,7 @@ class Patches:
             if not self._members.is_decided(scope):
                 continue
             member, held = self._drains.wants_tags(scope.name, namespace), self._drains.holds(scope.name, namespace)
-            if held and resource in scope.drain_objects:
-                member = True  # such an object holds the drain, so the operator must see it
+            member = member or (held and scope.tags_while_draining)
             if correction := tag.correction(labels, member=member, held=held or self.is_shown(scope.name, namespace)):
                 changes[tag.key] = tag.value if correction == "tag" else None
         return changes

@@ -9,12 +9,13 @@ from nsgate.core.kube.api import Api
 from nsgate.core.kube.kinds import built_in
 
 _REVIEWS = built_in("authentication.k8s.io/v1", "TokenReview")
+_POD_UID, _POD_NAME = "authentication.kubernetes.io/pod-uid", "authentication.kubernetes.io/pod-name"
 _SECONDS = 10
 _MAX_ENTRIES = 1024
 
 
 class Caller(NamedTuple):
-    username: str = ""  # empty for a token that the API server does not accept
+    username: str
     pod: str = ""  # the uid of the Pod that the token is bound to
     pod_name: str = ""
 
@@ -30,17 +31,20 @@ class Callers:
         self._api = api
         self._known: OrderedDict[bytes, tuple[float, Caller]] = OrderedDict()
 
-    async def identify(self, token: str) -> Caller:
+    async def identify(self, token: str) -> Caller | None:
+        """None for a token that the API server does not accept. That may be a passing fault, so it is not kept."""
         key, now = hashlib.sha256(token.encode()).digest(), time.monotonic()
-        until, caller = self._known.get(key, (0, Caller()))
-        if now >= until:
-            review = await self._api.call("POST", _REVIEWS.path(), body={"spec": {"token": token}}, seconds=10)
-            status = review.get("status", {})
-            user = status["user"] if status.get("authenticated") else {}
-            pod = (user.get("extra", {}).get(f"authentication.kubernetes.io/pod-{each}") for each in ("uid", "name"))
-            caller = Caller(user.get("username", ""), *(each[0] if each else "" for each in pod))
-            self._known[key] = now + _SECONDS, caller
-            self._known.move_to_end(key)
-            if len(self._known) > _MAX_ENTRIES:
-                self._known.popitem(last=False)
+        until, caller = self._known.get(key, (0, None))
+        if now < until:
+            return caller
+        review = await self._api.call("POST", _REVIEWS.path(), body={"spec": {"token": token}}, seconds=10)
+        if not review.get("status", {}).get("authenticated"):
+            return None
+        user = review["status"]["user"]
+        extra = user.get("extra", {})
+        caller = Caller(user["username"], extra.get(_POD_UID, [""])[0], extra.get(_POD_NAME, [""])[0])
+        self._known[key] = now + _SECONDS, caller
+        self._known.move_to_end(key)
+        if len(self._known) > _MAX_ENTRIES:
+            self._known.popitem(last=False)
         return caller

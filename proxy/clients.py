@@ -20,7 +20,7 @@ from nsgate.proxy.view.resume import Positions
 
 TIMINGS = Timings()
 _SILENT_SECONDS = 600  # after which a client may be forgotten
-_MAX_SILENT = 32  # Pods of one viewer whose watches are remembered, though the Pods may be long gone
+_MAX_SILENT = 8  # Pods of one viewer whose watches are remembered, though the Pods may be long gone
 
 
 class Client:
@@ -115,6 +115,7 @@ class Clients:
             if client.open_requests or (is_viewer and time.monotonic() < client.fence.heard_at + _SILENT_SECONDS):
                 continue
             if is_viewer and client.fence.is_watching:
+                client.positions.shrink()
                 with_watches[client.id.viewer].append(client)
             else:
                 del self._clients[client.id]

@@ -66,12 +66,14 @@ class Router:
         except ApiError as error:
             log.warning("cannot review a token: %s", error)
             return failure(503, "cannot check the token", retry=request.method == "GET")
+        if not caller:
+            return failure(401, "the API server does not accept this token")
         viewed = self._parts.sources.config.viewed_by.get(caller.username, [])
         match [scope for scope in viewed if scope_name in (None, scope.name)]:
             case [scope]:
                 client = self._parts.clients.get(ClientId(scope.name, caller.username, caller.pod))
                 return await self._serve(Visit(request, path, query, token, caller, scope, client))
-            case _ if scope_name or not caller.username:
+            case _ if scope_name:
                 return await self._forwarder.pass_on(request, target_of(path, query))
             case []:
                 return turn_away(path, f"{caller.username} is no scope's viewer; apply the config that names it")

@@ -1,15 +1,18 @@
 """What the proxy knows of each scope's namespaces: which are served, granted and tagged, and which have just left."""
 
+import math
 import time
 from collections.abc import Mapping, Set
 
 from nsgate.core.base.tasks import Signal
 from nsgate.core.model.config import Scope
 from nsgate.core.model.reports import ClientId
+from nsgate.core.model.status import Replacing, Retagging
 from nsgate.core.runtime.served import ServedNamespaces
 from nsgate.core.runtime.sources import Sources
 
 _LEFT_SECONDS = 10  # for work that an operator began while it still saw the namespace
+_TOKEN_CACHE_SECONDS = 30  # the API server's and the proxy's together
 
 
 class Scopes:
@@ -22,8 +25,9 @@ class Scopes:
         self.by_name: Mapping[str, Scope] = {}
         self._sources, self._served = sources, served
         self._status = sources.status
+        self._retagging: dict[str, Retagging] = {}
         self._backfilled: dict[str, dict[str, str]] = {}
-        self._awaiting_tag: dict[tuple[str, str], set[str]] = {}  # by scope and resource
+        self._replaced: dict[str, tuple[Replacing, float]] = {}  # by scope, with when it stops counting
         self._left_until: dict[tuple[str, str], float] = {}
         served.moved.connect(self._note_move)
         sources.status_changed.connect(self._refresh)
@@ -43,14 +47,19 @@ class Scopes:
         """For each namespace, the version at which all its objects had the tag, or "" while its tags change."""
         return self._backfilled.get(scope, {})
 
-    def awaiting_tag(self, scope: str, resource: str) -> Set[str]:
-        """The namespaces that a viewer has seen, whose objects lack the tag because the config has just changed."""
-        return self._awaiting_tag.get((scope, resource), frozenset())
+    def awaiting_tag(self, scope: Scope, resource: str) -> Set[str]:
+        """The namespaces that a viewer may have seen, whose objects lack the tag because the config has changed."""
+        if resource not in scope.tagged:
+            return frozenset()
+        retagging = self._retagging.get(scope.name, Retagging())
+        return retagging.namespaces & self.served(scope.name) if resource in retagging.resources else frozenset()
 
     def released_namespace(self, client: ClientId) -> str | None:
         """The namespace that this Pod must not see vanish, if `nsgate release` is replacing the Pod."""
-        replacing = self._status.replacing(client.scope)
-        return replacing.namespace if replacing and replacing.covers(client.pod) else None
+        replacing, until = self._replaced.get(client.scope, (None, 0))
+        if not replacing or time.monotonic() > until or not replacing.covers(client.pod):
+            return None
+        return replacing.namespace if client.pod or until == math.inf else None
 
     def is_leaving(self, scope: str, namespace: str) -> bool:
         """Whether an operator may still see, or act on, a namespace that is not served."""
@@ -66,23 +75,28 @@ class Scopes:
     def _note_move(self, scope: str, namespace: str) -> None:
         if namespace not in self.served(scope):
             self.note_leaving(scope, namespace)
-            self._stop_awaiting_tag(scope, namespace)
 
     def _refresh(self) -> None:
         if not self._sources.ready.is_set():
             return
         if self._sources.status.is_written:
             self._status = self._sources.status
-        before, self.by_name = self.by_name, self._sources.config.by_name
-        for name in before.keys() & self.by_name.keys():
-            self._note_new_tags(before[name], self.by_name[name])
+        self.by_name = self._sources.config.by_name
+        viewed = [scope for scope in self.by_name.values() if scope.viewers]
+        self._retagging = {scope.name: self._status.retagging(scope) for scope in viewed if scope.tagged}
+        for scope in viewed:
+            self._note_release(scope.name)
         self._note_backfills()
         self.changed.send()
 
-    def _note_new_tags(self, before: Scope, scope: Scope) -> None:
-        for resource in scope.tagged:
-            if resource not in before.tagged or scope.tag != before.tag:
-                self._awaiting_tag[scope.name, resource] = set(self.served(scope.name))
+    def _note_release(self, scope: str) -> None:
+        """A deleted Pod's token works a little longer, so the Pod is turned away for a while after its release."""
+        if replacing := self._status.replacing(scope):
+            self._replaced[scope] = replacing, math.inf
+        elif scope in self._replaced:
+            replacing, until = self._replaced.pop(scope)
+            if replacing.pods is not None:
+                self._replaced[scope] = replacing, min(until, time.monotonic() + _TOKEN_CACHE_SECONDS)
 
     def _note_backfills(self) -> None:
         before = self._backfilled
@@ -94,13 +108,4 @@ class Scopes:
             for namespace in {name for name, _ in changed}:
                 if namespace not in versions:
                     self.note_leaving(scope, namespace)
-                elif versions[namespace]:
-                    self._stop_awaiting_tag(scope, namespace)
                 self.retagged.send(scope, namespace)
-
-    def _stop_awaiting_tag(self, scope: str, namespace: str) -> None:
-        for key, namespaces in list(self._awaiting_tag.items()):
-            if key[0] == scope:
-                namespaces.discard(namespace)
-            if not namespaces:
-                del self._awaiting_tag[key]

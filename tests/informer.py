@@ -3,6 +3,7 @@
 import json
 import socket
 import threading
+import time
 from contextlib import suppress
 
 import urllib3
@@ -31,7 +32,7 @@ class Informer:
     def __init__(self, client, resource, *, streaming=False, seconds=300):
         self.client, self.cache, self.log, self.lists = client, {}, [], 0
         self.resource, self.history = resource, []
-        self.reading = threading.Event()
+        self.reading, self.pause = threading.Event(), 0  # the seconds that it takes for an event
         self._path, self._streaming, self._seconds = path(resource), streaming, seconds
         self._version, self._reply, self._stopped = "", None, threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -92,6 +93,7 @@ class Informer:
             self._reply = reply
             for event in events(reply):
                 self.reading.wait()
+                time.sleep(self.pause)
                 what, obj = event["type"], event["object"]
                 if what == "ERROR":
                     self._version = ""

@@ -142,9 +142,6 @@ def _fault(request: Request, scope: Scope, facts: Facts) -> Literal["missing", "
     member = facts.is_member(scope, request.namespace or "")
     if member and awaits_labels(request):
         return None
-    if member is False and scope.name in facts.held and request.operation == "CREATE":
-        # An operator behind the proxy must see what it creates while it cleans up, or the drain never ends.
-        member = request.username in scope.viewer_names
     if member is None or (request.sub_resource and not changed):
         return None
     if member:
@@ -152,13 +149,12 @@ def _fault(request: Request, scope: Scope, facts: Facts) -> Literal["missing", "
         if not tag.is_due(new) or (scope.failure_policy == "Fail" and request.new.meta.deletion_timestamp):
             return None
         return "spoilt" if changed else "missing"
-    is_own_kind = request.resource_name in scope.drain_objects
-    if is_own_kind and scope.name in facts.held:
+    if scope.tags_while_draining and scope.name in facts.held:
         return "draining" if tag.is_due(new) and not awaits_labels(request) else None
     if changed and tag.is_on(new):
         return "foreign"
     dropped = tag.is_on(old) and tag.is_due(new)
-    if dropped and (is_own_kind or listed_finalizers(scope, request.new.meta.finalizers or ())):
+    if dropped and (scope.tags_while_draining or listed_finalizers(scope, request.new.meta.finalizers or ())):
         return "draining"
     return None
 

@@ -213,6 +213,16 @@ class Scope(Model):
             return self.drain.objects
         return self.custom_kinds if self.viewers else ()
 
+    def has_forgotten(self, resource: str) -> bool:
+        """Whether a resource would hold a drain by default, had it been listed under `resources`."""
+        is_default = bool(self.viewers) and (not self.drain or self.drain.objects is None)
+        return is_default and resources.is_custom(resource) and resource not in self.custom_kinds
+
+    @property
+    def tags_while_draining(self) -> bool:
+        """Whether a draining namespace is tagged as a member is, because an operator sees only what has the tag."""
+        return bool(self.viewers or self.drain_objects)
+
     @cached_property
     def tag(self) -> Tag:
         return self.given_tag or Tag(install.TAG_PREFIX + self.name, "true")

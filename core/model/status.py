@@ -110,18 +110,26 @@ class _Finalized(msgspec.Struct):
     finalizer: str
 
 
-class _Backfilled(msgspec.Struct):
-    of: list[str]
+class Retagging(msgspec.Struct):
+    """The config has given resources a tag that their objects in these served namespaces do not have yet."""
+
+    resources: set[str] = set()
+    namespaces: set[str] = set()
+
+
+class _Backfilled(msgspec.Struct, omit_defaults=True):
+    of: list[str]  # the tag, and then the tagged resources
     namespaces: dict[str, str]
+    retagging: Retagging | None = None
 
 
 def _backfilled_of(scope: Scope) -> list[str]:
     return [str(scope.tag), *sorted(scope.tagged)]
 
 
-def backfilled_entry(scope: Scope, namespaces: dict[str, str]) -> tuple[str, str]:
-    value = msgspec.json.encode(_Backfilled(_backfilled_of(scope), namespaces), order="sorted")
-    return BACKFILLED + scope.name, value.decode()
+def backfilled_entry(scope: Scope, namespaces: dict[str, str], retagging: Retagging) -> tuple[str, str]:
+    record = _Backfilled(_backfilled_of(scope), namespaces, retagging if retagging.namespaces else None)
+    return BACKFILLED + scope.name, msgspec.json.encode(record, order="sorted").decode()
 
 
 def lease_notes(problems: Collection[str]) -> dict[str, str | None]:
@@ -256,6 +264,15 @@ class Status:
         """For each namespace, the version at which all its objects had the tag, or "" while its tags change."""
         found = self._decode(BACKFILLED + scope.name, _Backfilled)
         return found.namespaces if found and found.of == _backfilled_of(scope) else {}
+
+    def retagging(self, scope: Scope) -> Retagging:
+        """As the keeper has recorded it, or, if it has not seen this config yet, as it will."""
+        found = self._decode(BACKFILLED + scope.name, _Backfilled) or _Backfilled([""], {})
+        recorded = found.retagging or Retagging()
+        if found.of == _backfilled_of(scope):
+            return recorded
+        with_tag = set(found.of[1:]) - recorded.resources if found.of[:1] == [str(scope.tag)] else set()
+        return Retagging(set(scope.tagged) - with_tag, set(self.held.get(scope.name, ())))
 
     def undrained(self, scope: str) -> frozenset[str]:
         """The held namespaces, and those whose drain is closing and may yet reopen."""

@@ -10,7 +10,7 @@ from nsgate.core.kube.selector import Term
 from nsgate.core.model import install
 from nsgate.core.model.config import Config, Scope
 from nsgate.core.model.membership import NAME_LABEL, cel, cel_label, compile_rule, guard
-from nsgate.deploy.render.objects import REQUESTED, admission_rules, applied_size, manifest
+from nsgate.deploy.render.objects import admission_rules, applied_size, manifest
 from nsgate.webhook.decide import SELECTING, Phase
 from nsgate.webhook.review import WRITES
 
@@ -74,10 +74,9 @@ class _Tests:
         self.changed = f"{new} != {old}"
         self.due = f"{new} == {_ABSENT}" if tag.borrowed else f"{new} != {cel(tag.value)}"
         self.added = f"{new} == {cel(tag.value)} && {old} != {cel(tag.value)}"
-        holds_drain = "has(object.metadata.finalizers)"
-        if own_kinds := [resource for resource in scope.drain_objects if resource in scope.tagged]:
-            holds_drain = f"({holds_drain} || ({REQUESTED}) in {cel(own_kinds)})"
-        self.dropped = f"{self.due} && {old} == {cel(tag.value)} && {holds_drain}"
+        self.dropped = f"{self.due} && {old} == {cel(tag.value)}"
+        if not scope.tags_while_draining:
+            self.dropped += " && has(object.metadata.finalizers)"
 
 
 def inside(phase: Phase, scope: Scope, system_ns: str) -> Json:

@@ -33,6 +33,7 @@ _SILENT_SECONDS = 7.0
 _PAUSE_SECONDS = 0.1
 _LIFTED_SECONDS = 10  # for which a lifted fence is reported
 _TROUBLED_SECONDS = 70  # for which a Pod's troubles are reported after it was last heard; it may be backing off
+_WRITING_SECONDS = 12  # a Pod that has been silent for longer may be gone, and then no write is being refused
 _ACTIVITY_SECONDS = 600
 _MAX_FORBIDDEN = 5
 
@@ -142,8 +143,10 @@ class Peers:
     def _troubles(self) -> list[Trouble]:
         troubles = []
         for client in self._clients:
-            if time.monotonic() < client.fence.heard_at + _TROUBLED_SECONDS:
-                troubles += client.troubles.report(client.id.viewer, client.fence.missing())
+            silence = time.monotonic() - client.fence.heard_at
+            if silence < _TROUBLED_SECONDS:
+                fenced = client.fence.missing() if silence < _WRITING_SECONDS else {}
+                troubles += client.troubles.report(client.id.viewer, fenced)
         for trouble_type in get_args(TroubleType):
             PROBLEMS.labels(trouble_type).set(sum(trouble.type == trouble_type for trouble in troubles))
         return troubles

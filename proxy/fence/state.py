@@ -70,7 +70,9 @@ class FenceState:
         """A list held all of `namespaces`, and `causes` says why it lacks others. An informer's watch will say more."""
         earlier = self._absent.get(key)
         if earlier and earlier.absence is not Absence.LISTED:
-            self.retried(key)
+            if not earlier.has_listed:  # only the first list, or a Pod that now polls would be waited for without end
+                self._note_failure(earlier)
+            earlier.has_listed = True
             return
         self._absent.pop(key, None)
         self._keep_absent(WatchState(key, stage, self._settled(namespaces), causes=dict(causes)), Absence.LISTED)
@@ -118,8 +120,8 @@ class FenceState:
         if self._open:
             watch.outage = 0
 
-    def retried(self, key: str) -> None:
-        """The Pod is trying to bring a watch back: it has listed again, or has been given an error."""
+    def turned_away(self, key: str) -> None:
+        """The Pod has tried to bring a watch back, and has been given an error. It will try again."""
         watch = self._absent.get(key)
         if watch and watch.absence is not Absence.LISTED:
             self._note_failure(watch)
@@ -358,7 +360,8 @@ class FenceState:
             return timings.hanging_return
         if watch.absence is not Absence.ENDED or watch.outage is None:
             return timings.slow_return
-        return min(timings.quick_return + 4 * watch.outage, timings.slow_return)
+        longest = timings.slow_return if self._names_pod else timings.podless_return
+        return min(timings.quick_return + 4 * watch.outage, longest)
 
     def _has_settled(self, since: float | None) -> bool:
         if since is None:

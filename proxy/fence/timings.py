@@ -18,4 +18,6 @@ class Timings:
     hanging_return: float = 900  # Linux gives up a connection to a dead machine after about this long
     backoff_memory: float = 120  # client-go starts its backoff anew after this long
     contact_gap: float = 15  # a Pod that has not been heard for this long is out of touch
-    podless_memory: float = 600  # the limit for callers whose token names no Pod, as they may be anyone
+    # Callers whose token names no Pod may be anyone, so a silence may only mean that one of them has finished.
+    podless_return: float = 30
+    podless_memory: float = 600

@@ -31,6 +31,7 @@ class WatchState:
     absence: Absence | None = None
     absent_since: float = NEVER
     failed_at: float = NEVER  # when it, or the watch before it, last met an error
+    has_listed: bool = False  # since its end
     outage: float | None = None  # for how long after its end the Pod was not heard
 
     def lacks(self, namespace: str) -> bool:

@@ -6,6 +6,7 @@ from contextlib import aclosing
 from aiohttp import web
 
 from nsgate.core.kube.errors import ApiError
+from nsgate.proxy.replies import ListAgain
 from nsgate.proxy.view.encoding import Codec
 from nsgate.proxy.view.resume import Position
 from nsgate.proxy.view.snapshot import ContinueToken, Snapshot, position_at
@@ -57,13 +58,15 @@ async def merged_list(request: web.BaseRequest, view: View) -> web.StreamRespons
         start = ContinueToken.decode(token)
         known = client.positions.get(read.key, start.version)
         position = known or position_at(start.version, view.namespaces())
+        if not known and start.digest != _digest(view.namespaces()):
+            raise ListAgain("the scope's namespaces have changed since this list began")
     else:
         namespaces = view.namespaces()  # first, so that the version holds all that their last owners wrote
         probe = await view.probe()
         read.check_version(probe.version)
         reply.response.headers.extend(("Warning", warning) for warning in probe.warnings)
         is_exact = read.query.get("resourceVersionMatch") == "Exact"
-        start = ContinueToken(read.query["resourceVersion"] if is_exact else probe.version)
+        start = ContinueToken(read.query["resourceVersion"] if is_exact else probe.version, digest=_digest(namespaces))
         position = known = position_at(start.version, namespaces)
     try:
         following = await _fill(reply, Snapshot(view, position, start), read.count("limit"))
@@ -71,15 +74,20 @@ async def merged_list(request: web.BaseRequest, view: View) -> web.StreamRespons
         if not (reply.response.prepared and request.transport):
             raise
         request.transport.abort()  # ending in good order would pass half a list off as a whole one
-        client.fence.retried(read.key)
+        client.fence.turned_away(read.key)
         client.troubles.read_failed(read.resource, "", str(error))
         return reply.response
     if known and not token:
+        position.doubtful = {name for name in position.cursors if not view.is_required(name)} if following else set()
         client.positions.keep_list(read.key, position)
     if known and not following:
         _note_whole_list(view, position)
     await reply.end(start.version, following)
     return reply.response
+
+
+def _digest(namespaces: list[str]) -> int:
+    return zlib.crc32(" ".join(namespaces).encode())
 
 
 async def _fill(reply: _ListReply, snapshot: Snapshot, limit: int) -> str:

@@ -34,7 +34,7 @@ class MergedWatch:
             if not self._client.positions.get(read.key, read.version):
                 await asyncio.sleep(_CLOSING_SECONDS)
             if kept := self._client.positions.get(read.key, read.version):
-                self._start = kept.copy()
+                self._start = kept.for_watch()
                 return
         namespaces = view.namespaces()  # first, so that the version holds all that their last owners wrote
         probe = await view.probe()
@@ -72,14 +72,12 @@ class MergedWatch:
         if read.wants_initial_events and not read.flag("sendInitialEvents"):
             position.version = ""  # one of the objects may have had it, and this client cannot tell where they ended
         else:
-            positions.keep_list(read.key, position.copy())
+            positions.keep_list(read.key, position.for_watch())
 
     async def _send_live_events(self, position: Position) -> None:
-        view, client, key = self._view, self._client, self._read.key
-        with client.own_writes.following(self._read.resource) as own_writes:
-            outbox = Outbox(view, self._stream, position, own_writes)
-            state = client.fence.opened(key, view.stage, view.synced_with(position.cursors))
-            client.positions.note_latest(key, position)
+        view, client, outbox = self._view, self._client, Outbox(self._view, self._stream, position)
+        with outbox.open():
+            state = client.fence.opened(self._read.key, view.stage, view.synced_with(position.cursors))
             try:
                 await self._merge(Merge(view, self._stream, outbox, self._fence, state))
             except Unauthorized:  # the watch ends with no ERROR, and the client resumes with its new token
@@ -90,9 +88,6 @@ class MergedWatch:
                 raise
             finally:
                 client.fence.closed(state, failed=self._stream.failed)
-                client.positions.note_latest(key, position)
-                if not outbox.partial:
-                    client.positions.keep_watch(key, position)
 
     async def _merge(self, merge: Merge) -> None:
         if not self._read.flag("allowWatchBookmarks"):
@@ -123,7 +118,7 @@ class MergedWatch:
                     review(namespace)
                 await self._stream.ending.wait()
                 with suppress(TimeoutError):
-                    await within(merge.outbox.wait_until_whole(), GRACE_SECONDS)
+                    await within(merge.outbox.wait_until_none_partial(), GRACE_SECONDS)
 
     async def _watch_namespace(self, namespace: str) -> None:
         await self._watches[namespace].run()

@@ -19,7 +19,6 @@ from typing import Any
 from msgspec import Raw
 from prometheus_client import Gauge
 
-from nsgate.core.base.jsonio import lines_of
 from nsgate.core.base.tasks import backoff
 from nsgate.core.kube.errors import ApiError, Expired, Forbidden, NoAnswer
 from nsgate.core.kube.store import number
@@ -150,8 +149,7 @@ class NamespaceWatch:
             self._client.troubles.read_worked(view.read.resource, namespace)
             opened_at = loop.time()
             synced_at = await self._sync_if_reached(synced_at)
-            async for lines in lines_of(read):
-                await self._outbox.pass_on(namespace, lines)
+            async for _ in await stack.enter_async_context(aclosing(self._outbox.follow(namespace, read))):
                 if synced_at is not None:
                     synced_at = await self._sync_if_reached(synced_at)
         if loop.time() < opened_at + 1:
@@ -223,13 +221,17 @@ class NamespaceWatch:
         self._outbox.set_cursor(namespace, None)
 
     async def _is_stranded(self) -> bool:
-        """Whether the operator's own objects still live there. The keeper prevents that, but for a race."""
+        """Whether the operator's own objects still live there.
+
+        The keeper prevents that, but for a race and for a kind that the config has forgotten.
+        """
         if not self._view.must_not_vanish(self._namespace):
             return False
         try:
             return (await self._survey()).count > 0
         except Forbidden:
-            return self._namespace in self._outbox.position.stranded
+            is_unchecked = self._view.scope.has_forgotten(self._view.read.resource)
+            return is_unchecked or self._namespace in self._outbox.position.stranded
 
     async def _withdraw(self, cursor: Cursor, version: str) -> None:
         """Sends DELETED for each object that the client has. With no `version`, none of them may have changed."""

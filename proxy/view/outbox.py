@@ -2,23 +2,26 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from msgspec import Raw
 
+from nsgate.core.base.jsonio import lines_of
 from nsgate.core.base.tasks import within
 from nsgate.core.kube.errors import ApiError
+from nsgate.core.kube.multiplex import Reader
 from nsgate.core.kube.store import number
 from nsgate.proxy.replies import ListAgain
-from nsgate.proxy.view.order import OwnWrite, WriteOrder
-from nsgate.proxy.view.resume import Cursor, Position
+from nsgate.proxy.view.order import WriteOrder
+from nsgate.proxy.view.resume import Cursor, Position, Sender
 from nsgate.proxy.view.stream import Stream
 from nsgate.proxy.view.view import View
 
 _GATHER_SECONDS = 0.05  # before a bookmark lifts the last version back to the highest
 _QUIET_SECONDS = 1  # before a bookmark gives the client a version that it can resume from
 _BOOKMARK_SECONDS = 60
+_MAX_UNSENT_BYTES = 32 << 20
 _COUNTED = {"ADDED": 1, "DELETED": -1}
 
 
@@ -29,18 +32,65 @@ class Outbox:
     say what the client has, and the watch cannot be resumed.
     """
 
-    def __init__(self, view: View, stream: Stream, position: Position, own_writes: deque[OwnWrite]) -> None:
+    _order: WriteOrder
+    _sender: Sender
+
+    def __init__(self, view: View, stream: Stream, position: Position) -> None:
         self.position = position
         self.partial: set[str] = set()
         self._view, self._stream, self._codec = view, stream, view.upstream.codec
-        has_selectors = view.read.has_selectors or view.way == "tagged"
-        self._order = WriteOrder(own_writes, self._has_sent, has_selectors=has_selectors)
         self._last = number(position.version)
         self._bookmarked: deque[str] = deque([position.version], maxlen=16)  # versions that a live event may yet have
-        self._disturbed, self._all_whole = asyncio.Event(), asyncio.Event()
+        self._unsent: dict[str, int] = {}  # bytes that have been read of each namespace's next events
+        self._unsent_bytes = 0
+        self._disturbed, self._none_partial = asyncio.Event(), asyncio.Event()
 
-    async def pass_on(self, namespace: str, lines: list[bytes]) -> None:
-        """Sends live events of a namespace that has a cursor."""
+    @contextmanager
+    def open(self) -> Iterator[None]:
+        """Events may be sent within this. At its end the position is kept, for the client to resume from."""
+        view, positions, key = self._view, self._view.client.positions, self._view.read.key
+        has_selectors = view.read.has_selectors or view.way == "tagged"
+        with (
+            view.client.own_writes.following(view.read.resource) as own_writes,
+            positions.watching(key) as self._sender,
+        ):
+            self._order = WriteOrder(own_writes, self._has_sent, has_selectors=has_selectors)
+            self._sender.highest = self.position.highest
+            positions.note_latest(key, self.position)
+            try:
+                yield
+            finally:
+                positions.note_latest(key, self.position)
+                if not self.partial and (not self._sender.twins or self.position.version in self._bookmarked):
+                    positions.keep_watch(key, self.position)
+
+    async def follow(self, namespace: str, upstream: Reader) -> AsyncGenerator[None]:
+        """Sends the live events of a namespace that has a cursor, and yields after each batch.
+
+        Nothing is read while the client is behind, so the API server holds the rest.
+        """
+
+        async def read() -> bytes:
+            await self._stream.room()
+            chunk = await upstream()
+            self._count_unsent(namespace, len(chunk))
+            if self._unsent_bytes > _MAX_UNSENT_BYTES:
+                raise ListAgain("too many large objects have changed at once")
+            return chunk
+
+        try:
+            async for lines in lines_of(read):
+                await self._pass_on(namespace, lines)
+                self._count_unsent(namespace, -sum(map(len, lines)) - len(lines))
+                yield
+        finally:
+            self._unsent_bytes -= self._unsent.pop(namespace, 0)
+
+    def _count_unsent(self, namespace: str, size: int) -> None:
+        self._unsent[namespace] = self._unsent.get(namespace, 0) + size
+        self._unsent_bytes += size
+
+    async def _pass_on(self, namespace: str, lines: list[bytes]) -> None:
         writes, cursors = await self._order.writes_before_now(namespace), self.position.cursors
         for line in lines:
             what, meta = self._codec.read_event(line)
@@ -53,7 +103,6 @@ class Outbox:
             objects = None if cursor.objects is None else cursor.objects + _COUNTED.get(what, 0)
             cursors[namespace] = Cursor(version or cursor.version, objects)
             self._order.note_progress()
-        await self._stream.room()
 
     async def send_items(self, namespace: str, what: str, items: Iterable[Raw]) -> None:
         """Sends objects from a list as events."""
@@ -72,12 +121,12 @@ class Outbox:
             self.position.cursors.pop(namespace, None)
         self.partial.discard(namespace)
         self._order.note_progress()
-        self._all_whole.set()
+        self._none_partial.set()
 
-    async def wait_until_whole(self) -> None:
+    async def wait_until_none_partial(self) -> None:
         while self.partial:
-            self._all_whole.clear()
-            await self._all_whole.wait()
+            self._none_partial.clear()
+            await self._none_partial.wait()
 
     async def keep_sending_bookmarks(self) -> None:
         while True:
@@ -97,7 +146,7 @@ class Outbox:
             version = (await self._view.probe()).version
         with suppress(ListAgain):
             await self._order.wait_for_older(await self._order.writes_before_now(""), number(version))
-            if number(version) > self.position.highest and not self.partial:
+            if self._sender.is_first_to_send(number(version)) and not self.partial:
                 self._bookmarked.append(version)
                 self._put(self._codec.bookmark(version), version, can_resume=True)
         self._send_highest_version()
@@ -113,7 +162,7 @@ class Outbox:
         self._view.client.positions.forget(self._view.read.key, version)
         self.position.version = version if can_resume else ""
         self._last = number(version)
-        self.position.highest = max(self.position.highest, self._last)
+        self.position.highest = self._sender.highest = max(self.position.highest, self._last)
         self._stream.put(event)
         if self._last < self.position.highest or not can_resume:
             self._disturbed.set()

@@ -25,7 +25,7 @@ from nsgate.proxy.requests import Read
 from nsgate.proxy.view.joining import stage_of
 from nsgate.proxy.view.merged_list import merged_list
 from nsgate.proxy.view.merged_watch import MergedWatch
-from nsgate.proxy.view.rights import Rights, Way
+from nsgate.proxy.view.rights import Rights, Way, is_read_as_proxy
 from nsgate.proxy.view.stream import Stream
 from nsgate.proxy.view.tagged_watch import TaggedWatch
 from nsgate.proxy.view.upstream import Upstream, stays_local
@@ -70,7 +70,7 @@ class Reads:
 
     async def _answer(self, visit: Visit, read: Read) -> web.StreamResponse | None:
         scope, client = visit.scope, visit.client
-        if waiting := self._scopes.awaiting_tag(scope.name, read.resource):
+        if waiting := self._scopes.awaiting_tag(scope, read.resource):
             raise own_error(503, f"{read.resource} in namespace {min(waiting)} are still being given the scope's tag")
         is_by_tag = read.resource in scope.tagged and client.id.username not in scope.sharded
         if is_by_tag and read.verb == "list":
@@ -112,7 +112,7 @@ class Reads:
         return await self._rights.way(visit.scope, visit.client, caller, verb, resource)
 
     def _view(self, visit: Visit, read: Read, kind: Kind, way: Way, multiplexer: Multiplexer | None = None) -> View:
-        is_as_proxy = way == "tagged" or kind == NAMESPACES
+        is_as_proxy = is_read_as_proxy(way, kind)
         REQUESTS.labels("proxy" if is_as_proxy else "caller").inc()
         api = self._api if is_as_proxy else self._forwarder.acting_as(visit.request)
         query = read.narrowed(visit.scope.tag) if way == "tagged" else read.query
@@ -143,7 +143,7 @@ class Reads:
             if error := self._over_limit(client, streams.index(stream) + 1):
                 stream.break_off(error)
 
-        is_as_proxy = way == "tagged" or kind == NAMESPACES
+        is_as_proxy = is_read_as_proxy(way, kind)
         api = self._api if is_as_proxy else self._forwarder.acting_as(visit.request)
         streams.append(stream)
         try:
@@ -207,7 +207,7 @@ class Reads:
             client.fence.abandoned(read.key)
         if isinstance(error, Unauthorized):
             client.fence.token_refused()
-        client.fence.retried(read.key)
+        client.fence.turned_away(read.key)
         if stays_local(error) or isinstance(error, NoAnswer):
             cause = str(error.body.get("message") or error).removeprefix("nsgate proxy: ")
             client.troubles.read_failed(read.resource, "", cause)

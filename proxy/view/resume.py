@@ -5,7 +5,8 @@ when it was the last thing sent, and was sent only once. From any other version 
 """
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -32,13 +33,28 @@ class Position:
     cursors: dict[str, Cursor] = field(default_factory=dict)  # by namespace
     stranded: set[str] = field(default_factory=set)  # namespaces that have left with objects that must not vanish
     highest: int = 0  # of the versions that the client has been sent
+    doubtful: set[str] = field(default_factory=set)  # namespaces that a later page, from another proxy, may leave out
 
-    def copy(self) -> "Position":
-        return Position(self.version, dict(self.cursors), set(self.stranded), self.highest)
+    def for_watch(self) -> "Position":
+        """A copy to go on from. A doubtful namespace that was not listed here is sent as if it had just joined."""
+        unsent = {name for name in self.doubtful if name in self.cursors and self.cursors[name].objects is None}
+        cursors = {name: cursor for name, cursor in self.cursors.items() if name not in unsent}
+        return Position(self.version, cursors, set(self.stranded), self.highest)
 
     def has_objects_in(self, namespace: str) -> bool:
         cursor = self.cursors.get(namespace)
         return bool(cursor and cursor.objects)
+
+
+@dataclass(eq=False)
+class Sender:
+    """One open watch. Watches with one key send the same versions, which then do not say whose position is meant."""
+
+    highest: int = 0
+    twins: list["Sender"] | None = None  # the open watches with its key, once there has been another
+
+    def is_first_to_send(self, version: int) -> bool:
+        return all(version > sender.highest for sender in self.twins or [self])
 
 
 class Positions:
@@ -47,7 +63,22 @@ class Positions:
     def __init__(self, clock: Callable[[], float], *, names_pod: bool) -> None:
         self._clock, self._names_pod = clock, names_pod
         self._kept: OrderedDict[tuple[str, str], tuple[float, Position]] = OrderedDict()
+        self._senders: dict[str, list[Sender]] = {}
         self._latest: OrderedDict[str, tuple[float, Position]] = OrderedDict()
+
+    @contextmanager
+    def watching(self, key: str) -> Iterator["Sender"]:
+        sender, senders = Sender(), self._senders.setdefault(key, [])
+        senders.append(sender)
+        if len(senders) > 1:
+            for twin in senders:
+                twin.twins = senders
+        try:
+            yield sender
+        finally:
+            senders.remove(sender)
+            if not senders:
+                del self._senders[key]
 
     def get(self, key: str, version: str) -> Position | None:
         kept = self._kept.get((key, version))
@@ -87,6 +118,11 @@ class Positions:
         if not self._names_pod:
             for key in [key for key, (at, _) in self._latest.items() if at < oldest]:
                 del self._latest[key]
+
+    def shrink(self) -> None:
+        """For a Pod that is probably gone. The keeper's record of grants still keeps its lists whole."""
+        for key in [key for key, (_, position) in self._latest.items() if not position.stranded]:
+            del self._latest[key]
 
     def _keep(self, key: str, position: Position) -> None:
         self.forget(key, position.version)

@@ -7,7 +7,7 @@ from typing import Literal
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.kube.api import Api
-from nsgate.core.kube.kinds import CLUSTER_ROLES, NAMESPACES, built_in
+from nsgate.core.kube.kinds import CLUSTER_ROLES, NAMESPACES, Kind, built_in
 from nsgate.core.model.config import Scope
 from nsgate.core.model.install import account_username
 from nsgate.core.model.reports import ClientId
@@ -20,6 +20,11 @@ Way = Literal["as the caller", "tagged", "merged", "where allowed"]
 _ROLE_SECONDS = 10
 _REVIEWS_AT_ONCE = 8
 _REVIEWS_PER_SECOND = 50  # on average, for a client that keeps asking for a kind that it may read nowhere
+
+
+def is_read_as_proxy(way: Way, kind: Kind) -> bool:
+    """Whether the API server is asked under the proxy's own token, and not the caller's."""
+    return way == "tagged" or kind == NAMESPACES
 
 
 class Rights:

@@ -12,7 +12,7 @@ import msgspec
 
 from nsgate.core.kube.errors import ApiError, Forbidden, Throttled
 from nsgate.core.kube.store import number
-from nsgate.proxy.replies import ListAgain, own_error
+from nsgate.proxy.replies import ListAgain, being_replaced, own_error
 from nsgate.proxy.view.encoding import ListPage
 from nsgate.proxy.view.resume import Cursor, Position
 from nsgate.proxy.view.upstream import PAGE_BYTES, stays_local
@@ -30,6 +30,7 @@ class ContinueToken(msgspec.Struct, array_like=True):
     token: str = ""  # the API server's, for the page that holds the next object
     skip: int = 0  # objects to skip from there
     sent: int = 0  # objects of this namespace that the client has
+    digest: int = 0  # of the namespaces that the list covers
 
     def encode(self) -> str:
         return base64.urlsafe_b64encode(msgspec.json.encode(self)).decode().rstrip("=")
@@ -70,7 +71,7 @@ class Snapshot:
                     del cursors[namespace]
                     continue
                 for index, item in enumerate(fetched.page.items[skip:], skip):
-                    yield ContinueToken(start.version, namespace, fetched.token, index, sent), item
+                    yield ContinueToken(start.version, namespace, fetched.token, index, sent, start.digest), item
                     sent += 1
                 skip = max(skip - len(fetched.page.items), 0)
                 if not fetched.page.token:
@@ -87,7 +88,7 @@ class Snapshot:
     def _refuse_if_stranded(self) -> None:
         for namespace in filter(self._view.must_not_vanish, self._had.stranded):
             message = f"namespace {namespace} has left the scope, and its objects would look deleted"
-            raise own_error(503, f"{message}; opt it in again, or replace this Pod")
+            raise own_error(503, f"{message}; opt it in again, or delete this Pod")
 
     async def _pages(self, namespaces: list[str]) -> AsyncGenerator[_Fetched]:
         """Every page in order, with a few namespaces read ahead."""
@@ -135,6 +136,8 @@ class Snapshot:
                 if stays_local(error):
                     raise self._unreadable(namespace, error) from None
                 raise
+        if released := view.scopes.released_namespace(view.client.id):
+            raise being_replaced(released)
         return _Fetched(namespace, token, None)
 
     def _unreadable(self, namespace: str, error: ApiError) -> ApiError:

@@ -76,7 +76,7 @@ class Stream:
                 is_whole = True
         finally:
             work.close()
-            if not is_whole and self._request.transport:
+            if not is_whole and self.response.prepared and self._request.transport:
                 self._request.transport.abort()
 
     def _append(self, event: bytes) -> None:

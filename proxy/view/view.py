@@ -13,7 +13,7 @@ from nsgate.proxy.clients import Client
 from nsgate.proxy.requests import Read
 from nsgate.proxy.scopes import Scopes
 from nsgate.proxy.view.joining import stage_of
-from nsgate.proxy.view.rights import Way
+from nsgate.proxy.view.rights import Way, is_read_as_proxy
 from nsgate.proxy.view.upstream import Probe, Upstream, stays_local
 
 STILL_TAGGING = "its objects are still being tagged"
@@ -52,7 +52,7 @@ class View:
 
     @property
     def is_read_as_proxy(self) -> bool:
-        return self.way == "tagged" or self.upstream.kind == NAMESPACES
+        return is_read_as_proxy(self.way, self.upstream.kind)
 
     def namespaces(self) -> list[str]:
         """In the API server's order."""
@@ -74,7 +74,7 @@ class View:
         """Whether objects of this kind that still live in a namespace that has left would be taken for deleted."""
         scope = self.scope
         has_left = namespace not in self.scopes.served(scope.name) and self.scopes.members.get(namespace) is not None
-        return has_left and self.read.resource in scope.drain_objects
+        return has_left and (self.read.resource in scope.drain_objects or scope.has_forgotten(self.read.resource))
 
     def access(self, namespace: str, *, had_objects: bool) -> Access:
         client = self.client
@@ -90,6 +90,10 @@ class View:
         if had_objects or was_granted:
             return Access.REQUIRED
         return Access.AWAITED if self.way == "merged" else Access.OPTIONAL
+
+    def is_required(self, namespace: str) -> bool:
+        """Whether every proxy fails a list rather than leave the namespace out."""
+        return self.access(namespace, had_objects=False) is Access.REQUIRED
 
     def synced_with(self, read: Iterable[str]) -> set[str]:
         """The served namespaces of which the client has all that it is to see, once it has `read`."""

@@ -17,22 +17,28 @@ version: 1
 scopes:
   - name: apps
     namespaces: {selector: apps=yes}
-    resources: [configmaps, {name: secrets, watch: namespaced}, {name: widgets.example.com, watch: namespaced}]
+    resources:
+      - configmaps
+      - gadgets.example.com
+      - {name: secrets, watch: namespaced}
+      - {name: widgets.example.com, watch: namespaced}
     grants: [{clusterRole: operator, serviceAccount: default/operator}]
     viewers: [default/operator]
 """
 WITHOUT = ("controller",)
 CONTROLLERS = ("serviceaccount",)
 FLAGS = ("--etcd-compaction-interval=0",)
-WIDGETS = "widgets.example.com"
-KINDS = {"configmaps": {}, "secrets": {}, WIDGETS: {"apiVersion": "example.com/v1", "kind": "Widget"}}
+OWN = {f"{kind.lower()}s.example.com": {"apiVersion": "example.com/v1", "kind": kind} for kind in ("Widget", "Gadget")}
+KINDS = {"configmaps": {}, "secrets": {}, **OWN}
+TAGGED = ("configmaps", "gadgets.example.com")
 SEED = int(os.environ.get("NSGATE_SEED", "1"))
 
 
 @pytest.fixture(scope="module")
 def direct(cluster):
-    cluster.install_crd("Widget")
-    return new_viewer(cluster, ["configmaps", "secrets", "widgets"])
+    for manifest in OWN.values():
+        cluster.install_crd(manifest["kind"])
+    return new_viewer(cluster, ["configmaps", "secrets", "widgets", "gadgets"])
 
 
 def version_of(obj):
@@ -69,9 +75,9 @@ class Judge:
         for namespace in (*self._steady, *self._flipping):
             stored = {name: content(obj) for name, obj in self.stored(namespace, version_of(listed)).items()}
             shown = {name: content(obj) for name, obj in self._cache.items() if name[0] == namespace}
-            assert shown.items() <= stored.items() if self._resource == "configmaps" else shown in ({}, stored)
+            assert shown.items() <= stored.items() if self._resource in TAGGED else shown in ({}, stored)
             assert shown == stored or namespace in self._flipping
-            if self._resource == WIDGETS:  # none that lives may vanish
+            if self._resource in OWN:  # none that lives may vanish
                 assert before.keys() & stored.keys() <= shown.keys()
 
     def _check_event(self, what, obj):
@@ -86,7 +92,7 @@ class Judge:
             return
         assert content(obj) == content(known)
         if stored:  # so it has only left the scope
-            assert name[0] in self._flipping and self._resource != WIDGETS
+            assert name[0] in self._flipping and self._resource not in OWN
 
 
 def write_one(cluster, client, dice, namespace):
@@ -102,7 +108,7 @@ def write_one(cluster, client, dice, namespace):
 
 def play(cluster, operator, informers, steady, flipping):
     dice, outside = random.Random(SEED), cluster.api.new_namespace()
-    steps = ["write"] * 150 + ["own write"] * 50 + ["flip"] * 14 + ["empty"] * 6 + ["hang up"] * 10
+    steps = ["write"] * 200 + ["own write"] * 50 + ["flip"] * 14 + ["empty"] * 6 + ["hang up"] * 10
     steps += ["restart the proxy"] * 2 + ["restart the API server"] + ["settle"] * 10
     dice.shuffle(steps)
     for step in steps:
@@ -112,8 +118,8 @@ def play(cluster, operator, informers, steady, flipping):
         elif step == "own write":
             write_one(cluster, operator, dice, dice.choice(steady))
         elif step in ("flip", "empty"):
-            if step == "empty":  # so that its drain can end
-                cluster.api.call("DELETE", path(WIDGETS, namespace))
+            for resource in OWN if step == "empty" else ():  # so that its drain can end
+                cluster.api.call("DELETE", path(resource, namespace))
             is_member = "apps" in cluster.api.labels("namespaces", None, namespace)
             cluster.api.label(namespace, apps=None if is_member or step == "empty" else "yes")
         elif step == "hang up":
@@ -129,7 +135,7 @@ def play(cluster, operator, informers, steady, flipping):
 
 
 def settle(cluster, informers):
-    """Waits until each informer has just the objects of the members, and of the namespaces that Widgets hold."""
+    """Waits until each informer has just the objects of the members, and of the namespaces that own objects hold."""
 
     def served(resource):
         held = cluster.status().held.get("apps", ())
@@ -137,8 +143,7 @@ def settle(cluster, informers):
 
     eventually(lambda: all(entry.waiting_for for entry in cluster.status().draining("apps").values()))
     for informer in informers:
-        if informer.resource != "configmaps":  # what is made during a drain gets no tag
-            informer.agrees(lambda resource=informer.resource: served(resource))
+        informer.agrees(lambda resource=informer.resource: served(resource))
 
 
 def test_the_proxy_sends_nothing_that_the_api_server_could_not_have_sent(cluster, direct):
@@ -146,7 +151,7 @@ def test_the_proxy_sends_nothing_that_the_api_server_could_not_have_sent(cluster
     operator = cluster.behind_proxy(pod_token(cluster, "operator"))
     with ExitStack() as stack:
         informers = [
-            stack.enter_context(Informer(operator, resource, streaming=resource == WIDGETS, seconds=7))
+            stack.enter_context(Informer(operator, resource, streaming=resource in OWN, seconds=7))
             for resource in KINDS
         ]
         witnesses = [stack.enter_context(Informer(cluster.api, resource)) for resource in KINDS]

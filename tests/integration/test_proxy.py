@@ -8,6 +8,7 @@ from urllib.parse import quote
 import pytest
 import yaml
 
+from informer import pod_token
 from nsgate.core.base.errors import Problem
 from nsgate.deploy.sandbox._demo import start_operator
 from support import (
@@ -45,7 +46,8 @@ def operator(cluster):
     kinds = ["deployments", "deployments/status", "replicasets", "replicasets/status", "pods", "events", "configmaps"]
     rule = {"apiGroups": ["", "apps"], "resources": kinds, "verbs": ["get", "create", "update", "patch", "delete"]}
     cluster.api.create(f"clusterroles.{RBAC}", None, "operator", rules=[rule])
-    return cluster.behind_proxy(cluster.new_account("operator").token)
+    cluster.new_account("operator")
+    return cluster.behind_proxy(pod_token(cluster, "operator"))
 
 
 def member(cluster, *names):
@@ -151,18 +153,21 @@ def test_a_go_client_shows_why_it_is_turned_away_at_discovery(cluster, operator,
             cluster.kubectl(command, f"--kubeconfig={kubeconfig}")
 
 
-def test_during_a_drain_the_operator_sees_what_it_creates_and_nothing_new_of_others(cluster, operator):
+def test_during_a_drain_the_operator_sees_what_it_creates_at_once_and_no_object_loses_its_tag(cluster, operator):
     ns = member(cluster)
     cluster.api.create("configmaps", ns, "held", meta={"finalizers": ["example.com/x"]})
     cluster.api.label(ns, apps=None)
     eventually(lambda: (entry := cluster.status().draining("apps").get(ns)) and entry.waiting_for)
     operator.create("configmaps", ns, "clean-up")
     cluster.api.create("configmaps", ns, "tenants")
+    assert "scope.nsgate.dev/apps" in cluster.api.labels("configmaps", ns, "clean-up")
+    replaced = cluster.api.call("PUT", path("configmaps", ns, "clean-up"), {"metadata": {"name": "clean-up"}})
+    assert "scope.nsgate.dev/apps" in replaced["metadata"]["labels"]
 
     def seen():
         return [obj["metadata"]["name"] for obj in operator.items("configmaps") if obj["metadata"]["namespace"] == ns]
 
-    assert seen() == ["clean-up", "held"]
+    becomes(seen, ["clean-up", "held", "tenants"])
     release = "PATCH", path("configmaps", ns, "held"), {"metadata": {"finalizers": None}}
     becomes(lambda: operator.send(*release).status, 200)  # a list from before the backfill's end fences it briefly
     becomes(seen, [])

@@ -67,6 +67,14 @@ def settled(cluster, spaces, *replicas):
     return [shares[each.name] for each in replicas]
 
 
+def apply_in_chunks(client, ns, name):
+    """A write with no length, whose path ends in the object's name."""
+    body = json.dumps({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}}).encode()
+    headers = {"Authorization": f"Bearer {client.token}", "Content-Type": "application/apply-patch+yaml"}
+    url = f"{client.url}{path('secrets', ns, name)}?fieldManager=test"
+    return client._pool.request("PATCH", url, body=iter([body]), headers=headers, chunked=True)
+
+
 def leases(cluster):
     return {each["spec"]["holderIdentity"]: each["metadata"] for each in cluster.api.items(LEASES, "default")}
 
@@ -122,7 +130,7 @@ def test_a_namespace_moves_only_once_its_last_write_has_ended(cluster, spaces):
     with replica(cluster, elects=False) as old, replica(cluster, elects=False, labels={"track": "new"}) as new:
         assert settled(cluster, spaces, old, new) == [{*spaces, ""}, set()]
         with cluster.other_webhook("validating", ns, slowly, "secrets"), ThreadPoolExecutor() as pool:
-            slow = pool.submit(old.client.create, "secrets", ns, "slow")
+            slow = pool.submit(apply_in_chunks, old.client, ns, "proxy")
             assert arrived.wait(30)
             cluster.api.label(ns, ring="first")
             eventually(lambda: "moving to another replica" in write(old.client, ns).json().get("message", ""))
@@ -130,8 +138,8 @@ def test_a_namespace_moves_only_once_its_last_write_has_ended(cluster, spaces):
             assert json.loads(cluster.cli("status", "-o", "json").stdout)["moves"] == [move]
             assert (write(new.client, ns).status, new.informers[1].cache) == (503, {})
             release.set()
-            slow.result()
-        assert settled(cluster, spaces, old, new)[1] == {ns} and (ns, "slow") in new.informers[1].cache
+            assert slow.result().status == 201
+        assert settled(cluster, spaces, old, new)[1] == {ns} and (ns, "proxy") in new.informers[1].cache
         assert f"it is with {new.name}" in cluster.cli("explain", ns).stdout
         new.stop()
         assert settled(cluster, spaces, old) == [{*spaces, ""}]

@@ -8,8 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from informer import Informer, events, in_members, join, key, new_viewer, pod_token, write
-from nsgate.core.model.status import REPLACING
-from support import RBAC, SYSTEM_NS, becomes, eventually, in_parallel, path, unique
+from support import RBAC, becomes, eventually, in_parallel, path, unique
 
 CONFIG = """
 version: 1
@@ -37,7 +36,7 @@ BOTH_WAYS = pytest.mark.parametrize("scope", ["apps", "tags"], ids=["merged", "t
 @pytest.fixture(scope="module")
 def direct(cluster):
     cluster.install_crd("Widget")
-    return new_viewer(cluster, ["secrets", "configmaps", "widgets", "oldies"])
+    return new_viewer(cluster, ["secrets", "configmaps", "widgets", "gadgets", "oldies"])
 
 
 @pytest.fixture
@@ -103,26 +102,35 @@ def test_a_custom_object_that_loses_its_tag_while_the_webhook_is_down_is_not_del
             becomes(lambda: sent(widgets, namespace), ["ADDED", "MODIFIED"])
 
 
-def test_a_pod_that_a_release_is_replacing_is_told_nothing_more_and_the_next_pod_is_served(cluster, direct, operator):
-    namespace = join(cluster, direct)
-    add_widget(cluster, namespace)
+def test_a_custom_kind_that_the_config_forgot_does_not_vanish_and_is_a_problem(cluster, direct, operator):
+    def problems():
+        return " ".join(
+            entry["problem"] for entry in json.loads(cluster.cli("status", "-o", "json").stdout)["problems"]
+        )
 
-    def record(pods):
-        value = json.dumps({"namespace": namespace, "pods": pods})
-        cluster.api.patch("configmaps", SYSTEM_NS, "nsgate-status", data={REPLACING + "apps": value})
+    namespace, gadgets = join(cluster, direct), cluster.install_crd("Gadget")
+    cluster.api.create(gadgets, namespace, "g", apiVersion="example.com/v1", kind="Gadget")
+    with Informer(operator, gadgets) as informer:
+        eventually(lambda: f"watches {gadgets}, for which no drain waits" in problems())
+        cluster.api.label(namespace, apps=None)
+        becomes(lambda: direct.may("list", "secrets", namespace), False)
+        assert (informer.log, operator.send("GET", path(gadgets)).status) == ([], 503)
+        join(cluster, direct, namespace)
+        becomes(lambda: operator.send("GET", path(gadgets)).status, 200)
 
-    with operator.stream(f"{path(WIDGETS)}?watch=1&fieldSelector=metadata.namespace%3D{namespace}") as reply:
-        stream = events(reply)
-        assert next(stream)["type"] == "ADDED"
-        record(None)
-        assert [(event["type"], event["object"]["code"]) for event in stream] == [("ERROR", 503)]
-    record([pod["metadata"]["uid"] for pod in cluster.api.items("pods", "default")])
-    successor = cluster.behind_proxy(pod_token(cluster, unique("pod")))
-    becomes(lambda: successor.send("GET", path(WIDGETS)).status, 200)
-    assert "nsgate release" in operator.send("GET", path(WIDGETS)).json()["message"]
-    assert operator.send("GET", path("leases.coordination.k8s.io", "default", "leader")).status != 503
-    cluster.api.patch("configmaps", SYSTEM_NS, "nsgate-status", data={REPLACING + "apps": None})
-    becomes(lambda: operator.send("GET", path(WIDGETS)).status, 200)
+
+def test_a_list_whose_pages_come_from_two_proxies_loses_no_namespace(cluster, direct, operator):
+    target, member, late = f"{SECRETS}?labelSelector=paged", join(cluster, direct), cluster.api.new_namespace("zz")
+    for namespace, name in ((member, "a"), (member, "b"), (late, "z")):
+        cluster.api.create("secrets", namespace, name, {"paged": ""})
+    with cluster.second_proxy() as (_, at_second), cluster.stopped("keeper"):
+        cluster.api.label(late, apps="yes")
+        for client in (operator, at_second(operator)):
+            eventually(lambda client=client: late in str(client.items("namespaces")))
+        first = operator.call("GET", f"{target}&limit=1")["metadata"]
+        assert len(at_second(operator).call("GET", f"{target}&continue={first['continue']}")["items"]) == 1
+    with operator.stream(f"{target}&watch=1&resourceVersion={first['resourceVersion']}") as reply:
+        assert key(next(events(reply))["object"]) == (late, "z")
 
 
 def test_a_member_that_has_lost_its_grant_fails_the_list_and_one_that_never_had_it_does_not(cluster, direct, operator):
@@ -294,5 +302,8 @@ def test_a_kind_that_is_given_the_tag_is_not_listed_without_its_objects_meanwhil
         eventually(
             lambda: "given the scope's tag" in operator.send("GET", path("configmaps")).json().get("message", "")
         )
+        with cluster.stopped("proxy"):  # the next one has not seen the config change
+            pass
+        assert operator.send("GET", path("configmaps")).status == 503
     first = eventually(lambda: operator.send("GET", path("configmaps")).json().get("items"))
     assert (namespace, "kept") in map(key, first)

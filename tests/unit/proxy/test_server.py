@@ -6,7 +6,6 @@ import asyncio, time
 from nsgate.proxy import server
 
 async def main():
-    server._HUNG_SECONDS = 2
     watching = asyncio.create_task(server.end_if_hung())
     await asyncio.sleep(0)
     {}
@@ -21,8 +20,8 @@ def run(statement):
 
 def test_a_proxy_that_hangs_exits_and_says_where():
     ended = run("time.sleep(50)")
-    assert (ended.returncode, "line 9 in main" in ended.stderr) == (1, True)
+    assert (ended.returncode, "line 8 in main" in ended.stderr) == (1, True)
 
 
 def test_a_proxy_that_only_waits_goes_on():
-    assert run("await asyncio.sleep(3)").returncode == 0
+    assert run("await asyncio.sleep(6)").returncode == 0

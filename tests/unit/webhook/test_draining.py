@@ -17,11 +17,11 @@ TAG = {"scope.nsgate.dev/a": "true"}
         ("configmaps", False, TAG, {}, TAG),  # the keeper may not have stored the drain yet
         ("configmaps", True, None, TAG, {}),
         ("configmaps", False, None, TAG, dict.fromkeys(TAG)),
-        ("services", True, TAG, {}, {}),
-        ("services", True, None, TAG, dict.fromkeys(TAG)),
+        ("services", True, TAG, {}, TAG),  # which holds no drain, and must not look deleted either
+        ("services", True, None, TAG, {}),
     ],
 )
-def test_an_object_that_holds_a_drain_keeps_its_tag(resource, held, old, new, change):
+def test_every_object_keeps_its_tag_while_objects_hold_a_drain(resource, held, old, new, change):
     request = Request(
         operation="CREATE" if old is None else "UPDATE",
         resource=Resource("", resource),

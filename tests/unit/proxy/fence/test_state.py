@@ -139,3 +139,14 @@ def test_a_list_fences_what_it_left_out_and_for_a_watcher_what_joins_before_its_
     assert "last list of pods" in proxy.fence.refusal("new")
     proxy.wait(2.5)
     assert proxy.fence.refusal("new") is None
+
+
+def test_a_pod_that_polls_a_kind_which_it_once_watched_is_not_waited_for_without_end(proxy):
+    secrets = proxy.open("secrets")
+    proxy.fence.closed(proxy.open("pods"), failed=False)
+    proxy.join()
+    proxy.fence.synced(secrets, "new", sent_objects=False)
+    for _ in range(16):
+        proxy.fence.listed("pods 0", 0, ["old", "new"], {})
+        proxy.wait(5)
+    assert proxy.fence.refusal("new") is None

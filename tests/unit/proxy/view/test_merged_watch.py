@@ -8,6 +8,7 @@ import json
 from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from multidict import CIMultiDict
@@ -17,6 +18,7 @@ from nsgate.core.kube.errors import ApiError, refusal
 from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.model.reports import ClientId
 from nsgate.proxy.clients import Client
+from nsgate.proxy.replies import ListAgain
 from nsgate.proxy.requests import parse_read
 from nsgate.proxy.view.merged_watch import MergedWatch
 from nsgate.proxy.view.upstream import Probe, Survey, Upstream
@@ -135,7 +137,7 @@ class World:
     def note_leaving(self, *_):
         pass
 
-    note_forbidden = note_leaving
+    note_forbidden = released_namespace = note_leaving
 
     async def close(self, client, watch, namespace):
         client.fence.lost(watch, namespace)
@@ -321,5 +323,30 @@ def test_the_viewers_own_namespace_is_polled_where_its_role_allows_a_list_and_no
         await world.settle(31)
         assert (len(world.cache), world.errors) == (2, [410])
         await world.stop()
+
+    in_virtual_time(play)
+
+
+def test_two_watches_with_one_key_do_not_resume_from_each_others_position():
+    async def watch(world, server, start, sent):
+        read = parse_read("GET", CONFIG_MAPS.path(), f"watch=1&allowWatchBookmarks=true&{start}", {})
+        merged = MergedWatch(View(read, world.client, world, "merged", server, world), world, FakeStream(sent.append))
+        await merged.prepare()
+        await merged.run()
+
+    async def play():
+        world, lagging = World(), Server()
+        await world.stop()
+        lagging.log, lagging.delayed = world.server.log, {"a"}
+        twins = [asyncio.create_task(watch(world, server, STREAMING, [])) for server in (world.server, lagging)]
+        for namespace in "ab":
+            await asyncio.sleep(0.3)
+            version = world.server.write(namespace, "x")
+        await asyncio.sleep(0.3)
+        for twin in twins:
+            twin.cancel()
+            await asyncio.wait([twin])
+        with pytest.raises(ListAgain):
+            await asyncio.wait_for(watch(world, lagging, f"resourceVersion={version}", []), 10)
 
     in_virtual_time(play)
