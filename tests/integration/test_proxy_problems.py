@@ -16,7 +16,7 @@ scopes:
   - name: apps
     namespaces: {selector: apps=yes}
     watch: namespaced
-    resources: [secrets, configmaps]
+    resources: [secrets, configmaps, {name: brokens.example.com, optional: true}]
     grants: [{clusterRole: operator, serviceAccount: default/operator}]
     viewers: [default/operator]
 """
@@ -62,18 +62,6 @@ def test_many_large_writes_and_a_huge_reply_take_bounded_memory(cluster, direct)
     assert peak_memory(cluster) - before < 150 * MIB
 
 
-def test_large_events_in_many_members_take_bounded_memory_while_the_reader_is_slow(cluster, direct):
-    spaces = in_parallel(lambda _: cluster.api.new_namespace(apps="yes"), range(100))
-    eventually(lambda: {*spaces} <= cluster.status().granted_in["apps"])
-    with Informer(new_pod(cluster), "secrets") as informer:
-        before, large = peak_memory(cluster), {"k": "x" * 900_000}
-        informer.pause = 0.05
-        in_parallel(lambda namespace: cluster.api.create("secrets", namespace, "large", stringData=large), spaces)
-        becomes(lambda: len(informer.cache), len(spaces))
-    assert peak_memory(cluster) - before < 80 * MIB
-    in_parallel(lambda namespace: cluster.api.label(namespace, apps=None), spaces)
-
-
 def test_a_chunked_write_goes_the_same_way_and_one_past_the_limit_is_refused(cluster, direct):
     operator, namespace = new_pod(cluster), join(cluster, direct)
     headers = {"Authorization": f"Bearer {operator.token}", "Content-Type": "application/json"}
@@ -116,3 +104,15 @@ def test_a_broken_conversion_a_lasting_fence_and_a_write_never_repeated_are_name
         cluster.api.patch(CRDS, None, broken, spec={"conversion": {"strategy": "None", "webhook": None}})
         assert write(quitter, joining, "secrets").status == 201
         becomes(lambda: problems(cluster), [])
+
+
+def test_large_events_in_many_members_take_bounded_memory_while_the_reader_is_slow(cluster, direct):
+    spaces = in_parallel(lambda _: cluster.api.new_namespace(apps="yes"), range(100))
+    eventually(lambda: {*spaces} <= cluster.status().granted_in["apps"])
+    with Informer(new_pod(cluster), "secrets") as informer:
+        Path(f"/proc/{cluster.pid('proxy')}/clear_refs").write_text("5")  # which resets the peak
+        before, large = peak_memory(cluster), {"k": "x" * 900_000}
+        informer.pause = 0.05
+        in_parallel(lambda namespace: cluster.api.create("secrets", namespace, "large", stringData=large), spaces)
+        becomes(lambda: len(informer.cache), len(spaces))
+    assert peak_memory(cluster) - before < 80 * MIB
