@@ -1,14 +1,21 @@
-"""Publishing the CAs in each viewer's namespace, for its Pods to trust the proxy by."""
+"""Publishing the CAs in each viewer's namespace, for its Pods to trust the proxy by.
+
+The ConfigMap has nsgate's CAs twice: alone, and followed by the cluster's. An adopted Pod mounts the second, because
+some of its clients call `kubernetes.default.svc` with the mounted CA, and a volume cannot join two files.
+"""
 
 import base64
+import re
 from datetime import UTC, datetime
 
 from nsgate.certs.publication import annotation_for
 from nsgate.core.base.errors import Problem
+from nsgate.core.base.files import read_bytes
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import CONFIG_MAPS, REGISTRATIONS
+from nsgate.core.kube.kubeconfig import MAX_BYTES, Kubeconfig
 from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.store import Store
 from nsgate.core.model import install
@@ -17,11 +24,21 @@ from nsgate.core.runtime.process import Process
 from nsgate.keeper.failures import Failures
 from nsgate.keeper.status_writer import StatusWriter
 
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
+_REREAD_SECONDS = 60  # no event tells the keeper that the kubelet has replaced its CA file
+
 
 def _bundle(registration: Json) -> str | None:
     """Whoever issues the certificates has put their CAs there."""
     bundles = (entry["clientConfig"].get("caBundle") for entry in registration.get("webhooks") or ())
     return base64.b64decode(next(filter(None, bundles), "")).decode(errors="replace") or None
+
+
+def cluster_cas(kubeconfig: Kubeconfig) -> str:
+    """The certificates by which the keeper trusts the API server. In a Pod, those are `kube-root-ca.crt`."""
+    content = read_bytes(kubeconfig.ca_file, MAX_BYTES) if kubeconfig.ca_file else kubeconfig.ca
+    # A file that a kubeconfig names may hold a private key too.
+    return "".join(f"{certificate.decode()}\n" for certificate in _CERTIFICATE.findall(content))
 
 
 class CaMaps:
@@ -55,17 +72,20 @@ class CaMaps:
         for namespace in (*wanted, *self._failures.reports):
             self._queue.add(namespace)
 
-    async def _publish(self, namespace: str) -> None:
+    async def _publish(self, namespace: str) -> float | None:
+        """Returns the seconds after which to look at the namespace again."""
         bundle, found = self._bundles.get("", install.REGISTRATION), self._members.get(namespace)
         wanted = namespace in self._sources.config.viewer_namespaces and found and not found.terminating
         if wanted and bundle and self._maps.ready.is_set():
             await self._store(namespace, bundle)
         self._failures.forget(namespace)
+        return _REREAD_SECONDS if wanted else None
 
     async def _store(self, namespace: str, bundle: str) -> None:
         """Writes the CAs and the times at which they were added, unless the ConfigMap already has both."""
         stored = self._maps.get(namespace, install.CA_MAP)
-        data = {install.CA_KEY: bundle}
+        with_cluster_cas = bundle.rstrip() + "\n" + cluster_cas(self._api.kubeconfig)
+        data = {install.CA_KEY: bundle, install.POD_CA_KEY: with_cluster_cas}
         annotations = {install.CA_ADDED_ANNOTATION: annotation_for(bundle, stored, datetime.now(UTC))}
         if stored:
             if not install.LABELS.items() <= stored["metadata"].get("labels", {}).items():

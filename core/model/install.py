@@ -10,6 +10,7 @@ LIST_KEY = "namespaces"
 STATUS_MAP = "nsgate-status"
 CA_MAP = "nsgate-ca"
 CA_KEY = "ca.crt"
+POD_CA_KEY = "with-cluster-ca.crt"  # in CA_MAP: the CAs under CA_KEY, followed by those of the API server
 CA_ADDED_ANNOTATION = "nsgate.dev/ca-added"  # on CA_MAP: when each CA was added to it
 FENCE_MAP = "nsgate-fence"
 SHARD_MAP_PREFIX = "nsgate-shards."

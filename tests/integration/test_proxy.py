@@ -289,8 +289,9 @@ def test_the_ca_is_published_to_viewers_also_where_config_maps_are_tagged(cluste
     def published():
         return (cluster.api.get("configmaps", "default", "nsgate-ca") or {}).get("data")
 
-    becomes(published, wanted := {"ca.crt": cluster.service("proxy")[1].read_text()})
-    cluster.api.patch("configmaps", "default", "nsgate-ca", data={"ca.crt": "edited"})
+    own_cas, cluster_ca = cluster.service("proxy")[1].read_text(), (cluster._folder / "ca.crt").read_text()
+    becomes(published, wanted := {"ca.crt": own_cas, "with-cluster-ca.crt": own_cas + cluster_ca})
+    cluster.api.patch("configmaps", "default", "nsgate-ca", data={"ca.crt": "edited", "with-cluster-ca.crt": None})
     becomes(published, wanted)
 
 
