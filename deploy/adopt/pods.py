@@ -1,4 +1,9 @@
-"""Pointing a Pod's in-cluster settings, which every client library reads, at the proxy."""
+"""Pointing an operator's Pods at the proxy.
+
+A client in a Pod finds the API server by two variables, and by the token and the CA in a fixed folder. `point_at_proxy`
+replaces those. `clear_way_to_proxy` then deals with whatever else in the manifests would keep the Pod from connecting.
+Both change the manifests in place, change nothing on a second run, and yield notes whose subject is the workload.
+"""
 
 import re
 from collections.abc import Iterator
@@ -6,52 +11,148 @@ from collections.abc import Iterator
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kubeconfig import POD_ACCOUNT
 from nsgate.core.model import install
+from nsgate.deploy.adopt import pod_dns, pod_egress, pod_limits, pod_no_proxy
 from nsgate.deploy.adopt.documents import Manifest
+from nsgate.deploy.adopt.workloads import check_settings, containers_of, template_of
 
 _VOLUME = "nsgate-api-access"
+_TOKEN_SECONDS = 3607  # the one lifetime that the API server extends, for clients that never read a token again
+_USUAL_FILES = {"token", "ca.crt", "namespace", "service-ca.crt"}
 _NARROWING = re.compile(r"WATCH_NAMESPACES?|--(watch-)?namespaces?=\W?\w.*|KUBECONFIG|--kubeconfig=.+")
 
 
 def pod_in(manifest: Manifest) -> Json | None:
-    spec = manifest.obj.get("spec") or {}
-    if manifest.kind == "CronJob":
-        spec = spec["jobTemplate"]["spec"]
-    elif manifest.kind not in ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job"):
-        return spec if manifest.kind == "Pod" else None
-    pod: Json = spec["template"]["spec"]
+    """The Pod spec of a workload or of a bare Pod. Other kinds have none."""
+    template = template_of(manifest)
+    if template is None:
+        return None
+    pod: Json = template["spec"]
     return pod
 
 
 def point_at_proxy(pod: Json, system_ns: str, *, automounted: bool) -> Iterator[str]:
-    """Yields what the user should know. A container that has no token gets none."""
-    containers = [*(pod.get("initContainers") or ()), *pod["containers"]]
-    if pod.get("automountServiceAccountToken") is False or not (automounted or pod.get("automountServiceAccountToken")):
-        containers = [each for each in containers if any(map(_is_token, each.get("volumeMounts") or ()))]
+    """Gives the proxy's address and CA to each container that has a token. A container with no token gets none.
+
+    `automounted` is the ServiceAccount's setting, which counts unless the Pod has one of its own.
+    """
+    containers = _containers_with_token(pod, automounted)
     if not containers:
         yield "mounts no token in the usual place, so it is left as it is; give it `nsgate kubeconfig` if it needs one"
         return
-    variables = {
+    for container in containers:
+        yield from _narrowing_notes(container)
+        yield from _lost_file_notes(container, pod)
+        _set_address(container, system_ns)
+        _mount_account(container)
+    other_volumes = [volume for volume in pod.get("volumes") or () if volume["name"] != _VOLUME]
+    pod["volumes"] = [*other_volumes, _account_volume()]
+
+
+def clear_way_to_proxy(workload: Manifest, manifests: list[Manifest], system_ns: str) -> Iterator[str]:
+    """Sees to the DNS settings, HTTP proxies and egress policies of a workload that `point_at_proxy` has changed."""
+    pod = pod_in(workload) or {"containers": []}
+    containers = [container for container in containers_of(pod) if _is_pointed_at_proxy(container)]
+    if not containers:
+        return
+    check_settings(workload)
+    host = install.host("proxy", system_ns)
+    yield from pod_dns.resolve_proxy(pod, host)
+    sources = pod_no_proxy.variable_sources(workload, manifests)
+    for container in containers:
+        yield from pod_no_proxy.exempt_proxy(container, sources, host)
+    yield from pod_egress.allow_proxy(workload, manifests, system_ns)
+    for container in containers:
+        yield from pod_limits.notes(container, manifests)
+
+
+def _containers_with_token(pod: Json, account_automounts: bool) -> list[Json]:
+    automounted = pod.get("automountServiceAccountToken")
+    if automounted is None:
+        automounted = account_automounts
+    if automounted:
+        return containers_of(pod)
+    return [container for container in containers_of(pod) if _account_mounts(container)]
+
+
+def _account_mounts(container: Json) -> list[Json]:
+    """The container's mounts at the folder in which clients look for a token. `/var/run` is a link to `/run`."""
+    folders = (POD_ACCOUNT, POD_ACCOUNT.removeprefix("/var"))
+    return [mount for mount in container.get("volumeMounts") or () if mount["mountPath"].rstrip("/") in folders]
+
+
+def _is_pointed_at_proxy(container: Json) -> bool:
+    return any(mount["name"] == _VOLUME for mount in _account_mounts(container))
+
+
+def _set_address(container: Json, system_ns: str) -> None:
+    """The variables come first in `env`, so that later ones can refer to them."""
+    address = {
         "KUBERNETES_SERVICE_HOST": install.host("proxy", system_ns),
         "KUBERNETES_SERVICE_PORT": str(install.TLS_PORT),
+        "KUBERNETES_SERVICE_PORT_HTTPS": str(install.TLS_PORT),  # scripts pair this one with the host too
     }
-    for container in containers:
-        env = [each for each in container.get("env") or () if each["name"] not in variables]
-        container["env"] = [*({"name": key, "value": value} for key, value in variables.items()), *env]
-        mounts = [each for each in container.get("volumeMounts") or () if not _is_token(each)]
-        container["volumeMounts"] = [*mounts, {"name": _VOLUME, "mountPath": POD_ACCOUNT, "readOnly": True}]
-        settings = [each["name"] for each in env if each.get("value") or each.get("valueFrom")]
-        for setting in filter(_NARROWING.fullmatch, map(str, (*settings, *(container.get("args") or ())))):
-            yield f"has {setting} in container {container['name']}; if that limits or redirects its watches, remove it"
+    ours = [{"name": name, "value": value} for name, value in address.items()]
+    others = [variable for variable in container.get("env") or () if variable["name"] not in address]
+    container["env"] = [*ours, *others]
+
+
+def _mount_account(container: Json) -> None:
+    replaced = _account_mounts(container)
+    others = [mount for mount in container.get("volumeMounts") or () if mount not in replaced]
+    container["volumeMounts"] = [*others, {"name": _VOLUME, "mountPath": POD_ACCOUNT, "readOnly": True}]
+
+
+def _account_volume() -> Json:
+    """The volume that Kubernetes or OpenShift would add, except that `ca.crt` also holds nsgate's CAs."""
+    token = {"path": "token", "expirationSeconds": _TOKEN_SECONDS}
+    cas = {"name": install.CA_MAP, "items": [{"key": install.POD_CA_KEY, "path": "ca.crt"}]}
+    namespace = {"items": [{"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}}]}
+    service_ca = {
+        "name": "openshift-service-ca.crt",
+        "items": [{"key": "service-ca.crt", "path": "service-ca.crt"}],
+        "optional": True,  # only OpenShift has it
+    }
     sources = [
-        {"serviceAccountToken": {"path": "token", "expirationSeconds": 3607}},  # the value that Kubernetes extends
-        {"configMap": {"name": install.CA_MAP, "items": [{"key": install.CA_KEY, "path": "ca.crt"}]}},
-        {"downwardAPI": {"items": [{"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}}]}},
+        {"serviceAccountToken": token},
+        {"configMap": cas},
+        {"downwardAPI": namespace},
+        {"configMap": service_ca},
     ]
-    others = [each for each in pod.get("volumes") or () if each["name"] != _VOLUME]
-    pod["volumes"] = [*others, {"name": _VOLUME, "projected": {"sources": sources}}]
-    if pod.get("hostNetwork") and pod.get("dnsPolicy", "ClusterFirst") == "ClusterFirst":
-        pod["dnsPolicy"] = "ClusterFirstWithHostNet"  # or the proxy's name would not resolve
+    return {"name": _VOLUME, "projected": {"sources": sources}}
 
 
-def _is_token(mount: Json) -> bool:
-    return str(mount["mountPath"]).rstrip("/").removeprefix("/var") == POD_ACCOUNT.removeprefix("/var")
+def _narrowing_notes(container: Json) -> Iterator[str]:
+    """Names the settings by which operators are commonly given other namespaces or another server."""
+    variables = container.get("env") or ()
+    names = [variable["name"] for variable in variables if variable.get("value") or variable.get("valueFrom")]
+    arguments = [str(argument) for argument in container.get("args") or ()]
+    for setting in (*names, *arguments):
+        if _NARROWING.fullmatch(setting):
+            yield f"has {setting} in container {container['name']}; if that limits or redirects its watches, remove it"
+
+
+def _lost_file_notes(container: Json, pod: Json) -> Iterator[str]:
+    """Names a volume at the token's folder that may hold more than nsgate's volume, which takes its place."""
+    volumes = {volume["name"]: volume for volume in pod.get("volumes") or ()}
+    for mount in _account_mounts(container):
+        if not _holds_only_usual_files(volumes.get(mount["name"], {})):
+            yield (
+                f"no longer has volume {mount['name']} in container {container['name']}: nsgate's token and CA take "
+                "its place. If the container needs other files from that volume, mount it elsewhere"
+            )
+
+
+def _holds_only_usual_files(volume: Json) -> bool:
+    match volume:
+        case {"projected": {"sources": [*sources]}}:
+            return all(map(_projects_only_usual_files, sources))
+    return False
+
+
+def _projects_only_usual_files(source: Json) -> bool:
+    match source:
+        case {"serviceAccountToken": {"path": "token"}}:
+            return True
+        case {"configMap": {"items": [*items]}} | {"downwardAPI": {"items": [*items]}}:
+            return all(isinstance(item, dict) and str(item.get("path")) in _USUAL_FILES for item in items)
+    return False

@@ -1,6 +1,7 @@
 """Running a container as its Pod spec says, in bubblewrap, for want of a kubelet."""
 
 import functools
+import re
 import sys
 from contextlib import contextmanager
 
@@ -12,7 +13,7 @@ from support import ROOT, SYSTEM_NS, eventually, unique
 
 @functools.cache
 def tool(name):
-    package = {"helm": "kubernetes-helm=4", "bwrap": "bubblewrap"}[name]
+    package = {"helm": "kubernetes-helm=4", "bwrap": "bubblewrap", "traefik": "traefik=3.7.1"}[name]
     if not (found := BUILT / name / "bin" / name).exists():
         run(sys.executable, "-P", _binaries.__file__.replace("_binaries", "_fetch"), BUILT / name, package)
     return found
@@ -29,11 +30,26 @@ def _account_files(cluster, namespace, pod):
             yield token["path"], cluster.kubectl("create", "token", account, "-n", namespace, *bound).strip()
         elif (given := source.get("configMap")) and given["name"] == "kube-root-ca.crt":
             yield "ca.crt", (cluster._folder / "ca.crt").read_text()
+        elif given and given.get("optional") and not cluster.api.get("configmaps", namespace, given["name"]):
+            continue
         elif given:
             data = eventually(lambda given=given: cluster.api.get("configmaps", namespace, given["name"]))["data"]
             yield from ((each["path"], data[each["key"]]) for each in given["items"])
         else:
             yield from ((each["path"], namespace) for each in source["downwardAPI"]["items"])
+
+
+def _expanded(text, variables):
+    """The kubelet leaves a reference to an unset variable as it is."""
+    return re.sub(r"\$\((\w+)\)", lambda reference: variables.get(reference[1], reference[0]), text)
+
+
+def _value_of(variable, pod, earlier_variables):
+    """Of the sources that `valueFrom` can name, only the Pod's name and namespace are known here."""
+    field_path = variable.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath")
+    if field_path in ("metadata.name", "metadata.namespace"):
+        return pod["metadata"][field_path.removeprefix("metadata.")]
+    return _expanded(variable.get("value", ""), earlier_variables)
 
 
 @contextmanager
@@ -53,7 +69,9 @@ def running_pod(cluster, namespace, template, command, root="/", user=65532, env
         "KUBERNETES_SERVICE_PORT": str(cluster._plane.port),
         **dict(env),
     }
-    variables |= {each["name"]: each.get("value", "") for each in container.get("env", ())}
+    for variable in container.get("env", ()):
+        variables[variable["name"]] = _value_of(variable, pod, variables)
+    container["args"] = [_expanded(argument, variables) for argument in container.get("args", ())]
     assert container["securityContext"]["readOnlyRootFilesystem"]
     flags = [
         "--unshare-user",
