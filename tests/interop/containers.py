@@ -19,7 +19,7 @@ def tool(name):
     return found
 
 
-def _account_files(cluster, namespace, pod):
+def account_files(cluster, namespace, pod):
     """What the kubelet would project: by the Pod's own volume, or else the default."""
     [container], account = pod["spec"]["containers"], pod["spec"]["serviceAccountName"]
     [name] = (each["name"] for each in container["volumeMounts"] if each["mountPath"] == POD_ACCOUNT)
@@ -58,7 +58,7 @@ def running_pod(cluster, namespace, template, command, root="/", user=65532, env
     pod = cluster.api.create("pods", namespace, name := unique("pod"), spec=template["spec"])
     [container], folder = pod["spec"]["containers"], cluster._folder / name
     (folder / "account").mkdir(parents=True)
-    for file, text in _account_files(cluster, namespace, pod):
+    for file, text in account_files(cluster, namespace, pod):
         (folder / "account" / file).write_text(text)
     services = cluster.api.items("services", SYSTEM_NS)
     (folder / "hosts").write_text(
