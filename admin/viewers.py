@@ -2,17 +2,17 @@
 
 import time
 
+from nsgate.admin.confinement import check_confinement, stopped_by_routes
 from nsgate.admin.findings import Finding, some
 from nsgate.admin.snapshot import Snapshot
 from nsgate.core.base.logs import printable
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube import resources
-from nsgate.core.kube.kinds import CONFIG_MAPS, built_in
+from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.model import install
 from nsgate.core.model.config import Scope
 from nsgate.core.model.reports import ClientId, Report, Trouble, resource_of, viewer_key
+from nsgate.core.runtime.confinement import may_read_everywhere
 
-_REVIEWS = built_in("authorization.k8s.io/v1", "SubjectAccessReview")
 _FRESH_SECONDS = 30  # generous, as this compares two machines' clocks
 _TROUBLES = {
     "fenced": ("has its writes refused in", "remove the cause; the fence lifts by itself"),
@@ -31,7 +31,8 @@ async def viewers(snapshot: Snapshot) -> tuple[list[Json], list[Finding], list[s
     stored = await installed.api.get(CONFIG_MAPS.path(installed.system_ns, install.FENCE_MAP)) or {}
     decoded = filter(None, map(Report.decode, stored.get("binaryData", {}).values()))
     reports = [report for report in decoded if report.at > since and not report.stopped]
-    rows, findings, warnings = [], [], []
+    rows = []
+    findings, warnings = await check_confinement(snapshot)
     for scope in snapshot.config.scopes:
         for account in scope.viewers:
             name = viewer_key(scope.name, install.account_username(account))
@@ -41,13 +42,14 @@ async def viewers(snapshot: Snapshot) -> tuple[list[Json], list[Finding], list[s
             refused = sorted({what for activity in activities for what in activity.refused})
             troubles = (trouble for report in reports for trouble in report.troubles if trouble.viewer == name)
             findings += sorted({_finding(scope, account, trouble) for trouble in troubles})
+            findings += stopped_by_routes(scope, account, refused)
             everywhere = await _cluster_wide(snapshot, scope, account, watches)
             row = {"scope": scope.name, "viewer": account, "connected": connected, "watches": watches}
             rows.append({**row, "refused": refused, "clusterWide": everywhere})
             if not connected:
                 fix = "see that its Pod and the proxy run, and that `nsgate adopt` has pointed it there"
                 findings.append(Finding(f"scope {scope.name}: viewer {account} is not connected to the proxy", fix))
-            if everywhere:
+            if everywhere and not scope.adoption_of(account):
                 warnings.append(f"viewer {account} can still read {some(everywhere)} in every namespace")
     return rows, findings, warnings
 
@@ -68,14 +70,5 @@ def _finding(scope: Scope, account: str, trouble: Trouble) -> Finding:
 
 
 async def _cluster_wide(snapshot: Snapshot, scope: Scope, account: str, watches: list[str]) -> list[str]:
-    groups = ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{account.partition('/')[0]}"]
-    found = []
-    for resource in sorted({"secrets", *scope.tagged, *scope.namespaced, *watches} - {"namespaces"}):
-        plural, group = resources.split(resource)
-        for verb in ("list", "get"):
-            asked = {"verb": verb, "group": group, "resource": plural}
-            spec = {"user": install.account_username(account), "groups": groups, "resourceAttributes": asked}
-            if (await snapshot.installed.api.call("POST", _REVIEWS.path(), body={"spec": spec}))["status"]["allowed"]:
-                found.append(resource)
-                break
-    return found
+    asked = sorted({"secrets", *scope.tagged, *scope.namespaced, *watches} - {"namespaces"})
+    return [resource for resource in asked if await may_read_everywhere(snapshot.installed.api, account, resource)]

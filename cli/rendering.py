@@ -7,12 +7,12 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from nsgate.cli.adopt import adopt
 from nsgate.cli.flags import ConfigFiles, Kubeconfig, SystemNamespace
 from nsgate.cli.tables import warn
 from nsgate.cli.teardown import on_cluster
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.files import read_text
-from nsgate.core.base.logs import printable
 from nsgate.core.base.yamlio import dump_yaml
 from nsgate.core.model import install
 from nsgate.core.model.configfile import MAX_BYTES, read_config
@@ -104,45 +104,6 @@ def chart(
         warn(warning)
     command = f"helm upgrade --install nsgate {shlex.quote(str(directory))} -n nsgate-system --create-namespace"
     print(f"Wrote the chart. Install it with: {command}")
-
-
-def _repeated(metavar: str, text: str) -> Any:
-    return Option(metavar=metavar, help=f"{text} May be repeated.")
-
-
-def adopt(
-    scope: Annotated[str, Option(metavar="NAME", help="The scope that the operator is to follow.")],
-    selector: Annotated[str, Option(help="The label selector of its member namespaces.")],
-    config_out: Annotated[Path, Option(metavar="FILE", help="Where to write the scope's config.")],
-    file: Annotated[
-        list[str] | None, Option("--file", "-f", metavar="MANIFESTS", help="Files or directories. Default: stdin.")
-    ] = None,
-    namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
-    operator_namespace: Annotated[
-        str | None, Option(metavar="NAME", help="Of objects that name none. Default: as their bindings say.")
-    ] = None,
-    account: Annotated[list[str] | None, _repeated("NAMESPACE/NAME", "Adopt only this ServiceAccount.")] = None,
-    namespaced: Annotated[list[str] | None, _repeated("RESOURCE", "Is namespaced, and in the scope.")] = None,
-    cluster_scoped: Annotated[list[str] | None, _repeated("RESOURCE", "Is cluster-scoped, so its rules stay.")] = None,
-    keep_role: Annotated[list[str] | None, _repeated("NAME", "Leave this ClusterRole bound cluster-wide.")] = None,
-    own_namespace: Annotated[
-        bool, Option("--own-namespace", help="Keep all its rights in its own namespace, which it then serves too.")
-    ] = False,
-    webhooks: Annotated[bool, Option("--webhooks", help="Give its webhooks the scope's namespaceSelector.")] = False,
-    sharded: Annotated[bool, Option("--sharded", help="Spread the members over its replicas.")] = False,
-) -> None:
-    """Print an operator's manifests with its rights and its view cut down to a scope."""
-    from nsgate.deploy.adopt.documents import read_manifests
-    from nsgate.deploy.adopt.main import Wishes, adopt
-
-    if not file and sys.stdin.isatty():
-        raise Problem("pipe the operator's manifests in, or name them with -f")
-    lists = (tuple(each or ()) for each in (account, namespaced, cluster_scoped, keep_role))
-    home = operator_namespace and check_namespace(operator_namespace, "--operator-namespace")
-    wishes = Wishes(scope, selector, check_namespace(namespace), home, own_namespace, webhooks, sharded, *lists)
-    text, report = adopt(read_manifests(file or ["-"]), wishes, config_out)
-    sys.stdout.buffer.write(text.encode())
-    print(*map(printable, report), sep="\n", file=sys.stderr)
 
 
 COMMANDS: list[Any] = [adopt, manifests, chart]

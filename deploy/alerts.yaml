@@ -60,3 +60,7 @@ groups:
         expr: max(nsgate_proxy_problems{type="unrepeated"}) > 0
         for: 5m
         annotations: {summary: "An operator may have given up on a write that the fence refused. Run nsgate status."}
+      - alert: NsgateOperatorUnconfined
+        expr: max(nsgate_unconfined_accounts) > 0
+        for: 10m
+        annotations: {summary: "An adopted operator has cluster-wide rights again. nsgate status names them."}

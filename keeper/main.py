@@ -12,6 +12,7 @@ from nsgate.keeper.backfills import Backfills
 from nsgate.keeper.ca_maps import CaMaps
 from nsgate.keeper.certificates import Certificates
 from nsgate.keeper.changes import Changes
+from nsgate.keeper.confinement import count_unconfined
 from nsgate.keeper.drain import Drains
 from nsgate.keeper.events import Events
 from nsgate.keeper.grants import Grants
@@ -55,6 +56,6 @@ async def main(process: Process, external_certificates: bool) -> None:
         writer = StatusWriter(process)
         lease.annotations = lambda: status.lease_notes(writer.failures)
         certificates = [] if external_certificates else [Certificates(process, writer).run()]
-        await together(keep_scopes(writer), *certificates)
+        await together(keep_scopes(writer), count_unconfined(process), *certificates)
 
     await together(guards.run(), lease.lead(term))

@@ -66,6 +66,26 @@ def is_cluster_scoped(name: str) -> bool:
 
 def resource_name(text: str) -> str:
     """The name in lower case, or an error that says what to write in its place."""
+    name = any_resource_name(text)
+    if mistake := version_mistake(name):
+        raise ValueError(mistake)
+    return name
+
+
+def version_mistake(name: str) -> str | None:
+    """What to tell someone whose custom group begins with a version. A few real ones do, as v1.edp.epam.com."""
+    plural, group = split(name)
+    version, rest = split(group)
+    if not (_VERSION.fullmatch(version) and "." in rest):
+        return None
+    return (
+        f"{quote(name)} names a version; write {quote(join(plural, rest))}, "
+        f"or if the group is {group}, {{name: {name}, optional: true}}"
+    )
+
+
+def any_resource_name(text: str) -> str:
+    """As `resource_name`, but a custom group may begin with what looks like a version."""
     name = text.lower()
     if name in BUILT_IN:
         return name
@@ -75,7 +95,7 @@ def resource_name(text: str) -> str:
         raise ValueError(f"{quote(text)} is cluster-scoped; a scope holds namespaced resources only")
     plural, group = split(name)
     version, rest = split(group)
-    if _VERSION.fullmatch(version) and (rest in _KINDS or "." in rest):
+    if _VERSION.fullmatch(version) and rest in _KINDS:
         raise ValueError(f"{quote(text)} names a version; write {quote(join(plural, rest))}")
     # A custom resource's group always has a dot, so one without is a built-in's, or a mistake.
     for resource, kind, short in _BUILT_IN:

@@ -22,6 +22,7 @@ from nsgate.core.base.errors import Problem, closest, quote
 from nsgate.core.kube import resources
 from nsgate.core.kube.selector import SUBDOMAIN, Labels, Term, contradiction, parse_labels
 from nsgate.core.model import install
+from nsgate.core.model.adoptions import Adoption
 from nsgate.core.model.controllers import OwnController
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.fields import (
@@ -79,15 +80,26 @@ class Namespaces(Model):
         return None if self.names is None else Names(self.names)
 
 
+ResourceName = Annotated[Text, AfterValidator(resources.any_resource_name)]
+
+
 class Resource(Model):
-    name: Annotated[Text, AfterValidator(resources.resource_name)]
+    name: ResourceName
     watch: Watch | None = None
     allow_reading_all: Boolean = False
     optional: Boolean = False
+    finalizers: Boolean | None = None  # whether the operator puts any on this kind; `needs` has the default
 
     @model_serializer(mode="wrap")
     def _shorten(self, dump: Callable[[Self], Any]) -> Any:
-        return dump(self) if self.watch or self.allow_reading_all or self.optional else self.name
+        has_keys = self.watch or self.allow_reading_all or self.optional or self.finalizers is not None
+        return dump(self) if has_keys else self.name
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.optional and (mistake := resources.version_mistake(self.name)):
+            raise Misfit(mistake, "name")
+        return self
 
 
 def _resource(value: Any) -> Any:
@@ -139,7 +151,7 @@ class Grant(Model):
 
 class Drain(Model):
     finalizers: tuple[Annotated[Text, AfterValidator(matching(_FINALIZER, "a finalizer or glob"))], ...] = ()
-    objects: tuple[Annotated[Text, AfterValidator(resources.resource_name)], ...] | None = None
+    objects: tuple[ResourceName, ...] | None = None
     timeout: Duration | None = None
 
     @model_validator(mode="after")
@@ -179,6 +191,7 @@ class Scope(Model):
         (), alias="viewers"
     )
     brake: Annotated[Text, AfterValidator(_brake), WithJsonSchema({"type": ["string", "integer"]})] | None = None
+    adopted: tuple[Adoption, ...] = ()
     _decorators: tuple[Decorator, ...] = PrivateAttr(())
     _controllers: tuple[OwnController, ...] = PrivateAttr(())
 
@@ -201,6 +214,9 @@ class Scope(Model):
         A scope with viewers always drains, because the proxy reads a namespace once more as it leaves.
         """
         return bool(self.drain or self.viewers or self.decorator_finalizers or self.controllers)
+
+    def adoption_of(self, account: str) -> Adoption | None:
+        return next((adoption for adoption in self.adopted if account in adoption.accounts), None)
 
     @cached_property
     def custom_kinds(self) -> tuple[str, ...]:
@@ -256,6 +272,7 @@ class Scope(Model):
             if resources.split(resource.name)[1] == "rbac.authorization.k8s.io":
                 raise Misfit(f"tagging RBAC needs the right to escalate; {instead}", "resources", index)
         refuse_repeats(list(self.viewers), "viewers")
+        refuse_repeats([adoption.name for adoption in self.adopted], "adopted")
         for index, name in enumerate(self.drain_objects):
             if name not in (*self.tagged, *self.namespaced):
                 message = f"{quote(name)} is not among the scope's resources; add it there too"

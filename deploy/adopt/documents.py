@@ -34,11 +34,26 @@ class Manifest:
         return str(self.obj["metadata"].get("name", ""))
 
     @property
+    def namespace(self) -> str | None:
+        return self.obj["metadata"].get("namespace") or None
+
+    @property
+    def labels(self) -> Json:
+        return self.obj["metadata"].get("labels") or {}
+
+    @property
     def annotations(self) -> Json:
         return self.obj["metadata"].get("annotations") or {}
 
     def annotate(self, key: str, value: str) -> None:
         self.obj["metadata"]["annotations"] = {**self.annotations, key: value}
+
+    def whole(self) -> Json:
+        """Reads every level into `obj`, which can then be changed, and returns it."""
+        if self._text and self.obj == self._read:
+            self.obj = load_yaml(self._text, f"{self.kind} {self.name}", foreign=True)[0].value
+            self._read = deepcopy(self.obj)
+        return self.obj
 
     def text(self) -> str:
         own = self._text if self._text and self.obj == self._read else dump_yaml(self.obj, foreign=True)

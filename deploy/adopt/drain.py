@@ -1,12 +1,9 @@
-"""The `drain` of an adopted scope: which objects and finalizers keep a namespace served after it opts out."""
+"""The `drain` of an adopted scope: which objects keep a namespace served after it opts out."""
 
-from collections.abc import Collection, Iterator
-
-from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
-from nsgate.core.model.config import Scope
 from nsgate.deploy.adopt import rules
 from nsgate.deploy.adopt.kinds import Kinds
+from nsgate.deploy.adopt.profile import Profile
 
 # Nearly every namespace has these, or Kubernetes derives them from other objects. An operator that has kinds of its
 # own reads these on their behalf, and waiting for them would keep every namespace from leaving.
@@ -29,7 +26,7 @@ _COMMON = frozenset(
 )
 
 
-def own_kinds(verbs: dict[str, set[str]], kinds: Kinds) -> list[str]:
+def own_kinds(verbs: rules.Verbs, kinds: Kinds) -> list[str]:
     """The kinds whose objects tell the operator what to do, so that it may undo its work when one vanishes.
 
     Those are its own custom kinds, and the kinds that it watches and does not create. Where nothing shows which custom
@@ -47,50 +44,10 @@ def own_kinds(verbs: dict[str, set[str]], kinds: Kinds) -> list[str]:
     return sorted(watched or usable)
 
 
-def derive(verbs: dict[str, set[str]], kinds: Kinds, named: Collection[str]) -> Json:
-    """`named` are the kinds that the user has put into the scope with --namespaced."""
-    unknown_to_roles = {name for name in named if name not in verbs and "*" not in name}
-    objects = sorted({*own_kinds(verbs, kinds), *unknown_to_roles})
-    finalizers = []
-    for group in rules.own_groups(verbs, kinds):
-        finalizers += [f"{group}/*", f"*.{group}", f"*.{group}/*"]
-    if finalizers:
-        return {"objects": objects, "finalizers": finalizers}
-    return {"objects": objects}
-
-
-def merged(before: Scope, written: Json, derived: Scope) -> Json:
-    """The `drain` for a scope that the config already has. `written` is its `drain` as the file spells it.
-
-    A kind that the user has taken out of `objects` stays out, and `objects: []` stays empty.
-    """
-    drain = dict(written)
-    if derived.drain and derived.drain.finalizers:
-        drain["finalizers"] = _joined(written.get("finalizers") or (), derived.drain.finalizers)
-    chosen = written.get("objects")
-    if chosen == []:
-        return drain
-    added = derived.drain_objects
-    if chosen is not None and set(derived.viewers) <= set(before.viewers):
-        considered = {resource.name for resource in before.resources}
-        added = tuple(name for name in added if name not in considered)
-    drain["objects"] = _joined(before.drain_objects, added)
-    return drain
-
-
-def _joined(first: Collection[str], second: Collection[str]) -> list[str]:
-    return list(dict.fromkeys([*first, *second]))
-
-
-def report(scope: Scope) -> Iterator[str]:
-    if scope.drain_objects:
-        yield (
-            f"A namespace that opts out stays served while it holds {', '.join(scope.drain_objects)} (drain.objects). "
-            "Add any other kind whose deletion makes the operator delete something."
-        )
-    else:
-        yield "A namespace that opts out waits for no object, and the operator sees them deleted (drain.objects)."
-    if scope.drain and scope.drain.finalizers:
-        yield f"Opt-out waits for the finalizers {', '.join(scope.drain.finalizers)}."
-    else:
-        yield "Opt-out waits for no finalizer."
+def awaited_kinds(verbs: rules.Verbs, kinds: Kinds, profile: Profile | None) -> list[str]:
+    """The operator's `drain.objects`. An object of these kinds holds a drain whatever its finalizers are called."""
+    if profile and profile.objects is not None:
+        permitted = sorted(name for name in profile.objects if name in verbs)
+        if permitted or not profile.objects:
+            return permitted
+    return own_kinds(verbs, kinds)

@@ -1,9 +1,13 @@
-"""Which resources are namespaced, as far as the manifests, the flags and Kubernetes itself say."""
+"""Which resources are namespaced, by Kubernetes itself, the manifests, the flags, discovery and well_known.yaml."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from functools import cache
+from importlib.resources import files
 
 from nsgate.core.base.errors import Problem, quote
+from nsgate.core.base.yamlio import Json, load_yaml
 from nsgate.core.kube import resources
+from nsgate.core.model.adoptions import Choices
 from nsgate.deploy.adopt.documents import Manifest
 
 _CLUSTER_SCOPED = {
@@ -31,34 +35,89 @@ _ALSO_NAMESPACED = (
     "localsubjectaccessreviews.authorization.k8s.io",
     "pods.metrics.k8s.io",
 )
+_BUILT_IN = dict.fromkeys((*resources.BUILT_IN, *_ALSO_NAMESPACED), True) | {
+    resources.join(plural, group): False for group, plurals in _CLUSTER_SCOPED.items() for plural in plurals.split()
+}
+_BUILT_IN_GROUPS = {resources.split(name)[1] for name in _BUILT_IN}
+
+
+@cache
+def _well_known_groups() -> Json:
+    [document] = load_yaml(files("nsgate.deploy.adopt").joinpath("well_known.yaml").read_bytes(), "well_known.yaml")
+    return dict(document.value)
+
+
+@cache
+def _well_known() -> dict[str, bool]:
+    found = {}
+    for group, entry in _well_known_groups().items():
+        if entry.get("namespaced") != "*":
+            found |= {resources.join(plural, group): True for plural in entry.get("namespaced", ())}
+        found |= {resources.join(plural, group): False for plural in entry.get("cluster", ())}
+    return found
+
+
+def _is_all_namespaced(group: str) -> bool:
+    spellings = (group, f"*.{group.partition('.')[2]}")
+    return any(_well_known_groups().get(spelling, {}).get("namespaced") == "*" for spelling in spellings)
+
+
+def is_custom_group(group: str) -> bool:
+    """Whether a CRD or an extension server can have this group."""
+    return "." in group and "/" not in group and "*" not in group and group not in _BUILT_IN_GROUPS
 
 
 class Kinds:
-    def __init__(self, manifests: Iterable[Manifest], namespaced: Iterable[str], cluster_scoped: Iterable[str]) -> None:
-        specs = [each.obj["spec"] for each in manifests if each.kind == "CustomResourceDefinition"]
-        self.defined = {
-            resources.join(each["names"]["plural"], each["group"]): each["scope"] != "Cluster" for each in specs
-        }
-        self.known = dict.fromkeys((*resources.BUILT_IN, *_ALSO_NAMESPACED), True) | self.defined
-        self.known |= {
-            resources.join(each, group): False for group, text in _CLUSTER_SCOPED.items() for each in text.split()
-        }
-        for flag, names, verdict in (("--namespaced", namespaced, True), ("--cluster-scoped", cluster_scoped, False)):
-            for name in (each.strip().lower() for given in names for each in given.split(",")):
-                if self.known.setdefault(name, verdict) != verdict:
-                    raise Problem(f"{flag}: {quote(name)} is {'cluster-scoped' if verdict else 'namespaced'}")
+    """Each mapping says of a resource whether it is namespaced."""
+
+    def __init__(self, manifests: Iterable[Manifest], choices: Choices) -> None:
+        self.defined: dict[str, bool] = {}
+        for manifest in manifests:
+            if manifest.kind == "CustomResourceDefinition":
+                spec = manifest.obj["spec"]
+                name = resources.join(spec["names"]["plural"], spec["group"])
+                self.defined[name] = self.defined.get(name, False) or spec["scope"] != "Cluster"
+        discovered = {name: scope == "Namespaced" for name, scope in choices.discovered.items()}
+        told = dict.fromkeys(choices.cluster_scoped, False) | dict.fromkeys(choices.namespaced, True)
+        self._present = discovered | told | self.defined | _BUILT_IN  # the kinds that are likely to be installed
+        self.known = _well_known() | self._present
         self.unknown: set[str] = set()
+        self._groups = {resources.split(name)[1] for name in self.known}
+
+    def refuse_contradictions(self, flags: Choices) -> None:
+        """No flag can overrule Kubernetes or a CRD in the input."""
+        for name in flags.namespaced:
+            if not self.known[name]:
+                raise Problem(f"--namespaced: {quote(name)} is cluster-scoped; remove the flag")
+        for name in flags.cluster_scoped:
+            if self.known[name]:
+                raise Problem(f"--cluster-scoped: {quote(name)} is namespaced; remove the flag")
 
     def is_namespaced(self, plural: str, group: str) -> bool:
-        """One that is not known counts as namespaced, which gives no right outside the members."""
+        """A kind that is not known counts as namespaced, which gives no right outside the members."""
+        return self.known.get(resources.join(plural, group), True)
+
+    def can_exist(self, plural: str, group: str, rule_groups: Collection[str]) -> bool:
+        """A rule covers every pair of its groups and resources, and its author often meant only some of them."""
+        if resources.join(plural, group) in self.known:
+            return True
+        if not is_custom_group(group):
+            return False
+        siblings = [resources.join(plural, other) for other in rule_groups]
+        if any(sibling in _BUILT_IN for sibling in siblings):
+            return False
+        return group not in self._groups or not any(sibling in self.known for sibling in siblings)
+
+    def note_if_unknown(self, plural: str, group: str, rule_groups: Collection[str]) -> None:
         name = resources.join(plural, group)
-        if name not in self.known and "." in group:
+        if not is_custom_group(group) or name in self.known or _is_all_namespaced(group):
+            return
+        is_unknown = group not in self._groups if plural == "*" else self.can_exist(plural, group, rule_groups)
+        if is_unknown:
             self.unknown.add(name)
-        return self.known.get(name, True)
 
     def matching(self, plural: str, group: str, *, namespaced: bool) -> list[tuple[str, str]]:
-        """The known plurals and groups that a wildcard covers."""
-        found = [resources.split(name) for name, each in sorted(self.known.items()) if each == namespaced]
-        if group != "*" and "." in group and all(resources.split(each)[1] != group for each in self.known):
-            self.unknown.add(resources.join(plural, group))
-        return [each for each in found if plural in ("*", each[0]) and group in ("*", each[1])]
+        """The known plurals and groups that a wildcard covers. One for all groups covers no kind for being famous."""
+        candidates = self._present if group == "*" and plural == "*" else self.known
+        found = [resources.split(name) for name in sorted(candidates) if candidates[name] == namespaced]
+        return [pair for pair in found if plural in ("*", pair[0]) and group in ("*", pair[1])]

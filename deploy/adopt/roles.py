@@ -1,7 +1,11 @@
-"""Taking the namespaced rules out of the ClusterRoles that are bound to an operator's accounts."""
+"""Splitting the ClusterRoles that are bound to an operator's accounts into a cluster-wide part and a granted part.
+
+A chart may hold an object more than once, as a hook and as a template. Any copy can be the one that is applied, so
+every copy is rewritten, and an account is taken to have the rules of them all.
+"""
 
 import hashlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from pydantic import ValidationError
@@ -9,164 +13,224 @@ from pydantic import ValidationError
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model.fields import LabelSelector
-from nsgate.core.model.grants import RBAC, subject
 from nsgate.deploy.adopt import rules
+from nsgate.deploy.adopt.accounts import GRANTED_TO, account_of, granted_to, subjects_of
+from nsgate.deploy.adopt.additions import Additions, hook_annotations, with_additions
+from nsgate.deploy.adopt.closing import Closer
 from nsgate.deploy.adopt.documents import Manifest
 from nsgate.deploy.adopt.kinds import Kinds
 
-GRANTED_TO = "nsgate.dev/granted-to"  # on what adoption has moved, so that adopting again finds the same scope
-_LEASES = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"]}
-_CLUSTER_ONLY = ("system:auth-delegator", "system:discovery", "system:service-account-issuer-discovery")
+# Kubernetes' own roles that have no namespaced rule and no route.
+HARMLESS_ROLES = (
+    "system:auth-delegator",
+    "system:basic-user",
+    "system:discovery",
+    "system:public-info-viewer",
+    "system:service-account-issuer-discovery",
+)
 
 
 @dataclass
 class Rights:
-    """One account's."""
+    """The rules that one ServiceAccount keeps cluster-wide, and those that move into grants."""
 
-    grants: dict[str, list[Json] | None] = field(default_factory=dict)  # no rules, for a role that is not here
+    before: list[Json] = field(default_factory=list)  # the cluster-wide rules of the roles that were split
     kept: list[Json] = field(default_factory=list)
-    whole: list[str] = field(default_factory=list)  # roles that stay bound cluster-wide as they are
+    grants: dict[str, list[Json] | None] = field(default_factory=dict)  # None for a role that is not in the input
+    whole: list[str] = field(default_factory=list)  # the roles that stay bound cluster-wide as they are
+
+    @property
+    def granted(self) -> list[Json]:
+        return [rule for role_rules in self.grants.values() for rule in role_rules or ()]
+
+    @property
+    def foreign_roles(self) -> list[str]:
+        """The granted roles that are not in the input."""
+        return [name for name, role_rules in self.grants.items() if role_rules is None]
 
 
-def account_of(given: Json) -> str | None:
-    if given["kind"] == "User" and given["name"].startswith("system:serviceaccount:"):
-        return str(given["name"]).removeprefix("system:serviceaccount:").replace(":", "/")
-    return f"{given.get('namespace') or ''}/{given['name']}" if given["kind"] == "ServiceAccount" else None
+class ClusterRoles:
+    """The ClusterRoles among some manifests, by name."""
 
+    def __init__(self, manifests: list[Manifest]) -> None:
+        self.copies: dict[str, list[Manifest]] = {}
+        for manifest in with_additions(manifests):
+            if manifest.kind == "ClusterRole":
+                self.copies.setdefault(manifest.name, []).append(manifest)
 
-def bound_accounts(manifests: Iterable[Manifest]) -> set[str]:
-    found: set[str | None] = set()
-    for each in manifests:
-        found.update(str(each.annotations.get(GRANTED_TO, "")).split())
-        found.update(map(account_of, each.obj.get("subjects") or ()) if each.kind == "ClusterRoleBinding" else ())
-    return {each for each in found if each}
+    def rules_by_name(self, name: str) -> list[Json]:
+        return [rule for role in self.copies.get(name, ()) for rule in self.rules_of(role)]
 
-
-class Roles:
-    def __init__(
-        self, manifests: list[Manifest], kinds: Kinds, accounts: Collection[str], keep: Collection[str]
-    ) -> None:
-        self.rights = {account: Rights() for account in sorted(accounts)}
-        self._manifests, self._kinds, self._keep = manifests, kinds, (*keep, *_CLUSTER_ONLY)
-        self._roles = {each.name: each for each in manifests if each.kind == "ClusterRole"}
-        self._bindings = [each for each in manifests if each.kind in ("ClusterRoleBinding", "RoleBinding")]
-
-    def confine(self) -> None:
-        holders: dict[str, list[str]] = {}
-        for binding in (each for each in self._bindings if each.kind == "ClusterRoleBinding"):
-            name, subjects = binding.obj["roleRef"]["name"], binding.obj.get("subjects") or []
-            ours = [account for each in subjects if (account := account_of(each)) in self.rights and account]
-            if name in self._keep:
-                for account in ours:
-                    self.rights[account].whole.append(name)
-            elif name in self._roles and GRANTED_TO not in self._roles[name].annotations:
-                holders.setdefault(name, []).extend(ours)
-            elif ours:  # it stays, without them, so that applying it takes their rights away
-                binding.obj["subjects"] = [each for each in subjects if account_of(each) not in ours]
-                holder = self._roles.get(name, binding)
-                holder.annotate(
-                    GRANTED_TO, " ".join(sorted({*ours, *str(holder.annotations.get(GRANTED_TO, "")).split()}))
-                )
-        before = {name: self._rules_of(self._roles[name]) for name in holders}
-        for name, accounts in ((name, sorted({*each})) for name, each in holders.items() if each):
-            kept, moved = rules.split(before[name], self._kinds)
-            if moved or self._roles[name].obj.get("aggregationRule") not in (None, _aggregating(name)):
-                self._move(self._roles[name], kept, moved, accounts)
-            for account in accounts:
-                self.rights[account].kept += kept
-        for each in (each for top in self._manifests for each in (top, *top.followers)):
-            for account in self.rights.keys() & str(each.annotations.get(GRANTED_TO, "")).split():
-                role = each if each.kind == "ClusterRole" else None
-                found = rules.split(self._rules_of(role), self._kinds)[1] if role else None
-                self.rights[account].grants[role.name if role else each.obj["roleRef"]["name"]] = found
-
-    def _rules_of(self, role: Manifest, seen: tuple[str, ...] = ()) -> list[Json]:
-        if not (aggregation := role.obj.get("aggregationRule")):
+    def rules_of(self, role: Manifest, seen: tuple[str, ...] = ()) -> list[Json]:
+        """The rules of one copy. Those of an aggregated role are the rules of its parts in the input."""
+        aggregation = role.obj.get("aggregationRule")
+        if not aggregation:
             return role.obj.get("rules") or []
         try:
-            selectors = [
-                LabelSelector.model_validate(each).terms for each in aggregation.get("clusterRoleSelectors") or ()
-            ]
+            selectors = [LabelSelector.model_validate(given) for given in aggregation.get("clusterRoleSelectors") or ()]
         except ValidationError:
             raise Problem(f"ClusterRole {role.name}: its aggregationRule has a selector that is not valid") from None
-        return [
-            rule
-            for name, other in self._roles.items()
-            if name not in (*seen, role.name)
-            if any(all(term.matches(_labels(other)) for term in terms) for terms in selectors)
-            for rule in self._rules_of(other, (*seen, role.name))
+        seen = (*seen, role.name)
+        found = []
+        for name, copies in self.copies.items():
+            for part in copies:
+                labels = {key: str(value) for key, value in part.labels.items()}
+                is_selected = any(all(term.matches(labels) for term in selector.terms) for selector in selectors)
+                if is_selected and name not in seen:
+                    found += self.rules_of(part, seen)
+        return found
+
+
+class Splitter:
+    def __init__(self, manifests: list[Manifest], kinds: Kinds, closer: Closer, additions: Additions) -> None:
+        self._manifests = manifests
+        self._kinds = kinds
+        self._closer = closer
+        self._additions = additions
+        self._roles = ClusterRoles(manifests)
+        self._bindings = [
+            manifest
+            for manifest in manifests
+            if manifest.kind in ("ClusterRoleBinding", "RoleBinding")
+            and manifest.obj["roleRef"]["kind"] == "ClusterRole"
         ]
 
-    def _move(self, role: Manifest, kept: list[Json], moved: list[Json], accounts: list[str]) -> None:
-        """An aggregated role hands its aggregationRule on, so what is aggregated later is granted too."""
-        name = f"{role.name}-granted"
-        if name in self._roles:
+    def confine(self, accounts: Collection[str], keep_roles: Collection[str]) -> dict[str, Rights]:
+        """Rewrites the manifests in place, and returns what each account is left with."""
+        rights = {account: Rights() for account in sorted(accounts)}
+        holders: dict[str, set[str]] = {}
+        for binding in self._bindings:
+            name = binding.obj["roleRef"]["name"]
+            bound = rights.keys() & map(account_of, subjects_of(binding))
+            if binding.kind != "ClusterRoleBinding" or not bound:
+                continue
+            copies = self._roles.copies.get(name, [])
+            if name in (*keep_roles, *HARMLESS_ROLES):
+                for account in bound:
+                    rights[account].whole = sorted({*rights[account].whole, name})
+            elif copies and not any(map(granted_to, copies)):
+                holders.setdefault(name, set()).update(bound)
+            else:
+                self._grant_whole(binding, bound)
+        # Splitting a role changes what another aggregates, so all rules are read first.
+        originals = {name: list(map(self._roles.rules_of, self._roles.copies[name])) for name in holders}
+        for name, holding in holders.items():
+            kept = self._split(name, originals[name], holding)
+            for account in holding:
+                rights[account].before += [rule for role_rules in originals[name] for rule in role_rules]
+                rights[account].kept += kept
+        self._note_grants(rights)
+        return rights
+
+    def _grant_whole(self, binding: Manifest, accounts: set[str]) -> None:
+        """The binding stays, without the accounts, so that applying it takes their rights away."""
+        binding.obj["subjects"] = [subject for subject in subjects_of(binding) if account_of(subject) not in accounts]
+        for holder in self._roles.copies.get(binding.obj["roleRef"]["name"], [binding]):
+            holder.annotate(GRANTED_TO, " ".join(sorted({*accounts, *granted_to(holder)})))
+
+    def _split(self, name: str, originals: list[list[Json]], accounts: set[str]) -> list[Json]:
+        """Splits every copy of a role, and returns the rules that stay cluster-wide."""
+        copies = self._roles.copies[name]
+        halves = [rules.split(original, self._kinds) for original in originals]
+        closed_halves = [self._closer.close(kept, moved) for kept, moved in halves]
+        aggregates = any(role.obj.get("aggregationRule") not in (None, _aggregating(name)) for role in copies)
+        needs_grant = aggregates or any(moved for _, moved in closed_halves)
+        has_lost_routes = halves != closed_halves
+        if needs_grant or has_lost_routes:
+            others = self._other_subjects(name, accounts)
+            for role, original, (kept, moved) in zip(copies, originals, closed_halves, strict=True):
+                if has_lost_routes and (others or any("aggregate" in key for key in role.labels)):
+                    self._add_unconfined_copy(role, original)
+                if needs_grant:
+                    self._add_granted_role(role, moved, accounts)
+                self._keep_only(role, kept)
+            self._rebind(name, accounts, needs_grant=needs_grant, has_lost_routes=has_lost_routes)
+        return [rule for kept, _ in closed_halves for rule in kept]
+
+    def _add_granted_role(self, role: Manifest, moved: list[Json], accounts: set[str]) -> None:
+        """An aggregated role hands its aggregationRule on, so that what is aggregated later is granted too."""
+        self._refuse_taken(role, "granted")
+        aggregation = role.obj.get("aggregationRule")
+        body = {"aggregationRule": aggregation} if aggregation else {"rules": moved}
+        granted = self._additions.beside(role, "granted", body)
+        granted.annotate(GRANTED_TO, " ".join(sorted(accounts)))
+
+    def _add_unconfined_copy(self, role: Manifest, original: list[Json]) -> None:
+        """Whoever else had the role, by a binding or by aggregation, keeps its routes by this copy."""
+        self._refuse_taken(role, "whole")
+        self._additions.beside(role, "whole", {"rules": [dict(rule) for rule in original]})
+
+    def _refuse_taken(self, role: Manifest, suffix: str) -> None:
+        if f"{role.name}-{suffix}" in self._roles.copies:
             raise Problem(
-                f"ClusterRole {name} is in the input beside a {role.name} that still has namespaced rules; "
+                f"ClusterRole {role.name}-{suffix} is in the input beside a {role.name} that still has to be split; "
                 "adopt the original manifests"
             )
-        aggregation = role.obj.pop("aggregationRule", None)
-        new = _new("ClusterRole", name, role, **({"aggregationRule": aggregation} if aggregation else {"rules": moved}))
-        new.annotate(GRANTED_TO, " ".join(accounts))
-        role.obj["rules"] = kept
-        role.followers.append(new)
-        if aggregation:  # server-side apply would leave another manager's rule in place, unless it is replaced
-            del role.obj["rules"]
-            role.obj["aggregationRule"] = _aggregating(role.name)
-            role.followers.append(part := _new("ClusterRole", f"{role.name}-cluster", None, rules=kept))
-            part.obj["metadata"]["labels"] = _aggregating(role.name)["clusterRoleSelectors"][0]["matchLabels"]
-        for binding in (each for each in self._bindings if each.obj["roleRef"]["kind"] == "ClusterRole"):
-            everywhere = binding.kind == "ClusterRoleBinding"
-            others = [
-                each for each in binding.obj.get("subjects") or () if not (everywhere and account_of(each) in accounts)
-            ]
-            if binding.obj["roleRef"]["name"] == role.name and others:  # these lose nothing
-                reference = {**binding.obj["roleRef"], "name": name}
-                binding.followers.append(
-                    _new(binding.kind, f"{binding.name}-granted", binding, roleRef=reference, subjects=others)
-                )
 
-    def keep_at_home(self, *, everything: bool) -> None:
-        """Gives each account, in its own namespace, its grants or the part that an operator needs to run."""
-        present = {(each.kind, each.obj["metadata"].get("namespace"), each.name) for each in self._manifests}
-        for account, rights in self.rights.items():
-            namespace, name = account.split("/")
-            own, needed = (
-                f"{name}-own-namespace",
-                rules.housekeeping(r for each in rights.grants.values() for r in each or ()),
-            )
-            wanted = [("ClusterRole", each, f"{name}-{each}") for each in sorted(rights.grants)] if everything else []
-            new = [_new("Role", own, None, namespace, rules=needed)] if needed and not everything else []
-            for kind, role, title in wanted + [("Role", own, own)] * len(new):
-                reference = {"apiGroup": RBAC, "kind": kind, "name": role}
-                new.append(_new("RoleBinding", title, None, namespace, roleRef=reference, subjects=[subject(account)]))
-            self._manifests[-1].followers += [each for each in new if (each.kind, namespace, each.name) not in present]
+    def _keep_only(self, role: Manifest, kept: list[Json]) -> None:
+        if not role.obj.get("aggregationRule"):
+            role.obj["rules"] = kept
+            return
+        # Server-side apply would leave another manager's aggregationRule in place, unless it is replaced.
+        aggregation = _aggregating(role.name)
+        role.obj.pop("rules", None)
+        role.obj["aggregationRule"] = aggregation
+        if parts := self._roles.copies.get(f"{role.name}-cluster"):
+            marked = aggregation["clusterRoleSelectors"][0]["matchLabels"].items()
+            if not all(marked <= part.labels.items() for part in parts):
+                self._refuse_taken(role, "cluster")
+            for part in parts:
+                part.obj["rules"] = kept
+            return
+        meta = {
+            "name": f"{role.name}-cluster",
+            "labels": aggregation["clusterRoleSelectors"][0]["matchLabels"],
+            "annotations": hook_annotations(role),
+        }
+        role.followers.append(self._additions.new("ClusterRole", meta, {"rules": kept}))
 
-    def allow_own_leases(self) -> None:
-        """A replica's Lease has its Pod in its name, which a rule that names Leases does not cover."""
-        everything = [each for top in self._manifests for each in (top, *top.followers)]
-        known = {(each.kind, each.obj["metadata"].get("namespace"), each.name): each for each in everything}
-        for binding in (each for each in everything if each.kind == "RoleBinding"):
-            kind, name = binding.obj["roleRef"]["kind"], binding.obj["roleRef"]["name"]
-            role = known.get((kind, binding.obj["metadata"].get("namespace") if kind == "Role" else None, name))
-            if role and self.rights.keys() & map(account_of, binding.obj.get("subjects") or ()):
-                given = role.obj.get("rules") or []
-                named = (each for each in given if each.get("resourceNames") and "leases" in each.get("resources", ()))
-                wider = [{**_LEASES, "verbs": each["verbs"]} for each in named]
-                if missing := [each for each in wider if each not in given]:
-                    role.obj["rules"] = [*given, *missing]
+    def _bindings_of(self, role: str) -> list[Manifest]:
+        return [binding for binding in self._bindings if binding.obj["roleRef"]["name"] == role]
+
+    def _other_subjects(self, role: str, accounts: set[str]) -> list[Json]:
+        return [subject for binding in self._bindings_of(role) for subject in _others_in(binding, accounts)]
+
+    def _rebind(self, role: str, accounts: set[str], *, needs_grant: bool, has_lost_routes: bool) -> None:
+        """The role's other subjects lose nothing, and nor does a RoleBinding, but for the operator's routes."""
+        for binding in self._bindings_of(role):
+            others = _others_in(binding, accounts)
+            subjects_by_suffix = {}
+            if needs_grant:
+                subjects_by_suffix["granted"] = subjects_of(binding) if binding.kind == "RoleBinding" else others
+            if has_lost_routes:
+                subjects_by_suffix["whole"] = others
+            for suffix, subjects in subjects_by_suffix.items():
+                if subjects:
+                    reference = {**binding.obj["roleRef"], "name": f"{role}-{suffix}"}
+                    copied = [dict(subject) for subject in subjects]
+                    self._additions.beside(binding, suffix, {"roleRef": reference, "subjects": copied})
+
+    def _note_grants(self, rights: dict[str, Rights]) -> None:
+        """Reads the grants from the annotations, which this run or an earlier one has written."""
+        for manifest in with_additions(self._manifests):
+            for account in rights.keys() & granted_to(manifest):
+                grants = rights[account].grants
+                if manifest.kind == "ClusterRole":
+                    _, namespaced = rules.split(self._roles.rules_of(manifest), self._kinds)
+                    grants[manifest.name] = rules.without_repeats([*(grants.get(manifest.name) or ()), *namespaced])
+                elif manifest.kind == "ClusterRoleBinding":
+                    grants[manifest.obj["roleRef"]["name"]] = None
+
+
+def _others_in(binding: Manifest, accounts: set[str]) -> list[Json]:
+    """A RoleBinding's ServiceAccount is in the binding's namespace, unless it names another."""
+    return [
+        subject
+        for subject in subjects_of(binding)
+        if account_of({**subject, "namespace": subject.get("namespace") or binding.namespace}) not in accounts
+    ]
 
 
 def _aggregating(role: str) -> Json:
     mark = hashlib.sha256(role.encode()).hexdigest()[:16]
     return {"clusterRoleSelectors": [{"matchLabels": {"nsgate.dev/aggregate-to": f"role-{mark}"}}]}
-
-
-def _labels(manifest: Manifest) -> dict[str, str]:
-    return {key: str(value) for key, value in (manifest.obj["metadata"].get("labels") or {}).items()}
-
-
-def _new(kind: str, name: str, like: Manifest | None, namespace: str | None = None, **body: object) -> Manifest:
-    meta = like.obj["metadata"] if like else {"namespace": namespace}
-    kept = {key: meta[key] for key in ("namespace", "labels") if meta.get(key)}
-    return Manifest({"apiVersion": f"{RBAC}/v1", "kind": kind, "metadata": {"name": name, **kept}, **body})

@@ -1,106 +1,159 @@
-"""Sorting RBAC rules into those that stay cluster-wide and those that a grant can give."""
+"""Reading RBAC rules, and sorting them into those that stay cluster-wide and those that a grant can give."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import product
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.deploy.adopt.kinds import Kinds
 
+Pair = tuple[str, str]  # one of a rule's apiGroups, and one of its resources
+Verbs = dict[str, set[str]]  # by resource, or by "resource/subresource"
+
 _ROUTINE = ("events", "leases")
 _WRITES = {"*", "create", "update", "patch"}
+_USUAL_SUBRESOURCES = ("status", "finalizers")
+_SUBRESOURCES = {
+    "certificatesigningrequests": (*_USUAL_SUBRESOURCES, "approval"),
+    "namespaces": (*_USUAL_SUBRESOURCES, "finalize"),
+    "nodes": (*_USUAL_SUBRESOURCES, "log", "metrics", "proxy", "stats"),
+    **dict.fromkeys(("groups", "signers", "uids", "userextras", "users"), ()),
+}
 
 
-def _pairs(rule: Json) -> Iterator[tuple[str, str]]:
-    return product((group or "" for group in rule.get("apiGroups") or ()), rule.get("resources") or ())
+def pairs_of(rule: Json) -> list[Pair]:
+    return list(product(groups_of(rule), rule.get("resources") or ()))
+
+
+def groups_of(rule: Json) -> list[str]:
+    return [group or "" for group in rule.get("apiGroups") or ()]
+
+
+def with_pairs(rule: Json, pairs: Iterable[Pair]) -> list[Json]:
+    """Rules that give what `rule` gives, for just these pairs."""
+    wanted = list(dict.fromkeys(pairs))
+    if wanted and wanted == pairs_of(rule):
+        return [rule]
+    by_group: dict[str, list[str]] = {}
+    for group, resource in wanted:
+        by_group.setdefault(group, []).append(resource)
+    return [{**rule, "apiGroups": [group], "resources": names} for group, names in by_group.items()]
+
+
+def without_repeats(rules: Iterable[Json]) -> list[Json]:
+    found: list[Json] = []
+    for rule in rules:
+        if rule not in found:
+            found.append(rule)
+    return found
 
 
 def split(rules: Iterable[Json], kinds: Kinds) -> tuple[list[Json], list[Json]]:
-    """A wildcard goes into the grant, and stays cluster-wide only for the cluster-scoped kinds that are known."""
+    """The rules that stay cluster-wide, and those that move into a grant.
+
+    A wildcard goes into the grant, and stays cluster-wide only for the cluster-scoped kinds that are known.
+    """
     kept: list[Json] = []
     moved: list[Json] = []
     for rule in rules:
         if rule.get("nonResourceURLs"):
             kept.append({"nonResourceURLs": rule["nonResourceURLs"], "verbs": rule["verbs"]})
-        staying: list[tuple[str, str]] = []
-        going: list[tuple[str, str]] = []
-        for group, resource in _pairs(rule):
-            plural, slash, part = resource.partition("/")
+        staying: list[Pair] = []
+        going: list[Pair] = []
+        for group, resource in pairs_of(rule):
+            plural = resource.partition("/")[0]
+            kinds.note_if_unknown(plural, group, groups_of(rule))
             if "*" in (group, plural):
-                ends = ("", "/status", "/finalizers") if resource == "*" else (slash + part,)
-                staying += [(g, p + end) for p, g in kinds.matching(plural, group, namespaced=False) for end in ends]
-            (going if "*" in (group, plural) or kinds.is_namespaced(plural, group) else staying).append(
-                (group, resource)
-            )
-        plain = {key: value for key, value in rule.items() if key != "nonResourceURLs"}
-        for target, pairs in ((kept, staying), (moved, going)):
-            target += [plain] if pairs and pairs == list(_pairs(rule)) else _regrouped(plain, pairs)
+                staying += _cluster_scoped_pairs(group, resource, kinds)
+                going.append((group, resource))
+            elif kinds.is_namespaced(plural, group):
+                going.append((group, resource))
+            else:
+                staying.append((group, resource))
+        on_resources = {key: value for key, value in rule.items() if key != "nonResourceURLs"}
+        kept += with_pairs(on_resources, staying)
+        moved += with_pairs(on_resources, going)
     return kept, moved
 
 
-def _regrouped(rule: Json, pairs: Iterable[tuple[str, str]]) -> list[Json]:
-    groups: dict[str, list[str]] = {}
-    for group, resource in pairs:
-        groups.setdefault(group, []).append(resource)
-    return [{**rule, "apiGroups": [group], "resources": each} for group, each in groups.items()]
+def _cluster_scoped_pairs(group: str, pattern: str, kinds: Kinds) -> list[Pair]:
+    """The known cluster-scoped resources and subresources that a pair with a wildcard covers."""
+    wanted_plural, _, wanted_subresource = pattern.partition("/")
+    pairs = []
+    for plural, found_group in kinds.matching(wanted_plural, group, namespaced=False):
+        subresources = _SUBRESOURCES.get(plural, _USUAL_SUBRESOURCES)
+        is_custom = resources.join(plural, found_group) in kinds.defined
+        if not wanted_subresource:
+            pairs.append((found_group, plural))
+        elif wanted_plural != "*" or is_custom or wanted_subresource in subresources:
+            pairs.append((found_group, f"{plural}/{wanted_subresource}"))
+        if pattern == "*":
+            pairs += [(found_group, f"{plural}/{subresource}") for subresource in subresources]
+    return pairs
 
 
-def housekeeping(rules: Iterable[Json]) -> list[Json]:
-    """What an operator is likely to use in its own namespace: its Lease, Events, and objects that a rule names."""
-    found = []
+def verbs_on(rules: Iterable[Json], kinds: Kinds, *, namespaced: bool) -> Verbs:
+    """What rules give on the namespaced kinds, or on the others. Rules for named objects are left out."""
+    found: Verbs = {}
     for rule in rules:
-        groups = {"events": ("", "events.k8s.io"), "leases": ("coordination.k8s.io",)}
-        routine = [
-            (g, r) for r in _ROUTINE for g in groups[r] if any(a in (g, "*") and b in (r, "*") for a, b in _pairs(rule))
-        ]
-        found += [rule] if rule.get("resourceNames") else _regrouped(rule, routine)
+        if rule.get("resourceNames"):
+            continue
+        for group, resource in pairs_of(rule):
+            plural, slash, subresource = resource.partition("/")
+            if "*" in (group, plural):
+                covered = kinds.matching(plural, group, namespaced=namespaced)
+            elif kinds.can_exist(plural, group, groups_of(rule)) and kinds.is_namespaced(plural, group) == namespaced:
+                covered = [(plural, group)]
+            else:
+                covered = []
+            for plural, found_group in covered:
+                name = resources.join(plural, found_group) + slash + subresource
+                found.setdefault(name, set()).update(rule["verbs"])
     return found
 
 
-def verbs_on(rules: Iterable[Json], kinds: Kinds, *, namespaced: bool) -> dict[str, set[str]]:
-    """By resource, or "resource/subresource". Rules for named objects are left out."""
-    found: dict[str, set[str]] = {}
-    for rule in (each for each in rules if not each.get("resourceNames")):
-        for group, resource in _pairs(rule):
-            plural, slash, part = resource.partition("/")
-            exact = [(plural, group)] if kinds.known.get(resources.join(plural, group), True) == namespaced else []
-            for each in kinds.matching(plural, group, namespaced=namespaced) if "*" in (group, plural) else exact:
-                found.setdefault(resources.join(*each) + slash + part, set()).update(rule["verbs"])
-    return found
+def can_be_listed(name: str) -> bool:
+    """Whether a scope can have this among its resources: a valid name, of a kind that is stored."""
+    try:
+        resources.any_resource_name(name)
+    except ValueError:
+        return False
+    is_computed = name.endswith((".metrics.k8s.io", ".authorization.k8s.io")) and name not in resources.BUILT_IN
+    return name == name.lower() and not is_computed
 
 
-def usable(verbs: dict[str, set[str]]) -> list[str]:
-    """The kinds with a verb that a scope can list: no subresource, Event or Lease, and nothing that is not stored."""
-    names = [name for name in sorted(verbs) if "/" not in name and resources.split(name)[0] not in _ROUTINE]
-    names = [name for name in names if name in resources.BUILT_IN or "." in resources.split(name)[1]]
-    return [name for name in names if not name.endswith((".metrics.k8s.io", ".authorization.k8s.io"))]
+def usable(verbs: Verbs) -> list[str]:
+    """The kinds that tell what an operator works on, which its Events and Leases do not."""
+    return [name for name in sorted(verbs) if can_be_listed(name) and resources.split(name)[0] not in _ROUTINE]
 
 
-def managed(verbs: dict[str, set[str]]) -> list[str]:
-    """The kinds that it watches and writes, and so may put finalizers on. Failing those, all that it has a right to."""
+def managed(verbs: Verbs) -> list[str]:
+    """The kinds that an operator watches and writes. Failing those, all that it watches, or has a right to."""
     names = usable(verbs)
     watched = [name for name in names if verbs[name] & {"*", "watch"}]
-    return [name for name in watched if verbs[name] & _WRITES or f"{name}/status" in verbs] or watched or names
+    written = [name for name in watched if verbs[name] & _WRITES or f"{name}/status" in verbs]
+    return written or watched or names
 
 
-def own_groups(verbs: dict[str, set[str]], kinds: Kinds) -> list[str]:
-    """Those that its manifests define, or whose status or finalizers it writes."""
-    marked = (
-        each.partition("/")[0] for each in verbs if each.endswith(("/status", "/finalizers")) and verbs[each] & _WRITES
-    )
-    groups = {resources.split(each)[1] for each in (*kinds.defined, *marked) if each not in resources.BUILT_IN}
-    return sorted(each for each in groups if "." in each)
+def own_groups(verbs: Verbs, kinds: Kinds) -> list[str]:
+    """The API groups that an operator's manifests define, or whose status or finalizers it writes."""
+    own_kinds = list(kinds.defined)
+    for name, given in verbs.items():
+        if name.endswith(("/status", "/finalizers")) and given & _WRITES:
+            own_kinds.append(name.partition("/")[0])
+    groups = {resources.split(name)[1] for name in own_kinds if name not in resources.BUILT_IN}
+    return sorted(group for group in groups if "." in group)
 
 
 def describe(rules: Iterable[Json]) -> list[str]:
     """A line for each set of verbs."""
-    found: dict[str, dict[str, None]] = {}
+    targets_by_verbs: dict[str, list[str]] = {}
     for rule in rules:
-        named = f" (only {', '.join(rule['resourceNames'])})" if rule.get("resourceNames") else ""
-        targets = [
-            resources.join(p, g) + s + part + named for g, r in _pairs(rule) for p, s, part in [r.partition("/")]
-        ]
-        found.setdefault(",".join(sorted(rule["verbs"])), {}).update(
-            dict.fromkeys([*targets, *(rule.get("nonResourceURLs") or ())])
-        )
-    return [f"{verbs}: {', '.join(targets)}" for verbs, targets in found.items() if targets]
+        targets = targets_by_verbs.setdefault(",".join(sorted(rule["verbs"])), [])
+        names = rule.get("resourceNames")
+        only = f" (only {', '.join(names)})" if names else ""
+        for group, resource in pairs_of(rule):
+            plural, slash, subresource = resource.partition("/")
+            targets.append(resources.join(plural, group) + slash + subresource + only)
+        targets += rule.get("nonResourceURLs") or ()
+    return [f"{verbs}: {', '.join(dict.fromkeys(targets))}" for verbs, targets in targets_by_verbs.items() if targets]

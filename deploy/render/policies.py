@@ -7,6 +7,7 @@ from nsgate.core.model import install
 from nsgate.core.model.config import Config
 from nsgate.core.model.grants import RBAC, wanted_bindings
 from nsgate.core.model.membership import cel, cel_label, compile_cel
+from nsgate.deploy.render.confinement import confinement_policies
 from nsgate.deploy.render.objects import ADMISSION, REQUESTED, admission_rules, manifest
 
 _SCOPES_PER_EXPRESSION = 25  # CEL takes 100,000 characters in one
@@ -20,6 +21,7 @@ def policies(config: Config, system_ns: str) -> list[Json]:
         *_plain_secret_only(system_ns),
         *_membership_untouched(config, system_ns),
         *_shard_leases_only(config, system_ns),
+        *confinement_policies(config),
     ]
 
 

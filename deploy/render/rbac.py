@@ -101,6 +101,8 @@ def cluster_rights(process: str, config: Config, system_ns: str, issuing: bool =
         awaited = (resource for scope in config.scopes for resource in scope.drain_objects)
         allowed += rules([CRDS.resource], ["get"], filter(resources.is_custom, awaited))
         allowed += rules(["events"], ["create"])
+        if any(scope.adopted for scope in config.scopes):  # to see whether an operator has regained its rights
+            allowed += rules(["subjectaccessreviews.authorization.k8s.io"], ["create"])
         if config.viewer_namespaces:  # which need not exist yet, so no Role can be made in them
             allowed += rules(["configmaps"], (*READ, "create", "patch"), [install.CA_MAP])
         registrations = [kind.resource for kind in REGISTRATIONS]

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from nsgate.core.model.configfile import read_config
-from support import ROOT, nsgate
+from support import ROOT, labels, nsgate
 
 OPERATOR = Path(__file__).with_name("operator.yaml").read_text()
 
@@ -16,6 +16,10 @@ def adopt(out, text, *flags):
 
 def by_name(text):
     return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each}
+
+
+def unwrapped(report):
+    return " ".join(report.split())
 
 
 def pairs(role):
@@ -43,13 +47,13 @@ def test_a_role_keeps_its_name_and_only_what_is_in_no_namespace(done):
     }
     assert pairs(roles["manager-granted"]) == {"secrets", "events", "*", "configmaps", "leases", "gadgets"}
     [selector] = roles["helper"]["aggregationRule"]["clusterRoleSelectors"]
-    assert [pairs(it) for it in roles.values() if it["metadata"].get("labels") == selector["matchLabels"]] == [
-        {"namespaces"}
-    ]
+    parts = [role for role in roles.values() if selector["matchLabels"].items() <= labels(role).items()]
+    assert list(map(pairs, parts)) == [{"namespaces"}]
     assert roles["helper-granted"]["aggregationRule"] and pairs(roles["helper-part"]) == {"pods", "namespaces"}
     assert done.objects["ClusterRoleBinding", "helper-admin"]["subjects"] == []
     assert done.objects["ClusterRoleBinding", "manager-granted"]["subjects"] == [{"kind": "User", "name": "auditor"}]
-    assert pairs(done.objects["Role", "manager-own-namespace"]) == {"events", "leases", "configmaps"}
+    at_home = done.objects["RoleBinding", "manager-manager-granted"]
+    assert (at_home["metadata"]["namespace"], at_home["roleRef"]["name"]) == ("ops", "manager-granted")
 
 
 def test_the_scope_is_derived(done):
@@ -58,9 +62,9 @@ def test_the_scope_is_derived(done):
     assert [each.cluster_role for each in scope.grants] == ["cluster-admin", "helper-granted", "manager-granted"]
     listed = {each.name: each.optional for each in scope.resources}
     assert listed == {"gadgets.other.example.org": True, "pods": False, "secrets": False, "widgets.example.com": False}
-    assert scope.drain.finalizers == ("example.com/*", "*.example.com", "*.example.com/*")
+    assert scope.drain.finalizers == ()
     assert scope.drain.objects == ("gadgets.other.example.org", "widgets.example.com")
-    assert "stays served while it holds gadgets.other.example.org, widgets.example.com" in done.stderr
+    assert "stays served while it holds gadgets.other.example.org, widgets.example.com" in unwrapped(done.stderr)
 
 
 def with_rules(*rules):
@@ -134,16 +138,15 @@ def test_every_container_with_a_token_is_pointed_at_the_proxy_and_nothing_else_c
 
 def test_the_report_says_what_moved_what_stays_and_what_is_unknown(done):
     for said in (
-        "now only in those with w=on",
+        "the namespaces with w=on",
         "nodes, nodes/status",
         "WATCH_NAMESPACE",
         "--keep-role",
-        "by namespaces it can still give itself more",
-        "not even its Lease",
+        "namespace-labels: it could label any namespace",
         "--cluster-scoped",
     ):
-        assert said in done.stderr
-    assert "granted in members only: gadgets.other.example.org." in done.stderr
+        assert said in unwrapped(done.stderr)
+    assert "granted in members only: gadgets.other.example.org." in unwrapped(done.stderr)
 
 
 def test_a_flag_settles_an_unknown_kind(tmp_path):
@@ -224,8 +227,8 @@ def test_sharded_widens_a_named_lease_says_who_writes_nodes_and_keeps_canaries(t
     text = OPERATOR.replace("resources: [leases], verbs", "resources: [leases], resourceNames: [leader], verbs")
     first = adopt(out := tmp_path / "w.yaml", text, "--sharded")
     wider = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]}
-    assert wider in by_name(first.stdout)["Role", "manager-own-namespace"]["rules"]
-    assert any("nodes" in line and "only one of its replicas" in line for line in first.stderr.splitlines())
+    assert wider in by_name(first.stdout)["ClusterRole", "manager-granted"]["rules"]
+    assert "may write nodes, nodes/status, fleets.example.com" in unwrapped(first.stderr)
     document = yaml.safe_load(out.read_text())
     document["scopes"][0]["viewers"][1]["canaries"] = [{"namespaces": "ring=first", "pods": "track=new"}]
     out.write_text(edited := yaml.safe_dump(document))

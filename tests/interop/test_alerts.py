@@ -30,6 +30,7 @@ SERIES = {
     'nsgate_proxy_problems{type="unreadable"}': ("ViewerBehind", "0+0", "1+0"),
     'nsgate_proxy_problems{type="stranded"}': ("ViewerBehind", "0+0", "1+0"),
     'nsgate_proxy_problems{type="unrepeated"}': ("WriteNotRepeated", "0+0", "1+0"),
+    "nsgate_unconfined_accounts": ("OperatorUnconfined", "0+0", "1+0"),
 }
 
 

@@ -1,0 +1,78 @@
+"""What `nsgate status` says of adopted operators: rights that they have regained, and routes that stop them."""
+
+from collections.abc import Iterable, Iterator
+
+from nsgate.admin.findings import Finding, some
+from nsgate.admin.snapshot import Snapshot
+from nsgate.core.base.logs import printable
+from nsgate.core.kube.api import METADATA
+from nsgate.core.kube.kinds import built_in
+from nsgate.core.model import routes
+from nsgate.core.model.config import Scope
+from nsgate.core.runtime.confinement import Regained, regained
+from nsgate.deploy.render.confinement import confinement_policies
+
+_ADOPT_AGAIN = (
+    "run its manifests through `nsgate adopt` and apply the result; "
+    "if they were, delete the ClusterRoleBinding that gives it these rights"
+)
+
+
+async def check_confinement(snapshot: Snapshot) -> tuple[list[Finding], list[str]]:
+    """The problems and the warnings about every adopted account."""
+    problems = await _missing_policies(snapshot)
+    warnings = []
+    for scope in snapshot.config.scopes:
+        for adoption in scope.adopted:
+            for name in adoption.choices.keep_routes:
+                effect = routes.BY_NAME[name].effect
+                warnings.append(f"scope {scope.name}: {some(adoption.accounts)} may {effect} (--keep-route {name})")
+            for account in adoption.accounts:
+                rights = await regained(snapshot.installed.api, scope, adoption, account)
+                if not rights:
+                    continue
+                statement = f"scope {scope.name}: adopted account {account} has cluster-wide rights: {_listed(rights)}"
+                if adoption.choices.keep_roles:
+                    warnings.append(f"{statement} (--keep-role {some(adoption.choices.keep_roles)})")
+                else:
+                    problems.append(Finding(statement, _ADOPT_AGAIN))
+    return problems, warnings
+
+
+def _listed(rights: Regained) -> str:
+    parts = []
+    if rights.kinds:
+        secrets_first = sorted(rights.kinds, key=lambda kind: kind != "secrets")
+        parts.append(f"it reads {', '.join(secrets_first)} in every namespace")
+    if rights.routes:
+        parts.append(f"it has the routes {', '.join(route.name for route in rights.routes)}")
+    return ", and ".join(parts)
+
+
+async def _missing_policies(snapshot: Snapshot) -> list[Finding]:
+    problems = []
+    for wanted in confinement_policies(snapshot.written.config):
+        name = wanted["metadata"]["name"]
+        path = built_in(wanted["apiVersion"], wanted["kind"]).path(name=name)
+        if not await snapshot.installed.api.get(path, accept=METADATA):
+            statement = f"{wanted['kind']} {name} is missing, so routes are open to an adopted operator"
+            problems.append(Finding(statement, "apply the output of `nsgate manifests` again"))
+    return problems
+
+
+def stopped_by_routes(scope: Scope, account: str, refused: Iterable[str]) -> Iterator[Finding]:
+    """A problem for each of a viewer's refused requests that a closed route explains."""
+    adoption = scope.adoption_of(account)
+    if not adoption:
+        return
+    for request in refused:
+        closed = [route for route in routes.routes_needed_by(request) if route in adoption.closed_routes]
+        if not closed:
+            continue
+        flags = " ".join(f"--keep-route {route.name}" for route in closed)
+        effects = "; and ".join(route.effect for route in closed)
+        yield Finding(
+            f"scope {scope.name}: viewer {account} was refused {printable(request)}, which needs a closed route",
+            f"if it cannot work without that, run `nsgate adopt` again with {flags}, and apply nsgate's manifests "
+            f"and the operator's. It can then {effects}",
+        )

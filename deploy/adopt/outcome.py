@@ -1,0 +1,139 @@
+"""From a finished adoption to its report: each account's rights, and what the user should know."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from nsgate.core.model import routes
+from nsgate.core.model.adoptions import ADOPTION_LABEL, Adoption
+from nsgate.core.model.config import Scope
+from nsgate.deploy.adopt import rules, webhooks
+from nsgate.deploy.adopt.accounts import Accounts, account_of, namespace_of, subjects_of
+from nsgate.deploy.adopt.choices import Options
+from nsgate.deploy.adopt.closing import ROUTES_IN_GRANTS
+from nsgate.deploy.adopt.documents import Manifest
+from nsgate.deploy.adopt.kinds import Kinds
+from nsgate.deploy.adopt.places import keeps_own_namespace
+from nsgate.deploy.adopt.profile import Profile
+from nsgate.deploy.adopt.report import AccountReport, Report
+from nsgate.deploy.adopt.roles import Rights
+from nsgate.deploy.adopt.verdict import reach_of
+
+
+@dataclass(frozen=True)
+class Outcome:
+    manifests: list[Manifest]
+    options: Options
+    kinds: Kinds
+    accounts: Accounts
+    rights: dict[str, Rights]
+    adoption: Adoption
+    scope: Scope
+    profile: Profile | None
+
+    def report(self, earlier_warnings: list[str]) -> Report:
+        unknown_kinds = sorted(self.kinds.unknown)  # before the verdict reads roles that were not split
+        warnings = [*self._on_unknown_kinds(unknown_kinds), *self._on_accounts(), *self._on_objects()]
+        warnings += [*self._on_shards(), *earlier_warnings]
+        warnings += [note.removesuffix(".") for note in self.profile.notes] if self.profile else []
+        selector = ",".join(map(str, self.scope.namespaces.selector))
+        return Report(
+            scope=self.scope.name,
+            adoption=self.adoption.name,
+            members=f"with {selector}" if selector else "that it names",
+            profile=self.profile.name if self.profile else None,
+            accounts=[self._account(account) for account in (*self.rights, *sorted(self.accounts.left_out))],
+            unknown_kinds=unknown_kinds,
+            drain_objects=list(self.scope.drain_objects),
+            drain_finalizers=list(self.scope.drain.finalizers) if self.scope.drain else [],
+            warnings=list(dict.fromkeys(warnings)),
+            config=str(self.options.config_out),
+        )
+
+    def _keeps_own_namespace(self, account: str) -> bool:
+        return keeps_own_namespace(account, self.adoption.choices.own_namespace, self.options.system_ns)
+
+    def _account(self, account: str) -> AccountReport:
+        is_adopted = account in self.rights
+        rights = self.rights.get(account, Rights())
+        closed = self.adoption.closed_routes if is_adopted else []
+        reach = reach_of(account, self.manifests, self.kinds, held=closed)
+        kept_in_grants = [route for route in routes.routes_in(rights.granted) if route in ROUTES_IN_GRANTS]
+        still_open = {*reach.routes, *(route for route in kept_in_grants if route not in closed)}
+        had = routes.routes_in(rights.before)
+        return AccountReport(
+            account=account,
+            adopted=is_adopted,
+            confined=reach.is_confined and not still_open,
+            reads_all_secrets=reach.reads_all_secrets,
+            routes=[route.name for route in routes.ROUTES if route in still_open],
+            closed_routes=[route.name for route in had if route in closed and route not in still_open],
+            own_namespace=is_adopted and self._keeps_own_namespace(account),
+            granted=rules.describe(rights.granted) + [f"all of ClusterRole {name}" for name in rights.foreign_roles],
+            cluster_wide=rules.describe(reach.rules) + [f"all of ClusterRole {name}" for name in reach.unread_roles],
+        )
+
+    @staticmethod
+    def _on_unknown_kinds(unknown: list[str]) -> Iterator[str]:
+        if unknown:
+            yield (
+                f"adopt cannot tell whether these are namespaced, so they are granted in members only: "
+                f"{', '.join(unknown)}. Ask a cluster with --discover, say which are with --namespaced or "
+                "--cluster-scoped, or include their CRDs"
+            )
+
+    def _on_accounts(self) -> Iterator[str]:
+        for account in sorted(self.accounts.left_out):
+            yield f"{account} keeps its rights, as --account does not name it"
+        for account in sorted(self.accounts.strangers):
+            yield f"{account} is taken for another program's account, and keeps its rights (--account)"
+        for account, rights in self.rights.items():
+            if not rights.grants:
+                continue
+            if account not in self.accounts.lasting:
+                yield f"{account} is not deployed, or is only a hook's, so it is granted nothing in the members"
+            elif account not in self.accounts.running:
+                yield (
+                    f"No workload in the input keeps running as {account}, so nothing was pointed at the proxy for it. "
+                    "It has its grants, and can no longer list across namespaces"
+                )
+            if not self._keeps_own_namespace(account):
+                yield (
+                    f"In {namespace_of(account)}, {account} keeps only its Roles, Leases, Events and the objects that "
+                    "a rule names (--own-namespace)"
+                )
+            for role in rights.foreign_roles:
+                yield (
+                    f"ClusterRole {role} is not in the input. {account} loses its cluster-scoped rules (--keep-role), "
+                    "and has all the others in the members, with any right to bind, escalate or impersonate there"
+                )
+
+    def _on_objects(self) -> Iterator[str]:
+        for binding in self.manifests:
+            if binding.kind == "ClusterRoleBinding":
+                groups = [subject["name"] for subject in subjects_of(binding) if subject["kind"] == "Group"]
+                if any(group.startswith(("system:serviceaccounts", "system:authenticated")) for group in groups):
+                    yield f"ClusterRoleBinding {binding.name} binds a group that may hold the operator, and stays"
+            elif binding.kind == "RoleBinding" and ADOPTION_LABEL not in binding.labels and binding.namespace:
+                for account in sorted(self.rights.keys() & map(account_of, subjects_of(binding))):
+                    if namespace_of(account) != binding.namespace:
+                        role = binding.obj["roleRef"]
+                        yield f"{account} keeps {role['kind']} {role['name']} in {binding.namespace}"
+        for registration in webhooks.registrations_in(self.manifests):
+            title = f"{registration.kind} {registration.name}"
+            if self.adoption.choices.webhooks:
+                yield f"{title} is now called in members only; what is written elsewhere goes unchecked"
+            else:
+                yield f"{title} is still called in every namespace; --webhooks narrows it to the members"
+        if self.scope.tagged:
+            yield f"The scope tags {', '.join(self.scope.tagged)}, so the operator sees only the tagged ones"
+
+    def _on_shards(self) -> Iterator[str]:
+        for viewer in self.scope.sharded.values():
+            account = viewer.service_account
+            if account not in self.rights:
+                continue
+            yield f"Each replica of {account} sees only its own namespaces; work that spans them must not be sharded"
+            verbs = rules.verbs_on(self.rights[account].kept, self.kinds, namespaced=False)
+            written = [name for name in verbs if verbs[name] - set(routes.READS) and "reviews." not in name]
+            if written:
+                yield f"{account} may write {', '.join(written[:4])}, and only one of its replicas will be allowed to"

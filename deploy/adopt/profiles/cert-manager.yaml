@@ -1,0 +1,10 @@
+read: The finalizers, the chart's RBAC and the CA injector at 2d0d7f7.
+run: Not from this profile's output.
+images: [cert-manager-controller, cert-manager-cainjector, cert-manager-webhook]
+finalizers: [finalizer.acme.cert-manager.io, acme.cert-manager.io/finalizer]
+# It also watches Gateways and Ingresses, but only to make Certificates, and those hold the drain.
+objects: [certificaterequests.cert-manager.io, certificates.cert-manager.io, challenges.acme.cert-manager.io,
+  issuers.cert-manager.io, orders.acme.cert-manager.io]
+notes:
+  - Its CA injector now fills in only cert-manager's own registrations and CRDs, and reads only Certificates in members.
+    For another operator's, pass --owns RESOURCE/NAME and opt that operator's namespace in.

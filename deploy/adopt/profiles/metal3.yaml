@@ -1,0 +1,6 @@
+read: The finalizers of baremetal-operator at 02aa505.
+run: Behind the proxy with the fixture provisioner, from a config with these finalizers. Not from this profile's output.
+images: [metal3-io/baremetal-operator]
+finalizers: ["*.metal3.io", "baremetalhost.metal3.io/*", metal3.io/hostclaim]
+# It holds each host's BMC credentials with baremetalhost.metal3.io/secret.
+finalizes: [secrets]
