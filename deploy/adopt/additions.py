@@ -1,10 +1,11 @@
-"""The RBAC objects that an adoption adds to an operator's manifests."""
+"""The objects that an adoption adds to an operator's manifests."""
 
 from dataclasses import dataclass
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model.adoptions import ADOPTION_LABEL
 from nsgate.core.model.grants import RBAC
+from nsgate.core.model.routes import is_nsgates
 from nsgate.deploy.adopt.documents import Manifest
 
 _HOOK_PREFIXES = ("helm.sh/hook", "argocd.argoproj.io/hook", "argocd.argoproj.io/sync-wave")
@@ -41,6 +42,12 @@ class Additions:
         addition = self.new(original.kind, meta, body)
         original.followers.append(addition)
         return addition
+
+    def claim_network_policies(self, manifests: list[Manifest]) -> None:
+        """Labels the policies that were added to let the operator's Pods reach the proxy."""
+        for manifest in with_additions(manifests):
+            if manifest.kind == "NetworkPolicy" and is_nsgates(manifest.name):
+                manifest.whole()["metadata"]["labels"] = {**manifest.labels, ADOPTION_LABEL: self.adoption}
 
 
 def with_additions(manifests: list[Manifest]) -> list[Manifest]:

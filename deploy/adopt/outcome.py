@@ -101,6 +101,9 @@ class Outcome:
                     f"In {namespace_of(account)}, {account} keeps only its Roles, Leases, Events and the objects that "
                     "a rule names (--own-namespace)"
                 )
+            for route in routes.routes_in([rule for rule in rights.granted if not rule.get("resourceNames")]):
+                if route in ROUTES_IN_GRANTS and route in self.adoption.closed_routes:
+                    yield f"By a part of an aggregated role, {account} can {route.effect} in the members"
             for role in rights.foreign_roles:
                 yield (
                     f"ClusterRole {role} is not in the input. {account} loses its cluster-scoped rules (--keep-role), "
