@@ -7,6 +7,7 @@ from importlib.resources import files
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json, load_yaml
 from nsgate.core.kube import resources
+from nsgate.core.model import routes
 from nsgate.core.model.adoptions import Choices
 from nsgate.deploy.adopt.documents import Manifest
 
@@ -79,7 +80,9 @@ class Kinds:
                 self.defined[name] = self.defined.get(name, False) or spec["scope"] != "Cluster"
         discovered = {name: scope == "Namespaced" for name, scope in choices.discovered.items()}
         told = dict.fromkeys(choices.cluster_scoped, False) | dict.fromkeys(choices.namespaced, True)
-        self._present = discovered | told | self.defined | _BUILT_IN  # the kinds that are likely to be installed
+        on_kept_routes = {name for route in choices.keep_routes for name in routes.BY_NAME[route].resources}
+        needed = {name: is_namespaced for name, is_namespaced in _well_known().items() if name in on_kept_routes}
+        self._present = needed | discovered | told | self.defined | _BUILT_IN
         self.known = _well_known() | self._present
         self.unknown: set[str] = set()
         self._groups = {resources.split(name)[1] for name in self.known}
@@ -117,7 +120,7 @@ class Kinds:
             self.unknown.add(name)
 
     def matching(self, plural: str, group: str, *, namespaced: bool) -> list[tuple[str, str]]:
-        """The known plurals and groups that a wildcard covers. One for all groups covers no kind for being famous."""
+        """The known plurals and groups that a wildcard covers. A full wildcard leaves the well-known kinds out."""
         candidates = self._present if group == "*" and plural == "*" else self.known
         found = [resources.split(name) for name in sorted(candidates) if candidates[name] == namespaced]
         return [pair for pair in found if plural in ("*", pair[0]) and group in ("*", pair[1])]

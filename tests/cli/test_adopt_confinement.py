@@ -1,0 +1,311 @@
+"""Routes, accounts, stored choices, the report and the undo of `nsgate adopt`. The commands run in this process."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from nsgate.core.base.errors import Problem
+from nsgate.core.model import routes
+from nsgate.core.model.configfile import read_config
+from nsgate.deploy.adopt.profile import profiles
+from slow.corpus import allows, gains, parse, rights, run
+
+EVERY_ROUTE = Path(__file__).with_name("every_route.yaml").read_text()
+RBAC = "rbac.authorization.k8s.io"
+SECRETS = " secrets get,list,watch"
+
+
+def obj(kind, name, meta=None, **body):
+    version = {"Deployment": "apps/v1", "Job": "batch/v1", "ServiceAccount": "v1"}.get(kind, f"{RBAC}/v1")
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name, **(meta or {})}, **body}
+
+
+def role(name, *rules, meta=None):
+    """Each rule is written "groups resources verbs", with commas within each, and may end with its names."""
+    keys = ("apiGroups", "resources", "verbs", "resourceNames")
+    listed = [{key: part.split(",") for key, part in zip(keys, rule.split(" "), strict=False)} for rule in rules]
+    return obj("ClusterRole", name, meta, rules=listed)
+
+
+def binding(name, *accounts, meta=None):
+    pairs = (account.split("/") for account in accounts)
+    subjects = [{"kind": "ServiceAccount", "namespace": namespace, "name": short} for namespace, short in pairs]
+    reference = {"apiGroup": RBAC, "kind": "ClusterRole", "name": name}
+    return obj("ClusterRoleBinding", name, meta, roleRef=reference, subjects=subjects)
+
+
+def workload(account, kind="Deployment", image="none"):
+    namespace, name = account.split("/")
+    pod = {"serviceAccountName": name, "containers": [{"name": "main", "image": image}]}
+    return obj(kind, name, {"namespace": namespace}, spec={"template": {"spec": pod}})
+
+
+def crd(name):
+    plural, _, group = name.partition(".")
+    spec = {"group": group, "scope": "Namespaced", "names": {"plural": plural}}
+    return {**obj("CustomResourceDefinition", name, spec=spec), "apiVersion": "apiextensions.k8s.io/v1"}
+
+
+def operator(*rules, account="ops/op", image="none"):
+    name = account.partition("/")[2]
+    return [role(name, *rules), binding(name, account), workload(account, image=image)]
+
+
+class Adopted:
+    def __init__(self, folder, manifests, flags):
+        self.config = folder / "scopes/w.yaml"
+        text = manifests if isinstance(manifests, str) else "".join(f"---\n{json.dumps(obj)}\n" for obj in manifests)
+        (source := folder / "input.yaml").write_text(text)
+        self.text, self.stderr = run("adopt", "--scope=w", f"--config-out={self.config}", "-f", source, *flags)
+        self.objects = parse(self.text)
+        self.scope = read_config(str(self.config)).scope("w")
+        grants = [grant.model_dump(by_alias=True) for grant in self.scope.grants]
+        self.rights = rights(self.objects, grants)
+        self.rights_before = rights(parse(text))
+
+    @property
+    def report(self):
+        return json.loads(self.stderr)
+
+    def may(self, request, place="", account="ops/op"):
+        """`request` is written "group resource verb", and may end with a name."""
+        return any(allows(rule, *request.split(" ")) for rule in self.rights.get((account, place), ()))
+
+
+@pytest.fixture
+def adopt(tmp_path):
+    return lambda manifests, *flags: Adopted(tmp_path, manifests, ["--selector=w=on", "-o", "json", *flags])
+
+
+def test_wildcards_open_every_route_and_all_but_the_own_registration_are_closed(adopt):
+    done = adopt(EVERY_ROUTE)
+    closable = [route.name for route in routes.CLOSABLE]
+    assert (done.report["closedRoutes"], done.report["openRoutes"]) == (closable, ["own-webhook"])
+    assert not gains(done.rights_before, done.rights)
+    assert "confined" not in done.report["verdict"].lower()
+    assert adopt(done.text).text == done.text
+
+
+@pytest.mark.parametrize("route", routes.CLOSABLE, ids=lambda route: route.name)
+def test_keep_route_keeps_just_that_route(adopt, route):
+    done = adopt(operator("* * *"), f"--keep-route={route.name}")
+    assert set(done.report["openRoutes"]) - {"own-webhook"} == {route.name}
+    assert not done.report["confined"] and not gains(done.rights_before, done.rights)
+
+
+def test_a_wildcard_subresource_is_no_route(adopt):
+    done = adopt(operator(SECRETS, "* */scale get,update"))
+    assert (done.report["confined"], done.report["closedRoutes"], done.rights["ops/op", ""]) == (True, [], [])
+
+
+def test_a_spelled_out_wildcard_keeps_the_verbs_that_are_no_route(adopt):
+    done = adopt(operator(SECRETS, "security.openshift.io securitycontextconstraints *"))
+    permitted = [
+        verb for verb in ("get", "use", "patch") if done.may(f"security.openshift.io securitycontextconstraints {verb}")
+    ]
+    assert permitted == ["get", "use"]
+
+
+def test_named_objects_are_the_operators_own_but_for_nsgates_and_others_roles(adopt):
+    registrations = "admissionregistration.k8s.io mutatingwebhookconfigurations patch"
+    done = adopt(operator(SECRETS, f"{registrations} mine,nsgate", f"{RBAC} clusterroles patch op,admin"))
+    assert [done.may(f"{registrations} {name}") for name in ("mine", "nsgate")] == [True, False]
+    assert [done.may(f"{RBAC} clusterroles patch {name}") for name in ("op", "admin")] == [True, False]
+
+
+def test_owns_names_an_object_that_is_not_in_the_input(adopt):
+    patch = "apiextensions.k8s.io customresourcedefinitions patch"
+    done = adopt(operator(SECRETS, patch), "--owns=customresourcedefinitions/sites.a.io")
+    assert (done.may(f"{patch} sites.a.io"), done.may(f"{patch} other.a.io")) == (True, False)
+    assert done.scope.adopted[0].owned == {routes.CRDS: ("sites.a.io",)}
+
+
+def test_another_subject_of_the_role_loses_nothing(adopt):
+    manifests = [role("op", SECRETS, " nodes/proxy get"), binding("op", "ops/op", "far/other"), workload("ops/op")]
+    done = adopt(manifests)
+    for request in (" secrets list", " nodes/proxy get"):
+        assert (done.may(request, account="far/other"), done.may(request)) == (True, False)
+
+
+def test_every_copy_of_an_object_is_confined(adopt):
+    hook = {"annotations": {"helm.sh/hook": "pre-install"}}
+    hooks = [role("op", SECRETS, " pods list", meta=hook), binding("op", "ops/op", meta=hook)]
+    done = adopt([*hooks, *operator(SECRETS)])
+    assert (done.rights["ops/op", ""], done.report["confined"]) == ([], True)
+    for name in ("op-granted", "op-op-granted"):
+        copies = [obj["metadata"].get("annotations", {}) for obj in done.objects if obj["metadata"]["name"] == name]
+        assert [annotations.get("helm.sh/hook") for annotations in copies] == ["pre-install", None]
+    assert adopt(done.text).text == done.text
+
+
+def test_accounts_that_do_not_keep_running_are_confined_and_are_no_viewers(adopt):
+    accounts = "ops/op", "ops/absent", "ops/operand", "ops/job", "kube-system/autoscaler"
+    manifests = [role("op", SECRETS), binding("op", *accounts), obj("ServiceAccount", "operand")]
+    done = adopt([*manifests, workload("ops/op"), workload("ops/job", "Job")])
+    assert [account for account in accounts if done.may(" secrets list", account=account)] == ["kube-system/autoscaler"]
+    assert [grant.service_account for grant in done.scope.grants] == ["ops/job", "ops/op", "ops/operand"]
+    assert done.scope.viewers == ("ops/op",)
+
+
+def test_what_is_left_cluster_wide_is_in_the_verdict(adopt, tmp_path):
+    group = {**binding("all"), "subjects": [{"kind": "Group", "name": "system:serviceaccounts:ops"}]}
+    by_group = [*operator(" pods list"), role("all", SECRETS), group]
+    kept = [*operator(" pods list"), role("all", SECRETS), binding("all", "ops/op")]
+    left_out = [*operator(" pods list"), *operator(SECRETS, account="ops/two")]
+    for manifests, flag in ((by_group, "--forget"), (kept, "--keep-role=all"), (left_out, "--account=ops/op")):
+        assert adopt(manifests, "--forget", flag).report["verdict"] == "Open: the operator can still read every Secret."
+
+
+@pytest.mark.parametrize(
+    ("home", "flags", "keeps"),
+    [
+        ("ops", [], True),
+        ("ops", ["--no-own-namespace"], False),
+        ("default", [], False),
+        ("kube-system", [], False),
+        ("nsgate-system", [], False),
+        ("kube-system", ["--own-namespace"], True),
+    ],
+)
+def test_an_operator_keeps_its_own_namespace_unless_it_shares_it(adopt, home, flags, keeps):
+    account = f"{home}/op"
+    done = adopt(operator(SECRETS, "coordination.k8s.io leases update", account=account), *flags)
+    assert done.may(" secrets list", home, account) == keeps
+    assert done.may("coordination.k8s.io leases update", home, account)
+
+
+def test_the_fixed_places_give_only_what_the_operator_had(adopt):
+    assert {place for _, place in adopt(operator(SECRETS)).rights} == {"", "members", "ops"}
+    done = adopt(operator(" configmaps get", " events list,create"))
+    client_cas = " configmaps {} extension-apiserver-authentication"
+    assert [done.may(client_cas.format(verb), "kube-system") for verb in ("get", "watch")] == [True, False]
+    assert [done.may(f" events {verb}", "default") for verb in ("create", "patch", "list")] == [True, False, False]
+
+
+def test_every_namespaced_object_names_its_namespace(adopt):
+    placed = {obj["kind"]: obj for obj in adopt(EVERY_ROUTE).objects if obj["metadata"].get("namespace") == "ops"}
+    assert placed.keys() == {"ServiceAccount", "Service", "Deployment", "RoleBinding"}
+    assert placed["Service"]["spec"] == {"selector": {"app": "op"}, "ports": [{"port": 443}]}
+
+
+def test_well_known_and_virtual_kinds_are_known(adopt):
+    rules = (
+        "cert-manager.io signers approve",
+        "monitoring.coreos.com servicemonitors watch",
+        "s3.services.k8s.aws buckets get",
+    )
+    done = adopt(operator(*rules))
+    assert (done.report["unknownKinds"], done.may("cert-manager.io signers approve")) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("manifests", "kinds"),
+    [
+        (operator(",apiextensions.k8s.io secrets,customresourcedefinitions watch"), ["secrets"]),
+        (
+            operator("apps,extensions,route.openshift.io deployments,routes watch"),
+            ["deployments.apps", "routes.route.openshift.io"],
+        ),
+        ([*operator("v1.edp.epam.com realms *"), crd("realms.v1.edp.epam.com")], ["realms.v1.edp.epam.com"]),
+        (operator("apps/v1,a.io Sites watch", " events create"), ["events"]),
+        ([binding("cluster-admin", "ops/op"), workload("ops/op"), crd("backups.velero.io")], ["backups.velero.io"]),
+    ],
+    ids=["a pair that does not exist", "three groups", "a group like a version", "nothing valid", "cluster-admin"],
+)
+def test_odd_rules_give_a_scope_that_renders(adopt, manifests, kinds):
+    done = adopt(manifests)
+    assert [resource.name for resource in done.scope.resources] == kinds
+    assert "nsgate-adopted-labels" in run("manifests", "-f", done.config.parent)[0]
+
+
+def test_a_profile_is_chosen_by_the_image_of_every_workload(adopt):
+    metal3 = operator(
+        "metal3.io baremetalhosts *", " secrets get,update", image="mirror:5000/metal3-io/baremetal-operator:1"
+    )
+    assert adopt([*metal3, *operator(SECRETS, account="ops/two")]).report["profile"] is None
+    scope = adopt(metal3).scope
+    assert scope.drain.finalizers == profiles()["metal3"].finalizers
+    assert [resource.name for resource in scope.resources if resource.finalizers] == ["secrets"]
+
+
+def test_a_profile_chooses_the_kinds_that_hold_a_drain(adopt):
+    done = adopt(operator(" services watch", "networking.k8s.io ingresses watch"), "--profile=traefik")
+    assert done.scope.drain_objects == ("ingresses.networking.k8s.io",)
+
+
+def test_sharded_refuses_an_account_that_serves_a_webhook_unless_told(adopt, tmp_path):
+    with pytest.raises(Problem, match=r"ops/op serves ValidatingWebhookConfiguration op.*--shard-webhooks"):
+        adopt(EVERY_ROUTE, "--sharded")
+    assert not (tmp_path / "scopes").exists()
+    assert adopt(EVERY_ROUTE.replace("selector: {app: op}", "selector: {app: other}"), "--sharded").scope.sharded
+    assert adopt(EVERY_ROUTE, "--shard-webhooks").scope.sharded
+    assert not adopt(EVERY_ROUTE, "--no-sharded", "--no-shard-webhooks").scope.sharded
+
+
+def test_a_second_run_needs_no_flag_and_forget_drops_them(adopt, tmp_path):
+    text = EVERY_ROUTE.replace('["*"], resources', '["*", a.io], resources').replace(", namespace: ops}]", "}]")
+    flags = "--keep-route=volumes", "--no-own-namespace", "--webhooks", "--cluster-scoped=fleets.a.io"
+    first = adopt(text, *flags, "--operator-namespace=ops", "--sharded", "--shard-webhooks", "--profile=kuberay")
+    stored = first.config.read_text()
+    again = Adopted(tmp_path, text, [])
+    assert (again.text, again.config.read_text()) == (first.text, stored)
+    assert adopt(text, "--keep-route=bind").scope.adopted[0].choices.keep_routes == ("bind", "volumes")
+    forgotten = adopt(text, "--forget", "--no-sharded", "--operator-namespace=ops")
+    assert forgotten.report["openRoutes"] == ["own-webhook"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "said"),
+    [
+        ("--keep-route=volume", '--keep-route: "volume" is not a route; did you mean "volumes"?'),
+        ("--owns=secrets/x", '--owns: "secrets" is not a resource that an operator can own'),
+        ("--owns=clusterroles/nsgate-keeper", "one of nsgate's own names"),
+        ("--profile=nope", "there are cert-manager, kuberay, metal3, sealed-secrets, traefik and none"),
+        ("--cluster-scoped=secrets", '--cluster-scoped: "secrets" is namespaced'),
+        ("--namespaced=Deployment", '--namespaced: "deployment" is a kind'),
+        ("--operator-namespace=Ops", '--operator-namespace: "Ops" is not a name'),
+        ("--account=ops/nobody", "they name ops/op"),
+        ("--scope=W", "--scope: name:"),
+        ("--undo", "records no adoption"),
+    ],
+)
+def test_a_bad_flag_is_named_and_nothing_is_written(adopt, tmp_path, flag, said):
+    with pytest.raises(Problem) as refusal:
+        adopt(operator(SECRETS), flag)
+    assert said in str(refusal.value) and not (tmp_path / "scopes").exists()
+
+
+def test_a_scope_that_tags_goes_on_tagging_and_each_undo_leaves_what_was_there(adopt, tmp_path):
+    def undo(*flags):
+        run("adopt", "--undo", "--scope=w", f"--config-out={config}", *flags)
+        return read_config(str(config)).scope("w")
+
+    scope = {"name": "w", "namespaces": {"selector": "w=on"}, "resources": ["configmaps"], "tag": "a.io/x=y"}
+    (config := tmp_path / "scopes/w.yaml").parent.mkdir()
+    config.write_text(json.dumps(original := {"version": 1, "scopes": [scope]}))
+    adopt(operator(" configmaps,secrets,services *"))
+    both = adopt(operator(" services,pods *", account="far/two"), "--keep-route=crds").scope
+    assert (both.tagged, both.namespaced) == (("configmaps",), ("secrets", "services", "pods"))
+    assert [(adoption.name, adoption.choices.keep_routes) for adoption in both.adopted] == [
+        ("w", ()),
+        ("w.2", ("crds",)),
+    ]
+    with pytest.raises(Problem, match="--account ops/op or far/two"):
+        undo()
+    rest = undo("--account=ops/op")
+    assert rest.viewers == ("far/two",)
+    assert rest.namespaced == rest.drain_objects == ("services", "pods")
+    undo()
+    assert (yaml.safe_load(config.read_text()), list(config.parent.iterdir())) == (original, [config])
+
+
+def test_the_report_begins_with_the_verdict_fits_a_terminal_and_is_kept_beside_the_config(adopt, tmp_path):
+    as_json = adopt(EVERY_ROUTE)
+    as_text = Adopted(tmp_path, EVERY_ROUTE, [])
+    lines = as_text.stderr.splitlines()
+    assert lines[0] == as_json.report["verdict"]
+    assert [line for line in lines if len(line) > 80 and len(line.split()) > 1] == []
+    assert as_text.config.with_name("w.report.txt").read_text() == as_text.stderr
+    assert json.loads(as_text.config.with_name("w.report.json").read_text()) == as_json.report
