@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from nsgate.core.base.yamlio import Json, load_yaml
+from nsgate.core.base.yamlio import Json
 from nsgate.core.model import install
+from nsgate.deploy.adopt.additions import Additions, hook_annotations
 from nsgate.deploy.adopt.documents import Manifest
 from nsgate.deploy.adopt.workloads import check_shape, may_share_namespace, template_of
 
+_API_VERSION = "networking.k8s.io/v1"
 _PREFIX = "nsgate-egress-"
 _DNS_PORT = 53
 _OPENSHIFT_DNS_PORT = 5353  # a policy is matched against the port of the Pod, not that of its Service
@@ -61,7 +63,7 @@ class _Policy(NamedTuple):
     spec: Json
 
 
-def allow_proxy(workload: Manifest, manifests: list[Manifest], system_ns: str) -> Iterator[str]:
+def allow_proxy(workload: Manifest, manifests: list[Manifest], system_ns: str, additions: Additions) -> Iterator[str]:
     """Adds a NetworkPolicy for the workload if those in the input may block it, and names policies of other kinds."""
     nearby = [manifest for manifest in manifests if may_share_namespace(manifest, workload)]
     for manifest in filter(_is_foreign_egress_policy, nearby):
@@ -74,7 +76,7 @@ def allow_proxy(workload: Manifest, manifests: list[Manifest], system_ns: str) -
     missing_rules = _missing_rules(given_rules, system_ns)
     if not policies or not missing_rules:
         return
-    added = _new_policy(workload, policies[0], missing_rules)
+    added = _new_policy(workload, policies[0], missing_rules, additions)
     _put(added, policies[0].manifest, nearby)
     yield (
         f"has its egress limited by NetworkPolicy {policies[0].manifest.name}. "
@@ -83,7 +85,7 @@ def allow_proxy(workload: Manifest, manifests: list[Manifest], system_ns: str) -
 
 
 def _is_network_policy(manifest: Manifest) -> bool:
-    return manifest.kind == "NetworkPolicy" and manifest.obj["apiVersion"] == "networking.k8s.io/v1"
+    return manifest.kind == "NetworkPolicy" and manifest.obj["apiVersion"] == _API_VERSION
 
 
 def _is_foreign_egress_policy(manifest: Manifest) -> bool:
@@ -101,21 +103,13 @@ def _egress_policies(workload: Manifest, manifests: list[Manifest]) -> list[_Pol
     for manifest in filter(_is_network_policy, manifests):
         if manifest.name.startswith(_PREFIX):
             continue
-        spec = _whole_spec(manifest)
+        spec = manifest.whole().get("spec") or {}
+        check_shape(spec, _PolicySpec, f"the spec of NetworkPolicy {manifest.name}")
         # Without policyTypes, a policy limits egress if it has a rule for egress.
         limits_egress = "Egress" in spec["policyTypes"] if spec.get("policyTypes") else bool(spec.get("egress"))
         if limits_egress and _selects(spec.get("podSelector") or {}, _pod_labels(workload)):
             policies.append(_Policy(manifest, spec))
     return policies
-
-
-def _whole_spec(policy: Manifest) -> Json:
-    """`Manifest.obj` may hold only the top levels of a NetworkPolicy, so its text is read again."""
-    title = f"NetworkPolicy {policy.name}"
-    document = load_yaml(policy.text(), title, foreign=True)[0].value
-    spec: Json = document.get("spec") or {}
-    check_shape(spec, _PolicySpec, f"the spec of {title}")
-    return spec
 
 
 def _pod_labels(workload: Manifest) -> Json:
@@ -180,17 +174,19 @@ def _dns_rule(peer: Json, number: int) -> Json:
     return {"to": [peer], "ports": [{"protocol": protocol, "port": number} for protocol in ("UDP", "TCP")]}
 
 
-def _new_policy(workload: Manifest, given: _Policy, rules: list[Json]) -> Manifest:
-    """The policy has the namespace, labels and annotations of `given`, so that Helm or Argo CD treats both alike."""
+def _new_policy(workload: Manifest, given: _Policy, rules: list[Json], additions: Additions) -> Manifest:
+    """The policy has the namespace, labels and hooks of `given`, so that Helm or Argo CD treats both alike."""
     workload_name = workload.name or str(workload.obj["metadata"].get("generateName", "")).rstrip("-.")
-    metadata = {"name": f"{_PREFIX}{workload.kind.lower()}-{workload_name}"}
-    for key in ("namespace", "labels", "annotations"):
-        if value := given.manifest.obj["metadata"].get(key):
-            metadata[key] = deepcopy(value)
+    meta = {
+        "name": f"{_PREFIX}{workload.kind.lower()}-{workload_name}",
+        "namespace": given.manifest.namespace,
+        "labels": given.manifest.labels,
+        "annotations": hook_annotations(given.manifest),
+    }
     selector = deepcopy(given.spec.get("podSelector") or {})
     selector["matchLabels"] = {**(selector.get("matchLabels") or {}), **_lasting_labels(workload)}
     spec = {"podSelector": selector, "policyTypes": ["Egress"], "egress": rules}
-    return Manifest({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec})
+    return additions.new("NetworkPolicy", meta, {"apiVersion": _API_VERSION, "spec": spec})
 
 
 def _lasting_labels(workload: Manifest) -> Json:

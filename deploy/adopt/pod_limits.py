@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from nsgate.core.base.yamlio import Json
+from nsgate.deploy.adopt.additions import with_additions
 from nsgate.deploy.adopt.documents import Manifest
 
 _API_SERVER_URL = re.compile(r"https://kubernetes\.default\b")
@@ -43,9 +44,7 @@ def _settings_of(container: Json) -> list[str]:
 
 def _has_rule_for(manifests: list[Manifest], group: str, resource: str) -> bool:
     """Whether a ClusterRole of the output names the resource. Rules tell more than CRDs, which Helm may leave out."""
-    for manifest in manifests:
-        if _has_rule_for(manifest.followers, group, resource):
-            return True
+    for manifest in with_additions(manifests):
         rules = manifest.obj.get("rules") if manifest.kind == "ClusterRole" else None
         for rule in rules or ():
             if group in (rule.get("apiGroups") or ()) and resource in (rule.get("resources") or ()):

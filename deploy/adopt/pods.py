@@ -12,6 +12,7 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kubeconfig import POD_ACCOUNT
 from nsgate.core.model import install
 from nsgate.deploy.adopt import pod_dns, pod_egress, pod_limits, pod_no_proxy
+from nsgate.deploy.adopt.additions import Additions
 from nsgate.deploy.adopt.documents import Manifest
 from nsgate.deploy.adopt.workloads import check_settings, containers_of, template_of
 
@@ -48,7 +49,9 @@ def point_at_proxy(pod: Json, system_ns: str, *, automounted: bool) -> Iterator[
     pod["volumes"] = [*other_volumes, _account_volume()]
 
 
-def clear_way_to_proxy(workload: Manifest, manifests: list[Manifest], system_ns: str) -> Iterator[str]:
+def clear_way_to_proxy(
+    workload: Manifest, manifests: list[Manifest], system_ns: str, additions: Additions
+) -> Iterator[str]:
     """Sees to the DNS settings, HTTP proxies and egress policies of a workload that `point_at_proxy` has changed."""
     pod = pod_in(workload) or {"containers": []}
     containers = [container for container in containers_of(pod) if _is_pointed_at_proxy(container)]
@@ -60,7 +63,7 @@ def clear_way_to_proxy(workload: Manifest, manifests: list[Manifest], system_ns:
     sources = pod_no_proxy.variable_sources(workload, manifests)
     for container in containers:
         yield from pod_no_proxy.exempt_proxy(container, sources, host)
-    yield from pod_egress.allow_proxy(workload, manifests, system_ns)
+    yield from pod_egress.allow_proxy(workload, manifests, system_ns, additions)
     for container in containers:
         yield from pod_limits.notes(container, manifests)
 

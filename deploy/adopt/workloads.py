@@ -80,8 +80,7 @@ def containers_of(pod: Json) -> list[Json]:
 
 def may_share_namespace(first: Manifest, second: Manifest) -> bool:
     """A manifest that names no namespace goes wherever it is applied, which may be the other's namespace."""
-    namespaces = {manifest.obj["metadata"].get("namespace") for manifest in (first, second)}
-    return len(namespaces - {None, ""}) <= 1
+    return not first.namespace or not second.namespace or first.namespace == second.namespace
 
 
 def check_settings(workload: Manifest) -> None:

@@ -4,6 +4,8 @@ import pytest
 import yaml
 
 from nsgate.core.base.errors import Problem
+from nsgate.core.model.adoptions import ADOPTION_LABEL
+from nsgate.deploy.adopt.additions import Additions
 from nsgate.deploy.adopt.documents import read_manifests
 from nsgate.deploy.adopt.pods import clear_way_to_proxy, pod_in, point_at_proxy
 from support import encoded
@@ -50,7 +52,7 @@ def adopt(tmp_path):
         (tmp_path / "input.yaml").write_text(text)
         manifests = read_manifests([str(tmp_path / "input.yaml")])
         notes = list(point_at_proxy(pod_in(manifests[0]), "gate", automounted=True))
-        notes += clear_way_to_proxy(manifests[0], manifests, "gate")
+        notes += clear_way_to_proxy(manifests[0], manifests, "gate", Additions("w"))
         return Adopted("".join(found.text() for found in manifests), notes)
 
     def adopt_twice(*objects):
@@ -173,7 +175,7 @@ def test_an_isolated_pod_gets_a_policy_that_selects_no_pod_that_was_free(adopt):
     adopted = adopt(deployment(), given)
     added = adopted.by_name[ADDED_POLICY]
     assert adopted.by_name["given"] == given and ADDED_POLICY in adopted.notes
-    assert added["metadata"] == {**given["metadata"], "name": ADDED_POLICY}
+    assert added["metadata"] == {**given["metadata"], "name": ADDED_POLICY, "labels": {ADOPTION_LABEL: "w"}}
     assert added["spec"]["podSelector"] == {**selector, "matchLabels": {"app": "op"}}
     assert added["spec"]["egress"][0]["to"] == [
         {
