@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from nsgate.core.base.errors import Problem, quote
-from nsgate.core.model import install
 from nsgate.core.model.adoptions import ADOPTION_LABEL, Added, Adoption, Choices
 from nsgate.core.model.config import Scope
 from nsgate.deploy.adopt import namespaces, report, webhooks
@@ -16,7 +15,7 @@ from nsgate.deploy.adopt.documents import Manifest
 from nsgate.deploy.adopt.kinds import Kinds
 from nsgate.deploy.adopt.outcome import Outcome
 from nsgate.deploy.adopt.places import Places, allow_own_leases, keeps_own_namespace
-from nsgate.deploy.adopt.pods import point_at_proxy
+from nsgate.deploy.adopt.pods import clear_way_to_proxy, point_at_proxy
 from nsgate.deploy.adopt.profile import choose_profile
 from nsgate.deploy.adopt.roles import ClusterRoles, Rights, Splitter
 from nsgate.deploy.adopt.scope import derive_needs, viewers_of
@@ -62,7 +61,7 @@ def adopt(manifests: list[Manifest], options: Options) -> tuple[str, report.Repo
     if choices.webhooks:
         _narrow_webhooks(manifests, scope)
     warnings += _on_config(file, scope, viewers)
-    warnings += _point_pods_at_proxy(manifests, accounts, viewers, options.system_ns)
+    warnings += _point_pods_at_proxy(manifests, accounts, viewers, options.system_ns, additions)
     outcome = Outcome(manifests, options, kinds, accounts, rights, adoption, scope, profile)
     text = "".join(manifest.text() for manifest in manifests)
     findings = outcome.report(warnings)
@@ -145,7 +144,7 @@ def _on_config(file: ScopeFile, scope: Scope, viewers: Collection[str]) -> Itera
 
 
 def _point_pods_at_proxy(
-    manifests: list[Manifest], accounts: Accounts, viewers: Collection[str], system_ns: str
+    manifests: list[Manifest], accounts: Accounts, viewers: Collection[str], system_ns: str, additions: Additions
 ) -> Iterator[str]:
     for workload in accounts.workloads:
         if workload.account not in viewers:
@@ -153,11 +152,10 @@ def _point_pods_at_proxy(
         name = workload.account.partition("/")[2]
         definitions = [manifest for manifest in manifests if (manifest.kind, manifest.name) == ("ServiceAccount", name)]
         automounted = all(manifest.obj.get("automountServiceAccountToken") is not False for manifest in definitions)
-        for note in point_at_proxy(workload.pod, system_ns, automounted=automounted):
+        notes = list(point_at_proxy(workload.pod, system_ns, automounted=automounted))
+        notes += clear_way_to_proxy(workload.manifest, manifests, system_ns, additions)
+        for note in notes:
             yield f"{workload.manifest.kind} {workload.manifest.name} {note}"
-    for manifest in manifests:
-        if manifest.kind == "NetworkPolicy" and "egress" in (manifest.obj.get("spec") or {}):
-            yield f"NetworkPolicy {manifest.name} must let the operator reach port {install.TLS_PORT} in {system_ns}"
 
 
 def undo(config_out: Path, scope: str, accounts: Collection[str]) -> list[str]:
@@ -178,6 +176,6 @@ def undo(config_out: Path, scope: str, accounts: Collection[str]) -> list[str]:
         *report.wrapped(f"{removed} is no longer in {config_out}. In this order:"),
         *report.wrapped("Apply the operator's own manifests again, and wait for its new Pods.", "  1. "),
         *report.wrapped("Apply nsgate's manifests with the changed config, and run `nsgate prune`.", "  2. "),
-        "  3. kubectl delete clusterrolebindings,clusterroles,rolebindings,roles -A \\",
-        f"       -l {ADOPTION_LABEL}={adoption.name}",
+        "  3. kubectl delete clusterrolebindings,clusterroles,rolebindings,roles,networkpolicies \\",
+        f"       -A -l {ADOPTION_LABEL}={adoption.name}",
     ]
