@@ -176,6 +176,6 @@ def undo(config_out: Path, scope: str, accounts: Collection[str]) -> list[str]:
         *report.wrapped(f"{removed} is no longer in {config_out}. In this order:"),
         *report.wrapped("Apply the operator's own manifests again, and wait for its new Pods.", "  1. "),
         *report.wrapped("Apply nsgate's manifests with the changed config, and run `nsgate prune`.", "  2. "),
-        "  3. kubectl delete clusterrolebindings,clusterroles,rolebindings,roles,networkpolicies \\",
+        "  3. kubectl delete clusterrolebindings,clusterroles,rolebindings,roles,netpol \\",
         f"       -A -l {ADOPTION_LABEL}={adoption.name}",
     ]
