@@ -61,8 +61,7 @@ def adopt(manifests: list[Manifest], options: Options) -> tuple[str, report.Repo
     if choices.webhooks:
         _narrow_webhooks(manifests, scope)
     warnings += _on_config(file, scope, viewers)
-    warnings += _point_pods_at_proxy(manifests, accounts, viewers, options.system_ns)
-    additions.claim_network_policies(manifests)
+    warnings += _point_pods_at_proxy(manifests, accounts, viewers, options.system_ns, additions)
     outcome = Outcome(manifests, options, kinds, accounts, rights, adoption, scope, profile)
     text = "".join(manifest.text() for manifest in manifests)
     findings = outcome.report(warnings)
@@ -145,7 +144,7 @@ def _on_config(file: ScopeFile, scope: Scope, viewers: Collection[str]) -> Itera
 
 
 def _point_pods_at_proxy(
-    manifests: list[Manifest], accounts: Accounts, viewers: Collection[str], system_ns: str
+    manifests: list[Manifest], accounts: Accounts, viewers: Collection[str], system_ns: str, additions: Additions
 ) -> Iterator[str]:
     for workload in accounts.workloads:
         if workload.account not in viewers:
@@ -154,8 +153,9 @@ def _point_pods_at_proxy(
         definitions = [manifest for manifest in manifests if (manifest.kind, manifest.name) == ("ServiceAccount", name)]
         automounted = all(manifest.obj.get("automountServiceAccountToken") is not False for manifest in definitions)
         notes = list(point_at_proxy(workload.pod, system_ns, automounted=automounted))
-        notes += clear_way_to_proxy(workload.manifest, manifests, system_ns)
-        yield from (f"{workload.manifest.kind} {workload.manifest.name} {note}" for note in notes)
+        notes += clear_way_to_proxy(workload.manifest, manifests, system_ns, additions)
+        for note in notes:
+            yield f"{workload.manifest.kind} {workload.manifest.name} {note}"
 
 
 def undo(config_out: Path, scope: str, accounts: Collection[str]) -> list[str]:
