@@ -1,5 +1,6 @@
 """What `nsgate status` says of adopted operators: rights that they have regained, and routes that stop them."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from nsgate.admin.findings import Finding, some
@@ -12,6 +13,7 @@ from nsgate.core.model.config import Scope
 from nsgate.core.runtime.confinement import Regained, regained
 from nsgate.deploy.render.confinement import confinement_policies
 
+_IN_NAMESPACE = re.compile(r" /apis/[^/]+/[^/]+/namespaces/(?P<namespace>[^/]+)/")
 _ADOPT_AGAIN = (
     "run its manifests through `nsgate adopt` and apply the result; "
     "if they were, delete the ClusterRoleBinding that gives it these rights"
@@ -60,12 +62,16 @@ async def _missing_policies(snapshot: Snapshot) -> list[Finding]:
     return problems
 
 
-def stopped_by_routes(scope: Scope, account: str, refused: Iterable[str]) -> Iterator[Finding]:
+def stopped_by_routes(snapshot: Snapshot, scope: Scope, account: str, refused: Iterable[str]) -> Iterator[Finding]:
     """A problem for each of a viewer's refused requests that a closed route explains."""
     adoption = scope.adoption_of(account)
     if not adoption:
         return
+    granted_in = {*snapshot.members(scope), *snapshot.status.held.get(scope.name, ()), account.partition("/")[0]}
     for request in refused:
+        place = _IN_NAMESPACE.search(request)
+        if place and place["namespace"] not in granted_in:
+            continue  # no route would give it a right there
         closed = [route for route in routes.routes_needed_by(request) if route in adoption.closed_routes]
         if not closed:
             continue

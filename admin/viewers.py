@@ -42,7 +42,7 @@ async def viewers(snapshot: Snapshot) -> tuple[list[Json], list[Finding], list[s
             refused = sorted({what for activity in activities for what in activity.refused})
             troubles = (trouble for report in reports for trouble in report.troubles if trouble.viewer == name)
             findings += sorted({_finding(scope, account, trouble) for trouble in troubles})
-            findings += stopped_by_routes(scope, account, refused)
+            findings += stopped_by_routes(snapshot, scope, account, refused)
             everywhere = await _cluster_wide(snapshot, scope, account, watches)
             row = {"scope": scope.name, "viewer": account, "connected": connected, "watches": watches}
             rows.append({**row, "refused": refused, "clusterWide": everywhere})

@@ -23,8 +23,8 @@ class Workload:
 
     @property
     def is_server(self) -> bool:
-        """Whether it keeps running, as a Job does not."""
-        return self.manifest.kind in shapes.SERVERS
+        """Whether it keeps running, as a Job or a chart's test does not."""
+        return self.manifest.kind in shapes.SERVERS and not _is_hook(self.manifest)
 
 
 @dataclass(frozen=True)
@@ -114,8 +114,15 @@ def find_accounts(manifests: list[Manifest], choices: Choices) -> Accounts:
     return Accounts(adopted, operators - adopted, bound - operators - adopted, running, lasting, workloads)
 
 
-def refuse_unbound(named: Iterable[str], bound: set[str]) -> None:
-    for account in named:
+def refuse_unbound(flags: Choices, manifests: list[Manifest]) -> None:
+    """A misspelt name would be stored, and never do anything."""
+    roles = {binding.obj["roleRef"]["name"] for binding in manifests if binding.kind == "ClusterRoleBinding"}
+    for role in flags.keep_roles:
+        if role not in roles:
+            others = ", ".join(sorted(roles)) or "none"
+            raise Problem(f"--keep-role: no ClusterRoleBinding binds {quote(role)}; they bind {others}")
+    bound = bound_accounts(manifests)
+    for account in flags.accounts:
         if account not in bound:
             others = ", ".join(sorted(bound)) or "none"
             raise Problem(f"--account: no ClusterRoleBinding names {quote(account)}; they name {others}")

@@ -30,7 +30,7 @@ def adopt(manifests: list[Manifest], options: Options) -> tuple[str, report.Repo
     earlier = _earlier_adoption(manifests, options, file)
     choices = _choices(manifests, options, earlier)
     complete_subjects(manifests, choices.operator_namespace)
-    refuse_unbound(options.flags.accounts, bound_accounts(manifests))
+    refuse_unbound(options.flags, manifests)
     kinds = Kinds(manifests, choices)
     kinds.refuse_contradictions(options.flags)
     warnings = list(_fill_in_namespaces(manifests, kinds, choices))

@@ -38,11 +38,11 @@ def derive_needs(
     rights: dict[str, Rights], accounts: Accounts, kinds: Kinds, choices: Choices, profile: Profile | None
 ) -> Needs:
     viewers = viewers_of(rights, accounts)
-    workers = [rights[account] for account in viewers] or list(rights.values())
+    workers = [rights[account] for account in viewers] or [given for given in rights.values() if given.grants]
     verbs = rules.verbs_on((rule for worker in workers for rule in worker.granted), kinds, namespaced=True)
     named = [name for name in choices.namespaced if kinds.known[name]]
     unseen = [name for name in named if name not in verbs]
-    if any(worker.foreign_roles for worker in workers):  # its rules cannot be read, so the operator's CRDs tell
+    if _has_unread_rules(workers):  # the operator's CRDs tell in their place
         unseen += [name for name, is_namespaced in kinds.defined.items() if is_namespaced and rules.can_be_listed(name)]
 
     awaited = drain.awaited_kinds(verbs, kinds, profile)
@@ -62,9 +62,14 @@ def derive_needs(
     )
 
 
+def _has_unread_rules(workers: list[Rights]) -> bool:
+    """Whether a granted role is not in the input, or aggregates only parts that are not."""
+    return any(not role_rules for worker in workers for role_rules in worker.grants.values())
+
+
 def _any_kinds(verbs: rules.Verbs, workers: list[Rights]) -> list[str]:
     """A scope has to list a kind, even for an operator that only posts Events or reads a few named objects."""
-    if any(worker.foreign_roles for worker in workers):
+    if _has_unread_rules(workers):
         raise Problem(
             "cannot tell which kinds the operator works on, as neither its ClusterRole nor a CRD is in the input; "
             "include its CRDs, or name the kinds with --namespaced"

@@ -61,6 +61,10 @@ def _ownership_policy(name: str, adoption: Adoption) -> list[Json]:
             refusal = "an adopted operator may bind a ClusterRole only to its own accounts"
             check = f"{is_other_resource} || object == null || {_adds_no_stranger(adoption)}"
             validations.append(_validation(check, refusal, route))
+        if resource == routes.CLUSTER_ROLES:
+            refusal = "an adopted operator may not pass on a right that only a policy holds"
+            check = f"{is_other_resource} || object == null || {_passes_on_no_held_right()}"
+            validations.append(_validation(check, refusal, route))
     rules = admission_rules(held, ["CREATE", "UPDATE", "DELETE"], scope="Cluster")
     return _enforced(name, _spec(list(adoption.accounts), rules, validations))
 
@@ -71,6 +75,21 @@ def _adds_no_stranger(adoption: Adoption) -> str:
     is_adopted = f"subject.kind == 'ServiceAccount' && {account} in {cel(adoption.accounts)}"
     was_bound = "oldObject != null && subject in dyn(oldObject).?subjects.orValue([])"
     return f"dyn(object).?subjects.orValue([]).all(subject, ({is_adopted}) || ({was_bound}))"
+
+
+def _passes_on_no_held_right() -> str:
+    """CEL for a ClusterRole that writes no resource which the policies hold, or keeps its rules and its labels.
+
+    Others may be bound to the role, or to one that aggregates it by its labels.
+    """
+    plurals = [resource.partition(".")[0] for resource in routes.NAMED_BY_POLICY]
+    held = cel([*routes.NAMESPACE_LABELS.resources, *plurals])
+    is_on_held = f"rule.?resources.orValue([]).exists(name, name in {held} || name.startsWith('*'))"
+    writes = f"rule.verbs.exists(verb, !(verb in {cel(routes.READS)}))"
+    has_none = f"!dyn(object).?rules.orValue([]).exists(rule, {is_on_held} && {writes})"
+    same_rules = "dyn(object).?rules.orValue([]) == dyn(oldObject).?rules.orValue([])"
+    same_labels = "dyn(object).metadata.?labels.orValue({}) == dyn(oldObject).metadata.?labels.orValue({})"
+    return f"{has_none} || (oldObject != null && {same_rules} && {same_labels})"
 
 
 def _validation(check: str, refusal: str, route: routes.Route) -> Json:

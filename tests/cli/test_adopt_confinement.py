@@ -267,6 +267,7 @@ def test_a_second_run_needs_no_flag_and_forget_drops_them(adopt, tmp_path):
         ("--namespaced=Deployment", '--namespaced: "deployment" is a kind'),
         ("--operator-namespace=Ops", '--operator-namespace: "Ops" is not a name'),
         ("--account=ops/nobody", "they name ops/op"),
+        ("--keep-role=po", "they bind op"),
         ("--scope=W", "--scope: name:"),
         ("--undo", "records no adoption"),
     ],

@@ -81,6 +81,11 @@ WAYS_OUT = {
         path(CLUSTER_ROLES, None, "op"),
         {"rules": [{"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]}]},
     ),
+    "pass on its right to Namespaces": (
+        "PATCH",
+        path(CLUSTER_ROLES, None, "op-operand"),
+        {"rules": [{"apiGroups": [""], "resources": ["namespaces"], "verbs": ["patch"]}]},
+    ),
     "bind its operand's role everywhere": ("POST", path(CLUSTER_BINDINGS), binding("new", "op-operand")),
     "hand its role to a stranger": ("PATCH", path(CLUSTER_BINDINGS, None, "op"), {"subjects": [ACCOUNT, STRANGER]}),
     "bind cluster-admin in a member": ("POST", path(BINDINGS, "member"), binding("new", "cluster-admin")),
@@ -173,6 +178,9 @@ def test_its_own_objects_can_be_kept_up(cluster, operator):
     client = operator.client
     for resource, name in ((CRDS, "widgets.example.com"), (REGISTRATIONS, "op"), (CLUSTER_BINDINGS, "op")):
         client.patch(resource, None, name, **MARK)
+    client.patch(CLUSTER_ROLES, None, "op", **MARK)
+    reading_nodes = {"rules": [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}]}
+    assert attempt(client, "PATCH", path(CLUSTER_ROLES, None, "op-operand"), reading_nodes).status == 200
     client.delete(CRDS, None, "widgets.example.com")
     eventually(lambda: not cluster.api.get(CRDS, None, "widgets.example.com"))
     client.call("POST", path(CRDS), definition("Widget"))
@@ -198,6 +206,7 @@ def test_status_names_the_flag_for_a_route_that_stops_the_operator(cluster, oper
     proxied = cluster.behind_proxy(operator.client.token, "op")
     becomes(lambda: attempt(proxied, *WAYS_OUT["opt a namespace in"]).status, 403)
     assert attempt(proxied, *WAYS_OUT["create a volume"]).status == 403
+    assert attempt(proxied, "POST", path(BINDINGS, "outsider"), binding("new", "view")).status == 403  # by no route
     labels, volumes = eventually(lambda: len(found := problems(cluster)) == 2 and found)
     assert "--keep-route namespace-labels" in labels and "--keep-route volumes" in volumes
 

@@ -27,6 +27,7 @@ def test_an_installed_kuberay_is_adopted_follows_the_label_and_shows_in_status(c
     adopted = nsgate("adopt", *flags, input=original)
     print(f"\nadopt took {time.monotonic() - started:.1f} s for {len(original) >> 10} KiB\n{adopted.stderr}")
     assert nsgate("adopt", *flags, input=adopted.stdout).stdout == adopted.stdout
+    assert adopted.stderr.startswith("Confined") and "kuberay" in adopted.stderr.rpartition("profile")[2]
     cluster.apply(tmp_path / "ray.yaml")
     cluster.start("proxy")
     assert "secrets" in viewer()["clusterWide"]
@@ -39,7 +40,8 @@ def test_an_installed_kuberay_is_adopted_follows_the_label_and_shows_in_status(c
         child.wait_until(lambda: "Starting workers" in child.stdout.read_text() + child.stderr.read_text())
         cluster.api.label(inside, **{"ray.io/enabled": "true"})
         wait_for_pods(cluster, inside, 3)
-        assert (pods(cluster, outside), len(pods(cluster, "ray-system"))) == (set(), 1)
+        wait_for_pods(cluster, "ray-system", 4)  # its own Pod, and the RayCluster in the namespace that it keeps
+        assert pods(cluster, outside) == set()
         client = cluster.behind_proxy(cluster.client_for(RAY_ACCOUNT).token)
         assert [client.send("GET", path("secrets", ns)).status for ns in (inside, outside, SYSTEM_NS)] == [
             200,
