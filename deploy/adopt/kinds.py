@@ -50,7 +50,7 @@ def _well_known_groups() -> Json:
 
 @cache
 def _well_known() -> dict[str, bool]:
-    found = {}
+    found: dict[str, bool] = {}
     for group, entry in _well_known_groups().items():
         if entry.get("namespaced") != "*":
             found |= {resources.join(plural, group): True for plural in entry.get("namespaced", ())}
