@@ -106,6 +106,8 @@ class Kinds:
             return True
         if not is_custom_group(group):
             return False
+        if resources.join(resources.plural_of(plural), group) in self.known:
+            return False  # the rule has a singular by mistake
         siblings = [resources.join(plural, other) for other in rule_groups]
         if any(sibling in _BUILT_IN for sibling in siblings):
             return False

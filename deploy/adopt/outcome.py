@@ -18,6 +18,8 @@ from nsgate.deploy.adopt.report import AccountReport, Report
 from nsgate.deploy.adopt.roles import Rights
 from nsgate.deploy.adopt.verdict import reach_of
 
+_MAX_NAMED = 20
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -75,10 +77,11 @@ class Outcome:
     @staticmethod
     def _on_unknown_kinds(unknown: list[str]) -> Iterator[str]:
         if unknown:
+            more = f" and {len(unknown) - _MAX_NAMED} more, which -o json lists" if unknown[_MAX_NAMED:] else ""
             yield (
                 f"adopt cannot tell whether these are namespaced, so they are granted in members only: "
-                f"{', '.join(unknown)}. Ask a cluster with --discover, say which are with --namespaced or "
-                "--cluster-scoped, or include their CRDs"
+                f"{', '.join(unknown[:_MAX_NAMED])}{more}. Ask a cluster with --discover, say which are with "
+                "--namespaced or --cluster-scoped, or include their CRDs"
             )
 
     def _on_accounts(self) -> Iterator[str]:

@@ -10,6 +10,7 @@ from nsgate.deploy.adopt.kinds import Kinds
 Pair = tuple[str, str]  # one of a rule's apiGroups, and one of its resources
 Verbs = dict[str, set[str]]  # by resource, or by "resource/subresource"
 
+_MAX_GUESSED_GROUPS = 5
 _ROUTINE = ("events", "leases")
 _WRITES = {"*", "create", "update", "patch"}
 _USUAL_SUBRESOURCES = ("status", "finalizers")
@@ -102,7 +103,7 @@ def verbs_on(rules: Iterable[Json], kinds: Kinds, *, namespaced: bool) -> Verbs:
             plural, slash, subresource = resource.partition("/")
             if "*" in (group, plural):
                 covered = kinds.matching(plural, group, namespaced=namespaced)
-            elif kinds.can_exist(plural, group, groups_of(rule)) and kinds.is_namespaced(plural, group) == namespaced:
+            elif _is_likely(plural, group, groups_of(rule), kinds) and kinds.is_namespaced(plural, group) == namespaced:
                 covered = [(plural, group)]
             else:
                 covered = []
@@ -110,6 +111,13 @@ def verbs_on(rules: Iterable[Json], kinds: Kinds, *, namespaced: bool) -> Verbs:
                 name = resources.join(plural, found_group) + slash + subresource
                 found.setdefault(name, set()).update(rule["verbs"])
     return found
+
+
+def _is_likely(plural: str, group: str, rule_groups: list[str], kinds: Kinds) -> bool:
+    """A resource is in one of its rule's groups, so in a rule with many groups nearly every unknown pair is no kind."""
+    if len(rule_groups) > _MAX_GUESSED_GROUPS:
+        return resources.join(plural, group) in kinds.known
+    return kinds.can_exist(plural, group, rule_groups)
 
 
 def can_be_listed(name: str) -> bool:

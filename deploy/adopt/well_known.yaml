@@ -46,9 +46,11 @@ console.openshift.io:
 image.openshift.io:
   cluster: [images]
   namespaced: [imagestreamimages, imagestreamimports, imagestreammappings, imagestreams, imagestreamtags, imagetags]
+logging.openshift.io: {namespaced: "*"}
 machine.openshift.io: {namespaced: [controlplanemachinesets, machinehealthchecks, machines, machinesets]}
 machineconfiguration.openshift.io:
   cluster: [containerruntimeconfigs, controllerconfigs, kubeletconfigs, machineconfigpools, machineconfigs]
+network.openshift.io: {cluster: [clusternetworks, hostsubnets, netnamespaces], namespaced: [egressnetworkpolicies]}
 oauth.openshift.io: {cluster: [oauthaccesstokens, oauthclients]}
 operator.openshift.io:
   cluster: [cloudcredentials, consoles, dnses, imagecontentsourcepolicies, networks, openshiftcontrollermanagers]
@@ -63,8 +65,29 @@ operators.coreos.com:
   cluster: [olmconfigs, operators]
   namespaced: [catalogsources, clusterserviceversions, installplans, operatorconditions, operatorgroups, subscriptions]
 packages.operators.coreos.com: {namespaced: [packagemanifests]}
+k8s.ovn.org: {cluster: [egressips], namespaced: [egressfirewalls, egressqoses, egressservices]}
+hive.openshift.io:
+  cluster: [clusterimagesets, hiveconfigs, selectorsyncsets]
+  namespaced: [clusterclaims, clusterdeployments, clusterdeprovisions, clusterpools, clusterprovisions, dnszones,
+    machinepools, syncsets]
+hypershift.openshift.io: {namespaced: [hostedclusters, hostedcontrolplanes, nodepools]}
+ocs.openshift.io: {namespaced: [ocsinitializations, storageclusters]}
+replication.storage.openshift.io: {cluster: [volumereplicationclasses], namespaced: [volumereplications]}
+
+# Open Cluster Management
+addon.open-cluster-management.io:
+  cluster: [addontemplates, clustermanagementaddons]
+  namespaced: [addondeploymentconfigs, managedclusteraddons]
+cluster.open-cluster-management.io:
+  cluster: [clusterclaims, managedclusters, managedclustersets]
+  namespaced: [addonplacementscores, clustercurators, managedclustersetbindings, placementdecisions, placements]
+operator.open-cluster-management.io: {cluster: [clustermanagers, klusterlets], namespaced: [multiclusterhubs]}
+policy.open-cluster-management.io: {namespaced: "*"}
+view.open-cluster-management.io: {namespaced: [managedclusterviews]}
+work.open-cluster-management.io: {cluster: [appliedmanifestworks], namespaced: [manifestworkreplicasets, manifestworks]}
 
 # Operators that others build on
+"*.k8s.elastic.co": {namespaced: "*"}
 "*.services.k8s.aws": {namespaced: "*"}
 services.k8s.aws: {cluster: [iamroleselectors], namespaced: [adoptedresources, fieldexports]}
 "*.istio.io": {namespaced: "*"}
@@ -76,18 +99,27 @@ argoproj.io:
   namespaced: [analysisruns, analysistemplates, applications, applicationsets, appprojects, argocds, cronworkflows,
     experiments, rollouts, workflows, workflowtemplates]
 cdi.kubevirt.io: {cluster: [cdiconfigs, cdis, storageprofiles], namespaced: [dataimportcrons, datasources, datavolumes]}
+certmanager.k8s.io: {cluster: [clusterissuers], namespaced: [certificaterequests, certificates, issuers]}
+dapr.io: {namespaced: [components, configurations, httpendpoints, resiliencies, subscriptions]}
 eventing.knative.dev: {namespaced: [brokers, eventtypes, triggers]}
 external-secrets.io:
   cluster: [clusterexternalsecrets, clustersecretstores]
   namespaced: [externalsecrets, pushsecrets, secretstores]
+export.kubevirt.io: {namespaced: [virtualmachineexports]}
+flows.knative.dev: {namespaced: [parallels, sequences]}
+getambassador.io: {namespaced: "*"}
 gateway.envoyproxy.io: {namespaced: "*"}
 grafana.integreatly.org: {namespaced: "*"}
+instancetype.kubevirt.io:
+  cluster: [virtualmachineclusterinstancetypes, virtualmachineclusterpreferences]
+  namespaced: [virtualmachineinstancetypes, virtualmachinepreferences]
 integreatly.org: {namespaced: [grafanadashboards, grafanadatasources, grafananotificationchannels, grafanas]}
 kafka.strimzi.io: {namespaced: "*"}
 keda.sh: {cluster: [clustertriggerauthentications], namespaced: [scaledjobs, scaledobjects, triggerauthentications]}
 kubevirt.io:
   namespaced: [kubevirts, virtualmachineinstancemigrations, virtualmachineinstancepresets,
     virtualmachineinstancereplicasets, virtualmachineinstances, virtualmachines]
+messaging.knative.dev: {namespaced: [channels, inmemorychannels, subscriptions]}
 metal3.io:
   cluster: [provisionings]
   namespaced: [baremetalhosts, baremetalswitches, bmceventsubscriptions, dataimages, firmwareschemas, hardwaredata,
@@ -98,12 +130,16 @@ monitoring.coreos.com:
   namespaced: [alertmanagerconfigs, alertmanagers, podmonitors, probes, prometheusagents, prometheuses, prometheusrules,
     scrapeconfigs, servicemonitors, thanosrulers]
 monitoring.rhobs: {namespaced: "*"}
+objectbucket.io: {cluster: [objectbuckets], namespaced: [objectbucketclaims]}
 postgres-operator.crunchydata.com: {namespaced: "*"}
+projectcontour.io: {namespaced: "*"}
+rabbitmq.com: {namespaced: "*"}
 ray.io: {namespaced: [rayclusters, raycronjobs, rayjobs, rayservices]}
 bitnami.com: {namespaced: [sealedsecrets]}
 scheduling.volcano.sh: {cluster: [queues], namespaced: [podgroups]}
 serving.knative.dev: {namespaced: [configurations, domainmappings, revisions, routes, services]}
 sources.knative.dev: {namespaced: "*"}
+subresources.kubevirt.io: {namespaced: [virtualmachineinstances, virtualmachines]}
 tekton.dev: {cluster: [clustertasks], namespaced: [customruns, pipelineruns, pipelines, stepactions, taskruns, tasks]}
 traefik.io:
   namespaced: [ingressroutes, ingressroutetcps, ingressrouteudps, middlewares, middlewaretcps, serverstransports,

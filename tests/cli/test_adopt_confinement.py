@@ -209,10 +209,18 @@ def test_well_known_and_virtual_kinds_are_known(adopt):
             ["deployments.apps", "routes.route.openshift.io"],
         ),
         ([*operator("v1.edp.epam.com realms *"), crd("realms.v1.edp.epam.com")], ["realms.v1.edp.epam.com"]),
+        (operator("a.io,b.io,c.io,d.io,e.io,apps sites,pages,deployments watch"), ["deployments.apps"]),
         (operator("apps/v1,a.io Sites watch", " events create"), ["events"]),
         ([binding("cluster-admin", "ops/op"), workload("ops/op"), crd("backups.velero.io")], ["backups.velero.io"]),
     ],
-    ids=["a pair that does not exist", "three groups", "a group like a version", "nothing valid", "cluster-admin"],
+    ids=[
+        "a pair that does not exist",
+        "three groups",
+        "a group like a version",
+        "many groups",
+        "nothing valid",
+        "cluster-admin",
+    ],
 )
 def test_odd_rules_give_a_scope_that_renders(adopt, manifests, kinds):
     done = adopt(manifests)
