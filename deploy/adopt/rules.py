@@ -31,14 +31,20 @@ def groups_of(rule: Json) -> list[str]:
 
 
 def with_pairs(rule: Json, pairs: Iterable[Pair]) -> list[Json]:
-    """Rules that give what `rule` gives, for just these pairs."""
+    """Rules that give what `rule` gives, for just these pairs.
+
+    A resource's groups stay in one rule, as they tell which of its pairs can exist.
+    """
     wanted = list(dict.fromkeys(pairs))
     if wanted and wanted == pairs_of(rule):
         return [rule]
-    by_group: dict[str, list[str]] = {}
+    groups_by_resource: dict[str, list[str]] = {}
     for group, resource in wanted:
-        by_group.setdefault(group, []).append(resource)
-    return [{**rule, "apiGroups": [group], "resources": names} for group, names in by_group.items()]
+        groups_by_resource.setdefault(resource, []).append(group)
+    resources_by_groups: dict[tuple[str, ...], list[str]] = {}
+    for resource, groups in groups_by_resource.items():
+        resources_by_groups.setdefault(tuple(groups), []).append(resource)
+    return [{**rule, "apiGroups": list(groups), "resources": names} for groups, names in resources_by_groups.items()]
 
 
 def without_repeats(rules: Iterable[Json]) -> list[Json]:

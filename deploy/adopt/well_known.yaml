@@ -90,7 +90,10 @@ work.open-cluster-management.io: {cluster: [appliedmanifestworks], namespaced: [
 "*.k8s.elastic.co": {namespaced: "*"}
 "*.services.k8s.aws": {namespaced: "*"}
 services.k8s.aws: {cluster: [iamroleselectors], namespaced: [adoptedresources, fieldexports]}
-"*.istio.io": {namespaced: "*"}
+extensions.istio.io: {namespaced: "*"}
+networking.istio.io: {namespaced: "*"}
+security.istio.io: {namespaced: "*"}
+telemetry.istio.io: {namespaced: "*"}
 "*.toolkit.fluxcd.io": {namespaced: "*"}
 acme.cert-manager.io: {namespaced: [challenges, orders]}
 cert-manager.io: {cluster: [clusterissuers, signers], namespaced: [certificaterequests, certificates, issuers]}

@@ -209,7 +209,7 @@ def test_well_known_and_virtual_kinds_are_known(adopt):
             ["deployments.apps", "routes.route.openshift.io"],
         ),
         ([*operator("v1.edp.epam.com realms *"), crd("realms.v1.edp.epam.com")], ["realms.v1.edp.epam.com"]),
-        (operator("a.io,b.io,c.io,d.io,e.io,apps sites,pages,deployments watch"), ["deployments.apps"]),
+        (operator("a.io,b.io,c.io,d.io,e.io,,apps sites,pages,deployments,nodes watch"), ["deployments.apps"]),
         (operator("apps/v1,a.io Sites watch", " events create"), ["events"]),
         ([binding("cluster-admin", "ops/op"), workload("ops/op"), crd("backups.velero.io")], ["backups.velero.io"]),
     ],
