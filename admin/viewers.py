@@ -2,17 +2,17 @@
 
 import time
 
+from nsgate.admin.confinement import check_confinement, stopped_by_routes
 from nsgate.admin.findings import Finding, some
 from nsgate.admin.snapshot import Snapshot
 from nsgate.core.base.logs import printable
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube import resources
-from nsgate.core.kube.kinds import CONFIG_MAPS, built_in
+from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.model import install
 from nsgate.core.model.config import Scope
 from nsgate.core.model.reports import ClientId, Report, Trouble, resource_of, viewer_key
+from nsgate.core.runtime.confinement import may_read_everywhere
 
-_REVIEWS = built_in("authorization.k8s.io/v1", "SubjectAccessReview")
 _FRESH_SECONDS = 30  # generous, as this compares two machines' clocks
 _TROUBLES = {
     "fenced": (
@@ -34,7 +34,8 @@ async def viewers(snapshot: Snapshot) -> tuple[list[Json], list[Finding], list[s
     stored = await installed.api.get(CONFIG_MAPS.path(installed.system_ns, install.FENCE_MAP)) or {}
     decoded = filter(None, map(Report.decode, stored.get("binaryData", {}).values()))
     reports = [report for report in decoded if report.at > since and not report.stopped]
-    rows, findings, warnings = [], [], []
+    rows = []
+    findings, warnings = await check_confinement(snapshot)
     for scope in snapshot.config.scopes:
         for account in scope.viewers:
             name = viewer_key(scope.name, install.account_username(account))
@@ -44,6 +45,7 @@ async def viewers(snapshot: Snapshot) -> tuple[list[Json], list[Finding], list[s
             refused = sorted({what for activity in activities for what in activity.refused})
             troubles = (trouble for report in reports for trouble in report.troubles if trouble.viewer == name)
             findings += sorted({_finding(scope, account, trouble) for trouble in troubles})
+            findings += stopped_by_routes(snapshot, scope, account, refused)
             everywhere = await _cluster_wide(snapshot, scope, account, watches)
             row = {"scope": scope.name, "viewer": account, "connected": connected, "watches": watches}
             rows.append({**row, "refused": refused, "clusterWide": everywhere})
@@ -53,7 +55,7 @@ async def viewers(snapshot: Snapshot) -> tuple[list[Json], list[Finding], list[s
             if forgotten := list(filter(scope.has_forgotten, watches)):
                 problem = f"scope {scope.name}: viewer {account} watches {some(forgotten)}, for which no drain waits"
                 findings.append(Finding(problem, "add each to resources, or say what to wait for in drain.objects"))
-            if everywhere:
+            if everywhere and not scope.adoption_of(account):
                 warnings.append(f"viewer {account} can still read {some(everywhere)} in every namespace")
     return rows, findings, warnings
 
@@ -74,14 +76,5 @@ def _finding(scope: Scope, account: str, trouble: Trouble) -> Finding:
 
 
 async def _cluster_wide(snapshot: Snapshot, scope: Scope, account: str, watches: list[str]) -> list[str]:
-    groups = ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{account.partition('/')[0]}"]
-    found = []
-    for resource in sorted({"secrets", *scope.tagged, *scope.namespaced, *watches} - {"namespaces"}):
-        plural, group = resources.split(resource)
-        for verb in ("list", "get"):
-            asked = {"verb": verb, "group": group, "resource": plural}
-            spec = {"user": install.account_username(account), "groups": groups, "resourceAttributes": asked}
-            if (await snapshot.installed.api.call("POST", _REVIEWS.path(), body={"spec": spec}))["status"]["allowed"]:
-                found.append(resource)
-                break
-    return found
+    asked = sorted({"secrets", *scope.tagged, *scope.namespaced, *watches} - {"namespaces"})
+    return [resource for resource in asked if await may_read_everywhere(snapshot.installed.api, account, resource)]
