@@ -1,6 +1,8 @@
 """Reading YAML with its line numbers and within limits, and writing it so that kubectl reads the same."""
 
+import base64
 import re
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +22,17 @@ _RETYPED = re.compile(
     r"|([0-9][0-9_]*(\.[0-9_]*)?|\.[0-9]+)(e[-+]?[0-9]+)?)",
     re.IGNORECASE,
 )
+# kubectl drops every underscore from what starts like a number, and then tries to read it as one.
+_NUMBER = re.compile(
+    r"[-+]?(0x[0-9a-f]+|0o[0-7]+|0b[-+]?[01]+|([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?)", re.IGNORECASE
+)
+_BOOLEANS = {
+    **dict.fromkeys(("y", "yes", "on", "true"), True),
+    **dict.fromkeys(("n", "no", "off", "false"), False),
+}
+_TAG = "tag:yaml.org,2002:"
+_TYPING_TAGS = tuple(_TAG + name for name in ("int", "float", "bool", "null"))
+_STANDARD_TAGS = (*_TYPING_TAGS, *(_TAG + name for name in ("str", "map", "seq", "merge")))
 _QUOTE_IT = 'put a value that starts with "*" or "!" in quotes'
 # Each is searched in the parser's complaint, followed by the lines around it.
 _HINTS = {
@@ -39,6 +52,10 @@ class YamlError(Problem):
 
 class Ambiguous(str):
     """Bare text such as yes or 1.10, which kubectl would read as another value."""
+
+
+class _NeedsAllLevels(Exception):
+    """An alias or a merge needs a value that lies below the levels that were read."""
 
 
 @dataclass
@@ -63,6 +80,7 @@ class _Open:
     anchor: str | None
     values_before: int
     key: str | None = None
+    key_merges: bool = False  # whether `key` is YAML's merge key, and not the text "<<"
     merged: Json = field(default_factory=dict)
 
 
@@ -75,10 +93,14 @@ class _Builder:
         self._skipping = 0
         self._open: list[_Open] = []
         self._anchors: dict[str, tuple[Any, int]] = {}
+        self._skipped_anchors: set[str] = set()
         self._values = self._line = 0
 
     def take(self, event: Any) -> None:
-        if self._skipping or (len(self._open) == self._levels and isinstance(event, yaml.CollectionStartEvent)):
+        is_too_deep = len(self._open) == self._levels and isinstance(event, yaml.CollectionStartEvent)
+        if is_too_deep and not self._skipping and any(parent.key_merges for parent in self._open):
+            raise _NeedsAllLevels
+        if self._skipping or is_too_deep:
             self._skip(event)
             return
         self._line = event.start_mark.line + 1
@@ -87,7 +109,7 @@ class _Builder:
             value = {**done.merged, **done.value} if done.merged else done.value
             self._store(value, done.anchor, self._values - done.values_before)
             return
-        if getattr(event, "tag", None) not in (None, "tag:yaml.org,2002:str"):
+        if getattr(event, "tag", None) not in (None, *_STANDARD_TAGS) and not self._foreign:
             raise self._problem(f"{quote(event.tag)} is read as a YAML tag; {_QUOTE_IT}")
         parent = self._open[-1] if self._open else None
         if parent and isinstance(parent.value, dict) and parent.key is None:
@@ -98,16 +120,13 @@ class _Builder:
             location = (*parent.location, len(parent.value) if parent.key is None else parent.key)
         self.document.lines.setdefault(location, self._line)
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise self._problem(f"{quote(f'*{event.anchor}')} is read as a YAML alias; {_QUOTE_IT}")
-            value, size = self._anchors[event.anchor]
+            value, size = self._resolve(str(event.anchor))
             self._count(size)
-            self._store(value, None, size)
+            # Foreign documents are edited, and an edit of one place must not show in the other.
+            self._store(deepcopy(value) if self._foreign else value, None, size)
         elif isinstance(event, yaml.ScalarEvent):
             self._count(1)
-            bare = self._typed and not event.style and not event.tag
-            value = _typed(event.value) if bare else event.value
-            self._store(as_boolean(value) if self._foreign else value, event.anchor, 1)
+            self._store(self._scalar(event), event.anchor, 1)
         elif len(self._open) == MAX_DEPTH:
             raise self._problem(f"nested deeper than the limit of {MAX_DEPTH} levels")
         else:
@@ -115,25 +134,63 @@ class _Builder:
             self._open.append(_Open(empty, location, event.anchor, self._values))
             self._count(1)
 
+    def _resolve(self, anchor: str) -> tuple[Any, int]:
+        """The value that an alias stands for, and how many values that holds."""
+        if anchor in self._skipped_anchors:
+            raise _NeedsAllLevels
+        if anchor not in self._anchors:
+            raise self._problem(f"{quote(f'*{anchor}')} is read as a YAML alias; {_QUOTE_IT}")
+        return self._anchors[anchor]
+
+    def _scalar(self, event: Any) -> Any:
+        if event.tag == _TAG + "binary":
+            try:
+                return base64.b64decode(event.value).decode(errors="replace")
+            except ValueError:
+                raise self._problem("the text after !!binary is not base64; correct it") from None
+        is_bare = not event.style and not event.tag
+        if not self._typed or not (is_bare or event.tag in _TYPING_TAGS):
+            return event.value
+        value = _typed_as_kubectl(event.value) if self._foreign else _typed(event.value)
+        if event.tag and type(value) is str:
+            raise self._problem(f"{quote(value)} is not a !!{event.tag.removeprefix(_TAG)}; remove that tag")
+        return value
+
     def _skip(self, event: Any) -> None:
         if isinstance(event, yaml.CollectionEndEvent):
             self._skipping -= 1
             if not self._skipping:
                 self._store(None, None, 0)
             return
+        if not self._skipping:  # an open list or mapping loses a part, so an alias to it would too
+            self._skipped_anchors.update(parent.anchor for parent in self._open if parent.anchor)
         self._skipping += isinstance(event, yaml.CollectionStartEvent)
-        if event.anchor:
-            self._anchors.setdefault(event.anchor, (None, 0))
+        if event.anchor and not isinstance(event, yaml.AliasEvent):
+            self._skipped_anchors.add(event.anchor)
 
     def _key(self, parent: _Open, event: Any) -> None:
+        key = self._key_text(event)
+        location = (*parent.location, key)
+        if key in parent.value and not self._foreign:
+            first = self.document.lines[location]
+            raise self._problem(f"the key {quote(key)} is already on line {first}; keep one")
+        parent.key = key
+        parent.key_merges = _is_merge_key(event)
+        self.document.lines[location] = self._line
+
+    def _key_text(self, event: Any) -> str:
+        if isinstance(event, yaml.AliasEvent):
+            value, _ = self._resolve(str(event.anchor))
+            if isinstance(value, str | int):
+                return value if isinstance(value, str) else str(value).lower()
         if not isinstance(event, yaml.ScalarEvent):
             raise self._problem("a key must be plain text")
-        location = (*parent.location, event.value)
-        if event.value in parent.value and not self._foreign:
-            first = self.document.lines[location]
-            raise self._problem(f"the key {quote(event.value)} is already on line {first}; keep one")
-        parent.key = event.value
-        self.document.lines[location] = self._line
+        if event.anchor:
+            self._anchors[event.anchor] = self._scalar(event), 1
+        text = str(event.value)
+        is_bare = not event.style and not event.tag
+        # kubectl turns the bare key `on` into "true", so such a key is written bare again.
+        return Ambiguous(text) if self._foreign and is_bare and _may_be_retyped(text) else text
 
     def _store(self, value: Any, anchor: str | None, size: int) -> None:
         if anchor:
@@ -144,14 +201,23 @@ class _Builder:
         parent = self._open[-1]
         if parent.key is None:
             parent.value.append(value)
-        elif parent.key == "<<":
-            for each in value if isinstance(value, list) else [value]:
-                if not isinstance(each, dict):
-                    raise self._problem('"<<" merges mappings only')
-                parent.merged = {**each, **parent.merged}
+        elif parent.key_merges:
+            self._merge(parent, value if isinstance(value, list) else [value])
         else:
             parent.value[parent.key] = value
-        parent.key = None
+        parent.key, parent.key_merges = None, False
+
+    def _merge(self, parent: _Open, mappings: list[Any]) -> None:
+        """Of several mappings the first wins. For kubectl they also replace the keys that came before the merge."""
+        merged: Json = {}
+        for mapping in mappings:
+            if not isinstance(mapping, dict):
+                raise self._problem('"<<" merges mappings only')
+            merged = {**mapping, **merged}
+        if self._foreign:
+            parent.value.update(merged)
+        else:
+            parent.merged = {**merged, **parent.merged}
 
     def _count(self, values: int) -> None:
         self._values += values
@@ -164,8 +230,28 @@ class _Builder:
 
 def as_boolean(value: Any) -> Any:
     """A bare word that kubectl reads as one, such as True or no. Anything else is returned as it is."""
-    words = {**dict.fromkeys(("y", "yes", "on", "true"), True), **dict.fromkeys(("n", "no", "off", "false"), False)}
-    return words.get(value.lower(), value) if isinstance(value, Ambiguous) else value
+    return _BOOLEANS.get(value.lower(), value) if isinstance(value, Ambiguous) else value
+
+
+def _is_merge_key(event: Any) -> bool:
+    if not isinstance(event, yaml.ScalarEvent) or event.value != "<<":
+        return False
+    return event.tag == _TAG + "merge" or not (event.tag or event.style)
+
+
+def _may_be_retyped(text: str) -> bool:
+    """Whether kubectl may read the text as a number or a boolean when it stands bare."""
+    is_number = not text.startswith("_") and _NUMBER.fullmatch(text.replace("_", ""))
+    return bool(is_number or _RETYPED.fullmatch(text))
+
+
+def _typed_as_kubectl(text: str) -> Any:
+    """A bare scalar of another project's manifest. A number in an unusual spelling keeps that spelling."""
+    word = text.lower()
+    if word in _BOOLEANS:
+        return _BOOLEANS[word] if text in (word, word.title(), word.upper()) else text
+    value = _typed(text)
+    return Ambiguous(text) if isinstance(value, str) and _may_be_retyped(text) else value
 
 
 def _typed(text: str) -> Any:
@@ -183,8 +269,9 @@ def load_yaml(
 ) -> list[Document]:
     """The documents that are not empty. Without `typed`, every scalar stays text.
 
-    In `foreign` text, another project's manifests, a repeated key takes its last value, as it does for kubectl.
-    Lists and mappings below so many `levels` are read as None.
+    `foreign` text, another project's manifests, is read as kubectl reads it: a repeated key takes its last value, and
+    an unknown tag is ignored. Lists and mappings below so many `levels` are read as None, unless an alias or a merge
+    needs one.
     """
     data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
     documents = []
@@ -195,6 +282,8 @@ def load_yaml(
                 documents.append(builder.document)
             elif isinstance(event, yaml.NodeEvent | yaml.CollectionEndEvent):
                 builder.take(event)
+    except _NeedsAllLevels:
+        return load_yaml(text, source, typed=typed, foreign=foreign)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         near = b"\n".join(data.split(b"\n")[max(line - 1, 0) : line + 1]).decode(errors="replace")
@@ -213,7 +302,7 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
         # PyYAML leaves n and 1e3 bare, which kubectl reads as false and 1000.
-        style = "|" if "\n" in data else "'" if _RETYPED.fullmatch(data) else None
+        style = "|" if "\n" in data else "'" if _may_be_retyped(data) else None
         return self.represent_scalar("tag:yaml.org,2002:str", str(data), style)
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,6 +16,9 @@ from nsgate.deploy.adopt import shapes
 
 MAX_BYTES = 64 << 20
 _LINE = re.compile(r"[^\n\r\x85\u2028\u2029]*(?:[\n\r\x85\u2028\u2029]|\Z)")  # as YAML counts them
+_JSON_START = re.compile(r"\s*(?=\{)")
+_HELM_PROGRESS = re.compile(r"(Pulled: \S+|Digest: sha256:[0-9a-f]+) *\n")  # `helm template oci://…` prints these too
+_BOM = "\ufeff"  # which `cat` leaves where each file began
 
 
 class Manifest:
@@ -54,30 +57,102 @@ def read_manifests(paths: Iterable[str]) -> list[Manifest]:
     return found
 
 
+class _Document(NamedTuple):
+    """One top-level value of a file."""
+
+    value: Any
+    line: int
+    text: str = ""  # as it came. JSON has none, since kubectl reads JSON that follows a "---" by YAML's rules
+
+
 def _read(path: str) -> Iterator[Manifest]:
     data, source = read_bytes(path, MAX_BYTES), "stdin" if path == "-" else path
     try:
         text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
-        documents = load_yaml(text, source, foreign=True, levels=3)
     except UnicodeError:
         raise Problem(f"{source}: is not text in UTF-8 or UTF-16") from None
+    try:
+        documents, end = _json_documents(text)
+        documents += _yaml_documents(text, end, source, len(documents))
+        for number, document in enumerate(documents, 1):
+            for obj in _objects_in(document.value):
+                _check(obj, f"{source}:{document.line}", number)
+                yield Manifest(obj, document.text if obj is document.value else "")
+    except RecursionError:
+        raise Problem(f"{source}: is nested too deeply to be a Kubernetes manifest") from None
+
+
+def _json_documents(text: str) -> tuple[list[_Document], int]:
+    """The JSON objects in a row with which the text starts, and the offset at which they end."""
+    documents: list[_Document] = []
+    end, line = 0, 1
+    while opening := _JSON_START.match(text, end):
+        start = opening.end()
+        try:
+            value, stop = json.JSONDecoder().raw_decode(text, start)
+        except ValueError:
+            break  # it may be YAML in flow style; if not, the YAML reader names the fault
+        line += text.count("\n", end, start)
+        documents.append(_Document(_without_lone_surrogates(value), line))
+        line += text.count("\n", start, stop)
+        end = stop
+    return documents, end
+
+
+def _without_lone_surrogates(value: Any) -> Any:
+    """kubectl reads half of a surrogate pair as U+FFFD, and refuses one in YAML."""
+    encoded = json.dumps(value, ensure_ascii=False).encode("utf-16", "surrogatepass")
+    return json.loads(encoded.decode("utf-16", "replace"))
+
+
+def _yaml_documents(text: str, start: int, source: str, earlier: int) -> list[_Document]:
+    """The documents from offset `start` on. `earlier` is the number of documents before that offset."""
+    rest = text[start:].removesuffix("\n") + "\n"
+    # A line that is left out becomes an empty string, and a comment for the parser, so that line numbers hold.
+    lines = [""] * text.count("\n", 0, start)
+    lines += ["" if _HELM_PROGRESS.fullmatch(line) else line.removeprefix(_BOM) for line in _LINE.findall(rest)]
+    parsed = "".join(line or "#\n" for line in lines)
+    try:
+        outlines = load_yaml(parsed, source, foreign=True, levels=3)
     except YamlError as error:
-        before = re.split(r"(?m)^---(?:\s.*)?$", "".join(_LINE.findall(text)[: error.line]))
-        number = sum(bool(re.search(r"(?m)^\s*[^#\s]", each)) for each in before)
-        kind, name = (re.search(rf"(?m)^{key}: *(\S+)", before[-1]) for key in ("kind", " +name"))
-        raise Problem(f"{error}\nin {_title(number, kind and kind[1], name and name[1])}") from None
-    lines = _LINE.findall(text)
-    starts = [0, *(each.start for each in documents[1:]), len(lines)]
-    for index, document in enumerate(documents):
+        raise Problem(f"{error}\nin {_title_at(lines[: error.line], earlier)}") from None
+    starts = [0, *(outline.start for outline in outlines[1:]), len(lines)]
+    documents = []
+    for index, outline in enumerate(outlines):
         # What comes before the first document is only comments and empty ones.
-        own, obj = "".join(lines[starts[index] : starts[index + 1]]), document.value
-        listing = isinstance(obj, dict) and str(obj.get("kind")).endswith("List") and "items" in obj
-        if listing or (isinstance(obj, dict) and shapes.kind_of(obj) in shapes.CHANGED):
-            obj = load_yaml(own, f"{source}, document {index + 1}", foreign=True)[0].value
-        items = obj["items"] or [] if listing and isinstance(obj["items"], list | None) else None
-        for each in [obj] if items is None else items:
-            _check(each, f"{source}:{document.line()}", index + 1)
-            yield Manifest(each, own if items is None else "")
+        own, value = "".join(lines[starts[index] : starts[index + 1]]), outline.value
+        if _is_list(value) or (isinstance(value, dict) and shapes.kind_of(value) in shapes.CHANGED):
+            value = load_yaml(own, f"{source}, document {earlier + index + 1}", foreign=True)[0].value
+        documents.append(_Document(value, outline.line(), own))
+    return documents
+
+
+def _title_at(lines: list[str], earlier: int) -> str:
+    """The title of the document in which these lines end, for text that cannot be parsed."""
+    parts = re.split(r"(?m)^---(?:\s.*)?$", "".join(lines))
+    number = earlier + sum(bool(re.search(r"(?m)^\s*[^#\s]", part)) for part in parts)
+    kind, name = (re.search(rf"(?m)^{key}: *(\S+)", parts[-1]) for key in ("kind", " +name"))
+    return _title(number, kind and kind[1], name and name[1])
+
+
+def _is_list(value: Any) -> bool:
+    """kubectl takes whatever has `items` for a list, and applies the items in its place."""
+    return isinstance(value, dict) and "items" in value
+
+
+def _objects_in(value: Any) -> Iterator[Any]:
+    """The value itself, or the items of a list. Those of a typed list, such as a RoleList, need not name their kind."""
+    if not _is_list(value) or not isinstance(value["items"], list | None):
+        yield value
+        return
+    item_kind = str(value.get("kind") or "").removesuffix("List")
+    for item in value["items"] or ():
+        is_untyped = isinstance(item, dict) and not item.get("kind") and not item.get("apiVersion")
+        if is_untyped and item_kind:
+            fields = {key: field for key, field in item.items() if key not in ("apiVersion", "kind")}
+            yield {"apiVersion": value.get("apiVersion"), "kind": item_kind, **fields}
+        else:
+            yield from _objects_in(item)
 
 
 def _check(obj: Any, where: str, number: int) -> None:
