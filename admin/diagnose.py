@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from nsgate.admin import hazards
+from nsgate.admin import hazards, parts
 from nsgate.admin.ca_trust import check_trust
 from nsgate.admin.findings import Finding, some
 from nsgate.admin.installed import is_held
@@ -18,7 +18,7 @@ from nsgate.core.kube.discovery import NotServed
 from nsgate.core.kube.errors import ApiError, ObjectMissing
 from nsgate.core.kube.kinds import CONFIG_MAPS, LEASES, REGISTRATIONS, SECRETS, built_in
 from nsgate.core.kube.resources import join
-from nsgate.core.model import install, status
+from nsgate.core.model import install, needs, status
 from nsgate.core.model.grants import RBAC
 from nsgate.core.runtime.registered import registered
 from nsgate.deploy.render import engine, rbac
@@ -39,6 +39,9 @@ async def diagnose(snapshot: Snapshot) -> list[Finding]:
         "the webhook": _webhook,
         "the policies": _policies,
         "the certificate": _certificate,
+        "who issues the certificates": parts.missing_certificates,
+        "for parts that no scope uses": parts.unneeded_parts,
+        "the finalizers on kinds that the keeper does not read": parts.unseen_finalizers,
         "which CAs the viewers trust": check_trust,
         "the Leases": _leaders,
         "the processes' rights": _rights,
@@ -61,6 +64,8 @@ async def diagnose(snapshot: Snapshot) -> list[Finding]:
 
 
 async def certificate_expiry(snapshot: Snapshot) -> datetime | None:
+    if not needs.needs_certificates(snapshot.config):
+        return None
     secret = await snapshot.installed.api.get(SECRETS.path(snapshot.installed.system_ns, install.TLS_SECRET))
     found = certificates(secret_data(secret or {}).get("tls.crt", b""))
     return found[0].not_valid_after_utc if found else None
@@ -71,18 +76,20 @@ def _logs(process: str, snapshot: Snapshot) -> str:
 
 
 async def _registrations(snapshot: Snapshot) -> AsyncIterator[Finding]:
+    if not needs.needs_webhook(snapshot.written.config):
+        return
     for kind, wanted in zip(REGISTRATIONS, entries(snapshot.written.config, snapshot.installed.system_ns), strict=True):
-        if not (parts := await registered(snapshot.installed.api, kind)):
+        if not (stored_parts := await registered(snapshot.installed.api, kind)):
             yield Finding(f"the {kind.kind} is missing", _APPLY)
             continue
-        found = [entry for part in parts for entry in part.get("webhooks") or ()]
+        found = [entry for part in stored_parts for entry in part.get("webhooks") or ()]
         if not all(entry["clientConfig"].get("caBundle") for entry in found):
             fix = f"{_logs('keeper', snapshot)} or cert-manager; with certificates of your own, render with --ca-bundle"
             yield Finding(f"the {kind.kind} lacks a caBundle", fix)
         stored = {entry["name"]: entry for entry in reversed(found)}
         differing = [each["name"] for each in wanted if not _covers(stored.pop(each["name"], None), each)]
         if differing or stored or len(found) > len(wanted):
-            fix = _APPLY + (", then run `nsgate prune`" if len(parts) > 1 else "")
+            fix = _APPLY + (", then run `nsgate prune`" if len(stored_parts) > 1 else "")
             yield Finding(f"the {kind.kind} no longer matches the config, in {some([*differing, *stored])}", fix)
 
 
@@ -106,6 +113,8 @@ async def _dry_run(snapshot: Snapshot, changes: Json) -> Json:
 
 async def _webhook(snapshot: Snapshot) -> AsyncIterator[Finding]:
     """Goes the way of a real write: a webhook that the API server can reach refuses a broken config."""
+    if not needs.needs_webhook(snapshot.written.config):
+        return
     try:
         await _dry_run(snapshot, {"data": {install.CONFIG_KEY: "nsgate status was here"}})
     except ApiError as error:

@@ -1,12 +1,14 @@
 """The kubeconfig that points an operator at the proxy."""
 
+import base64
 from typing import TYPE_CHECKING
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.kinds import REGISTRATIONS
 from nsgate.core.kube.kubeconfig import POD_ACCOUNT, Context
 from nsgate.core.model import install
+from nsgate.core.model.authorities import ca_source
+from nsgate.core.model.config import Config
 
 if TYPE_CHECKING:
     from nsgate.admin.installed import Installed
@@ -18,7 +20,8 @@ async def operator_kubeconfig(
     installed: "Installed", scope_name: str, server: str | None, token_file: str, ca_file: str | None
 ) -> Json:
     """It holds no secret: the operator uses the token that its pod already has."""
-    scope = (await installed.config()).scope(scope_name)
+    config = await installed.config()
+    scope = config.scope(scope_name)
     if not scope.viewers:
         raise Problem(f"scope {quote(scope.name)} has no viewers; add the operator's ServiceAccount to them")
     host = install.host("proxy", installed.system_ns)
@@ -28,11 +31,17 @@ async def operator_kubeconfig(
     if ca_file:
         cluster["certificate-authority"] = ca_file
     else:
-        registration = await installed.api.get(REGISTRATIONS[1].path(name=install.REGISTRATION)) or {}
-        bundles = (entry["clientConfig"].get("caBundle") for entry in registration.get("webhooks") or ())
-        if not (bundle := next(filter(None, bundles), None)):
-            raise Problem("nsgate's CA is not published yet; wait for the keeper to be ready, and try again")
-        cluster["certificate-authority-data"] = bundle
+        cas = await _published_cas(installed, config)
+        cluster["certificate-authority-data"] = base64.b64encode(cas.encode()).decode()
     namespaces = {viewer.partition("/")[0] for viewer in scope.viewers}
     namespace = namespaces.pop() if len(namespaces) == 1 else None
     return Context("nsgate", cluster, {"tokenFile": token_file}, namespace).document()
+
+
+async def _published_cas(installed: "Installed", config: Config) -> str:
+    data = await installed.data(install.CONFIG_MAP) or {}
+    source = ca_source(config, installed.system_ns, install.CONFIG_MAP, data)
+    holder = await installed.api.get(source.kind.path(source.namespace, source.name))
+    if not (cas := source.cas_in(holder or {})):
+        raise Problem("nsgate's CA is not published yet; wait for the keeper to be ready, and try again")
+    return cas

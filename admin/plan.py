@@ -9,12 +9,14 @@ from nsgate.admin.snapshot import Snapshot
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import ROLE_BINDINGS
 from nsgate.core.kube.store import key_of
-from nsgate.core.model import brake
+from nsgate.core.model import brake, install
 from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import is_operators
 from nsgate.core.model.grants import listed_finalizers, scope_of, wanted_bindings
+from nsgate.core.model.needs import kinds_unread
 from nsgate.core.model.status import tags_of
 from nsgate.core.runtime.revoke import finalizers_on_namespace
+from nsgate.deploy.render.manifests import processes
 
 NOT_SERVED = "not serve"
 _Bindings = Mapping[tuple[str, str], str | None]  # the scope of each RoleBinding that is ours
@@ -31,6 +33,7 @@ async def plan(now: Snapshot, then: Snapshot) -> list[Json]:
     bindings = {key_of(obj): scope_of(obj) async for obj in now.installed.api.items(ROLE_BINDINGS.path())}
     found = Counter([each async for each in _at_prune(now, then, bindings)])
     found.update(_on_viewers(now, then))
+    found.update(_on_processes(now, then))
     for scope in filter(then.is_decided, then.config.scopes):
         found.update(await _of_scope(scope, now, then, bindings))
     return [{**action._asdict(), "count": count} for action, count in sorted(found.items())]
@@ -61,6 +64,13 @@ async def _of_scope(scope: Scope, now: Snapshot, then: Snapshot, bindings: _Bind
     ]
 
 
+def _on_processes(now: Snapshot, then: Snapshot) -> Iterator[_Action]:
+    """The processes that only one of the two configs needs. They belong to no one scope."""
+    before, after = set(processes(now.config)), set(processes(then.config))
+    for process in before ^ after:
+        yield _Action("", "", "deploy" if process in after else "remove at prune", install.process_name(process))
+
+
 def _on_viewers(now: Snapshot, then: Snapshot) -> Iterator[_Action]:
     before, after = (
         {(each.name, viewer) for each in it.config.scopes for viewer in each.viewers} for it in (now, then)
@@ -72,6 +82,7 @@ def _on_viewers(now: Snapshot, then: Snapshot) -> Iterator[_Action]:
 async def _on_objects(scope: Scope, snapshot: Snapshot, members: Set[str], leaving: Set[str]) -> AsyncIterator[_Action]:
     for resource in (*scope.tagged, *scope.namespaced):
         tagged = resource in scope.tagged
+        is_read = resource not in kinds_unread(scope)
         for place in [""] if tagged else sorted(leaving):
             async for meta in snapshot.objects(resource, place):
                 namespace, labels = meta["namespace"], meta.get("labels") or {}
@@ -79,7 +90,7 @@ async def _on_objects(scope: Scope, snapshot: Snapshot, members: Set[str], leavi
                     yield _Action(scope.name, namespace, correction, resource)
                 if namespace in leaving and (not tagged or scope.tag.is_on(labels)):
                     for each in meta.get("finalizers") or ():
-                        verb = "wait for" if listed_finalizers(scope, [each]) else "strand"
+                        verb = "wait for" if is_read and listed_finalizers(scope, [each]) else "strand"
                         yield _Action(scope.name, namespace, verb, f"{each} on {resource}")
     for namespace in sorted(leaving):
         for each in await finalizers_on_namespace(snapshot.installed.api, scope, namespace):

@@ -22,11 +22,12 @@ from nsgate.admin.teardown import (
 )
 from nsgate.core.kube.kinds import REGISTRATIONS
 from nsgate.core.kube.store import key_of
-from nsgate.core.model import status
+from nsgate.core.model import install, status
 from nsgate.core.model.config import Config
 from nsgate.core.model.grants import wanted_bindings
 from nsgate.core.runtime.revoke import is_still_needed
 from nsgate.deploy.render import engine
+from nsgate.deploy.render.extras import NETWORK_POLICIES
 from nsgate.deploy.render.manifests import processes, render
 
 
@@ -60,7 +61,11 @@ async def plan_prune(installed: Installed) -> list[Step]:
     steps += await delete_shard_maps(
         installed, [name for each in processes(config) for name in config.shard_maps(each)]
     )
-    return steps + await delete_ours(installed, (*WORKLOADS, *BINDINGS, *ROLES, *POLICIES), keep=rendered)
+    steps += await delete_ours(installed, (*WORKLOADS, *BINDINGS, *ROLES, *POLICIES), keep=rendered)
+    # Only the values say whether a process has a NetworkPolicy, so that of each rendered process stays.
+    names = map(install.process_name, processes(config))
+    of_processes = {(NETWORK_POLICIES.kind, installed.system_ns, name) for name in names}
+    return steps + await delete_ours(installed, [NETWORK_POLICIES], keep=of_processes)
 
 
 def _rendered(config: Config, system_ns: str) -> set[tuple[str, ...]]:

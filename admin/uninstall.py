@@ -24,12 +24,12 @@ from nsgate.admin.teardown import (
 from nsgate.core.base.errors import Problem
 from nsgate.core.kube.api import METADATA, METADATA_LIST, Api
 from nsgate.core.kube.errors import ApiError
-from nsgate.core.kube.kinds import CONFIG_MAPS, LEASES, NAMESPACES, REGISTRATIONS, SECRETS, Kind, built_in
+from nsgate.core.kube.kinds import CONFIG_MAPS, LEASES, NAMESPACES, REGISTRATIONS, SECRETS, Kind
 from nsgate.core.model import install, status
 from nsgate.core.model.config import Config
-from nsgate.deploy.render import engine, extras
+from nsgate.deploy.render import cert_manager, engine, extras
 
-_CERT_MANAGER = (built_in("cert-manager.io/v1", "Certificate"), built_in("cert-manager.io/v1", "Issuer"))
+_CERT_MANAGER = (cert_manager.CERTIFICATES, cert_manager.ISSUERS)
 
 
 async def plan_uninstall(installed: Installed, config: Config | None, *, whole: bool = True) -> list[Step]:

@@ -60,13 +60,14 @@ def sandbox(
         with box:
             for process in processes(box._config):
                 box.kubeconfig_for(f"{box.namespace}/nsgate-{process}")
+            calls_note = "The controller's calls appear below. " if "controller" in processes(box._config) else ""
             print(
                 "Ready. In another terminal:\n\n"
                 f"  export KUBECONFIG={shlex.quote(str(box.kubeconfig))}\n"
                 f"  export NSGATE_NAMESPACE={box.namespace}\n"
                 f"  export PATH={shlex.quote(f'{box._plane.binaries}:{Path(sys.executable).parent}')}:$PATH\n\n"
                 f"Each process's log and kubeconfig are in {box._folder}. No Pod runs here.\n"
-                "The controller's calls appear below. Ctrl-C removes everything.",
+                f"{calls_note}Ctrl-C removes everything.",
                 flush=True,
             )
             calls = box._folder / "controller.out"

@@ -26,6 +26,7 @@ from nsgate.core.model.clusters import LOCAL, Remote
 from nsgate.core.model.config import Config
 from nsgate.core.model.grants import listed_finalizers
 from nsgate.core.model.names import parse_list
+from nsgate.core.model.needs import controller_scopes, uses_controller
 from nsgate.core.runtime import process
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.options import ControllerOptions, check_name
@@ -189,7 +190,7 @@ class Controller:
                 identity,
                 lease_name,
                 served,
-                lambda: [handlers.scope] if handlers.scope else running.sources.config.by_name,
+                lambda: _served_names(handlers, running.sources.config),
             )
             running.health.needs["the namespaces"] = members.ready.is_set
             self._fleet = Fleet(
@@ -212,9 +213,28 @@ class Controller:
             raise SystemExit(f"error: {error}") from None
 
 
+def _served_names(handlers: Handlers, config: Config) -> list[str]:
+    return [handlers.scope] if handlers.scope else [scope.name for scope in controller_scopes(config)]
+
+
+def _refuse_unserved(handlers: Handlers, config: Config) -> None:
+    """Stops an unnamed controller whose scope, or whose handler's kind, is left to an operator behind the proxy."""
+    candidates = [scope for scope in config.scopes if handlers.scope in (None, scope.name)]
+    served = {resource.name for scope in candidates if uses_controller(scope) for resource in scope.resources}
+    for scope in candidates:
+        unserved = {resource.name for resource in scope.resources} - served
+        if not uses_controller(scope) and (handlers.scope or unserved & handlers.resources):
+            raise Problem(
+                f"nsgate's controller does not serve scope {quote(scope.name)}, and has no rights there; "
+                "give the scope `controller: true`, and apply the manifests again"
+            )
+
+
 def _check(handlers: Handlers, config: Config, name: str | None) -> None:
     """Plain handlers of an unnamed controller may wait for their resource to be listed. All else needs it at start."""
-    scopes = [each for each in config.scopes if handlers.scope in (None, each.name)]
+    if not name:
+        _refuse_unserved(handlers, config)
+    scopes = [scope for scope in config.scopes if scope.name in _served_names(handlers, config)]
     listed = {resource.name for scope in scopes for resource in scope.resources}
     plain = [*handlers.gone.values(), *(each for each in handlers.reconcile.values() if len(each.resources) == 1)]
     for handler in (each for each in handlers if name or each not in plain):

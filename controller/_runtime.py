@@ -15,6 +15,7 @@ from nsgate.core.kube.applying import controller_of
 from nsgate.core.kube.entry import Entry
 from nsgate.core.kube.events import Recorder
 from nsgate.core.model.config import Scope
+from nsgate.core.model.needs import controller_scopes
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.served import Served
 
@@ -50,7 +51,7 @@ class Runtime:
         if self._retired:
             return []
         try:
-            scopes = [config.scope(handlers.scope)] if handlers.scope else list(config.scopes)
+            scopes = [config.scope(handlers.scope)] if handlers.scope else controller_scopes(config)
         except Problem as error:
             log.warning("nothing is served: %s", error)
             return []

@@ -1,6 +1,5 @@
 """Publishing the CAs in each viewer's namespace, for its Pods to trust the proxy by."""
 
-import base64
 from datetime import UTC, datetime
 
 from nsgate.certs.publication import annotation_for
@@ -8,41 +7,53 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.kinds import CONFIG_MAPS, REGISTRATIONS
+from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.store import Store
 from nsgate.core.model import install
+from nsgate.core.model.authorities import CaSource, ca_source
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 from nsgate.keeper.failures import Failures
 from nsgate.keeper.status_writer import StatusWriter
 
 
-def _bundle(registration: Json) -> str | None:
-    """Whoever issues the certificates has put their CAs there."""
-    bundles = (entry["clientConfig"].get("caBundle") for entry in registration.get("webhooks") or ())
-    return base64.b64decode(next(filter(None, bundles), "")).decode(errors="replace") or None
-
-
 class CaMaps:
     def __init__(self, process: Process, members: Members, writer: StatusWriter) -> None:
         self._api, self._sources, self._members = process.api, process.sources, members
-        self._bundles = Store(_bundle)
+        self._bundle: str | None = None  # the CAs, once their source has been read
         self._maps: Store[Json] = Store(lambda obj: obj)
         self._failures: Failures[str] = Failures(writer, "Certificate", f"publish ConfigMap {install.CA_MAP} in")
         self._queue = WorkQueue(self._publish, self._failures.note, workers=1, ceiling=30)
-        self._watches: Supervisor[None] = Supervisor(self._follow)
-        self._bundles.settled.connect(self._review_all)
+        self._watches: Supervisor[CaSource] = Supervisor(self._follow, one_at_a_time=True)
         self._maps.settled.connect(self._review_all)
 
     async def run(self) -> None:
-        with self._sources.changed.connected(self._review_all), self._members.namespaces.updated.connected(self._note):
-            self._review_all()
+        with (
+            self._sources.refreshed.connected(self._choose_source),
+            self._sources.changed.connected(self._review_all),
+            self._members.namespaces.updated.connected(self._note),
+        ):
+            self._choose_source()
             await together(self._watches.run(), self._queue.run())
 
-    async def _follow(self, _: None) -> None:
+    def _choose_source(self) -> None:
+        config, config_map = self._sources.config, self._sources.config_source.target
+        data = self._sources.config_source.store.get(config_map.namespace, config_map.name) or {}
+        source = ca_source(config, config_map.namespace, config_map.name, data)
+        self._watches.want([source] if config.viewer_namespaces else [])
+
+    async def _follow(self, source: CaSource) -> None:
+        bundles = Store(source.cas_in)
+
+        def take_bundle() -> None:
+            self._bundle = bundles.get(source.namespace, source.name)
+            self._review_all()
+
+        self._bundle = None
+        bundles.settled.connect(take_bundle)
         await together(
-            Reflector(self._api, Target(REGISTRATIONS[1], name=install.REGISTRATION), self._bundles).run(),
+            Reflector(self._api, Target(source.kind, source.namespace, source.name), bundles).run(),
             Reflector(self._api, Target(CONFIG_MAPS, name=install.CA_MAP), self._maps).run(),
         )
 
@@ -51,12 +62,11 @@ class CaMaps:
             self._queue.add(namespace)
 
     def _review_all(self) -> None:
-        self._watches.set(None, bool(wanted := self._sources.config.viewer_namespaces))
-        for namespace in (*wanted, *self._failures.reports):
+        for namespace in (*self._sources.config.viewer_namespaces, *self._failures.reports):
             self._queue.add(namespace)
 
     async def _publish(self, namespace: str) -> None:
-        bundle, found = self._bundles.get("", install.REGISTRATION), self._members.get(namespace)
+        bundle, found = self._bundle, self._members.get(namespace)
         wanted = namespace in self._sources.config.viewer_namespaces and found and not found.terminating
         if wanted and bundle and self._maps.ready.is_set():
             await self._store(namespace, bundle)

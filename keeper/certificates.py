@@ -1,4 +1,7 @@
-"""Keeping the CA's Secret and the serving Secret, and their CAs in the registrations' caBundle."""
+"""Keeping the CA's Secret and the serving Secret, and their CAs in the registrations' caBundle.
+
+The keeper has rights on those objects only while the config needs them, so its watches follow the config.
+"""
 
 import base64
 import logging
@@ -9,14 +12,14 @@ from cryptography import x509
 
 from nsgate.certs.renew import Secrets, certificates, listed_cas, renew, secret_data
 from nsgate.core.base.queue import WorkQueue
-from nsgate.core.base.tasks import together
+from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.api import JSON_PATCH
 from nsgate.core.kube.errors import Conflict, ObjectMissing
 from nsgate.core.kube.kinds import REGISTRATIONS, SECRETS, Kind
 from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.store import Store, key_of
-from nsgate.core.model import install
+from nsgate.core.model import install, needs
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.registered import registered
 from nsgate.keeper.certificate_secrets import store_secret
@@ -32,14 +35,28 @@ _CHECK_SECONDS = 60
 class Certificates:
     def __init__(self, process: Process, writer: StatusWriter) -> None:
         self._api, self._system_ns = process.api, process.system_ns
+        self._sources = process.sources
+        self._watches: Supervisor[Target] = Supervisor(self._wake_on)
         self._queue = WorkQueue(self._keep, self._failed, workers=1, ceiling=10)
         self._published_at: dict[x509.Certificate, float] = {}
         self._failures: Failures[None] = Failures(writer, "Certificate", "keep", lambda _: "the certificates")
 
     async def run(self) -> None:
-        targets = [Target(kind, metadata_only=True) for kind in REGISTRATIONS]
-        targets += [Target(SECRETS, self._system_ns, name, metadata_only=True) for name in install.CERTIFICATE_SECRETS]
-        await together(self._queue.run(), *map(self._wake_on, targets))
+        await self._sources.ready.wait()
+        with self._sources.changed.connected(self._follow_config):
+            self._follow_config()
+            await together(self._queue.run(), self._watches.run())
+
+    def _registration_kinds(self) -> tuple[Kind, ...]:
+        return REGISTRATIONS if needs.needs_webhook(self._sources.config) else ()
+
+    def _follow_config(self) -> None:
+        targets = [Target(kind, metadata_only=True) for kind in self._registration_kinds()]
+        if needs.needs_certificates(self._sources.config):
+            for name in install.CERTIFICATE_SECRETS:
+                targets.append(Target(SECRETS, self._system_ns, name, metadata_only=True))
+        self._watches.want(targets)
+        self._queue.add(None)
 
     async def _wake_on(self, target: Target) -> None:
         ours = (*install.REGISTRATION_PARTS, *install.CERTIFICATE_SECRETS)
@@ -47,8 +64,13 @@ class Certificates:
         store.settled.connect(lambda: self._queue.add(None))
         await Reflector(self._api, target, store).run()
 
-    async def _keep(self, _: None) -> float:
-        registrations = [(kind, obj) for kind in REGISTRATIONS for obj in await registered(self._api, kind)]
+    async def _keep(self, _: None) -> float | None:
+        if not needs.needs_certificates(self._sources.config):
+            self._failures.forget(None)
+            return None
+        registrations = [
+            (kind, obj) for kind in self._registration_kinds() for obj in await registered(self._api, kind)
+        ]
         bundles = {bundle for _, obj in registrations for bundle in _bundles(obj)}
         by_bundle = [certificates(base64.b64decode(bundle)) for bundle in sorted(bundles)]
         published = [ca for cas in by_bundle for ca in cas]

@@ -10,6 +10,7 @@ class Remains(NamedTuple):
     finalizers: list[str]
     resources: list[str]
     failures: list[str]
+    undeleted: bool  # whether deleting some kind has failed, which is then not among `resources`
 
 
 def remains_of(namespace: Json) -> Remains | None:
@@ -22,4 +23,5 @@ def remains_of(namespace: Json) -> Remains | None:
         re.findall(r"(\S+) in \d+ resource instances", said["NamespaceFinalizersRemaining"]),
         re.findall(r"(\S+?)\.? has \d+ resource instances", said.get("NamespaceContentRemaining", "")),
         [message for kind, message in said.items() if message and kind.endswith("Failure")],
+        bool(said.get("NamespaceDeletionContentFailure")),
     )

@@ -84,10 +84,12 @@ class Resource(Model):
     watch: Watch | None = None
     allow_reading_all: Boolean = False
     optional: Boolean = False
+    finalizers: Boolean | None = None  # whether the operator puts any on this kind; `needs` has the default
 
     @model_serializer(mode="wrap")
     def _shorten(self, dump: Callable[[Self], Any]) -> Any:
-        return dump(self) if self.watch or self.allow_reading_all or self.optional else self.name
+        has_keys = self.watch or self.allow_reading_all or self.optional or self.finalizers is not None
+        return dump(self) if has_keys else self.name
 
 
 def _resource(value: Any) -> Any:
@@ -173,6 +175,7 @@ class Scope(Model):
     failure_policy: Literal["Ignore", "Fail"] = "Ignore"
     engine: Literal["webhook", "policy"] = "webhook"
     opt_in: Literal["open", "restricted"] = "open"
+    given_controller: Boolean | None = Field(None, alias="controller")  # `needs` has the default
     grants: tuple[Grant, ...] = ()
     drain: Drain | None = None
     given_viewers: tuple[Annotated[Viewer, BeforeValidator(_viewer, json_schema_input_type=str | Viewer)], ...] = Field(
@@ -253,6 +256,9 @@ class Scope(Model):
                     "resources",
                     index,
                 )
+            if resource.finalizers is False:
+                message = "cannot be false for a tagged kind, which the keeper reads anyway; remove the key"
+                raise Misfit(message, "resources", index, "finalizers")
             if resources.split(resource.name)[1] == "rbac.authorization.k8s.io":
                 raise Misfit(f"tagging RBAC needs the right to escalate; {instead}", "resources", index)
         refuse_repeats(list(self.viewers), "viewers")

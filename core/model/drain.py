@@ -8,7 +8,9 @@ delete its data, so only a release that keeps the loss from every running operat
 from enum import Enum, auto
 
 from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.terminating import Remains
 from nsgate.core.model.config import Scope
+from nsgate.core.model.install import GRANT_FINALIZER
 from nsgate.core.model.provided import is_provided
 
 
@@ -80,6 +82,17 @@ def is_operators(scope: Scope, resource: str, meta: Json) -> bool:
     if resource in scope.tagged and scope.tag.is_anothers(meta.get("labels") or {}):
         return False
     return not is_provided(resource, meta)
+
+
+def possibly_left(kinds: list[str], remains: Remains | None) -> list[str]:
+    """Those of the kinds that may still have objects in a namespace that is being deleted, by its conditions.
+
+    The namespace controller stops after the Pods while any are left, and then reports on no other kind. A report that
+    covers all kinds names the finalizer of our own grants, which are still there.
+    """
+    if remains is None or remains.undeleted or GRANT_FINALIZER not in remains.finalizers:
+        return kinds
+    return [kind for kind in kinds if kind in remains.resources]
 
 
 def ways_on(scope: Scope, namespace: str, *, holds_objects: bool, terminating: bool) -> str:

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model import install
 from nsgate.core.model.config import Scope
+from nsgate.core.model.needs import uses_controller
 
 RBAC = "rbac.authorization.k8s.io"
 
@@ -41,18 +42,29 @@ def reader_binding(scope: str) -> str:
     return f"{install.GRANT_PREFIX}{scope}:{install.reader_role(scope)}"
 
 
+def _outlasts(scope: Scope) -> bool:
+    return bool(scope.grants) or scope.drains
+
+
+def readers(scope: Scope) -> list[str]:
+    """The processes that are bound to the scope's reader role in each member."""
+    if not scope.namespaced:
+        return []
+    found = ["controller"] if uses_controller(scope) else []
+    if _outlasts(scope):  # the keeper reads only where it must see what a grant is still needed for
+        found.append("keeper")
+    return found
+
+
 def wanted_bindings(scope: Scope, system_ns: str) -> list[Binding]:
-    outlasts = bool(scope.grants) or scope.drains
+    outlasts = _outlasts(scope)
     prefix = f"{install.GRANT_PREFIX}{scope.name}:"
     bindings = []
     for grant in scope.grants:
         name = f"{prefix}{grant.cluster_role}:{grant.service_account.replace('/', ':')}"
         bindings.append(Binding(name, scope.name, grant.cluster_role, (grant.service_account,), outlasts))
-    if scope.namespaced:
+    if accounts := tuple(install.account(process, system_ns) for process in readers(scope)):
         role = install.reader_role(scope.name)
-        # The keeper reads only where it must see what a grant is still needed for.
-        readers = ("controller", "keeper") if outlasts else ("controller",)
-        accounts = tuple(install.account(process, system_ns) for process in readers)
         bindings.append(Binding(reader_binding(scope.name), scope.name, role, accounts, outlasts))
     if scope.decorators:
         role, account = install.decorator_role(scope.name), install.account("decorator", system_ns)

@@ -9,11 +9,13 @@ from nsgate.core.kube import resources
 from nsgate.core.kube.api import METADATA_LIST, Api, Query
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import Forbidden, NotFound
-from nsgate.core.kube.kinds import CRDS, ROLE_BINDINGS
+from nsgate.core.kube.kinds import CRDS, NAMESPACES, ROLE_BINDINGS
+from nsgate.core.kube.terminating import remains_of
 from nsgate.core.model.config import Scope
-from nsgate.core.model.drain import is_operators
+from nsgate.core.model.drain import is_operators, possibly_left
 from nsgate.core.model.grants import finalizer_globs, listed_finalizers, reader_binding
 from nsgate.core.model.install import GRANT_FINALIZER, GRANT_LABEL
+from nsgate.core.model.needs import kinds_unread
 from nsgate.core.runtime.revoke import finalizers_on_namespace
 
 _NAMED = 5  # how many objects the status names for one namespace
@@ -61,7 +63,10 @@ class Blockers:
             return []
         on_namespace = await finalizers_on_namespace(self.api, scope, self.namespace)
         found = [f"namespaces/{self.namespace}: {finalizer}" for finalizer in on_namespace]
+        unread = kinds_unread(scope)
         for resource in (*scope.tagged, *scope.namespaced):
+            if resource in unread:
+                continue
             by_tag = resource in scope.tagged and not terminating
             query = {"labelSelector": str(scope.tag)} if by_tag and not untagged else {}
             try:
@@ -79,7 +84,16 @@ class Blockers:
                 reader = ROLE_BINDINGS.path(self.namespace, reader_binding(scope.name))
                 if resource in scope.tagged or await self.api.get(reader):
                     raise
+        if terminating and unread and not found:
+            return await self._left_of(unread)
         return found
+
+    async def _left_of(self, unread: list[str]) -> list[str]:
+        """Which of the kinds that the keeper does not read may still have objects in a namespace being deleted."""
+        namespace = await self.api.get(NAMESPACES.path(name=self.namespace))
+        if not namespace:
+            return []
+        return [f"{resource}: deletion" for resource in possibly_left(unread, remains_of(namespace))]
 
     def _awaited(self, meta: Json, *, terminating: bool) -> str:
         """What one object waits for, or "" if it holds nothing up."""

@@ -14,6 +14,7 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json, dump_yaml
 from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import dump_config
+from nsgate.deploy.render import cert_manager
 from nsgate.deploy.render.hook import uninstall_hook
 from nsgate.deploy.render.manifests import labelled, outline
 from nsgate.deploy.render.slots import If, Labelled, Value
@@ -43,6 +44,10 @@ def chart_files(config: Config, values: Values) -> dict[str, str]:
         + "\n"
         for name, each in (("nsgate", objects), ("uninstall", uninstall_hook(config, system_ns)))
     }
+    if reason := cert_manager.why_it_cannot_issue(config):
+        refusal = json.dumps(f"{reason}; {cert_manager.WAY_OUT}")
+        lines = ["{{- if .Values.certManager.enabled }}", "{{ fail " + refusal + " }}", "{{- end }}", ""]
+        texts["templates/nsgate.yaml"] += "\n".join(lines)
     about = {"apiVersion": "v2", "name": "nsgate", "description": "Scope Kubernetes operators by namespace label"}
     about |= {"version": version("nsgate"), "appVersion": version("nsgate"), "kubeVersion": ">=1.30.0-0"}
     schema = {

@@ -10,10 +10,11 @@ from nsgate.deploy.render.slots import If
 from nsgate.deploy.render.workloads import labels_of
 
 _MONITORING, _FLOW = "monitoring.coreos.com/v1", "flowcontrol.apiserver.k8s.io/v1"
+NETWORK_POLICIES = built_in("networking.k8s.io/v1", "NetworkPolicy")
 KINDS = (
     built_in(_MONITORING, "ServiceMonitor"),
     built_in(_MONITORING, "PrometheusRule"),
-    built_in("networking.k8s.io/v1", "NetworkPolicy"),
+    NETWORK_POLICIES,
     built_in(_FLOW, "FlowSchema"),
     built_in(_FLOW, "PriorityLevelConfiguration"),
 )

@@ -6,12 +6,12 @@ from typing import Literal
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
-from nsgate.core.model import install
+from nsgate.core.model import install, needs
 from nsgate.core.model.config import Config, Scope
 from nsgate.core.model.configfile import MAX_BYTES, dump_config
 from nsgate.core.model.grants import wanted_bindings
 from nsgate.core.model.membership import is_member
-from nsgate.deploy.render import engine, rbac
+from nsgate.deploy.render import cert_manager, engine, rbac
 from nsgate.deploy.render.extras import extras
 from nsgate.deploy.render.objects import applied_size, manifest
 from nsgate.deploy.render.policies import policies
@@ -22,13 +22,18 @@ from nsgate.deploy.render.workloads import workload
 
 Certificates = Literal["keeper", "cert-manager", "external"]
 MAX_SCOPES = 300
-_CA = "nsgate-ca"
 
 
 def processes(config: Config) -> list[str]:
-    optional = {"proxy": any(scope.viewers for scope in config.scopes), "decorator": config.decorators}
+    """The processes that the config needs."""
+    optional = {
+        "webhook": needs.needs_webhook(config),
+        "controller": needs.needs_controller(config),
+        "proxy": needs.needs_proxy(config),
+        "decorator": bool(config.decorators),
+    }
     own = (each.process for each in config.controllers)
-    return ["keeper", "webhook", "controller", *(process for process, used in optional.items() if used), *own]
+    return ["keeper", *(process for process, used in optional.items() if used), *own]
 
 
 def render(
@@ -40,8 +45,11 @@ def render(
     ca_bundle: bytes = b"",
     policy_version: str = engine.VERSIONS[-1],
 ) -> list[Json]:
+    if certificates == "cert-manager" and (reason := cert_manager.why_it_cannot_issue(config)):
+        raise Problem(f"{reason}; {cert_manager.WAY_OUT}")
     objects = outline(config, system_ns, certificates, ca_bundle, policy_version)
-    return _filled([*_namespace(system_ns, values or Values()), *objects], values)
+    on_host = bool(values and values.host_network) and needs.needs_webhook(config)
+    return _filled([*_namespace(system_ns, privileged=on_host), *objects], values)
 
 
 def labelled(obj: Json | If) -> Json | If:
@@ -61,26 +69,29 @@ def outline(
     if len(config.scopes) > MAX_SCOPES:
         raise Problem(f"the config has {len(config.scopes)} scopes, and the limit is {MAX_SCOPES}; merge some")
     objects, issuing = policies(config, system_ns), certificates == "keeper"
+    # With no registration to carry the CAs, the keeper finds them beside the config, or in the serving Secret.
+    unregistered = needs.needs_proxy(config) and not needs.needs_webhook(config)
+    reads_ca = unregistered and not ca_bundle
     for process in processes(config):
         objects.append(_account(process, system_ns))
         objects += rbac.cluster_rights(process, config, system_ns, issuing)
-        objects += rbac.system_rights(process, config, system_ns, issuing)
+        objects += rbac.system_rights(process, config, system_ns, issuing, reads_ca=reads_ca)
     objects += [
         *rbac.grant_rights(config, system_ns),
         *rbac.related_rights(config, system_ns),
         *rbac.cluster_secret_rights(config, system_ns),
         *rbac.canary_rights(config, system_ns),
-        _config_map(config, system_ns),
+        _config_map(config, system_ns, ca_bundle if unregistered else b""),
     ]
     own = {each.process: each for each in config.controllers}
     for process in processes(config):
         flags = ["--external-certificates"] if process == "keeper" and not issuing else []
         objects += workload(process, system_ns, flags, own.get(process))
     hooks = registrations(config, system_ns, ca_bundle)
-    if certificates == "cert-manager":
-        objects += _cert_manager(system_ns)
+    if certificates == "cert-manager" and needs.needs_certificates(config):
+        objects += cert_manager.issuers_and_certificates(system_ns)
         for each in hooks:
-            each["metadata"]["annotations"] = {"cert-manager.io/inject-ca-from": f"{system_ns}/{_CA}"}
+            each["metadata"]["annotations"] = {"cert-manager.io/inject-ca-from": f"{system_ns}/{cert_manager.CA}"}
     tagging = engine.tagging_policies(config, system_ns, policy_version)
     return [*objects, *extras(processes(config), system_ns), *hooks, *tagging]
 
@@ -90,24 +101,6 @@ def too_large(objects: list[Json]) -> list[str]:
         f"{each['kind']} {each['metadata']['name']} is too large for plain `kubectl apply`; add --server-side"
         for each in objects
         if applied_size(each) > 255 << 10
-    ]
-
-
-def _cert_manager(system_ns: str) -> list[Json]:
-    """A lasting CA of our own, so that renewing the leaf changes no caBundle and no operator's kubeconfig."""
-    common = {"secretTemplate": {"labels": dict(install.LABELS)}, "privateKey": {"algorithm": "ECDSA"}}
-    ca = {"isCA": True, "commonName": "nsgate CA", "duration": "87600h", "secretName": _CA}
-    # From cert-manager 1.18, a renewal makes a new key by default. Running operators would not trust what it signs.
-    ca["privateKey"] = {"algorithm": "ECDSA", "rotationPolicy": "Never"}
-    leaf = {"dnsNames": install.served_hosts(system_ns), "secretName": install.TLS_SECRET}
-    return [
-        manifest("cert-manager.io/v1", kind, name, system_ns, spec=spec)
-        for kind, name, spec in (
-            ("Issuer", "nsgate-self-signed", {"selfSigned": {}}),
-            ("Certificate", _CA, {**common, **ca, "issuerRef": {"name": "nsgate-self-signed"}}),
-            ("Issuer", _CA, {"ca": {"secretName": _CA}}),
-            ("Certificate", install.TLS_SECRET, {**leaf, **common, "issuerRef": {"name": _CA}}),
-        )
     ]
 
 
@@ -137,7 +130,7 @@ def render_remote(config: Config, namespace: str) -> list[Json]:
     leases = (install.remote_lease(install.controller_lease(scope)) for scope in (None, *config.by_name))
     local = {namespace: rbac.holding(leases)}
     everywhere = rbac.rules(["namespaces"], rbac.READ) + rbac.definitions(config)
-    for scope in config.scopes:
+    for scope in needs.controller_scopes(config):
         allowed, patterns = rbac.rules((each.name for each in scope.resources), rbac.READ), scope.namespaces.patterns
         if patterns and not patterns.has_globs:
             for each in filter(patterns.matches, sorted(patterns.exact)):
@@ -148,7 +141,7 @@ def render_remote(config: Config, namespace: str) -> list[Json]:
     objects += [obj for each, allowed in local.items() for obj in rbac.role(name, each, allowed, account)]
     for obj in objects:
         obj["metadata"]["labels"] = dict.fromkeys(install.LABELS, name)
-    return _namespace(namespace, Values()) + objects
+    return _namespace(namespace, privileged=False) + objects
 
 
 def _fixed_members(scope: Scope, system_ns: str) -> list[str]:
@@ -161,6 +154,7 @@ def _fixed_members(scope: Scope, system_ns: str) -> list[str]:
         "drain": scope.drain,
         "engine: policy": scope.engine == "policy",
         "viewers": scope.viewers,
+        "controller: false": scope.given_controller is False,
         "a decorator": scope.decorators,
         "a controller of its own": scope.controllers,
         "optIn: restricted": scope.opt_in == "restricted",
@@ -176,13 +170,11 @@ def _fixed_members(scope: Scope, system_ns: str) -> list[str]:
     return sorted(name for name in (patterns.exact if patterns else ()) if is_member(scope, name, {}, system_ns))
 
 
-def _namespace(system_ns: str, values: Values) -> list[Json]:
+def _namespace(system_ns: str, *, privileged: bool) -> list[Json]:
     if system_ns == "default" or system_ns.startswith("kube-"):
         return []  # the cluster's own: not ours to restrict, or to delete
     namespace = manifest("v1", "Namespace", system_ns)
-    namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] = (
-        "privileged" if values.host_network else "restricted"
-    )
+    namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] = "privileged" if privileged else "restricted"
     return [namespace]
 
 
@@ -190,7 +182,10 @@ def _account(process: str, system_ns: str) -> Json:
     return manifest("v1", "ServiceAccount", install.process_name(process), system_ns)
 
 
-def _config_map(config: Config, system_ns: str) -> Json:
+def _config_map(config: Config, system_ns: str, ca_bundle: bytes = b"") -> Json:
     if len(text := dump_config(config)) > MAX_BYTES:
         raise Problem(f"the whole config takes {len(text) >> 10} KiB, and the limit is {MAX_BYTES >> 10}")
-    return manifest("v1", "ConfigMap", install.CONFIG_MAP, system_ns, data={install.CONFIG_KEY: text})
+    data = {install.CONFIG_KEY: text}
+    if ca_bundle:
+        data[install.CA_KEY] = ca_bundle.decode()
+    return manifest("v1", "ConfigMap", install.CONFIG_MAP, system_ns, data=data)

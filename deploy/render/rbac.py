@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.kube.kinds import CLUSTER_ROLES, CRDS, LEASES, REGISTRATIONS, ROLE_BINDINGS
-from nsgate.core.model import install
+from nsgate.core.model import install, needs
 from nsgate.core.model.config import Config, Scope
 from nsgate.core.model.controllers import OwnController
 from nsgate.core.model.decorators import Decorator
-from nsgate.core.model.grants import RBAC, subject, wanted_bindings
+from nsgate.core.model.grants import RBAC, readers, subject, wanted_bindings
 from nsgate.deploy.render.objects import by_group, manifest
 
 READ = ("get", "list", "watch")
@@ -49,7 +49,10 @@ def role(name: str, namespace: str | None, allowed: list[Json], account: str | N
     return objects
 
 
-def system_rights(process: str, config: Config, system_ns: str, issuing: bool = True) -> list[Json]:
+def system_rights(
+    process: str, config: Config, system_ns: str, issuing: bool = True, *, reads_ca: bool = False
+) -> list[Json]:
+    """`issuing` says that the keeper issues the certificates, and `reads_ca` that it finds the CAs in their Secret."""
     allowed = rules(["configmaps"], READ, [install.CONFIG_MAP, install.STATUS_MAP, *config.lists])
     # `create` can be held to a name because these objects are made by PUT or by server-side apply.
     if process == "controller":
@@ -61,8 +64,10 @@ def system_rights(process: str, config: Config, system_ns: str, issuing: bool = 
     elif process == "keeper":
         allowed += holding([install.process_name(process)])
         allowed += rules(["configmaps"], ("create", "patch"), [install.STATUS_MAP])
-        if issuing:
+        if issuing and needs.needs_certificates(config):
             allowed += rules(["secrets"], (*READ, "create", "patch"), install.CERTIFICATE_SECRETS)
+        elif reads_ca:
+            allowed += rules(["secrets"], READ, [install.TLS_SECRET])
     else:
         allowed += rules(["secrets"], READ, [install.TLS_SECRET])
         if process == "proxy":
@@ -77,7 +82,7 @@ def system_rights(process: str, config: Config, system_ns: str, issuing: bool = 
 def cluster_rights(process: str, config: Config, system_ns: str, issuing: bool = True) -> list[Json]:
     allowed = rules(["namespaces"], READ)
     if process == "controller":
-        allowed += rules(config.tagging, READ)
+        allowed += rules((kind for scope in needs.controller_scopes(config) for kind in scope.tagged), READ)
         allowed += definitions(config)
     elif process == "decorator":
         allowed += [rule for each in config.decorators if each.has_cluster_parents for rule in _on_parents(each)]
@@ -103,17 +108,26 @@ def cluster_rights(process: str, config: Config, system_ns: str, issuing: bool =
         allowed += rules(["events"], ["create"])
         if config.viewer_namespaces:  # which need not exist yet, so no Role can be made in them
             allowed += rules(["configmaps"], (*READ, "create", "patch"), [install.CA_MAP])
-        registrations = [kind.resource for kind in REGISTRATIONS]
-        if issuing or config.viewer_namespaces or any(scope.opt_in == "restricted" for scope in config.scopes):
-            allowed += rules(registrations, READ)
-        if issuing:
-            allowed += rules(registrations, ["patch"], install.REGISTRATION_PARTS)
+        allowed += _on_registrations(config, issuing)
     return role(install.process_name(process), None, allowed, install.account(process, system_ns))
+
+
+def _on_registrations(config: Config, issuing: bool) -> list[Json]:
+    """The keeper's rights on webhook registrations. It has none in an install that has no webhook."""
+    if not needs.needs_webhook(config):
+        return []
+    registrations = [kind.resource for kind in REGISTRATIONS]
+    allowed = []
+    if issuing or config.viewer_namespaces or any(scope.opt_in == "restricted" for scope in config.scopes):
+        allowed += rules(registrations, READ)
+    if issuing:
+        allowed += rules(registrations, ["patch"], install.REGISTRATION_PARTS)
+    return allowed
 
 
 def definitions(config: Config) -> list[Json]:
     """Lets a controller tell a deleted CRD from an API that is away."""
-    named = {resource.name for scope in config.scopes for resource in scope.resources}
+    named = {resource.name for scope in needs.controller_scopes(config) for resource in scope.resources}
     return rules([CRDS.resource], ["get"], named - resources.BUILT_IN)
 
 
@@ -124,8 +138,9 @@ def grant_rights(config: Config, system_ns: str) -> list[Json]:
     """
     objects = []
     for scope in config.scopes:
-        if scope.namespaced:
-            objects += role(install.reader_role(scope.name), None, rules(scope.namespaced, READ), None)
+        # The role may have no rule. It is bound all the same, as a drain that later needs it could not get it bound.
+        if readers(scope):
+            objects += role(install.reader_role(scope.name), None, rules(needs.kinds_of_reader_role(scope), READ), None)
         if scope.decorators:
             objects += role(install.decorator_role(scope.name), None, _decorating(scope), None)
         for controller in scope.controllers:
@@ -189,6 +204,8 @@ def related_rights(config: Config, system_ns: str) -> list[Json]:
 
 def cluster_secret_rights(config: Config, system_ns: str) -> list[Json]:
     """For clusters' Secrets in other namespaces than nsgate's."""
+    if not needs.needs_controller(config):
+        return []
     places = {where for _, where in config.clusters.places(system_ns) if config.clusters.enabled} - {system_ns}
     allowed, account = rules(["secrets"], ("list", "watch")), install.account("controller", system_ns)
     return [obj for where in sorted(places) for obj in role(CLUSTERS_ROLE, where, allowed, account)]

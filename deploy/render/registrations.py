@@ -10,6 +10,7 @@ from nsgate.core.kube.selector import Term
 from nsgate.core.model import install
 from nsgate.core.model.config import Config, Scope
 from nsgate.core.model.membership import NAME_LABEL, cel, cel_label, compile_rule, guard
+from nsgate.core.model.needs import needs_webhook
 from nsgate.deploy.render.objects import REQUESTED, admission_rules, applied_size, manifest
 from nsgate.webhook.decide import SELECTING, Phase
 from nsgate.webhook.review import WRITES
@@ -26,6 +27,8 @@ _ABSENT = cel("?")  # no label can have this value
 
 def registrations(config: Config, system_ns: str, ca_bundle: bytes = b"") -> list[Json]:
     """As many of each kind as it takes for `kubectl apply` to fit each into its annotation."""
+    if not needs_webhook(config):
+        return []
     objects = []
     for kind, wanted in zip(REGISTRATIONS, entries(config, system_ns), strict=True):
         parts: list[list[Json]] = [[]]

@@ -26,6 +26,9 @@ from nsgate.deploy.render.manifests import processes, render
 from nsgate.deploy.sandbox._child import Child, environment
 from nsgate.deploy.sandbox._plane import CONTROLLERS, HOST, ControlPlane, answers, free_port
 
+# A config may need these or not, and a caller of the sandbox does not have to know which.
+_ON_DEMAND = ("webhook", "controller")
+
 
 def _load(config: str | Path | None) -> Config:
     if isinstance(config, Path):
@@ -49,7 +52,7 @@ class Sandbox:
 
     def __init__(self, config: str | Path | None = None, *, without: Iterable[str] = ()) -> None:
         self._config, self._without = _load(config), set(without)
-        for process in self._without:
+        for process in self._without.difference(_ON_DEMAND):
             self._check_name(process)
         self._children: dict[str, Child] = {}
         self._health_ports: dict[str, int] = {}
@@ -91,9 +94,14 @@ class Sandbox:
         return done.stdout
 
     def apply(self, config: str | Path) -> None:
-        """Renders and applies another config, as an admin would. No process restarts."""
+        """Renders and applies another config, as an admin would. No process restarts.
+
+        The webhook and the controller start with the first config that needs them, unless they are in `without`.
+        """
         self._config = _load(config)
         self._apply()
+        needed = [process for process in processes(self._config) if process in _ON_DEMAND]
+        self._start_all([process for process in needed if process not in self._health_ports])
 
     def start(self, process: str, *flags: str) -> None:
         """Starts a process as its Deployment would, with extra flags, and waits until it is ready."""
@@ -117,7 +125,7 @@ class Sandbox:
 
     def _check_name(self, process: str) -> None:
         if process not in (known := processes(self._config)):
-            raise Problem(f"there is no process {quote(process)}; there are {', '.join(known)}")
+            raise Problem(f"there is no process {quote(process)}; this config needs {', '.join(known)}")
 
     def _kubectl(self, *args: str, input: str | None = None) -> subprocess.CompletedProcess[str]:
         command = [str(self._plane.binaries / "kubectl"), *args]
@@ -144,13 +152,18 @@ class Sandbox:
 
     def _install(self) -> None:
         self._apply()
-        wanted = [process for process in processes(self._config) if process not in self._without]
+        self._start_all(processes(self._config))
+
+    def _start_all(self, candidates: list[str]) -> None:
+        """Starts those of the processes that are not in `without`, and waits until they work."""
+        wanted = [process for process in candidates if process not in self._without]
         for process in wanted:
             self._spawn(process)
+        has_keeper = "keeper" in self._children
         for process in wanted:
-            if process not in ("webhook", "proxy") or "keeper" in wanted:  # those two need the keeper's certificate
+            if process not in ("webhook", "proxy") or has_keeper:  # those two need the keeper's certificate
                 self._wait_until_ready(process)
-        if "keeper" in wanted and "webhook" in wanted:
+        if has_keeper and "webhook" in wanted:
             self._children["webhook"].wait_until(self._is_admitting)
 
     def _spawn(self, process: str, flags: Iterable[str] = (), alias: str | None = None) -> Child:

@@ -13,7 +13,7 @@ scopes:
       - {name: rayservices.ray.io, watch: namespaced}
       - {name: pods, watch: namespaced}
       - {name: services, watch: namespaced}
-      - {name: secrets, watch: namespaced}
+      - {name: secrets, watch: namespaced, finalizers: false}
       - {name: persistentvolumeclaims, watch: namespaced}
       - {name: jobs.batch, watch: namespaced}
     grants:

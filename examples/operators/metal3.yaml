@@ -15,7 +15,7 @@ scopes:
       - {name: hardwaredata.metal3.io, watch: namespaced}
       - {name: hostclaims.metal3.io, watch: namespaced}
       - {name: preprovisioningimages.metal3.io, watch: namespaced}
-      - {name: secrets, watch: namespaced}
+      - {name: secrets, watch: namespaced, finalizers: true}
     grants:
       - clusterRole: baremetal-operator-manager-role
         serviceAccount: baremetal-operator-system/baremetal-operator-controller-manager

@@ -18,7 +18,6 @@ from support import becomes, eventually, in_parallel, path, scope_config
 
 GRANT = {"clusterRole": "operator", "serviceAccount": "default/operator"}
 CONFIG = scope_config(watch="namespaced", grants=[GRANT], viewers=["default/operator"])
-WITHOUT = ("webhook", "controller")
 CONTROLLERS = ("serviceaccount",)
 FLAGS = ("--goaway-chance=0.02",)
 WATCHES = 300

@@ -14,7 +14,6 @@ scopes:
     grants: [{clusterRole: operator, serviceAccount: default/operator}]
     viewers: [default/operator, default/bound]
 """
-WITHOUT = ("controller",)
 CONTROLLERS = ("serviceaccount",)
 
 

@@ -20,7 +20,6 @@ scopes:
     grants: [{clusterRole: operator, serviceAccount: default/operator}]
     viewers: [default/operator]
 """
-WITHOUT = ("controller",)
 CONTROLLERS = ("serviceaccount",)
 CRDS = "customresourcedefinitions.apiextensions.k8s.io"
 MIB = 1 << 20

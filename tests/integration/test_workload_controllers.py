@@ -15,7 +15,6 @@ scopes:
     grants: [{clusterRole: operator, serviceAccount: default/operator}]
     viewers: [default/operator]
 """
-WITHOUT = ("controller",)
 CONTROLLERS = ("serviceaccount",)
 
 

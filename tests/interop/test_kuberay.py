@@ -36,7 +36,7 @@ def test_it_starts_with_no_member_and_follows_the_label(cluster, operator):
             403,
         ]
     assert direct.send("GET", path("secrets")).status == 403
-    for process in ("keeper", "controller", "webhook", "proxy"):
+    for process in ("keeper", "proxy"):
         assert not cluster.client_for(f"{SYSTEM_NS}/nsgate-{process}").may("list", "secrets", outside)
 
 

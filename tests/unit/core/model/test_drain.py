@@ -2,7 +2,17 @@ import itertools
 
 import pytest
 
-from nsgate.core.model.drain import Look, State, Wait, is_operators, next_state, ways_on, what_to_wait_for
+from nsgate.core.kube.terminating import Remains
+from nsgate.core.model.drain import (
+    Look,
+    State,
+    Wait,
+    is_operators,
+    next_state,
+    possibly_left,
+    ways_on,
+    what_to_wait_for,
+)
 from support import config, scope_config
 
 TABLE = """
@@ -116,3 +126,18 @@ def test_what_the_platform_or_another_operator_owns_holds_no_drain(resource, nam
 def test_a_drain_names_the_ways_on_that_would_work(keys, facts, said):
     [scope] = config(scope_config(**keys)).scopes
     assert said in ways_on(scope, "team", holds_objects=facts == "holds_objects", terminating=facts == "terminating")
+
+
+@pytest.mark.parametrize(
+    ("remains", "left"),
+    [
+        (None, ["secrets"]),
+        (Remains([], [], [], False), ["secrets"]),
+        (Remains(["nsgate.dev/grant"], [BINDINGS], ["Failed to delete"], True), ["secrets"]),
+        (Remains(["nsgate.dev/grant", "a/b"], [BINDINGS, "secrets"], [], False), ["secrets"]),
+        (Remains(["nsgate.dev/grant", "a/b"], [BINDINGS, "services"], ["Discovery failed"], False), []),
+    ],
+    ids=["no report yet", "a report on Pods alone", "a failed deletion", "named", "not named"],
+)
+def test_an_unread_kind_is_gone_only_when_a_report_on_all_kinds_leaves_it_out(remains, left):
+    assert possibly_left(["secrets"], remains) == left

@@ -8,7 +8,7 @@ from support import SYSTEM_NS, config, scope_config
     ("keys", "expected"),
     [
         ({"viewers": ["x/op"]}, True),
-        ({"viewers": ["x/op"], "watch": "namespaced"}, False),
+        ({"viewers": ["x/op"], "watch": "namespaced", "optIn": "restricted"}, False),
         ({"drain": {"objects": ["configmaps"]}}, False),
     ],
 )

@@ -1,0 +1,42 @@
+"""Where the CAs are found that an operator must trust to reach the proxy.
+
+Whoever issues the certificates puts the CAs into the webhook's registration. An install with no webhook has no
+registration. There the CAs are those that `--ca-bundle` has put beside the config, or else those in the serving Secret.
+"""
+
+import base64
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.kinds import CONFIG_MAPS, REGISTRATIONS, SECRETS, Kind
+from nsgate.core.model import install
+from nsgate.core.model.config import Config
+from nsgate.core.model.needs import needs_webhook
+
+
+class CaSource(NamedTuple):
+    """The object that holds the CAs."""
+
+    kind: Kind
+    namespace: str
+    name: str
+
+    def cas_in(self, obj: Json) -> str | None:
+        """The CAs in PEM, from the object as it is stored."""
+        stored = (obj.get("data") or {}).get(install.CA_KEY) or ""
+        if self.kind == CONFIG_MAPS:
+            return stored or None
+        if self.kind in REGISTRATIONS:
+            bundles = (entry["clientConfig"].get("caBundle") for entry in obj.get("webhooks") or ())
+            stored = next(filter(None, bundles), "")
+        return base64.b64decode(stored).decode(errors="replace") or None
+
+
+def ca_source(config: Config, system_ns: str, config_map: str, data: Mapping[str, str]) -> CaSource:
+    """`config_map` is the name of the ConfigMap that holds the config, and `data` is its data."""
+    if needs_webhook(config):
+        return CaSource(REGISTRATIONS[1], "", install.REGISTRATION)
+    if data.get(install.CA_KEY):
+        return CaSource(CONFIG_MAPS, system_ns, config_map)
+    return CaSource(SECRETS, system_ns, install.TLS_SECRET)
