@@ -41,6 +41,7 @@ async def diagnose(snapshot: Snapshot) -> list[Finding]:
         "the certificate": _certificate,
         "who issues the certificates": parts.missing_certificates,
         "for parts that no scope uses": parts.unneeded_parts,
+        "whether other clusters are served": parts.idle_clusters,
         "the finalizers on kinds that the keeper does not read": parts.unseen_finalizers,
         "which CAs the viewers trust": check_trust,
         "the Leases": _leaders,

@@ -32,6 +32,14 @@ async def unneeded_parts(snapshot: Snapshot) -> AsyncIterator[Finding]:
         yield Finding(f"the install has parts that no scope uses: {', '.join(found)}", "run `nsgate prune`")
 
 
+async def idle_clusters(snapshot: Snapshot) -> AsyncIterator[Finding]:
+    """Only the controller serves other clusters."""
+    config = snapshot.written.config
+    if config.clusters.enabled and config.scopes and not needs.needs_controller(config):
+        problem = "the config enables clusters, and the controller serves none of its scopes"
+        yield Finding(problem, "give a scope `controller: true`, or remove `clusters`")
+
+
 async def missing_certificates(snapshot: Snapshot) -> AsyncIterator[Finding]:
     """Names a serving certificate that nobody issues, and the viewers' namespaces that have not been given its CA."""
     api, system_ns, config = snapshot.installed.api, snapshot.installed.system_ns, snapshot.written.config

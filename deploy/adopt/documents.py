@@ -68,7 +68,7 @@ class _Document(NamedTuple):
 def _read(path: str) -> Iterator[Manifest]:
     data, source = read_bytes(path, MAX_BYTES), "stdin" if path == "-" else path
     try:
-        text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
+        text = re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
     except UnicodeError:
         raise Problem(f"{source}: is not text in UTF-8 or UTF-16") from None
     try:

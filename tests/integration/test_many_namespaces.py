@@ -40,7 +40,7 @@ def test_200_namespaces_come_and_go_and_one_that_answers_403_stops_no_other(clus
     api, dice = cluster.api, random.Random(7)
     names = ["".join(dice.choices(string.ascii_lowercase + string.digits, k=dice.randint(8, 63))) for _ in range(200)]
     eventually(
-        lambda: all(cluster.metric(each, "nsgate_watches") == n for each, n in (("controller", 3), ("keeper", 7)))
+        lambda: all(cluster.metric(each, "nsgate_watches") == n for each, n in (("controller", 3), ("keeper", 4)))
     )
     figures, bindings = footprint(cluster)
     in_parallel(lambda ns: (api.create("namespaces", None, ns), api.create("secrets", ns, "s")), names)

@@ -233,6 +233,6 @@ def test_plain_kubectl_applies_200_scopes_and_the_last_one_works(cluster):
     tenant, change = cluster.new_account("tenant", [rule]), {"metadata": {"labels": {"s199": "yes"}}}
     eventually(lambda: b"may not move" in tenant.send("PATCH", path("namespaces", None, "default"), change).data)
     assert granted(cluster, "s199") == {ns} and "WebhookConfiguration" not in problems(cluster)
-    cluster.apply(CONFIG)
+    cluster.apply(text(scopes[0]))
     assert "then run `nsgate prune`" in problems(cluster)
     assert "delete MutatingWebhookConfiguration nsgate-02" in cluster.cli("prune", "--dry-run").stdout

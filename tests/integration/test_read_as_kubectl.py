@@ -86,6 +86,11 @@ def test_every_scalar_keeps_its_type_in_a_rewritten_document(tmp_path):
     assert [pair for pair in pairs if repr(pair[0]) != repr(pair[1])] == []
 
 
+def test_bare_carriage_returns_are_written_as_line_ends_that_kubectl_reads(tmp_path):
+    text = f"---\n{ROLE}---\n{WIDGET}"
+    assert written_back(tmp_path, text.replace("\n", "\r"), rewrite=False) == text
+
+
 def test_an_edit_of_an_aliased_value_shows_in_one_place(tmp_path):
     (file := tmp_path / "in.yaml").write_text(ROLE + "a: &a [1]\nb: *a\n")
     [manifest] = read_manifests([str(file)])

@@ -68,6 +68,17 @@ def test_helm_renders_what_manifests_does_and_users_text_stays_text(tmp_path, va
     assert "runAsUser" not in str(rendered) and (("PrometheusRule", "platform", "nsgate") in rendered) == bool(values)
 
 
+def test_the_chart_for_an_adopted_cert_manager_is_small_and_refuses_it_as_the_issuer(tmp_path):
+    kinds = ["certificates.cert-manager.io", "issuers.cert-manager.io"]
+    text = scope_config(watch="namespaced", resources=kinds, grants=[GRANT], viewers=["certs/cert-manager"])
+    command = "template", "nsgate", write_chart(tmp_path, text), "-n", SYSTEM_NS, "--no-hooks", "--kube-version=1.34.0"
+    rendered = objects(helm(tmp_path, *command, "--set", "webhook.replicas=3"))
+    assert rendered == objects(nsgate("manifests", "-f", "-", input=text).stdout)
+    assert {name for kind, _, name in rendered if kind == "Deployment"} == {"nsgate-keeper", "nsgate-proxy"}
+    with pytest.raises(AssertionError, match="scope a puts it behind the proxy"):
+        helm(tmp_path, *command, "--set", "certManager.enabled=true")
+
+
 def test_the_schema_refuses_a_misspelt_value(tmp_path):
     with pytest.raises(AssertionError, match="replica"):
         helm(tmp_path, "template", ROOT / "deploy/chart", "--set", "webhook.replica=3")

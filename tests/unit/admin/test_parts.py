@@ -1,0 +1,15 @@
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from nsgate.admin.parts import idle_clusters
+from support import config, scope_config
+
+
+@pytest.mark.parametrize(("keys", "count"), [({}, 1), ({"controller": True}, 0)])
+async def test_clusters_that_no_controller_serves_are_a_problem(keys, count):
+    document = json.loads(scope_config(watch="namespaced", viewers=["ops/operator"], **keys))
+    given = config(json.dumps({**document, "clusters": {"enabled": True}}))
+    snapshot = SimpleNamespace(written=SimpleNamespace(config=given))
+    assert len([finding async for finding in idle_clusters(snapshot)]) == count
