@@ -96,12 +96,17 @@ class Sandbox:
     def apply(self, config: str | Path) -> None:
         """Renders and applies another config, as an admin would. No process restarts.
 
-        The webhook and the controller start with the first config that needs them, unless they are in `without`.
+        If that creates the Deployment of the webhook or the controller, the process starts, unless it is in `without`.
         """
         self._config = _load(config)
+        deployed = self.kubectl("get", "deployments", "-n", self.namespace, "-o", "jsonpath={.items[*].metadata.name}")
         self._apply()
         needed = [process for process in processes(self._config) if process in _ON_DEMAND]
-        self._start_all([process for process in needed if process not in self._health_ports])
+        created = [process for process in needed if install.process_name(process) not in deployed.split()]
+        for process in created:
+            if process in self._children:  # it has outlived a prune, which deleted its ServiceAccount
+                self.stop(process)
+        self._start_all(created)
 
     def start(self, process: str, *flags: str) -> None:
         """Starts a process as its Deployment would, with extra flags, and waits until it is ready."""

@@ -15,6 +15,7 @@ import yaml
 from nsgate.certs.issue import new_ca, new_leaf
 from nsgate.core.model import install
 from nsgate.deploy.sandbox._plane import free_port
+from nsgate.proxy.fence.peers import PROBLEMS
 from support import (
     RBAC,
     ROOT,
@@ -180,6 +181,7 @@ def test_the_example_alerts_use_metrics_that_exist(cluster):
     rules = yaml.safe_load((ROOT / "examples/alerts.yaml").read_text())["groups"][0]["rules"]
     named = {word for rule in rules for word in re.findall(r"nsgate_\w+", rule["expr"])}
     exported = "".join(cluster.health(each, "/metrics").data.decode() for each in ("webhook", "keeper", "controller"))
+    exported += f"# TYPE {PROBLEMS.describe()[0].name} "  # the proxy's, which this config does not run
     assert named and not [name for name in named if f"# TYPE {name} " not in exported]
 
 
