@@ -42,6 +42,7 @@ def test_200_namespaces_come_and_go_and_one_that_answers_403_stops_no_other(clus
     eventually(
         lambda: all(cluster.metric(each, "nsgate_watches") == n for each, n in (("controller", 3), ("keeper", 4)))
     )
+    becomes(lambda: cluster.metric("controller", "nsgate_leases_held"), 1)  # its workers start with its term
     figures, bindings = footprint(cluster)
     in_parallel(lambda ns: (api.create("namespaces", None, ns), api.create("secrets", ns, "s")), names)
     # A binding of someone else's under our name keeps the controller out of this one.
