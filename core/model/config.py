@@ -185,6 +185,7 @@ class Scope(Model):
     failure_policy: Literal["Ignore", "Fail"] = "Ignore"
     engine: Literal["webhook", "policy"] = "webhook"
     opt_in: Literal["open", "restricted"] = "open"
+    given_controller: Boolean | None = Field(None, alias="controller")  # `needs` has the default
     grants: tuple[Grant, ...] = ()
     drain: Drain | None = None
     given_viewers: tuple[Annotated[Viewer, BeforeValidator(_viewer, json_schema_input_type=str | Viewer)], ...] = Field(
@@ -279,6 +280,9 @@ class Scope(Model):
                     "resources",
                     index,
                 )
+            if resource.finalizers is False:
+                message = "cannot be false for a tagged kind, which the keeper reads anyway; remove the key"
+                raise Misfit(message, "resources", index, "finalizers")
             if resources.split(resource.name)[1] == "rbac.authorization.k8s.io":
                 raise Misfit(f"tagging RBAC needs the right to escalate; {instead}", "resources", index)
         refuse_repeats(list(self.viewers), "viewers")
