@@ -7,11 +7,12 @@ times are compared with the times at which the CAs were published in their names
 from collections.abc import AsyncIterator, Sequence
 from datetime import datetime, timedelta
 
-from nsgate.admin.findings import Finding, some
+from nsgate.admin.findings import Finding
 from nsgate.admin.snapshot import Snapshot
 from nsgate.certs.chain import leads_to
 from nsgate.certs.publication import Publication, publications, published_cas
 from nsgate.certs.renew import certificates, secret_data
+from nsgate.core.base.errors import some
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import CONFIG_MAPS, SECRETS, built_in
 from nsgate.core.model import install

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from nsgate.admin.findings import Finding, some
+from nsgate.admin.findings import Finding
 from nsgate.admin.snapshot import Snapshot
+from nsgate.core.base.errors import some
 from nsgate.core.base.logs import printable
 from nsgate.core.kube.api import METADATA
 from nsgate.core.kube.kinds import built_in

@@ -6,12 +6,12 @@ from typing import Any
 
 from nsgate.admin import hazards, parts
 from nsgate.admin.ca_trust import check_trust
-from nsgate.admin.findings import Finding, some
+from nsgate.admin.findings import Finding
 from nsgate.admin.installed import is_held
 from nsgate.admin.prune import plan_old_policies, plan_strays
 from nsgate.admin.snapshot import Snapshot
 from nsgate.certs.renew import certificates, secret_data
-from nsgate.core.base.errors import Problem
+from nsgate.core.base.errors import Problem, some
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.api import MERGE_PATCH, METADATA
 from nsgate.core.kube.discovery import NotServed

@@ -2,9 +2,10 @@
 
 from collections.abc import AsyncIterator
 
-from nsgate.admin.findings import Finding, some
+from nsgate.admin.findings import Finding
 from nsgate.admin.snapshot import Snapshot
 from nsgate.admin.teardown import BINDINGS, WORKLOADS, is_ours
+from nsgate.core.base.errors import some
 from nsgate.core.kube.api import METADATA
 from nsgate.core.kube.errors import NotFound
 from nsgate.core.kube.kinds import CONFIG_MAPS, REGISTRATIONS, SECRETS

@@ -19,9 +19,8 @@ from dataclasses import dataclass
 import msgspec
 
 from nsgate.admin import operator_pods
-from nsgate.admin.findings import some
 from nsgate.admin.installed import Installed, is_held
-from nsgate.core.base.errors import Problem, quote
+from nsgate.core.base.errors import Problem, quote, some
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.api import METADATA_LIST
 from nsgate.core.kube.discovery import Discovery, NotServed

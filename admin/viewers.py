@@ -3,8 +3,9 @@
 import time
 
 from nsgate.admin.confinement import check_confinement, stopped_by_routes
-from nsgate.admin.findings import Finding, some
+from nsgate.admin.findings import Finding
 from nsgate.admin.snapshot import Snapshot
+from nsgate.core.base.errors import some
 from nsgate.core.base.logs import printable
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import CONFIG_MAPS

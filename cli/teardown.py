@@ -87,7 +87,9 @@ def release(
 
     left = on_cluster(kubeconfig, namespace, run)
     if left:
-        print("These are now yours to clean up:", *(f"  {printable(each)}" for each in left), sep="\n")
+        print("These are now yours to clean up:")
+        for line in left:
+            print(f"  {printable(line.removesuffix(': deletion'))}")
 
 
 def prune(

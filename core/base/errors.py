@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class Problem(Exception):
@@ -20,3 +20,9 @@ def closest(word: str, known: Iterable[str]) -> str | None:
     by_lower = {each.lower(): each for each in known}
     matches = difflib.get_close_matches(word.lower()[:100], by_lower, n=1, cutoff=0.7)
     return by_lower[matches[0]] if matches else None
+
+
+def some(names: Collection[str], most: int = 5) -> str:
+    """The first few names for a message, and how many more there are."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(sorted(names)[:most]) + more

@@ -1,8 +1,9 @@
 """What has gone wrong for one operator Pod for long enough that `nsgate status` should say so."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from nsgate.core.base.errors import some
 from nsgate.core.model.reports import Trouble, TroubleType
 
 LASTING_SECONDS = 15
@@ -93,7 +94,7 @@ class Troubles:
                 grouped.setdefault((failure.type, resource), {})[namespace] = failure.cause
         troubles = []
         for (type, resource), causes in grouped.items():
-            where = "" if "" in causes else f" in {_some(causes)}"
+            where = "" if "" in causes else f" in {some(causes)}"
             troubles.append(Trouble(viewer, type, f"{resource}{where}: {next(iter(causes.values()))}"))
         return troubles[:_MAX_NAMED]
 
@@ -103,7 +104,7 @@ class Troubles:
         if not lasting:
             return []
         reason = fenced[min(lasting)].replace("your ", "its ", 1)[:_MAX_CAUSE_LENGTH]
-        return [Trouble(viewer, "fenced", f"{_some(lasting)}: {reason}")]
+        return [Trouble(viewer, "fenced", f"{some(lasting)}: {reason}")]
 
     def _unrepeated(self, viewer: str) -> list[Trouble]:
         before = self._clock() - REPEAT_SECONDS
@@ -114,9 +115,4 @@ class Troubles:
         if not overdue:
             return []
         resources = set().union(*overdue.values())
-        return [Trouble(viewer, "unrepeated", f"{_some(resources)} in {_some(overdue)}")]
-
-
-def _some(names: Collection[str]) -> str:
-    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(sorted(names)[:_MAX_NAMED]) + more
+        return [Trouble(viewer, "unrepeated", f"{some(resources)} in {some(overdue)}")]
