@@ -2,6 +2,7 @@
 
 from nsgate.core.model.config import Tag
 from nsgate.core.model.grants import scope_of, wanted_bindings
+from nsgate.core.model.reports import Activity, PodWatches, Report
 from nsgate.core.model.shard_map import ShardMap
 from nsgate.core.model.shards import Record, Signs
 from nsgate.core.model.status import Status, tag_entry
@@ -45,3 +46,15 @@ def test_a_shards_record_that_holds_its_own_claims_opens_whole():
     replica, signs = "op-1/u1", Signs(True, True, True, {"/leases/l": "u"})
     record = Record({replica: signs}, {"": replica, "team-a": replica}, {"team-b": replica}, ["p"])
     assert ShardMap({"0123456789ab": entry}).records == {"0123456789ab": record}
+
+
+def test_a_proxys_report_with_no_troubles_opens_whole():
+    text = (
+        "KLUv/WAWAA0GACINKiBQR7YBiBTsBICAB8pIW95A45qJFGmAD8UR70FxVFUDDHPO2YjGyKdwUxEhLtZAgIBWLjUdKWurT7cfPk7xIStrd7hZZRq"
+        "C5LuyOQuUAQzcrwSr7cgCpWwihLLanDE4kOQpCxOWf0ewXZnjSM8qgRflJcgxMFxbzkioC/CZctKC5L4jcdPM/iNJCLlhnKL2NfT7wRdrtepRUx"
+        "0nZQjx3tESQ1meW33WKgcAA1sgzmJxQmjSAMQd8+aqgwSzVBQ="
+    )
+    viewer = "a system:serviceaccount:default:op"
+    watches = PodWatches({"pods 0123456789ab": None, "secrets ba9876543210": 8.5}, ["team-a"])
+    activity = {viewer: Activity(0, {"GET /api/v1/nodes": 1798260470.0})}
+    assert Report.decode(text) == Report(1798260477.5, {f"{viewer} u1": watches}, activity=activity)
