@@ -1,5 +1,5 @@
 read: The finalizers, the chart's RBAC and the CA injector at 2d0d7f7.
-run: Not from this profile's output.
+run: 1.21.1, by hand, adopted from its chart.
 images: [cert-manager-controller, cert-manager-cainjector, cert-manager-webhook]
 finalizers: [finalizer.acme.cert-manager.io, acme.cert-manager.io/finalizer]
 # It also watches Gateways and Ingresses, but only to make Certificates, and those hold the drain.
