@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from nsgate.cli.flags import Format, SystemNamespace
+from nsgate.cli.flags import Format
 from nsgate.cli.teardown import on_cluster
 from nsgate.core.base.errors import Problem
 from nsgate.core.model import install
@@ -32,7 +32,10 @@ def adopt(
     file: Annotated[
         list[str] | None, Option("--file", "-f", metavar="MANIFESTS", help="Files or directories. Default: stdin.")
     ] = None,
-    namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
+    namespace: Annotated[
+        str | None,
+        Option("--namespace", "-n", envvar="NSGATE_NAMESPACE", help="Of nsgate itself. Default: nsgate-system."),
+    ] = None,
     operator_namespace: Annotated[
         str | None, Option(metavar="NAME", help="Of objects that name none. Default: as their bindings say.")
     ] = None,
@@ -66,6 +69,7 @@ def adopt(
     flags = read_flags(
         {
             "profile": profile,
+            "namespace": None if namespace is None else check_namespace(namespace),
             "operatorNamespace": operator_namespace,
             "ownNamespace": own_namespace,
             "webhooks": webhooks,
@@ -87,11 +91,11 @@ def adopt(
         scope=scope,
         selector=selector,
         config_out=config_out,
-        system_ns=check_namespace(namespace),
+        system_ns=install.DEFAULT_NAMESPACE,
         flags=flags,
         sharded=sharded,
         forget=forget,
-        discover=partial(_ask_discovery, kubeconfig, namespace) if discover or kubeconfig else None,
+        discover=partial(_ask_discovery, kubeconfig) if discover or kubeconfig else None,
     )
     text, findings = main.adopt(read_manifests(file or ["-"]), options)
     report.save(findings, config_out, with_json=output == Format.json)
@@ -99,7 +103,7 @@ def adopt(
     sys.stderr.write(report.as_json(findings) if output == Format.json else report.as_text(findings))
 
 
-def _ask_discovery(kubeconfig: str | None, system_ns: str, groups: Collection[str]) -> dict[str, bool]:
+def _ask_discovery(kubeconfig: str | None, groups: Collection[str]) -> dict[str, bool]:
     from nsgate.admin.served_kinds import served_kinds
 
-    return on_cluster(kubeconfig, system_ns, lambda installed: served_kinds(installed.api, groups))
+    return on_cluster(kubeconfig, install.DEFAULT_NAMESPACE, lambda installed: served_kinds(installed.api, groups))

@@ -39,6 +39,7 @@ class Choices(Model):
     """The flags of `nsgate adopt` that a later run applies again. The scope itself holds the selector and shards."""
 
     profile: Name | None = None
+    namespace: Name | None = None  # nsgate's own
     operator_namespace: Name | None = None
     own_namespace: Boolean | None = None  # None leaves it to the namespace's name
     webhooks: Boolean = False
@@ -65,6 +66,7 @@ class Adoption(Model):
 
     name: Annotated[Text, AfterValidator(label_value)]
     accounts: tuple[Account, ...]
+    roles: tuple[ObjectName, ...] = ()  # the ClusterRoles that it has put into the scope's grants
     choices: Choices = Field(default_factory=Choices)
     owned: dict[Annotated[Text, AfterValidator(ownable_resource)], tuple[ObjectName, ...]] = Field(default_factory=dict)
     added: Added = Field(default_factory=Added)

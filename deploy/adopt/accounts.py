@@ -51,7 +51,8 @@ def is_shared_namespace(namespace: str) -> bool:
 def account_of(subject: Json) -> str | None:
     """The account that a binding's subject names, if it names one."""
     if subject["kind"] == "User" and subject["name"].startswith(_USER_PREFIX):
-        return str(subject["name"]).removeprefix(_USER_PREFIX).replace(":", "/")
+        parts = str(subject["name"]).removeprefix(_USER_PREFIX).split(":")
+        return "/".join(parts) if len(parts) == 2 else None
     if subject["kind"] == "ServiceAccount":
         return f"{subject.get('namespace') or ''}/{subject['name']}"
     return None
@@ -59,6 +60,11 @@ def account_of(subject: Json) -> str | None:
 
 def subjects_of(binding: Manifest) -> list[Json]:
     return binding.obj.get("subjects") or []
+
+
+def placed_subjects(binding: Manifest) -> list[Json]:
+    """A RoleBinding's ServiceAccount is in the binding's namespace, unless it names another."""
+    return [{**subject, "namespace": subject.get("namespace") or binding.namespace} for subject in subjects_of(binding)]
 
 
 def granted_to(manifest: Manifest) -> list[str]:

@@ -15,6 +15,15 @@ def hook_annotations(manifest: Manifest) -> Json:
     return {key: value for key, value in manifest.annotations.items() if key.startswith(_HOOK_PREFIXES)}
 
 
+def is_temporary(manifest: Manifest) -> bool:
+    """Whether an object is a hook that does not exist while the operator runs."""
+    hooks = {key.partition("/")[2]: str(value).lower() for key, value in hook_annotations(manifest).items()}
+    if "hook" not in hooks:
+        return False
+    is_late = all("delete" in moment or "test" in moment for moment in hooks["hook"].split(","))
+    return is_late or "succeeded" in hooks.get("hook-delete-policy", "")
+
+
 def role_reference(kind: str, name: str) -> Json:
     return {"apiGroup": RBAC, "kind": kind, "name": name}
 

@@ -25,7 +25,7 @@ class Options:
     scope: str
     selector: str | None
     config_out: Path
-    system_ns: str
+    system_ns: str  # unless a flag or a stored choice names another
     flags: Choices  # with only the given fields set
     sharded: bool | None = None
     forget: bool = False

@@ -1,6 +1,7 @@
 """From an operator's manifests to the same scoped, the scope's config, and a report. And the way back."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from nsgate.core.base.errors import Problem, quote
@@ -29,6 +30,7 @@ def adopt(manifests: list[Manifest], options: Options) -> tuple[str, report.Repo
     file.select(options.selector)
     earlier = _earlier_adoption(manifests, options, file)
     choices = _choices(manifests, options, earlier)
+    options = replace(options, system_ns=choices.namespace or options.system_ns)
     complete_subjects(manifests, choices.operator_namespace)
     refuse_unbound(options.flags, manifests)
     kinds = Kinds(manifests, choices)
@@ -51,6 +53,7 @@ def adopt(manifests: list[Manifest], options: Options) -> tuple[str, report.Repo
     adoption = Adoption.model_construct(
         name=additions.adoption,
         accounts=tuple(sorted({*rights, *(earlier.accounts if earlier else ())})),
+        roles=tuple(sorted({role for roles in needs.grants.values() for role in roles})),
         choices=choices,
         owned=_owned(manifests, rights, closer),
         added=earlier.added if earlier else Added(),
@@ -61,6 +64,12 @@ def adopt(manifests: list[Manifest], options: Options) -> tuple[str, report.Repo
     if choices.webhooks:
         _narrow_webhooks(manifests, scope)
     warnings += _on_config(file, scope, viewers)
+    if not earlier and file.before and file.before.adopted:
+        other = file.before.adopted[0].accounts[0]
+        warnings.append(
+            f"This is adopted as a further operator, and has none of the choices of {other}. If it is that operator "
+            f"under a new name, give those flags again, and take the old one out with --undo --account {other}"
+        )
     warnings += _point_pods_at_proxy(manifests, accounts, viewers, options.system_ns, additions)
     outcome = Outcome(manifests, options, kinds, accounts, rights, adoption, scope, profile)
     text = "".join(manifest.text() for manifest in manifests)

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from nsgate.core.base.yamlio import Json
 from nsgate.core.model import routes
 from nsgate.core.model.adoptions import ADOPTION_LABEL, Adoption
 from nsgate.core.model.config import Scope
+from nsgate.core.model.routes import Route
 from nsgate.deploy.adopt import rules, webhooks
-from nsgate.deploy.adopt.accounts import Accounts, account_of, namespace_of, subjects_of
+from nsgate.deploy.adopt.accounts import Accounts, account_of, is_shared_namespace, namespace_of, subjects_of
 from nsgate.deploy.adopt.choices import Options
 from nsgate.deploy.adopt.closing import ROUTES_IN_GRANTS
 from nsgate.deploy.adopt.documents import Manifest
@@ -15,8 +17,8 @@ from nsgate.deploy.adopt.kinds import Kinds
 from nsgate.deploy.adopt.places import keeps_own_namespace
 from nsgate.deploy.adopt.profile import Profile
 from nsgate.deploy.adopt.report import AccountReport, Report
-from nsgate.deploy.adopt.roles import Rights
-from nsgate.deploy.adopt.verdict import reach_of
+from nsgate.deploy.adopt.roles import KNOWN_RULES, Rights
+from nsgate.deploy.adopt.verdict import footholds_of, reach_of
 
 _MAX_NAMED = 20
 
@@ -59,14 +61,19 @@ class Outcome:
         rights = self.rights.get(account, Rights())
         closed = self.adoption.closed_routes if is_adopted else []
         reach = reach_of(account, self.manifests, self.kinds, held=closed)
-        kept_in_grants = [route for route in routes.routes_in(rights.granted) if route in ROUTES_IN_GRANTS]
-        still_open = {*reach.routes, *(route for route in kept_in_grants if route not in closed)}
+        footholds = footholds_of(account, self.manifests)
+        within = rights.granted + [rule for role in rights.foreign_roles for rule in KNOWN_RULES.get(role, ())]
+        within += [rule for foothold in footholds.values() for rule in foothold.rules]
+        still_open = {*reach.routes, *_routes_within_a_namespace(within, closed)}
+        home = None if is_shared_namespace(namespace_of(account)) else namespace_of(account)
+        elsewhere = sorted(name for name, foothold in footholds.items() if name != home and foothold.reaches_secrets)
         had = routes.routes_in(rights.before)
         return AccountReport(
             account=account,
             adopted=is_adopted,
-            confined=reach.is_confined and not still_open,
+            confined=reach.is_confined and not still_open and not elsewhere,
             reads_all_secrets=reach.reads_all_secrets,
+            reaches_secrets_in=elsewhere,
             routes=[route.name for route in routes.ROUTES if route in still_open],
             closed_routes=[route.name for route in had if route in closed and route not in still_open],
             own_namespace=is_adopted and self._keeps_own_namespace(account),
@@ -104,9 +111,8 @@ class Outcome:
                     f"In {namespace_of(account)}, {account} keeps only its Roles, Leases, Events and the objects that "
                     "a rule names (--own-namespace)"
                 )
-            for route in routes.routes_in([rule for rule in rights.granted if not rule.get("resourceNames")]):
-                if route in ROUTES_IN_GRANTS and route in self.adoption.closed_routes:
-                    yield f"By a part of an aggregated role, {account} can {route.effect} in the members"
+            for role in rights.temporary:
+                yield f"{account} has ClusterRole {role} only while a hook runs, so that is not granted in the members"
             for role in rights.foreign_roles:
                 yield (
                     f"ClusterRole {role} is not in the input. {account} loses its cluster-scoped rules (--keep-role), "
@@ -143,3 +149,10 @@ class Outcome:
             written = [name for name in verbs if verbs[name] - set(routes.READS) and "reviews." not in name]
             if written:
                 yield f"{account} may write {', '.join(written[:4])}, and only one of its replicas will be allowed to"
+
+
+def _routes_within_a_namespace(given: list[Json], closed: list[Route]) -> list[Route]:
+    """Closing a route leaves the right to bind the operator's own roles, which a rule names."""
+    unnamed = [rule for rule in given if not rule.get("resourceNames")]
+    found = [route for route in routes.routes_in(given) if route not in closed or route in routes.routes_in(unnamed)]
+    return [route for route in found if route in ROUTES_IN_GRANTS]

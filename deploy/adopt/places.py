@@ -12,14 +12,13 @@ from nsgate.core.model import routes
 from nsgate.core.model.grants import subject
 from nsgate.deploy.adopt import rules
 from nsgate.deploy.adopt.accounts import account_of, granted_to, is_shared_namespace, namespace_of, subjects_of
-from nsgate.deploy.adopt.additions import Additions, hook_annotations, role_reference, with_additions
+from nsgate.deploy.adopt.additions import Additions, hook_annotations, is_temporary, role_reference, with_additions
 from nsgate.deploy.adopt.documents import Manifest
-from nsgate.deploy.adopt.roles import Rights
+from nsgate.deploy.adopt.roles import KNOWN_RULES, Rights
 
 _EVENTS = ("events", "events.events.k8s.io")
 _LEASES = "leases.coordination.k8s.io"
 _CLIENT_CAS = "extension-apiserver-authentication"
-_EVERYTHING = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]
 
 
 def keeps_own_namespace(account: str, chosen: bool | None, system_ns: str) -> bool:
@@ -59,11 +58,13 @@ class Places:
 
     def keep(self, account: str, rights: Rights, *, own_namespace: bool) -> None:
         namespace, name = account.split("/")
-        # Of the roles that are not in the input, only cluster-admin has the same rules in every cluster.
-        granted = rights.granted + (_EVERYTHING if "cluster-admin" in rights.foreign_roles else [])
+        granted = rights.granted + [rule for role in rights.foreign_roles for rule in KNOWN_RULES.get(role, ())]
         if own_namespace:
             for role in sorted(rights.grants):
                 self._bind(account, role_reference("ClusterRole", role), f"{name}-{role}", namespace)
+            for role, hooks in sorted(rights.temporary.items()):
+                body = {"roleRef": role_reference("ClusterRole", role), "subjects": [subject(account)]}
+                self._add_for(hooks, "RoleBinding", {"name": f"{name}-{role}", "namespace": namespace}, body)
         else:
             self._add_role(account, f"{name}-own-namespace", namespace, _housekeeping(granted))
         # A server that checks its callers' certificates reads the cluster's client CAs there.
@@ -83,13 +84,17 @@ class Places:
         self._add(account, "RoleBinding", {"name": name, "namespace": namespace}, body)
 
     def _add(self, account: str, kind: str, meta: Json, body: Json) -> None:
-        """Adds an object for each time at which the account's grants are applied, unless an earlier run has."""
-        output = with_additions(self.manifests)
+        """Adds an object for each time at which the account's grants are applied."""
+        holders = [manifest for manifest in with_additions(self.manifests) if account in granted_to(manifest)]
+        lasting = [manifest for manifest in holders if not is_temporary(manifest)]
+        self._add_for(map(hook_annotations, lasting or holders), kind, meta, body)
+
+    def _add_for(self, times: Iterable[Json], kind: str, meta: Json, body: Json) -> None:
+        """Adds an object with each set of hook annotations, unless an earlier run has."""
         identity = (kind, meta["namespace"], meta["name"])
-        if any((manifest.kind, manifest.namespace, manifest.name) == identity for manifest in output):
+        if any((found.kind, found.namespace, found.name) == identity for found in with_additions(self.manifests)):
             return
-        holders = (manifest for manifest in output if account in granted_to(manifest))
-        for hooks in rules.without_repeats(map(hook_annotations, holders)):
+        for hooks in rules.without_repeats(times):
             self.manifests[-1].followers.append(self.additions.new(kind, {**meta, "annotations": hooks}, body))
 
 
@@ -108,7 +113,7 @@ def allow_own_leases(manifests: list[Manifest], accounts: set[str]) -> None:
 
 def _widen_leases(role: Manifest) -> None:
     given = role.whole().get("rules") or []
-    named = [rule for rule in given if rule.get("resourceNames") and "leases" in rule.get("resources", ())]
+    named = [rule for rule in given if rule.get("resourceNames") and "leases" in (rule.get("resources") or ())]
     wider = [{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": rule["verbs"]} for rule in named]
     if missing := [rule for rule in wider if rule not in given]:
         role.obj["rules"] = [*given, *missing]

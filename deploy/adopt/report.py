@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from nsgate.core.base.errors import some
 from nsgate.core.base.logs import printable
 from nsgate.core.model import routes
 
@@ -21,6 +22,7 @@ class AccountReport(msgspec.Struct, rename="camel"):
     adopted: bool
     confined: bool
     reads_all_secrets: bool
+    reaches_secrets_in: list[str]  # namespaces that are neither members nor its alone
     routes: list[str]
     closed_routes: list[str]
     own_namespace: bool
@@ -63,6 +65,8 @@ class Report(msgspec.Struct, rename="camel"):
             return f"Scoped, but one route is open: {self.open_routes[0]}."
         if self.open_routes:
             return f"Scoped, but {len(self.open_routes)} routes are open."
+        if elsewhere := sorted({name for account in self.accounts for name in account.reaches_secrets_in}):
+            return f"Scoped, but it can also reach the Secrets of {some(elsewhere, 1)}."
         return "Open: the operator keeps rights in every namespace."
 
 
@@ -112,6 +116,9 @@ def _account(account: AccountReport) -> list[str]:
         places = "the members and its own namespace" if account.own_namespace else "the members"
         lines.append(f"  Now only in {places}:")
         lines += [line for rule in account.granted for line in wrapped(rule, "    ")]
+    if account.reaches_secrets_in:
+        namespaces = ", ".join(account.reaches_secrets_in)
+        lines += wrapped(f"By its own RoleBindings, it reaches the Secrets of {namespaces}.", "  ")
     if account.cluster_wide:
         lines.append("  Still cluster-wide:")
         lines += [line for rule in account.cluster_wide for line in wrapped(rule, "    ")]
@@ -129,6 +136,7 @@ def _drain(report: Report) -> list[str]:
         sentences.append(f"It waits for the finalizers {', '.join(report.drain_finalizers)}.")
     else:
         sentences.append("If the operator puts finalizers on other kinds, list those under drain.finalizers.")
+        sentences.append("For Secrets, also write {name: secrets, finalizers: true} under resources.")
     if report.profile:
         sentences.append(f"This follows the profile {report.profile}.")
     return wrapped(" ".join(sentences))

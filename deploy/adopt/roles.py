@@ -14,8 +14,8 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model.fields import LabelSelector
 from nsgate.deploy.adopt import rules
-from nsgate.deploy.adopt.accounts import GRANTED_TO, account_of, granted_to, subjects_of
-from nsgate.deploy.adopt.additions import Additions, hook_annotations, with_additions
+from nsgate.deploy.adopt.accounts import GRANTED_TO, account_of, granted_to, placed_subjects, subjects_of
+from nsgate.deploy.adopt.additions import Additions, hook_annotations, is_temporary, with_additions
 from nsgate.deploy.adopt.closing import Closer
 from nsgate.deploy.adopt.documents import Manifest
 from nsgate.deploy.adopt.kinds import Kinds
@@ -28,6 +28,12 @@ HARMLESS_ROLES = (
     "system:public-info-viewer",
     "system:service-account-issuer-discovery",
 )
+# What some of Kubernetes' own roles give in every cluster, as far as adoption has to know it.
+KNOWN_RULES: dict[str, list[Json]] = {
+    "cluster-admin": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}],
+    "admin": [{"apiGroups": [""], "resources": ["serviceaccounts"], "verbs": ["impersonate"]}],
+    "edit": [{"apiGroups": [""], "resources": ["serviceaccounts"], "verbs": ["impersonate"]}],
+}
 
 
 @dataclass
@@ -38,6 +44,7 @@ class Rights:
     kept: list[Json] = field(default_factory=list)
     grants: dict[str, list[Json] | None] = field(default_factory=dict)  # None for a role that is not in the input
     whole: list[str] = field(default_factory=list)  # the roles that stay bound cluster-wide as they are
+    temporary: dict[str, list[Json]] = field(default_factory=dict)  # roles that only hooks give, with those hooks
 
     @property
     def granted(self) -> list[Json]:
@@ -120,7 +127,37 @@ class Splitter:
                 rights[account].before += [rule for role_rules in originals[name] for rule in role_rules]
                 rights[account].kept += kept
         self._note_grants(rights)
+        for account in rights:
+            self._set_aside_temporary_roles(account, rights[account])
+        self._close_roles(set(rights))
         return rights
+
+    def _set_aside_temporary_roles(self, account: str, rights: Rights) -> None:
+        """A grant lasts, so a role that the account has only while a hook runs must not become one."""
+        bindings = [
+            binding
+            for binding in self._bindings
+            if binding.kind == "ClusterRoleBinding"
+            and account in (*map(account_of, subjects_of(binding)), *granted_to(binding))
+        ]
+        lasting = {binding.obj["roleRef"]["name"] for binding in bindings if not is_temporary(binding)}
+        for binding in bindings if lasting else ():
+            role = binding.obj["roleRef"]["name"]
+            for name in {role, f"{role}-granted"} if role not in lasting else ():
+                if name in rights.grants or name in rights.temporary:
+                    rights.grants.pop(name, None)
+                    rights.temporary.setdefault(name, []).append(hook_annotations(binding))
+
+    def _close_roles(self, accounts: set[str]) -> None:
+        """Takes the routes out of each Role that only these accounts are bound to."""
+        bindings: dict[tuple[str | None, str], list[Manifest]] = {}
+        for binding in self._manifests:
+            if binding.kind == "RoleBinding" and binding.obj["roleRef"]["kind"] == "Role":
+                bindings.setdefault((binding.namespace, binding.obj["roleRef"]["name"]), []).append(binding)
+        for role in self._manifests:
+            bound = bindings.get((role.namespace, role.name), []) if role.kind == "Role" else []
+            if bound and role.obj.get("rules") and not any(_others_in(binding, accounts) for binding in bound):
+                _, role.obj["rules"] = self._closer.close([], role.obj["rules"])
 
     def _grant_whole(self, binding: Manifest, accounts: set[str]) -> None:
         """The binding stays, without the accounts, so that applying it takes their rights away."""
@@ -223,12 +260,9 @@ class Splitter:
 
 
 def _others_in(binding: Manifest, accounts: set[str]) -> list[Json]:
-    """A RoleBinding's ServiceAccount is in the binding's namespace, unless it names another."""
-    return [
-        subject
-        for subject in subjects_of(binding)
-        if account_of({**subject, "namespace": subject.get("namespace") or binding.namespace}) not in accounts
-    ]
+    """The binding's subjects that are none of the accounts."""
+    subjects = zip(subjects_of(binding), placed_subjects(binding), strict=True)
+    return [subject for subject, placed in subjects if account_of(placed) not in accounts]
 
 
 def _aggregating(role: str) -> Json:

@@ -65,7 +65,7 @@ class ScopeFile:
         """Puts an adoption into the scope, in the place of its earlier run. Returns the scope as it then is."""
         added = self._additions(adoption, needs)
         self._merge_resources(needs)
-        grants = [grant for grant in self._scope.get("grants", ()) if grant["serviceAccount"] not in needs.grants]
+        grants = [grant for grant in self._scope.get("grants", ()) if not self._is_replaced(grant, adoption, needs)]
         for account, roles in needs.grants.items():
             grants += [{"clusterRole": role, "serviceAccount": account} for role in roles]
         if _as_set(grants) != _as_set(self._scope.get("grants", ())):
@@ -79,14 +79,21 @@ class ScopeFile:
         self._scope["adopted"] = list({**entries, adoption.name: entry}.values())
         return self._validated()
 
-    def _additions(self, adoption: Adoption, needs: Needs) -> Added:
-        """What the operator needs of the scope's lists, less what the user had put there.
+    def _is_replaced(self, grant: Json, adoption: Adoption, needs: Needs) -> bool:
+        """Whether a grant is from this operator's earlier adoption, or is written again now."""
+        if grant["serviceAccount"] not in needs.grants:
+            return False
+        earlier = [role for stored in self._adoptions if stored.name == adoption.name for role in stored.roles]
+        return self._is_unrecorded(needs) or grant["clusterRole"] in (*earlier, *needs.grants[grant["serviceAccount"]])
 
-        A scope that an earlier release adopted has the operator's viewers, and no record of who added what.
-        """
+    def _is_unrecorded(self, needs: Needs) -> bool:
+        """A scope that an earlier release adopted has the operator's viewers, and no record of who added what."""
+        return bool(self.before and not self._adoptions and set(needs.viewers) & set(self.before.viewers))
+
+    def _additions(self, adoption: Adoption, needs: Needs) -> Added:
+        """What the operator needs of the scope's lists, less what the user had put there."""
         had: dict[str, Collection[str]] = dict.fromkeys(Added.model_fields, ())
-        is_unrecorded = self.before and not self._adoptions and set(needs.viewers) & set(self.before.viewers)
-        if self.before and not is_unrecorded:
+        if self.before and not self._is_unrecorded(needs):
             had["resources"] = [resource.name for resource in self.before.resources]
             had["objects"] = self.before.drain_objects
             had["finalizers"] = self.before.drain.finalizers if self.before.drain else ()

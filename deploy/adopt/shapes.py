@@ -139,6 +139,7 @@ SERVERS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Pod")
 REGISTRATIONS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 CHANGED: dict[str, type[_Shape]] = {
     "ClusterRole": _Role,
+    "Role": _Role,
     "ClusterRoleBinding": _Binding,
     "RoleBinding": _Binding,
     **dict.fromkeys((*SERVERS, "Job"), _Workload),

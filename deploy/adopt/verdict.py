@@ -1,16 +1,24 @@
 """What an operator can still do outside its scope, judged from the output's own bindings and roles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model import routes
 from nsgate.core.model.routes import Route
 from nsgate.deploy.adopt import rules
-from nsgate.deploy.adopt.accounts import account_of, namespace_of, subjects_of
-from nsgate.deploy.adopt.additions import with_additions
+from nsgate.deploy.adopt.accounts import account_of, namespace_of, placed_subjects, subjects_of
+from nsgate.deploy.adopt.additions import is_temporary, with_additions
 from nsgate.deploy.adopt.documents import Manifest
 from nsgate.deploy.adopt.kinds import Kinds
-from nsgate.deploy.adopt.roles import HARMLESS_ROLES, ClusterRoles
+from nsgate.deploy.adopt.roles import HARMLESS_ROLES, KNOWN_RULES, ClusterRoles
+
+_READERS = ("extension-apiserver-authentication-reader", "view")  # Kubernetes' own roles that read no Secret
+_WORKLOADS = (
+    "pods",
+    "replicationcontrollers",
+    *(f"{plural}.apps" for plural in ("deployments", "replicasets", "statefulsets", "daemonsets")),
+    *(f"{plural}.batch" for plural in ("jobs", "cronjobs")),
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,43 @@ def reach_of(account: str, manifests: list[Manifest], kinds: Kinds, held: list[R
     unread = sorted(bound - roles.copies.keys() - set(HARMLESS_ROLES))
     _, namespaced = rules.split(found, kinds)
     return Reach(rules.without_repeats(found), unread, routes.routes_in(found, held), bool(namespaced))
+
+
+@dataclass
+class Foothold:
+    """What RoleBindings give one account in one namespace."""
+
+    rules: list[Json] = field(default_factory=list)
+    has_unread_role: bool = False
+
+    @property
+    def reaches_secrets(self) -> bool:
+        """Whoever creates a Pod can mount any Secret beside it."""
+        creates_pods = any(routes.verbs_given(rule, kind, ["create"]) for rule in self.rules for kind in _WORKLOADS)
+        return self.has_unread_role or creates_pods or routes.reads_all_secrets(self.rules)
+
+
+def footholds_of(account: str, manifests: list[Manifest]) -> dict[str, Foothold]:
+    """By namespace. What an account has only while a hook runs is left out."""
+    output, cluster_roles = with_additions(manifests), ClusterRoles(manifests)
+    found: dict[str, Foothold] = {}
+    for binding in output:
+        if binding.kind != "RoleBinding" or not binding.namespace or is_temporary(binding):
+            continue
+        if not any(_includes(subject, account) for subject in placed_subjects(binding)):
+            continue
+        kind, name = binding.obj["roleRef"]["kind"], binding.obj["roleRef"]["name"]
+        if kind == "Role":
+            wanted = (kind, binding.namespace, name)
+            copies = [role for role in output if (role.kind, role.namespace, role.name) == wanted]
+        else:
+            copies = cluster_roles.copies.get(name, [])
+        foothold = found.setdefault(binding.namespace, Foothold())
+        foothold.rules += [rule for role in copies for rule in cluster_roles.rules_of(role)]
+        if not copies and name not in (*HARMLESS_ROLES, *_READERS):
+            foothold.rules += KNOWN_RULES.get(name, [])
+            foothold.has_unread_role = True
+    return found
 
 
 def _includes(subject: Json, account: str) -> bool:

@@ -318,3 +318,59 @@ def test_the_report_begins_with_the_verdict_fits_a_terminal_and_is_kept_beside_t
     assert [line for line in lines if len(line) > 80 and len(line.split()) > 1] == []
     assert as_text.config.with_name("w.report.txt").read_text() == as_text.stderr
     assert json.loads(as_text.config.with_name("w.report.json").read_text()) == as_json.report
+
+
+def local_role(namespace, *rules, subject="ops/op"):
+    """A Role and its binding."""
+    meta, reference = {"namespace": namespace}, {"apiGroup": RBAC, "kind": "Role", "name": "local"}
+    bound = {**binding("local", subject, meta=meta), "kind": "RoleBinding", "roleRef": reference}
+    return [{**role("local", *rules, meta=meta), "kind": "Role"}, bound]
+
+
+def test_a_role_that_only_a_hook_binds_is_not_granted_for_good(adopt):
+    hook = {"annotations": {"helm.sh/hook": "pre-delete"}}
+    adopted = adopt([*operator(SECRETS), binding("cluster-admin", "ops/op", meta=hook)])
+    assert [grant.cluster_role for grant in adopted.scope.grants] == ["op-granted"]
+    hooks = {
+        obj["roleRef"]["name"]: obj["metadata"].get("annotations")
+        for obj in adopted.objects
+        if obj["kind"] == "RoleBinding"
+    }
+    assert hooks == {"op-granted": None, "cluster-admin": hook["annotations"]}
+    assert adopt(adopted.text).text == adopted.text
+
+
+@pytest.mark.parametrize(
+    ("more", "verdict"),
+    [
+        (local_role("kube-system", SECRETS), "Scoped, but it can also reach the Secrets of kube-system."),
+        (local_role("other", "batch jobs create"), "Scoped, but it can also reach the Secrets of other."),
+        (local_role("kube-system", "coordination.k8s.io leases *"), "Confined"),
+        (local_role("ops", SECRETS), "Confined"),
+        ([binding("cluster-admin", "ops/op")], "Scoped, but 3 routes are open."),
+        ([binding("edit", "ops/op")], "Scoped, but one route is open: impersonate."),
+    ],
+)
+def test_the_verdict_counts_what_is_left_within_namespaces(adopt, more, verdict):
+    assert adopt([*operator(SECRETS), *more]).report["verdict"].startswith(verdict)
+
+
+def test_a_role_of_its_own_loses_its_routes_and_nothing_else(adopt):
+    adopted = adopt([*operator(SECRETS), *local_role("ops", "* * *")])
+    assert adopted.report["confined"] and adopted.may("apps deployments delete", "ops")
+    assert not adopted.may(" serviceaccounts impersonate", "ops") and not adopted.may(f"{RBAC} roles escalate", "ops")
+
+
+def test_a_second_run_keeps_nsgates_namespace_and_a_grant_of_the_users(adopt):
+    first = adopt(operator(SECRETS), "--namespace=gate")
+    stored = yaml.safe_load(first.config.read_text())
+    stored["scopes"][0]["grants"].append({"clusterRole": "extra", "serviceAccount": "ops/op"})
+    first.config.write_text(json.dumps(stored))
+    second = adopt(operator(SECRETS))
+    assert second.text == first.text and "nsgate-proxy.gate.svc" in second.text
+    assert {grant.cluster_role for grant in second.scope.grants} == {"op-granted", "extra"}
+
+
+def test_an_operator_under_a_new_account_is_told_that_it_has_none_of_the_stored_choices(adopt):
+    adopt(operator(SECRETS), "--no-own-namespace")
+    assert "--undo --account ops/op" in " ".join(adopt(operator(SECRETS, account="ops/renamed")).stderr.split())
