@@ -100,12 +100,20 @@ class Scopes:
 
     def _note_backfills(self) -> None:
         before = self._backfilled
-        self._backfilled = {
-            name: self._status.backfilled(scope) for name, scope in self.by_name.items() if scope.viewers
-        }
+        self._backfilled = {name: self._ready_versions(scope) for name, scope in self.by_name.items() if scope.viewers}
         for scope, versions in self._backfilled.items():
             changed = versions.items() ^ before.get(scope, {}).items()
             for namespace in {name for name, _ in changed}:
                 if namespace not in versions:
                     self.note_leaving(scope, namespace)
                 self.retagged.send(scope, namespace)
+
+    def _ready_versions(self, scope: Scope) -> dict[str, str]:
+        """A backfill does not count until the grant is there, or the operator's first writes would get 403."""
+        versions = dict(self._status.backfilled(scope))
+        for namespace in versions:
+            if not self.was_granted(scope.name, namespace):
+                found = self.members.get(namespace)
+                if not (found and found.terminating):
+                    versions[namespace] = ""
+        return versions

@@ -156,7 +156,8 @@ def test_a_restart_of_the_proxy_or_a_deleted_record_moves_nothing(cluster, space
         cluster.kill("proxy")
         cluster.start("proxy")
         eventually(lambda: all(each.lists > 1 for each in (one.informers[1], two.informers[1])))
-        assert (settled(cluster, spaces, one, two), logs) == (before, [[]] * 4)
+        assert settled(cluster, spaces, one, two) == before
+        assert {what for log in logs for what, *_ in log} <= {"MODIFIED"}  # a fence that refused a write shows anew
 
 
 def test_every_lease_of_a_replica_goes_also_when_it_ends_while_the_proxy_is_down(cluster, spaces):

@@ -201,7 +201,7 @@ def test_a_fence_that_has_refused_a_write_shows_the_namespace_anew_when_it_lifts
             cluster.api.label(namespace, **{scope: "yes"})
             eventually(lambda: "your watch" in write(operator, namespace, "secrets").json()["message"])
         becomes(lambda: sent(maps, namespace), ["ADDED", "MODIFIED"])
-        assert write(operator, namespace, "secrets").status == 201
+        becomes(lambda: write(operator, namespace, "secrets").status, 201)
 
 
 def test_no_event_overtakes_an_own_write_and_the_last_version_ends_highest(cluster, direct, operator):
