@@ -86,7 +86,7 @@ class Scopes:
         self._retagging = {scope.name: self._status.retagging(scope) for scope in viewed if scope.tagged}
         for scope in viewed:
             self._note_release(scope.name)
-        self._note_backfills()
+        self._note_backfills(viewed)
         self.changed.send()
 
     def _note_release(self, scope: str) -> None:
@@ -98,9 +98,9 @@ class Scopes:
             if replacing.pods is not None:
                 self._replaced[scope] = replacing, min(until, time.monotonic() + _TOKEN_CACHE_SECONDS)
 
-    def _note_backfills(self) -> None:
+    def _note_backfills(self, viewed: list[Scope]) -> None:
         before = self._backfilled
-        self._backfilled = {name: self._ready_versions(scope) for name, scope in self.by_name.items() if scope.viewers}
+        self._backfilled = {scope.name: self._ready_versions(scope) for scope in viewed}
         for scope, versions in self._backfilled.items():
             changed = versions.items() ^ before.get(scope, {}).items()
             for namespace in {name for name, _ in changed}:

@@ -1,5 +1,6 @@
 """The sandbox with what tests need on top: quick requests, waiting, and the means to cause faults."""
 
+import asyncio
 import base64
 import itertools
 import json
@@ -13,7 +14,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -477,3 +478,19 @@ def through(relay, kubeconfig, port):
 
 def clean_env(**extra):
     return {**environment(), **{k: v for k, v in os.environ.items() if k.upper().endswith("_PROXY")}, **extra}
+
+
+@asynccontextmanager
+async def serving(cluster, account, controller):
+    """Runs a controller in the test's own process, under a ServiceAccount."""
+    task = asyncio.create_task(controller.serve(kubeconfig=str(cluster.kubeconfig_for(account)), name="own"))
+    try:
+        yield
+    finally:
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+
+
+async def until(check):
+    await asyncio.to_thread(eventually, check)

@@ -10,6 +10,7 @@ from aiohttp import web
 from nsgate.core.base.tasks import alongside
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
+from nsgate.core.kube.api import Api
 from nsgate.core.kube.discovery import NotServed
 from nsgate.core.kube.errors import ApiError, NoAnswer, NotFound, Unauthorized
 from nsgate.core.kube.kinds import NAMESPACES, Kind
@@ -112,13 +113,14 @@ class Reads:
         return await self._rights.way(visit.scope, visit.client, caller, verb, resource)
 
     def _view(self, visit: Visit, read: Read, kind: Kind, way: Way, multiplexer: Multiplexer | None = None) -> View:
-        is_as_proxy = is_read_as_proxy(way, kind)
-        REQUESTS.labels("proxy" if is_as_proxy else "caller").inc()
-        api = self._api if is_as_proxy else self._forwarder.acting_as(visit.request)
+        REQUESTS.labels("proxy" if is_read_as_proxy(way, kind) else "caller").inc()
         query = read.narrowed(visit.scope.tag) if way == "tagged" else read.query
-        return View(
-            read, visit.client, self._scopes, way, Upstream(api, kind, read.form, query, multiplexer), self._api
-        )
+        upstream = Upstream(self._reader(visit, kind, way), kind, read.form, query, multiplexer)
+        return View(read, visit.client, self._scopes, way, upstream, self._api)
+
+    def _reader(self, visit: Visit, kind: Kind, way: Way) -> Api:
+        """The API server, under the token that this read goes by."""
+        return self._api if is_read_as_proxy(way, kind) else self._forwarder.acting_as(visit.request)
 
     async def _list_by_tag(self, visit: Visit, read: Read) -> web.StreamResponse:
         scope, client = visit.scope, visit.client
@@ -143,14 +145,10 @@ class Reads:
             if error := self._over_limit(client, streams.index(stream) + 1):
                 stream.break_off(error)
 
-        is_as_proxy = is_read_as_proxy(way, kind)
-        api = self._api if is_as_proxy else self._forwarder.acting_as(visit.request)
+        multiplexer = Multiplexer(self._reader(visit, kind, way), self._tls[is_read_as_proxy(way, kind)])
         streams.append(stream)
         try:
-            with (
-                closing(Multiplexer(api, self._tls[is_as_proxy])) as multiplexer,
-                client.moved.connected(enforce_limit),
-            ):
+            with closing(multiplexer), client.moved.connected(enforce_limit):
                 watch = MergedWatch(self._view(visit, read, kind, way, multiplexer), self._parts.fence, stream)
                 return await self._watch(visit, read, stream, watch)
         finally:

@@ -1,12 +1,11 @@
 """The live context and the one in memory pass the same tests. Then what wakes a handler."""
 
-import asyncio
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import pytest
 
 from nsgate.controller import Conflict, Controller, MemoryContext, NotFound, generation_changed, labelled
-from support import SYSTEM_NS, eventually, unique
+from support import SYSTEM_NS, eventually, serving, unique, until
 
 CONFIG = """
 version: 1
@@ -33,21 +32,6 @@ def ns(cluster, account):
     ns, client = cluster.api.new_namespace(a="yes"), cluster.client_for(account)
     eventually(lambda: client.may("create", "secrets", ns))
     return ns
-
-
-@asynccontextmanager
-async def serving(cluster, account, controller):
-    task = asyncio.create_task(controller.serve(kubeconfig=str(cluster.kubeconfig_for(account)), name="own"))
-    try:
-        yield
-    finally:
-        task.cancel()
-        with suppress(asyncio.CancelledError):
-            await task
-
-
-async def until(check):
-    await asyncio.to_thread(eventually, check)
 
 
 def by_colour(obj):

@@ -6,12 +6,12 @@ The parents are ConfigMaps, as the collector takes up to 30 s to notice a new CR
 import asyncio
 import json
 import threading
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import contextmanager
 
 import pytest
 
 from nsgate.controller import Conflict, Controller, labelled
-from support import SYSTEM_NS, becomes, encoded, eventually, json_server, path, unique
+from support import SYSTEM_NS, becomes, encoded, eventually, json_server, path, serving, unique, until
 
 SCOPE = {
     "name": "a",
@@ -66,21 +66,6 @@ def family(cluster):
     return Family(cluster)
 
 
-@asynccontextmanager
-async def serving(cluster, controller):
-    task = asyncio.create_task(controller.serve(kubeconfig=str(cluster.kubeconfig_for(ACCOUNT)), name="own"))
-    try:
-        yield
-    finally:
-        task.cancel()
-        with suppress(asyncio.CancelledError):
-            await task
-
-
-async def until(check):
-    await asyncio.to_thread(eventually, check)
-
-
 @pytest.mark.parametrize("finalizers", [[], [HOLD]])
 @pytest.mark.parametrize(("policy", "left"), [("Orphan", dict.fromkeys(NAMES, False)), ("Foreground", {})])
 async def test_a_handler_neither_adopts_nor_recreates_children(cluster, family, policy, left, finalizers):
@@ -101,7 +86,7 @@ async def test_a_handler_neither_adopts_nor_recreates_children(cluster, family, 
             ended.append([])
 
     family.create_parent(*finalizers)
-    async with serving(cluster, controller):
+    async with serving(cluster, ACCOUNT, controller):
         await until(lambda: len(uids) == len(NAMES))
         await asyncio.to_thread(family.delete_parent, policy)
         await until(lambda: finalizers in ended)
@@ -120,7 +105,7 @@ async def test_a_call_whose_caches_have_yet_to_show_the_deletion_changes_no_owne
             contexts.append(ctx)
 
     family.create_parent(HOLD)
-    async with serving(cluster, controller):
+    async with serving(cluster, ACCOUNT, controller):
         await until(lambda: contexts)
         family.delete_parent(policy)  # this blocks the event loop, so no watch is read meanwhile
         [ctx] = contexts
@@ -145,7 +130,7 @@ async def test_a_cleanup_handler_can_apply_and_create_and_orphans_outlive_it(clu
         made.append(await ctx.apply(secret("child", "last")))
 
     family.create_parent()
-    async with serving(cluster, controller):
+    async with serving(cluster, ACCOUNT, controller):
         await until(lambda: made)
         await asyncio.to_thread(family.delete_parent, policy)
         await until(lambda: family.finalizers() is None)
@@ -166,7 +151,7 @@ async def test_a_handler_that_keeps_a_finalizer_of_its_own_is_called_to_remove_i
     family.create_parent(HOLD)
     family.delete_parent("Background")
     assert family.finalizers() == [HOLD]
-    async with serving(cluster, controller):
+    async with serving(cluster, ACCOUNT, controller):
         await until(lambda: family.finalizers() is None)
 
 
