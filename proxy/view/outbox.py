@@ -162,7 +162,8 @@ class Outbox:
         self._view.client.positions.forget(self._view.read.key, version)
         self.position.version = version if can_resume else ""
         self._last = number(version)
-        self.position.highest = self._sender.highest = max(self.position.highest, self._last)
+        self.position.highest = max(self.position.highest, self._last)
+        self._sender.highest = max(self._sender.highest, self._last)
         self._stream.put(event)
         if self._last < self.position.highest or not can_resume:
             self._disturbed.set()

@@ -77,6 +77,8 @@ class Positions:
             yield sender
         finally:
             senders.remove(sender)
+            for twin in senders:  # or one could send the version by which this watch is to resume
+                twin.highest = max(twin.highest, sender.highest)
             if not senders:
                 del self._senders[key]
 
