@@ -127,10 +127,14 @@ def new_viewer(cluster, kinds, name="operator"):
 
 
 def join(cluster, direct, namespace=None, label="apps"):
-    """Returns the namespace once the account behind `direct` has its grant there."""
+    """Returns the namespace once the account behind `direct` has its grant there, and the keeper has recorded that.
+
+    The scope has the label's name. The proxy goes by the record, so a test may stop the keeper only once it is written.
+    """
     namespace = namespace or cluster.api.new_namespace()
     cluster.api.label(namespace, **{label: "yes"})
     eventually(lambda: direct.may("list", "secrets", namespace))
+    eventually(lambda: namespace in cluster.status().granted_in.get(label, ()))
     return namespace
 
 

@@ -135,7 +135,6 @@ def test_a_list_whose_pages_come_from_two_proxies_loses_no_namespace(cluster, di
 
 def test_a_member_that_has_lost_its_grant_fails_the_list_and_one_that_never_had_it_does_not(cluster, direct, operator):
     namespace = join(cluster, direct)
-    eventually(lambda: namespace in cluster.status().granted_in["apps"])
     with cluster.stopped("keeper"):
         cluster.api.new_namespace(apps="yes")
         assert operator.send("GET", SECRETS).status == 200
