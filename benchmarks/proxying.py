@@ -10,9 +10,10 @@ import controllers
 import peers
 import urllib3
 from load import MEMBER, TAG, Connection, config_map, filled_namespace
+from probes import peak_memory
 
-from informer import new_viewer, pod_token
-from support import Cluster, becomes, path, scope_config
+from informer import Informer, new_viewer, pod_token, write
+from support import Cluster, becomes, in_parallel, path, scope_config
 
 _ROUNDS = 7
 _READER = {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch"]}
@@ -49,6 +50,39 @@ def _write_times(cluster, count):
             for name in dice.sample(list(connections), len(connections)):
                 took[name].append(connections[name].time("POST", target, config_map(f"{name}-{number}"))[0])
     return took
+
+
+def floods(report):
+    """What one viewer can make the proxy hold, each time in a new proxy."""
+    grant = {"clusterRole": "operator", "serviceAccount": "default/operator"}
+    config = scope_config(watch="namespaced", grants=[grant], viewers=["default/operator"])
+    loads = {"100 writes of 3 MiB at once": _write_much, "a slow reader of 100 events of 900 KB": _read_slowly}
+    for title, load in loads.items():
+        with Cluster(config, without=["controller"]) as cluster:
+            new_viewer(cluster, ["configmaps"])
+            load(cluster, cluster.behind_proxy(pod_token(cluster, "pod")))
+            peak = peak_memory(cluster.pid("proxy"))
+        report.add(f"Proxy's peak memory, {title}", "MiB", peak, "its Pod's limit", 512, at_most=1)
+
+
+def _write_much(cluster, operator):
+    """The writes are followed by one whose reply has 200 MB."""
+    namespace = cluster.api.new_namespace(**MEMBER)
+    becomes(lambda: write(operator, namespace, "configmaps").status, 201)
+    padding, data = "x" * ((3 << 20) - 1000), {"k": "x" * 1_000_000}
+    replies = in_parallel(lambda _: write(operator, namespace, "configmaps", ignored=padding), range(100), 100)
+    assert {reply.status for reply in replies} == {201}
+    in_parallel(lambda number: operator.create("configmaps", namespace, f"c{number}", data=data), range(200))
+    assert len(operator.send("DELETE", path("configmaps", namespace)).data) > 200_000_000
+
+
+def _read_slowly(cluster, operator):
+    namespaces = in_parallel(lambda _: cluster.api.new_namespace(**MEMBER), range(100))
+    becomes(lambda: sum(map(len, cluster.status().granted_in.values())), len(namespaces))
+    with Informer(operator, "configmaps") as informer:
+        informer.pause, data = 0.05, {"k": "x" * 900_000}
+        in_parallel(lambda namespace: cluster.api.create("configmaps", namespace, "large", data=data), namespaces)
+        becomes(lambda: len(informer.cache), len(namespaces))
 
 
 def drain(reply):

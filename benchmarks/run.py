@@ -21,6 +21,7 @@ from report import Report
 
 ROWS = {
     "writes": proxying.writes,
+    "floods": proxying.floods,
     "pods": operating.pods,
     "label": operating.label,
     "merged": merging.merged,
