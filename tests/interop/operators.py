@@ -1,5 +1,6 @@
 """Real operators, built from their registries and run behind the proxy."""
 
+import fcntl
 import functools
 import json
 import os
@@ -12,13 +13,17 @@ import yaml
 
 from informer import pod_token
 from nsgate.core.model import install
+from nsgate.deploy.sandbox import _binaries
 from nsgate.deploy.sandbox._plane import free_port
 from support import RBAC, Relay, eventually, nsgate
 
 KUBERAY = "github.com/ray-project/kuberay/ray-operator@v1.7.0"
+SEALED_SECRETS = "github.com/bitnami-labs/sealed-secrets@v0.36.6"
+EXTERNAL_DNS = "sigs.k8s.io/external-dns@v0.22.0"
 RAY_ACCOUNT = "ray-system/kuberay-operator"
 MANAGER_ACCOUNT = "default/manager"
 BUILT = Path(sys.prefix) / "peers"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nsgate"
 
 
 def run(*command, **env):
@@ -31,11 +36,64 @@ def module_folder(module):
     return Path(json.loads(run("go", "mod", "download", "-json", module))["Dir"])
 
 
+def built_once(name, build):
+    """A folder in the cache, which `build` fills on first use. Other processes that want it wait meanwhile."""
+    folder = CACHE / "programs" / name
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "complete").exists():
+            build(folder)
+            (folder / "complete").touch()
+    return folder
+
+
+def go_install(name, module, *packages, optimized=False):
+    """Builds the named folders of MODULE@VERSION, or else its root, and returns the folder of the programs.
+
+    An optimized build takes about twice as long. It is for programs whose speed is measured, and for those that share
+    compiled libraries with them.
+    """
+    targets = [f"./{package}" for package in packages] or ["."]
+
+    def build(folder):
+        install = "go", "-C", module_folder(module), "install"
+        if optimized:
+            run(*install, *targets, GOBIN=str(folder))
+        else:
+            flags = "-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w"
+            run(*install, *flags, *targets, GOBIN=str(folder), CGO_ENABLED="0")
+
+    return built_once(f"{name}-{module.partition('@')[2]}", build)
+
+
+def conda_install(name, *packages):
+    """Installs packages of conda-forge, and returns their prefix."""
+    fetch = Path(_binaries.__file__).with_name("_fetch.py")
+    return built_once(name, lambda folder: run(sys.executable, "-P", fetch, folder, *packages))
+
+
 @functools.cache
 def kuberay():
     """The program, and the module's folder."""
-    run("go", "install", KUBERAY, GOBIN=str(BUILT))
-    return BUILT / "ray-operator", module_folder(KUBERAY)
+    return go_install("kuberay", KUBERAY, optimized=True) / "ray-operator", module_folder(KUBERAY)
+
+
+def sealed_secrets():
+    return go_install("sealed-secrets", SEALED_SECRETS, "cmd/controller", optimized=True) / "controller"
+
+
+def external_dns():
+    """Builds external-dns with a newer egoscale, as not every mirror has its own pin. That provider is not used."""
+
+    def build(folder):
+        if not (folder / "go.mod").exists():
+            run("go", "-C", folder, "mod", "init", "peer")
+        run("go", "-C", folder, "get", EXTERNAL_DNS, "github.com/exoscale/egoscale/v3@v3.1.65")
+        run("go", "-C", folder, "build", "-mod=mod", "-gcflags=all=-N -l", path)
+
+    path, version = EXTERNAL_DNS.split("@")
+    return built_once(f"external-dns-{version}", build) / "external-dns"
 
 
 def adopt(cluster, folder, manifests, *flags):

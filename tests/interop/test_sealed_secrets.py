@@ -11,22 +11,21 @@ from cryptography.hazmat.primitives.asymmetric import padding
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from interop.containers import running_pod, tool
-from interop.operators import BUILT, adopt, module_folder, run
+from interop.operators import SEALED_SECRETS, adopt, module_folder, run, sealed_secrets
 from nsgate.deploy.sandbox._plane import free_port
 from support import becomes, encoded, eventually
 
 CONFIG = '{"version": 1, "scopes": []}'
 CONTROLLERS = ("garbagecollector", "serviceaccount")
 OPT_INS = int(os.environ.get("NSGATE_OPT_INS", "10"))
-MODULE, VERSION = "github.com/bitnami-labs/sealed-secrets", "v0.36.6"
 SEALED = "sealedsecrets.bitnami.com"
 
 
 @pytest.fixture(scope="module")
 def public_key(cluster, tmp_path_factory):
     """Of the running operator."""
-    run("go", "install", f"{MODULE}/cmd/controller@{VERSION}", GOBIN=str(BUILT / "sealed-secrets"))
-    chart = module_folder(f"{MODULE}@{VERSION}") / "helm/sealed-secrets"
+    program = sealed_secrets()
+    chart = module_folder(SEALED_SECRETS) / "helm/sealed-secrets"
     manifests = run(tool("helm"), "template", "sealed-secrets", chart, "--namespace=sealing", "--include-crds")
     cluster.api.create("namespaces", None, "sealing")
     adopt(cluster, tmp_path_factory.mktemp("adopted"), manifests, "--scope=sealed", "--selector=sealed=yes")
@@ -34,7 +33,7 @@ def public_key(cluster, tmp_path_factory):
 
     def command(container):
         addresses = (f"--{name}=127.0.0.1:{free_port()}" for name in ("listen-addr", "listen-metrics-addr"))
-        return BUILT / "sealed-secrets/controller", *container["args"], *addresses
+        return program, *container["args"], *addresses
 
     def watches():
         return json.loads(cluster.cli("status", "-o", "json").stdout)["viewers"][0]["watches"]

@@ -2,25 +2,13 @@
 
 import re
 
-from interop.operators import BUILT, adopt, module_folder, pod_kubeconfig, run
+from interop.operators import EXTERNAL_DNS, adopt, external_dns, module_folder, pod_kubeconfig
 from nsgate.deploy.sandbox._plane import free_port
 from support import RBAC, becomes, eventually, path
 
 CONFIG = '{"version": 1, "scopes": []}'
 CONTROLLERS = ("serviceaccount",)
-MODULE = "sigs.k8s.io/external-dns@v0.22.0"
-PINNED = "github.com/exoscale/egoscale/v3@v3.1.65"  # a provider that is not used here; not every mirror has its own pin
 INGRESSES = "ingresses.networking.k8s.io"
-
-
-def build():
-    folder = BUILT / "external-dns"
-    if not (folder / "go.mod").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        run("go", "-C", folder, "mod", "init", "peer")
-    run("go", "-C", folder, "get", MODULE, PINNED)
-    run("go", "-C", folder, "build", "-mod=mod", "-gcflags=all=-N -l", MODULE.partition("@")[0])
-    return folder / "external-dns"
 
 
 def publish(cluster, namespace, name):
@@ -33,8 +21,8 @@ def publish(cluster, namespace, name):
 
 
 def test_no_record_is_lost_through_an_opt_out_a_removed_grant_and_a_restart_of_the_proxy(cluster, tmp_path):
-    program = build()
-    manifests = cluster.kubectl("kustomize", str(module_folder(MODULE) / "kustomize"))
+    program = external_dns()
+    manifests = cluster.kubectl("kustomize", str(module_folder(EXTERNAL_DNS) / "kustomize"))
     adopt(cluster, tmp_path, manifests, "--scope=dns", "--selector=dns=yes", "--operator-namespace=default")
     leaving, losing, steady = (cluster.api.new_namespace(dns="yes") for _ in range(3))
     direct = cluster.client_for("default/external-dns")
