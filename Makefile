@@ -9,7 +9,7 @@ PACKAGES := admin certs cli controller core decorator deploy keeper proxy webhoo
 SOURCES := $(sort $(shell find $(PACKAGES) -name '*.py'))
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo sandbox test quick interop slow soak lint faults bench base image image-check
+.PHONY: install demo sandbox test quick interop e2e node slow soak lint faults bench base image image-check
 
 # The tests start hundreds of processes, and spend much of their CPU on compiling Python and on Go's garbage collector.
 unexport PYTHONDONTWRITEBYTECODE
@@ -26,7 +26,7 @@ demo sandbox: install
 	@$(BIN)/nsgate $@
 
 test: lint
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --durations=15 --ignore tests/faults --ignore tests/interop --ignore tests/slow --ignore tests/soak --ignore tests/image
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --durations=15 --ignore tests/faults --ignore tests/interop --ignore tests/slow --ignore tests/soak --ignore tests/image --ignore tests/e2e
 
 quick: lint
 	$(BIN)/pytest -q -n 2 tests/unit tests/cli tests/released
@@ -42,6 +42,12 @@ lint: install
 interop: install
 	cd tests && ../$(BIN)/python -c 'from interop import containers, operators; operators.kuberay(); containers.tool("bwrap")'
 	NSGATE_FLIPS=$(or $(FLIPS),8) $(BIN)/pytest -n 2 -rP --dist loadfile tests/interop
+
+e2e: install
+	$(BIN)/pytest -v --durations=10 $(or $(TESTS),tests/e2e)
+
+node: install
+	@cd tests && $(abspath $(BIN))/python -m e2e.node
 
 slow: install
 	NSGATE_OPT_INS=50 $(BIN)/pytest -n 2 -rP --dist loadfile tests/slow tests/interop/test_sealed_secrets.py

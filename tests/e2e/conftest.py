@@ -1,0 +1,82 @@
+"""The fixture `kube`: a new node, or the node or cluster that a variable names."""
+
+import os
+import shlex
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from e2e.evidence import evidence
+from e2e.kube import Kube
+from e2e.node.machine import complaint
+from e2e.node.owner import is_running
+from support import ROOT
+
+TEST_SECONDS = 1200
+
+
+def pytest_collection_modifyitems(items):
+    """The time limit leaves out fixtures, whose first run downloads and builds."""
+    for item in items:
+        if item.path.is_relative_to(Path(__file__).parent) and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(TEST_SECONDS, func_only=True))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and (cluster := item.config.stash.get(RUNNING, None)):
+        report.sections.extend(evidence(cluster))
+    return report
+
+
+RUNNING = pytest.StashKey[Kube]()
+
+
+@contextmanager
+def _new_node():
+    """Yields the node's folder. Its owner removes it when our end of the pipe closes, however we end."""
+    command = [sys.executable, "-m", "e2e.node", "--for-parent"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, cwd=ROOT / "tests", text=True, start_new_session=True, **pipes) as owner:
+        printed = []
+        for line in owner.stdout:
+            if line.startswith("ready "):
+                yield Path(line.removeprefix("ready ").strip())
+                return
+            printed.append(line)
+        pytest.exit("".join(printed), returncode=1)
+
+
+def _on_node(folder, node):
+    return Kube(folder, node / "admin.kubeconfig", [node / "load-image"], [node / "enter"])
+
+
+@contextmanager
+def _cluster(folder):
+    if kubeconfig := os.environ.get("NSGATE_E2E_KUBECONFIG"):
+        if not (loader := shlex.split(os.environ.get("NSGATE_E2E_LOAD", ""))):
+            example = "kind load image-archive"
+            pytest.exit(f'Set NSGATE_E2E_LOAD to a command that loads a Docker archive, such as "{example}".', 1)
+        yield Kube(folder, Path(kubeconfig).absolute(), loader)
+    elif node := os.environ.get("NSGATE_E2E_NODE"):
+        if not is_running(Path(node)):
+            pytest.exit(f"NSGATE_E2E_NODE: no node runs in {node}. `make node` starts one.", 1)
+        yield _on_node(folder, Path(node))
+    else:
+        with _new_node() as node:
+            yield _on_node(folder, node)
+
+
+@pytest.fixture(scope="session")
+def kube(tmp_path_factory, pytestconfig):
+    """A cluster with no nsgate on it. A module that installs something removes it again."""
+    if reason := complaint():
+        pytest.exit(reason, returncode=1)
+    with _cluster(tmp_path_factory.mktemp("kube")) as cluster:
+        pytestconfig.stash[RUNNING] = cluster
+        yield cluster
+        del pytestconfig.stash[RUNNING]
