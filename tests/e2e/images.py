@@ -19,6 +19,7 @@ from support import ROOT
 BUSYBOX = "localhost/busybox:e2e"
 PATH = "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 BASE_PACKAGES = ("base-files", "coreutils", "dash", "python3", "python3-venv", "python-is-python3")
+CREATED = "2020-01-01T00:00:00Z"  # buildah reuses no layer on top of an image with no date
 LIBRARIES = f"/usr/lib/{platform.machine()}-linux-gnu"
 # buildah starts itself again with no variables, so its libraries must lie where the loader looks by default.
 BUILDAH_MOUNTS = f"""
@@ -37,7 +38,8 @@ def write_archive(archive, name, root, **settings):
             "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
             "config": {"Env": [PATH], **settings},
             "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.file_digest(layer, 'sha256').hexdigest()}"]},
-            "history": [{"created_by": "tar"}],
+            "created": CREATED,
+            "history": [{"created": CREATED, "created_by": "tar"}],
         }
         manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]
         image.add(layer.name, "layer.tar")
@@ -74,7 +76,7 @@ def _base():
         variables = [PATH, "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels"]
         write_archive(folder / "image.tar", "localhost/base:e2e", root, Env=variables)
 
-    return cached("base", BASE_PACKAGES, fill)
+    return cached("base", (BASE_PACKAGES, CREATED), fill)
 
 
 def _wheels():
