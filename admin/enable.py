@@ -8,36 +8,20 @@ from nsgate.admin.installed import Installed
 from nsgate.admin.snapshot import Snapshot
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.kube.kinds import CONFIG_MAPS, NAMESPACES, ROLE_BINDINGS
-from nsgate.core.kube.selector import Labels, Term
 from nsgate.core.kube.store import key_of
 from nsgate.core.model import install
 from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import ways_on
 from nsgate.core.model.grants import is_copy, scope_of, wanted_bindings
-from nsgate.core.model.membership import NAME_LABEL
 from nsgate.core.model.names import Names, parse_list
+from nsgate.core.model.opting_in import LabelChanges, as_arguments, changes_to_join, changes_to_leave
 
-Changes = Mapping[str, str | None]
 
-
-def relabelled(snapshot: Snapshot, changes: Mapping[str, Changes]) -> Snapshot:
+def relabelled(snapshot: Snapshot, changes: Mapping[str, LabelChanges]) -> Snapshot:
     namespaces = dict(snapshot.namespaces)
     for name, each in changes.items():
         namespaces[name] = {key: value for key, value in {**snapshot.labels(name), **each}.items() if value is not None}
     return replace(snapshot, namespaces=namespaces, unbraked=None)
-
-
-def _satisfying(term: Term) -> str | None:
-    return {"In": (*term.values, "")[0], "Exists": "true"}.get(term.operator)
-
-
-def _label_changes(scope: Scope, labels: Labels, join: bool) -> Changes:
-    terms = [term for term in scope.namespaces.selector if term.key != NAME_LABEL]
-    if join:
-        return {term.key: _satisfying(term) for term in terms if not term.matches(labels)}
-    # Taking a label away is what undoes an opt-in, so prefer that to adding one.
-    first = sorted(terms, key=lambda term: term.operator not in ("In", "Exists"))[:1]
-    return {term.key: _satisfying(term.negated()) for term in first}
 
 
 def _relisted(patterns: list[str], name: str, join: bool) -> list[str]:
@@ -48,14 +32,17 @@ def _relisted(patterns: list[str], name: str, join: bool) -> list[str]:
 async def move(snapshot: Snapshot, scope: Scope, names: list[str], join: bool, say: Callable[[str], None]) -> None:
     """Checks every namespace before it changes any."""
     source = scope.namespaces.from_config_map or ""
+    if scope.namespaces.holding:
+        snapshot = _as_if_holding(snapshot, scope)
     if not snapshot.is_decided(scope) and await snapshot.installed.data(source) is not None:
         raise Problem(f"the live list {source} cannot be read; mend it first")
     if (change := snapshot.status.change(scope.name)) and change.held and source and not scope.namespaces.selector:
         return await _move_past_brake(snapshot, scope, names, join, say)
-    changes: dict[str, Changes] = {}
+    changes: dict[str, LabelChanges] = {}
     patterns = before = list(snapshot.lists[source].patterns) if source in snapshot.lists else []
     for name in (each for each in names if bool(snapshot.objections(scope, each)) == join):
-        changes[name] = _label_changes(scope, snapshot.labels(name), join)
+        selector = scope.namespaces.selector
+        changes[name] = changes_to_join(selector, snapshot.labels(name)) if join else changes_to_leave(selector)
         if source and (Names(patterns).matches(name) != join if join else not changes[name]):
             patterns = _relisted(patterns, name, join)
     then = replace(
@@ -73,14 +60,26 @@ async def move(snapshot: Snapshot, scope: Scope, names: list[str], join: bool, s
         if changes.get(name):
             await snapshot.installed.api.patch(NAMESPACES.path(name=name), {"metadata": {"labels": changes[name]}})
         if name in changes:
-            how = ", ".join(f"{key}-" if value is None else f"{key}={value}" for key, value in changes[name].items())
-            say(f"{name}: {'joins' if join else 'leaves'} {scope.name} ({how or f'list {source}'})")
+            how = ", ".join(as_arguments(changes[name])) or f"list {source}"
+            when = f", while it holds {scope.namespaces.held_kinds}" if join and scope.namespaces.holding else ""
+            say(f"{name}: {'joins' if join else 'leaves'} {scope.name} ({how}){when}")
         else:
             say(f"{name}: no change needed")
         for other in snapshot.config.scopes:
             if other != scope and bool(snapshot.objections(other, name)) != bool(out := then.objections(other, name)):
                 say(f"{name}: also {'leaves' if out else 'joins'} {other.name}")
     return None
+
+
+def _as_if_holding(snapshot: Snapshot, scope: Scope) -> Snapshot:
+    """In a scope with members on demand, labels say only which namespaces may join."""
+    rule = scope.namespaces
+    if not rule.selector:
+        raise Problem(
+            f"scope {scope.name} has no label to set: a namespace is a member while it holds {rule.held_kinds}. "
+            "To keep one out, exclude it under namespaces.names"
+        )
+    return replace(snapshot, lists={**snapshot.lists, rule.live_list: Names(["*"])})
 
 
 def _held(scope: Scope) -> Problem:

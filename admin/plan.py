@@ -46,7 +46,7 @@ async def _of_scope(scope: Scope, now: Snapshot, then: Snapshot, bindings: _Bind
     actions = [_Action(scope.name, name, "join" if name in members else "leave", "") for name in members ^ earlier]
     if before and before.brake and scope.brake:
         old, new = brake.rule_of(before, now.lists), brake.rule_of(scope, then.lists)
-        moved = (rule.members(now.namespaces, now.installed.system_ns) for rule in (old, new))
+        moved = (rule.members(now.namespaces, now.installed.system_ns, then.status) for rule in (old, new))
         if brake.exceeds(scope.brake, old, new, *moved):
             actions.append(_Action(scope.name, "", "hold", f"all this, until `nsgate confirm {scope.name}`"))
     actions += [each async for each in _on_objects(scope, then, members, leaving)]

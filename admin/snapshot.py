@@ -66,9 +66,19 @@ class Snapshot:
         found = {obj["metadata"]["name"]: obj["metadata"] async for obj in listing}
         namespaces = {name: meta.get("labels") or {} for name, meta in found.items()}
         terminating = [name for name, meta in found.items() if "deletionTimestamp" in meta]
+        lists |= stored.holding_lists(config)
         written = cls(installed, config, stored, namespaces, lists, Discovery(installed.api), broken, terminating)
         config, lists = in_force(config, lists, stored)
         return replace(written, config=config, lists=lists, unbraked=written)
+
+    async def with_holders_found(self) -> Self:
+        """Looks for the kinds under `holding` that the keeper has not listed, as it will once it has this config."""
+        found = {}
+        for kind in self.config.holding_kinds:
+            if kind not in self.status.holding:
+                found[status.HOLDING + kind] = "\n".join({meta["namespace"] async for meta in self.objects(kind)})
+        supposed = Status({**self.status.data, **found})
+        return replace(self, status=supposed, lists={**self.lists, **supposed.holding_lists(self.config)})
 
     def labels(self, namespace: str) -> Labels:
         if namespace not in self.namespaces:
@@ -79,10 +89,10 @@ class Snapshot:
         return self.namespaces[namespace]
 
     def is_decided(self, scope: Scope) -> bool:
-        return scope.namespaces.from_config_map in (None, *self.lists)
+        return scope.namespaces.live_list in ("", *self.lists)
 
     def objections(self, scope: Scope, namespace: str) -> list[str]:
-        listed = self.lists.get(scope.namespaces.from_config_map or "")
+        listed = self.lists.get(scope.namespaces.live_list)
         found = list(objections(scope, namespace, self.labels(namespace), self.installed.system_ns, listed))
         if not (found or self.status.admits(scope, namespace)):
             return ["the scope is restricted, and admits no new member until its guard is registered"]

@@ -7,10 +7,10 @@ from nsgate.admin.diagnose import certificate_expiry, diagnose
 from nsgate.admin.findings import Finding
 from nsgate.admin.shards import ShardSet, read_shards, shard_problems
 from nsgate.admin.snapshot import Snapshot
+from nsgate.admin.targets import find_target, in_no_scope
 from nsgate.admin.viewers import viewers
-from nsgate.core.base.errors import Problem, quote
+from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube import resources
 from nsgate.core.kube.api import METADATA
 from nsgate.core.kube.kinds import CLUSTER_ROLES, NAMESPACES, ROLE_BINDINGS
 from nsgate.core.model.config import Scope
@@ -89,16 +89,12 @@ async def explain(snapshot: Snapshot, namespace: str, target: str | None) -> lis
     snapshot.labels(namespace)
     scopes, meta, resource = list(snapshot.config.scopes), None, ""
     if target:
-        word, _, name = target.partition("/")
-        if not name:
-            raise Problem(f"{quote(target)} is not KIND/NAME")
-        known = {each.name for scope in scopes for each in scope.resources}
-        if not (resource := resources.lookup(word, known) or ""):
-            return [{"scope": None, "served": False, "why": [f"no scope lists {word} among its resources"]}]
-        kind = await snapshot.discovery.find(resource)
-        if not (obj := await snapshot.installed.api.get(kind.path(namespace, name), accept=METADATA)):
-            raise Problem(f"namespace {namespace} has no {quote(name)} among its {resource}")
-        scopes, meta = [scope for scope in scopes if resource in (*scope.tagged, *scope.namespaced)], obj["metadata"]
+        known = {listed.name for scope in scopes for listed in scope.resources}
+        target_found = await find_target(snapshot.discovery, snapshot.installed.api, namespace, target, known)
+        if not target_found:
+            return [in_no_scope(target)]
+        resource, meta = target_found
+        scopes = [scope for scope in scopes if resource in (*scope.tagged, *scope.namespaced)]
     rows, api, holders = [], snapshot.installed.api, []
     if namespace in snapshot.terminating and (found := await api.get(NAMESPACES.path(name=namespace))):
         holders = await hazards.holding(snapshot, found)
@@ -107,7 +103,7 @@ async def explain(snapshot: Snapshot, namespace: str, target: str | None) -> lis
         why = snapshot.objections(scope, namespace)
         member, draining = not why, snapshot.status.draining(scope.name).get(namespace)
         served = member or namespace in snapshot.status.held.get(scope.name, ())
-        why = why or [f"the namespace matches {_rule(scope)}"]
+        why = why or [f"the namespace {_rule(scope)}"]
         if snapshot.is_held_back(scope.name, namespace):
             why.append(f"an edit by which it {'leaves' if member else 'joins'} waits for `nsgate confirm {scope.name}`")
         if draining:
@@ -171,8 +167,14 @@ async def _cause(snapshot: Snapshot, namespace: str, binding: Binding) -> str:
 
 
 def _rule(scope: Scope) -> str:
+    """What a member does, as the end of a sentence that begins with "the namespace"."""
     given = scope.namespaces
-    parts = [",".join(map(str, given.selector)), given.names and "namespaces.names"]
-    return " and ".join(
-        str(each) for each in (*parts, given.from_config_map and f"the live list {given.from_config_map}") if each
-    )
+    parts = [
+        ",".join(map(str, given.selector)),
+        "namespaces.names" if given.names else "",
+        f"the live list {given.from_config_map}" if given.from_config_map else "",
+    ]
+    facts = [f"matches {' and '.join(filter(None, parts))}"] if any(parts) else []
+    if given.holding:
+        facts.append(f"holds {given.held_kinds}, or did a moment ago")
+    return ", and ".join(facts)

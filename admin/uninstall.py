@@ -66,7 +66,8 @@ async def plan_uninstall(installed: Installed, config: Config | None, *, whole: 
     prefixes = tuple(map(install.process_name, ("controller", "keeper", "decorator", "operator-")))
     steps += [deletion(api, LEASES, obj) for obj in leases if obj["metadata"]["name"].startswith(prefixes)]
     steps += await delete_shard_maps(installed, keep=())
-    for name in (install.FENCE_MAP, *([install.CONFIG_MAP] if whole else []), install.STATUS_MAP):
+    rendered_maps = [install.PUBLISHED_MAP, install.CONFIG_MAP] if whole else []
+    for name in (install.FENCE_MAP, *rendered_maps, install.STATUS_MAP):
         if obj := await api.get(CONFIG_MAPS.path(system_ns, name), accept=METADATA):
             steps.append(deletion(api, CONFIG_MAPS, obj))
     if not whole:

@@ -68,7 +68,7 @@ def replay(
         raise Problem(f"--namespace-labels: {error}") from None
     config = read_config(*file)
     system_ns = namespace and check_namespace(namespace)
-    setting = Setting(config, system_ns, labels, dict(read_list(each, config.lists) for each in lists or ()))
+    setting = Setting(config, system_ns, labels, dict(read_list(each, config.live_lists) for each in lists or ()))
     expected = Expectations(read_saved([expect])) if expect else None
     complaints = 0
 

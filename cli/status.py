@@ -72,9 +72,15 @@ def explain(
     """Say why a namespace or an object is served, or is not."""
     from nsgate.admin import status as reports
     from nsgate.admin.snapshot import Snapshot
+    from nsgate.admin.tenant import explain_to_tenant
+    from nsgate.core.kube.errors import Forbidden
 
     async def read(installed: "Installed") -> list[Json]:
-        return await reports.explain(await Snapshot.take(installed), name, target)
+        try:
+            snapshot = await Snapshot.take(installed)
+        except Forbidden:
+            return await explain_to_tenant(installed, name, target)
+        return await reports.explain(snapshot, name, target)
 
     show(on_cluster(kubeconfig, namespace, read), output, "The config has no scopes.")
 
@@ -113,7 +119,8 @@ def plan(
         fresh = config is not None and await installed.data(install.CONFIG_MAP) is None
         now = await Snapshot.take(installed, Config(version=1, scopes=()) if fresh else None)
         then = (await Snapshot.take(installed, config or now.written.config)).written
-        supposed = dict(read_list(each, then.config.lists) for each in lists or ())
+        then = await then.with_holders_found()
+        supposed = dict(read_list(each, then.config.live_lists) for each in lists or ())
         return await plan(now, relabelled(replace(then, lists={**then.lists, **supposed}), changes))
 
     show(shown(rows := on_cluster(kubeconfig, namespace, read)), output, "Nothing would change.")

@@ -77,8 +77,10 @@ class Changes:
             )
             if left and listed:
                 self._accepted[name] = Rule(namespaces, Names([*listed.patterns, f"!{left}"]))
-        for scope in (each for each in self._config.scopes if each.namespaces.from_config_map in (None, *lists)):
-            self._review(scope, brake.rule_of(scope, lists))
+        known_lists = {"", *lists, *self._sources.status.holding_lists(self._config)}
+        for scope in self._config.scopes:
+            if scope.namespaces.live_list in known_lists:
+                self._review(scope, brake.rule_of(scope, lists))
         LARGE.clear()
         for name, change in self._changes.items():
             if not change.held:
@@ -95,7 +97,7 @@ class Changes:
         if old == new or old.digest == new.digest:
             return
         labels = {each: found.labels for each, found in self._members.namespaces.within("").items()}
-        before, after = (rule.members(labels, self._process.system_ns) for rule in (old, new))
+        before, after = (rule.members(labels, self._process.system_ns, self._sources.status) for rule in (old, new))
         change = brake.change_between(before, after)
         confirmed = self._sources.status.data.get(status.CONFIRM + name) == new.digest
         # With no rule stored, the other processes have taken the new one already.

@@ -13,12 +13,14 @@ from nsgate.keeper.ca_maps import CaMaps
 from nsgate.keeper.certificates import Certificates
 from nsgate.keeper.changes import Changes
 from nsgate.keeper.confinement import count_unconfined
+from nsgate.keeper.demand import Demand
 from nsgate.keeper.drain import Drains
 from nsgate.keeper.events import Events
 from nsgate.keeper.grants import Grants
 from nsgate.keeper.guards import Guards
 from nsgate.keeper.status_writer import StatusWriter
 from nsgate.keeper.tags import Tags
+from nsgate.keeper.unserved import Unserved
 
 LEADING = Gauge("nsgate_keeper_leading", "Whether this keeper holds the Lease.")
 
@@ -43,13 +45,15 @@ async def main(process: Process, external_certificates: bool) -> None:
         drains.is_sweeping = backfills.is_changing
         grants = Grants(process, members, writer, drains, events)
         ca_maps = CaMaps(process, members, writer)
+        unserved = Unserved(process, members, discovery)
+        tags.seen.connect(unserved.note)
+        demand = Demand(process, discovery, writer, unserved, stored)
         events.welcome(changes.new_scopes)
         writer.entries.append(guards.entries)
         writer.problems.insert(0, guards.problems)
         with members.moved.connected(lambda *_: writer.touch() if guards.is_missing else None):
-            await together(
-                *(each.run() for each in (changes, drains, tags, backfills, grants, ca_maps, writer, events))
-            )
+            parts = (changes, demand, drains, tags, backfills, grants, ca_maps, writer, events, unserved)
+            await together(*(part.run() for part in parts))
 
     async def term() -> None:
         """Starts from what is stored, for another keeper may have led since our last."""

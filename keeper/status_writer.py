@@ -31,6 +31,7 @@ _TRANSIENT = (
     status.DRAINING,
     status.BACKFILLED,
     status.ADMITTED,
+    status.HOLDING,
     status.RULE,
     status.CHANGE,
     status.CONFIRM,

@@ -8,7 +8,7 @@ import logging
 from dataclasses import dataclass
 
 from nsgate.core.base.errors import Problem
-from nsgate.core.base.tasks import Supervisor, together
+from nsgate.core.base.tasks import Signal, Supervisor, together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.reflector import Reflector, Target
@@ -34,6 +34,7 @@ class Tags:
         drains: Drains,
         events: Events,
     ) -> None:
+        self.seen: Signal[str, Json] = Signal()  # each object that is listed or has changed, with its resource
         self.heard_from: set[str] = set()  # resources that have been listed once, or have failed to be
         self._process, self._members = process, members
         self._discovery, self._writer, self._drains = discovery, writer, drains
@@ -115,12 +116,14 @@ class _Judge:
 
     def listed(self, obj: Json) -> None:
         self.tags.note_listed(self.resource, obj)
+        self.tags.seen.send(self.resource, obj)
 
     def synced(self) -> None:
         self.tags.heard_from.add(self.resource)
 
     def changed(self, obj: Json) -> None:
         self.tags.note_event(self.resource, obj)
+        self.tags.seen.send(self.resource, obj)
 
     def removed(self, obj: Json) -> None:
         self.tags.note_event(self.resource, obj, gone=True)

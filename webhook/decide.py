@@ -39,12 +39,12 @@ class Facts(msgspec.Struct, frozen=True):
         return self._judged[key]
 
     def _judge(self, scope: Scope, namespace: str) -> bool | None:
-        source = scope.namespaces.from_config_map
+        source = scope.namespaces.live_list
         if self.namespace_labels is None or (source and source not in self.lists):
             return None
         if scope.name in self.barred:
             return False
-        return is_member(scope, namespace, self.namespace_labels, self.system_ns, self.lists.get(source or ""))
+        return is_member(scope, namespace, self.namespace_labels, self.system_ns, self.lists.get(source))
 
 
 def concerned(request: Request, config: Config, system_ns: str) -> tuple[Scope, ...]:

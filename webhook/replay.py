@@ -116,7 +116,7 @@ def _facts(request: Request, setting: Setting, recorded: Circumstances | None) -
             setting.config, system_ns, labels, lists, recorded.settled, held=recorded.held, barred=recorded.barred
         )
     for scope in concerned(request, setting.config, system_ns):
-        if (name := scope.namespaces.from_config_map) and name not in setting.lists:
+        if (name := scope.namespaces.live_list) and name not in setting.lists:
             raise Problem(f"scope {quote(scope.name)} has a live list; give it with --list {name}=FILE")
     return Facts(setting.config, system_ns, setting.namespace_labels or {}, setting.lists)
 

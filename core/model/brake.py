@@ -13,9 +13,10 @@ from typing import NamedTuple
 from nsgate.core.base.errors import Problem
 from nsgate.core.kube.selector import Labels
 from nsgate.core.model import status
-from nsgate.core.model.config import Config, Namespaces, Scope
+from nsgate.core.model.config import Config, Scope
 from nsgate.core.model.membership import is_member
 from nsgate.core.model.names import Names, parse_list
+from nsgate.core.model.namespaces import Namespaces
 from nsgate.core.model.status import Change, Status
 
 LARGE = "25%"
@@ -23,7 +24,7 @@ NOTICE_SECONDS = 3600  # for which a large change is shown
 
 
 class Rule(NamedTuple):
-    """All that decides a scope's members, besides the namespaces' own labels."""
+    """All that decides a scope's members, besides the namespaces' own labels and the objects that they hold."""
 
     namespaces: Namespaces
     listed: Names | None
@@ -36,9 +37,10 @@ class Rule(NamedTuple):
     def digest(self) -> str:
         return hashlib.sha256(repr((self.text, self.listed and self.listed.patterns)).encode()).hexdigest()[:16]
 
-    def members(self, namespaces: Mapping[str, Labels], system_ns: str) -> set[str]:
+    def members(self, namespaces: Mapping[str, Labels], system_ns: str, stored: Status) -> set[str]:
         scope = Scope.model_construct(name="", namespaces=self.namespaces)
-        return {name for name, labels in namespaces.items() if is_member(scope, name, labels, system_ns, self.listed)}
+        listed = stored.holders(self.namespaces.holding) if self.namespaces.holding else self.listed
+        return {name for name, labels in namespaces.items() if is_member(scope, name, labels, system_ns, listed)}
 
 
 def rule_of(scope: Scope, lists: Mapping[str, Names]) -> Rule:
@@ -87,13 +89,15 @@ _parse = lru_cache(64)(parse_list)
 def in_force(config: Config, lists: Mapping[str, Names], stored: Status) -> tuple[Config, dict[str, Names]]:
     rules = {each.name: rule for each in config.scopes if each.brake and (rule := accepted(each.name, stored))}
     pinned = {name: rule.listed for rule in rules.values() if (name := rule.namespaces.from_config_map) and rule.listed}
+    pinned |= stored.holding_lists(config)
     if held := {name: rule for name, rule in rules.items() if rule.text != rule_of(config.by_name[name], {}).text}:
         data = config.model_dump(mode="json", by_alias=True, exclude_defaults=True)
         for scope in (each for each in data["scopes"] if each["name"] in held):
             scope["namespaces"] = old = held[scope["name"]].namespaces
             # These may have come with the new rule, and cannot go with the old one.
             unfit = ("failurePolicy", "engine", *([] if old.selector or old.names is not None else ["optIn"]))
-            for key in unfit if old.from_config_map else ():
+            for key in unfit if old.live_list else ():
                 scope.pop(key, None)
         config = Config.model_validate(data)
+        pinned |= stored.holding_lists(config)
     return config, {**lists, **pinned}

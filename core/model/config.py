@@ -20,13 +20,12 @@ from pydantic import (
 
 from nsgate.core.base.errors import Problem, closest, quote
 from nsgate.core.kube import resources
-from nsgate.core.kube.selector import SUBDOMAIN, Labels, Term, contradiction, parse_labels
+from nsgate.core.kube.selector import Labels, contradiction, parse_labels
 from nsgate.core.model import install
 from nsgate.core.model.adoptions import Adoption
 from nsgate.core.model.controllers import OwnController
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.fields import (
-    WRITES_SELECTOR,
     Account,
     Boolean,
     Duration,
@@ -37,10 +36,9 @@ from nsgate.core.model.fields import (
     account_name,
     as_text,
     matching,
-    reads_selector,
     refuse_repeats,
 )
-from nsgate.core.model.names import Names, name_pattern
+from nsgate.core.model.namespaces import Namespaces
 from nsgate.core.model.shards import Sharding
 
 LogLevel = Literal["debug", "info", "warning", "error"]
@@ -50,34 +48,11 @@ ClusterSource = Literal[
     "nsgate", "multicluster-runtime", "cluster-api", "argocd"
 ]  # of two with one name, the first wins
 MAX_WORKERS = 1024
-_OBJECT = re.compile(rf"(?=.{{1,200}}\Z){SUBDOMAIN.pattern}")
 _ROLE = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.:]{0,252}")
 _FINALIZER = re.compile(r"[-A-Za-z0-9_./*?]{1,317}")
 _brake = matching(
     re.compile(r"[1-9][0-9]{0,5}|[1-9]?[0-9]%"), "a number of namespaces such as 10, or a share such as 25%"
 )
-
-
-class Namespaces(Model):
-    selector: Annotated[
-        tuple[Term, ...], reads_selector(', or write names: ["*"] to take every namespace'), WRITES_SELECTOR
-    ] = ()
-    names: tuple[Annotated[Text, AfterValidator(name_pattern)], ...] | None = None
-    from_config_map: Annotated[Text, AfterValidator(matching(_OBJECT, "a ConfigMap's name"))] | None = None
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if not self.selector and self.names is None and not self.from_config_map:
-            raise ValueError("is empty; give selector, names or fromConfigMap")
-        if self.names and all(name.startswith("!") for name in self.names):
-            raise Misfit('only excludes, so it matches nothing; add "*" to take all the others', "names")
-        if self.from_config_map in (install.CONFIG_MAP, install.STATUS_MAP):
-            raise Misfit("is one of nsgate's own ConfigMaps; choose another name", "fromConfigMap")
-        return self
-
-    @cached_property
-    def patterns(self) -> Names | None:
-        return None if self.names is None else Names(self.names)
 
 
 ResourceName = Annotated[Text, AfterValidator(resources.any_resource_name)]
@@ -291,20 +266,19 @@ class Scope(Model):
             if name not in (*self.tagged, *self.namespaced):
                 message = f"{quote(name)} is not among the scope's resources; add it there too"
                 raise Misfit(message, "drain", "objects", index)
-        if self.engine == "policy" and self.namespaces.from_config_map:
-            raise Misfit("cannot be policy with a live list, which only the webhook can read; use webhook", "engine")
-        if self.failure_policy == "Fail" and self.namespaces.from_config_map:
+        live = "holding, which makes a live list" if self.namespaces.holding else "a live list"
+        if self.engine == "policy" and self.namespaces.live_list:
+            raise Misfit(f"cannot be policy with {live}, which only the webhook can read; use webhook", "engine")
+        if self.failure_policy == "Fail" and self.namespaces.live_list:
             raise Misfit(
-                "cannot be Fail with a live list: the API server cannot read the list, so an outage would "
+                f"cannot be Fail with {live}: the API server cannot read the list, so an outage would "
                 "block writes in namespaces that are not on it; use Ignore",
                 "failurePolicy",
             )
         if self.opt_in == "restricted" and not self.namespaces.selector and self.namespaces.names is None:
-            raise Misfit(
-                "guards a selector or names, and this scope has neither; "
-                "restrict who may edit the list's ConfigMap instead",
-                "optIn",
-            )
+            way_in = "create the kinds under holding" if self.namespaces.holding else "edit the list's ConfigMap"
+            message = f"guards a selector or names, and this scope has neither; restrict who may {way_in} instead"
+            raise Misfit(message, "optIn")
         return self
 
 
@@ -396,6 +370,16 @@ class Config(Model):
         return tuple(sorted({name for scope in self.scopes if (name := scope.namespaces.from_config_map)}))
 
     @cached_property
+    def live_lists(self) -> tuple[str, ...]:
+        """The names of all live lists: the ConfigMaps, and those that the keeper makes for `holding`."""
+        return tuple(sorted({scope.namespaces.live_list for scope in self.scopes} - {""}))
+
+    @cached_property
+    def holding_kinds(self) -> tuple[str, ...]:
+        """The kinds whose objects make a namespace a member of some scope."""
+        return tuple(sorted({kind for scope in self.scopes for kind in scope.namespaces.holding}))
+
+    @cached_property
     def viewer_namespaces(self) -> list[str]:
         return sorted({viewer.partition("/")[0] for scope in self.scopes for viewer in scope.viewers})
 
@@ -410,7 +394,9 @@ class Config(Model):
     @cached_property
     def required(self) -> set[str]:
         """The resources whose absence is a problem."""
-        return {each.name for scope in self.scopes for each in scope.resources if not each.optional}
+        listed = [resource for scope in self.scopes for resource in scope.resources]
+        only_held = set(self.holding_kinds) - {resource.name for resource in listed}
+        return only_held | {resource.name for resource in listed if not resource.optional}
 
     def sharding(self, process: str) -> Sharding:
         """Of one of nsgate's own processes."""

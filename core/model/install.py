@@ -8,6 +8,7 @@ CONFIG_MAP = "nsgate"
 CONFIG_KEY = "config.yaml"
 LIST_KEY = "namespaces"
 STATUS_MAP = "nsgate-status"
+PUBLISHED_MAP = "nsgate-scopes"
 CA_MAP = "nsgate-ca"
 CA_KEY = "ca.crt"
 POD_CA_KEY = "with-cluster-ca.crt"  # in CA_MAP: the CAs under CA_KEY, followed by those of the API server

@@ -18,11 +18,19 @@ def is_member(scope: Scope, name: str, labels: Labels, system_ns: str, listed: N
 
 def objections(scope: Scope, name: str, labels: Labels, system_ns: str, listed: Names | None = None) -> Iterator[str]:
     """Each reason why a namespace is not a member. `listed` is the live list, or what replaces it."""
-    if listed is None and scope.namespaces.from_config_map:
-        yield f"the live list {scope.namespaces.from_config_map} cannot be read"
-    if listed and not listed.matches(name):
-        yield f"it is not on the live list {scope.namespaces.from_config_map}"
-    yield from _config_objections(scope, name, labels, system_ns, named=listed is not None and name in listed.exact)
+    rule = scope.namespaces
+    if rule.holding:
+        if listed is None:
+            yield f"the keeper has not yet looked for {rule.held_kinds}"
+        elif not listed.matches(name):
+            yield f"it holds no {rule.held_kinds}"
+    elif listed is None and rule.from_config_map:
+        yield f"the live list {rule.from_config_map} cannot be read"
+    elif listed and not listed.matches(name):
+        yield f"it is not on the live list {rule.from_config_map}"
+    # A tenant can put a namespace on the list of `holding`, so that list never counts as naming one.
+    is_named = listed is not None and name in listed.exact and not rule.holding
+    yield from _config_objections(scope, name, labels, system_ns, is_named)
 
 
 def is_eligible(scope: Scope, name: str, labels: Labels, system_ns: str, *, named: bool = False) -> bool:

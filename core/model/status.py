@@ -17,6 +17,7 @@ import zstandard
 
 from nsgate.core.base.logs import printable
 from nsgate.core.model.config import Config, Scope, Tag
+from nsgate.core.model.names import Names
 
 log = logging.getLogger("nsgate")
 T = TypeVar("T")
@@ -28,6 +29,7 @@ HELD = "held."
 DRAINING = "draining."
 BACKFILLED = "backfilled."
 ADMITTED = "admitted."
+HOLDING = "holding."
 RULE = "rule."
 CHANGE = "change."
 CONFIRM = "confirm."
@@ -44,7 +46,7 @@ LEASE_NOTES = "nsgate.dev/problems"
 OPERATOR_STOPPED = " operator-stopped"  # follows the `since` in a release key
 UNNAMED = "objects that are too many to name here"  # what a drain waits for, once the others have taken the room
 
-_PER_NAMESPACE = (HELD, DRAINING, BACKFILLED, ADMITTED, GRANTED_IN)
+_PER_NAMESPACE = (HELD, DRAINING, BACKFILLED, ADMITTED, GRANTED_IN, HOLDING)
 _MAX_NOTES = 20
 _PACK_BYTES = 512 << 10
 _MAX_UNPACKED_BYTES = 64 << 20
@@ -238,6 +240,22 @@ class Status:
     def granted_in(self) -> dict[str, frozenset[str]]:
         """For each scope with viewers, the served namespaces that have had all of its grants."""
         return self._names(GRANTED_IN)
+
+    @cached_property
+    def holding(self) -> dict[str, frozenset[str]]:
+        """For each kind under `holding` that the keeper has listed, the namespaces that hold an object of it."""
+        return self._names(HOLDING)
+
+    def holders(self, kinds: Collection[str]) -> Names | None:
+        """The live list for these kinds, or None while the keeper has not listed them all."""
+        if not self.holding.keys() >= set(kinds):
+            return None
+        return Names(sorted(set().union(*(self.holding[kind] for kind in kinds))))
+
+    def holding_lists(self, config: Config) -> dict[str, Names]:
+        """The live lists of the config's scopes with `holding`, as far as they are known."""
+        rules = {scope.namespaces.live_list: scope.namespaces for scope in config.scopes if scope.namespaces.holding}
+        return {name: listed for name, rule in rules.items() if (listed := self.holders(rule.holding))}
 
     def was_granted(self, scope: str, namespace: str) -> bool:
         """Whether viewers may have read the namespace. Until a keeper has recorded the scope, any may have been."""

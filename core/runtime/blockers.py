@@ -45,7 +45,7 @@ class Blockers:
                     if len(found) > _NAMED:
                         return _shortened(found)
             except NotServed:
-                await self._require_no_definition(resource)
+                await require_no_definition(self.api, resource)
             except Forbidden:
                 # The keeper reads a namespaced kind by a grant. Where none was made, the operator has seen nothing.
                 if resource in self.scope.tagged or granted or await self._has_grants():
@@ -116,18 +116,19 @@ class Blockers:
             self.discovery.forget(resource)
             raise
 
-    async def _require_no_definition(self, resource: str) -> None:
-        """A resource that is not served still has its stored objects for as long as its CRD exists."""
-        if not resources.is_custom(resource):
-            return
-        definition = await self.api.get(CRDS.path(name=resource))
-        if definition and definition["spec"]["scope"] == "Namespaced":
-            raise Problem(f"{resource} is not served, although its CRD exists")
-
     async def _has_grants(self) -> bool:
         query = {"labelSelector": f"{GRANT_LABEL}={self.scope.name}"}
         page = await self.api.page(ROLE_BINDINGS.path(self.namespace), query, METADATA_LIST)
         return bool(page.items)
+
+
+async def require_no_definition(api: Api, resource: str) -> None:
+    """A resource that is not served still has its stored objects for as long as its CRD exists."""
+    if not resources.is_custom(resource):
+        return
+    definition = await api.get(CRDS.path(name=resource))
+    if definition and definition["spec"]["scope"] == "Namespaced":
+        raise Problem(f"{resource} is not served, although its CRD exists")
 
 
 def _shortened(lines: list[str]) -> list[str]:

@@ -68,10 +68,12 @@ class Members:
         return Namespace.of(obj) if obj else None
 
     def listed(self, scope: Scope) -> Names | None:
-        return self.override or self._sources.readable_lists.get(scope.namespaces.from_config_map or "")
+        if scope.namespaces.holding and self._api is not self._sources.api:
+            return self.override or Names([])  # the keeper sees only the objects of its own cluster
+        return self.override or self._sources.readable_lists.get(scope.namespaces.live_list)
 
     def is_decided(self, scope: Scope) -> bool:
-        return not scope.namespaces.from_config_map or self.listed(scope) is not None
+        return not scope.namespaces.live_list or self.listed(scope) is not None
 
     def judge(self, scope: Scope, name: str, labels: Labels) -> bool:
         allowed = (self._limit is None or self._limit.matches(name)) and self.admits(scope, name)

@@ -145,7 +145,8 @@ class Sources:
             for name, source in self.lists.items():
                 changed |= source.refresh(self.status.data.get(status.LIST + name))
             braked = (status.RULE, status.LIST) if any(each.brake for each in self.written.scopes) else ()
-            overrides = {k: v for k, v in self.status.data.items() if k.startswith((status.ADMITTED, *braked))}
+            deciding = (status.ADMITTED, status.HOLDING, *braked)
+            overrides = {key: value for key, value in self.status.data.items() if key.startswith(deciding)}
             changed, self._overrides = changed or overrides != self._overrides, overrides
             if changed:
                 self._config, self.readable_lists = in_force(self.written, self.written_lists, self.status)

@@ -553,6 +553,49 @@ subjects:
   name: nsgate-keeper
   namespace: nsgate-system
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nsgate-scopes
+  namespace: nsgate-system
+  labels:
+    app.kubernetes.io/name: nsgate
+rules:
+- apiGroups:
+  - ''
+  resources:
+  - configmaps
+  resourceNames:
+  - nsgate-scopes
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nsgate-scopes
+  namespace: nsgate-system
+  labels:
+    app.kubernetes.io/name: nsgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: nsgate-scopes
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:authenticated
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: nsgate-scopes
+  namespace: nsgate-system
+  labels:
+    app.kubernetes.io/name: nsgate
+data:
+  scopes.json: '[{"name":"demo","resources":["configmaps","deployments.apps"],"selector":[{"key":"nsgate.dev/demo","operator":"In","values":["true"]}],"tag":"scope.nsgate.dev/demo=true","tagged":["configmaps","deployments.apps"]}]'
+---
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
-from nsgate.core.model import install, needs
+from nsgate.core.model import install, needs, published
 from nsgate.core.model.config import Config, Scope
 from nsgate.core.model.configfile import MAX_BYTES, dump_config
 from nsgate.core.model.grants import wanted_bindings
@@ -81,6 +81,7 @@ def outline(
         *rbac.related_rights(config, system_ns),
         *rbac.cluster_secret_rights(config, system_ns),
         *rbac.canary_rights(config, system_ns),
+        *_published_scopes(config, system_ns),
         _config_map(config, system_ns, ca_bundle if unregistered else b""),
     ]
     own = {each.process: each for each in config.controllers}
@@ -149,6 +150,7 @@ def _fixed_members(scope: Scope, system_ns: str) -> list[str]:
     needs_cluster = {
         "namespaces.selector": scope.namespaces.selector,
         "namespaces.fromConfigMap": scope.namespaces.from_config_map,
+        "namespaces.holding": scope.namespaces.holding,
         "a glob in namespaces.names": patterns and patterns.has_globs,
         "tag": scope.given_tag,
         "drain": scope.drain,
@@ -180,6 +182,12 @@ def _namespace(system_ns: str, *, privileged: bool) -> list[Json]:
 
 def _account(process: str, system_ns: str) -> Json:
     return manifest("v1", "ServiceAccount", install.process_name(process), system_ns)
+
+
+def _published_scopes(config: Config, system_ns: str) -> list[Json]:
+    """What tenants may know of the scopes, and their right to read it."""
+    data = {published.KEY: published.publish(config, system_ns)}
+    return [*rbac.tenant_rights(system_ns), manifest("v1", "ConfigMap", install.PUBLISHED_MAP, system_ns, data=data)]
 
 
 def _config_map(config: Config, system_ns: str, ca_bundle: bytes = b"") -> Json:

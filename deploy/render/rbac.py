@@ -102,9 +102,10 @@ def cluster_rights(process: str, config: Config, system_ns: str, issuing: bool =
             allowed += rules([LEASES.resource], ["delete"])
     elif process == "keeper":
         allowed += rules(config.tagging, (*READ, "patch"))
+        allowed += rules(config.holding_kinds, ("list", "watch"))
         # A drain must tell a CRD that is gone, whose kind has no objects, from one that is not served for now.
         awaited = (resource for scope in config.scopes for resource in scope.drain_objects)
-        allowed += rules([CRDS.resource], ["get"], filter(resources.is_custom, awaited))
+        allowed += rules([CRDS.resource], ["get"], filter(resources.is_custom, (*awaited, *config.holding_kinds)))
         allowed += rules(["events"], ["create"])
         if any(scope.adopted for scope in config.scopes):  # to see whether an operator has regained its rights
             allowed += rules(["subjectaccessreviews.authorization.k8s.io"], ["create"])
@@ -219,3 +220,12 @@ def canary_rights(config: Config, system_ns: str) -> list[Json]:
     allowed, account = rules(["pods"], ("list", "watch")), install.account("proxy", system_ns)
     places = sorted({each.service_account.partition("/")[0] for each in viewers})
     return [obj for where in places for obj in role(CANARIES_ROLE, where, allowed, account)]
+
+
+def tenant_rights(system_ns: str) -> list[Json]:
+    """Lets every signed-in user read the published scopes, for `nsgate explain`."""
+    name = install.PUBLISHED_MAP
+    everyone = {"apiGroup": RBAC, "kind": "Group", "name": "system:authenticated"}
+    reference = {"apiGroup": RBAC, "kind": "Role", "name": name}
+    binding = manifest(f"{RBAC}/v1", "RoleBinding", name, system_ns, roleRef=reference, subjects=[everyone])
+    return [*role(name, system_ns, rules(["configmaps"], ["get"], [name]), None), binding]

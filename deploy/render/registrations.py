@@ -110,11 +110,10 @@ def inside(phase: Phase, scope: Scope, system_ns: str) -> Json:
 
 def _outside(phase: Phase, scope: Scope, system_ns: str) -> Iterator[Json]:
     """A selector cannot say "or", so each way of being outside takes an entry. No two match one namespace."""
-    listed = bool(scope.namespaces.from_config_map)
-    rule = compile_rule(scope, system_ns, "request.namespace", named=listed)
+    rule = compile_rule(scope, system_ns, "request.namespace", named=bool(scope.namespaces.from_config_map))
     for index, term in enumerate(rule.terms):
         yield foreign(phase, scope, system_ns, f"outside-{index + 1}", terms=(*rule.terms[:index], term.negated()))
-    if listed and phase == "mutate":  # only the webhook knows the list
+    if scope.namespaces.live_list and phase == "mutate":  # only the webhook knows the list
         yield foreign(phase, scope, system_ns, "outside-by-name", "unlisted", rule.terms)
     else:
         yield foreign(phase, scope, system_ns, "outside-by-name", terms=rule.terms, not_member=f"!({rule.condition})")

@@ -23,6 +23,7 @@ class Keeper:
             SimpleNamespace(status=Status({}), config=config('{"version": 1, "scopes": []}')),
             Mock(),
         )
+        self.holding = {}
         members.namespaces.within.return_value = TEAMS
         self.changes = Changes(SimpleNamespace(sources=self.sources, system_ns="system"), members, Mock(), Status({}))
 
@@ -37,13 +38,14 @@ class Keeper:
         before = self.members()
         wanted = {key: None for key in sources.status.data if key.startswith(_TRANSIENT)}
         wanted |= {f"list.{name}": " ".join(each.patterns) for name, each in sources.written_lists.items()}
+        wanted |= self.holding
         sources.status = Status(sources.status.stored_after(wanted | self.changes._entries(sources.status)))
         return before, self.members()
 
     def members(self):
         now, lists = brake.in_force(self.sources.written, self.sources.written_lists, self.sources.status)
         labels = {name: each.labels for name, each in TEAMS.items()}
-        return [len(brake.rule_of(scope, lists).members(labels, "system")) for scope in now.scopes]
+        return [len(brake.rule_of(scope, lists).members(labels, "system", self.sources.status)) for scope in now.scopes]
 
 
 def test_an_edit_is_held_with_keys_that_do_not_go_with_the_old_rule():
@@ -66,3 +68,14 @@ def test_a_held_scope_holds_up_no_opt_out_from_a_list_that_it_shared():
     (keeper := Keeper()).edit({"a": "t*"}, s={"namespaces": LISTED}, o={"namespaces": LISTED})
     keeper.edit({"a": "t*"}, s={"namespaces": TYPO}, o={"namespaces": LISTED})
     assert keeper.edit({"a": "t* !t1"}, s={"namespaces": TYPO}, o={"namespaces": LISTED})[1] == [7, 7]
+
+
+def test_objects_move_a_braked_scope_freely_and_an_edit_of_holding_is_held():
+    keeper, on_demand = Keeper(), {"namespaces": {"holding": ["widgets.example.com"]}}
+    for holders in ("t0", "t0", " ".join(TEAMS)):
+        keeper.holding = {"holding.widgets.example.com": holders, "holding.gadgets.example.com": ""}
+        assert keeper.edit(s=on_demand)[1] == [len(holders.split())]
+    assert keeper.edit(s=on_demand) == ([8], [8])
+    assert keeper.sources.status.change("s") is None
+    assert keeper.edit(s={"namespaces": {"holding": ["gadgets.example.com"]}}) == ([8], [8])
+    assert keeper.sources.status.change("s").held

@@ -1,8 +1,8 @@
 import pytest
 
 from nsgate.core.model.brake import Rule, exceeds, opted_out
-from nsgate.core.model.config import Namespaces
 from nsgate.core.model.names import Names
+from nsgate.core.model.namespaces import Namespaces
 
 OLD, NEW = (Rule(Namespaces.model_validate({"selector": each}), None) for each in ("a=yes", "a=yse"))
 

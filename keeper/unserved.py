@@ -1,0 +1,101 @@
+"""Telling a tenant, by an Event on the object, why no operator acts on it.
+
+The keeper sees the objects of tagged kinds and of kinds under `holding` in every namespace. Only custom kinds get the
+Event: a ConfigMap or a Pod outside a scope was hardly meant for its operator.
+"""
+
+import asyncio
+import logging
+import time
+from collections import OrderedDict
+from typing import NamedTuple
+
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube import resources
+from nsgate.core.kube.discovery import Discovery
+from nsgate.core.kube.events import post_event
+from nsgate.core.model.config import Scope
+from nsgate.core.model.drain import is_operators
+from nsgate.core.model.membership import is_eligible
+from nsgate.core.model.opting_in import what_to_ask_for
+from nsgate.core.runtime.members import Members
+from nsgate.core.runtime.process import Process
+
+log = logging.getLogger("nsgate")
+
+_SETTLE_SECONDS = 2  # for a label that was set together with the object to reach the keeper
+_PAUSE_SECONDS = 0.1  # between Events
+_REPEAT_SECONDS = 3600  # the API server keeps an Event that long
+_MAX_WAITING = 1000
+_MAX_REMEMBERED = 10_000
+
+
+class _Seen(NamedTuple):
+    at: float
+    resource: str
+    meta: Json
+
+
+class Unserved:
+    """The Events are a courtesy: they are never retried, and are dropped in a flood."""
+
+    def __init__(self, process: Process, members: Members, discovery: Discovery) -> None:
+        self._process, self._members, self._discovery = process, members, discovery
+        self._waiting: asyncio.Queue[_Seen] = asyncio.Queue(_MAX_WAITING)
+        self._noted_at: OrderedDict[str, float] = OrderedDict()  # by uid
+
+    def note(self, resource: str, obj: Json) -> None:
+        """To be called with each object that a watch lists or reports as changed."""
+        meta, now = obj["metadata"], time.monotonic()
+        if not resources.is_custom(resource) or self._waiting.full() or not self._scopes_that_pass_over(resource, meta):
+            return
+        if meta["uid"] in self._noted_at and now < self._noted_at[meta["uid"]] + _REPEAT_SECONDS:
+            return
+        self._noted_at[meta["uid"]] = now
+        if len(self._noted_at) > _MAX_REMEMBERED:
+            self._noted_at.popitem(last=False)
+        identity = {key: meta.get(key) for key in ("namespace", "name", "uid", "labels")}
+        self._waiting.put_nowait(_Seen(now, resource, identity))
+
+    async def run(self) -> None:
+        while True:
+            seen = await self._waiting.get()
+            await asyncio.sleep(max(seen.at + _SETTLE_SECONDS - time.monotonic(), _PAUSE_SECONDS))
+            try:
+                await self._tell(seen.resource, seen.meta)
+            except Problem as error:
+                log.debug("cannot post an Event in %s: %s", seen.meta["namespace"], error)
+
+    async def _tell(self, resource: str, meta: Json) -> None:
+        namespace = self._members.get(meta["namespace"])
+        scopes = self._scopes_that_pass_over(resource, meta)
+        if not namespace or not scopes:
+            return
+        sentences = [
+            f"Scope {scope.name} does not serve this namespace: "
+            f"{what_to_ask_for(scope.namespaces.selector, meta['namespace'], namespace.labels)}."
+            for scope in scopes
+        ]
+        kind = await self._discovery.find(resource)
+        await post_event(self._process.api, kind, meta, "NotServed", " ".join(sentences), warning=True)
+
+    def _scopes_that_pass_over(self, resource: str, meta: Json) -> list[Scope]:
+        """The scopes that would serve the object in a member. There are none if any scope serves it, or is about to."""
+        name, sources = meta["namespace"], self._process.sources
+        namespace = self._members.get(name)
+        if not namespace or namespace.terminating or "deletionTimestamp" in meta:
+            return []
+        scopes = [
+            scope
+            for scope in sources.config.scopes
+            if resource in (*scope.custom_kinds, *scope.namespaces.holding) and is_operators(scope, resource, meta)
+        ]
+        for scope in scopes:
+            if name in self._members.of(scope.name) or name in sources.status.held.get(scope.name, ()):
+                return []
+            if not self._members.is_decided(scope):
+                return []
+            if scope.namespaces.holding and is_eligible(scope, name, namespace.labels, self._process.system_ns):
+                return []
+        return scopes
