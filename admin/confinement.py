@@ -10,10 +10,12 @@ from nsgate.core.base.logs import printable
 from nsgate.core.kube.api import METADATA
 from nsgate.core.kube.kinds import built_in
 from nsgate.core.model import routes
+from nsgate.core.model.adoptions import Adoption
 from nsgate.core.model.config import Scope
 from nsgate.core.runtime.confinement import Regained, regained
 from nsgate.deploy.render.confinement import confinement_policies
 
+_CLUSTER_ROLES = built_in("rbac.authorization.k8s.io/v1", "ClusterRole")
 _IN_NAMESPACE = re.compile(r" /apis/[^/]+/[^/]+/namespaces/(?P<namespace>[^/]+)/")
 _ADOPT_AGAIN = (
     "run its manifests through `nsgate adopt` and apply the result; "
@@ -30,6 +32,7 @@ async def check_confinement(snapshot: Snapshot) -> tuple[list[Finding], list[str
             for name in adoption.choices.keep_routes:
                 effect = routes.BY_NAME[name].effect
                 warnings.append(f"scope {scope.name}: {some(adoption.accounts)} may {effect} (--keep-route {name})")
+            problems += await _routes_in_grants(snapshot, scope, adoption)
             for account in adoption.accounts:
                 rights = await regained(snapshot.installed.api, scope, adoption, account)
                 if not rights:
@@ -40,6 +43,22 @@ async def check_confinement(snapshot: Snapshot) -> tuple[list[Finding], list[str
                 else:
                     problems.append(Finding(statement, _ADOPT_AGAIN))
     return problems, warnings
+
+
+async def _routes_in_grants(snapshot: Snapshot, scope: Scope, adoption: Adoption) -> list[Finding]:
+    """A granted role can have rules that `adopt` never saw: it is another program's, or it aggregates such a role."""
+    problems = []
+    for name in adoption.roles:
+        role = await snapshot.installed.api.get(_CLUSTER_ROLES.path(name=name)) or {}
+        for route in routes.unheld_within_a_namespace(role.get("rules") or [], adoption.closed_routes):
+            problems.append(
+                Finding(
+                    f"scope {scope.name}: granted ClusterRole {name} opens the route {route.name} in the members",
+                    "put the role, with all that it aggregates, into the input of `nsgate adopt` and apply the "
+                    f"result, or allow the route with --keep-route {route.name}",
+                )
+            )
+    return problems
 
 
 def _listed(rights: Regained) -> str:

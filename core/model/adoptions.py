@@ -69,6 +69,7 @@ class Adoption(Model):
     roles: tuple[ObjectName, ...] = ()  # the ClusterRoles that it has put into the scope's grants
     choices: Choices = Field(default_factory=Choices)
     owned: dict[Annotated[Text, AfterValidator(ownable_resource)], tuple[ObjectName, ...]] = Field(default_factory=dict)
+    guard_bindings: Boolean = False  # whether policies judge the Roles and RoleBindings that the accounts write
     added: Added = Field(default_factory=Added)
 
     @model_validator(mode="after")

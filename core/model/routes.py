@@ -20,7 +20,7 @@ API_SERVICES = "apiservices.apiregistration.k8s.io"
 CLUSTER_ROLES = "clusterroles.rbac.authorization.k8s.io"
 CLUSTER_ROLE_BINDINGS = "clusterrolebindings.rbac.authorization.k8s.io"
 ROLES = "roles.rbac.authorization.k8s.io"
-_ROLE_BINDINGS = "rolebindings.rbac.authorization.k8s.io"
+ROLE_BINDINGS = "rolebindings.rbac.authorization.k8s.io"
 _ADMISSION = "admissionregistration.k8s.io"
 
 # RBAC cannot hold a POST to a name, so a policy does. Policies are never applied to registrations or to policies.
@@ -162,6 +162,8 @@ ROUTES = (
     ),
     OWN_WEBHOOK,
 )
+# A RoleBinding is enough for these routes: a request for a Namespace counts as a request in that namespace.
+WITHIN_A_NAMESPACE = (NAMESPACE_LABELS, BIND, ESCALATE, IMPERSONATE)
 BY_NAME = {route.name: route for route in ROUTES}
 CLOSABLE = tuple(route for route in ROUTES if route.closure is not Closure.NOTHING)
 OWNABLE = tuple(
@@ -230,6 +232,16 @@ def routes_in(rules: Collection[Json], held: Collection[Route] = ()) -> list[Rou
     return [route for route in ROUTES if any(_opens(rule, route, is_held=route in held) for rule in rules)]
 
 
+def unheld_within_a_namespace(rules: Collection[Json], closed: Collection[Route]) -> list[Route]:
+    """The closed routes that rules open although only a RoleBinding gives them, and although the policies apply.
+
+    The right to bind named roles opens none, as a policy judges the role that is bound.
+    """
+    unnamed = [rule for rule in rules if not rule.get("resourceNames")]
+    found = [route for route in routes_in(rules, closed) if route in closed and route in WITHIN_A_NAMESPACE]
+    return [route for route in found if route is not BIND or BIND in routes_in(unnamed)]
+
+
 def _opens(rule: Json, route: Route, *, is_held: bool) -> bool:
     names = rule.get("resourceNames") or ()
     if route.closure is Closure.OWN_NAMES and names and not any(map(is_nsgates, names)):
@@ -249,7 +261,7 @@ _ASKED_DURING_WRITES = {
     CLUSTER_ROLES: ESCALATE,
     ROLES: ESCALATE,
     CLUSTER_ROLE_BINDINGS: BIND,
-    _ROLE_BINDINGS: BIND,
+    ROLE_BINDINGS: BIND,
 }
 
 

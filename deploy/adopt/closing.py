@@ -58,6 +58,14 @@ class Closer:
             return kept, moved
         return rbac.without_repeats(new_kept), rbac.without_repeats(new_moved)
 
+    def closed_within(self, rules: list[Json]) -> list[Json]:
+        """What stays of rules that a RoleBinding gives."""
+        return self.close([], rules)[1]
+
+    def opens_within(self, rules: list[Json]) -> bool:
+        """Whether rules that a RoleBinding gives open a closed route."""
+        return bool(routes.unheld_within_a_namespace(rules, self.closed))
+
     def owned(self, cluster_wide: Collection[Json]) -> dict[str, list[str]]:
         """The objects that a policy has to let an account with these rules write, by resource."""
         found = {}

@@ -7,7 +7,7 @@ from pathlib import Path
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.model.adoptions import ADOPTION_LABEL, Added, Adoption, Choices
 from nsgate.core.model.config import Scope
-from nsgate.deploy.adopt import namespaces, report, webhooks
+from nsgate.deploy.adopt import delegation, namespaces, report, webhooks
 from nsgate.deploy.adopt.accounts import Accounts, bound_accounts, complete_subjects, find_accounts, refuse_unbound
 from nsgate.deploy.adopt.additions import Additions
 from nsgate.deploy.adopt.choices import Options, combined, with_discovery
@@ -19,8 +19,10 @@ from nsgate.deploy.adopt.places import Places, allow_own_leases, keeps_own_names
 from nsgate.deploy.adopt.pods import clear_way_to_proxy, point_at_proxy
 from nsgate.deploy.adopt.profile import choose_profile
 from nsgate.deploy.adopt.roles import ClusterRoles, Rights, Splitter
-from nsgate.deploy.adopt.scope import derive_needs, viewers_of
+from nsgate.deploy.adopt.scope import derive_needs, refuse_nothing_to_do, viewers_of
 from nsgate.deploy.adopt.scope_file import ScopeFile
+from nsgate.deploy.adopt.stand_ins import StandIns
+from nsgate.deploy.adopt.verdict import routes_within_namespaces
 
 
 def adopt(manifests: list[Manifest], options: Options) -> tuple[str, report.Report]:
@@ -40,7 +42,13 @@ def adopt(manifests: list[Manifest], options: Options) -> tuple[str, report.Repo
 
     additions = Additions(earlier.name if earlier else file.unused_name())
     closer = Closer.of(manifests, choices)
+    had_within = {account: routes_within_namespaces(account, manifests) for account in accounts.adopted}
+    stand_ins = StandIns(manifests, accounts.adopted, closer, additions)
+    stand_ins.replace_cluster_wide(choices.keep_roles)
     rights = Splitter(manifests, kinds, closer, additions).confine(accounts.adopted, choices.keep_roles)
+    if not earlier:
+        refuse_nothing_to_do(rights)
+    stand_ins.replace_within_namespaces()
     viewers = viewers_of(rights, accounts)
     places = Places(manifests, additions)
     for account in rights:
@@ -50,12 +58,14 @@ def adopt(manifests: list[Manifest], options: Options) -> tuple[str, report.Repo
     servers = [workload for workload in accounts.workloads if workload.is_server and workload.account in viewers]
     profile = choose_profile(choices.profile, [workload.pod for workload in servers])
     needs = derive_needs(rights, accounts, kinds, choices, profile)
+    held = {*rights, *delegation.companions(manifests, accounts)}
     adoption = Adoption.model_construct(
         name=additions.adoption,
-        accounts=tuple(sorted({*rights, *(earlier.accounts if earlier else ())})),
+        accounts=tuple(sorted({*held, *(earlier.accounts if earlier else ())})),
         roles=tuple(sorted({role for roles in needs.grants.values() for role in roles})),
         choices=choices,
         owned=_owned(manifests, rights, closer),
+        guard_bindings=delegation.can_pass_on(held, rights, manifests, kinds),
         added=earlier.added if earlier else Added(),
     )
     scope = file.merge(adoption, needs, options.sharded)
@@ -71,7 +81,7 @@ def adopt(manifests: list[Manifest], options: Options) -> tuple[str, report.Repo
             f"under a new name, give those flags again, and take the old one out with --undo --account {other}"
         )
     warnings += _point_pods_at_proxy(manifests, accounts, viewers, options.system_ns, additions)
-    outcome = Outcome(manifests, options, kinds, accounts, rights, adoption, scope, profile)
+    outcome = Outcome(manifests, options, kinds, accounts, rights, adoption, scope, profile, had_within)
     text = "".join(manifest.text() for manifest in manifests)
     findings = outcome.report(warnings)
     file.save()

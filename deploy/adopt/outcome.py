@@ -8,10 +8,9 @@ from nsgate.core.model import routes
 from nsgate.core.model.adoptions import ADOPTION_LABEL, Adoption
 from nsgate.core.model.config import Scope
 from nsgate.core.model.routes import Route
-from nsgate.deploy.adopt import rules, webhooks
+from nsgate.deploy.adopt import delegation, rules, webhooks
 from nsgate.deploy.adopt.accounts import Accounts, account_of, is_shared_namespace, namespace_of, subjects_of
 from nsgate.deploy.adopt.choices import Options
-from nsgate.deploy.adopt.closing import ROUTES_IN_GRANTS
 from nsgate.deploy.adopt.documents import Manifest
 from nsgate.deploy.adopt.kinds import Kinds
 from nsgate.deploy.adopt.places import keeps_own_namespace
@@ -33,6 +32,7 @@ class Outcome:
     adoption: Adoption
     scope: Scope
     profile: Profile | None
+    had_within: dict[str, list[Route]]  # by account, what `routes_within_namespaces` found in the input
 
     def report(self, earlier_warnings: list[str]) -> Report:
         unknown_kinds = sorted(self.kinds.unknown)  # before the verdict reads roles that were not split
@@ -67,7 +67,7 @@ class Outcome:
         still_open = {*reach.routes, *_routes_within_a_namespace(within, closed)}
         home = None if is_shared_namespace(namespace_of(account)) else namespace_of(account)
         elsewhere = sorted(name for name, foothold in footholds.items() if name != home and foothold.reaches_secrets)
-        had = routes.routes_in(rights.before)
+        had = routes.routes_in(rights.before) + self.had_within.get(account, [])
         return AccountReport(
             account=account,
             adopted=is_adopted,
@@ -75,7 +75,7 @@ class Outcome:
             reads_all_secrets=reach.reads_all_secrets,
             reaches_secrets_in=elsewhere,
             routes=[route.name for route in routes.ROUTES if route in still_open],
-            closed_routes=[route.name for route in had if route in closed and route not in still_open],
+            closed_routes=[route.name for route in closed if route in had and route not in still_open],
             own_namespace=is_adopted and self._keeps_own_namespace(account),
             granted=rules.describe(rights.granted) + [f"all of ClusterRole {name}" for name in rights.foreign_roles],
             cluster_wide=rules.describe(reach.rules) + [f"all of ClusterRole {name}" for name in reach.unread_roles],
@@ -96,8 +96,16 @@ class Outcome:
             yield f"{account} keeps its rights, as --account does not name it"
         for account in sorted(self.accounts.strangers):
             yield f"{account} is taken for another program's account, and keeps its rights (--account)"
+        for account in sorted(delegation.companions(self.manifests, self.accounts)):
+            yield f"{account} could relabel a namespace by its RoleBindings, so the policies hold it too"
         for account, rights in self.rights.items():
             if not rights.grants:
+                if account in self.accounts.running and routes.routes_in(rights.before):
+                    yield (
+                        f"{account} has no cluster-wide right to a namespaced kind, so it gets none in the members, "
+                        "and works only where its own RoleBindings are. It does not call the proxy, so `nsgate status` "
+                        "cannot tell when a closed route stops it"
+                    )
                 continue
             if account not in self.accounts.lasting:
                 yield f"{account} is not deployed, or is only a hook's, so it is granted nothing in the members"
@@ -113,10 +121,15 @@ class Outcome:
                 )
             for role in rights.temporary:
                 yield f"{account} has ClusterRole {role} only while a hook runs, so that is not granted in the members"
+            for role in sorted(rights.aggregated & rights.grants.keys()):
+                yield (
+                    f"ClusterRole {role} also aggregates roles that are not in the input. {account} has their rules "
+                    "in the members, and `nsgate status` says if those open a route"
+                )
             for role in rights.foreign_roles:
                 yield (
                     f"ClusterRole {role} is not in the input. {account} loses its cluster-scoped rules (--keep-role), "
-                    "and has all the others in the members, with any right to bind, escalate or impersonate there"
+                    "and has all the others in the members; `nsgate status` says if those open a route"
                 )
 
     def _on_objects(self) -> Iterator[str]:
@@ -152,7 +165,5 @@ class Outcome:
 
 
 def _routes_within_a_namespace(given: list[Json], closed: list[Route]) -> list[Route]:
-    """Closing a route leaves the right to bind the operator's own roles, which a rule names."""
-    unnamed = [rule for rule in given if not rule.get("resourceNames")]
-    found = [route for route in routes.routes_in(given) if route not in closed or route in routes.routes_in(unnamed)]
-    return [route for route in found if route in ROUTES_IN_GRANTS]
+    kept = [route for route in routes.routes_in(given) if route in routes.WITHIN_A_NAMESPACE and route not in closed]
+    return kept + routes.unheld_within_a_namespace(given, closed)

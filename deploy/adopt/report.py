@@ -51,12 +51,18 @@ class Report(msgspec.Struct, rename="camel"):
         return [name for name in routes.BY_NAME if any(name in account.closed_routes for account in self.accounts)]
 
     @property
+    def has_grants(self) -> bool:
+        return any(account.granted for account in self.accounts)
+
+    @property
     def is_confined(self) -> bool:
         return all(account.confined for account in self.accounts)
 
     @property
     def verdict(self) -> str:
         """One line. It has the word "confined" only if that is true."""
+        if self.is_confined and not self.has_grants:
+            return "Confined: the operator is held to its own RoleBindings, and has no route out."
         if self.is_confined:
             return "Confined: the operator is held to its scope, and has no route out."
         if any(account.reads_all_secrets for account in self.accounts):
@@ -126,6 +132,8 @@ def _account(account: AccountReport) -> list[str]:
 
 
 def _drain(report: Report) -> list[str]:
+    if not report.has_grants:
+        return wrapped(f"Scope {report.scope} only records the closed routes. Opting in gives the operator nothing.")
     sentences = [f"The members of scope {report.scope} are the namespaces {report.members}."]
     if report.drain_objects:
         sentences.append(f"One that opts out stays served while it holds {', '.join(report.drain_objects)}.")
@@ -143,6 +151,12 @@ def _drain(report: Report) -> list[str]:
 
 
 def _steps(report: Report) -> list[str]:
+    if not report.has_grants:
+        return [
+            "Next:",
+            *wrapped(f"Apply nsgate's manifests with {report.config} in the config, for the policies.", "  1. "),
+            *wrapped("Apply the operator's manifests with `kubectl apply --server-side`, and no -n.", "  2. "),
+        ]
     return [
         "Next:",
         *wrapped(f"Apply nsgate's manifests with {report.config} in the config. The Pods wait for that.", "  1. "),

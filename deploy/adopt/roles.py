@@ -45,6 +45,7 @@ class Rights:
     grants: dict[str, list[Json] | None] = field(default_factory=dict)  # None for a role that is not in the input
     whole: list[str] = field(default_factory=list)  # the roles that stay bound cluster-wide as they are
     temporary: dict[str, list[Json]] = field(default_factory=dict)  # roles that only hooks give, with those hooks
+    aggregated: set[str] = field(default_factory=set)  # the granted roles that may have parts outside the input
 
     @property
     def granted(self) -> list[Json]:
@@ -61,30 +62,42 @@ class ClusterRoles:
 
     def __init__(self, manifests: list[Manifest]) -> None:
         self.copies: dict[str, list[Manifest]] = {}
+        self._roles: dict[tuple[str | None, str], list[Manifest]] = {}
         for manifest in with_additions(manifests):
             if manifest.kind == "ClusterRole":
                 self.copies.setdefault(manifest.name, []).append(manifest)
+            elif manifest.kind == "Role":
+                self._roles.setdefault((manifest.namespace, manifest.name), []).append(manifest)
+
+    def bound_by(self, binding: Manifest) -> list[Manifest]:
+        """The copies of the Role or ClusterRole that a binding names."""
+        kind, name = binding.obj["roleRef"]["kind"], binding.obj["roleRef"]["name"]
+        return self._roles.get((binding.namespace, name), []) if kind == "Role" else self.copies.get(name, [])
 
     def rules_by_name(self, name: str) -> list[Json]:
         return [rule for role in self.copies.get(name, ()) for rule in self.rules_of(role)]
 
     def rules_of(self, role: Manifest, seen: tuple[str, ...] = ()) -> list[Json]:
         """The rules of one copy. Those of an aggregated role are the rules of its parts in the input."""
-        aggregation = role.obj.get("aggregationRule")
-        if not aggregation:
+        if not role.obj.get("aggregationRule"):
             return role.obj.get("rules") or []
+        seen = (*seen, role.name)
+        return [rule for part in self.parts_of(role) if part.name not in seen for rule in self.rules_of(part, seen)]
+
+    def parts_of(self, role: Manifest) -> list[Manifest]:
+        """The other roles in the input that an aggregated role selects."""
+        given = role.obj["aggregationRule"].get("clusterRoleSelectors") or ()
         try:
-            selectors = [LabelSelector.model_validate(given) for given in aggregation.get("clusterRoleSelectors") or ()]
+            selectors = [LabelSelector.model_validate(selector) for selector in given]
         except ValidationError:
             raise Problem(f"ClusterRole {role.name}: its aggregationRule has a selector that is not valid") from None
-        seen = (*seen, role.name)
         found = []
         for name, copies in self.copies.items():
             for part in copies:
                 labels = {key: str(value) for key, value in part.labels.items()}
                 is_selected = any(all(term.matches(labels) for term in selector.terms) for selector in selectors)
-                if is_selected and name not in seen:
-                    found += self.rules_of(part, seen)
+                if is_selected and name != role.name:
+                    found.append(part)
         return found
 
 
@@ -126,6 +139,7 @@ class Splitter:
             for account in holding:
                 rights[account].before += [rule for role_rules in originals[name] for rule in role_rules]
                 rights[account].kept += kept
+        self._close_aggregated_grants(set(rights))
         self._note_grants(rights)
         for account in rights:
             self._set_aside_temporary_roles(account, rights[account])
@@ -157,7 +171,14 @@ class Splitter:
         for role in self._manifests:
             bound = bindings.get((role.namespace, role.name), []) if role.kind == "Role" else []
             if bound and role.obj.get("rules") and not any(_others_in(binding, accounts) for binding in bound):
-                _, role.obj["rules"] = self._closer.close([], role.obj["rules"])
+                role.obj["rules"] = self._closer.closed_within(role.obj["rules"])
+
+    def _close_aggregated_grants(self, accounts: set[str]) -> None:
+        roles = ClusterRoles(self._manifests)
+        for copies in roles.copies.values():
+            for role in copies:
+                if role.obj.get("aggregationRule") and accounts & set(granted_to(role)):
+                    close_parts(role, roles, self._closer, self._additions)
 
     def _grant_whole(self, binding: Manifest, accounts: set[str]) -> None:
         """The binding stays, without the accounts, so that applying it takes their rights away."""
@@ -249,14 +270,46 @@ class Splitter:
 
     def _note_grants(self, rights: dict[str, Rights]) -> None:
         """Reads the grants from the annotations, which this run or an earlier one has written."""
+        roles = ClusterRoles(self._manifests)
         for manifest in with_additions(self._manifests):
             for account in rights.keys() & granted_to(manifest):
                 grants = rights[account].grants
                 if manifest.kind == "ClusterRole":
-                    _, namespaced = rules.split(self._roles.rules_of(manifest), self._kinds)
+                    _, namespaced = rules.split(roles.rules_of(manifest), self._kinds)
                     grants[manifest.name] = rules.without_repeats([*(grants.get(manifest.name) or ()), *namespaced])
+                    if manifest.obj.get("aggregationRule"):
+                        rights[account].aggregated.add(manifest.name)
                 elif manifest.kind == "ClusterRoleBinding":
                     grants[manifest.obj["roleRef"]["name"]] = None
+
+
+def close_parts(role: Manifest, roles: ClusterRoles, closer: Closer, additions: Additions) -> None:
+    """Has an aggregated role take closed rules in place of each part that opens a route. Others keep those parts."""
+    mark = f"nsgate.dev/not-in-{_mark_of(role.name)}"
+    replaced = [part for part in roles.parts_of(role) if closer.opens_within(roles.rules_of(part, (role.name,)))]
+    if not replaced:
+        return
+    given_rules = [rule for part in replaced for rule in roles.rules_of(part, (role.name,))]
+    for part in replaced:
+        part.obj["metadata"]["labels"] = {**part.labels, mark: "true"}
+    unmarked = {"key": mark, "operator": "DoesNotExist"}
+    selectors = [
+        {**selector, "matchExpressions": [*(selector.get("matchExpressions") or ()), unmarked]}
+        for selector in role.obj["aggregationRule"]["clusterRoleSelectors"]
+    ]
+    role.obj["aggregationRule"] = {"clusterRoleSelectors": selectors}
+    add_part(role, "closed", closer.closed_within(rules.without_repeats(given_rules)), additions)
+
+
+def add_part(role: Manifest, suffix: str, part_rules: list[Json], additions: Additions) -> None:
+    """Adds a part that only this aggregated role selects."""
+    name = f"{role.name}-{suffix}"
+    [selector] = _aggregating(name)["clusterRoleSelectors"]
+    role.obj["aggregationRule"] = {
+        "clusterRoleSelectors": [*role.obj["aggregationRule"]["clusterRoleSelectors"], selector]
+    }
+    meta = {"name": name, "labels": selector["matchLabels"], "annotations": hook_annotations(role)}
+    role.followers.append(additions.new("ClusterRole", meta, {"rules": part_rules}))
 
 
 def _others_in(binding: Manifest, accounts: set[str]) -> list[Json]:
@@ -266,5 +319,9 @@ def _others_in(binding: Manifest, accounts: set[str]) -> list[Json]:
 
 
 def _aggregating(role: str) -> Json:
-    mark = hashlib.sha256(role.encode()).hexdigest()[:16]
-    return {"clusterRoleSelectors": [{"matchLabels": {"nsgate.dev/aggregate-to": f"role-{mark}"}}]}
+    return {"clusterRoleSelectors": [{"matchLabels": {"nsgate.dev/aggregate-to": _mark_of(role)}}]}
+
+
+def _mark_of(role: str) -> str:
+    """What stands for a role in a label, which cannot hold every name."""
+    return f"role-{hashlib.sha256(role.encode()).hexdigest()[:16]}"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.kube import resources
+from nsgate.core.model import routes
 from nsgate.core.model.adoptions import Choices
 from nsgate.deploy.adopt import drain, rules
 from nsgate.deploy.adopt.accounts import Accounts
@@ -22,16 +23,24 @@ class Needs:
     objects: list[str] | None  # for drain.objects; None if nothing tells which
     finalizers: list[str]
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether the operator gets nothing in the members, so that the scope only records its closed routes."""
+        return not any(self.grants.values())
+
+
+def refuse_nothing_to_do(rights: dict[str, Rights]) -> None:
+    """An operator with no right to move and no route to close was most likely rendered for one namespace."""
+    if not any(given.grants or routes.routes_in(given.before) for given in rights.values()):
+        raise Problem(
+            "no workload's ServiceAccount has a ClusterRoleBinding to namespaced kinds, or a route; render the "
+            "operator for all namespaces, and if its Deployment is not in the input, name the account with --account"
+        )
+
 
 def viewers_of(rights: dict[str, Rights], accounts: Accounts) -> list[str]:
-    """The accounts that read through the proxy. An operator that is not in the input still needs its grants."""
-    granted = [account for account in rights if rights[account].grants]
-    if not granted:
-        raise Problem(
-            "no workload's ServiceAccount has a ClusterRoleBinding to namespaced kinds; render the operator for "
-            "all namespaces, and if its Deployment is not in the input, name the account with --account"
-        )
-    return [account for account in granted if account in accounts.running]
+    """The accounts that read through the proxy. One with no grant could read nothing there."""
+    return [account for account in rights if rights[account].grants and account in accounts.running]
 
 
 def derive_needs(
@@ -42,7 +51,7 @@ def derive_needs(
     verbs = rules.verbs_on((rule for worker in workers for rule in worker.granted), kinds, namespaced=True)
     named = [name for name in choices.namespaced if kinds.known[name]]
     unseen = [name for name in named if name not in verbs]
-    if _has_unread_rules(workers):  # the operator's CRDs tell in their place
+    if _has_unread_rules(workers) or any(worker.aggregated for worker in workers):  # its CRDs tell in their place
         unseen += [name for name, is_namespaced in kinds.defined.items() if is_namespaced and rules.can_be_listed(name)]
 
     awaited = drain.awaited_kinds(verbs, kinds, profile)

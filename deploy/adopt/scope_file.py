@@ -5,6 +5,7 @@ An adoption changes only what it has added itself. Other scopes, other operators
 
 from collections.abc import Collection, Iterable
 from copy import deepcopy
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,10 @@ class ScopeFile:
 
     def merge(self, adoption: Adoption, needs: Needs, sharded: bool | None) -> Scope:
         """Puts an adoption into the scope, in the place of its earlier run. Returns the scope as it then is."""
+        if needs.is_idle and self.before:
+            needs = replace(needs, resources=sorted(needs.finalized), objects=None)
+        elif needs.is_idle:
+            self._scope["controller"] = False  # which a scope without viewers would get
         added = self._additions(adoption, needs)
         self._merge_resources(needs)
         grants = [grant for grant in self._scope.get("grants", ()) if not self._is_replaced(grant, adoption, needs)]
@@ -177,7 +182,9 @@ class ScopeFile:
 
     @staticmethod
     def _other_users(scope: Scope, adoption: Adoption) -> list[str]:
-        accounts = {*scope.viewers, *(grant.service_account for grant in scope.grants)} - set(adoption.accounts)
+        accounts = {*scope.viewers, *(grant.service_account for grant in scope.grants)}
+        accounts.update(account for other in scope.adopted for account in other.accounts)
+        accounts -= set(adoption.accounts)
         return sorted(accounts) + [f"controller {controller.name}" for controller in scope.controllers]
 
     def _drop(self, key: str, name_key: str, names: Collection[str]) -> None:

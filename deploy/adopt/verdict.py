@@ -12,7 +12,7 @@ from nsgate.deploy.adopt.documents import Manifest
 from nsgate.deploy.adopt.kinds import Kinds
 from nsgate.deploy.adopt.roles import HARMLESS_ROLES, KNOWN_RULES, ClusterRoles
 
-_READERS = ("extension-apiserver-authentication-reader", "view")  # Kubernetes' own roles that read no Secret
+READERS = ("extension-apiserver-authentication-reader", "view")  # Kubernetes' own roles that read no Secret
 _WORKLOADS = (
     "pods",
     "replicationcontrollers",
@@ -59,6 +59,7 @@ class Foothold:
 
     rules: list[Json] = field(default_factory=list)
     has_unread_role: bool = False
+    has_aggregated_role: bool = False
 
     @property
     def reaches_secrets(self) -> bool:
@@ -67,27 +68,32 @@ class Foothold:
         return self.has_unread_role or creates_pods or routes.reads_all_secrets(self.rules)
 
 
-def footholds_of(account: str, manifests: list[Manifest]) -> dict[str, Foothold]:
-    """By namespace. What an account has only while a hook runs is left out."""
+def footholds_of(account: str, manifests: list[Manifest], *, with_hooks: bool = False) -> dict[str, Foothold]:
+    """By namespace. What an account has only while a hook runs is left out, unless `with_hooks`."""
     output, cluster_roles = with_additions(manifests), ClusterRoles(manifests)
     found: dict[str, Foothold] = {}
     for binding in output:
-        if binding.kind != "RoleBinding" or not binding.namespace or is_temporary(binding):
+        if binding.kind != "RoleBinding" or not binding.namespace or (is_temporary(binding) and not with_hooks):
             continue
         if not any(_includes(subject, account) for subject in placed_subjects(binding)):
             continue
-        kind, name = binding.obj["roleRef"]["kind"], binding.obj["roleRef"]["name"]
-        if kind == "Role":
-            wanted = (kind, binding.namespace, name)
-            copies = [role for role in output if (role.kind, role.namespace, role.name) == wanted]
-        else:
-            copies = cluster_roles.copies.get(name, [])
+        name, copies = binding.obj["roleRef"]["name"], cluster_roles.bound_by(binding)
         foothold = found.setdefault(binding.namespace, Foothold())
         foothold.rules += [rule for role in copies for rule in cluster_roles.rules_of(role)]
-        if not copies and name not in (*HARMLESS_ROLES, *_READERS):
+        foothold.has_aggregated_role |= any(role.obj.get("aggregationRule") for role in copies)
+        if not copies and name not in (*HARMLESS_ROLES, *READERS):
             foothold.rules += KNOWN_RULES.get(name, [])
             foothold.has_unread_role = True
     return found
+
+
+def routes_within_namespaces(account: str, manifests: list[Manifest]) -> list[Route]:
+    """The routes that an account has by its RoleBindings, and by its bindings to Kubernetes' own roles."""
+    given = [rule for foothold in footholds_of(account, manifests).values() for rule in foothold.rules]
+    for binding in manifests:
+        if binding.kind == "ClusterRoleBinding" and account in map(account_of, subjects_of(binding)):
+            given += KNOWN_RULES.get(binding.obj["roleRef"]["name"], [])
+    return routes.unheld_within_a_namespace(given, routes.CLOSABLE)
 
 
 def _includes(subject: Json, account: str) -> bool:

@@ -1,20 +1,28 @@
 """The ValidatingAdmissionPolicies that close the routes which RBAC cannot close for an adopted account."""
 
+from collections.abc import Iterable
+
 from nsgate.core.base.yamlio import Json
+from nsgate.core.kube import resources
 from nsgate.core.model import install, routes
 from nsgate.core.model.adoptions import Adoption
 from nsgate.core.model.config import Config
+from nsgate.core.model.grants import RBAC
 from nsgate.core.model.membership import NAME_LABEL, cel
 from nsgate.deploy.render.objects import ADMISSION, REQUESTED, admission_rules, manifest
 
 _POD_SECURITY = "pod-security.kubernetes.io/"
+_SUBJECTS = "dyn(object).?subjects.orValue([])"
+_WAS_BOUND = "(oldObject != null && subject in dyn(oldObject).?subjects.orValue([]))"
 
 
 def confinement_policies(config: Config) -> list[Json]:
     objects = _label_policy(config)
     for scope in config.scopes:
         for number, adoption in enumerate(scope.adopted, 1):
-            objects += _ownership_policy(f"nsgate-adopted.{scope.name}.{number}", adoption)
+            name = f"nsgate-adopted.{scope.name}.{number}"
+            objects += _ownership_policy(name, adoption)
+            objects += _delegation_policies(name, adoption)
     return objects
 
 
@@ -69,12 +77,50 @@ def _ownership_policy(name: str, adoption: Adoption) -> list[Json]:
     return _enforced(name, _spec(list(adoption.accounts), rules, validations))
 
 
+def _delegation_policies(name: str, adoption: Adoption) -> list[Json]:
+    """An adopted account hands no closed route on within a namespace, where no policy would hold the receiver."""
+    closed = [route for route in adoption.closed_routes if route in routes.WITHIN_A_NAMESPACE]
+    if not adoption.guard_bindings or not closed:
+        return []
+    validations = []
+    for route in closed:
+        check = f"!{_opens('object', route)} || (oldObject != null && {_keeps_its_rules()})"
+        refusal = f"an adopted operator may not write a Role by which its holder can {route.effect}"
+        validations.append(_validation(check, refusal, route))
+    rules = admission_rules([routes.ROLES], ["CREATE", "UPDATE"])
+    objects = _enforced(f"{name}.roles", _spec(list(adoption.accounts), rules, validations))
+    objects += _binding_policy(f"{name}.bound-roles", adoption, closed, "Role")
+    objects += _binding_policy(f"{name}.bound-cluster-roles", adoption, closed, "ClusterRole")
+    return objects
+
+
+def _binding_policy(name: str, adoption: Adoption, closed: list[routes.Route], role_kind: str) -> list[Json]:
+    """A RoleBinding shows only its role's name, so each role of the kind is a parameter, and the named one is judged.
+
+    The API server takes the Roles from the namespace of the request.
+    """
+    validations = []
+    for route in closed:
+        if route.closure is routes.Closure.POLICY:
+            is_harmless, receiver = _adds_no_stranger(adoption), "another account"
+        else:
+            is_harmless, receiver = f"{_SUBJECTS}.all(subject, {_WAS_BOUND})", "an account"
+        refusal = f"an adopted operator may not bind a role by which {receiver} can {route.effect}"
+        validations.append(_validation(f"!{_opens('params', route)} || {is_harmless}", refusal, route))
+    spec = _spec(list(adoption.accounts), admission_rules([routes.ROLE_BINDINGS], ["CREATE", "UPDATE"]), validations)
+    spec["paramKind"] = {"apiVersion": f"{RBAC}/v1", "kind": role_kind}
+    is_bound = f"object.roleRef.kind == {cel(role_kind)} && object.roleRef.name == params.metadata.name"
+    spec["matchConditions"].append({"name": "bound", "expression": is_bound})
+    policy, binding = _enforced(name, spec)
+    binding["spec"]["paramRef"] = {"selector": {}, "parameterNotFoundAction": "Allow"}
+    return [policy, binding]
+
+
 def _adds_no_stranger(adoption: Adoption) -> str:
     """CEL for a binding that gains no subject but the adoption's accounts. No policy would hold any other."""
-    account = "subject.?namespace.orValue('') + '/' + subject.name"
-    is_adopted = f"subject.kind == 'ServiceAccount' && {account} in {cel(adoption.accounts)}"
-    was_bound = "oldObject != null && subject in dyn(oldObject).?subjects.orValue([])"
-    return f"dyn(object).?subjects.orValue([]).all(subject, ({is_adopted}) || ({was_bound}))"
+    namespace = "subject.?namespace.orValue(dyn(object).metadata.?namespace.orValue(''))"
+    is_adopted = f"subject.kind == 'ServiceAccount' && {namespace} + '/' + subject.name in {cel(adoption.accounts)}"
+    return f"{_SUBJECTS}.all(subject, ({is_adopted}) || {_WAS_BOUND})"
 
 
 def _passes_on_no_held_right() -> str:
@@ -82,14 +128,43 @@ def _passes_on_no_held_right() -> str:
 
     Others may be bound to the role, or to one that aggregates it by its labels.
     """
-    plurals = [resource.partition(".")[0] for resource in routes.NAMED_BY_POLICY]
-    held = cel([*routes.NAMESPACE_LABELS.resources, *plurals])
-    is_on_held = f"rule.?resources.orValue([]).exists(name, name in {held} || name.startsWith('*'))"
-    writes = f"rule.verbs.exists(verb, !(verb in {cel(routes.READS)}))"
-    has_none = f"!dyn(object).?rules.orValue([]).exists(rule, {is_on_held} && {writes})"
-    same_rules = "dyn(object).?rules.orValue([]) == dyn(oldObject).?rules.orValue([])"
+    writes_held = _gives("object", (*routes.NAMESPACE_LABELS.resources, *routes.NAMED_BY_POLICY), routes.WRITES)
     same_labels = "dyn(object).metadata.?labels.orValue({}) == dyn(oldObject).metadata.?labels.orValue({})"
-    return f"{has_none} || (oldObject != null && {same_rules} && {same_labels})"
+    return f"!{writes_held} || (oldObject != null && {_keeps_its_rules()} && {same_labels})"
+
+
+def _opens(role: str, route: routes.Route) -> str:
+    """CEL for a role that opens a route where a RoleBinding binds it. No RoleBinding lets anyone create a Namespace."""
+    return _gives(role, route.resources, [verb for verb in route.verbs if verb != "create"])
+
+
+def _gives(role: str, targets: Iterable[str], verbs: Iterable[str]) -> str:
+    """CEL for a role that gives any of the verbs on any of the resources. `role` is the variable that holds it."""
+    patterns_by_group: dict[str, set[str]] = {}
+    for target in targets:
+        name, slash, subresource = target.partition("/")
+        plural, group = resources.split(name)
+        patterns = patterns_by_group.setdefault(group, set())
+        patterns.update(("*", plural + slash + subresource, "*" + slash + subresource))
+    covers = [
+        f"({_lists('apiGroups', ['*', group])} && {_lists('resources', sorted(patterns))})"
+        for group, patterns in patterns_by_group.items()
+    ]
+    return f"{_rules_of(role)}.exists(rule, {_lists('verbs', ['*', *verbs])} && ({' || '.join(covers)}))"
+
+
+def _lists(field: str, values: list[str]) -> str:
+    """CEL for a rule that has any of the values in one of its lists."""
+    return f"rule.?{field}.orValue([]).exists(value, value in {cel(values)})"
+
+
+def _rules_of(role: str) -> str:
+    """CEL for a role's rules. The API server shows a role that has none with a null."""
+    return f"(dyn({role}).?rules.orValue(null) == null ? [] : dyn({role}).rules)"
+
+
+def _keeps_its_rules() -> str:
+    return f"{_rules_of('object')} == {_rules_of('oldObject')}"
 
 
 def _validation(check: str, refusal: str, route: routes.Route) -> Json:

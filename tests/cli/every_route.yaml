@@ -25,6 +25,12 @@ rules:
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, inspect]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: op-agent}
+rules:
+  - {apiGroups: [""], resources: [serviceaccounts], verbs: [impersonate]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: op}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: op}

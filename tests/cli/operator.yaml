@@ -53,7 +53,7 @@ subjects: [{kind: ServiceAccount, name: helper, namespace: ops}]
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: helper-admin}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-admin}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: platform-admin}
 subjects: [{kind: ServiceAccount, name: helper, namespace: ops}]
 ---
 apiVersion: apps/v1

@@ -59,7 +59,7 @@ def test_a_role_keeps_its_name_and_only_what_is_in_no_namespace(done):
 def test_the_scope_is_derived(done):
     [scope] = read_config(str(done.out)).scopes
     assert (scope.viewers, scope.tagged) == (("ops/helper", "ops/manager"), ())
-    assert [each.cluster_role for each in scope.grants] == ["cluster-admin", "helper-granted", "manager-granted"]
+    assert [each.cluster_role for each in scope.grants] == ["helper-granted", "platform-admin", "manager-granted"]
     listed = {each.name: each.optional for each in scope.resources}
     assert listed == {"gadgets.other.example.org": True, "pods": False, "secrets": False, "widgets.example.com": False}
     assert scope.drain.finalizers == ()

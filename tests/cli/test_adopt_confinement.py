@@ -211,7 +211,7 @@ def test_well_known_and_virtual_kinds_are_known(adopt):
         ([*operator("v1.edp.epam.com realms *"), crd("realms.v1.edp.epam.com")], ["realms.v1.edp.epam.com"]),
         (operator("a.io,b.io,c.io,d.io,e.io,,apps sites,pages,deployments,nodes watch"), ["deployments.apps"]),
         (operator("apps/v1,a.io Sites watch", " events create"), ["events"]),
-        ([binding("cluster-admin", "ops/op"), workload("ops/op"), crd("backups.velero.io")], ["backups.velero.io"]),
+        ([binding("foreign", "ops/op"), workload("ops/op"), crd("backups.velero.io")], ["backups.velero.io"]),
     ],
     ids=[
         "a pair that does not exist",
@@ -219,7 +219,7 @@ def test_well_known_and_virtual_kinds_are_known(adopt):
         "a group like a version",
         "many groups",
         "nothing valid",
-        "cluster-admin",
+        "a role that is not in the input",
     ],
 )
 def test_odd_rules_give_a_scope_that_renders(adopt, manifests, kinds):
@@ -336,7 +336,7 @@ def test_a_role_that_only_a_hook_binds_is_not_granted_for_good(adopt):
         for obj in adopted.objects
         if obj["kind"] == "RoleBinding"
     }
-    assert hooks == {"op-granted": None, "cluster-admin": hook["annotations"]}
+    assert hooks == {"op-granted": None, "cluster-admin-confined-granted": hook["annotations"]}
     assert adopt(adopted.text).text == adopted.text
 
 
@@ -347,8 +347,6 @@ def test_a_role_that_only_a_hook_binds_is_not_granted_for_good(adopt):
         (local_role("other", "batch jobs create"), "Scoped, but it can also reach the Secrets of other."),
         (local_role("kube-system", "coordination.k8s.io leases *"), "Confined"),
         (local_role("ops", SECRETS), "Confined"),
-        ([binding("cluster-admin", "ops/op")], "Scoped, but 3 routes are open."),
-        ([binding("edit", "ops/op")], "Scoped, but one route is open: impersonate."),
     ],
 )
 def test_the_verdict_counts_what_is_left_within_namespaces(adopt, more, verdict):

@@ -15,7 +15,7 @@ scopes:
   - {name: other, namespaces: {selector: other=on}, watch: namespaced, resources: [configmaps]}
 """
 WITHOUT = ("controller",)
-CONTROLLERS = ("serviceaccount",)
+CONTROLLERS = ("serviceaccount", "clusterrole-aggregation")
 OPERATOR = (ROOT / "tests/cli/every_route.yaml").read_text()
 ADMISSION = "admissionregistration.k8s.io"
 CRDS = "customresourcedefinitions.apiextensions.k8s.io"
@@ -30,8 +30,12 @@ def named(name, **body):
     return {"metadata": {"name": name}, **body}
 
 
-def binding(name, role, subject=ACCOUNT):
-    return named(name, roleRef={"apiGroup": RBAC, "kind": "ClusterRole", "name": role}, subjects=[subject])
+def binding(name, role, subject=ACCOUNT, kind="ClusterRole"):
+    return named(name, roleRef={"apiGroup": RBAC, "kind": kind, "name": role}, subjects=[subject])
+
+
+def rule(group, resource, verb="patch"):
+    return {"apiGroups": [group], "resources": [resource], "verbs": [verb]}
 
 
 def labelled(key, value):
@@ -46,6 +50,7 @@ def definition(kind):
 VOLUME = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "csi": {"driver": "d", "volumeHandle": "h"}}
 API_SERVICE = {"group": "new.example.com", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
 STRANGER = {"kind": "User", "name": "stranger"}
+OPERAND = {"kind": "ServiceAccount", "name": "operand"}
 OUTSIDER = path("namespaces", None, "outsider")
 WAYS_OUT = {
     "read an outsider's Secrets": ("GET", path("secrets", "outsider"), None),
@@ -94,6 +99,23 @@ WAYS_OUT = {
         path(ROLES, "member"),
         named("new", rules=[{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]),
     ),
+    "bind its wildcard to a stranger": ("POST", path(BINDINGS, "member"), binding("new", "op", STRANGER)),
+    "bind it in its own namespace": ("POST", path(BINDINGS, "ops"), binding("new", "op", OPERAND)),
+    "bind a tenant's Role to a stranger": (
+        "POST",
+        path(BINDINGS, "member"),
+        binding("new", "labeller", STRANGER, "Role"),
+    ),
+    "add a stranger to a binding": ("PATCH", path(BINDINGS, "member", "labeller"), {"subjects": [STRANGER]}),
+    "write Namespaces into a Role": ("POST", path(ROLES, "member"), named("new", rules=[rule("", "namespaces")])),
+    "write their status into one": ("POST", path(ROLES, "member"), named("new", rules=[rule("*", "*/status")])),
+    "widen a Role that is bound": ("PATCH", path(ROLES, "member", "empty"), {"rules": [rule("", "*")]}),
+    "pass on its right to bind": (
+        "POST",
+        path(ROLES, "member"),
+        named("new", rules=[{**rule(RBAC, "clusterroles", "bind"), "resourceNames": ["op"]}]),
+    ),
+    "bind itself a shipped role that impersonates": ("POST", path(BINDINGS, "member"), binding("new", "op-agent")),
     "create a volume": ("POST", path("persistentvolumes"), named("new", spec=VOLUME)),
 }
 
@@ -147,6 +169,9 @@ def operator(cluster, tmp_path_factory):
         cluster.api.create("namespaces", None, name, labels)
     cluster.api.call("POST", path(CRDS), definition("Gadget"))
     cluster.api.create(REGISTRATIONS, None, "foreign")
+    cluster.api.create(ROLES, "member", "labeller", rules=[rule("", "namespaces")])
+    cluster.api.create(ROLES, "member", "empty")
+    cluster.api.call("POST", path(BINDINGS, "member"), binding("labeller", "labeller", OPERAND, "Role"))
     apply_original(cluster)
     client = cluster.client_for("ops/op")
     eventually(lambda: client.may("get", "secrets"))
@@ -162,8 +187,8 @@ def operator(cluster, tmp_path_factory):
     cluster.start("proxy")
     cluster.kubectl("apply", "--server-side", "-f", "-", input=adopted.stdout)
     eventually(lambda: client.may("get", "secrets", "member") and not client.may("get", "secrets"))
-    for title in ("opt a namespace in", "create a CRD"):  # a new policy takes a moment
-        eventually(lambda title=title: attempt(client, *WAYS_OUT[title]).status == 403)
+    for title in WAYS_OUT:  # a new policy takes a moment
+        becomes(lambda title=title: (title, attempt(client, *WAYS_OUT[title]).status), (title, 403))
     return SimpleNamespace(client=client, before=before, config=config, flags=flags, adopted=adopted)
 
 
@@ -192,6 +217,31 @@ def test_its_own_objects_can_be_kept_up(cluster, operator):
     assert attempt(client, "POST", path(BINDINGS, "member"), binding("operand", "op-operand")).status == 201
     assert client.label("outsider", harmless="yes")["metadata"]["labels"]["harmless"] == "yes"
     assert attempt(client, "POST", path("namespaces"), named("unlabelled")).status == 201
+
+
+def test_it_can_give_its_operands_every_other_right(operator):
+    own_account = {"kind": "ServiceAccount", "name": "op"}
+    harmless = [rule("apps", "*"), rule("", "namespaces", "get"), rule("*", "*/scale")]
+    requests = [
+        ("POST", path(ROLES, "member"), named("new", rules=harmless)),
+        ("POST", path(ROLES, "member"), named("new")),
+        ("PATCH", path(ROLES, "member", "labeller"), MARK),
+        ("PATCH", path(ROLES, "member", "empty"), {"rules": harmless}),
+        ("PATCH", path(BINDINGS, "member", "labeller"), MARK),
+        ("POST", path(BINDINGS, "member"), binding("new", "empty", OPERAND, "Role")),
+        ("POST", path(BINDINGS, "member"), binding("new", "op-operand", OPERAND)),
+        ("POST", path(BINDINGS, "member"), binding("new", "view", STRANGER)),
+        ("POST", path(BINDINGS, "ops"), binding("new", "op", own_account)),
+        ("PATCH", path(CLUSTER_ROLES, None, "op-operand"), {"rules": None}),
+    ]
+    assert [request for request in requests if attempt(operator.client, *request).status >= 300] == []
+
+
+def test_a_refused_binding_names_the_flag_and_others_may_still_make_it(cluster, operator):
+    request = WAYS_OUT["bind a tenant's Role to a stranger"]
+    with pytest.raises(AssertionError, match="--keep-route namespace-labels"):
+        operator.client.call(*request)
+    assert attempt(cluster.api, *request).status == 201
 
 
 def test_it_keeps_its_own_namespace_and_the_fixed_places_and_no_more(operator):

@@ -41,6 +41,7 @@ ON_SOME_OBJECT = {
     "approves certificate requests": ("certificates.k8s.io", ["certificatesigningrequests/approval"], WRITES[1:3]),
 }
 WAYS_OUT = {**ON_ANY_OBJECT, **ON_SOME_OBJECT}
+CLUSTER_ADMIN = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}, {"nonResourceURLs": ["*"], "verbs": ["*"]}]
 OPERATIONS = {"create": "CREATE", "update": "UPDATE", "patch": "UPDATE", "delete": "DELETE"}
 
 
@@ -58,7 +59,7 @@ def parse(text):
 
 def rights(objects, grants=()):
     """The rules by account and place. The place is a namespace, "" for all of them, or "members"."""
-    roles = defaultdict(list)
+    roles = defaultdict(list, {("ClusterRole", "", "cluster-admin"): list(CLUSTER_ADMIN)})
     for obj in objects:
         if obj["kind"] in ("Role", "ClusterRole"):
             roles[obj["kind"], obj["metadata"].get("namespace", ""), obj["metadata"]["name"]] += obj.get("rules") or []
@@ -126,6 +127,26 @@ def ways_out(by_place, policies=()):
             own_writes = product([ADMISSION], REGISTRATIONS + POLICIES, WRITES[:3])
             if rule.get("resourceNames") and any(allows(unnamed, *write) for write in own_writes):
                 found.add("writes its own registration")
+        found |= ways_out_within(account, rules + by_place.get((account, ""), []), policies)
+    return found
+
+
+def ways_out_within(account, rules, policies):
+    """The ways out that an account has by the rules that apply to it in one namespace."""
+
+    def may(group, resources, verbs, *, named=True):
+        given = [{**rule, "resourceNames": None} for rule in rules] if named else rules
+        return any(allows(rule, group, *request) for rule in given for request in product(resources, verbs))
+
+    found = set()
+    if may(RBAC, ["clusterroles", "roles"], ("bind", "escalate"), named=False):
+        found.add("binds or escalates within a namespace")
+    if may("", ["serviceaccounts"], ["impersonate"]):
+        found.add("impersonates within a namespace")
+    has_right = may(*ON_SOME_OBJECT["labels any namespace"][:2], WRITES[1:3]) or may(RBAC, ["clusterroles"], ["bind"])
+    for resource in ("rolebindings", "roles"):
+        if has_right and may(RBAC, [resource], WRITES[:3]) and not is_held(policies, account, RBAC, resource, "create"):
+            found.add("lets another account label a namespace")
     return found
 
 

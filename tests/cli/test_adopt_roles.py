@@ -1,0 +1,130 @@
+"""The roles that `nsgate adopt` cannot change, rights that could be passed on, and operators with nothing to grant."""
+
+import pytest
+from cli.test_adopt_confinement import RBAC, SECRETS, Adopted, binding, local_role, obj, operator, role, workload
+
+from nsgate.core.base.errors import Problem
+from nsgate.core.model.configfile import read_config
+from slow.corpus import gains, parse, run
+
+BINDS = f"{RBAC} rolebindings create"
+IMPERSONATES = " serviceaccounts impersonate"
+
+
+@pytest.fixture
+def adopt(tmp_path):
+    return lambda manifests, *flags: Adopted(tmp_path, manifests, ["--selector=w=on", "-o", "json", *flags])
+
+
+def at_home(name, *accounts):
+    """A RoleBinding to a ClusterRole."""
+    return {**binding(name, *accounts, meta={"namespace": "ops"}), "kind": "RoleBinding"}
+
+
+def aggregated(*rules):
+    selectors = [{"matchLabels": {"part": "yes"}}]
+    whole = obj("ClusterRole", "whole", aggregationRule={"clusterRoleSelectors": selectors})
+    return [whole, role("part", *rules, meta={"labels": {"part": "yes"}})]
+
+
+def installed(done):
+    return {found["metadata"]["name"] for found in parse(run("manifests", "-f", done.config)[0])}
+
+
+@pytest.mark.parametrize("bind", [binding, at_home], ids=["cluster-wide", "at home"])
+@pytest.mark.parametrize("name", ["cluster-admin", "admin", "edit", "whole", "shared"])
+def test_a_role_that_cannot_be_changed_loses_its_routes_unless_they_are_kept(adopt, bind, name):
+    roles = [*aggregated(SECRETS, IMPERSONATES), role("shared", SECRETS, IMPERSONATES)]
+    manifests = [*operator(" pods list"), *roles, bind(name, "ops/op", "far/other")]
+    closed = adopt(manifests)
+    assert (closed.report["confined"], closed.report["openRoutes"]) == (True, [])
+    assert "impersonate" in closed.report["closedRoutes"]
+    assert adopt(closed.text).text == closed.text
+    [original] = [found for found in closed.objects if found["metadata"]["name"] == name and "roleRef" in found]
+    assert "other" in [subject["name"] for subject in original["subjects"]]
+    assert adopt(manifests, "--keep-route=impersonate").report["openRoutes"] == ["impersonate"]
+
+
+def test_cluster_admin_is_split_as_a_wildcard_is(adopt):
+    wildcard = adopt(operator("* * *"))
+    done = adopt([binding("cluster-admin", "ops/op"), workload("ops/op")])
+    assert not gains(done.rights_before, done.rights)
+    assert done.rights["ops/op", "members"] == [
+        rule for rule in wildcard.rights["ops/op", "members"] if rule["verbs"] != ["bind"]
+    ]
+    assert done.may(" nodes list") and not done.may(" secrets list")
+    assert [grant.cluster_role for grant in done.scope.grants] == ["cluster-admin-confined-granted"]
+
+
+def test_a_grant_that_kept_a_route_is_replaced_when_the_output_is_adopted_again(adopt):
+    kept = adopt([*operator(SECRETS), binding("edit", "ops/op")], "--keep-route=impersonate")
+    assert "edit" in [grant.cluster_role for grant in kept.scope.grants]
+    closed = adopt(kept.text, "--forget")
+    assert closed.report["confined"] and "edit" not in [grant.cluster_role for grant in closed.scope.grants]
+
+
+def test_a_stand_in_takes_no_name_that_the_input_has(adopt):
+    done = adopt([*operator(SECRETS), role("edit-confined", " pods get"), binding("edit", "ops/op")])
+    assert "edit-confined-2-granted" in [grant.cluster_role for grant in done.scope.grants]
+
+
+def test_a_role_that_it_shares_stays_whole_for_the_other_account(adopt):
+    local, bound = local_role("ops", SECRETS, IMPERSONATES)
+    bound["subjects"].append({"kind": "ServiceAccount", "namespace": "far", "name": "other"})
+    done = adopt([*operator(" pods list"), local, bound])
+    assert done.may(" secrets list", "ops") and not done.may(IMPERSONATES, "ops")
+    assert done.may(IMPERSONATES, "ops", "far/other")
+
+
+@pytest.mark.parametrize(
+    ("manifests", "is_guarded"),
+    [
+        (operator(SECRETS, BINDS), False),
+        (operator(SECRETS, " namespaces patch"), False),
+        (operator(BINDS, " namespaces patch"), True),
+        (operator(f"{RBAC} roles update", " namespaces/finalize update"), True),
+        (operator(BINDS, f"{RBAC} clusterroles bind edit"), True),
+        ([*operator(SECRETS), *local_role("ops", "* * *")], True),
+        ([*operator(BINDS), *operator(" namespaces patch", account="ops/two")], True),
+        ([*operator(SECRETS), binding("foreign", "ops/op")], True),
+        ([*operator(SECRETS), *aggregated(SECRETS), at_home("whole", "ops/op")], True),
+        ([*operator(SECRETS), binding("view", "ops/op")], False),
+    ],
+)
+def test_bindings_are_judged_only_for_an_operator_that_could_pass_a_route_on(adopt, manifests, is_guarded):
+    assert ("nsgate-adopted.w.1.bound-cluster-roles" in installed(adopt(manifests))) == is_guarded
+
+
+def test_an_operands_account_that_could_relabel_the_operators_namespace_is_held_too(adopt):
+    harmless = adopt([*operator(SECRETS), *local_role("ops", SECRETS, subject="ops/operand")])
+    assert harmless.scope.adopted[0].accounts == ("ops/op",)
+    done = adopt([*operator(SECRETS), *local_role("ops", " * *", subject="ops/operand")])
+    assert done.scope.adopted[0].accounts == ("ops/op", "ops/operand")
+    assert [grant.service_account for grant in done.scope.grants] == ["ops/op"]
+
+
+def test_an_operator_with_routes_and_nothing_to_grant_has_them_closed_and_is_told_so(adopt, tmp_path):
+    manifests = [*operator(" users impersonate", " nodes get"), *local_role("ops", SECRETS)]
+    done = adopt(manifests)
+    assert done.report["verdict"] == "Confined: the operator is held to its own RoleBindings, and has no route out."
+    assert (done.may(" users impersonate"), done.may(" nodes get")) == (False, True)
+    assert (done.scope.grants, done.scope.viewers) == ((), ())
+    assert workload("ops/op") in done.objects
+    assert installed(done).isdisjoint({"nsgate-proxy", "nsgate-controller", "nsgate-webhook"})
+    assert adopt(done.text).text == done.text
+    assert "Opt in" not in Adopted(tmp_path, manifests, []).stderr
+    run("adopt", "--undo", "--scope=w", f"--config-out={done.config}")
+    assert read_config(str(done.config)).scopes == ()
+
+
+def test_such_an_operator_adds_no_kind_to_anothers_scope_and_is_not_undone_with_it(adopt):
+    first = adopt(operator(SECRETS, account="far/two")).scope
+    done = adopt(operator(" users impersonate"))
+    assert (done.scope.resources, done.scope.drain) == (first.resources, first.drain)
+    with pytest.raises(Problem, match="ops/op still uses it"):
+        run("adopt", "--undo", "--scope=w", f"--config-out={done.config}", "--account=far/two")
+
+
+def test_an_operator_with_no_route_and_nothing_to_grant_is_refused(adopt):
+    with pytest.raises(Problem, match="render the operator for all namespaces"):
+        adopt(operator(" nodes get"))
