@@ -84,13 +84,23 @@ def is_operators(scope: Scope, resource: str, meta: Json) -> bool:
     return not is_provided(resource, meta)
 
 
-def possibly_left(kinds: list[str], remains: Remains | None) -> list[str]:
-    """Those of the kinds that may still have objects in a namespace that is being deleted, by its conditions.
+def _covers_all_kinds(remains: Remains) -> bool:
+    """Whether the conditions of a namespace that is being deleted tell all that is left in it.
 
     The namespace controller stops after the Pods while any are left, and then reports on no other kind. A report that
     covers all kinds names the finalizer of our own grants, which are still there.
     """
-    if remains is None or remains.undeleted or GRANT_FINALIZER not in remains.finalizers:
+    return not remains.undeleted and GRANT_FINALIZER in remains.finalizers
+
+
+def may_hold_others_finalizers(remains: Remains | None) -> bool:
+    """Whether a namespace that is being deleted may still hold a finalizer that is not a grant's."""
+    return remains is None or not _covers_all_kinds(remains) or set(remains.finalizers) != {GRANT_FINALIZER}
+
+
+def possibly_left(kinds: list[str], remains: Remains | None) -> list[str]:
+    """Those of the kinds that may still have objects in a namespace that is being deleted, by its conditions."""
+    if remains is None or not _covers_all_kinds(remains):
         return kinds
     return [kind for kind in kinds if kind in remains.resources]
 

@@ -7,6 +7,7 @@ from nsgate.core.kube.metadata import remove_finalizer
 from nsgate.core.kube.store import key_of
 from nsgate.core.kube.terminating import remains_of
 from nsgate.core.model.config import Scope
+from nsgate.core.model.drain import may_hold_others_finalizers
 from nsgate.core.model.grants import is_copy
 from nsgate.core.model.install import GRANT_FINALIZER
 
@@ -18,15 +19,14 @@ async def finalizers_on_namespace(api: Api, scope: Scope, namespace: str) -> lis
 
 
 async def is_still_needed(api: Api, binding: Json) -> bool:
-    """Whether its namespace is being deleted and holds others' finalizers. It could not be made there again."""
+    """Whether its namespace is being deleted and may hold others' finalizers. It could not be made there again."""
     meta = binding["metadata"]
     if GRANT_FINALIZER not in meta.get("finalizers", ()):
         return False
     namespace = await api.get(NAMESPACES.path(name=meta["namespace"]))
     if not namespace or "deletionTimestamp" not in namespace["metadata"]:
         return False
-    remains = remains_of(namespace)
-    return remains is None or any(each != GRANT_FINALIZER for each in remains.finalizers)
+    return may_hold_others_finalizers(remains_of(namespace))
 
 
 async def drop_finalizer(api: Api, binding: Json) -> None:

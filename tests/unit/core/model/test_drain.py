@@ -8,6 +8,7 @@ from nsgate.core.model.drain import (
     State,
     Wait,
     is_operators,
+    may_hold_others_finalizers,
     next_state,
     possibly_left,
     ways_on,
@@ -141,3 +142,18 @@ def test_a_drain_names_the_ways_on_that_would_work(keys, facts, said):
 )
 def test_an_unread_kind_is_gone_only_when_a_report_on_all_kinds_leaves_it_out(remains, left):
     assert possibly_left(["secrets"], remains) == left
+
+
+@pytest.mark.parametrize(
+    ("remains", "may_hold"),
+    [
+        (None, True),
+        (Remains([], ["pods"], [], False), True),
+        (Remains(["nsgate.dev/grant"], [BINDINGS], ["Failed to delete"], True), True),
+        (Remains(["nsgate.dev/grant", "a/b"], [BINDINGS, "secrets"], [], False), True),
+        (Remains(["nsgate.dev/grant"], [BINDINGS], [], False), False),
+    ],
+    ids=["no report yet", "a report on Pods alone", "a failed deletion", "another's", "only the grants'"],
+)
+def test_a_removed_grant_is_needed_until_a_report_on_all_kinds_names_no_other_finalizer(remains, may_hold):
+    assert may_hold_others_finalizers(remains) == may_hold
