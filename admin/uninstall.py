@@ -45,7 +45,7 @@ async def plan_uninstall(installed: Installed, config: Config | None, *, whole: 
     finalizers |= {each for each in stored.finalizers() if whole or each[0] in reachable}
     # First whatever would put things back, or take their removal for an opt-out. A Pod outlives its
     # Deployment by some seconds, so its rights go too.
-    running = (*_CERT_MANAGER, *WORKLOADS) if whole else WORKLOADS[:1]
+    running = (*_CERT_MANAGER, *WORKLOADS) if whole else (cert_manager.CERTIFICATES, WORKLOADS[0])
     steps = await delete_ours(installed, (*REGISTRATIONS, *engine.KINDS, *running, *BINDINGS))
     steps += await revoke_grants(api, keep=set())  # before the finalizers, or a decorator could put them back
     for resource, finalizer in sorted(finalizers):
@@ -58,7 +58,7 @@ async def plan_uninstall(installed: Installed, config: Config | None, *, whole: 
     if whole:
         steps += await delete_ours(installed, (*ROLES, *POLICIES, *extras.KINDS, SECRETS))
     else:
-        for name in install.CERTIFICATE_SECRETS:
+        for name in cert_manager.ALL_SECRETS:
             secret = await api.get(SECRETS.path(system_ns, name), accept=METADATA)
             if secret and is_ours(secret):
                 steps.append(deletion(api, SECRETS, secret))

@@ -7,6 +7,7 @@ from nsgate.core.model.config import Config, Scope
 from nsgate.deploy.render.objects import manifest
 
 CA = "nsgate-ca"
+ALL_SECRETS = (*install.CERTIFICATE_SECRETS, CA)  # of an install, whoever issues its certificates
 CERTIFICATES = built_in("cert-manager.io/v1", "Certificate")
 ISSUERS = built_in("cert-manager.io/v1", "Issuer")
 WAY_OUT = "render without --cert-manager or certManager.enabled, so that the keeper issues them"

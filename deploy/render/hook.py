@@ -5,7 +5,7 @@ from nsgate.core.kube.kinds import LEASES, REGISTRATIONS, ROLE_BINDINGS
 from nsgate.core.model import install, status
 from nsgate.core.model.config import Config
 from nsgate.core.model.grants import RBAC
-from nsgate.deploy.render import engine
+from nsgate.deploy.render import cert_manager, engine
 from nsgate.deploy.render.manifests import processes
 from nsgate.deploy.render.objects import manifest
 from nsgate.deploy.render.rbac import role, rules
@@ -21,10 +21,11 @@ def uninstall_hook(config: Config, system_ns: str) -> list[Json]:
     ]
     changed = [*config.tagging, *(resource for resource, _ in status.finalizers_of(config)), ROLE_BINDINGS.resource]
     everywhere = rules(stopped, ("get", "list", "delete")) + rules(changed, ("list", "patch"))
-    everywhere += rules(["deployments.apps"], ["list"])
+    everywhere += rules(["deployments.apps", cert_manager.CERTIFICATES.resource], ["list"])
     everywhere += rules(["configmaps"], ("list", "delete"), [install.CA_MAP])
     here = rules(["configmaps", LEASES.resource], ("get", "list", "delete"))
-    here += rules(["secrets"], ("get", "delete"), install.CERTIFICATE_SECRETS)
+    here += rules(["secrets"], ("get", "delete"), cert_manager.ALL_SECRETS)
+    here += rules([cert_manager.CERTIFICATES.resource], ["delete"], [cert_manager.CA, install.TLS_SECRET])
     here += rules(["deployments.apps"], ["delete"], map(install.process_name, processes(config)))
     pod = {
         **pod_of("uninstall", ["uninstall", "--yes", "--leave-manifests", f"--namespace={system_ns}"]),

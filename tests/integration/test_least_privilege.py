@@ -174,6 +174,14 @@ def test_status_says_when_cert_manager_issues_nothing_and_uninstall_leaves_nothi
 
     for process in ("keeper", "proxy"):
         cluster.stop(process)
+    issued = cluster.api.get("certificates.cert-manager.io", SYSTEM_NS, "nsgate-ca")["spec"]
+    cluster.api.create("secrets", SYSTEM_NS, issued["secretName"], issued["secretTemplate"]["labels"])
+    planned = cluster.cli("uninstall", "--leave-manifests", "--dry-run").stdout.splitlines()
+    certificate, secret = (
+        next(number for number, line in enumerate(planned) if line.endswith(f"delete {kind} {SYSTEM_NS}/nsgate-ca"))
+        for kind in ("Certificate", "Secret")
+    )
+    assert certificate < secret  # or cert-manager would issue it again
     assert cluster.cli("uninstall", "--yes").returncode == 0
     kinds = "clusterroles,clusterrolebindings,rolebindings,deployments,certificates,validatingadmissionpolicies"
     assert "nsgate" not in cluster.kubectl("get", kinds, "-A", "-o", "name")

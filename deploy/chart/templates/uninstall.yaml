@@ -45,6 +45,10 @@ rules:
     resources: ["deployments"]
     verbs: ["list"]
   -
+    apiGroups: ["cert-manager.io"]
+    resources: ["certificates"]
+    verbs: ["list"]
+  -
     apiGroups: [""]
     resources: ["configmaps"]
     resourceNames: ["nsgate-ca"]
@@ -91,8 +95,13 @@ rules:
   -
     apiGroups: [""]
     resources: ["secrets"]
-    resourceNames: ["nsgate-ca-key", "nsgate-tls"]
+    resourceNames: ["nsgate-ca", "nsgate-ca-key", "nsgate-tls"]
     verbs: ["get", "delete"]
+  -
+    apiGroups: ["cert-manager.io"]
+    resources: ["certificates"]
+    resourceNames: ["nsgate-ca", "nsgate-tls"]
+    verbs: ["delete"]
   -
     apiGroups: ["apps"]
     resources: ["deployments"]
