@@ -38,7 +38,7 @@ def adopt(manifests: list[Manifest], options: Options) -> tuple[str, report.Repo
     kinds = Kinds(manifests, choices)
     kinds.refuse_contradictions(options.flags)
     warnings = list(_fill_in_namespaces(manifests, kinds, choices))
-    accounts = find_accounts(manifests, choices)
+    accounts = delegation.with_companions(find_accounts(manifests, choices), manifests, choices)
 
     additions = Additions(earlier.name if earlier else file.unused_name())
     closer = Closer.of(manifests, choices)
@@ -58,14 +58,13 @@ def adopt(manifests: list[Manifest], options: Options) -> tuple[str, report.Repo
     servers = [workload for workload in accounts.workloads if workload.is_server and workload.account in viewers]
     profile = choose_profile(choices.profile, [workload.pod for workload in servers])
     needs = derive_needs(rights, accounts, kinds, choices, profile)
-    held = {*rights, *delegation.companions(manifests, accounts)}
     adoption = Adoption.model_construct(
         name=additions.adoption,
-        accounts=tuple(sorted({*held, *(earlier.accounts if earlier else ())})),
+        accounts=tuple(sorted({*rights, *(earlier.accounts if earlier else ())})),
         roles=tuple(sorted({role for roles in needs.grants.values() for role in roles})),
         choices=choices,
         owned=_owned(manifests, rights, closer),
-        guard_bindings=delegation.can_pass_on(held, rights, manifests, kinds),
+        guard_bindings=delegation.can_pass_on(rights, manifests, kinds),
         added=earlier.added if earlier else Added(),
     )
     scope = file.merge(adoption, needs, options.sharded)

@@ -8,7 +8,7 @@ from nsgate.core.model import routes
 from nsgate.core.model.adoptions import ADOPTION_LABEL, Adoption
 from nsgate.core.model.config import Scope
 from nsgate.core.model.routes import Route
-from nsgate.deploy.adopt import delegation, rules, webhooks
+from nsgate.deploy.adopt import rules, webhooks
 from nsgate.deploy.adopt.accounts import Accounts, account_of, is_shared_namespace, namespace_of, subjects_of
 from nsgate.deploy.adopt.choices import Options
 from nsgate.deploy.adopt.documents import Manifest
@@ -96,8 +96,6 @@ class Outcome:
             yield f"{account} keeps its rights, as --account does not name it"
         for account in sorted(self.accounts.strangers):
             yield f"{account} is taken for another program's account, and keeps its rights (--account)"
-        for account in sorted(delegation.companions(self.manifests, self.accounts)):
-            yield f"{account} could relabel a namespace by its RoleBindings, so the policies hold it too"
         for account, rights in self.rights.items():
             if not rights.grants:
                 if account in self.accounts.running and routes.routes_in(rights.before):

@@ -95,12 +95,15 @@ def test_bindings_are_judged_only_for_an_operator_that_could_pass_a_route_on(ado
     assert ("nsgate-adopted.w.1.bound-cluster-roles" in installed(adopt(manifests))) == is_guarded
 
 
-def test_an_operands_account_that_could_relabel_the_operators_namespace_is_held_too(adopt):
+def test_an_operands_account_with_a_route_in_the_operators_namespace_is_confined_too(adopt):
     harmless = adopt([*operator(SECRETS), *local_role("ops", SECRETS, subject="ops/operand")])
     assert harmless.scope.adopted[0].accounts == ("ops/op",)
-    done = adopt([*operator(SECRETS), *local_role("ops", " * *", subject="ops/operand")])
+    manifests = [*operator(SECRETS), *local_role("ops", " * *", subject="ops/operand")]
+    done = adopt(manifests)
+    assert done.may(" secrets get", "ops", "ops/operand") and not done.may(IMPERSONATES, "ops", "ops/operand")
     assert done.scope.adopted[0].accounts == ("ops/op", "ops/operand")
     assert [grant.service_account for grant in done.scope.grants] == ["ops/op"]
+    assert adopt(manifests, "--account=ops/op").report["openRoutes"] == ["namespace-labels", "impersonate"]
 
 
 def test_an_operator_with_routes_and_nothing_to_grant_has_them_closed_and_is_told_so(adopt, tmp_path):
