@@ -4,7 +4,7 @@ import sys
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -13,6 +13,9 @@ from nsgate.cli.teardown import on_cluster
 from nsgate.core.base.errors import Problem
 from nsgate.core.model import install
 from nsgate.core.runtime.options import check_namespace
+
+if TYPE_CHECKING:
+    from nsgate.deploy.adopt.live import LiveOperator
 
 
 def _repeated(metavar: str, text: str) -> Any:
@@ -27,7 +30,13 @@ def adopt(
     scope: Annotated[str, Option(metavar="NAME", help="The scope that the operator is to follow.")],
     config_out: Annotated[Path, Option(metavar="FILE", help="The scope's config, which also stores these choices.")],
     selector: Annotated[
-        str | None, Option(help="The label selector of its member namespaces. A new scope needs one.")
+        str | None, Option(help="The label selector of its member namespaces. A new scope needs this or --on-demand.")
+    ] = None,
+    on_demand: Annotated[
+        bool | None, _switch("on-demand", "Make a namespace a member while it holds one of the operator's objects.")
+    ] = None,
+    deployment: Annotated[
+        list[str] | None, _repeated("NAMESPACE/NAME", "Read the operator from the cluster, in place of manifests.")
     ] = None,
     file: Annotated[
         list[str] | None, Option("--file", "-f", metavar="MANIFESTS", help="Files or directories. Default: stdin.")
@@ -43,7 +52,7 @@ def adopt(
     namespaced: Annotated[list[str] | None, _repeated("RESOURCE", "Is namespaced, and in the scope.")] = None,
     cluster_scoped: Annotated[list[str] | None, _repeated("RESOURCE", "Is cluster-scoped, so its rules stay.")] = None,
     discover: Annotated[bool, Option("--discover", help="Ask the cluster which kinds are namespaced.")] = False,
-    kubeconfig: Annotated[str | None, Option(metavar="FILE", help="As --discover, of this cluster.")] = None,
+    kubeconfig: Annotated[str | None, Option(metavar="FILE", help="For --deployment. Implies --discover.")] = None,
     keep_role: Annotated[list[str] | None, _repeated("NAME", "Leave this ClusterRole bound cluster-wide.")] = None,
     keep_route: Annotated[list[str] | None, _repeated("NAME", "Leave this way out of the scope open.")] = None,
     owns: Annotated[list[str] | None, _repeated("RESOURCE/NAME", "Is the operator's, though not in the input.")] = None,
@@ -85,8 +94,10 @@ def adopt(
     if undo:
         print(*main.undo(config_out, scope, flags.accounts), sep="\n", file=sys.stderr)
         return
-    if not file and sys.stdin.isatty():
-        raise Problem("pipe the operator's manifests in, or name them with -f")
+    if file and deployment:
+        raise Problem("-f and --deployment both say what to adopt; keep one")
+    if not file and not deployment and sys.stdin.isatty():
+        raise Problem("pipe the operator's manifests in, or name them with -f, or name its --deployment")
     options = Options(
         scope=scope,
         selector=selector,
@@ -94,13 +105,23 @@ def adopt(
         system_ns=install.DEFAULT_NAMESPACE,
         flags=flags,
         sharded=sharded,
+        on_demand=on_demand,
         forget=forget,
-        discover=partial(_ask_discovery, kubeconfig) if discover or kubeconfig else None,
+        discover=partial(_ask_discovery, kubeconfig) if discover or kubeconfig or deployment else None,
     )
-    text, findings = main.adopt(read_manifests(file or ["-"]), options)
+    if deployment:
+        text, findings = main.adopt_live(_read_operator(kubeconfig, deployment), options)
+    else:
+        text, findings = main.adopt(read_manifests(file or ["-"]), options)
     report.save(findings, config_out, with_json=output == Format.json)
     sys.stdout.buffer.write(text.encode())
     sys.stderr.write(report.as_json(findings) if output == Format.json else report.as_text(findings))
+
+
+def _read_operator(kubeconfig: str | None, deployments: list[str]) -> "LiveOperator":
+    from nsgate.admin.live_operator import read_operator
+
+    return on_cluster(kubeconfig, install.DEFAULT_NAMESPACE, lambda cluster: read_operator(cluster.api, deployments))
 
 
 def _ask_discovery(kubeconfig: str | None, groups: Collection[str]) -> dict[str, bool]:

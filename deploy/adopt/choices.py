@@ -1,6 +1,6 @@
 """From the flags of one run, and the choices that an earlier run has stored, to the choices that apply."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from nsgate.core.model.validation import validate
 from nsgate.deploy.adopt import rules
 from nsgate.deploy.adopt.documents import Manifest
 from nsgate.deploy.adopt.kinds import Kinds, is_custom_group
+from nsgate.deploy.adopt.managers import Manager
 
 Discover = Callable[[Collection[str]], Mapping[str, bool]]  # of some API groups, whether each resource is namespaced
 
@@ -28,8 +29,10 @@ class Options:
     system_ns: str  # unless a flag or a stored choice names another
     flags: Choices  # with only the given fields set
     sharded: bool | None = None
+    on_demand: bool | None = None
     forget: bool = False
     discover: Discover | None = None
+    managers: Sequence[Manager] | None = None  # for an operator that was read from a cluster
 
 
 def read_flags(given: Json) -> Choices:

@@ -48,6 +48,10 @@ class Manifest:
     def annotations(self) -> Json:
         return self.obj["metadata"].get("annotations") or {}
 
+    @property
+    def has_changed(self) -> bool:
+        return self.obj != self._read
+
     def annotate(self, key: str, value: str) -> None:
         self.obj["metadata"]["annotations"] = {**self.annotations, key: value}
 

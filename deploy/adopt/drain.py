@@ -51,3 +51,17 @@ def awaited_kinds(verbs: rules.Verbs, kinds: Kinds, profile: Profile | None) -> 
         if permitted or not profile.objects:
             return permitted
     return own_kinds(verbs, kinds)
+
+
+def why_not_on_demand(awaited: list[str]) -> str | None:
+    """Why an operator's `drain.objects` cannot make its members, or None if they can.
+
+    Only a custom kind makes a member. An operator that loses sight of a namespace with nothing but Ingresses takes
+    those for deleted.
+    """
+    built_in = [name for name in awaited if not resources.is_custom(name)]
+    if len(built_in) == len(awaited):
+        return "the operator has no custom kind of its own in namespaces"
+    if built_in:
+        return f"the operator also acts on {', '.join(built_in)}, and would not see a namespace that holds only those"
+    return None

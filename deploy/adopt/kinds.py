@@ -63,6 +63,16 @@ def _is_all_namespaced(group: str) -> bool:
     return any(_well_known_groups().get(spelling, {}).get("namespaced") == "*" for spelling in spellings)
 
 
+def is_well_known_group(group: str) -> bool:
+    """Whether many operators have rights in this group, as they have in Prometheus' or cert-manager's."""
+    return group in _well_known_groups() or _is_all_namespaced(group)
+
+
+def is_platform_group(group: str) -> bool:
+    """Whether the group belongs to Kubernetes, OpenShift or OLM, and so to none of the operators that use it."""
+    return f".{group}".endswith((".k8s.io", ".openshift.io", ".operators.coreos.com"))
+
+
 def is_custom_group(group: str) -> bool:
     """Whether a CRD or an extension server can have this group."""
     return "." in group and "/" not in group and "*" not in group and group not in _BUILT_IN_GROUPS

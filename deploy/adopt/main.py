@@ -7,13 +7,15 @@ from pathlib import Path
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.model.adoptions import ADOPTION_LABEL, Added, Adoption, Choices
 from nsgate.core.model.config import Scope
-from nsgate.deploy.adopt import delegation, namespaces, report, webhooks
+from nsgate.deploy.adopt import delegation, namespaces, report, shapes, webhooks
 from nsgate.deploy.adopt.accounts import Accounts, bound_accounts, complete_subjects, find_accounts, refuse_unbound
 from nsgate.deploy.adopt.additions import Additions
 from nsgate.deploy.adopt.choices import Options, combined, with_discovery
 from nsgate.deploy.adopt.closing import Closer
 from nsgate.deploy.adopt.documents import Manifest
 from nsgate.deploy.adopt.kinds import Kinds
+from nsgate.deploy.adopt.live import LiveOperator
+from nsgate.deploy.adopt.managers import managers_of
 from nsgate.deploy.adopt.outcome import Outcome
 from nsgate.deploy.adopt.places import Places, allow_own_leases, keeps_own_namespace
 from nsgate.deploy.adopt.pods import clear_way_to_proxy, point_at_proxy
@@ -28,8 +30,9 @@ from nsgate.deploy.adopt.verdict import routes_within_namespaces
 def adopt(manifests: list[Manifest], options: Options) -> tuple[str, report.Report]:
     """Returns the scoped manifests and the report. Writes the config last, once nothing else can fail."""
     _refuse_openshift_bindings(manifests)
+    given = list(manifests)
     file = ScopeFile(options.config_out, options.scope)
-    file.select(options.selector)
+    file.select(options.selector, options.on_demand)
     earlier = _earlier_adoption(manifests, options, file)
     choices = _choices(manifests, options, earlier)
     options = replace(options, system_ns=choices.namespace or options.system_ns)
@@ -81,10 +84,38 @@ def adopt(manifests: list[Manifest], options: Options) -> tuple[str, report.Repo
         )
     warnings += _point_pods_at_proxy(manifests, accounts, viewers, options.system_ns, additions)
     outcome = Outcome(manifests, options, kinds, accounts, rights, adoption, scope, profile, had_within)
-    text = "".join(manifest.text() for manifest in manifests)
+    shown = manifests if options.managers is None else _changes(manifests, given)
+    text = "".join(manifest.text() for manifest in shown)
     findings = outcome.report(warnings)
     file.save()
     return text, findings
+
+
+def adopt_live(operator: LiveOperator, options: Options) -> tuple[str, report.Report]:
+    """As `adopt`, for a running operator. Only what changes is returned, and what it was is saved beside the config."""
+    as_stored = [Manifest(obj) for obj in operator.objects]
+    discovered = with_discovery(Choices(), as_stored, options.discover) if options.discover else Choices()
+    manifests = operator.manifests(discovered)
+    if bound_accounts(manifests) - operator.accounts and not options.flags.accounts:
+        named = tuple(sorted(operator.accounts & bound_accounts(manifests)))
+        options = replace(options, flags=options.flags.model_copy(update={"accounts": named}))
+    before = [(manifest, manifest.text()) for manifest in manifests]
+    text, findings = adopt(manifests, replace(options, managers=managers_of(operator.objects)))
+    if not any(ADOPTION_LABEL in manifest.labels for manifest in as_stored):
+        originals = "".join(original for manifest, original in before if manifest.has_changed)
+        report.save_originals(findings, options.config_out, originals)
+    return text, findings
+
+
+def _changes(manifests: list[Manifest], given: list[Manifest]) -> list[Manifest]:
+    """The objects that were changed or added. The workloads are always there, so that kubectl has one to apply."""
+    found = []
+    for manifest in manifests:
+        if manifest not in given or manifest.has_changed or manifest.kind in shapes.SERVERS:
+            found.append(manifest)
+        else:
+            found += manifest.followers
+    return found
 
 
 def _refuse_openshift_bindings(manifests: list[Manifest]) -> None:
@@ -189,10 +220,12 @@ def undo(config_out: Path, scope: str, accounts: Collection[str]) -> list[str]:
     is_scope_gone = file.remove(adoption)
     file.save()
     report.remove(config_out, adoption.name)
+    originals = report.originals_file(config_out, adoption.name)
+    source = f", or, if it has not been upgraded since, {originals}" if originals.exists() else ""
     removed = f"Scope {scope}" if is_scope_gone else f"The operator of {', '.join(adoption.accounts)}"
     return [
         *report.wrapped(f"{removed} is no longer in {config_out}. In this order:"),
-        *report.wrapped("Apply the operator's own manifests again, and wait for its new Pods.", "  1. "),
+        *report.wrapped(f"Apply the operator's own manifests again{source}, and wait for its new Pods.", "  1. "),
         *report.wrapped("Apply nsgate's manifests with the changed config, and run `nsgate prune`.", "  2. "),
         "  3. kubectl delete clusterrolebindings,clusterroles,rolebindings,roles,netpol \\",
         f"       -A -l {ADOPTION_LABEL}={adoption.name}",

@@ -36,14 +36,18 @@ class Outcome:
 
     def report(self, earlier_warnings: list[str]) -> Report:
         unknown_kinds = sorted(self.kinds.unknown)  # before the verdict reads roles that were not split
-        warnings = [*self._on_unknown_kinds(unknown_kinds), *self._on_accounts(), *self._on_objects()]
+        managers = self.options.managers or ()
+        warnings = [manager.warning() for manager in managers]
+        warnings += [*self._on_unknown_kinds(unknown_kinds), *self._on_accounts(), *self._on_objects()]
         warnings += [*self._on_shards(), *earlier_warnings]
         warnings += [note.removesuffix(".") for note in self.profile.notes] if self.profile else []
-        selector = ",".join(map(str, self.scope.namespaces.selector))
         return Report(
             scope=self.scope.name,
             adoption=self.adoption.name,
-            members=f"with {selector}" if selector else "that it names",
+            members=self._members(),
+            on_demand=bool(self.scope.namespaces.holding),
+            from_cluster=self.options.managers is not None,
+            managed_by=[manager.title for manager in managers],
             profile=self.profile.name if self.profile else None,
             accounts=[self._account(account) for account in (*self.rights, *sorted(self.accounts.left_out))],
             unknown_kinds=unknown_kinds,
@@ -52,6 +56,14 @@ class Outcome:
             warnings=list(dict.fromkeys(warnings)),
             config=str(self.options.config_out),
         )
+
+    def _members(self) -> str:
+        """The end of a sentence that begins with "The members are the namespaces"."""
+        rule = self.scope.namespaces
+        parts = [f"with {','.join(map(str, rule.selector))}"] if rule.selector else []
+        if rule.holding:
+            parts.append(f"that hold {rule.held_kinds}")
+        return " ".join(parts) or "that it names"
 
     def _keeps_own_namespace(self, account: str) -> bool:
         return keeps_own_namespace(account, self.adoption.choices.own_namespace, self.options.system_ns)

@@ -34,6 +34,9 @@ class Report(msgspec.Struct, rename="camel"):
     scope: str
     adoption: str
     members: str
+    on_demand: bool
+    from_cluster: bool
+    managed_by: list[str]
     profile: str | None
     accounts: list[AccountReport]
     unknown_kinds: list[str]
@@ -151,18 +154,17 @@ def _drain(report: Report) -> list[str]:
 
 
 def _steps(report: Report) -> list[str]:
+    apply_nsgate = f"Apply nsgate's manifests with {report.config} in the config"
     if not report.has_grants:
-        return [
-            "Next:",
-            *wrapped(f"Apply nsgate's manifests with {report.config} in the config, for the policies.", "  1. "),
-            *wrapped("Apply the operator's manifests with `kubectl apply --server-side`, and no -n.", "  2. "),
-        ]
-    return [
-        "Next:",
-        *wrapped(f"Apply nsgate's manifests with {report.config} in the config. The Pods wait for that.", "  1. "),
-        *wrapped("Opt in the namespaces that the operator serves today. `nsgate plan` names them.", "  2. "),
-        *wrapped("Apply the operator's manifests with `kubectl apply --server-side`, and no -n.", "  3. "),
-    ]
+        steps = [f"{apply_nsgate}, for the policies."]
+    else:
+        members = "Opt in the namespaces that the operator serves today. `nsgate plan` names them."
+        if report.on_demand:
+            members = "Wait until `nsgate status` counts the members."
+        steps = [f"{apply_nsgate}. The Pods wait for that.", members]
+    flags = "--server-side --force-conflicts" if report.from_cluster else "--server-side"
+    steps.append(f"Apply the operator's manifests with `kubectl apply {flags}`, and no -n.")
+    return ["Next:", *(line for number, step in enumerate(steps, 1) for line in wrapped(step, f"  {number}. "))]
 
 
 def report_files(config_out: Path, adoption: str) -> tuple[Path, Path]:
@@ -181,6 +183,19 @@ def save(report: Report, config_out: Path, *, with_json: bool) -> None:
             json_file.write_text(as_json(report), encoding="utf-8")
     except OSError as error:
         report.warnings.append(f"The report could not be written to {error.filename}: {error.strerror}")
+
+
+def originals_file(config_out: Path, adoption: str) -> Path:
+    """It is no .yaml, which `nsgate manifests -f DIRECTORY` would read."""
+    return config_out.with_name(f"{adoption}.before.txt")
+
+
+def save_originals(report: Report, config_out: Path, manifests: str) -> None:
+    """Keeps a running operator's objects as they were, for undoing the adoption."""
+    try:
+        originals_file(config_out, report.adoption).write_text(manifests, encoding="utf-8")
+    except OSError as error:
+        report.warnings.append(f"The objects as they were could not be written to {error.filename}: {error.strerror}")
 
 
 def remove(config_out: Path, adoption: str) -> None:

@@ -13,10 +13,12 @@ from typing import Any
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.files import read_bytes
 from nsgate.core.base.yamlio import Json, dump_yaml
+from nsgate.core.kube import resources
 from nsgate.core.model.adoptions import Added, Adoption
 from nsgate.core.model.config import Config, Scope
 from nsgate.core.model.configfile import MAX_BYTES, load_document, read_config
 from nsgate.core.model.validation import validate
+from nsgate.deploy.adopt.drain import why_not_on_demand
 from nsgate.deploy.adopt.scope import Needs
 
 _FLAG_OF_KEY = {"name": "--scope", "namespaces": "--selector"}
@@ -29,6 +31,7 @@ class ScopeFile:
         self._path = path
         self._name = name
         self._stored: Json | None = None
+        self._on_demand: bool | None = None
         self.config = Config(version=1, scopes=())
         if path.is_file() and path.stat().st_size > 0:
             self.config = read_config(str(path))
@@ -56,11 +59,16 @@ class ScopeFile:
         numbered = (f"{self._name[:58]}.{number}" for number in count(2))
         return self._name if self._name not in taken else next(name for name in numbered if name not in taken)
 
-    def select(self, selector: str | None) -> None:
+    def select(self, selector: str | None, on_demand: bool | None) -> None:
+        """Takes the flags that say which namespaces are members. `merge` then names the kinds under `holding`."""
+        self._on_demand = on_demand
         if selector is not None:
             self._scope["namespaces"]["selector"] = selector
-        elif not self.before:
-            raise Problem(f"{self._path} has no scope {quote(self._name)} yet; pass --selector")
+        if on_demand is False:
+            self._scope["namespaces"].pop("holding", None)
+        if not self._scope["namespaces"] and not on_demand:
+            lack = "would have no members" if self.before else "is new"
+            raise Problem(f"{self._path}: scope {quote(self._name)} {lack}; pass --selector or --on-demand")
 
     def merge(self, adoption: Adoption, needs: Needs, sharded: bool | None) -> Scope:
         """Puts an adoption into the scope, in the place of its earlier run. Returns the scope as it then is."""
@@ -77,6 +85,7 @@ class ScopeFile:
             self._set("grants", grants)
         self._merge_viewers(needs.viewers, sharded)
         self._merge_drain(needs)
+        self._merge_holding(needs)
         entry = adoption.model_copy(update={"added": added}).model_dump(
             mode="json", by_alias=True, exclude_defaults=True
         )
@@ -151,6 +160,22 @@ class ScopeFile:
             drain["finalizers"] = _joined(drain.get("finalizers", ()), needs.finalizers)
         self._set("drain", drain)
 
+    def _merge_holding(self, needs: Needs) -> None:
+        """Without the flag, a scope that has `holding` gains only the kinds that are new to it."""
+        held = self._scope["namespaces"].get("holding", ())
+        if not self._on_demand and not held:
+            return
+        wanted = needs.objects or []
+        if self.before and not self._on_demand and set(needs.viewers) <= set(self.before.viewers):
+            considered = {resource.name for resource in self.before.resources}
+            wanted = [name for name in wanted if name not in considered and resources.is_custom(name)]
+        elif reason := why_not_on_demand(wanted):
+            raise Problem(
+                f"scope {self._name} cannot take members on demand, as {reason}. Use --selector with "
+                f"--no-on-demand, or write namespaces.holding into {self._path} once it is adopted"
+            )
+        self._scope["namespaces"]["holding"] = _joined(held, wanted)
+
     def remove(self, adoption: Adoption) -> bool:
         """Takes out what an adoption has added and no other needs. Says whether the whole scope goes."""
         others = [other for other in self._adoptions if other.name != adoption.name]
@@ -159,6 +184,9 @@ class ScopeFile:
         self._drop("grants", "serviceAccount", adoption.accounts)
         self._drop("viewers", "serviceAccount", adoption.accounts)
         self._drop("adopted", "name", [adoption.name])
+        held = self._scope["namespaces"].get("holding", ())
+        if still_held := [name for name in held if name not in unneeded["resources"]]:
+            self._scope["namespaces"]["holding"] = still_held
         drain = self._scope.get("drain", {})
         for key, names in (
             ("objects", unneeded["objects"] | unneeded["resources"]),

@@ -1,0 +1,173 @@
+"""Telling which of a cluster's objects belong to a running operator, and turning them into manifests."""
+
+from collections.abc import Collection, Iterable
+from copy import deepcopy
+from dataclasses import dataclass
+
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube import resources
+from nsgate.core.model.adoptions import ADOPTION_LABEL, Choices
+from nsgate.core.model.fields import LabelSelector
+from nsgate.core.model.grants import scope_of
+from nsgate.deploy.adopt import rules
+from nsgate.deploy.adopt.accounts import GRANTED_TO, account_of
+from nsgate.deploy.adopt.documents import Manifest
+from nsgate.deploy.adopt.kinds import Kinds, is_platform_group, is_well_known_group
+from nsgate.deploy.adopt.managers import release_of
+
+_WRITES = {"*", "update", "patch"}
+_KEPT_METADATA = ("name", "namespace", "labels", "annotations")
+_BOOKKEEPING = ("kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/revision")
+_ADDED_SUFFIXES = ("-granted", "-whole", "-cluster")
+
+_RoleKey = tuple[str, str]  # the namespace, which is "" for a ClusterRole, and the name
+
+
+@dataclass(frozen=True)
+class LiveOperator:
+    accounts: set[str]
+    objects: list[Json]  # as the API server has them
+
+    def manifests(self, discovered: Choices) -> list[Manifest]:
+        """The objects without what the API server has added, and without what an undone adoption has left."""
+        manifests = [Manifest(_as_written(obj)) for obj in self.objects]
+        return _without_leftovers(manifests, Kinds(manifests, discovered))
+
+
+def qualified_name(obj: Json) -> str:
+    return f"{obj['metadata']['namespace']}/{obj['metadata']['name']}"
+
+
+def account_of_workload(workload: Json) -> str:
+    name = workload["spec"]["template"]["spec"].get("serviceAccountName") or "default"
+    return f"{workload['metadata']['namespace']}/{name}"
+
+
+def rbac_of(accounts: Collection[str], roles: list[Json], bindings: list[Json]) -> list[Json]:
+    """The accounts' roles and bindings, and every other binding to those roles, whose subjects must lose nothing.
+
+    Kubernetes' own roles are left out, so that adoption never changes one. So are nsgate's grants.
+    """
+    changeable = {_key_of_role(role): role for role in roles if not _is_kubernetes_own(role)}
+    bindings = [binding for binding in bindings if binding["kind"] != "RoleBinding" or not scope_of(binding)]
+    own_bindings = [binding for binding in bindings if _holders_of(binding) & set(accounts)]
+    wanted = {_key_of_bound_role(binding) for binding in own_bindings}
+    wanted |= {key for key, role in changeable.items() if _granted_to(role) & set(accounts)}
+    companions = {(namespace, name + suffix) for namespace, name in wanted for suffix in _ADDED_SUFFIXES}
+    wanted |= {key for key in companions if _is_added(changeable.get(key))}
+    wanted &= changeable.keys()
+    parts = _parts_of([changeable[key] for key in wanted], changeable)
+    found_bindings = [
+        binding for binding in bindings if binding in own_bindings or _key_of_bound_role(binding) in wanted
+    ]
+    return [*(changeable[key] for key in sorted(wanted | parts)), *found_bindings]
+
+
+def leads_to(service: Json, workloads: Iterable[Json]) -> bool:
+    """Whether a Service selects the Pods of one of the workloads."""
+    selector = service["spec"].get("selector") or {}
+    neighbours = (obj for obj in workloads if obj["metadata"]["namespace"] == service["metadata"]["namespace"])
+    pod_labels = (obj["spec"]["template"]["metadata"].get("labels") or {} for obj in neighbours)
+    return bool(selector) and any(selector.items() <= labels.items() for labels in pod_labels)
+
+
+def calls_any(obj: Json, services: Iterable[Json]) -> bool:
+    """Whether a webhook registration or an APIService has the API server call one of the Services."""
+    places = [entry["clientConfig"] for entry in obj.get("webhooks") or ()] or [obj.get("spec") or {}]
+    called = {f"{place['service']['namespace']}/{place['service']['name']}" for place in places if place.get("service")}
+    return any(qualified_name(service) in called for service in services)
+
+
+def own_crds(crd_metadata: list[Json], rbac: list[Json], workloads: Iterable[Json]) -> list[str]:
+    """The names of the CRDs that were installed with the operator, or whose API group it is the controller of."""
+    names = {meta["name"] for meta in crd_metadata}
+    groups = {group for role in rbac for rule in role.get("rules") or () for group in _groups_served(rule, names)}
+    releases = {release_of(workload["metadata"]) for workload in workloads} - {None}
+    return sorted(
+        meta["name"]
+        for meta in crd_metadata
+        if resources.split(meta["name"])[1] in groups or release_of(meta) in releases
+    )
+
+
+def _groups_served(rule: Json, crd_names: Collection[str]) -> set[str]:
+    """A controller writes its kinds' status or finalizers. Many operators have a wildcard on a well-known group."""
+    groups = set()
+    for group, resource in rules.pairs_of(rule) if _WRITES & set(rule["verbs"]) else ():
+        plural, _, subresource = resource.partition("/")
+        if plural == "*":
+            is_served = not is_well_known_group(group)
+        else:
+            is_served = subresource in ("status", "finalizers") and resources.join(plural, group) in crd_names
+        if is_served and not is_platform_group(group):
+            groups.add(group)
+    return groups
+
+
+def _is_kubernetes_own(role: Json) -> bool:
+    meta = role["metadata"]
+    return "kubernetes.io/bootstrapping" in (meta.get("labels") or {}) or meta["name"].startswith("system:")
+
+
+def _is_added(obj: Json | None) -> bool:
+    return obj is not None and ADOPTION_LABEL in (obj["metadata"].get("labels") or {})
+
+
+def _key_of_role(role: Json) -> _RoleKey:
+    return role["metadata"].get("namespace", ""), role["metadata"]["name"]
+
+
+def _key_of_bound_role(binding: Json) -> _RoleKey:
+    reference = binding["roleRef"]
+    return binding["metadata"]["namespace"] if reference["kind"] == "Role" else "", reference["name"]
+
+
+def _granted_to(obj: Json) -> set[str]:
+    return set((obj["metadata"].get("annotations") or {}).get(GRANTED_TO, "").split())
+
+
+def _holders_of(binding: Json) -> set[str | None]:
+    """The accounts that a binding names, or named before an adoption."""
+    home = {"namespace": binding["metadata"].get("namespace")}
+    return {*(account_of({**home, **subject}) for subject in binding.get("subjects") or ()), *_granted_to(binding)}
+
+
+def _parts_of(aggregates: list[Json], roles: dict[_RoleKey, Json]) -> set[_RoleKey]:
+    """The ClusterRoles that these roles aggregate, directly or not."""
+    found: set[_RoleKey] = set()
+    while aggregates:
+        aggregation = aggregates.pop().get("aggregationRule") or {}
+        for given in aggregation.get("clusterRoleSelectors") or ():
+            terms = LabelSelector.model_validate(given).terms
+            for key, role in roles.items():
+                labels = role["metadata"].get("labels") or {}
+                if not key[0] and key not in found and all(term.matches(labels) for term in terms):
+                    found.add(key)
+                    aggregates.append(role)
+    return found
+
+
+def _as_written(stored: Json) -> Json:
+    obj = deepcopy({key: value for key, value in stored.items() if key != "status"})
+    meta = obj["metadata"]
+    meta["annotations"] = {key: value for key, value in meta.get("annotations", {}).items() if key not in _BOOKKEEPING}
+    obj["metadata"] = {key: meta[key] for key in _KEPT_METADATA if meta.get(key)}
+    if obj.get("aggregationRule"):
+        obj.pop("rules", None)  # a controller writes them
+    return obj
+
+
+def _without_leftovers(manifests: list[Manifest], kinds: Kinds) -> list[Manifest]:
+    """An upgrade may have given a split role its namespaced rules back. Its other parts are then made anew."""
+    stale = set()
+    for role in manifests:
+        if role.kind == "ClusterRole" and ADOPTION_LABEL not in role.labels:
+            _, namespaced = rules.split(role.obj.get("rules") or [], kinds)
+            if namespaced:
+                stale |= {role.name + suffix for suffix in _ADDED_SUFFIXES}
+
+    def is_leftover(manifest: Manifest) -> bool:
+        role_name = manifest.obj["roleRef"]["name"] if "roleRef" in manifest.obj else manifest.name
+        return ADOPTION_LABEL in manifest.labels and role_name in stale
+
+    return [manifest for manifest in manifests if not is_leftover(manifest)]

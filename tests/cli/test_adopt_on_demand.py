@@ -1,0 +1,60 @@
+"""`nsgate adopt --on-demand` writes `namespaces.holding`, and keeps it up. The commands run in this process."""
+
+import json
+
+import pytest
+from cli.test_adopt_confinement import SECRETS, crd, operator
+
+from nsgate.core.base.errors import Problem
+from nsgate.core.model.configfile import read_config
+from slow.corpus import run
+
+SITES, PAGES = "sites.example.com", "pages.example.com"
+
+
+def with_kinds(*names, account="ops/op", more=()):
+    rules = [f"{name.partition('.')[2]} {name.partition('.')[0]} get,list,watch,update" for name in names]
+    return [*map(crd, names), *operator(SECRETS, *rules, *more, account=account)]
+
+
+@pytest.fixture
+def adopt(tmp_path):
+    def namespaces_after(manifests, *flags):
+        (tmp_path / "in.json").write_text("".join(map(json.dumps, manifests)))
+        run("adopt", "--scope=w", f"--config-out={tmp_path / 'w.yaml'}", "-f", tmp_path / "in.json", *flags)
+        return read_config(str(tmp_path / "w.yaml")).scopes[0].namespaces
+
+    return namespaces_after
+
+
+def test_it_needs_no_selector_and_a_later_version_adds_its_new_kinds_with_no_flag(adopt):
+    assert adopt(with_kinds(SITES), "--on-demand").holding == (SITES,)
+    assert adopt(with_kinds(SITES, PAGES)).holding == (SITES, PAGES)
+
+
+def test_it_combines_with_a_selector_and_is_turned_off_only_if_a_rule_is_left(adopt):
+    adopt(with_kinds(SITES), "--on-demand")
+    with pytest.raises(Problem, match="would have no members; pass --selector or --on-demand"):
+        adopt(with_kinds(SITES), "--no-on-demand")
+    both = adopt(with_kinds(SITES), "--selector=a=b")
+    assert (both.holding, len(both.selector)) == ((SITES,), 1)
+    assert adopt(with_kinds(SITES), "--no-on-demand").holding == ()
+
+
+def test_a_second_operator_adds_its_kinds_and_takes_them_out_when_it_is_undone(adopt):
+    adopt(with_kinds(SITES), "--on-demand")
+    assert adopt(with_kinds("books.example.org", account="ops/second")).holding == (SITES, "books.example.org")
+    assert adopt([], "--undo", "--account=ops/second").holding == (SITES,)
+
+
+@pytest.mark.parametrize(
+    ("manifests", "reason"),
+    [
+        (operator(SECRETS), "has no custom kind of its own"),
+        (with_kinds(SITES, more=["networking.k8s.io ingresses list,watch"]), "also acts on ingresses"),
+    ],
+)
+def test_an_operator_that_would_lose_sight_of_its_work_is_refused(adopt, tmp_path, manifests, reason):
+    with pytest.raises(Problem, match=reason):
+        adopt(manifests, "--on-demand")
+    assert not (tmp_path / "w.yaml").exists()
