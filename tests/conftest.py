@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("support", "informer", "replicas")
+pytest.register_assert_rewrite("support", "informer", "replicas", "e2e.user")
 
 from support import Cluster  # noqa: E402
 

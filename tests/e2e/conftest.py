@@ -13,9 +13,11 @@ from e2e.evidence import evidence
 from e2e.kube import Kube
 from e2e.node.machine import complaint
 from e2e.node.owner import is_running
-from support import ROOT
+from e2e.user import User
+from support import ROOT, SYSTEM_NS
 
 TEST_SECONDS = 1200
+RUNNING = pytest.StashKey[Kube]()
 
 
 def pytest_collection_modifyitems(items):
@@ -31,9 +33,6 @@ def pytest_runtest_makereport(item):
     if report.failed and (cluster := item.config.stash.get(RUNNING, None)):
         report.sections.extend(evidence(cluster))
     return report
-
-
-RUNNING = pytest.StashKey[Kube]()
 
 
 @contextmanager
@@ -61,7 +60,10 @@ def _cluster(folder):
         if not (loader := shlex.split(os.environ.get("NSGATE_E2E_LOAD", ""))):
             example = "kind load image-archive"
             pytest.exit(f'Set NSGATE_E2E_LOAD to a command that loads a Docker archive, such as "{example}".', 1)
-        yield Kube(folder, Path(kubeconfig).absolute(), loader)
+        cluster = Kube(folder, Path(kubeconfig).absolute(), loader)
+        if cluster.kubectl("get", "deployments", "-A", "--selector=app.kubernetes.io/name=nsgate", "--output=name"):
+            pytest.exit("NSGATE_E2E_KUBECONFIG: that cluster has nsgate, which the tests would uninstall.", 1)
+        yield cluster
     elif node := os.environ.get("NSGATE_E2E_NODE"):
         if not is_running(Path(node)):
             pytest.exit(f"NSGATE_E2E_NODE: no node runs in {node}. `make node` starts one.", 1)
@@ -80,3 +82,13 @@ def kube(tmp_path_factory, pytestconfig):
         pytestconfig.stash[RUNNING] = cluster
         yield cluster
         del pytestconfig.stash[RUNNING]
+
+
+@pytest.fixture
+def user(kube, tmp_path):
+    """A user in an empty folder. What the test has made through it is removed afterwards, and so is nsgate."""
+    someone = User(kube, tmp_path)
+    if kube.get(f"namespace/{SYSTEM_NS}"):  # an earlier test has left it, or it is still being deleted
+        someone.clean_up()
+    yield someone
+    someone.clean_up()

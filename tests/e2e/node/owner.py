@@ -66,7 +66,9 @@ def _own_folder():
 
 
 def _write_script(file, *command):
-    file.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
+    """Writes a script that adds its arguments to `command`. It finds kubectl also on a machine that has none."""
+    search = f'PATH="$PATH":{shlex.quote(str(find_binaries()))}'
+    file.write_text(f'#!/bin/sh\n{search}\nexec {shlex.join(map(str, command))} "$@"\n')
     file.chmod(0o755)
 
 
