@@ -9,7 +9,7 @@ PACKAGES := admin certs cli controller core decorator deploy keeper proxy webhoo
 SOURCES := $(sort $(shell find $(PACKAGES) -name '*.py'))
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo sandbox test quick interop e2e node slow soak lint faults bench base image image-check
+.PHONY: install demo sandbox test quick interop e2e node slow soak lint faults bench base image
 
 # The tests start hundreds of processes, and spend much of their CPU on compiling Python and on Go's garbage collector.
 unexport PYTHONDONTWRITEBYTECODE
@@ -26,7 +26,7 @@ demo sandbox: install
 	@$(BIN)/nsgate $@
 
 test: lint
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --durations=15 --ignore tests/faults --ignore tests/interop --ignore tests/slow --ignore tests/soak --ignore tests/image --ignore tests/e2e
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --durations=15 --ignore tests/faults --ignore tests/interop --ignore tests/slow --ignore tests/soak --ignore tests/e2e
 
 quick: lint
 	$(BIN)/pytest -q -n 2 tests/unit tests/cli tests/released
@@ -38,19 +38,19 @@ lint: install
 	$(BIN)/mypy examples
 	$(BIN)/lint-imports
 
-# What several test files use is installed first, or two workers could install it at once.
+# KubeRay is built first, so that no test's time limit covers its build.
 interop: install
-	cd tests && ../$(BIN)/python -c 'from interop import containers, operators; operators.kuberay(); containers.tool("bwrap")'
+	cd tests && ../$(BIN)/python -c 'from interop import operators; operators.kuberay()'
 	NSGATE_FLIPS=$(or $(FLIPS),8) $(BIN)/pytest -n 2 -rP --dist loadfile tests/interop
 
 e2e: install
-	$(BIN)/pytest -v --durations=10 $(or $(TESTS),tests/e2e)
+	NSGATE_OPT_INS=$(or $(OPT_INS),50) $(BIN)/pytest -v --durations=10 $(or $(TESTS),tests/e2e)
 
 node: install
 	@cd tests && $(abspath $(BIN))/python -m e2e.node
 
 slow: install
-	NSGATE_OPT_INS=50 $(BIN)/pytest -n 2 -rP --dist loadfile tests/slow tests/interop/test_sealed_secrets.py
+	$(BIN)/pytest -n 2 -rP --dist loadfile tests/slow
 
 soak: install
 	NSGATE_SOAK_SEED=$(or $(SEED),1) $(BIN)/pytest -q -s tests/soak
@@ -67,6 +67,3 @@ base: install
 
 image:
 	$(BUILDER) build $(BUILD_FLAGS) -f deploy/Dockerfile -t $(IMAGE) .
-
-image-check: install
-	NSGATE_IMAGE=$(IMAGE) $(BIN)/pytest -q tests/image

@@ -20,6 +20,7 @@ BUSYBOX = "localhost/busybox:e2e"
 PATH = "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 BASE_PACKAGES = ("base-files", "coreutils", "dash", "python3", "python3-venv", "python-is-python3")
 CREATED = "2020-01-01T00:00:00Z"  # buildah reuses no layer on top of an image with no date
+NGINX_SCRIPT = "echo Welcome to nginx > /tmp/index.html; trap exit TERM; httpd -f -h /tmp & wait"
 LIBRARIES = f"/usr/lib/{platform.machine()}-linux-gnu"
 # buildah starts itself again with no variables, so its libraries must lie where the loader looks by default.
 BUILDAH_MOUNTS = f"""
@@ -64,6 +65,16 @@ def busybox_archive():
         write_archive(folder / "image.tar", BUSYBOX, folder / "root", Cmd=["sleep", "2147483647"])
 
     return cached("busybox", BUSYBOX, fill) / "image.tar"
+
+
+def nginx_archive():
+    """A stand-in for nginx:latest, which the examples name. It serves a page on port 80."""
+
+    def fill(folder):
+        command = ["sh", "-c", NGINX_SCRIPT]
+        write_archive(folder / "image.tar", "nginx:latest", busybox_archive().with_name("root"), Cmd=command)
+
+    return cached("nginx", NGINX_SCRIPT, fill) / "image.tar"
 
 
 def _base():

@@ -1,16 +1,36 @@
 """The files that an adopted Pod mounts, as the keeper and the API server provide them."""
 
-from interop.containers import account_files
 from interop.operators import adopt
-from support import ROOT, Client, path
+from nsgate.core.kube.kubeconfig import POD_ACCOUNT
+from support import ROOT, Client, eventually, path
 
 CONFIG = '{"version": 1, "scopes": []}'
 CONTROLLERS = ("serviceaccount",)
 
 
+def account_files(cluster, namespace, pod):
+    """What the kubelet would project: by the Pod's own volume, or else the default."""
+    [container], account = pod["spec"]["containers"], pod["spec"]["serviceAccountName"]
+    [name] = (mount["name"] for mount in container["volumeMounts"] if mount["mountPath"] == POD_ACCOUNT)
+    [sources] = (volume["projected"]["sources"] for volume in pod["spec"]["volumes"] if volume["name"] == name)
+    for source in sources:
+        if token := source.get("serviceAccountToken"):
+            bound = "--bound-object-kind=Pod", f"--bound-object-name={pod['metadata']['name']}"
+            yield token["path"], cluster.kubectl("create", "token", account, "-n", namespace, *bound).strip()
+        elif (given := source.get("configMap")) and given["name"] == "kube-root-ca.crt":
+            yield "ca.crt", (cluster._folder / "ca.crt").read_text()
+        elif given and given.get("optional") and not cluster.api.get("configmaps", namespace, given["name"]):
+            continue
+        elif given:
+            data = eventually(lambda given=given: cluster.api.get("configmaps", namespace, given["name"]))["data"]
+            yield from ((item["path"], data[item["key"]]) for item in given["items"])
+        else:
+            yield from ((item["path"], namespace) for item in source["downwardAPI"]["items"])
+
+
 def test_the_mounted_ca_serves_for_the_proxy_and_the_api_server_and_openshifts_is_there_too(cluster, tmp_path):
     cluster.api.create("namespaces", None, "traefik")
-    adopt(cluster, tmp_path, (ROOT / "tests/slow/traefik.yaml").read_text(), "--scope=edge", "--selector=edge=yes")
+    adopt(cluster, tmp_path, (ROOT / "tests/e2e/traefik.yaml").read_text(), "--scope=edge", "--selector=edge=yes")
     assert cluster.api.get("networkpolicies.networking.k8s.io", "traefik", "nsgate-egress-deployment-traefik")
     template = cluster.api.get("deployments.apps", "traefik", "traefik")["spec"]["template"]
     pod = cluster.api.create("pods", "traefik", "traefik", spec=template["spec"])

@@ -1,11 +1,17 @@
-"""KubeRay, from the output of `nsgate adopt` alone, by its in-cluster settings."""
+"""KubeRay, installed as it is published and then adopted."""
 
 import json
 import time
 
-from interop.containers import running_pod
-from interop.operators import RAY_ACCOUNT, install_kuberay, kuberay, kuberay_manifests, pods, ray_cluster, wait_for_pods
-from nsgate.deploy.sandbox._plane import free_port
+from interop.operators import (
+    RAY_ACCOUNT,
+    install_kuberay,
+    kuberay_manifests,
+    pods,
+    ray_cluster,
+    running_kuberay,
+    wait_for_pods,
+)
 from support import SYSTEM_NS, becomes, eventually, nsgate, path
 
 CONFIG = '{"version": 1, "scopes": []}'
@@ -16,10 +22,6 @@ def test_an_installed_kuberay_is_adopted_follows_the_label_and_shows_in_status(c
     def viewer():
         report = json.loads(cluster.cli("status", "-o", "json").stdout)
         return {**report["viewers"][0], "problems": [each["problem"] for each in report["problems"]]}
-
-    def command(container):
-        addresses = (f"--{name}=127.0.0.1:{free_port()}" for name in ("metrics-addr", "health-probe-bind-address"))
-        return kuberay()[0], *container["args"], *addresses
 
     install_kuberay(cluster, without=())
     original, started = kuberay_manifests(cluster), time.monotonic()
@@ -35,12 +37,10 @@ def test_an_installed_kuberay_is_adopted_follows_the_label_and_shows_in_status(c
     inside, outside = (cluster.api.new_namespace() for _ in range(2))
     for ns in (inside, outside, "ray-system"):
         ray_cluster(cluster, ns, "ray")
-    template = cluster.api.get("deployments.apps", "ray-system", "kuberay-operator")["spec"]["template"]
-    with running_pod(cluster, "ray-system", template, command) as child:
-        child.wait_until(lambda: "Starting workers" in child.stdout.read_text() + child.stderr.read_text())
+    with running_kuberay(cluster):
         cluster.api.label(inside, **{"ray.io/enabled": "true"})
         wait_for_pods(cluster, inside, 3)
-        wait_for_pods(cluster, "ray-system", 4)  # its own Pod, and the RayCluster in the namespace that it keeps
+        wait_for_pods(cluster, "ray-system", 3)  # it keeps its own namespace
         assert pods(cluster, outside) == set()
         client = cluster.behind_proxy(cluster.client_for(RAY_ACCOUNT).token)
         assert [client.send("GET", path("secrets", ns)).status for ns in (inside, outside, SYSTEM_NS)] == [

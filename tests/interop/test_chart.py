@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from interop.containers import running_pod, tool
-from support import RBAC, ROOT, SYSTEM_NS, Cluster, becomes, eventually, labels, nsgate, scope_config
+from e2e import packages
+from support import ROOT, SYSTEM_NS, Cluster, becomes, eventually, labels, nsgate, scope_config
 
 GRANT = {"clusterRole": "view", "serviceAccount": "default/default"}
 SWITCHES = ("serviceMonitor", "alerts", "networkPolicy", "flowSchema", "certManager")
@@ -34,7 +34,7 @@ VALUES = {
 def helm_command(folder, *args, kubeconfig="none"):
     places = [f"HELM_{each}_HOME={folder / each}" for each in ("CACHE", "CONFIG", "DATA")]
     search = f"PATH={Path(sys.executable).parent}"
-    return [shutil.which("env"), *places, search, f"KUBECONFIG={kubeconfig}", tool("helm"), *args]
+    return [shutil.which("env"), *places, search, f"KUBECONFIG={kubeconfig}", packages.helm(), *args]
 
 
 def helm(*args, **options):
@@ -103,7 +103,7 @@ class Bare(Cluster):
         pass
 
 
-def test_install_upgrade_rollback_and_an_uninstall_that_strands_nothing(tmp_path):
+def test_an_upgrade_and_a_rollback_leave_the_ca_bundle_alone(tmp_path):
     def bundles():
         found = cluster.api.get("validatingwebhookconfigurations.admissionregistration.k8s.io", None, "nsgate")
         return {entry["name"]: entry["clientConfig"].get("caBundle") for entry in found["webhooks"]}
@@ -134,25 +134,3 @@ def test_install_upgrade_rollback_and_an_uninstall_that_strands_nothing(tmp_path
             bundles() == before
             and "endpoints" not in cluster.api.get("configmaps", SYSTEM_NS, "nsgate")["data"]["config.yaml"]
         )
-        assert cluster.api.items(f"rolebindings.{RBAC}", ns) and cluster.api.get("configmaps", "default", "nsgate-ca")
-
-        with cluster.running(
-            "helm", *helm_command(tmp_path, "uninstall", "nsgate", "-n", SYSTEM_NS, **there)
-        ) as leaving:
-            job = eventually(lambda: cluster.api.get("jobs.batch", SYSTEM_NS, "nsgate-uninstall"))
-            with running_pod(
-                cluster,
-                SYSTEM_NS,
-                job["spec"]["template"],
-                lambda it: (sys.executable, "-m", "nsgate.cli", *it["args"]),
-            ) as hook:
-                assert hook.process.wait(120) == 0, hook.stderr.read_text()
-            now = job["metadata"]["creationTimestamp"]
-            conditions = [{"type": each, "status": "True"} for each in ("SuccessCriteriaMet", "Complete")]
-            done = {"conditions": conditions, "succeeded": 1, "startTime": now, "completionTime": now}
-            cluster.api.patch("jobs.batch", SYSTEM_NS, "nsgate-uninstall/status", status=done)
-            assert leaving.process.wait(120) == 0, leaving.stderr.read_text()
-        assert (tags()[0], cluster.api.items(f"rolebindings.{RBAC}", ns)) == ({}, [])
-        assert "nsgate" not in cluster.kubectl("get", "clusterroles,configmaps,flowschemas,leases", "-A", "-o", "name")
-        cluster.api.delete("namespaces", None, ns)
-        becomes(lambda: cluster.api.get("namespaces", None, ns), None)

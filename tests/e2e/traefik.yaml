@@ -49,8 +49,10 @@ spec:
           args:
             - --entryPoints.web.address=:8000
             - --providers.kubernetesIngress.ingressEndpoint.publishedService=traefik/traefik
+            - --global.checkNewVersion=false
+            - --global.sendAnonymousUsage=false
           env:
             # Nothing listens there, so Traefik works only if nsgate's proxy is exempt.
             - {name: HTTPS_PROXY, value: "http://127.0.0.1:1"}
-            - {name: NO_PROXY, value: 127.77.0.0/16}
+            - {name: NO_PROXY, value: example.com}
           securityContext: {readOnlyRootFilesystem: true}
