@@ -1,1 +1,1 @@
-"""What a person does to an install: status, explain, plan, enable, prune and uninstall."""
+"""What a person does to an install: audit, status, explain, plan, enable, prune and uninstall."""

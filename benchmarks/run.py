@@ -9,6 +9,7 @@ from pathlib import Path
 sys.path.insert(1, str(Path(__file__).parent.parent / "tests"))
 
 import admission
+import exposure
 import growing
 import handling
 import joining
@@ -36,6 +37,7 @@ ROWS = {
     "opt-in": joining.opt_in,
     "backfill": joining.backfill,
     "scale": growing.scale,
+    "audit": exposure.audit,
 }
 QUICK = ("writes", "merged", "reviews", "create", "controller")
 
@@ -62,7 +64,8 @@ def arguments():
 def main():
     """A missed target is a result. Only a row that could not be measured fails the run."""
     args = arguments()
-    report, failed = Report(args.scale, peers.install()), False
+    compared = "no peer" if args.only == ["audit"] else peers.install()
+    report, failed = Report(args.scale, compared), False
     for name in args.only:
         started = time.monotonic()
         try:

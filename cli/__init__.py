@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from nsgate.cli import clusters, offline, processes, rendering, sandbox, status, teardown
+from nsgate.cli import audit, clusters, offline, processes, rendering, sandbox, status, teardown
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import printable
 
@@ -22,7 +22,7 @@ app = typer.Typer(
 for _panel, _commands in {
     "Try it": sandbox.COMMANDS,
     "Without a cluster": rendering.COMMANDS + offline.COMMANDS,
-    "On a cluster": status.COMMANDS + teardown.COMMANDS + clusters.COMMANDS,
+    "On a cluster": audit.COMMANDS + status.COMMANDS + teardown.COMMANDS + clusters.COMMANDS,
     "The processes": processes.COMMANDS,
 }.items():
     for _command in _commands:

@@ -1,0 +1,190 @@
+"""An inventory from a cluster. Every request is a GET, and none is for Secrets, not even for their metadata."""
+
+import asyncio
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from nsgate.admin.audit.accounts import Account, accounts_in
+from nsgate.admin.audit.inventory import POLICY_KINDS, RBAC_KINDS, Gap, Inventory, Workload, images_of
+from nsgate.admin.installed import Installed
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.tasks import together
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube import resources
+from nsgate.core.kube.api import JSON, METADATA_LIST
+from nsgate.core.kube.errors import ApiError, Forbidden, NotFound
+from nsgate.core.kube.kinds import CONFIG_MAPS, NAMESPACES, Kind, built_in
+from nsgate.core.model import install
+from nsgate.core.model.adoptions import Choices
+from nsgate.core.model.grants import RBAC
+from nsgate.core.model.provided import is_provided
+from nsgate.deploy.adopt.documents import Manifest
+from nsgate.deploy.adopt.kinds import Kinds
+
+Progress = Callable[[str, int, int], None]  # takes what was read last, the lists that are done, and all lists
+
+_ALL_GROUPS = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+_LISTS_AT_ONCE = 8
+_WORKLOADS = (
+    *(built_in("apps/v1", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")),
+    *(built_in("batch/v1", kind) for kind in ("CronJob", "Job")),
+    *(built_in("v1", kind) for kind in ("ReplicationController", "Pod")),
+)
+
+
+async def inventory_of_cluster(installed: Installed, progress: Progress) -> tuple[Inventory, list[Account]]:
+    """The accounts are found between two rounds of lists, as they tell which kinds' objects to look for."""
+    served = await _discover(installed)
+    kinds = Kinds([], Choices.model_construct(discovered=served.scopes))
+    inventory = Inventory(installed.place, installed.system_ns, kinds)
+    for group in served.stale_groups:
+        inventory.gaps.add(Gap(f"the API group {group}", "it does not answer", "Its objects are not counted as work."))
+
+    reader = _Reader(installed, inventory, progress)
+    await reader.read_rights()
+    accounts = accounts_in(inventory, served.listable.keys())
+    wanted = {resource for account in accounts for resource in account.work.kinds} - {"secrets"}
+    await together(*(reader.find_holders(served.listable[resource]) for resource in sorted(wanted)))
+    return inventory, accounts
+
+
+@dataclass(frozen=True)
+class _Served:
+    scopes: dict[str, Literal["Namespaced", "Cluster"]]
+    listable: dict[str, Kind]  # the namespaced resources that are stored
+    stale_groups: set[str]
+
+
+async def _discover(installed: Installed) -> _Served:
+    """Aggregated discovery takes two requests for any number of CRDs, and needs no right to read them."""
+    served = _Served({}, {}, set())
+    for path in ("/api", "/apis"):
+        listing = await installed.api.call("GET", path, accept=f"{_ALL_GROUPS},{JSON}")
+        if listing.get("kind") != "APIGroupDiscoveryList":
+            raise Problem(f"{installed.place} has no aggregated discovery; audit needs Kubernetes 1.30 or newer")
+        for group in listing["items"]:
+            for version in group.get("versions") or ():  # the preferred one comes first
+                _add_version(served, group["metadata"].get("name", ""), version)
+    return served
+
+
+def _add_version(served: _Served, group: str, version: Json) -> None:
+    if version.get("freshness") == "Stale":
+        served.stale_groups.add(group)
+    api_version = f"{group}/{version['version']}" if group else version["version"]
+    for entry in version.get("resources") or ():
+        resource = resources.join(entry["resource"], group)
+        served.scopes.setdefault(resource, entry["scope"])
+        if entry["scope"] == "Namespaced" and {"list", "watch"} <= set(entry.get("verbs") or ()):
+            served.listable.setdefault(resource, Kind(api_version, "", entry["resource"]))
+
+
+class _Reader:
+    """Fills an inventory. A list that fails becomes a gap, and stops no other."""
+
+    def __init__(self, installed: Installed, inventory: Inventory, progress: Progress) -> None:
+        self._api, self._inventory, self._progress = installed.api, inventory, progress
+        self._turns = asyncio.Semaphore(_LISTS_AT_ONCE)
+        self._started = self._finished = 0
+        self._workloads: dict[tuple[str, str, str], Workload] = {}
+
+    async def read_rights(self) -> None:
+        rbac = [self._read_rbac(built_in(f"{RBAC}/v1", kind)) for kind in RBAC_KINDS]
+        await together(*rbac, self._read_namespaces(), self._read_install(), *map(self._read_workloads, _WORKLOADS))
+        self._inventory.workloads = list(self._workloads.values())
+        if "ClusterRole" in self._inventory.unread_kinds:
+            self._inventory.assume_kubernetes_roles()
+
+    async def find_holders(self, kind: Kind) -> None:
+        holders: set[str] = set()
+
+        def add(obj: Json) -> None:
+            if not is_provided(kind.resource, obj["metadata"]):
+                holders.add(obj["metadata"]["namespace"])
+
+        error = await self._list(kind, add, METADATA_LIST)
+        if error is None or isinstance(error, NotFound):  # its CRD has just been deleted
+            self._inventory.holders[kind.resource] = holders
+        else:
+            self._miss(kind, error, "Its operator may have work in more namespaces.")
+
+    async def _read_rbac(self, kind: Kind) -> None:
+        fields = ("rules", "roleRef", "subjects")  # the API server judges an aggregated role by its stored rules
+        if error := await self._list(kind, partial(self._keep, kind, fields)):
+            self._miss(kind, error, "Any account may have more rights than are shown.", hides_rights=True)
+
+    async def _read_namespaces(self) -> None:
+        def add(obj: Json) -> None:
+            self._inventory.namespaces[obj["metadata"]["name"]] = obj["metadata"].get("labels") or {}
+
+        if error := await self._list(NAMESPACES, add, METADATA_LIST):
+            self._miss(NAMESPACES, error, "They are not counted, and members' Pod Security levels are not known.")
+
+    async def _read_install(self) -> None:
+        inventory = self._inventory
+        try:
+            config_map = await self._api.get(CONFIG_MAPS.path(inventory.system_ns, install.CONFIG_MAP))
+        except ApiError as error:
+            inventory.miss_config(_reason(error))
+            return
+        if config_map:
+            inventory.take_config(config_map)
+        if not (inventory.config and any(scope.adopted for scope in inventory.config.scopes)):
+            return
+        for name in POLICY_KINDS:
+            kind = built_in("admissionregistration.k8s.io/v1", name)
+            if refusal := await self._list(kind, partial(self._keep, kind, ("spec",))):
+                self._miss(kind, refusal, "A route that nsgate's policies close is shown as open.")
+
+    async def _read_workloads(self, kind: Kind) -> None:
+        if error := await self._list(kind, partial(self._add_workload, kind.kind)):
+            self._inventory.has_all_workloads = False
+            effect = "Every account that a ClusterRoleBinding names is taken to be in use, and others may be missing."
+            self._miss(kind, error, effect, hides_rights=True)
+
+    def _add_workload(self, kind: str, obj: Json) -> None:
+        meta, spec = obj["metadata"], obj["spec"]
+        owner = next((owner for owner in meta.get("ownerReferences") or () if owner.get("controller")), None)
+        if owner and kind in ("ReplicaSet", "ReplicationController") and not spec.get("replicas"):
+            return  # an earlier revision, whose account may be long out of use
+        if kind == "CronJob":
+            spec = spec["jobTemplate"]["spec"]
+        pod = spec if kind == "Pod" else spec["template"]["spec"]
+        account = f"{meta['namespace']}/{pod.get('serviceAccountName') or 'default'}"
+        workload = Workload(kind, meta["name"], account, images_of(pod), is_owned=bool(owner))
+        self._workloads.setdefault((account, kind, owner["uid"] if owner else meta["name"]), workload)
+
+    def _keep(self, kind: Kind, fields: Collection[str], obj: Json) -> None:
+        """Keeps what the audit reads of an object. The last applied configuration alone would double its size."""
+        meta = {key: obj["metadata"].get(key) for key in ("name", "namespace", "labels")}
+        annotations = obj["metadata"].get("annotations") or {}
+        meta["annotations"] = {key: value for key, value in annotations.items() if key.startswith("nsgate.dev/")}
+        body = {key: obj[key] for key in fields if key in obj}
+        kept = {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": meta, **body}
+        self._inventory.objects.append(Manifest(kept))
+
+    async def _list(self, kind: Kind, take: Callable[[Json], None], accept: str = JSON) -> ApiError | None:
+        """Passes each object of all namespaces to `take`. Returns the error that ended the list, if one did."""
+        self._started += 1
+        try:
+            async with self._turns:
+                async for page in self._api.pages(kind.path(), accept=accept):
+                    for obj in page.objects():
+                        take(obj)
+                    self._progress(kind.resource, self._finished, self._started)
+        except ApiError as error:
+            return error
+        finally:
+            self._finished += 1
+            self._progress(kind.resource, self._finished, self._started)
+        return None
+
+    def _miss(self, kind: Kind, error: ApiError, effect: str, *, hides_rights: bool = False) -> None:
+        self._inventory.unread_kinds.add(kind.kind)
+        self._inventory.gaps.add(Gap(kind.resource, _reason(error), effect, hides_rights))
+
+
+def _reason(error: ApiError) -> str:
+    return "forbidden" if isinstance(error, Forbidden) else str(error)

@@ -1,0 +1,59 @@
+"""An inventory from manifests, with no cluster. They are read as `adopt` reads them."""
+
+from nsgate.admin.audit.inventory import POLICY_KINDS, RBAC_KINDS, Gap, Inventory, Workload, images_of
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube import resources
+from nsgate.core.model import install
+from nsgate.core.model.adoptions import Choices
+from nsgate.core.model.provided import is_provided
+from nsgate.deploy.adopt import namespaces
+from nsgate.deploy.adopt.accounts import Accounts, complete_subjects, find_accounts
+from nsgate.deploy.adopt.documents import Manifest, read_manifests
+from nsgate.deploy.adopt.kinds import Kinds
+
+
+def inventory_of_manifests(paths: list[str], system_ns: str, operator_namespace: str | None) -> Inventory:
+    manifests = read_manifests(paths)
+    choices = Choices.model_construct(operator_namespace=operator_namespace)
+    complete_subjects(manifests, operator_namespace)
+    accounts = find_accounts(manifests, choices)
+    home = operator_namespace or namespaces.home_of(accounts) or "default"
+
+    source = ", ".join("stdin" if path == "-" else path for path in paths)
+    inventory = Inventory(source, system_ns, Kinds(manifests, choices), paths, operator_namespace)
+    _add_workloads(inventory, accounts, home)
+    _add_holders(inventory, manifests, home)
+    for manifest in manifests:
+        if manifest.kind in ("Role", "RoleBinding") and not manifest.namespace:
+            manifest.obj["metadata"]["namespace"] = home
+        if manifest.kind in (*RBAC_KINDS, *POLICY_KINDS):
+            manifest.whole()
+            inventory.objects.append(manifest)
+        elif manifest.kind == "Namespace":
+            inventory.namespaces[manifest.name] = {key: str(value) for key, value in manifest.labels.items()}
+        elif (manifest.kind, manifest.namespace, manifest.name) == ("ConfigMap", system_ns, install.CONFIG_MAP):
+            inventory.take_config(manifest.whole())
+    inventory.assume_kubernetes_roles()
+    return inventory
+
+
+def _add_workloads(inventory: Inventory, accounts: Accounts, home: str) -> None:
+    for found in accounts.workloads:
+        account = home + found.account if found.account.startswith("/") else found.account
+        inventory.workloads.append(Workload(found.manifest.kind, found.manifest.name, account, images_of(found.pod)))
+    if not inventory.workloads:
+        inventory.has_all_workloads = False
+        effect = "Every account that a ClusterRoleBinding names is taken to be in use."
+        inventory.gaps.add(Gap("workloads", "there is none in the input", effect, hides_rights=True))
+
+
+def _add_holders(inventory: Inventory, manifests: list[Manifest], home: str) -> None:
+    definitions = [manifest.obj["spec"] for manifest in manifests if manifest.kind == "CustomResourceDefinition"]
+    plurals = {(spec["group"], str(spec["names"].get("kind"))): spec["names"]["plural"] for spec in definitions}
+    inventory.holders = {resource: set() for resource in inventory.kinds.known}
+    for manifest in manifests:
+        group, kind = str(manifest.obj["apiVersion"]).rpartition("/")[0], str(manifest.obj["kind"])
+        resource = resources.join(plurals.get((group, kind)) or resources.plural_of(kind), group)
+        meta: Json = {**manifest.obj["metadata"], "name": manifest.name}
+        if not is_provided(resource, meta):
+            inventory.holders.setdefault(resource, set()).add(manifest.namespace or home)

@@ -1,0 +1,85 @@
+"""What an audit has read, in the same form for a cluster and for manifests."""
+
+from dataclasses import dataclass, field
+from importlib.resources import as_file, files
+
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.selector import Labels
+from nsgate.core.model import install
+from nsgate.core.model.config import Config
+from nsgate.core.model.configfile import parse_config
+from nsgate.deploy.adopt.documents import Manifest, read_manifests
+from nsgate.deploy.adopt.kinds import Kinds
+
+RBAC_KINDS = ("ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")
+POLICY_KINDS = ("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
+
+
+@dataclass(frozen=True, order=True)
+class Gap:
+    """Something that the audit could not read."""
+
+    what: str
+    reason: str
+    effect: str  # what the report therefore cannot say
+    hides_rights: bool = False  # whether an account may reach further than the report says
+
+
+@dataclass(frozen=True)
+class Workload:
+    kind: str
+    name: str
+    account: str  # namespace/name
+    images: tuple[str, ...]
+    is_owned: bool = False  # by another object, as a Deployment's Pod is
+
+
+@dataclass
+class Inventory:
+    source: str  # the cluster or the files, for the report's title
+    system_ns: str
+    kinds: Kinds
+    paths: list[str] = field(default_factory=list)  # as given to -f; empty for a cluster
+    operator_namespace: str | None = None
+    objects: list[Manifest] = field(default_factory=list)  # of RBAC_KINDS and POLICY_KINDS
+    workloads: list[Workload] = field(default_factory=list)
+    namespaces: dict[str, Labels] = field(default_factory=dict)
+    config: Config | None = None  # nsgate's, if it is installed
+    holders: dict[str, set[str]] = field(default_factory=dict)  # by resource, the namespaces with such an object
+    unread_kinds: set[str] = field(default_factory=set)  # the built-in kinds that could not be listed
+    has_all_workloads: bool = True
+    gaps: set[Gap] = field(default_factory=set)
+
+    @property
+    def is_offline(self) -> bool:
+        return bool(self.paths)
+
+    @property
+    def namespace_count(self) -> int | None:
+        """Manifests do not tell how many namespaces their cluster has."""
+        return None if self.is_offline or "Namespace" in self.unread_kinds else len(self.namespaces)
+
+    def of_kind(self, kind: str) -> list[Manifest]:
+        return [manifest for manifest in self.objects if manifest.kind == kind]
+
+    def assume_kubernetes_roles(self) -> None:
+        """For when the ClusterRoles of the cluster cannot be seen."""
+        with as_file(files("nsgate.admin.audit").joinpath("kubernetes_roles.yaml")) as stand_ins:
+            self.objects += read_manifests([str(stand_ins)])
+
+    def take_config(self, config_map: Json) -> None:
+        data = config_map.get("data")
+        text = data.get(install.CONFIG_KEY) if isinstance(data, dict) else None
+        try:
+            self.config = parse_config(str(text or ""), install.CONFIG_KEY)
+        except Problem as error:
+            self.miss_config(str(error))
+
+    def miss_config(self, reason: str) -> None:
+        effect = "A route that nsgate's policies close is shown as open, and drift is not recognised."
+        self.gaps.add(Gap(f"ConfigMap {self.system_ns}/{install.CONFIG_MAP}", reason, effect))
+
+
+def images_of(pod: Json) -> tuple[str, ...]:
+    return tuple(str(container.get("image", "")) for container in pod["containers"])
