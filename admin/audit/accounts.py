@@ -8,6 +8,7 @@ from nsgate.admin.audit.access import EVERYONE, Access, Bound, rules_in
 from nsgate.admin.audit.inventory import Inventory, Workload
 from nsgate.admin.audit.work import Work, work_of
 from nsgate.core.base.yamlio import Json
+from nsgate.core.model import routes
 from nsgate.core.model.adoptions import Adoption
 from nsgate.core.model.config import Scope
 from nsgate.deploy.adopt.accounts import granted_to
@@ -32,6 +33,12 @@ class Account:
     @property
     def is_adopted(self) -> bool:
         return self.scope is not None or self.is_rewritten
+
+    def is_nsgates(self, system_ns: str) -> bool:
+        """Whether it is named as one of nsgate's processes, and no other's role is bound to it cluster-wide."""
+        namespace, _, name = self.name.partition("/")
+        has_own_roles = all(routes.is_nsgates(bound.role) for bound in self.cluster_wide if not bound.group)
+        return namespace == system_ns and routes.is_nsgates(name) and has_own_roles
 
     @property
     def cluster_wide(self) -> list[Bound]:

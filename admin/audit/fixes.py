@@ -11,8 +11,8 @@ from nsgate.admin.audit.access import Bound
 from nsgate.admin.audit.accounts import Account
 from nsgate.admin.audit.adoption import ENFORCE_LABEL
 from nsgate.admin.audit.inventory import Inventory
-from nsgate.admin.audit.results import Finding, Fix, PrivilegedMember
-from nsgate.core.model import install
+from nsgate.admin.audit.results import Finding, Fix, PrivilegedMember, Verdict
+from nsgate.core.model import install, routes
 from nsgate.deploy.adopt.accounts import namespace_of
 
 _MAX_SCOPE_LENGTH = 40  # a scope's name is part of several objects' names
@@ -27,8 +27,9 @@ class Case:
     account: Account
     finding: Finding
     causes: list[Bound]  # the ClusterRoleBindings that give it too much
-    can_be_scoped: bool  # whether a binding that names it has rules that a grant could give in their place
+    needs_adopting: bool  # whether adopting it, for the first time or again, takes something away
     lacks_policy: bool
+    outside: list[Bound]  # the RoleBindings by which an adopted account reaches Secrets outside its members
 
 
 def adopt_command(source: list[str], scope: str, members: list[str], output: str) -> str:
@@ -45,21 +46,13 @@ def pod_security_fix(members: Collection[PrivilegedMember]) -> Fix:
 
 def add_fixes(cases: list[Case], inventory: Inventory) -> None:
     taken = set(inventory.config.by_name if inventory.config else ())
-    operators = _operators([case for case in cases if _is_for_adopt(case, inventory)], inventory)
+    operators = _operators([case for case in cases if case.needs_adopting], inventory)
     for operator in operators:
         fix = _adoption_fix(operator, inventory, taken, is_alone=len(operators) == 1)
         for case in operator:
             case.finding.fixes.append(fix)
     for case in cases:
         case.finding.fixes += dict.fromkeys(_other_fixes(case, inventory))
-
-
-def _is_nsgates(case: Case, inventory: Inventory) -> bool:
-    return namespace_of(case.account.name) == inventory.system_ns and "/nsgate-" in case.account.name
-
-
-def _is_for_adopt(case: Case, inventory: Inventory) -> bool:
-    return case.can_be_scoped and any(not bound.group for bound in case.causes) and not _is_nsgates(case, inventory)
 
 
 def _operators(cases: list[Case], inventory: Inventory) -> list[list[Case]]:
@@ -75,10 +68,11 @@ def _adoption_fix(operator: list[Case], inventory: Inventory, taken: set[str], *
     """Adds the name of a new scope to `taken`."""
     first = operator[0].account
     source, hint = _source(operator, inventory, is_alone=is_alone)
-    if inventory.system_ns != install.DEFAULT_NAMESPACE:
-        source += ["--namespace", inventory.system_ns]
+    source += _namespace_flag(inventory)
     if first.scope:
         scope, members, advice = first.scope.name, [], "Adopt it again with its stored choices"
+        if all(case.finding.verdict != Verdict.DRIFTED for case in operator):
+            advice = f"Take what it can do without out of `choices` in scopes/{scope}.yaml, and adopt it again"
     else:
         scope = _new_scope_name(first, taken)
         taken.add(scope)
@@ -102,9 +96,7 @@ def _source(operator: list[Case], inventory: Inventory, *, is_alone: bool) -> tu
         if deployments:
             return ["--deployment", f"{namespace_of(first.name)}/{deployments[0]}"], ""
         return ["-f", "MANIFESTS", *accounts], ". It has no Deployment, so name its manifests"
-    flags = [word for path in inventory.paths for word in ("-f", path)]
-    if inventory.operator_namespace:
-        flags += ["--operator-namespace", inventory.operator_namespace]
+    flags = _file_flags(inventory)
     if not is_alone or not first.workloads:
         flags += accounts
     return flags, ". Pipe the same manifests in" if "-" in inventory.paths else ""
@@ -128,24 +120,45 @@ def _new_scope_name(account: Account, taken: Collection[str]) -> str:
 
 def _other_fixes(case: Case, inventory: Inventory) -> Iterator[Fix]:
     """For what adopting does not change."""
-    if case.lacks_policy:
-        elsewhere = [] if inventory.system_ns == install.DEFAULT_NAMESPACE else ["--namespace", inventory.system_ns]
-        render = shlex.join(["nsgate", "manifests", "-f", "scopes", *elsewhere, "--image", "YOUR_IMAGE"])
-        yield Fix("Apply nsgate's manifests again", f"{render} | kubectl apply -f -")
-    if _is_nsgates(case, inventory) and case.finding.reads_all_secrets:
+    render = shlex.join(["nsgate", "manifests", "-f", "scopes", *_namespace_flag(inventory), "--image", "YOUR_IMAGE"])
+    lacks_config = case.account.is_rewritten and case.finding.is_exposed
+    if lacks_config and inventory.is_offline:
+        again = shlex.join(
+            ["nsgate", "audit", *_file_flags(inventory), "-f", "nsgate.yaml", *_namespace_flag(inventory)]
+        )
+        yield Fix("Audit it together with nsgate's manifests", f"{render} > nsgate.yaml && {again}")
+    elif lacks_config or case.lacks_policy:
+        yield Fix("Apply nsgate's manifests, which hold its policies", f"{render} | kubectl apply -f -")
+    if case.account.is_nsgates(inventory.system_ns) and case.finding.reads_all_secrets:
         command = shlex.join(["kubectl", "get", "configmap", install.CONFIG_MAP, "-n", inventory.system_ns, "-oyaml"])
         yield Fix("Find the scope that tags Secrets, and give them `watch: namespaced`", command)
     for bound in case.causes:
         if bound.group:
-            advice = f"Take the group {bound.group} out of this binding"
-            yield _edit(advice, "clusterrolebinding", bound.binding.name, inventory)
-        elif not case.can_be_scoped:
-            advice = "It has no namespaced right to scope, so take the routes out of its role"
+            yield _edit_binding(f"Take the group {bound.group} out of this binding", bound, inventory)
+        elif not case.needs_adopting and routes.OWN_WEBHOOK in routes.routes_in(bound.rules):
+            advice = "If it can work without writing its own registration, take that rule out of its role"
             yield _edit(advice, "clusterrole", bound.role, inventory)
+    for bound in case.outside:
+        yield _edit_binding("Take it out of this binding, unless it needs that namespace", bound, inventory)
 
 
-def _edit(advice: str, resource: str, name: str, inventory: Inventory) -> Fix:
+def _namespace_flag(inventory: Inventory) -> list[str]:
+    return [] if inventory.system_ns == install.DEFAULT_NAMESPACE else ["--namespace", inventory.system_ns]
+
+
+def _file_flags(inventory: Inventory) -> list[str]:
+    flags = [word for path in inventory.paths for word in ("-f", path)]
+    if inventory.operator_namespace:
+        flags += ["--operator-namespace", inventory.operator_namespace]
+    return flags
+
+
+def _edit_binding(advice: str, bound: Bound, inventory: Inventory) -> Fix:
+    return _edit(advice, bound.binding.kind.lower(), bound.binding.name, inventory, bound.namespace)
+
+
+def _edit(advice: str, resource: str, name: str, inventory: Inventory, namespace: str | None = None) -> Fix:
     """With manifests, the command finds the object in them."""
     if inventory.is_offline:
         return Fix(advice, shlex.join(["grep", "-rnF", "--", name, *inventory.paths]))
-    return Fix(advice, shlex.join(["kubectl", "edit", f"{resource}/{name}"]))
+    return Fix(advice, shlex.join(["kubectl", "edit", f"{resource}/{name}", *(["-n", namespace] if namespace else [])]))

@@ -1,5 +1,8 @@
 """An inventory from manifests, with no cluster. They are read as `adopt` reads them."""
 
+from collections.abc import Iterator
+from pathlib import Path
+
 from nsgate.admin.audit.inventory import POLICY_KINDS, RBAC_KINDS, Gap, Inventory, Workload, images_of
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
@@ -34,7 +37,21 @@ def inventory_of_manifests(paths: list[str], system_ns: str, operator_namespace:
         elif (manifest.kind, manifest.namespace, manifest.name) == ("ConfigMap", system_ns, install.CONFIG_MAP):
             inventory.take_config(manifest.whole())
     inventory.assume_kubernetes_roles()
+    inventory.gaps.update(_passed_over(paths, manifests))
     return inventory
+
+
+def _passed_over(paths: list[str], manifests: list[Manifest]) -> Iterator[Gap]:
+    """What may give rights and is not read, so that a check in CI does not pass because of it."""
+    effect = "Rights that are given there are not shown."
+    for path in map(Path, paths):
+        for folder in path.iterdir() if path.is_dir() else ():
+            if folder.is_dir() and not folder.name.startswith(".") and any(folder.rglob("*.y*ml")):
+                yield Gap(str(folder), "a folder in a folder needs an -f of its own", effect, hides_rights=True)
+    for manifest in manifests:
+        kind = str(manifest.obj["kind"])
+        if str(manifest.obj["apiVersion"]).startswith("authorization.openshift.io/") and kind.endswith("Binding"):
+            yield Gap(f"{kind} {manifest.name}", "it is in OpenShift's old API", effect, hides_rights=True)
 
 
 def _add_workloads(inventory: Inventory, accounts: Accounts, home: str) -> None:

@@ -34,10 +34,13 @@ def judge(inventory: Inventory, accounts: list[Account]) -> Audit:
             continue
         if _is_kubernetes(account, inventory):
             apart["kubernetes"].append(case.finding)
-        elif _is_nsgate(account, inventory) and not case.finding.reads_all_secrets:
+        elif account.is_nsgates(inventory.system_ns) and not case.finding.reads_all_secrets:
             apart["nsgate"].append(case.finding)
         elif not account.is_in_use:
             apart["unused"].append(case.finding)
+            if inventory.is_offline:
+                effect = "It is exposed, and counts once a workload uses it."
+                gaps.add(Gap(f"the workloads of {account.name}", "none is in the input", effect, hides_rights=True))
         else:
             audited.append(case)
             gaps.update(_roles_not_in_input(account) if inventory.is_offline else ())
@@ -62,23 +65,13 @@ def _worst_first(finding: Finding) -> tuple[int, bool, int, int, str]:
     return rank, not finding.reads_all_secrets, -len(finding.routes), len(finding.namespaces_in_use), finding.account
 
 
-def _named_cluster_wide(account: Account) -> list[Bound]:
-    return [bound for bound in account.cluster_wide if not bound.group]
-
-
 def _is_kubernetes(account: Account, inventory: Inventory) -> bool:
     """Living in kube-system is not enough, as operators are installed there too. Manifests can claim any label."""
     if inventory.is_offline or namespace_of(account.name) != "kube-system":
         return False
-    bindings = [bound.binding for bound in _named_cluster_wide(account)]
+    bindings = [bound.binding for bound in account.cluster_wide if not bound.group]
     own = [binding for binding in bindings if _BOOTSTRAPPED in binding.labels or binding.name.startswith("kubeadm:")]
     return bool(bindings) and own == bindings
-
-
-def _is_nsgate(account: Account, inventory: Inventory) -> bool:
-    namespace, _, name = account.name.partition("/")
-    has_own_roles = all(routes.is_nsgates(bound.role) for bound in _named_cluster_wide(account))
-    return namespace == inventory.system_ns and routes.is_nsgates(name) and has_own_roles
 
 
 def _roles_not_in_input(account: Account) -> Iterator[Gap]:
@@ -145,8 +138,20 @@ class _Judge:
             bindings=sorted({bound.binding.name for bound in causes}),
             notes=list(self._notes(account, reach, missing, outside)),
         )
-        can_be_scoped = any(self._reach(bound, held).kinds for bound in causes if not bound.group)
-        return Case(account, finding, regained if adoption else causes, can_be_scoped, bool(missing))
+        wrong_bindings = [bound for bound in account.in_namespaces if bound.namespace in outside]
+        return Case(account, finding, causes, self._needs_adopting(account), bool(missing), wrong_bindings)
+
+    def _needs_adopting(self, account: Account) -> bool:
+        """Whether a binding that names the account gives more than an adoption that keeps nothing would leave."""
+        if account.is_nsgates(self._inventory.system_ns):
+            return False
+        held = list(routes.CLOSABLE) if account.is_adopted else []
+        reach = self._reach_of_all([bound for bound in account.cluster_wide if not bound.group], held)
+        if adoption := account.adoption:
+            if adoption.choices.keep_routes:
+                return True
+            reach.kinds -= _cluster_scoped(adoption)
+        return bool(reach.reads_all_secrets or reach.kinds or reach.routes - {routes.OWN_WEBHOOK})
 
     def _reach(self, bound: Bound, held: list[Route]) -> _Reach:
         """What a platform lets every user read is no reason to call one account wide."""

@@ -101,7 +101,8 @@ def _add_account(body: Element, number: int, finding: Finding, audit: Audit) -> 
     section.set("id", f"account-{number}")
     title = _add(section, "h2", f"{finding.account} ")
     _add(title, "span", finding.verdict, f"verdict {finding.verdict}")
-    _add(section, "p", " ".join([f"It {report.reach_and_need(finding, audit)}.", *finding.notes]))
+    summary = report.reach_and_need(finding, audit)
+    _add(section, "p", " ".join([f"{summary[0].upper()}{summary[1:]}.", *finding.notes]))
     facts = _add(section, "dl")
     for name, value in report.details(finding):
         _add(facts, "dt", name)

@@ -69,6 +69,7 @@ def test_it_follows_aggregation_groups_and_wildcards_and_loads_no_client():
     assert "kubernetes_asyncio" not in done.stderr and "aiohttp" not in done.stderr
     verdicts = [finding["verdict"] for finding in by_account(done).values()]
     assert verdicts == ["exposed"] * 10 + ["wide"] * 3 + ["local"]
+    assert [account for account, finding in by_account(done).items() if not finding["fixes"]] == ["ops/local"]
 
 
 def test_objects_in_the_input_are_work_whatever_their_plural():
@@ -99,6 +100,18 @@ def test_a_role_whose_rules_are_not_in_the_input_is_not_safe(others):
 def test_with_no_workload_in_the_input_every_bound_account_counts():
     done = audit(json.dumps(binding("ops/op", "cluster-admin")))
     assert done.exit_code == 1 and "--account ops/op" in commands(by_account(done)["ops/op"])[0]
+
+
+def test_what_may_give_rights_and_is_not_read_fails_the_check():
+    Path("chart/rbac").mkdir(parents=True)
+    Path("chart/rbac/more.yaml").write_text(bound("ops/viewer", "cluster-admin"))
+    old = {**binding("ops/viewer", "admin"), "apiVersion": "authorization.openshift.io/v1"}
+    Path("chart/all.yaml").write_text(bound("ops/viewer", "view", old, binding("ops/operand", "edit")))
+    done = run("audit", "-f", "chart", "-o", "json")
+    assert (done.exit_code, [entry["what"] for entry in json.loads(done.stdout)["unread"]]) == (
+        3,
+        ["ClusterRoleBinding viewer-admin", "chart/rbac", "the workloads of ops/operand"],
+    )
 
 
 def test_manifests_cannot_pass_for_kubernetes_or_for_nsgate():
@@ -144,12 +157,14 @@ def test_each_operator_gets_a_scope_of_its_own():
 
 def test_routes_that_policies_close_are_open_until_the_policies_are_in_the_input():
     scoped, install = adopted()
-    assert "namespace-labels" in by_account(audit(scoped))["ops/op"]["routes"]
+    alone = by_account(audit(scoped))["ops/op"]
+    assert "namespace-labels" in alone["routes"] and commands(alone)[0].startswith("nsgate manifests")
     done = audit(scoped + install)
     assert exposure(by_account(done)) == {"ops/op": (False, ["own-webhook"])}
     assert by_account(done)["ops/op"]["verdict"] == "exposed" and "nsgate-system/nsgate-keeper" in by_account(
         done, "nsgate"
     )
+    assert commands(by_account(done)["ops/op"]) == ["grep -rnF -- op -"]
     assert by_account(audit(OPERATOR + install))["ops/op"]["verdict"] == "drifted"
 
 
@@ -157,6 +172,7 @@ def test_a_kept_route_is_open_and_is_no_drift():
     found = by_account(audit("".join(adopted("--keep-route=volumes"))))["ops/op"]
     assert found["verdict"] == "exposed" and "volumes" in found["routes"]
     assert "It was adopted with --keep-route volumes." in found["notes"]
+    assert commands(found) == ["nsgate adopt -f - --scope op --config-out scopes/op.yaml > op.yaml"]
 
 
 def test_an_adopted_account_that_reads_secrets_in_another_namespace_is_not_confined():
@@ -165,6 +181,7 @@ def test_an_adopted_account_that_reads_secrets_in_another_namespace_is_not_confi
     foothold = binding("ops/mirror", "secrets-granted", "RoleBinding", namespace="kube-system")
     found = by_account(audit(f"{scoped}---\n{json.dumps(foothold)}"))["ops/mirror"]
     assert (found["verdict"], found["readsSecretsIn"]) == ("wide", ["kube-system", "ops"])
+    assert commands(found) == ["grep -rnF -- mirror-secrets-granted -"]
 
 
 class Page(HTMLParser):

@@ -36,6 +36,8 @@ def in_namespace(file, namespace):
         for holder in (obj["metadata"], *(obj.get("subjects") or ())):
             if holder.get("namespace"):
                 holder["namespace"] = namespace
+        if obj["kind"] == "CustomResourceDefinition":  # which a group under k8s.io needs
+            obj["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved"}
         if obj["kind"] == "Deployment":  # which the folder holds cut down
             selected = {"app": obj["metadata"]["name"][:60].strip("-")}
             pod = {**obj["spec"]["template"]["spec"], **pod_spec()}
@@ -59,7 +61,7 @@ def names_in_rules(objects):
 
 def test_it_agrees_with_the_access_reviews_on_every_account(cluster):
     files = sorted(CORPUS.glob("*.yaml"))
-    chosen = files[:: max(len(files) // OPERATORS, 1)][:OPERATORS]
+    chosen = files[:: max(len(files) // OPERATORS, 1)][:OPERATORS]  # spread evenly over the folder
     objects = [obj for file in chosen for obj in in_namespace(file, file.stem)]
     cluster.kubectl("apply", "--server-side", "-f", "-", input=yaml.safe_dump_all(objects))
     deployments = [obj for obj in objects if obj["kind"] == "Deployment"]
