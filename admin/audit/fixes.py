@@ -99,7 +99,7 @@ def _source(operator: list[Case], inventory: Inventory, *, is_alone: bool) -> tu
     flags = _file_flags(inventory)
     if not is_alone or not first.workloads:
         flags += accounts
-    return flags, ". Pipe the same manifests in" if "-" in inventory.paths else ""
+    return flags, _hint_for_stdin(inventory)
 
 
 def _new_scope_name(account: Account, taken: Collection[str]) -> str:
@@ -126,7 +126,10 @@ def _other_fixes(case: Case, inventory: Inventory) -> Iterator[Fix]:
         again = shlex.join(
             ["nsgate", "audit", *_file_flags(inventory), "-f", "nsgate.yaml", *_namespace_flag(inventory)]
         )
-        yield Fix("Audit it together with nsgate's manifests", f"{render} > nsgate.yaml && {again}")
+        yield Fix(
+            "Audit it together with nsgate's manifests" + _hint_for_stdin(inventory),
+            f"{render} > nsgate.yaml && {again}",
+        )
     elif lacks_config or case.lacks_policy:
         yield Fix("Apply nsgate's manifests, which hold its policies", f"{render} | kubectl apply -f -")
     if case.account.is_nsgates(inventory.system_ns) and case.finding.reads_all_secrets:
@@ -146,6 +149,10 @@ def _namespace_flag(inventory: Inventory) -> list[str]:
     return [] if inventory.system_ns == install.DEFAULT_NAMESPACE else ["--namespace", inventory.system_ns]
 
 
+def _hint_for_stdin(inventory: Inventory) -> str:
+    return ". Pipe the same manifests in" if "-" in inventory.paths else ""
+
+
 def _file_flags(inventory: Inventory) -> list[str]:
     flags = [word for path in inventory.paths for word in ("-f", path)]
     if inventory.operator_namespace:
@@ -160,5 +167,5 @@ def _edit_binding(advice: str, bound: Bound, inventory: Inventory) -> Fix:
 def _edit(advice: str, resource: str, name: str, inventory: Inventory, namespace: str | None = None) -> Fix:
     """With manifests, the command finds the object in them."""
     if inventory.is_offline:
-        return Fix(advice, shlex.join(["grep", "-rnF", "--", name, *inventory.paths]))
+        return Fix(advice + _hint_for_stdin(inventory), shlex.join(["grep", "-rnF", "--", name, *inventory.paths]))
     return Fix(advice, shlex.join(["kubectl", "edit", f"{resource}/{name}", *(["-n", namespace] if namespace else [])]))

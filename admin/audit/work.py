@@ -2,26 +2,28 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
+from nsgate.core.model.adoptions import Choices
 from nsgate.deploy.adopt import drain, rules
 from nsgate.deploy.adopt.kinds import Kinds
 from nsgate.deploy.adopt.profile import Profile
 
 _CHANGES = {"*", "update", "patch"}
+_PLATFORM_GROUPS = (".k8s.io", ".openshift.io", ".operators.coreos.com")
 
 
 @dataclass(frozen=True)
 class Work:
-    """`kinds` is empty if nothing tells them."""
-
-    kinds: tuple[str, ...] = ()
+    kinds: tuple[str, ...] = ()  # empty if nothing tells them
+    has_own_kind: bool = False
 
     @property
     def can_be_on_demand(self) -> bool:
         """Only custom kinds make members on demand, so work of another kind would be left unserved."""
-        return bool(self.kinds) and all(map(resources.is_custom, self.kinds))
+        return self.has_own_kind and all(map(resources.is_custom, self.kinds))
 
 
 def work_of(given: list[Json], kinds: Kinds, profile: Profile | None, served: Collection[str] | None) -> Work:
@@ -33,21 +35,34 @@ def work_of(given: list[Json], kinds: Kinds, profile: Profile | None, served: Co
         verbs = {name: verbs[name] for name in verbs if name.partition("/")[0] in served}
     awaited = drain.awaited_kinds(verbs, kinds, profile)
     if profile and profile.objects:
-        return Work(tuple(awaited))
+        return Work(tuple(awaited), has_own_kind=bool(awaited))
 
-    own = _own_custom_kinds(awaited, verbs, kinds)
-    if not own and len(telling) < len(given):
-        return Work(tuple(sorted(name for name, is_namespaced in kinds.defined.items() if is_namespaced)))
-    if not own:
-        return Work(tuple(awaited))
-    built_in = [name for name in awaited if not resources.is_custom(name)]
-    answered = [name for name in built_in if verbs.get(f"{name}/status", set()) & _CHANGES]  # such as Ingresses
-    return Work(tuple(sorted(own + answered)))
+    if custom := _custom_work(awaited, verbs, kinds):
+        built_in = [name for name in awaited if not resources.is_custom(name)]
+        answered = [name for name in built_in if verbs.get(f"{name}/status", set()) & _CHANGES]  # such as Ingresses
+        return Work(tuple(sorted(custom + answered)), has_own_kind=True)
+    if len(telling) < len(given):
+        defined = sorted(name for name, is_namespaced in kinds.defined.items() if is_namespaced)
+        return Work(tuple(defined), has_own_kind=bool(defined))
+    return Work(tuple(awaited))
 
 
-def _own_custom_kinds(awaited: list[str], verbs: rules.Verbs, kinds: Kinds) -> list[str]:
-    """Those in the operator's own API groups. Where no group is known to be its own, those that it changes."""
+def _custom_work(awaited: list[str], verbs: rules.Verbs, kinds: Kinds) -> list[str]:
+    """The custom kinds that an operator serves, or none if not one of them is its own."""
     custom = list(filter(resources.is_custom, awaited))
     groups = rules.own_groups(verbs, kinds)
     in_own_groups = [name for name in custom if resources.split(name)[1] in groups]
-    return in_own_groups or [name for name in custom if verbs[name] & _CHANGES]
+    found = in_own_groups or [name for name in custom if verbs[name] & _CHANGES] or custom
+    if kinds.defined:
+        own = [name for name in found if name in kinds.defined]
+    elif in_own_groups:
+        own = [name for name in found if not (name in _well_known() and name.endswith(_PLATFORM_GROUPS))]
+    else:
+        own = [name for name in found if name not in _well_known()]
+    return found if own else []
+
+
+@cache
+def _well_known() -> Collection[str]:
+    """The kinds that many operators have rights to, such as ServiceMonitors and Routes."""
+    return Kinds([], Choices()).known.keys()

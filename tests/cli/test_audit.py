@@ -143,6 +143,23 @@ def test_the_printed_command_confines_the_operator_and_spares_its_input():
     assert run("audit", "-f", "mirror.yaml").exit_code == 1
 
 
+@pytest.mark.parametrize(
+    ("group", "resources", "members"),
+    [
+        ("example.com", ["widgets", "widgets/status"], "--on-demand"),
+        ("example.com", ["widgets"], "--on-demand"),
+        ("monitoring.coreos.com", ["prometheuses", "prometheuses/status"], "--on-demand"),
+        ("monitoring.coreos.com", ["servicemonitors"], "--selector"),
+        ("route.openshift.io", ["routes", "routes/status"], "--selector"),
+        ("networking.k8s.io", ["ingresses", "ingresses/status"], "--selector"),
+    ],
+)
+def test_only_an_operator_with_a_custom_kind_of_its_own_is_to_be_on_demand(group, resources, members):
+    rule = {"apiGroups": [group], "resources": resources, "verbs": ["list", "watch", "update"]}
+    found = by_account(audit(bound("ops/op", "op", rbac("ClusterRole", "op", rules=[rule, SECRETS]))))["ops/op"]
+    assert found["kinds"] == [f"{resources[0]}.{group}"] and members in commands(found)[0].split()
+
+
 def test_each_operator_gets_a_scope_of_its_own():
     text = "".join(
         bound(account, "edit") for account in ("a/redis-operator", "b/redis", "tempo-system/controller-manager")
