@@ -77,16 +77,23 @@ def _add_picture(body: Element, findings: list[Finding], audit: Audit) -> None:
             _add_bar(bars, "reach", 1, f"{audit.namespaces:,}" if audit.namespaces else "all")
         else:
             count = len(finding.reads_secrets_in)
-            _add_bar(bars, "reach", count / scale, _figure(count, is_whole=audit.complete and not audit.offline))
+            _add_bar(
+                bars, "reach", count / scale, _figure(count, "none seen", is_whole=audit.complete and not audit.offline)
+            )
         count = len(finding.namespaces_in_use)
-        _add_bar(bars, "need", count / scale, _figure(count, is_whole=finding.is_use_known and not audit.offline))
+        _add_bar(
+            bars,
+            "need",
+            count / scale,
+            _figure(count, "not known", is_whole=finding.is_use_known and not audit.offline),
+        )
         _add(row, "span", report.counted(len(finding.routes), "route") if finding.routes else "", "routes")
 
 
-def _figure(count: int, *, is_whole: bool) -> str:
+def _figure(count: int, if_none: str, *, is_whole: bool) -> str:
     if is_whole:
         return f"{count:,}"
-    return f"{count:,} or more" if count else "not known"
+    return f"{count:,} or more" if count else if_none
 
 
 def _add_bar(bars: Element, style: str, share: float, label: str) -> None:
