@@ -17,9 +17,11 @@ from nsgate.core.model.routes import Route
 from nsgate.deploy.adopt import rules
 from nsgate.deploy.adopt.accounts import is_shared_namespace, namespace_of
 from nsgate.deploy.adopt.outcome import _routes_within_a_namespace
+from nsgate.deploy.adopt.roles import HARMLESS_ROLES
 from nsgate.deploy.adopt.verdict import Foothold
 
 _BOOTSTRAPPED = "kubernetes.io/bootstrapping"  # the API server's label on the bindings that it makes
+_RESERVED_PREFIXES = ("system:", "kubeadm:")
 
 
 def judge(inventory: Inventory, accounts: list[Account]) -> Audit:
@@ -69,9 +71,10 @@ def _is_kubernetes(account: Account, inventory: Inventory) -> bool:
     """Living in kube-system is not enough, as operators are installed there too. Manifests can claim any label."""
     if inventory.is_offline or namespace_of(account.name) != "kube-system":
         return False
-    bindings = [bound.binding for bound in account.cluster_wide if not bound.group]
-    own = [binding for binding in bindings if _BOOTSTRAPPED in binding.labels or binding.name.startswith("kubeadm:")]
-    return bool(bindings) and own == bindings
+    named = [bound for bound in account.cluster_wide if not bound.group and bound.role not in HARMLESS_ROLES]
+    return bool(named) and all(
+        _BOOTSTRAPPED in bound.binding.labels or bound.binding.name.startswith(_RESERVED_PREFIXES) for bound in named
+    )
 
 
 def _roles_not_in_input(account: Account) -> Iterator[Gap]:

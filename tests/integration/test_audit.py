@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from auditing import EXPECTED, by_account, exposure, manifests, may, reviewed
-from support import RBAC, becomes, eventually, nsgate, pod_spec
+from support import RBAC, becomes, deployment_spec, eventually, nsgate, pod_spec
 
 CONFIG = """
 version: 1
@@ -145,6 +145,17 @@ def test_every_kind_of_workload_counts_and_an_old_revision_does_not(cluster):
         "team-a/operand": ["Pod/operand"],
         "team-a/nightly": ["CronJob/nightly"],
     }
+
+
+def test_an_add_on_of_kubernetes_is_set_apart_until_it_is_given_more(cluster):
+    def bind(name, role):
+        cluster.kubectl("create", "clusterrolebinding", name, "--clusterrole", role, "--serviceaccount=kube-system:dns")
+
+    cluster.api.create("deployments.apps", "kube-system", "dns", spec=deployment_spec(serviceAccountName="dns"))
+    bind("system:coredns", "view")
+    assert "kube-system/dns" in by_account(audit(cluster), "kubernetes")
+    bind("more", "edit")
+    assert by_account(audit(cluster))["kube-system/dns"]["verdict"] == "exposed"
 
 
 def test_an_adopted_operator_is_confined_and_its_privileged_members_are_named(cluster, tmp_path):
