@@ -30,6 +30,7 @@ class Case:
     needs_adopting: bool  # whether adopting it, for the first time or again, takes something away
     lacks_policy: bool
     outside: list[Bound]  # the RoleBindings by which an adopted account reaches Secrets outside its members
+    reopening: list[Bound]  # the roles that give an adopted account a closed route within a namespace
 
 
 def adopt_command(source: list[str], scope: str, members: list[str], output: str) -> str:
@@ -141,6 +142,10 @@ def _other_fixes(case: Case, inventory: Inventory) -> Iterator[Fix]:
         elif not case.needs_adopting and routes.OWN_WEBHOOK in routes.routes_in(bound.rules):
             advice = "If it can work without writing its own registration, take that rule out of its role"
             yield _edit(advice, "clusterrole", bound.role, inventory)
+    for bound in case.reopening:
+        advice = "Take `bind`, `escalate` and `impersonate` out of this role, or out of the part that it aggregates"
+        namespace = bound.namespace if bound.role_kind == "Role" else None
+        yield _edit(advice, bound.role_kind.lower(), bound.role, inventory, namespace)
     for bound in case.outside:
         yield _edit_binding("Take it out of this binding, unless it needs that namespace", bound, inventory)
 

@@ -16,7 +16,6 @@ from nsgate.core.model.adoptions import Adoption
 from nsgate.core.model.routes import Route
 from nsgate.deploy.adopt import rules
 from nsgate.deploy.adopt.accounts import is_shared_namespace, namespace_of
-from nsgate.deploy.adopt.outcome import _routes_within_a_namespace
 from nsgate.deploy.adopt.roles import HARMLESS_ROLES
 from nsgate.deploy.adopt.verdict import Foothold
 
@@ -109,14 +108,17 @@ class _Judge:
         reach = self._reach_of_all(causes, held)
         if adoption:
             within = rules_in(account.in_namespaces) + account.granted
-            reach.routes.update(_routes_within_a_namespace(within, adoption.closed_routes))
+            kept = set(routes.WITHIN_A_NAMESPACE).difference(adoption.closed_routes)
+            reach.routes.update(kept.intersection(routes.routes_in(within)))
+            reach.routes.update(routes.unheld_within_a_namespace(within, adoption.closed_routes))
             reach.kinds -= _cluster_scoped(adoption)
         missing = self._policies.missing_for(account.name) if self._policies.were_read else []
         regained = self._regained(account)
+        reopening = _reopening_roles(account)
         footholds = _footholds(account)
         outside = self._outside_members(account, footholds)
 
-        if missing or regained:
+        if missing or regained or reopening:
             verdict = Verdict.DRIFTED
         elif reach.reads_all_secrets or reach.routes:
             verdict = Verdict.EXPOSED
@@ -142,7 +144,7 @@ class _Judge:
             notes=list(self._notes(account, reach, missing, outside)),
         )
         wrong_bindings = [bound for bound in account.in_namespaces if bound.namespace in outside]
-        return Case(account, finding, causes, self._needs_adopting(account), bool(missing), wrong_bindings)
+        return Case(account, finding, causes, self._needs_adopting(account), bool(missing), wrong_bindings, reopening)
 
     def _needs_adopting(self, account: Account) -> bool:
         """Whether a binding that names the account gives more than an adoption that keeps nothing would leave."""
@@ -239,6 +241,13 @@ class _Judge:
         unread = {f"{bound.role_kind} {bound.role}" for bound in account.bounds if bound.is_unread and not bound.group}
         if unread:
             yield f"The rules of {some(unread)} were not read."
+
+
+def _reopening_roles(account: Account) -> list[Bound]:
+    """The roles by which a RoleBinding gives an adopted account a closed route again, each once."""
+    closed = account.adoption.closed_routes if account.adoption else []
+    by_rules = {id(bound.rules): bound for bound in account.in_namespaces if closed}
+    return [bound for bound in by_rules.values() if routes.unheld_within_a_namespace(bound.rules, closed)]
 
 
 def _cluster_scoped(adoption: Adoption) -> set[str]:

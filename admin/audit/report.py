@@ -57,14 +57,13 @@ def headline(audit: Audit) -> str:
     readers = sum(finding.reads_all_secrets for finding in audit.accounts)
     with_routes = sum(bool(finding.routes) for finding in audit.accounts)
     verdicts = Counter(finding.verdict for finding in audit.accounts)
-    bound = "" if audit.complete else "at least "
     text = (
-        f"Of {counted(len(audit.accounts), 'account')} in use, {bound}{readers} can read every Secret "
-        f"and {bound}{with_routes} can take a route out."
+        f"Of {counted(len(audit.accounts), 'account')} in use, {readers} can read every Secret "
+        f"and {with_routes} can take a route out."
     )
     if verdicts[Verdict.CONFINED] or verdicts[Verdict.DRIFTED]:
         text += f" Adopted and confined: {verdicts[Verdict.CONFINED]}. Drifted: {verdicts[Verdict.DRIFTED]}."
-    return text if audit.complete else f"Incomplete. {text}"
+    return text if audit.complete else f"Incomplete, so there may be more. {text}"
 
 
 def notable(audit: Audit) -> list[Finding]:

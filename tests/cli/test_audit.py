@@ -185,6 +185,13 @@ def test_routes_that_policies_close_are_open_until_the_policies_are_in_the_input
     assert by_account(audit(OPERATOR + install))["ops/op"]["verdict"] == "drifted"
 
 
+def test_a_closed_route_that_a_role_binding_gives_back_is_drift():
+    later = binding("ops/op", "edit", "RoleBinding", namespace="ops")
+    found = by_account(audit("".join(adopted()) + f"---\n{json.dumps(later)}"))["ops/op"]
+    assert found["verdict"] == "drifted" and "impersonate" in found["routes"]
+    assert "grep -rnF -- edit -" in commands(found)
+
+
 def test_a_kept_route_is_open_and_is_no_drift():
     found = by_account(audit("".join(adopted("--keep-route=volumes"))))["ops/op"]
     assert found["verdict"] == "exposed" and "volumes" in found["routes"]
