@@ -13,7 +13,7 @@ from nsgate.admin.audit.adoption import ENFORCE_LABEL
 from nsgate.admin.audit.inventory import Inventory
 from nsgate.admin.audit.results import Finding, Fix, PrivilegedMember, Verdict
 from nsgate.core.model import install, routes
-from nsgate.deploy.adopt.accounts import namespace_of
+from nsgate.deploy.adopt.accounts import is_shared_namespace, namespace_of
 
 _MAX_SCOPE_LENGTH = 40  # a scope's name is part of several objects' names
 _GENERIC_ENDING = re.compile(r"(-(controller-manager|cluster-operator|operator|controller|system))+$")
@@ -57,11 +57,15 @@ def add_fixes(cases: list[Case], inventory: Inventory) -> None:
 
 
 def _operators(cases: list[Case], inventory: Inventory) -> list[list[Case]]:
-    """The accounts that one command adopts together. In manifests, those are the accounts of one namespace."""
+    """The accounts that one command adopts together, which are those of one namespace.
+
+    In a cluster, that holds only for accounts with a Deployment, and not in `default` or `kube-*`, which many share.
+    """
     together: defaultdict[tuple[str, str | None], list[Case]] = defaultdict(list)
     for case in cases:
-        name = case.account.name
-        together[namespace_of(name) if inventory.is_offline else name, case.finding.scope].append(case)
+        home = namespace_of(case.account.name)
+        has_company = inventory.is_offline or (_deployment_of(case.account) and not is_shared_namespace(home))
+        together[home if has_company else case.account.name, case.finding.scope].append(case)
     return list(together.values())
 
 
@@ -77,7 +81,8 @@ def _adoption_fix(operator: list[Case], inventory: Inventory, taken: set[str], *
     else:
         scope = _new_scope_name(first, taken)
         taken.add(scope)
-        if any(case.account.work.can_be_on_demand for case in operator):
+        work = [case.account.work for case in operator]
+        if any(part.has_own_kind for part in work) and not any(part.needs_labels for part in work):
             members, advice = ["--on-demand"], "Confine it to the namespaces that hold its objects"
         else:
             members = ["--selector", f"{scope}.nsgate.io/enabled=true"]
@@ -93,14 +98,19 @@ def _source(operator: list[Case], inventory: Inventory, *, is_alone: bool) -> tu
     accounts = [word for case in operator for word in ("--account", case.account.name)]
     first = operator[0].account
     if not inventory.is_offline:
-        deployments = [workload.name for workload in first.workloads if workload.kind == "Deployment"]
-        if deployments:
-            return ["--deployment", f"{namespace_of(first.name)}/{deployments[0]}"], ""
+        if deployments := list(filter(None, (_deployment_of(case.account) for case in operator))):
+            return [word for deployment in deployments for word in ("--deployment", deployment)], ""
         return ["-f", "MANIFESTS", *accounts], ". It has no Deployment, so name its manifests"
     flags = _file_flags(inventory)
     if not is_alone or not first.workloads:
         flags += accounts
     return flags, _hint_for_stdin(inventory)
+
+
+def _deployment_of(account: Account) -> str | None:
+    """One of the account's Deployments, as namespace/name. `adopt` finds the others by it."""
+    names = [workload.name for workload in account.workloads if workload.kind == "Deployment"]
+    return f"{namespace_of(account.name)}/{names[0]}" if names else None
 
 
 def _new_scope_name(account: Account, taken: Collection[str]) -> str:

@@ -1,33 +1,34 @@
 """Which kinds' objects are an operator's work. Its rules tell, as they do for the drain that `adopt` writes."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.model.adoptions import Choices
 from nsgate.deploy.adopt import drain, rules
-from nsgate.deploy.adopt.kinds import Kinds
+from nsgate.deploy.adopt.kinds import Kinds, is_platform_group
 from nsgate.deploy.adopt.profile import Profile
 
 _CHANGES = {"*", "update", "patch"}
-_PLATFORM_GROUPS = (".k8s.io", ".openshift.io", ".operators.coreos.com")
 
 
 @dataclass(frozen=True)
 class Work:
     kinds: tuple[str, ...] = ()  # empty if nothing tells them
     has_own_kind: bool = False
-
-    @property
-    def can_be_on_demand(self) -> bool:
-        """Only custom kinds make members on demand, so work of another kind would be left unserved."""
-        return self.has_own_kind and all(map(resources.is_custom, self.kinds))
+    needs_labels: bool = False  # it acts on built-in kinds, which make no members on demand
 
 
 def work_of(given: list[Json], kinds: Kinds, profile: Profile | None, served: Collection[str] | None) -> Work:
     """`served` are the resources that the cluster has, or None if there is no cluster to ask."""
+    work = _kinds_of_work(given, kinds, profile, served)
+    awaited = drain.awaited_kinds(rules.verbs_on(given, kinds, namespaced=True), kinds, profile)
+    return replace(work, needs_labels=not all(map(resources.is_custom, awaited)))
+
+
+def _kinds_of_work(given: list[Json], kinds: Kinds, profile: Profile | None, served: Collection[str] | None) -> Work:
     # A right to everything says nothing of what an operator does.
     telling = [rule for rule in given if not ("*" in rules.groups_of(rule) and "*" in (rule.get("resources") or ()))]
     verbs = rules.verbs_on(telling, kinds, namespaced=True)
@@ -56,7 +57,7 @@ def _custom_work(awaited: list[str], verbs: rules.Verbs, kinds: Kinds) -> list[s
     if kinds.defined:
         own = [name for name in found if name in kinds.defined]
     elif in_own_groups:
-        own = [name for name in found if not (name in _well_known() and name.endswith(_PLATFORM_GROUPS))]
+        own = [name for name in found if not (name in _well_known() and is_platform_group(resources.split(name)[1]))]
     else:
         own = [name for name in found if name not in _well_known()]
     return found if own else []

@@ -1,18 +1,14 @@
 """A short narrated run, in which every claim is checked."""
 
 import json
-import shlex
-import time
-from collections.abc import Callable
 
 from rich.console import Console
 
-from nsgate.core.base.errors import Problem
 from nsgate.deploy.sandbox._child import Child
+from nsgate.deploy.sandbox._exposure_tour import exposure_tour
+from nsgate.deploy.sandbox._narrator import TAG, Narrator
 from nsgate.deploy.sandbox._sandbox import Sandbox
 
-_TAG = "scope.nsgate.dev/demo"
-_PATIENCE = 60
 _PROXY_CONFIG = """
 version: 1
 scopes:
@@ -30,49 +26,6 @@ class _Stage(Sandbox):
     _controllers = ("garbagecollector", "namespace", "serviceaccount")
 
 
-class Narrator:
-    def __init__(self, sandbox: Sandbox, console: Console) -> None:
-        self.sandbox, self._console = sandbox, console
-        self._steps = 0
-
-    def step(self, title: str) -> None:
-        self._steps += 1
-        self._console.print(f"\n{self._steps}. {title}", style="bold")
-
-    def run(self, command: str, input: str | None = None) -> str:
-        self._console.print(f"   $ kubectl {command}", style="cyan")
-        done = self.sandbox._kubectl(*shlex.split(command), input=input)
-        for line in (done.stderr + done.stdout).splitlines():
-            self._console.print(f"   {line}")
-        if done.returncode:
-            raise Problem(f"step {self._steps}: kubectl failed")
-        return done.stderr + done.stdout
-
-    def confirm(self, claim: str, holds: bool) -> None:
-        if not holds:
-            raise Problem(f"step {self._steps} does not hold: {claim}")
-        self._console.print(f"   ok: {claim}", style="green")
-
-    def expect(self, claim: str, holds: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _PATIENCE
-        while not (held := holds()) and time.monotonic() < deadline:
-            self.sandbox._check()
-            time.sleep(0.1)
-        self.confirm(claim, held)
-
-    def is_tagged(self, namespace: str, name: str) -> bool:
-        found = json.loads(self.sandbox.kubectl("get", "configmap", name, "-n", namespace, "-o", "json"))
-        return _TAG in found["metadata"].get("labels", {})
-
-    def states(self, namespace: str, name: str) -> list[str]:
-        calls = map(json.loads, self.sandbox.output("controller").rpartition("\n")[0].splitlines())
-        return [call["state"] for call in calls if (call["namespace"], call["name"]) == (namespace, name)]
-
-    def expect_call(self, namespace: str, name: str, state: str) -> None:
-        claim = f'the controller reports {namespace}/{name} as "{state}"'
-        self.expect(claim, lambda: self.states(namespace, name)[-1:] == [state])
-
-
 def demo(console: Console) -> None:
     console.print("Starting etcd, kube-apiserver, kube-controller-manager and nsgate on loopback ...")
     with _Stage() as sandbox:
@@ -83,6 +36,7 @@ def demo(console: Console) -> None:
             proxy_tour(show)
         else:
             console.print("\nThe proxy's steps are left out: KUBEBUILDER_ASSETS has no kube-controller-manager.")
+        exposure_tour(show)
     console.print("\nEvery step held. To try your own, run: nsgate sandbox", style="bold")
 
 
@@ -101,11 +55,11 @@ def tour(show: Narrator) -> None:
 
     show.step("New objects are born tagged, by the webhook")
     reply = show.run("create configmap new -n team-a -o jsonpath={.metadata.labels}")
-    show.confirm("the reply to the create already has the tag", _TAG in reply)
+    show.confirm("the reply to the create already has the tag", TAG in reply)
     show.expect_call("team-a", "new", "present")
 
     show.step("A tag copied into another namespace is stripped")
-    copy = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "copy", "labels": {_TAG: "true"}}}
+    copy = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "copy", "labels": {TAG: "true"}}}
     reply = show.run("create -n team-b -f -", json.dumps(copy))
     show.confirm(
         "the copy has no tag, and its author was told", "Warning" in reply and not show.is_tagged("team-b", "copy")
