@@ -11,8 +11,9 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.model import routes
 from nsgate.core.model.adoptions import Adoption
 from nsgate.core.model.config import Scope
+from nsgate.deploy.adopt import drain, rules
 from nsgate.deploy.adopt.accounts import granted_to
-from nsgate.deploy.adopt.profile import choose_profile
+from nsgate.deploy.adopt.profile import Profile, choose_profile
 
 
 @dataclass(frozen=True)
@@ -91,5 +92,18 @@ def _work(account: Account, inventory: Inventory, served: Collection[str] | None
     given = rules_in(bound for bound in account.bounds if bound.group != EVERYONE) + account.granted
     if not given:
         return Work()
-    pods = [{"containers": [{"image": image} for image in workload.images]} for workload in account.workloads]
-    return work_of(given, inventory.kinds, choose_profile(None, pods), served)
+    return work_of(given, inventory.kinds, _profile_of(account.workloads), served)
+
+
+def can_be_on_demand(operator: list[Account], inventory: Inventory) -> bool:
+    """Whether `adopt --on-demand` takes these accounts together. It goes by the rules that they have cluster-wide."""
+    given = rules_in(bound for account in operator for bound in account.cluster_wide if not bound.group)
+    verbs = rules.verbs_on(given, inventory.kinds, namespaced=True)
+    profile = _profile_of([workload for account in operator for workload in account.workloads])
+    has_own_kind = any(account.work.has_own_kind for account in operator)
+    return has_own_kind and not drain.why_not_on_demand(drain.awaited_kinds(verbs, inventory.kinds, profile))
+
+
+def _profile_of(workloads: list[Workload]) -> Profile | None:
+    pods = [{"containers": [{"image": image} for image in workload.images]} for workload in workloads]
+    return choose_profile(None, pods)

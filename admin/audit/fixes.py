@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nsgate.admin.audit.access import Bound
-from nsgate.admin.audit.accounts import Account
+from nsgate.admin.audit.accounts import Account, can_be_on_demand
 from nsgate.admin.audit.adoption import ENFORCE_LABEL
 from nsgate.admin.audit.inventory import Inventory
 from nsgate.admin.audit.results import Finding, Fix, PrivilegedMember, Verdict
@@ -81,8 +81,7 @@ def _adoption_fix(operator: list[Case], inventory: Inventory, taken: set[str], *
     else:
         scope = _new_scope_name(first, taken)
         taken.add(scope)
-        work = [case.account.work for case in operator]
-        if any(part.has_own_kind for part in work) and not any(part.needs_labels for part in work):
+        if can_be_on_demand([case.account for case in operator], inventory):
             members, advice = ["--on-demand"], "Confine it to the namespaces that hold its objects"
         else:
             members = ["--selector", f"{scope}.nsgate.io/enabled=true"]

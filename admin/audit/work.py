@@ -1,7 +1,7 @@
 """Which kinds' objects are an operator's work. Its rules tell, as they do for the drain that `adopt` writes."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 from nsgate.core.base.yamlio import Json
@@ -18,17 +18,10 @@ _CHANGES = {"*", "update", "patch"}
 class Work:
     kinds: tuple[str, ...] = ()  # empty if nothing tells them
     has_own_kind: bool = False
-    needs_labels: bool = False  # it acts on built-in kinds, which make no members on demand
 
 
 def work_of(given: list[Json], kinds: Kinds, profile: Profile | None, served: Collection[str] | None) -> Work:
     """`served` are the resources that the cluster has, or None if there is no cluster to ask."""
-    work = _kinds_of_work(given, kinds, profile, served)
-    awaited = drain.awaited_kinds(rules.verbs_on(given, kinds, namespaced=True), kinds, profile)
-    return replace(work, needs_labels=not all(map(resources.is_custom, awaited)))
-
-
-def _kinds_of_work(given: list[Json], kinds: Kinds, profile: Profile | None, served: Collection[str] | None) -> Work:
     # A right to everything says nothing of what an operator does.
     telling = [rule for rule in given if not ("*" in rules.groups_of(rule) and "*" in (rule.get("resources") or ()))]
     verbs = rules.verbs_on(telling, kinds, namespaced=True)
