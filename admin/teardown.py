@@ -8,14 +8,15 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from nsgate.admin.installed import Installed
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.tasks import for_each
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import METADATA_LIST, Api
+from nsgate.core.kube.api import JSON, METADATA, METADATA_LIST, Api
 from nsgate.core.kube.discovery import Discovery, NotServed
-from nsgate.core.kube.errors import ApiError, ObjectMissing
+from nsgate.core.kube.errors import ApiError, Conflict, ObjectMissing
 from nsgate.core.kube.kinds import CONFIG_MAPS, ROLE_BINDINGS, Kind, built_in
 from nsgate.core.kube.metadata import relabel, remove_finalizer
 from nsgate.core.kube.store import key_of
@@ -29,6 +30,7 @@ from nsgate.deploy.render.rbac import CANARIES_ROLE, CLUSTERS_ROLE, RELATED_ROLE
 Advance = Callable[[], None]
 
 _AT_ONCE = 16
+_TRIES = 10
 WORKLOADS = (built_in("apps/v1", "Deployment"), built_in("policy/v1", "PodDisruptionBudget"), built_in("v1", "Service"))
 BINDINGS = (built_in(f"{RBAC}/v1", "ClusterRoleBinding"), ROLE_BINDINGS)
 ROLES = (built_in(f"{RBAC}/v1", "ClusterRole"), built_in(f"{RBAC}/v1", "Role"), built_in("v1", "ServiceAccount"))
@@ -71,6 +73,27 @@ async def refuse_other_namespace(installed: Installed) -> None:
             )
 
 
+async def _change_latest(
+    api: Api, path: str, listed: Json, change: Callable[[Json], Awaitable[None]], accept: str = METADATA
+) -> None:
+    """Changes a listed object, and reads it again whenever another writer was first.
+
+    Controllers, and nsgate's own Pods as they end, go on writing during a step. An object that is gone needs no change.
+    """
+    latest: Json | None = listed
+    for tries_left in reversed(range(_TRIES)):
+        if not latest or latest["metadata"]["uid"] != listed["metadata"]["uid"]:
+            return
+        try:
+            with suppress(ObjectMissing):
+                await change(latest)
+            return
+        except Conflict:
+            if not tries_left:
+                raise
+        latest = await api.get(path, accept=accept)
+
+
 async def untag(installed: Installed, resource: str, tag: Tag, *, recorded: bool) -> Step:
     api, query = installed.api, {"labelSelector": str(tag)}
     kind, count, finalized = None, 0, 0
@@ -99,17 +122,20 @@ async def _remove_label(api: Api, kind: Kind, tag: Tag, advance: Advance) -> Non
     """Repeats, since the API server takes a moment to stop calling a webhook whose registration has changed."""
     failures: dict[tuple[str, str], str] = {}
 
-    async def one(obj: Json) -> None:
-        try:
-            meta = await relabel(api, kind, obj, {tag.key: None})
-        except ApiError as error:
-            if not isinstance(error, ObjectMissing):
-                failures[key_of(obj)] = str(error)
+    async def remove(obj: Json) -> None:
+        if not tag.is_on(obj["metadata"].get("labels") or {}):
             return
+        meta = await relabel(api, kind, obj, {tag.key: None})
         if tag.is_on(meta.get("labels") or {}):
             failures[key_of(obj)] = "a webhook puts the tag back; apply the current manifests first"
         else:
             advance()
+
+    async def one(obj: Json) -> None:
+        try:
+            await _change_latest(api, kind.path(*key_of(obj)), obj, remove)
+        except ApiError as error:
+            failures[key_of(obj)] = str(error)
 
     for pause in (0, 0.5, 2):
         await asyncio.sleep(pause)
@@ -142,7 +168,8 @@ async def release_parents(
 
     async def run(advance: Advance) -> None:
         async def one(parent: tuple[str, Json]) -> None:
-            await remove_finalizer(api, *parent, finalizer)
+            path, listed = parent
+            await _change_latest(api, path, listed, lambda latest: remove_finalizer(api, path, latest, finalizer))
             advance()
 
         # A decorator that is going may still add its finalizer. One that stays may have a new member to serve.
@@ -172,8 +199,7 @@ async def revoke_grants(api: Api, keep: set[str], spare: Collection[tuple[str, s
 
     async def run(advance: Advance) -> None:
         async def one(obj: Json) -> None:
-            with suppress(ObjectMissing):
-                await revoke(api, obj)
+            await _change_latest(api, ROLE_BINDINGS.path(*key_of(obj)), obj, partial(revoke, api), accept=JSON)
             advance()
 
         await for_each([obj for obj in await find() if key_of(obj)[1] in names], one, _AT_ONCE)

@@ -6,12 +6,18 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+from nsgate.admin import teardown
+from nsgate.admin.installed import Installed
 from nsgate.core.base.yamlio import dump_yaml
+from nsgate.core.kube.connect import connect
 from nsgate.core.kube.kubeconfig import Context
-from support import SYSTEM_NS, clean_env, eventually, nsgate, scope_config
+from nsgate.core.model.config import Tag
+from nsgate.core.model.install import GRANT_FINALIZER, GRANTED_IN_LABEL
+from support import RBAC, SYSTEM_NS, clean_env, eventually, labels, nsgate, scope_config
 
 CONFIG = scope_config(resources=["configmaps", "services", "serviceaccounts"])
 WITHOUT = ["controller"]
+BINDINGS = f"rolebindings.{RBAC}"
 
 
 @contextmanager
@@ -61,3 +67,45 @@ def test_with_several_kubeconfigs_the_first_is_current_and_any_can_be_added(clus
     )
     assert cluster.api.get("secrets", SYSTEM_NS, "far")
     assert cluster.api.url in nsgate("cluster", "remove", "far", env=env).stdout
+
+
+async def test_a_step_goes_on_when_others_write_to_what_it_has_listed(cluster):
+    """Before each first patch of an object, another writer edits it, or deletes it if it is named "doomed"."""
+    ns, held = cluster.api.new_namespace(), {"finalizers": ["example.com/held"]}
+    cluster.api.create("configmaps", ns, "tagged", meta={"labels": {"example.com/tag": "true"}})
+    cluster.api.create("configmaps", ns, "parent", meta=held)
+    cluster.api.create("configmaps", ns, "doomed", meta=held)
+    role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": "view"}
+    grant = {"finalizers": [GRANT_FINALIZER], "labels": {GRANTED_IN_LABEL: ns}}
+    cluster.api.create(BINDINGS, ns, "nsgate:old:view:ops:operator", meta=grant, roleRef=role)
+    cluster.api.create(BINDINGS, "default", "nsgate:old:view:ops:operator", meta=grant, roleRef=role)  # a copy
+    overtaken = []
+
+    def overtake(path):
+        overtaken.append(path)
+        cluster.api.call("PATCH", path, {"metadata": {"annotations": {"edited": "meanwhile"}}})
+        if path.endswith("/doomed"):
+            cluster.api.call("PATCH", path, {"metadata": {"finalizers": None}})
+            cluster.api.call("DELETE", path)
+
+    async with connect("test", str(cluster.kubeconfig), SYSTEM_NS) as (api, _):
+        call = api.call
+
+        async def overtaken_call(method, path, **options):
+            if method == "PATCH" and path not in overtaken:
+                overtake(path)
+            return await call(method, path, **options)
+
+        api.call, installed = overtaken_call, Installed(api, SYSTEM_NS)
+        steps = [
+            *await teardown.revoke_grants(api, keep=set()),
+            await teardown.release_parents(installed, "configmaps", "example.com/held", recorded=False),
+            await teardown.untag(installed, "configmaps", Tag(key="example.com/tag", value="true"), recorded=False),
+        ]
+        for step in steps:
+            await step.run(lambda: None)
+    assert len(overtaken) == 5
+    assert cluster.api.items(BINDINGS, ns) == []
+    assert "finalizers" not in cluster.api.items(BINDINGS, "default")[0]["metadata"]
+    assert "finalizers" not in cluster.api.get("configmaps", ns, "parent")["metadata"]
+    assert labels(cluster.api.get("configmaps", ns, "tagged")) == {}
