@@ -1,4 +1,4 @@
-"""`nsgate audit` of a cluster with many namespaces, accounts and CRDs, from the command's start to its end."""
+"""`nsgate audit` of a large cluster, from the command's start to its end, and members on demand under churn."""
 
 import json
 import os
@@ -8,8 +8,10 @@ import time
 from load import write_all
 from probes import cpu_seconds
 
+from informer import Informer
 from support import RBAC, Cluster, deployment_spec, eventually, path, scope_config
 
+_WIDGETS = "widgets.example.com"
 _IN_USE = 10  # the namespaces that hold each operator's objects
 _ALL_VERBS = ["get", "list", "watch", "create", "update", "patch", "delete"]
 # Beside the rules on its own kind, an operator has about as many as KubeRay.
@@ -47,6 +49,33 @@ def audit(report):
     work = f"`audit` of {len(namespaces):,} namespaces, {accounts} accounts and {len(groups)} CRDs"
     report.add(work, "s", seconds, "limit", 10, at_most=1)
     report.note(f"`audit` took {own_cpu:.2f} CPU-seconds and the API server {server_cpu:.2f}, at a load of {load:.1f}.")
+
+
+def churn(report):
+    """An object comes and goes every second in a namespace that is a member on demand, for several quiet times."""
+    grant = {"clusterRole": "view", "serviceAccount": "default/default"}
+    rule = {"holding": [_WIDGETS]}
+    config = scope_config(namespaces=rule, watch="namespaced", resources=[_WIDGETS], grants=[grant], controller=False)
+    seconds = report.count(120, 30)
+    with Cluster(config) as cluster:
+        cluster.install_crd("Widget")
+        namespace = cluster.api.new_namespace()
+        with Informer(cluster.api, f"rolebindings.{RBAC}") as bindings:
+            _add_widget(cluster, namespace)
+            eventually(lambda: len(cluster.api.items(f"rolebindings.{RBAC}", namespace)) == 2)
+            eventually(lambda: len(bindings.log) == 2)
+            for _ in range(seconds):
+                time.sleep(0.1)
+                cluster.api.delete(_WIDGETS, namespace, "one")
+                time.sleep(0.9)
+                _add_widget(cluster, namespace)
+            changes = len(bindings.log) - 2
+    work = "Changes of grants while an object comes and goes every second"
+    report.add(work, "", changes, "objects", seconds, at_most=0)
+
+
+def _add_widget(cluster, namespace):
+    cluster.api.create(_WIDGETS, namespace, "one", apiVersion="example.com/v1", kind="Widget")
 
 
 def _children_cpu():

@@ -38,6 +38,7 @@ ROWS = {
     "backfill": joining.backfill,
     "scale": growing.scale,
     "audit": exposure.audit,
+    "churn": exposure.churn,
 }
 QUICK = ("writes", "merged", "reviews", "create", "controller")
 

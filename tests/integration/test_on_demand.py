@@ -1,10 +1,12 @@
 """A namespace is a member while it holds an object, and a tenant can find out why one is not served."""
 
 import json
+from contextlib import ExitStack
 
 import pytest
 
 from informer import Informer, new_viewer, pod_token, write
+from replicas import Elector
 from support import RBAC, SYSTEM_NS, becomes, eventually, nsgate, path, unique
 
 CONFIG = """
@@ -173,3 +175,23 @@ def test_a_namespaces_own_admin_is_told_why_and_learns_no_other_namespaces_name(
     assert "excluded" not in json.dumps(tenant.get("configmaps", SYSTEM_NS, "nsgate-scopes"))
     for private in ("nsgate", "nsgate-status"):
         assert tenant.send("GET", path("configmaps", SYSTEM_NS, private)).status == 403
+
+
+def test_members_on_demand_are_shared_out_among_an_operators_replicas(cluster, direct):
+    electing = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]}
+    cluster.api.create(f"clusterroles.{RBAC}", None, "electing", rules=[electing])
+    cluster.bind("electing", "operator")
+    cluster.apply(CONFIG.replace("[default/operator]", "[{serviceAccount: default/operator, sharded: true}]"))
+    eventually(lambda: cluster.api.get("configmaps", SYSTEM_NS, "nsgate-shards.apps.default.operator"))
+    with ExitStack() as stack:
+        informers = {}
+        for pod in (unique("pod"), unique("pod")):
+            client = cluster.behind_proxy(pod_token(cluster, pod))
+            stack.enter_context(Elector(client, pod))
+            informers[pod] = stack.enter_context(Informer(client, WIDGETS))
+        namespaces = {cluster.api.new_namespace() for _ in range(6)}
+        for namespace in namespaces:
+            put(cluster, WIDGETS, namespace)
+        shares = cluster.shared_out("apps.default.operator", informers, namespaces)
+        for pod, informer in informers.items():
+            becomes(lambda seen=informer: {key[0] for key in list(seen.cache)} & namespaces, shares[pod] & namespaces)
