@@ -16,7 +16,7 @@ from nsgate.core.kube.kinds import NAMESPACES, ROLE_BINDINGS, built_in
 from nsgate.core.kube.selector import Labels
 from nsgate.core.model import install, published
 from nsgate.core.model.grants import scope_of
-from nsgate.core.model.opting_in import what_to_ask_for
+from nsgate.core.model.opting_in import changes_to_join, what_to_ask_for
 from nsgate.core.model.published import PublishedScope
 
 _EVENTS = built_in("v1", "Event")
@@ -60,7 +60,7 @@ def _judge(scope: PublishedScope, namespace: _Namespace, holds: bool | None) -> 
     """Whether the scope serves the namespace, or None if a tenant cannot tell, and the reasons."""
     lacking = [f"its labels do not match {term}" for term in scope.selector if not term.matches(namespace.labels)]
     if lacking:
-        lacking.append(what_to_ask_for(scope.selector, namespace.name, namespace.labels))
+        lacking.append(what_to_ask_for(namespace.name, changes_to_join(scope.selector, namespace.labels)))
     if holds is False:
         lacking.append(f"it holds no {' or '.join(scope.holding)}; it joins once it does")
     if scope.name in namespace.granted:

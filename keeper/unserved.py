@@ -15,10 +15,11 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.kube.discovery import Discovery
 from nsgate.core.kube.events import post_event
+from nsgate.core.kube.selector import Labels
 from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import is_operators
 from nsgate.core.model.membership import is_eligible
-from nsgate.core.model.opting_in import what_to_ask_for
+from nsgate.core.model.opting_in import changes_to_join, what_to_ask_for
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 
@@ -72,13 +73,21 @@ class Unserved:
         scopes = self._scopes_that_pass_over(resource, meta)
         if not namespace or not scopes:
             return
-        sentences = [
-            f"Scope {scope.name} does not serve this namespace: "
-            f"{what_to_ask_for(scope.namespaces.selector, meta['namespace'], namespace.labels)}."
-            for scope in scopes
-        ]
+        sentences = [self._sentence(scope, meta["namespace"], namespace.labels) for scope in scopes]
         kind = await self._discovery.find(resource)
         await post_event(self._process.api, kind, meta, "NotServed", " ".join(sentences), warning=True)
+
+    def _sentence(self, scope: Scope, name: str, labels: Labels) -> str:
+        """A label is named only if the rest of the rule would then admit the namespace."""
+        changes = changes_to_join(scope.namespaces.selector, labels)
+        relabelled = {key: value for key, value in {**labels, **changes}.items() if value is not None}
+        if scope.namespaces.holding:
+            would_join = is_eligible(scope, name, relabelled, self._process.system_ns)
+        else:
+            would_join = self._members.judge(scope, name, relabelled)
+        return (
+            f"Scope {scope.name} does not serve this namespace: {what_to_ask_for(name, changes if would_join else {})}."
+        )
 
     def _scopes_that_pass_over(self, resource: str, meta: Json) -> list[Scope]:
         """The scopes that would serve the object in a member. There are none if any scope serves it, or is about to."""

@@ -23,9 +23,9 @@ def as_arguments(changes: LabelChanges) -> list[str]:
     return [f"{key}-" if value is None else f"{key}={value}" for key, value in changes.items()]
 
 
-def what_to_ask_for(selector: Iterable[Term], namespace: str, labels: Labels) -> str:
+def what_to_ask_for(namespace: str, changes: LabelChanges) -> str:
     """Advice for the tenant of a namespace that is no member."""
-    if changes := changes_to_join(selector, labels):
+    if changes:
         return f"ask for `kubectl label namespace {namespace} {' '.join(as_arguments(changes))}`"
     return "no label can opt it in, so ask a cluster admin"
 

@@ -4,13 +4,15 @@ from collections.abc import Collection, Iterable
 from copy import deepcopy
 from dataclasses import dataclass
 
+from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
+from nsgate.core.model import install
 from nsgate.core.model.adoptions import ADOPTION_LABEL, Choices
 from nsgate.core.model.fields import LabelSelector
 from nsgate.core.model.grants import scope_of
 from nsgate.deploy.adopt import rules
-from nsgate.deploy.adopt.accounts import GRANTED_TO, account_of
+from nsgate.deploy.adopt.accounts import GRANTED_TO, account_of, namespace_of
 from nsgate.deploy.adopt.documents import Manifest
 from nsgate.deploy.adopt.kinds import Kinds, is_platform_group, is_well_known_group
 from nsgate.deploy.adopt.managers import release_of
@@ -29,9 +31,10 @@ class LiveOperator:
     objects: list[Json]  # as the API server has them
 
     def manifests(self, discovered: Choices) -> list[Manifest]:
-        """The objects without what the API server has added, and without what an undone adoption has left."""
-        manifests = [Manifest(_as_written(obj)) for obj in self.objects]
-        return _without_leftovers(manifests, Kinds(manifests, discovered))
+        """The objects without what the API server has added, and with each role that is to be split again whole."""
+        objects = [_as_written(obj) for obj in self.objects]
+        kinds = Kinds(map(Manifest, objects), discovered)
+        return list(map(Manifest, _with_roles_rejoined(objects, kinds)))
 
 
 def qualified_name(obj: Json) -> str:
@@ -46,21 +49,49 @@ def account_of_workload(workload: Json) -> str:
 def rbac_of(accounts: Collection[str], roles: list[Json], bindings: list[Json]) -> list[Json]:
     """The accounts' roles and bindings, and every other binding to those roles, whose subjects must lose nothing.
 
-    Kubernetes' own roles are left out, so that adoption never changes one. So are nsgate's grants.
+    The bindings of the accounts' groups are there for the verdict. Kubernetes' own roles are left out, so that
+    adoption never changes one. So are nsgate's grants.
     """
     changeable = {_key_of_role(role): role for role in roles if not _is_kubernetes_own(role)}
-    bindings = [binding for binding in bindings if binding["kind"] != "RoleBinding" or not scope_of(binding)]
+    grants = [binding for binding in bindings if _is_grant(binding)]
+    bindings = [binding for binding in bindings if not _is_grant(binding)]
     own_bindings = [binding for binding in bindings if _holders_of(binding) & set(accounts)]
     wanted = {_key_of_bound_role(binding) for binding in own_bindings}
     wanted |= {key for key, role in changeable.items() if _granted_to(role) & set(accounts)}
     companions = {(namespace, name + suffix) for namespace, name in wanted for suffix in _ADDED_SUFFIXES}
     wanted |= {key for key in companions if _is_added(changeable.get(key))}
     wanted &= changeable.keys()
-    parts = _parts_of([changeable[key] for key in wanted], changeable)
-    found_bindings = [
-        binding for binding in bindings if binding in own_bindings or _key_of_bound_role(binding) in wanted
-    ]
-    return [*(changeable[key] for key in sorted(wanted | parts)), *found_bindings]
+    _refuse_others_grants(grants, accounts, {key for key in wanted if not _granted_to(changeable[key])})
+
+    by_group = [binding for binding in bindings if _binds_a_group_of(binding, accounts)]
+    shown = wanted | ({_key_of_bound_role(binding) for binding in by_group} & changeable.keys())
+    shown |= _parts_of([changeable[key] for key in shown], changeable)
+    direct = [*own_bindings, *by_group]
+    found_bindings = [binding for binding in bindings if binding in direct or _key_of_bound_role(binding) in wanted]
+    return [*(changeable[key] for key in sorted(shown)), *found_bindings]
+
+
+def _is_grant(binding: Json) -> bool:
+    return binding["kind"] == "RoleBinding" and scope_of(binding) is not None
+
+
+def _binds_a_group_of(binding: Json, accounts: Collection[str]) -> bool:
+    """What Kubernetes itself gives every account is left out."""
+    groups = {"system:authenticated", "system:serviceaccounts"}
+    groups |= {f"system:serviceaccounts:{namespace_of(account)}" for account in accounts}
+    named = {subject["name"] for subject in binding.get("subjects") or () if subject["kind"] == "Group"}
+    is_nsgates = binding["metadata"]["name"] == install.PUBLISHED_MAP
+    return bool(named & groups) and not _is_kubernetes_own(binding) and not is_nsgates
+
+
+def _refuse_others_grants(grants: list[Json], accounts: Collection[str], unsplit: Collection[_RoleKey]) -> None:
+    """The keeper alone writes a grant, so adoption cannot bind its account to the part that is split off."""
+    for grant in grants:
+        if _key_of_bound_role(grant) in unsplit and not _holders_of(grant) <= set(accounts):
+            raise Problem(
+                f"scope {scope_of(grant)} grants ClusterRole {grant['roleRef']['name']} to another account, which "
+                "would lose its rules; give that scope a copy of the role first"
+            )
 
 
 def leads_to(service: Json, workloads: Iterable[Json]) -> bool:
@@ -82,6 +113,8 @@ def own_crds(crd_metadata: list[Json], rbac: list[Json], workloads: Iterable[Jso
     """The names of the CRDs that were installed with the operator, or whose API group it is the controller of."""
     names = {meta["name"] for meta in crd_metadata}
     groups = {group for role in rbac for rule in role.get("rules") or () for group in _groups_served(rule, names)}
+    # One that has a group of its own only uses a well-known one, even if it writes finalizers there.
+    groups = {group for group in groups if not is_well_known_group(group)} or groups
     releases = {release_of(workload["metadata"]) for workload in workloads} - {None}
     return sorted(
         meta["name"]
@@ -157,17 +190,22 @@ def _as_written(stored: Json) -> Json:
     return obj
 
 
-def _without_leftovers(manifests: list[Manifest], kinds: Kinds) -> list[Manifest]:
-    """An upgrade may have given a split role its namespaced rules back. Its other parts are then made anew."""
+def _with_roles_rejoined(objects: list[Json], kinds: Kinds) -> list[Json]:
+    """An upgrade or an edit may have given a split role namespaced rules again, so that it has to be split anew.
+
+    It takes back the rules of its granted part, so that none is lost, and its added parts and their bindings go.
+    """
+    roles = {obj["metadata"]["name"]: obj for obj in objects if obj["kind"] == "ClusterRole"}
     stale = set()
-    for role in manifests:
-        if role.kind == "ClusterRole" and ADOPTION_LABEL not in role.labels:
-            _, namespaced = rules.split(role.obj.get("rules") or [], kinds)
-            if namespaced:
-                stale |= {role.name + suffix for suffix in _ADDED_SUFFIXES}
+    for name, role in roles.items():
+        granted = roles.get(f"{name}-granted")
+        _, namespaced = rules.split(role.get("rules") or [], kinds)
+        if namespaced and granted and _is_added(granted) and "aggregationRule" not in granted:
+            role["rules"] = rules.without_repeats([*role["rules"], *(granted.get("rules") or ())])
+            stale |= {name + suffix for suffix in _ADDED_SUFFIXES}
 
-    def is_leftover(manifest: Manifest) -> bool:
-        role_name = manifest.obj["roleRef"]["name"] if "roleRef" in manifest.obj else manifest.name
-        return ADOPTION_LABEL in manifest.labels and role_name in stale
+    def is_stale(obj: Json) -> bool:
+        role_name = obj["roleRef"]["name"] if "roleRef" in obj else obj["metadata"]["name"]
+        return _is_added(obj) and role_name in stale
 
-    return [manifest for manifest in manifests if not is_leftover(manifest)]
+    return [obj for obj in objects if not is_stale(obj)]

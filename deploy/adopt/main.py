@@ -8,7 +8,14 @@ from nsgate.core.base.errors import Problem, quote
 from nsgate.core.model.adoptions import ADOPTION_LABEL, Added, Adoption, Choices
 from nsgate.core.model.config import Scope
 from nsgate.deploy.adopt import delegation, namespaces, report, shapes, webhooks
-from nsgate.deploy.adopt.accounts import Accounts, bound_accounts, complete_subjects, find_accounts, refuse_unbound
+from nsgate.deploy.adopt.accounts import (
+    Accounts,
+    bound_accounts,
+    complete_subjects,
+    find_accounts,
+    granted_to,
+    refuse_unbound,
+)
 from nsgate.deploy.adopt.additions import Additions
 from nsgate.deploy.adopt.choices import Options, combined, with_discovery
 from nsgate.deploy.adopt.closing import Closer
@@ -96,13 +103,19 @@ def adopt_live(operator: LiveOperator, options: Options) -> tuple[str, report.Re
     as_stored = [Manifest(obj) for obj in operator.objects]
     discovered = with_discovery(Choices(), as_stored, options.discover) if options.discover else Choices()
     manifests = operator.manifests(discovered)
-    if bound_accounts(manifests) - operator.accounts and not options.flags.accounts:
-        named = tuple(sorted(operator.accounts & bound_accounts(manifests)))
+    bound = bound_accounts(manifests)
+    if not operator.accounts & bound:
+        raise Problem(
+            f"no ClusterRoleBinding names {', '.join(sorted(operator.accounts))}, so there is nothing to scope"
+        )
+    if bound - operator.accounts and not options.flags.accounts:
+        named = tuple(sorted(operator.accounts & bound))
         options = replace(options, flags=options.flags.model_copy(update={"accounts": named}))
     before = [(manifest, manifest.text()) for manifest in manifests]
     text, findings = adopt(manifests, replace(options, managers=managers_of(operator.objects)))
-    if not any(ADOPTION_LABEL in manifest.labels for manifest in as_stored):
-        originals = "".join(original for manifest, original in before if manifest.has_changed)
+    was_adopted = any(operator.accounts.intersection(granted_to(manifest)) for manifest in as_stored)
+    originals = "".join(original for manifest, original in before if manifest.has_changed)
+    if originals and not was_adopted:
         report.save_originals(findings, options.config_out, originals)
     return text, findings
 
@@ -186,6 +199,8 @@ def _on_config(file: ScopeFile, scope: Scope, viewers: Collection[str]) -> Itera
     if file.before and file.before.namespaces.selector != scope.namespaces.selector:
         was = ",".join(map(str, file.before.namespaces.selector)) or "none"
         yield f"The scope's selector was {was}, so its members change for all that use it; see `nsgate plan -f`"
+    if file.before and scope.namespaces.holding and not file.before.namespaces.holding:
+        yield "The scope now takes members on demand, for all that use it; see `nsgate plan -f`"
     for other in file.config.scopes:
         for account in viewers:
             if other.name != scope.name and account in other.viewers:

@@ -13,7 +13,6 @@ from typing import Any
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.files import read_bytes
 from nsgate.core.base.yamlio import Json, dump_yaml
-from nsgate.core.kube import resources
 from nsgate.core.model.adoptions import Added, Adoption
 from nsgate.core.model.config import Config, Scope
 from nsgate.core.model.configfile import MAX_BYTES, load_document, read_config
@@ -85,7 +84,7 @@ class ScopeFile:
             self._set("grants", grants)
         self._merge_viewers(needs.viewers, sharded)
         self._merge_drain(needs)
-        self._merge_holding(needs)
+        self._merge_holding()
         entry = adoption.model_copy(update={"added": added}).model_dump(
             mode="json", by_alias=True, exclude_defaults=True
         )
@@ -160,21 +159,22 @@ class ScopeFile:
             drain["finalizers"] = _joined(drain.get("finalizers", ()), needs.finalizers)
         self._set("drain", drain)
 
-    def _merge_holding(self, needs: Needs) -> None:
-        """Without the flag, a scope that has `holding` gains only the kinds that are new to it."""
+    def _merge_holding(self) -> None:
+        """The kinds are those of the drain, whichever operator's. Without the flag, only new ones are added."""
         held = self._scope["namespaces"].get("holding", ())
         if not self._on_demand and not held:
             return
-        wanted = needs.objects or []
-        if self.before and not self._on_demand and set(needs.viewers) <= set(self.before.viewers):
+        wanted = list(self._scope.get("drain", {}).get("objects", ()))
+        if self.before and not self._on_demand:
             considered = {resource.name for resource in self.before.resources}
-            wanted = [name for name in wanted if name not in considered and resources.is_custom(name)]
-        elif reason := why_not_on_demand(wanted):
+            wanted = [name for name in wanted if name not in considered]
+        kinds = _joined(held, wanted)
+        if reason := why_not_on_demand(kinds):
             raise Problem(
-                f"scope {self._name} cannot take members on demand, as {reason}. Use --selector with "
-                f"--no-on-demand, or write namespaces.holding into {self._path} once it is adopted"
+                f"scope {self._name} cannot take members on demand, as {reason}. Use --selector with --no-on-demand. "
+                f"If it only reads a kind, you can then take that out of drain.objects in {self._path}, and try again"
             )
-        self._scope["namespaces"]["holding"] = _joined(held, wanted)
+        self._scope["namespaces"]["holding"] = kinds
 
     def remove(self, adoption: Adoption) -> bool:
         """Takes out what an adoption has added and no other needs. Says whether the whole scope goes."""

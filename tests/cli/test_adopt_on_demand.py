@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 from cli.test_adopt_confinement import SECRETS, crd, operator
 
 from nsgate.core.base.errors import Problem
@@ -58,3 +59,21 @@ def test_an_operator_that_would_lose_sight_of_its_work_is_refused(adopt, tmp_pat
     with pytest.raises(Problem, match=reason):
         adopt(manifests, "--on-demand")
     assert not (tmp_path / "w.yaml").exists()
+
+
+def test_a_scope_that_turns_to_demand_keeps_the_kinds_of_its_other_operator(adopt):
+    adopt(with_kinds(SITES), "--selector=a=b")
+    second = with_kinds("books.example.org", account="ops/second")
+    assert adopt(second, "--on-demand").holding == (SITES, "books.example.org")
+
+
+def test_a_later_version_that_acts_on_ingresses_is_refused_until_they_are_out_of_the_drain(adopt, tmp_path):
+    adopt(with_kinds(SITES), "--on-demand")
+    later = with_kinds(SITES, more=["networking.k8s.io ingresses list,watch"])
+    with pytest.raises(Problem, match="also acts on ingresses"):
+        adopt(later)
+    adopt(later, "--selector=a=b", "--no-on-demand")
+    config = yaml.safe_load((tmp_path / "w.yaml").read_text())
+    config["scopes"][0]["drain"]["objects"] = [SITES]
+    (tmp_path / "w.yaml").write_text(yaml.safe_dump(config))
+    assert adopt(later, "--on-demand").holding == (SITES,)

@@ -145,6 +145,8 @@ def test_an_unserved_object_gets_one_event_that_names_the_label(cluster, direct)
         ],
     )
     assert messages(cluster, inside, "NotServed") == []
+    put(cluster, GIZMOS, "kube-node-lease")
+    assert "no label can opt it in" in eventually(lambda: messages(cluster, "kube-node-lease", "NotServed"))[0]
 
 
 def test_a_namespaces_own_admin_is_told_why_and_learns_no_other_namespaces_name(cluster, direct):

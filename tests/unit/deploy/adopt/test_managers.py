@@ -43,6 +43,7 @@ def test_an_operator_owns_its_releases_crds_and_those_it_is_the_controller_of_an
         rule("used.example.com", "gadgets"),
         rule("read.example.com", "books/status", "get"),
         rule("monitoring.coreos.com", "*"),
+        rule("monitoring.coreos.com", "podmonitors/finalizers"),
         rule("gateway.networking.k8s.io", "gateways/status"),
         rule("*", "*", "*"),
     ]
