@@ -170,7 +170,8 @@ class ViewerShards(Shards):
             try:
                 await within(self._process.api.delete(path, uid), 1)
             except (Problem, TimeoutError) as error:
-                self._log.say(f"cannot delete the Lease of {pod_of(replica)}: {error}", "leases")
+                cause = str(error) or "the API server did not answer in time"
+                self._log.say(f"cannot delete the Lease of {pod_of(replica)}: {cause}", "leases")
             else:
                 if life.leases.get(path) == uid:
                     del life.leases[path]
