@@ -90,11 +90,11 @@ def _base():
     return cached("base", (BASE_PACKAGES, CREATED), fill)
 
 
-def _wheels():
-    """The wheels that nsgate needs to be built and to run, for the base's Python."""
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+def _wheels(tree):
+    """The wheels that the nsgate in `tree` needs to be built and to run, for the base's Python."""
+    project = tomllib.loads((tree / "pyproject.toml").read_text())
     requirements = project["project"]["dependencies"] + project["build-system"]["requires"]
-    constraints = ROOT / "constraints.txt"
+    constraints = tree / "constraints.txt"
     version = (_base() / "root/usr/bin/python3").readlink().name.removeprefix("python")
 
     def fill(folder):
@@ -121,9 +121,10 @@ def _buildah(*args):
         return run("setpriv", "--pdeathsig=KILL", *command, env=variables)
 
 
-def build(name, dockerfile, context, archive, *flags):
+def build(name, dockerfile, context, archive, *flags, tree=ROOT):
     """Builds a Dockerfile, which may start from any image that was built here, and writes the image to `archive`."""
-    options = "--layers", "--isolation=chroot", "--pull-never", "--format=docker", f"--volume={_wheels()}:/wheels:ro"
+    wheels = f"--volume={_wheels(tree)}:/wheels:ro"
+    options = "--layers", "--isolation=chroot", "--pull-never", "--format=docker", wheels
     _buildah("build", *options, *flags, f"--file={dockerfile}", f"--tag={name}", context)
     Path(archive).unlink(missing_ok=True)
     _buildah("push", name, f"docker-archive:{archive}:{name}")
@@ -144,5 +145,5 @@ def build_nsgate(archive, tree=ROOT):
         for file in files:
             os.makedirs(Path(context, file).parent, exist_ok=True)
             shutil.copy2(tree / file, Path(context, file))
-        build(name, Path(context, "deploy/Dockerfile"), context, archive, f"--build-arg=BASE={base}")
+        build(name, Path(context, "deploy/Dockerfile"), context, archive, f"--build-arg=BASE={base}", tree=tree)
     return name
