@@ -4,7 +4,7 @@ import asyncio
 import faulthandler
 
 from nsgate.certs.serving import ServingCertificate
-from nsgate.core.base.tasks import together
+from nsgate.core.base.tasks import alongside, together
 from nsgate.core.runtime.options import ProxyOptions
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.serving import listening
@@ -13,6 +13,7 @@ from nsgate.proxy.parts import Parts
 from nsgate.proxy.routing import Router
 
 _HUNG_SECONDS = 5  # half the time in which a leader must renew its Lease
+_HUNG_AT_START_SECONDS = 60  # no operator waits on a proxy that does not listen yet
 _SERVER_SETTINGS = {
     "handler_cancellation": True,
     "auto_decompress": False,
@@ -21,7 +22,7 @@ _SERVER_SETTINGS = {
 }
 
 
-async def end_if_hung() -> None:
+async def end_if_hung(seconds: float = _HUNG_SECONDS) -> None:
     """A hung proxy keeps its connections open, so its operators would wait on it until their Leases ran out.
 
     faulthandler's timer runs outside the interpreter. When it is not reset in time, it prints where the process hangs,
@@ -29,7 +30,7 @@ async def end_if_hung() -> None:
     """
     try:
         while True:
-            faulthandler.dump_traceback_later(_HUNG_SECONDS, exit=True)
+            faulthandler.dump_traceback_later(seconds, exit=True)
             await asyncio.sleep(0.5)
     finally:
         faulthandler.cancel_dump_traceback_later()
@@ -44,9 +45,12 @@ async def main(process: Process, options: ProxyOptions) -> None:
     }
     process.health.needs |= {name: event.is_set for name, event in {**needs, "the port": serving}.items()}
 
-    async def listen() -> None:
+    async def wait_for_needs() -> None:
         for event in needs.values():
             await event.wait()
+
+    async def listen() -> None:
+        await alongside(wait_for_needs(), end_if_hung(_HUNG_AT_START_SECONDS))
         async with forwarding(process.api) as forwarder:
             router = Router(parts, forwarder, options.max_merged_watches)
             async with listening(router.handle, options.address, "--address", certificate.context, **_SERVER_SETTINGS):

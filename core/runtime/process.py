@@ -17,7 +17,7 @@ from nsgate.core.kube.api import Api
 from nsgate.core.kube.connect import connect
 from nsgate.core.model import install
 from nsgate.core.runtime.options import Options, WorkerOptions
-from nsgate.core.runtime.serving import Health, listening
+from nsgate.core.runtime.serving import Health, listening, listening_in_thread
 from nsgate.core.runtime.sources import Sources
 
 log = logging.getLogger("nsgate")
@@ -56,7 +56,10 @@ async def serve(
         health = Health()
         health.needs["the config"] = sources.ready.is_set
         if options.health_address:
-            await stack.enter_async_context(listening(health.app(), options.health_address, "--health-address"))
+            # The proxy's probes are strict, and must not take it for frozen when it is only busy. It ends itself if
+            # its loop hangs, which the other processes leave to their probes.
+            listen = listening_in_thread if name == "proxy" else listening
+            await stack.enter_async_context(listen(health.app(), options.health_address, "--health-address"))
         await alongside(main(Process(api, system_ns, options, sources, health)), sources.run())
 
 

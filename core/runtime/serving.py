@@ -3,10 +3,12 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
-from typing import Any
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, TypeVar
 
+import uvloop
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
@@ -14,6 +16,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
 from nsgate.core.base.errors import Problem
 from nsgate.core.runtime.options import parse_address
 
+T = TypeVar("T")
 log = logging.getLogger("nsgate")
 TASKS = Gauge("nsgate_tasks", "Running asyncio tasks.")
 
@@ -58,11 +61,37 @@ async def listening(
         await runner.cleanup()
 
 
+@asynccontextmanager
+async def listening_in_thread(app: web.Application, address: str, flag: str) -> AsyncIterator[None]:
+    """As `listening`, on an event loop of its own, which answers however busy the caller's loop is."""
+    loop, stack = uvloop.new_event_loop(), AsyncExitStack()
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    try:
+        await _run_on(loop, stack.enter_async_context(listening(app, address, flag)))
+        yield
+    finally:
+        await _run_on(loop, stack.aclose())
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+async def _run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+
+async def _collect_metrics() -> bytes:
+    TASKS.set(len(asyncio.all_tasks()))
+    return generate_latest()
+
+
 class Health:
-    """A process is ready when every one of its `needs` holds."""
+    """A process is ready when every one of its `needs` holds. The app may be served from another thread."""
 
     def __init__(self) -> None:
         self.needs: dict[str, Callable[[], bool]] = {}
+        self._loop = asyncio.get_running_loop()
 
     def app(self) -> web.Application:
         app = web.Application()
@@ -75,10 +104,10 @@ class Health:
         return web.Response(text="ok\n")
 
     async def _ready(self, _: web.Request) -> web.Response:
-        if missing := [need for need, holds in self.needs.items() if not holds()]:
+        if missing := [need for need, holds in self.needs.copy().items() if not holds()]:
             return web.Response(status=503, text=f"waiting for {', '.join(missing)}\n")
         return web.Response(text="ok\n")
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        TASKS.set(len(asyncio.all_tasks()))
-        return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+        metrics = await _run_on(self._loop, _collect_metrics())  # gauges read the state of the process's own loop
+        return web.Response(body=metrics, headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -9,6 +9,7 @@ from nsgate.deploy.render import cert_manager, engine
 from nsgate.deploy.render.manifests import processes
 from nsgate.deploy.render.objects import manifest
 from nsgate.deploy.render.rbac import role, rules
+from nsgate.deploy.render.slots import Labelled, Value
 from nsgate.deploy.render.workloads import pod_of
 
 
@@ -27,15 +28,15 @@ def uninstall_hook(config: Config, system_ns: str) -> list[Json]:
     here += rules(["secrets"], ("get", "delete"), cert_manager.ALL_SECRETS)
     here += rules([cert_manager.CERTIFICATES.resource], ["delete"], [cert_manager.CA, install.TLS_SECRET])
     here += rules(["deployments.apps"], ["delete"], map(install.process_name, processes(config)))
-    pod = {
-        **pod_of("uninstall", ["uninstall", "--yes", "--leave-manifests", f"--namespace={system_ns}"]),
-        "restartPolicy": "Never",
-    }
+    args: list[object] = ["uninstall", "--yes", "--leave-manifests", f"--namespace={system_ns}"]
+    # A quota or a policy that asks every Pod for resources or labels must not stop the uninstall.
+    pod = {**pod_of("uninstall", args, resources=Value("keeper.resources")), "restartPolicy": "Never"}
+    template = {"metadata": {"labels": Labelled(dict.fromkeys(install.LABELS, name))}, "spec": pod}
     objects = [
         manifest("v1", "ServiceAccount", name, system_ns),
         *role(name, None, everywhere, account),
         *role(name, system_ns, here, account),
-        manifest("batch/v1", "Job", name, system_ns, spec={"backoffLimit": 3, "template": {"spec": pod}}),
+        manifest("batch/v1", "Job", name, system_ns, spec={"backoffLimit": 3, "template": template}),
     ]
     for obj in objects:
         obj["metadata"]["labels"] = dict.fromkeys(install.LABELS, name)  # so that it does not remove itself

@@ -6,10 +6,13 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.model import install
 from nsgate.core.model.controllers import OwnController
 from nsgate.deploy.render.objects import manifest
-from nsgate.deploy.render.slots import Labelled, Value, if_set
+from nsgate.deploy.render.slots import If, Labelled, Value, if_set
 
 _SERVERS = ("webhook", "proxy")
 _PROXY_VARIABLES = {"HTTP_PROXY": "httpProxy", "HTTPS_PROXY": "httpsProxy", "NO_PROXY": "noProxy"}
+# A leader has 10 s to renew its Lease, and waits on a frozen proxy until that is killed. These probes fail within 5 s.
+# The kubelet then takes 3 s to kill it, by when the Service must lead to another proxy.
+_FROZEN_PROXY = {"periodSeconds": 1, "timeoutSeconds": 2, "failureThreshold": 2}
 
 
 def labels_of(process: str) -> dict[str, str]:
@@ -59,12 +62,9 @@ def workload(
         "resources": Value(f"{command}.resources"),
         **({"image": own.image} if own and own.image else {}),
     }
-    if process == "proxy":  # it ends itself when it hangs; this is for a process that is frozen from outside
-        container["livenessProbe"] = {
-            **_probe("/healthz", 3),
-            "failureThreshold": 3,
-            "terminationGracePeriodSeconds": 1,
-        }
+    if process == "proxy":
+        container["livenessProbe"] |= {**_FROZEN_PROXY, "terminationGracePeriodSeconds": 1}
+        container["readinessProbe"] |= _FROZEN_PROXY
     if command in ("controller", "decorator"):  # which alone call anything outside the cluster
         container["env"] = [{"name": key, "value": Value(path)} for key, path in _PROXY_VARIABLES.items()]
     if server:  # keeps answering while the Pod is taken out of the Service
@@ -85,11 +85,13 @@ def workload(
     }
     if process == "proxy":  # a merged watch resumes only on the replica that began it
         service["sessionAffinity"] = "ClientIP"
-    deployment = {
+    deployment: Json = {
         "replicas": Value(f"{command}.replicas"),
         "selector": selector,
         "template": {"metadata": {"labels": Labelled(labels)}, "spec": pod},
     }
+    if process == "webhook":  # with a replica on every node, a new Pod gets its ports only once an old one has gone
+        deployment["strategy"] = If("hostNetwork", {"rollingUpdate": {"maxUnavailable": 1}})
     return [
         manifest("v1", "Service", name, system_ns, spec=service),
         manifest("apps/v1", "Deployment", name, system_ns, spec=deployment),

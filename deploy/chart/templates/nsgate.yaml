@@ -833,6 +833,11 @@ spec:
             matchLabels:
               app.kubernetes.io/name: "nsgate"
               app.kubernetes.io/component: "webhook"
+{{- if .Values.hostNetwork }}
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 1
+{{- end }}
 ---
 apiVersion: "policy/v1"
 kind: "PodDisruptionBudget"

@@ -141,6 +141,8 @@ metadata:
 spec:
   backoffLimit: 3
   template:
+    metadata:
+      labels: {{ merge (dict "app.kubernetes.io/name" "nsgate-uninstall") .Values.labels | toJson }}
     spec:
       serviceAccountName: "nsgate-uninstall"
       enableServiceLinks: false
@@ -171,6 +173,7 @@ spec:
           imagePullPolicy: {{ toJson .Values.imagePullPolicy }}
 {{- end }}
           args: ["uninstall", "--yes", "--leave-manifests", "--namespace={{ .Release.Namespace }}"]
+          resources: {{ toJson .Values.keeper.resources }}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:
