@@ -103,6 +103,18 @@ class FenceState:
         watch.deferred.add(namespace)
         self._changed(namespace)
 
+    def list_held(self, watch: WatchState, stage: int, namespaces: Set[str]) -> float:
+        """A list for an absent watch waits for its turn in these namespaces. Returns the seconds that it may wait.
+
+        They count from the first such list, or a client that times out and tries again would never be answered.
+        """
+        watch.stage = stage  # which a peer's report does not have
+        if watch.held_until == NEVER:
+            watch.held_until = self._clock() + self._timings.slow_return
+        for namespace in namespaces - watch.synced.keys():  # all at once, or two lists could wait for each other
+            self.deferred(watch, namespace)
+        return watch.held_until - self._clock()
+
     def lost(self, watch: WatchState, namespace: str, cause: str = "") -> None:
         if cause and namespace in self._served():
             watch.causes[namespace] = cause
@@ -261,6 +273,16 @@ class FenceState:
             turn_at = max(turn_at, gained_at + timings.settle, now + timings.request_gap / 4)
         return max(turn_at - now, 0)
 
+    def unsent(self, key: str) -> set[str]:
+        """The served namespaces that the Pod may lack for this key, if its watch has ended or is on another proxy."""
+        known = [peer.synced for peer in self._peers.values() if key in peer.watches.watches]
+        known += [watch.synced for watch in self._watches() if watch.key == key and watch.absence]
+        return {namespace for synced in known for namespace in self._served() - synced.keys()}
+
+    def absent(self, key: str) -> WatchState | None:
+        """The watch with this key that has ended, and that the Pod is expected to bring back."""
+        return next((watch for watch in self._watches() if watch.key == key and watch.absence), None)
+
     def has_shown_all(self, namespace: str) -> bool:
         """Whether writes pass, no kind waits for its turn, and every watch is open to be sent more."""
         for watch in self._watches():
@@ -282,10 +304,12 @@ class FenceState:
         watches = self._watches()
         if not watches:
             return None
-        keys: dict[str, float | None] = {watch.key: self._patience(watch) for watch in watches if watch.absence}
-        keys |= dict.fromkeys(watch.key for watch in self._open)
+        # A watch whose list is held here counts as open, or the others would go on waiting for it, and we for them.
+        absent = [watch for watch in watches if watch.absence and self._clock() >= watch.held_until]
+        keys: dict[str, float | None] = {watch.key: self._patience(watch) for watch in absent}
+        keys |= dict.fromkeys(watch.key for watch in watches if watch not in absent)
         synced = set.intersection(*(watch.synced.keys() | watch.deferred for watch in watches))
-        hanging = [watch.key for watch in watches if watch.absence is Absence.HANGING]
+        hanging = [watch.key for watch in absent if watch.absence is Absence.HANGING]
         return PodWatches(keys, sorted(synced), hanging)
 
     # The rest is private

@@ -32,6 +32,7 @@ class WatchState:
     absent_since: float = NEVER
     failed_at: float = NEVER  # when it, or the watch before it, last met an error
     has_listed: bool = False  # since its end
+    held_until: float = NEVER  # until when a list that would bring it back may wait for its turn
     outage: float | None = None  # for how long after its end the Pod was not heard
 
     def lacks(self, namespace: str) -> bool:

@@ -8,6 +8,7 @@ from aiohttp import web
 from nsgate.core.kube.errors import ApiError
 from nsgate.proxy.replies import ListAgain
 from nsgate.proxy.view.encoding import Codec
+from nsgate.proxy.view.joining import wait_for_turn_to_list
 from nsgate.proxy.view.resume import Position
 from nsgate.proxy.view.snapshot import ContinueToken, Snapshot, position_at
 from nsgate.proxy.view.view import STILL_TAGGING, View
@@ -61,6 +62,7 @@ async def merged_list(request: web.BaseRequest, view: View) -> web.StreamRespons
         if not known and start.digest != _digest(view.namespaces()):
             raise ListAgain("the scope's namespaces have changed since this list began")
     else:
+        await wait_for_turn_to_list(client, view.scope, read, view.upstream)
         namespaces = view.namespaces()  # first, so that the version holds all that their last owners wrote
         probe = await view.probe()
         read.check_version(probe.version)

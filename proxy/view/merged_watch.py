@@ -7,6 +7,7 @@ from nsgate.core.base.tasks import alongside, within
 from nsgate.core.kube.errors import ApiError, Unauthorized
 from nsgate.proxy.fence.fence import Fence
 from nsgate.proxy.replies import ListAgain
+from nsgate.proxy.view.joining import wait_for_turn_to_list
 from nsgate.proxy.view.namespace_watch import Merge, NamespaceWatch
 from nsgate.proxy.view.outbox import Outbox
 from nsgate.proxy.view.resume import Position
@@ -36,6 +37,8 @@ class MergedWatch:
             if kept := self._client.positions.get(read.key, read.version):
                 self._start = kept.for_watch()
                 return
+        if not read.version:
+            await wait_for_turn_to_list(self._client, view.scope, read, view.upstream)
         namespaces = view.namespaces()  # first, so that the version holds all that their last owners wrote
         probe = await view.probe()
         self._stream.response.headers.extend(("Warning", warning) for warning in probe.warnings)

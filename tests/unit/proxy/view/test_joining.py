@@ -1,0 +1,113 @@
+"""A namespace joins while the operator's watches are down, and reaches it in its next lists. Time is virtual."""
+
+import asyncio
+from contextlib import suppress
+from types import SimpleNamespace
+
+import pytest
+from unit.proxy.view.test_merged_watch import HastyLoop
+
+from nsgate.core.kube.errors import refusal
+from nsgate.core.model.reports import ClientId, PodWatches
+from nsgate.proxy.clients import Client
+from nsgate.proxy.view.joining import wait_for_turn_to_list
+from nsgate.proxy.view.upstream import Survey
+from support import config, scope_config
+
+WIDGETS = "widgets.example.com"
+SCOPE = config(scope_config(watch="namespaced", resources=[WIDGETS, "pods"], viewers=["ops/operator"])).by_name["a"]
+KEYS = {"pods": "pods 0", WIDGETS: f"{WIDGETS} 0"}
+
+
+class Operator:
+    """Its watches were on another proxy, which never sent the namespace "new"."""
+
+    def __init__(self, new_widgets):
+        self.new_widgets, self.loop = new_widgets, asyncio.get_running_loop()
+        client_id = ClientId("a", "system:serviceaccount:ops:operator", "pod")
+        self.client = Client(client_id, lambda: {"old", "new"}, lambda: None, self.loop.time)
+        self.fence = self.client.fence
+        self.fence.peer_reported("other", PodWatches(dict.fromkeys(KEYS.values()), ["old"], []))
+
+    async def survey(self, namespace):
+        if isinstance(self.new_widgets, Exception):
+            raise self.new_widgets
+        return self.new_widgets
+
+    async def list_and_watch(self, resource):
+        """Returns when the list was answered, and why a write in the new namespace was refused just then."""
+        read = SimpleNamespace(resource=resource, key=KEYS[resource])
+        await wait_for_turn_to_list(self.client, SCOPE, read, self)
+        self.fence.opened(read.key, 0 if resource == "pods" else 2, ["old", "new"])
+        return self.loop.time(), self.fence.refusal("new")
+
+
+def in_virtual_time(scenario):
+    with asyncio.Runner(loop_factory=HastyLoop) as runner:
+        return runner.run(scenario())
+
+
+@pytest.mark.parametrize("given_up_at", [0, 7], ids=["stopped", "killed"])
+def test_the_operator_sees_its_own_objects_only_once_its_writes_pass(given_up_at):
+    async def scenario():
+        operator = Operator(Survey(count=1))
+        operator.loop.call_later(given_up_at, lambda: operator.fence.peer_gone("other", fell_silent=given_up_at > 0))
+        widgets = asyncio.create_task(operator.list_and_watch(WIDGETS))
+        await asyncio.sleep(1)
+        pods_at, _ = await operator.list_and_watch("pods")
+        return pods_at, *await widgets
+
+    pods_at, widgets_at, refused = in_virtual_time(scenario)
+    assert pods_at == 1 < widgets_at < 12
+    assert refused is None
+
+
+@pytest.mark.parametrize(
+    ("new_widgets", "answered_at"),
+    [(Survey(), 0), (refusal(403, {}), 0), (Survey(count=1, owners={"jobs.example.com"}), 0), (Survey(count=1), 70)],
+    ids=["nothing-to-show", "no-grant-yet", "children", "pods-never-return"],
+)
+def test_a_list_waits_only_for_parents_and_not_for_ever_and_the_fence_still_holds(new_widgets, answered_at):
+    async def scenario():
+        operator = Operator(new_widgets)
+        operator.fence.peer_gone("other", fell_silent=False)
+        return await operator.list_and_watch(WIDGETS)
+
+    at, refused = in_virtual_time(scenario)
+    assert at == answered_at and refused
+
+
+def test_a_client_that_times_out_and_lists_again_is_answered_in_the_end():
+    async def scenario():
+        operator = Operator(Survey(count=1))
+        operator.fence.peer_gone("other", fell_silent=True)
+        for _ in range(5):
+            with suppress(TimeoutError):
+                return await asyncio.wait_for(operator.list_and_watch(WIDGETS), 30)
+        return None
+
+    at, _ = in_virtual_time(scenario)
+    assert at == 70
+
+
+def test_a_second_proxy_that_has_taken_the_watches_over_too_does_not_hold_the_list_up():
+    async def exchange_reports(here, there):
+        while True:
+            there.peer_reported("here", here.report())
+            here.peer_reported("there", there.report())
+            await asyncio.sleep(0.1)
+
+    async def scenario():
+        operator, bystander = Operator(Survey(count=1)), Operator(Survey())
+        for proxy in (operator, bystander):
+            proxy.fence.peer_gone("other", fell_silent=True)
+        exchange = asyncio.create_task(exchange_reports(operator.fence, bystander.fence))
+        await asyncio.sleep(1)
+        widgets = asyncio.create_task(operator.list_and_watch(WIDGETS))
+        await operator.list_and_watch("pods")
+        outcome = await widgets
+        exchange.cancel()
+        return outcome
+
+    at, refused = in_virtual_time(scenario)
+    assert 1 < at < 5 and refused is None
