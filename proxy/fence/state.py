@@ -213,6 +213,7 @@ class FenceState:
             return
         returned = {watch.key for watch in self._open}
         returned |= {key for key, watch in self._absent.items() if watch.opened_at > peer.read_at}
+        returned |= {key for key, watch in self._absent.items() if self._clock() < watch.held_until}
         hanging = {*peer.watches.hanging, *(peer.watches.open if fell_silent else ())}
         for key, seconds in peer.watches.watches.items():
             if key in returned:

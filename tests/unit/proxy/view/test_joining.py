@@ -111,3 +111,18 @@ def test_a_second_proxy_that_has_taken_the_watches_over_too_does_not_hold_the_li
 
     at, refused = in_virtual_time(scenario)
     assert 1 < at < 5 and refused is None
+
+
+def test_a_held_list_keeps_its_turn_when_a_proxy_with_an_older_report_goes():
+    async def scenario():
+        operator = Operator(Survey(count=1))
+        operator.fence.peer_gone("other", fell_silent=False)
+        operator.fence.peer_reported("third", PodWatches(dict.fromkeys(KEYS.values(), 70), ["old"], []))
+        widgets = asyncio.create_task(operator.list_and_watch(WIDGETS))
+        await operator.list_and_watch("pods")
+        await asyncio.sleep(1)
+        operator.fence.peer_gone("third", fell_silent=True)
+        return await widgets
+
+    at, refused = in_virtual_time(scenario)
+    assert at < 5 and refused is None
