@@ -54,7 +54,7 @@ def _manager_of(meta: Json) -> Manager | None:
     if name := _argo_application(meta, labels, annotations):
         return Manager(f"Argo CD (Application {name})", "at its next sync", _IN_GIT)
     if name := release_of(meta):
-        advice = "From then on upgrade it with `adopt` as a post-renderer, and --take-ownership (docs/adopt.md)"
+        advice = "Upgrade it with `adopt` as a post-renderer, at first with --take-ownership --force-conflicts"
         return Manager(f"Helm (release {name})", "at its next upgrade or rollback", advice)
     if controller := next((owner for owner in owners if owner.get("controller")), None):
         title = f"The controller of {controller['kind']} {controller['name']}"
