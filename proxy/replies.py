@@ -10,6 +10,16 @@ from nsgate.core.kube.errors import ApiError, refusal
 # Here client-go shows an error in plain text, but a Status only as "unknown".
 _READ_RAW = frozenset({"/api", "/apis", "/version", "/openapi/v2"})
 _REASONS = {410: "Expired", 422: "Invalid", 500: "InternalError", 504: "Timeout"}
+# One of these is in each 403 that a right would have avoided. JSON and protobuf both carry a message as it is.
+_ABOUT_RIGHTS = (
+    b"forbidden: User ",  # from the authorizer
+    b"RBAC permissions not currently held",  # for a role or a binding that would give more than its writer has
+    b"to use the aggregationRule",
+    b"user not permitted to",  # approve or sign a certificate request
+    b"forbidden: cannot set ",  # an owner reference, where the cluster checks those
+    b"ValidatingAdmissionPolicy 'nsgate-",
+    b"nsgate proxy: ",
+)
 
 
 class ListAgain(ApiError):
@@ -48,6 +58,15 @@ def turn_away(path: str, message: str) -> web.Response:
     if path in _READ_RAW:
         return web.Response(status=403, text=_status(403, message)["message"])
     return failure(403, message)
+
+
+def is_for_lack_of_rights(response: web.StreamResponse) -> bool:
+    """Admission also answers a write with 403, as for a namespace that is being deleted, a quota or Pod Security."""
+    if response.status != 403:
+        return False
+    if isinstance(response, web.Response) and isinstance(response.body, bytes):
+        return any(phrase in response.body for phrase in _ABOUT_RIGHTS)
+    return True  # a read, whose reply has been passed on unseen
 
 
 def being_replaced(namespace: str) -> ApiError:

@@ -13,7 +13,7 @@ from nsgate.core.model.reports import ClientId
 from nsgate.proxy.forward.request import Forwarder
 from nsgate.proxy.forward.writes import Writes
 from nsgate.proxy.parts import Parts
-from nsgate.proxy.replies import being_replaced, error_reply, failure, turn_away
+from nsgate.proxy.replies import being_replaced, error_reply, failure, is_for_lack_of_rights, turn_away
 from nsgate.proxy.requests import impersonates, parse_read
 from nsgate.proxy.sharding.leases import LeaseRequest, parse_lease, pass_lease
 from nsgate.proxy.sharding.replicas import ViewerShards
@@ -91,7 +91,7 @@ class Router:
             response = error_reply(error)
         finally:
             client.open_requests -= 1
-        if response.status == 403:
+        if is_for_lack_of_rights(response):
             peers.note_forbidden(client, f"{visit.request.method} {visit.path}")
         return response
 

@@ -261,6 +261,19 @@ def test_status_names_the_flag_for_a_route_that_stops_the_operator(cluster, oper
     assert "--keep-route namespace-labels" in labels and "--keep-route volumes" in volumes
 
 
+def test_status_blames_no_route_for_a_refusal_that_no_right_would_avoid(cluster, operator):
+    proxied = cluster.behind_proxy(operator.client.token, "op")
+    none = {f"count/{ROLES}": "0"}
+    cluster.api.create("resourcequotas", "member", "full", spec={"hard": none})
+    cluster.api.call("PATCH", path("resourcequotas", "member", "full/status"), {"status": {"hard": none, "used": none}})
+    eventually(lambda: attempt(cluster.api, "POST", path(ROLES, "member"), named("new")).status == 403)
+    assert attempt(proxied, "POST", path(ROLES, "member"), named("new")).status == 403
+    cluster.api.delete("resourcequotas", "member", "full")
+    assert attempt(proxied, "POST", path(BINDINGS, "member"), binding("new", "cluster-admin")).status == 403
+    eventually(lambda: any(path(BINDINGS, "member") in problem for problem in problems(cluster)))
+    assert not any(path(ROLES, "member") in problem for problem in problems(cluster))
+
+
 def test_discovery_settles_an_unknown_kind_and_is_remembered(cluster, tmp_path):
     fleets = cluster.install_crd("Fleet", scope="Cluster")
     text = OPERATOR.replace('["*"], resources: ["*"]', "[example.com], resources: [fleets, widgets]")
