@@ -159,6 +159,7 @@ class WriteTarget(NamedTuple):
     namespace: str = ""
     resource: str = ""
     name: str = ""  # empty for a create, and for the deletion of a collection
+    is_deletion: bool = False
 
     @property
     def is_fenced(self) -> bool:

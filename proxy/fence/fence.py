@@ -26,7 +26,7 @@ class Fence:
             return "it is leaving the scope" if is_leaving else None
         reason = client.fence.refusal(namespace) or self._blindness(client)
         if reason:
-            client.troubles.write_refused(target.resource, namespace)
+            client.troubles.write_refused(target.resource, namespace, is_deletion=target.is_deletion)
         return reason
 
     async def is_joining(self, scope: Scope, client: Client, namespace: str) -> bool:

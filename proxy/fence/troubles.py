@@ -49,9 +49,11 @@ class Troubles:
         if failure and not failure.has_recovered:
             failure.has_recovered, failure.last = True, self._clock()
 
-    def write_refused(self, resource: str, namespace: str) -> None:
+    def write_refused(self, resource: str, namespace: str, *, is_deletion: bool = False) -> None:
+        """A deletion need not be repeated. Most are of children whose parent the operator has yet to be shown."""
         refusal = self._refusals.setdefault(namespace, _Refusal())
-        refusal.resources.add(resource)
+        if not is_deletion:
+            refusal.resources.add(resource)
         refusal.lifted_at = None
 
     def write_passed(self, resource: str, namespace: str) -> None:

@@ -35,6 +35,7 @@ class Writes:
     async def answer(self, visit: Visit) -> web.StreamResponse:
         request, target = visit.request, parse_write(visit.path)
         if target:
+            target = target._replace(is_deletion=request.method == "DELETE")
             await self._admit(visit, target)
         if not target or "Upgrade" in request.headers or is_proxied(visit.path):
             # A review stores nothing. An exec may last for hours, and is checked only as it opens.
@@ -66,7 +67,7 @@ class Writes:
             raise _too_large()
         headers = end_to_end(request.headers)
         outgoing = Outgoing(request.method, visit.target, headers, body or None, None)
-        is_collection = request.method == "DELETE" and not target.name
+        is_collection = target.is_deletion and not target.name
         if is_collection or "dryRun" in request.query or not own_writes.is_tracked(target.resource):
             reply = await stack.enter_async_context(await self._send(visit, target, outgoing))
             return reply, await _read_up_to(reply.content, BUFFER_BYTES)
