@@ -243,6 +243,11 @@ def test_a_profile_chooses_the_kinds_that_hold_a_drain(adopt):
     assert done.scope.drain_objects == ("ingresses.networking.k8s.io",)
 
 
+def test_a_profile_can_let_a_namespace_leave_at_once(adopt):
+    exporter = operator(" services list,watch", image="registry.k8s.io/kube-state-metrics/kube-state-metrics:v2.20.0")
+    assert adopt(exporter).scope.drain_objects == ()
+
+
 def test_sharded_refuses_an_account_that_serves_a_webhook_unless_told(adopt, tmp_path):
     with pytest.raises(Problem, match=r"ops/op serves ValidatingWebhookConfiguration op.*--shard-webhooks"):
         adopt(EVERY_ROUTE, "--sharded")
@@ -270,7 +275,10 @@ def test_a_second_run_needs_no_flag_and_forget_drops_them(adopt, tmp_path):
         ("--keep-route=volume", '--keep-route: "volume" is not a route; did you mean "volumes"?'),
         ("--owns=secrets/x", '--owns: "secrets" is not a resource that an operator can own'),
         ("--owns=clusterroles/nsgate-keeper", "one of nsgate's own names"),
-        ("--profile=nope", "there are cert-manager, kuberay, metal3, sealed-secrets, traefik and none"),
+        (
+            "--profile=nope",
+            "there are cert-manager, kube-state-metrics, kuberay, metal3, sealed-secrets, traefik and none",
+        ),
         ("--cluster-scoped=secrets", '--cluster-scoped: "secrets" is namespaced'),
         ("--namespaced=Deployment", '--namespaced: "deployment" is a kind'),
         ("--operator-namespace=Ops", '--operator-namespace: "Ops" is not a name'),
