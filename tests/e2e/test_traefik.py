@@ -3,11 +3,9 @@
 import json
 from pathlib import Path
 
-from e2e.operators.images import write_image
+from e2e.operators.traefik import operator_image
 from e2e.user import until
-from interop.operators import conda_install
 
-VERSION = "3.7.1"
 PUBLISHED = {"ingress": [{"hostname": "edge.example.com"}]}
 
 
@@ -30,10 +28,7 @@ def address_in(kube, namespace):
 
 
 def test_an_ingress_is_routed_and_given_an_address_only_in_a_member(kube, user):
-    program = conda_install(f"traefik-{VERSION}", f"traefik={VERSION}") / "bin/traefik"
-    # ldd does not list Traefik's dynamic loader, so another program brings that into the image.
-    files = {"/bin/traefik": program, "/bin/true": Path("/bin/true")}
-    kube.load_image(write_image("docker.io/library/traefik:latest", files, ["traefik"]))
+    kube.load_image(operator_image())
     user.adopt(Path(__file__).with_name("traefik.yaml").read_text(), "traefik")
     status = json.dumps({"status": {"loadBalancer": PUBLISHED}})
     kube.kubectl("patch", "service/traefik", "-n", "traefik", "--subresource=status", "--patch", status)

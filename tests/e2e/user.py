@@ -33,16 +33,23 @@ class User:
         self.type(manual.block("docs/install.md", "sh", "manifests -f config.yaml --image"))
         self.wait_for_deployments(SYSTEM_NS)
 
-    def adopt(self, manifests, name):
-        """Adopts an operator and installs it in the namespace `name`. Its members have the label NAME=yes."""
-        self.create_namespace(name)
+    def adopt(self, manifests, name, namespace=None):
+        """Adopts an operator and installs it in `namespace`, or else in NAME. Its members have the label NAME=yes."""
+        namespace = namespace or name
+        if namespace != "kube-system":
+            self.create_namespace(namespace)
         flags = f"--scope={name}", f"--selector={name}=yes", f"--config-out={self.folder / 'config.yaml'}"
         adopted = self.folder / "adopted.yaml"
         adopted.write_text(self.kube.nsgate("adopt", *flags, input=manifests).stdout)
         self.install((self.folder / "config.yaml").read_text())
         self.delete_afterwards("-f", adopted)
-        self.kube.kubectl("apply", "--server-side", "-f", adopted)
-        self.wait_for_deployments(name)
+        apply = "kubectl", "apply", "--server-side", "-f", adopted
+        first_try = self.kube.run(*apply, check=False)
+        if first_try.returncode:  # kubectl cannot create a CRD and an object of that kind in one run
+            assert "ensure CRDs are installed first" in first_try.stderr
+            self.kube.kubectl("wait", "crd", "--all", "--for=condition=Established", TIMEOUT)
+            self.kube.run(*apply)
+        self.wait_for_deployments(namespace)
         until(lambda: self.status()["problems"], [])
 
     def wait_for_deployments(self, namespace):

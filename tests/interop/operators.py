@@ -48,23 +48,25 @@ def built_once(name, build):
     return folder
 
 
-def go_install(name, module, *packages, optimized=False):
-    """Builds the named folders of MODULE@VERSION, or else its root, and returns the folder of the programs.
+def go_build(source, folder, packages, optimized=False):
+    """Builds the named folders of the module in `source`, or else its root, into `folder`.
 
-    An optimized build takes about twice as long. It is for programs whose speed is measured, and for those that share
-    compiled libraries with them.
+    An optimized build takes longer. It is for programs whose speed is measured, and for those that share compiled
+    libraries with them.
     """
+    install = "go", "-C", source, "install"
     targets = [f"./{package}" for package in packages] or ["."]
+    if optimized:
+        run(*install, *targets, GOBIN=str(folder))
+    else:
+        flags = "-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w"
+        run(*install, *flags, *targets, GOBIN=str(folder), CGO_ENABLED="0")
 
-    def build(folder):
-        install = "go", "-C", module_folder(module), "install"
-        if optimized:
-            run(*install, *targets, GOBIN=str(folder))
-        else:
-            flags = "-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w"
-            run(*install, *flags, *targets, GOBIN=str(folder), CGO_ENABLED="0")
 
-    return built_once(f"{name}-{module.partition('@')[2]}", build)
+def go_install(name, module, *packages, optimized=False):
+    """The folder with the programs of MODULE@VERSION."""
+    version = module.partition("@")[2]
+    return built_once(f"{name}-{version}", lambda folder: go_build(module_folder(module), folder, packages, optimized))
 
 
 def conda_install(name, *packages):

@@ -1,5 +1,5 @@
 read: The RBAC of its chart 41.3.0, which lets it write no finalizer unless Traefik Hub is on.
-run: From manifests like its chart's, on an API server with no node.
+run: From manifests like its chart's, as a Pod.
 images: [traefik]
 # It stops routing what vanishes. It only looks up the Services that these name, and nearly every namespace has one.
 objects: [ingresses.networking.k8s.io, ingresses.networking.internal.knative.dev, ingressroutes.traefik.io,

@@ -30,8 +30,11 @@ class Operator(ABC):
     child_kinds: str
     """The kinds that the operator creates for its work, as `kubectl get` takes them."""
 
-    forgets_at_release = False
-    """Whether its products live in its own process, so that a new Pod has them only for the namespaces that it sees."""
+    drains = True
+    """Whether a namespace that opts out stays served while it holds the work."""
+
+    forgets = False
+    """Whether its products live in its own process, so that it has them only for the namespaces that it sees."""
 
     @abstractmethod
     def images(self):
@@ -62,9 +65,6 @@ class Operator(ABC):
         """Renders a chart as a release named after the operator. Each value is as `--set` takes it."""
         flags = [f"--set={value}" for value in values]
         return kube.helm("template", self.name, str(chart), "--namespace", self.namespace, "--include-crds", *flags)
-
-    def after_install(self, kube):  # noqa: B027
-        """Does what a cluster has to do for the operator, once its manifests are applied."""
 
     def store_data(self, kube, namespace):  # noqa: B027
         """Stores something in the operand, as its user would."""
