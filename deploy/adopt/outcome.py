@@ -55,7 +55,15 @@ class Outcome:
             drain_finalizers=list(self.scope.drain.finalizers) if self.scope.drain else [],
             warnings=list(dict.fromkeys(warnings)),
             config=str(self.options.config_out),
+            uses_own_crds=self._uses_own_crds(),
         )
+
+    def _uses_own_crds(self) -> bool:
+        """Whether the manifests hold a CRD and an object of its kind, which kubectl cannot create in one run."""
+        specs = [manifest.obj["spec"] for manifest in self.manifests if manifest.kind == "CustomResourceDefinition"]
+        defined = {(spec["group"], str(spec["names"].get("kind"))) for spec in specs}
+        objects = (manifest.obj for manifest in self.manifests)
+        return any((str(obj.get("apiVersion")).partition("/")[0], str(obj.get("kind"))) in defined for obj in objects)
 
     def _members(self) -> str:
         """The end of a sentence that begins with "The members are the namespaces"."""

@@ -44,6 +44,7 @@ class Report(msgspec.Struct, rename="camel"):
     drain_finalizers: list[str]
     warnings: list[str]
     config: str
+    uses_own_crds: bool
 
     @property
     def open_routes(self) -> list[str]:
@@ -164,6 +165,8 @@ def _steps(report: Report) -> list[str]:
         steps = [f"{apply_nsgate}. The Pods wait for that.", members]
     flags = "--server-side --force-conflicts" if report.from_cluster else "--server-side"
     steps.append(f"Apply the operator's manifests with `kubectl apply {flags}`, and no -n.")
+    if report.uses_own_crds:
+        steps.append("If kubectl says that CRDs must be installed first, apply them again. They hold those CRDs too.")
     return ["Next:", *(line for number, step in enumerate(steps, 1) for line in wrapped(step, f"  {number}. "))]
 
 

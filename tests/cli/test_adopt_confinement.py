@@ -248,6 +248,17 @@ def test_a_profile_can_let_a_namespace_leave_at_once(adopt):
     assert adopt(exporter).scope.drain_objects == ()
 
 
+def test_the_report_says_when_kubectl_needs_two_runs(adopt, tmp_path):
+    definition = crd("settings.example.com")
+    definition["spec"]["names"]["kind"] = "Setting"
+    setting = {"apiVersion": "example.com/v1", "kind": "Setting", "metadata": {"name": "op", "namespace": "ops"}}
+    report = tmp_path / "scopes/w.report.txt"
+    adopt([definition, *operator(SECRETS)])
+    assert "CRDs must be installed first" not in report.read_text()
+    adopt([definition, setting, *operator(SECRETS)])
+    assert "CRDs must be installed first" in report.read_text()
+
+
 def test_sharded_refuses_an_account_that_serves_a_webhook_unless_told(adopt, tmp_path):
     with pytest.raises(Problem, match=r"ops/op serves ValidatingWebhookConfiguration op.*--shard-webhooks"):
         adopt(EVERY_ROUTE, "--sharded")
