@@ -22,6 +22,7 @@ from prometheus_client import Gauge
 from nsgate.core.base.tasks import backoff
 from nsgate.core.kube.errors import ApiError, Expired, Forbidden, NoAnswer
 from nsgate.core.kube.store import number
+from nsgate.core.model.drain import is_operators
 from nsgate.proxy.fence.fence import Fence
 from nsgate.proxy.fence.watch import WatchState
 from nsgate.proxy.replies import ListAgain
@@ -228,10 +229,19 @@ class NamespaceWatch:
         if not self._view.must_not_vanish(self._namespace):
             return False
         try:
-            return (await self._survey()).count > 0
+            return await self._holds_operators_object()
         except Forbidden:
             is_unchecked = self._view.scope.has_forgotten(self._view.read.resource)
             return is_unchecked or self._namespace in self._outbox.position.stranded
+
+    async def _holds_operators_object(self) -> bool:
+        """It counts what the keeper's drain counts, and so not what the platform puts into every namespace."""
+        view = self._view
+        async with self._merge.listing, aclosing(view.upstream.metadata(self._namespace)) as objects:
+            async for meta in objects:
+                if is_operators(view.scope, view.read.resource, meta):
+                    return True
+        return False
 
     async def _withdraw(self, cursor: Cursor, version: str) -> None:
         """Sends DELETED for each object that the client has. With no `version`, none of them may have changed."""

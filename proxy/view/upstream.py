@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from nsgate.core.base.jsonio import decode
+from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.kube.api import PAGE_SIZE, TIMEOUT, Api, Query
 from nsgate.core.kube.errors import ApiError, Forbidden, Throttled
@@ -37,7 +38,12 @@ class _Owned(Struct):
     metadata: _OwnedMeta
 
 
+class _Described(Struct):
+    metadata: Json
+
+
 _OWNED = Decoder(_Owned)
+_DESCRIBED = Decoder(_Described)
 
 
 @dataclass
@@ -134,6 +140,13 @@ class Upstream:
                     group = owner.api_version.rpartition("/")[0]
                     survey.owners.add(resources.join(resources.plural_of(owner.kind), group))
         return found
+
+    async def metadata(self, namespace: str) -> AsyncGenerator[Json]:
+        """The whole metadata of each object."""
+        reader = Upstream(self._api, self.kind, "PartialObjectMetadata", self._query, self._multiplexer)
+        async for page in reader.pages(namespace):
+            for item in page.items:
+                yield decode(bytes(item), _DESCRIBED.decode).metadata
 
     def watch(self, namespace: str, version: str, seconds: int) -> AbstractAsyncContextManager[Reader]:
         path, query = self._target(namespace)

@@ -69,6 +69,11 @@ class Server(Upstream):
     async def probe(self, namespace):
         return Probe((await self.page(namespace)).version, [])
 
+    async def metadata(self, namespace):
+        await self.page(namespace)
+        for meta in self.objects(namespace).values():
+            yield meta
+
     async def survey(self, namespace):
         version, found = (await self.page(namespace)).version, self.objects(namespace).values()
         return Survey(version, len(found), max((int(meta["resourceVersion"]) for meta in found), default=0))
@@ -306,6 +311,20 @@ def test_the_operators_own_objects_do_not_vanish_even_if_their_namespace_leaves_
         await world.step("flip", "b", 0)
         await world.settle()
         assert (world.cache, world.client.troubles.report("viewer", {})) == (world.truth(), [])
+        await world.stop()
+
+    in_virtual_time(play)
+
+
+def test_what_the_platform_puts_into_every_namespace_leaves_with_it():
+    async def play():
+        world = World(drain={"objects": ["configmaps"]})
+        world.server.write("b", "kube-root-ca.crt")
+        await world.settle(2)
+        assert list(world.cache) == [("b", "kube-root-ca.crt")]
+        await world.step("flip", "b", 0)
+        await world.settle()
+        assert (world.cache, world.errors, world.client.troubles.report("viewer", {})) == ({}, [], [])
         await world.stop()
 
     in_virtual_time(play)
