@@ -157,9 +157,12 @@ class Scenario:
         self.kube.kubectl("delete", "namespace", self.witness.name, TIMEOUT)
         until(self.latecomer.has_grants, False)
         assert self.member.has_grants()
+        self._assert_no_restart()
+        if self.operator.resumes_only_at_start:
+            self._assert_nothing_is_lost()
+            self.kube.kubectl("delete", "pods", "--all", "-n", self.operator.namespace, TIMEOUT)
         until(self.member.is_done, True)
         self._assert_nothing_is_lost()
-        self._assert_no_restart()
 
     def _assert_nothing_is_lost(self):
         assert self.member.products() == self.made

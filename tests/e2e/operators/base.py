@@ -36,6 +36,9 @@ class Operator(ABC):
     forgets = False
     """Whether its products live in its own process, so that it has them only for the namespaces that it sees."""
 
+    resumes_only_at_start = False
+    """Whether it must be restarted to take up work that it had done before a release."""
+
     @abstractmethod
     def images(self):
         """Builds the images of the operator and its operands, and returns their archives."""

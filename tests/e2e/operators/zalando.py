@@ -50,6 +50,7 @@ class Zalando(Operator):
     namespace = "zalando"
     deployment = "zalando-postgres-operator"
     child_kinds = "persistentvolumeclaims,statefulsets,secrets,services"
+    resumes_only_at_start = True
 
     def images(self):
         files = {"/postgres-operator": go_install(self.name, MODULE, "cmd") / "cmd"}
