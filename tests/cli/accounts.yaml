@@ -15,6 +15,7 @@ items:
     rules:
       - {apiGroups: [example.com], resources: [boxen, boxen/status], verbs: [get, list, watch, update]}
       - {apiGroups: [""], resources: [secrets, services], verbs: [get, list, watch]}
+      - {apiGroups: [""], resources: [services], verbs: [create]}
       - {apiGroups: [""], resources: [namespaces], verbs: [patch]}
   - metadata: {name: outer}
     aggregationRule: {clusterRoleSelectors: [{matchLabels: {into: outer}}]}

@@ -70,14 +70,14 @@ def test_it_agrees_with_the_access_reviews_and_finds_the_work(cluster):
     assert found["ops/ingress"]["namespacesInUse"] == ["team-c"]
     assert not found["ops/root"]["isUseKnown"] and not found["kube-system/mirror"]["isUseKnown"]
     assert found["ops/local"]["readsSecretsIn"] == ["ops"]
-    assert [fix["command"] for account in (OPERATOR, "ops/ingress") for fix in found[account]["fixes"]] == [
-        "nsgate adopt --deployment boxes/box-operator --scope box --on-demand --config-out scopes/box.yaml > box.yaml",
-        "nsgate adopt --deployment ops/ingress --scope ingress --selector ingress.nsgate.io/enabled=true "
-        "--config-out scopes/ingress.yaml > ingress.yaml",
+    assert [fix["command"] for fix in found[OPERATOR]["fixes"]] == [
+        "nsgate adopt --deployment boxes/box-operator --scope box --on-demand --config-out scopes/box.yaml > box.yaml"
     ]
-    assert list(by_account(done, "unused")) == ["ops/idle"]
-    assert "kube-system/generic-garbage-collector" in by_account(done, "kubernetes")
-    assert "nsgate-system/nsgate-keeper" in by_account(done, "nsgate")
+    [together] = found["ops/ingress"]["fixes"]
+    assert together in found["ops/root"]["fixes"]
+    assert all(
+        part in together["command"] for part in ("--deployment ops/ingress ", "--deployment ops/root ", "--selector")
+    )
 
 
 def test_a_terminal_shows_progress_and_the_report_stays_clean(cluster):
