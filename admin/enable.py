@@ -14,13 +14,13 @@ from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import ways_on
 from nsgate.core.model.grants import is_copy, scope_of, wanted_bindings
 from nsgate.core.model.names import Names, parse_list
-from nsgate.core.model.opting_in import LabelChanges, as_arguments, changes_to_join, changes_to_leave
+from nsgate.core.model.opting_in import LabelChanges, as_arguments, changes_to_join, changes_to_leave, with_changes
 
 
 def relabelled(snapshot: Snapshot, changes: Mapping[str, LabelChanges]) -> Snapshot:
     namespaces = dict(snapshot.namespaces)
-    for name, each in changes.items():
-        namespaces[name] = {key: value for key, value in {**snapshot.labels(name), **each}.items() if value is not None}
+    for name, label_changes in changes.items():
+        namespaces[name] = with_changes(snapshot.labels(name), label_changes)
     return replace(snapshot, namespaces=namespaces, unbraked=None)
 
 

@@ -29,7 +29,7 @@ QUIET_SECONDS = 20.0
 
 
 class Holders:
-    """The namespaces that hold objects of one kind. It is the sink of that kind's watch.
+    """The namespaces that hold objects of one kind, as the events of that kind's watch tell.
 
     `changed` is called when `names` has changed. `doubted` is called with a namespace that may have lost its last
     object; the caller looks into it when `seconds_until_quiet` says so, and calls `found_empty` if it is.

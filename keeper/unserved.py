@@ -19,7 +19,7 @@ from nsgate.core.kube.selector import Labels
 from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import is_operators
 from nsgate.core.model.membership import is_eligible
-from nsgate.core.model.opting_in import changes_to_join, what_to_ask_for
+from nsgate.core.model.opting_in import changes_to_join, what_to_ask_for, with_changes
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 
@@ -80,7 +80,7 @@ class Unserved:
     def _sentence(self, scope: Scope, name: str, labels: Labels) -> str:
         """A label is named only if the rest of the rule would then admit the namespace."""
         changes = changes_to_join(scope.namespaces.selector, labels)
-        relabelled = {key: value for key, value in {**labels, **changes}.items() if value is not None}
+        relabelled = with_changes(labels, changes)
         if scope.namespaces.holding:
             would_join = is_eligible(scope, name, relabelled, self._process.system_ns)
         else:

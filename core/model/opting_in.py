@@ -18,6 +18,11 @@ def changes_to_leave(selector: Iterable[Term]) -> LabelChanges:
     return {term.key: _satisfying(term.negated()) for term in terms[:1]}
 
 
+def with_changes(labels: Labels, changes: LabelChanges) -> Labels:
+    """The labels as they are once the changes have been made."""
+    return {key: value for key, value in {**labels, **changes}.items() if value is not None}
+
+
 def as_arguments(changes: LabelChanges) -> list[str]:
     """The changes as `kubectl label` takes them."""
     return [f"{key}-" if value is None else f"{key}={value}" for key, value in changes.items()]
