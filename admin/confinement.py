@@ -7,7 +7,7 @@ from nsgate.admin.findings import Finding
 from nsgate.admin.snapshot import Snapshot
 from nsgate.core.base.errors import some
 from nsgate.core.base.logs import printable
-from nsgate.core.kube.api import METADATA
+from nsgate.core.kube.client.api import METADATA
 from nsgate.core.kube.kinds import built_in
 from nsgate.core.model import routes
 from nsgate.core.model.adoptions import Adoption

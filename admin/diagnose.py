@@ -13,7 +13,7 @@ from nsgate.admin.snapshot import Snapshot
 from nsgate.certs.renew import certificates, secret_data
 from nsgate.core.base.errors import Problem, some
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import MERGE_PATCH, METADATA
+from nsgate.core.kube.client.api import MERGE_PATCH, METADATA
 from nsgate.core.kube.discovery import NotServed
 from nsgate.core.kube.errors import ApiError, ObjectMissing
 from nsgate.core.kube.kinds import CONFIG_MAPS, LEASES, REGISTRATIONS, SECRETS, built_in

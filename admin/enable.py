@@ -8,7 +8,7 @@ from nsgate.admin.installed import Installed
 from nsgate.admin.snapshot import Snapshot
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.kube.kinds import CONFIG_MAPS, NAMESPACES, ROLE_BINDINGS
-from nsgate.core.kube.store import key_of
+from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model import install
 from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import ways_on

@@ -9,8 +9,8 @@ from nsgate.admin.snapshot import Snapshot
 from nsgate.core.base.errors import some
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import NAMESPACES, ROLE_BINDINGS, built_in
-from nsgate.core.kube.store import key_of
 from nsgate.core.kube.terminating import remains_of
+from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model import brake, status
 from nsgate.core.model.grants import is_copy, scope_of
 from nsgate.core.model.install import GRANT_FINALIZER

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import METADATA_LIST, Api, Query
+from nsgate.core.kube.client.api import METADATA_LIST, Api, Query
 from nsgate.core.kube.errors import NotFound
 from nsgate.core.kube.kinds import CONFIG_MAPS, SECRETS, Kind
 from nsgate.core.model import install, status

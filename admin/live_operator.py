@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 
 from nsgate.core.base.errors import Problem, closest, quote
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import METADATA_LIST, Api
+from nsgate.core.kube.client.api import METADATA_LIST, Api
 from nsgate.core.kube.kinds import CLUSTER_ROLES, CRDS, REGISTRATIONS, ROLE_BINDINGS, Kind, built_in
 from nsgate.core.model.grants import RBAC
 from nsgate.core.model.names import DNS_LABEL

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.kubeconfig import POD_ACCOUNT, Context
+from nsgate.core.kube.client.kubeconfig import POD_ACCOUNT, Context
 from nsgate.core.model import install
 from nsgate.core.model.authorities import ca_source
 from nsgate.core.model.config import Config

@@ -2,10 +2,10 @@
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import Api
+from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.errors import ApiError, ObjectMissing
 from nsgate.core.kube.kinds import built_in
-from nsgate.core.kube.store import key_of
+from nsgate.core.kube.watch.store import key_of
 
 _PODS = built_in("v1", "Pod")
 _ENDED = ("Succeeded", "Failed")

@@ -6,7 +6,7 @@ from nsgate.admin.findings import Finding
 from nsgate.admin.snapshot import Snapshot
 from nsgate.admin.teardown import BINDINGS, WORKLOADS, is_ours
 from nsgate.core.base.errors import some
-from nsgate.core.kube.api import METADATA
+from nsgate.core.kube.client.api import METADATA
 from nsgate.core.kube.errors import NotFound
 from nsgate.core.kube.kinds import CONFIG_MAPS, REGISTRATIONS, SECRETS
 from nsgate.core.model import install, needs

@@ -8,7 +8,7 @@ from nsgate.admin.snapshot import Snapshot
 from nsgate.core.base.errors import some
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import ROLE_BINDINGS
-from nsgate.core.kube.store import key_of
+from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model import brake, install
 from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import is_operators

@@ -21,7 +21,7 @@ from nsgate.admin.teardown import (
     unwanted_grants,
 )
 from nsgate.core.kube.kinds import REGISTRATIONS
-from nsgate.core.kube.store import key_of
+from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model import install, status
 from nsgate.core.model.config import Config
 from nsgate.core.model.grants import wanted_bindings

@@ -22,7 +22,7 @@ from nsgate.admin import operator_pods
 from nsgate.admin.installed import Installed, is_held
 from nsgate.core.base.errors import Problem, quote, some
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import METADATA_LIST
+from nsgate.core.kube.client.api import METADATA_LIST
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import Conflict
 from nsgate.core.kube.kinds import CONFIG_MAPS, LEASES

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.kube import resources
-from nsgate.core.kube.api import Api
+from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.errors import NotFound, Unavailable
 
 

@@ -10,7 +10,7 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.model import install
 from nsgate.core.model.config import Config
-from nsgate.core.model.shards import CLUSTER_SCOPED, Record, live, pod_of, split_entry
+from nsgate.core.sharding.assignment import CLUSTER_SCOPED, Record, live, pod_of, split_entry
 from nsgate.deploy.render.manifests import processes
 
 _FRESH_SECONDS = 60  # generous, as this compares two machines' clocks

@@ -9,7 +9,7 @@ from typing import Self
 from nsgate.admin.installed import Installed
 from nsgate.core.base.errors import Problem, closest, quote
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import METADATA_LIST
+from nsgate.core.kube.client.api import METADATA_LIST
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.kinds import NAMESPACES
 from nsgate.core.kube.selector import Labels

@@ -11,14 +11,14 @@ from nsgate.admin.targets import find_target, in_no_scope
 from nsgate.admin.viewers import viewers
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import METADATA
+from nsgate.core.kube.client.api import METADATA
 from nsgate.core.kube.kinds import CLUSTER_ROLES, NAMESPACES, ROLE_BINDINGS
 from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import ways_on
 from nsgate.core.model.grants import Binding, wanted_bindings
-from nsgate.core.model.shards import pod_of
 from nsgate.core.model.status import UNNAMED, Draining
 from nsgate.core.runtime.blockers import Blockers
+from nsgate.core.sharding.assignment import pod_of
 
 
 async def status_report(snapshot: Snapshot) -> Json:

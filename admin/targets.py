@@ -6,7 +6,7 @@ from typing import NamedTuple
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
-from nsgate.core.kube.api import METADATA, Api
+from nsgate.core.kube.client.api import METADATA, Api
 from nsgate.core.kube.discovery import Discovery
 
 

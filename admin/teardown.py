@@ -14,12 +14,12 @@ from nsgate.admin.installed import Installed
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.tasks import for_each
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import JSON, METADATA, METADATA_LIST, Api
+from nsgate.core.kube.client.api import JSON, METADATA, METADATA_LIST, Api
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import ApiError, Conflict, ObjectMissing
 from nsgate.core.kube.kinds import CONFIG_MAPS, ROLE_BINDINGS, Kind, built_in
 from nsgate.core.kube.metadata import relabel, remove_finalizer
-from nsgate.core.kube.store import key_of
+from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model import install, status
 from nsgate.core.model.config import Tag
 from nsgate.core.model.grants import RBAC, is_copy, scope_of

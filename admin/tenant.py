@@ -9,7 +9,7 @@ from nsgate.admin.installed import Installed
 from nsgate.admin.targets import find_target, in_no_scope
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import METADATA, METADATA_LIST
+from nsgate.core.kube.client.api import METADATA, METADATA_LIST
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import Forbidden
 from nsgate.core.kube.kinds import NAMESPACES, ROLE_BINDINGS, built_in

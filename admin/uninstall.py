@@ -22,7 +22,7 @@ from nsgate.admin.teardown import (
     untag,
 )
 from nsgate.core.base.errors import Problem
-from nsgate.core.kube.api import METADATA, METADATA_LIST, Api
+from nsgate.core.kube.client.api import METADATA, METADATA_LIST, Api
 from nsgate.core.kube.errors import ApiError
 from nsgate.core.kube.kinds import CONFIG_MAPS, LEASES, NAMESPACES, REGISTRATIONS, SECRETS, Kind
 from nsgate.core.model import install, status

@@ -11,8 +11,8 @@ import controllers
 from load import MEMBER, TAG, TAGGED, Connection, filled_namespace, write_all
 from probes import cpu_when_quiet
 
-from nsgate.core.kube.api import METADATA, METADATA_LIST
-from nsgate.core.kube.store import key_of
+from nsgate.core.kube.client.api import METADATA, METADATA_LIST
+from nsgate.core.kube.watch.store import key_of
 from support import SYSTEM_NS, Cluster, eventually, path, scope_config
 
 _SMALL = 40

@@ -15,7 +15,7 @@ import httptools
 import uvloop
 
 from nsgate.core.base.tasks import together
-from nsgate.core.kube.api import METADATA
+from nsgate.core.kube.client.api import METADATA
 from support import path
 
 TAG = "scope.nsgate.dev/a"  # of the scope in `support.scope_config`

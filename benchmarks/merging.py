@@ -11,7 +11,7 @@ from load import MEMBER, config_map, fill, write_all
 from probes import cpu_seconds, cpu_when_quiet, memory, peak_memory
 
 from informer import events, new_viewer
-from nsgate.core.kube.api import METADATA
+from nsgate.core.kube.client.api import METADATA
 from support import Cluster, becomes, encoded, eventually, in_parallel, path, scope_config, total
 
 _CUSTOM = [f"Kind{letter}" for letter in "abcdefgh"]

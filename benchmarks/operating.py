@@ -20,7 +20,7 @@ from interop.operators import (
     ray_cluster,
     running_kuberay,
 )
-from nsgate.core.kube.api import METADATA
+from nsgate.core.kube.client.api import METADATA
 from support import Cluster, becomes, eventually, in_parallel, path, unique
 
 _RAY = "rayclusters.ray.io"

@@ -9,11 +9,11 @@ from pathlib import Path
 from prometheus_client import Gauge
 
 from nsgate.certs.renew import Data, certificates, secret_data
-from nsgate.core.kube.api import Api
+from nsgate.core.kube.client.api import Api
+from nsgate.core.kube.client.transport import as_file
 from nsgate.core.kube.kinds import SECRETS
-from nsgate.core.kube.reflector import Reflector, Target
-from nsgate.core.kube.store import Store
-from nsgate.core.kube.transport import as_file
+from nsgate.core.kube.watch.reflector import Reflector, Target
+from nsgate.core.kube.watch.store import Store
 from nsgate.core.model import install
 
 log = logging.getLogger("nsgate")

@@ -11,9 +11,9 @@ from nsgate.cli.tables import show
 from nsgate.cli.teardown import on_cluster
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json, dump_yaml
+from nsgate.core.kube.client.kubeconfig import own_paths, read_context
+from nsgate.core.kube.client.sanitise import sanitise
 from nsgate.core.kube.kinds import SECRETS
-from nsgate.core.kube.kubeconfig import own_paths, read_context
-from nsgate.core.kube.sanitise import sanitise
 from nsgate.core.model import install
 from nsgate.core.model.clusters import LABEL, LOCAL, WATCH_ANNOTATION
 from nsgate.core.runtime.options import check_name

@@ -30,7 +30,7 @@ Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
 
 def on_cluster(kubeconfig: str | None, system_ns: str, work: Callable[["Installed"], Awaitable[T]]) -> T:
     from nsgate.admin.installed import Installed
-    from nsgate.core.kube.connect import connect
+    from nsgate.core.kube.client.connect import connect
 
     async def run() -> T:
         async with connect("nsgate-cli", kubeconfig, check_namespace(system_ns)) as (api, _):

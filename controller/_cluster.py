@@ -12,10 +12,10 @@ from nsgate.controller._runtime import Runtime
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import CLUSTER, LogOnce
 from nsgate.core.base.tasks import Supervisor, alongside, wakings, within
-from nsgate.core.kube.api import Api
-from nsgate.core.kube.connect import connect_remote
+from nsgate.core.kube.client.api import Api
+from nsgate.core.kube.client.connect import connect_remote
+from nsgate.core.kube.client.kubeconfig import Kubeconfig
 from nsgate.core.kube.errors import Forbidden, Unauthorized
-from nsgate.core.kube.kubeconfig import Kubeconfig
 from nsgate.core.kube.lease import Lease
 from nsgate.core.model import install
 from nsgate.core.model.clusters import Remote

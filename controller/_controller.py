@@ -18,9 +18,9 @@ from nsgate.controller._printer import printing_handlers
 from nsgate.controller._runtime import Runtime
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.tasks import together
-from nsgate.core.kube.kubeconfig import parse_context, read_context
+from nsgate.core.kube.client.kubeconfig import parse_context, read_context
+from nsgate.core.kube.client.sanitise import check_command, sanitise
 from nsgate.core.kube.resources import resource_name
-from nsgate.core.kube.sanitise import check_command, sanitise
 from nsgate.core.model import install
 from nsgate.core.model.clusters import LOCAL, Remote
 from nsgate.core.model.config import Config
@@ -31,7 +31,7 @@ from nsgate.core.runtime import process
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.options import ControllerOptions, check_name
 from nsgate.core.runtime.served import ServedNamespaces
-from nsgate.core.runtime.share import Leadership
+from nsgate.core.sharding.share import Leadership
 
 log = logging.getLogger("nsgate")
 R = TypeVar("R", bound=Callable[[Any, Context], Awaitable[timedelta | None]])

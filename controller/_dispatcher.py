@@ -16,15 +16,15 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import Signal, together
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import METADATA
 from nsgate.core.kube.applying import essence
-from nsgate.core.kube.cache import Cache, Unsynced
+from nsgate.core.kube.client.api import METADATA
 from nsgate.core.kube.discovery import NotServed
-from nsgate.core.kube.entry import Entry
 from nsgate.core.kube.errors import Conflict, Forbidden, NotFound
 from nsgate.core.kube.kinds import CRDS
 from nsgate.core.kube.owners import COLLECTOR_FINALIZERS, OwnerDeleted, is_being_collected
-from nsgate.core.kube.store import key_of
+from nsgate.core.kube.watch.cache import Cache, Unsynced
+from nsgate.core.kube.watch.entry import Entry
+from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model.clusters import LOCAL
 from nsgate.core.model.config import Scope
 from nsgate.core.runtime.served import Served

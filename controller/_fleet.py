@@ -11,8 +11,8 @@ from nsgate.controller._cluster import Cluster, Shared
 from nsgate.core.base.logs import CLUSTER, LogOnce
 from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.kube.kinds import SECRETS
-from nsgate.core.kube.reflector import Reflector, Target
-from nsgate.core.kube.store import Store
+from nsgate.core.kube.watch.reflector import Reflector, Target
+from nsgate.core.kube.watch.store import Store
 from nsgate.core.model.clusters import SELECTORS, Remote, read_secret
 from nsgate.core.model.config import ClusterSource
 

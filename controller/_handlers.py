@@ -15,8 +15,8 @@ from nsgate.controller._metrics import BUCKETS, TALLIES
 from nsgate.controller._predicates import When
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.cache import Unsynced
-from nsgate.core.kube.store import key_of
+from nsgate.core.kube.watch.cache import Unsynced
+from nsgate.core.kube.watch.store import key_of
 
 log = logging.getLogger("nsgate")
 

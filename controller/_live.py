@@ -11,11 +11,11 @@ from nsgate.controller._writing import Verb, Writing
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.applying import digest, essence, only_if_unchanged, rehearse
-from nsgate.core.kube.cache import Unsynced, Watched
-from nsgate.core.kube.entry import Entry
 from nsgate.core.kube.errors import ApiError, NotFound
 from nsgate.core.kube.kinds import NAMESPACES, Kind
-from nsgate.core.kube.store import key_of
+from nsgate.core.kube.watch.cache import Unsynced, Watched
+from nsgate.core.kube.watch.entry import Entry
+from nsgate.core.kube.watch.store import key_of
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient

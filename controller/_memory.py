@@ -16,7 +16,7 @@ from nsgate.core.kube.errors import Conflict
 from nsgate.core.kube.events import timestamp
 from nsgate.core.kube.kinds import Kind, built_in
 from nsgate.core.kube.resources import plural_of, split
-from nsgate.core.kube.store import key_of
+from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model.clusters import LOCAL
 
 if TYPE_CHECKING:

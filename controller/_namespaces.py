@@ -8,8 +8,8 @@ from nsgate.controller._handlers import Handlers
 from nsgate.controller._metrics import measure
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.queue import WorkQueue
-from nsgate.core.kube.cache import Unsynced
 from nsgate.core.kube.errors import Forbidden
+from nsgate.core.kube.watch.cache import Unsynced
 from nsgate.core.runtime.served import Served
 
 log = logging.getLogger("nsgate")

@@ -12,7 +12,6 @@ from pydantic import ValidationError
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json, dump_yaml
-from nsgate.core.kube.api import Api
 from nsgate.core.kube.applying import (
     controller_of,
     essence,
@@ -21,6 +20,7 @@ from nsgate.core.kube.applying import (
     rehearse,
     without_string_data,
 )
+from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.errors import Conflict, Invalid
 from nsgate.core.kube.kinds import Kind
 from nsgate.core.kube.selector import Labels

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from nsgate.core.base.errors import Problem, quote
-from nsgate.core.kube.api import Api
+from nsgate.core.kube.client.api import Api
+from nsgate.core.kube.client.kubeconfig import TOKEN, Kubeconfig
+from nsgate.core.kube.client.transport import tls_context
 from nsgate.core.kube.kinds import CONFIG_MAPS, SECRETS, Kind
-from nsgate.core.kube.kubeconfig import TOKEN, Kubeconfig
-from nsgate.core.kube.transport import tls_context
 from nsgate.core.model.endpoints import Endpoint, Reference
 
 _SECONDS = 60  # until a rotated credential is read

@@ -17,8 +17,8 @@ from prometheus_client import Counter
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import Api
-from nsgate.core.kube.transport import proxy_for
+from nsgate.core.kube.client.api import Api
+from nsgate.core.kube.client.transport import proxy_for
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.metacontroller import Hook
 from nsgate.decorator.endpoints import Endpoints

@@ -11,19 +11,19 @@ import aiohttp
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import printable
 from nsgate.core.base.tasks import Supervisor, alongside, together, within
-from nsgate.core.kube.cache import Unsynced
-from nsgate.core.kube.entry import Packer
 from nsgate.core.kube.kinds import NAMESPACES
-from nsgate.core.kube.reflector import Reflector, Target
-from nsgate.core.kube.store import Store
+from nsgate.core.kube.watch.cache import Unsynced
+from nsgate.core.kube.watch.entry import Packer
+from nsgate.core.kube.watch.reflector import Reflector, Target
+from nsgate.core.kube.watch.store import Store
 from nsgate.core.model import install
 from nsgate.core.model.clusters import LOCAL
 from nsgate.core.model.decorators import Decorator
-from nsgate.core.model.shards import CLUSTER_SCOPED
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.served import Served, ServedNamespaces
-from nsgate.core.runtime.share import Leadership, Share, Spanning
+from nsgate.core.sharding.assignment import CLUSTER_SCOPED
+from nsgate.core.sharding.share import Leadership, Share, Spanning
 from nsgate.decorator.hooks import Hooks
 from nsgate.decorator.objects import Objects
 from nsgate.decorator.parents import Parents

@@ -7,12 +7,12 @@ from contextlib import suppress
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.tasks import Signal, together
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.cache import Cache, Unsynced
 from nsgate.core.kube.discovery import Discovery, NotServed
-from nsgate.core.kube.entry import Entry, Packer
 from nsgate.core.kube.kinds import NAMESPACES, Kind
-from nsgate.core.kube.reflector import Reflector, Target
-from nsgate.core.kube.store import Store
+from nsgate.core.kube.watch.cache import Cache, Unsynced
+from nsgate.core.kube.watch.entry import Entry, Packer
+from nsgate.core.kube.watch.reflector import Reflector, Target
+from nsgate.core.kube.watch.store import Store
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.runtime.served import Served
 from nsgate.decorator.attachments import Place, Slot, selects

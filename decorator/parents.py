@@ -10,9 +10,9 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import together
 from nsgate.core.kube.applying import digest
-from nsgate.core.kube.cache import Unsynced
 from nsgate.core.kube.errors import Conflict, ObjectMissing
 from nsgate.core.kube.events import post_event
+from nsgate.core.kube.watch.cache import Unsynced
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.served import Served

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import JSON_PATCH, METADATA, Api
 from nsgate.core.kube.applying import digest
+from nsgate.core.kube.client.api import JSON_PATCH, METADATA, Api
 from nsgate.core.kube.errors import ApiError, Conflict, Forbidden, NotFound
 from nsgate.core.kube.kinds import NAMESPACES, Kind
 from nsgate.core.kube.metadata import remove_finalizer
 from nsgate.core.kube.owners import confirm_owner, is_being_collected, is_deleting
-from nsgate.core.kube.store import key_of
+from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.metacontroller import Hook
 from nsgate.decorator import wire

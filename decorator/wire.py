@@ -9,7 +9,7 @@ import msgspec
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
-from nsgate.core.kube.store import key_of
+from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.metacontroller import Hook, Rule
 

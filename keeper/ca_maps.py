@@ -13,10 +13,10 @@ from nsgate.core.base.files import read_bytes
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.client.kubeconfig import MAX_BYTES, Kubeconfig
 from nsgate.core.kube.kinds import CONFIG_MAPS
-from nsgate.core.kube.kubeconfig import MAX_BYTES, Kubeconfig
-from nsgate.core.kube.reflector import Reflector, Target
-from nsgate.core.kube.store import Store
+from nsgate.core.kube.watch.reflector import Reflector, Target
+from nsgate.core.kube.watch.store import Store
 from nsgate.core.model import install
 from nsgate.core.model.authorities import CaSource, ca_source
 from nsgate.core.runtime.members import Members

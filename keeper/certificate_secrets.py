@@ -6,7 +6,7 @@ import uuid
 
 from nsgate.certs.renew import Data, secret_data
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import Api
+from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.kinds import SECRETS
 from nsgate.core.model import install
 

@@ -14,11 +14,11 @@ from nsgate.certs.renew import Secrets, certificates, listed_cas, renew, secret_
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import JSON_PATCH
+from nsgate.core.kube.client.api import JSON_PATCH
 from nsgate.core.kube.errors import Conflict, ObjectMissing
 from nsgate.core.kube.kinds import REGISTRATIONS, SECRETS, Kind
-from nsgate.core.kube.reflector import Reflector, Target
-from nsgate.core.kube.store import Store, key_of
+from nsgate.core.kube.watch.reflector import Reflector, Target
+from nsgate.core.kube.watch.store import Store, key_of
 from nsgate.core.model import install, needs
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.registered import registered

@@ -10,7 +10,7 @@ from prometheus_client import Gauge
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import LogOnce
 from nsgate.core.base.queue import WorkQueue
-from nsgate.core.kube.api import METADATA
+from nsgate.core.kube.client.api import METADATA
 from nsgate.core.kube.events import post_event
 from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.model import brake, install, status

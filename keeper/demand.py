@@ -14,9 +14,9 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import METADATA_LIST
+from nsgate.core.kube.client.api import METADATA_LIST
 from nsgate.core.kube.discovery import Discovery, NotServed
-from nsgate.core.kube.reflector import Reflector, Target
+from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.model import status
 from nsgate.core.model.status import Status
 from nsgate.core.runtime.blockers import require_no_definition

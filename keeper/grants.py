@@ -12,8 +12,8 @@ from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.errors import Conflict, NotFound, ObjectMissing
 from nsgate.core.kube.kinds import ROLE_BINDINGS
-from nsgate.core.kube.reflector import Reflector, Target
-from nsgate.core.kube.store import Store, key_of
+from nsgate.core.kube.watch.reflector import Reflector, Target
+from nsgate.core.kube.watch.store import Store, key_of
 from nsgate.core.model import status
 from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import LEAVING, State

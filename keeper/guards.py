@@ -8,8 +8,8 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import REGISTRATIONS
-from nsgate.core.kube.reflector import Reflector, Target
-from nsgate.core.kube.store import Store
+from nsgate.core.kube.watch.reflector import Reflector, Target
+from nsgate.core.kube.watch.store import Store
 from nsgate.core.model import install, status
 from nsgate.core.model.brake import rule_of
 from nsgate.core.model.config import Scope

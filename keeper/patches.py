@@ -11,11 +11,11 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import Signal, together
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import METADATA
+from nsgate.core.kube.client.api import METADATA
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import ApiError, Conflict, ObjectMissing
 from nsgate.core.kube.metadata import relabel
-from nsgate.core.kube.store import number
+from nsgate.core.kube.watch.store import number
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 from nsgate.keeper.drain import Drains

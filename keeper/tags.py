@@ -11,8 +11,8 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.tasks import Signal, Supervisor, together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.discovery import Discovery, NotServed
-from nsgate.core.kube.reflector import Reflector, Target
-from nsgate.core.kube.store import key_of
+from nsgate.core.kube.watch.reflector import Reflector, Target
+from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model.config import Scope, Tag
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process

@@ -5,7 +5,7 @@ import time
 from collections import OrderedDict
 from typing import NamedTuple
 
-from nsgate.core.kube.api import Api
+from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.kinds import built_in
 
 _REVIEWS = built_in("authentication.k8s.io/v1", "TokenReview")

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, unquote
 
 from nsgate.core.base.errors import quote
 from nsgate.core.kube import resources
-from nsgate.core.kube.store import number
+from nsgate.core.kube.watch.store import number
 from nsgate.core.model.config import Tag
 from nsgate.proxy.replies import own_error
 

@@ -25,11 +25,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from nsgate.certs.issue import new_ca, new_leaf
 from nsgate.certs.renew import secret_data
 from nsgate.core.base.yamlio import load_yaml
-from nsgate.core.kube.transport import as_file
+from nsgate.core.kube.client.transport import as_file
 from nsgate.core.model import install
 from nsgate.core.model.configfile import parse_config
-from nsgate.core.model.shards import Record, live, pod_of, split_entry
 from nsgate.core.model.status import Status
+from nsgate.core.sharding.assignment import Record, live, pod_of, split_entry
 from nsgate.deploy.sandbox import Sandbox
 from nsgate.deploy.sandbox._child import Child, environment
 

@@ -13,7 +13,7 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.tasks import together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
-from nsgate.core.kube.api import JSON, METADATA_LIST
+from nsgate.core.kube.client.api import JSON, METADATA_LIST
 from nsgate.core.kube.errors import ApiError, Forbidden, NotFound
 from nsgate.core.kube.kinds import CONFIG_MAPS, NAMESPACES, Kind, built_in
 from nsgate.core.model import install

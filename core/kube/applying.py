@@ -7,10 +7,10 @@ from typing import Any, Literal
 import msgspec
 
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import MERGE_PATCH, Api
+from nsgate.core.kube.client.api import MERGE_PATCH, Api
 from nsgate.core.kube.errors import Invalid
 from nsgate.core.kube.kinds import Kind
-from nsgate.core.kube.store import key_of
+from nsgate.core.kube.watch.store import key_of
 
 _SET_BY_SERVER = ("resourceVersion", "generation", "managedFields")
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.logs import LogOnce
 from nsgate.core.kube import resources
-from nsgate.core.kube.api import Api
+from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.errors import NotFound
 from nsgate.core.kube.kinds import Kind
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import Api
+from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.errors import ObjectMissing
 from nsgate.core.kube.kinds import NAMESPACES, Kind, built_in
-from nsgate.core.kube.store import key_of
+from nsgate.core.kube.watch.store import key_of
 
 _EVENTS = built_in("v1", "Event")
 _REPEAT_SECONDS = 60

@@ -17,7 +17,7 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import LogOnce
 from nsgate.core.base.tasks import together
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import Api
+from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.errors import Conflict
 from nsgate.core.kube.kinds import LEASES
 from nsgate.core.kube.lease_times import DEADLINE, DURATION, RETRY

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
-from nsgate.core.kube.api import MERGE_PATCH, METADATA, Api
+from nsgate.core.kube.client.api import MERGE_PATCH, METADATA, Api
 from nsgate.core.kube.errors import ApiError
 from nsgate.core.kube.kinds import Kind
-from nsgate.core.kube.store import key_of
+from nsgate.core.kube.watch.store import key_of
 
 _STRATEGIC = "application/strategic-merge-patch+json"  # means the same for labels, and costs the API server less
 

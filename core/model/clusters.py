@@ -9,8 +9,8 @@ from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.files import text_of
 from nsgate.core.base.logs import printable
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.kubeconfig import Context, Kubeconfig, parse_context
-from nsgate.core.kube.sanitise import refuse_others, sanitise
+from nsgate.core.kube.client.kubeconfig import Context, Kubeconfig, parse_context
+from nsgate.core.kube.client.sanitise import refuse_others, sanitise
 from nsgate.core.model.config import ClusterSource
 from nsgate.core.model.names import Names, parse_list
 

@@ -23,6 +23,7 @@ from nsgate.core.kube import resources
 from nsgate.core.kube.selector import Labels, contradiction, parse_labels
 from nsgate.core.model import install
 from nsgate.core.model.adoptions import Adoption
+from nsgate.core.model.canaries import Sharding
 from nsgate.core.model.controllers import OwnController
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.fields import (
@@ -39,7 +40,6 @@ from nsgate.core.model.fields import (
     refuse_repeats,
 )
 from nsgate.core.model.namespaces import Namespaces
-from nsgate.core.model.shards import Sharding
 
 LogLevel = Literal["debug", "info", "warning", "error"]
 LogFormat = Literal["plain", "json"]

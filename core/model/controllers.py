@@ -7,8 +7,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from nsgate.core.kube import resources
 from nsgate.core.model import install
+from nsgate.core.model.canaries import Sharding
 from nsgate.core.model.fields import Model, Name, Text, matching
-from nsgate.core.model.shards import Sharding
 
 _SHORT = re.compile(r".{1,40}")
 _MODULE = re.compile(r"[\w./][-\w./]*(:\w+)?")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
-from nsgate.core.kube.api import METADATA_LIST, Api, Query
+from nsgate.core.kube.client.api import METADATA_LIST, Api, Query
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import Forbidden, NotFound
 from nsgate.core.kube.kinds import CRDS, NAMESPACES, ROLE_BINDINGS

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nsgate.core.kube import resources
-from nsgate.core.kube.api import Api
+from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.kinds import built_in
 from nsgate.core.model import install, routes
 from nsgate.core.model.adoptions import Adoption

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from nsgate.core.base.tasks import Signal
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import METADATA, Api
+from nsgate.core.kube.client.api import METADATA, Api
 from nsgate.core.kube.kinds import NAMESPACES
-from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.selector import Labels
-from nsgate.core.kube.store import Store
+from nsgate.core.kube.watch.reflector import Reflector, Target
+from nsgate.core.kube.watch.store import Store
 from nsgate.core.model.config import Scope
 from nsgate.core.model.membership import is_member
 from nsgate.core.model.names import Names

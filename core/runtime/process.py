@@ -13,8 +13,8 @@ import uvloop
 
 from nsgate.core.base.logs import log_to_stderr, set_format
 from nsgate.core.base.tasks import alongside
-from nsgate.core.kube.api import Api
-from nsgate.core.kube.connect import connect
+from nsgate.core.kube.client.api import Api
+from nsgate.core.kube.client.connect import connect
 from nsgate.core.model import install
 from nsgate.core.runtime.options import Options, WorkerOptions
 from nsgate.core.runtime.serving import Health, listening, listening_in_thread

@@ -1,7 +1,7 @@
 """The webhook registrations as they are stored."""
 
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import Api
+from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.kinds import Kind
 from nsgate.core.model.install import REGISTRATION_PARTS
 

@@ -1,11 +1,11 @@
 """Finding and taking back the finalizers and RoleBindings that nsgate has placed."""
 
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import METADATA, Api
+from nsgate.core.kube.client.api import METADATA, Api
 from nsgate.core.kube.kinds import NAMESPACES, ROLE_BINDINGS
 from nsgate.core.kube.metadata import remove_finalizer
-from nsgate.core.kube.store import key_of
 from nsgate.core.kube.terminating import remains_of
+from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import may_hold_others_finalizers
 from nsgate.core.model.grants import is_copy

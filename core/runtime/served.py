@@ -6,7 +6,7 @@ from collections.abc import Set
 from contextlib import AbstractContextManager, nullcontext
 
 from nsgate.core.base.tasks import Signal
-from nsgate.core.kube.api import Api
+from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.discovery import Discovery
 from nsgate.core.model.config import Scope
 from nsgate.core.runtime.members import Members

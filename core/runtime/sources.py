@@ -10,10 +10,10 @@ from prometheus_client import Gauge
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import LogOnce
 from nsgate.core.base.tasks import Signal, Supervisor, together
-from nsgate.core.kube.api import Api
+from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.kinds import CONFIG_MAPS
-from nsgate.core.kube.reflector import Reflector, Target
-from nsgate.core.kube.store import Store
+from nsgate.core.kube.watch.reflector import Reflector, Target
+from nsgate.core.kube.watch.store import Store
 from nsgate.core.model import install, status
 from nsgate.core.model.brake import in_force
 from nsgate.core.model.config import Config

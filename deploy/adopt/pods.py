@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.kubeconfig import POD_ACCOUNT
+from nsgate.core.kube.client.kubeconfig import POD_ACCOUNT
 from nsgate.core.model import install
 from nsgate.deploy.adopt import pod_dns, pod_egress, pod_limits, pod_no_proxy
 from nsgate.deploy.adopt.additions import Additions

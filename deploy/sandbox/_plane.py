@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives import serialization
 
 from nsgate.certs.issue import new_ca, new_leaf
 from nsgate.core.base.yamlio import dump_yaml
-from nsgate.core.kube.kubeconfig import Context
+from nsgate.core.kube.client.kubeconfig import Context
 from nsgate.deploy.sandbox._binaries import find_binaries
 from nsgate.deploy.sandbox._child import Child
 

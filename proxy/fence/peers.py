@@ -16,11 +16,11 @@ from prometheus_client import Gauge
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import LogOnce
 from nsgate.core.base.tasks import together, within
-from nsgate.core.kube.api import MERGE_PATCH, METADATA, Api
+from nsgate.core.kube.client.api import MERGE_PATCH, METADATA, Api
 from nsgate.core.kube.errors import ObjectMissing
 from nsgate.core.kube.kinds import CONFIG_MAPS
-from nsgate.core.kube.reflector import Reflector, Target
-from nsgate.core.kube.store import Store
+from nsgate.core.kube.watch.reflector import Reflector, Target
+from nsgate.core.kube.watch.store import Store
 from nsgate.core.model import install
 from nsgate.core.model.reports import Activity, ClientId, Report, Trouble, TroubleType
 from nsgate.proxy.clients import TIMINGS, Client, Clients

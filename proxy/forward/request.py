@@ -14,9 +14,9 @@ from aiohttp import web
 from prometheus_client import Counter
 from yarl import URL
 
-from nsgate.core.kube.api import TIMEOUT, Api
+from nsgate.core.kube.client.api import TIMEOUT, Api
+from nsgate.core.kube.client.transport import new_session, tls_context
 from nsgate.core.kube.errors import NoAnswer
-from nsgate.core.kube.transport import new_session, tls_context
 from nsgate.proxy.forward.headers import end_to_end
 from nsgate.proxy.forward.tunnel import tunnel
 from nsgate.proxy.replies import failure

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from nsgate.core.base.tasks import alongside
-from nsgate.core.kube.api import TIMEOUT, Api
+from nsgate.core.kube.client.api import TIMEOUT, Api
 from nsgate.proxy.forward.headers import end_to_end
 from nsgate.proxy.replies import failure
 

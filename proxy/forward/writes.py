@@ -9,9 +9,9 @@ import aiohttp
 from aiohttp import web
 from prometheus_client import Counter
 
-from nsgate.core.kube.api import TIMEOUT
+from nsgate.core.kube.client.api import TIMEOUT
 from nsgate.core.kube.errors import ApiError, NoAnswer
-from nsgate.core.model.shards import CLUSTER_SCOPED
+from nsgate.core.sharding.assignment import CLUSTER_SCOPED
 from nsgate.proxy.fence.fence import Fence
 from nsgate.proxy.forward.budget import Budget
 from nsgate.proxy.forward.headers import end_to_end

@@ -7,7 +7,7 @@ import msgspec
 from aiohttp import web
 
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import Api
+from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.errors import refusal
 from nsgate.core.kube.kinds import LEASES
 from nsgate.core.model import install

@@ -13,13 +13,14 @@ from nsgate.core.base.tasks import Signal, Supervisor, together, wakings, within
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import lease_times
 from nsgate.core.kube.kinds import LEASES
-from nsgate.core.kube.store import key_of
+from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model import config, install
+from nsgate.core.model.canaries import Canary
 from nsgate.core.model.reports import ClientId
-from nsgate.core.model.shards import CLUSTER_SCOPED, Canary, Signs, pod_of
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.served import ServedNamespaces
-from nsgate.core.runtime.shards import Shards
+from nsgate.core.sharding.assignment import CLUSTER_SCOPED, Signs, pod_of
+from nsgate.core.sharding.coordinator import Shards
 
 log = logging.getLogger("nsgate")
 

@@ -10,7 +10,7 @@ from nsgate.core.base.jsonio import decode
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.errors import NoAnswer, refusal
 from nsgate.core.kube.kinds import Kind
-from nsgate.core.kube.store import number
+from nsgate.core.kube.watch.store import number
 from nsgate.proxy.protobuf import MAGIC, field
 from nsgate.proxy.requests import Form, Read
 

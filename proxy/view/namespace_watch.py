@@ -21,7 +21,7 @@ from prometheus_client import Gauge
 
 from nsgate.core.base.tasks import backoff
 from nsgate.core.kube.errors import ApiError, Expired, Forbidden, NoAnswer
-from nsgate.core.kube.store import number
+from nsgate.core.kube.watch.store import number
 from nsgate.core.model.drain import is_operators
 from nsgate.proxy.fence.fence import Fence
 from nsgate.proxy.fence.watch import WatchState

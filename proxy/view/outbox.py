@@ -9,9 +9,9 @@ from msgspec import Raw
 
 from nsgate.core.base.jsonio import lines_of
 from nsgate.core.base.tasks import within
+from nsgate.core.kube.client.multiplex import Reader
 from nsgate.core.kube.errors import ApiError
-from nsgate.core.kube.multiplex import Reader
-from nsgate.core.kube.store import number
+from nsgate.core.kube.watch.store import number
 from nsgate.proxy.replies import ListAgain
 from nsgate.proxy.view.order import WriteOrder
 from nsgate.proxy.view.resume import Cursor, Position, Sender

@@ -10,13 +10,13 @@ from aiohttp import web
 from nsgate.core.base.tasks import alongside
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
-from nsgate.core.kube.api import Api
+from nsgate.core.kube.client.api import Api
+from nsgate.core.kube.client.multiplex import Multiplexer
+from nsgate.core.kube.client.transport import offering_http2, tls_context
 from nsgate.core.kube.discovery import NotServed
 from nsgate.core.kube.errors import ApiError, NoAnswer, NotFound, Unauthorized
 from nsgate.core.kube.kinds import NAMESPACES, Kind
-from nsgate.core.kube.multiplex import Multiplexer
 from nsgate.core.kube.selector import SUBDOMAIN
-from nsgate.core.kube.transport import offering_http2, tls_context
 from nsgate.core.model.config import Scope
 from nsgate.proxy.clients import Client
 from nsgate.proxy.forward.request import REQUESTS, Forwarder

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nsgate.core.kube.store import number
+from nsgate.core.kube.watch.store import number
 
 _KEPT_SECONDS = 120
 _MAX_KEPT = 128

@@ -6,7 +6,7 @@ from typing import Literal
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
-from nsgate.core.kube.api import Api
+from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.kinds import CLUSTER_ROLES, NAMESPACES, Kind, built_in
 from nsgate.core.model.config import Scope
 from nsgate.core.model.install import account_username

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from nsgate.core.kube.errors import ApiError, Forbidden, Throttled
-from nsgate.core.kube.store import number
+from nsgate.core.kube.watch.store import number
 from nsgate.proxy.replies import ListAgain, being_replaced, own_error
 from nsgate.proxy.view.encoding import ListPage
 from nsgate.proxy.view.resume import Cursor, Position

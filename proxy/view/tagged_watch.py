@@ -11,10 +11,10 @@ from aiohttp import ClientError
 
 from nsgate.core.base.jsonio import lines_of
 from nsgate.core.base.tasks import alongside, backoff, within
-from nsgate.core.kube.api import METADATA_LIST
+from nsgate.core.kube.client.api import METADATA_LIST
+from nsgate.core.kube.client.multiplex import Reader
 from nsgate.core.kube.errors import ApiError, NoAnswer
-from nsgate.core.kube.multiplex import Reader
-from nsgate.core.kube.store import number
+from nsgate.core.kube.watch.store import number
 from nsgate.proxy.fence.watch import WatchState
 from nsgate.proxy.replies import ListAgain
 from nsgate.proxy.view.encoding import Meta

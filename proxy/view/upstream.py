@@ -12,11 +12,11 @@ from msgspec.json import Decoder
 from nsgate.core.base.jsonio import decode
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
-from nsgate.core.kube.api import PAGE_SIZE, TIMEOUT, Api, Query
+from nsgate.core.kube.client.api import PAGE_SIZE, TIMEOUT, Api, Query
+from nsgate.core.kube.client.multiplex import Multiplexer, Reader, watch_alone
 from nsgate.core.kube.errors import ApiError, Forbidden, Throttled
 from nsgate.core.kube.kinds import NAMESPACES, Kind
-from nsgate.core.kube.multiplex import Multiplexer, Reader, watch_alone
-from nsgate.core.kube.store import number
+from nsgate.core.kube.watch.store import number
 from nsgate.proxy.requests import Form
 from nsgate.proxy.view.encoding import Codec, ListPage, Meta
 

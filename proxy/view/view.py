@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from nsgate.core.kube.api import METADATA_LIST, Api
+from nsgate.core.kube.client.api import METADATA_LIST, Api
 from nsgate.core.kube.errors import ApiError
 from nsgate.core.kube.kinds import NAMESPACES
 from nsgate.core.model.config import Scope

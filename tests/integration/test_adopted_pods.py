@@ -1,7 +1,7 @@
 """The files that an adopted Pod mounts, as the keeper and the API server provide them."""
 
 from interop.operators import adopt
-from nsgate.core.kube.kubeconfig import POD_ACCOUNT
+from nsgate.core.kube.client.kubeconfig import POD_ACCOUNT
 from support import ROOT, Client, eventually, path
 
 CONFIG = '{"version": 1, "scopes": []}'

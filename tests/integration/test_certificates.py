@@ -9,7 +9,7 @@ import urllib3
 
 from nsgate.certs.issue import new_ca, new_leaf
 from nsgate.certs.renew import certificates, secret_data
-from nsgate.core.kube.connect import connect
+from nsgate.core.kube.client.connect import connect
 from nsgate.core.kube.errors import Conflict, ObjectMissing
 from nsgate.core.model import install
 from nsgate.keeper.certificate_secrets import store_secret

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from nsgate.admin import teardown
 from nsgate.admin.installed import Installed
 from nsgate.core.base.yamlio import dump_yaml
-from nsgate.core.kube.connect import connect
-from nsgate.core.kube.kubeconfig import Context
+from nsgate.core.kube.client.connect import connect
+from nsgate.core.kube.client.kubeconfig import Context
 from nsgate.core.model.config import Tag
 from nsgate.core.model.install import GRANT_FINALIZER, GRANTED_IN_LABEL
 from support import RBAC, SYSTEM_NS, clean_env, eventually, labels, nsgate, scope_config

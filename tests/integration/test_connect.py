@@ -13,11 +13,11 @@ from kubernetes_asyncio.client import ApiClient, AuthenticationV1Api
 
 from nsgate.certs.issue import Pair, new_ca
 from nsgate.core.base.errors import Problem
-from nsgate.core.kube import connect as connecting
-from nsgate.core.kube.connect import connect, connect_remote
+from nsgate.core.kube.client import connect as connecting
+from nsgate.core.kube.client.connect import connect, connect_remote
+from nsgate.core.kube.client.kubeconfig import Context
+from nsgate.core.kube.client.sanitise import sanitise
 from nsgate.core.kube.errors import ApiError
-from nsgate.core.kube.kubeconfig import Context
-from nsgate.core.kube.sanitise import sanitise
 from support import SYSTEM_NS, Cluster, clean_env, encoded, eventually, in_parallel, path, scope_config, unique
 
 NOW = datetime.now(UTC)

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from nsgate.controller import Controller
-from nsgate.core.kube import reflector
+from nsgate.core.kube.watch import reflector
 from support import ROOT, SYSTEM_NS, Relay, becomes, deployment_spec, eventually, in_parallel, path, through, unique
 
 CONFIG = """

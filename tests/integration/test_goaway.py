@@ -10,10 +10,10 @@ import pytest
 from informer import events, new_viewer
 from nsgate.core.base.jsonio import lines_of
 from nsgate.core.base.tasks import together
-from nsgate.core.kube.api import JSON
-from nsgate.core.kube.connect import connect
-from nsgate.core.kube.multiplex import Multiplexer
-from nsgate.core.kube.transport import offering_http2, tls_context
+from nsgate.core.kube.client.api import JSON
+from nsgate.core.kube.client.connect import connect
+from nsgate.core.kube.client.multiplex import Multiplexer
+from nsgate.core.kube.client.transport import offering_http2, tls_context
 from support import becomes, eventually, in_parallel, path, scope_config
 
 GRANT = {"clusterRole": "operator", "serviceAccount": "default/operator"}

@@ -3,9 +3,9 @@
 from nsgate.core.model.config import Tag
 from nsgate.core.model.grants import scope_of, wanted_bindings
 from nsgate.core.model.reports import Activity, PodWatches, Report
-from nsgate.core.model.shard_map import ShardMap
-from nsgate.core.model.shards import Record, Signs
 from nsgate.core.model.status import Status, tag_entry
+from nsgate.core.sharding.assignment import Record, Signs
+from nsgate.core.sharding.shard_map import ShardMap
 from support import SYSTEM_NS, config
 
 STATUS_V1 = {

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from e2e.images import BUSYBOX
 from nsgate.certs.issue import new_ca, new_leaf
-from nsgate.core.kube.kubeconfig import Context
+from nsgate.core.kube.client.kubeconfig import Context
 
 # These addresses exist only in the node's network namespace.
 NODE_ADDRESS = "10.244.0.1"

@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 
 from nsgate.certs.issue import new_ca
 from nsgate.controller._cluster import _is_same_cluster
-from nsgate.core.kube.kubeconfig import Context
-from nsgate.core.kube.sanitise import sanitise
+from nsgate.core.kube.client.kubeconfig import Context
+from nsgate.core.kube.client.sanitise import sanitise
 from nsgate.core.model.clusters import Remote
 
 

@@ -1,7 +1,7 @@
 from datetime import UTC, datetime
 
 from nsgate.certs.issue import new_ca
-from nsgate.core.kube.kubeconfig import Kubeconfig
+from nsgate.core.kube.client.kubeconfig import Kubeconfig
 from nsgate.keeper.ca_maps import cluster_cas
 
 OLD, NEW = (new_ca(datetime.now(UTC)) for _ in range(2))

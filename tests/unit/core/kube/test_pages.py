@@ -2,7 +2,7 @@
 
 import pytest
 
-from nsgate.core.kube.api import JSON, PAGE_SIZE, Page, pages_by
+from nsgate.core.kube.client.api import JSON, PAGE_SIZE, Page, pages_by
 
 
 async def sizes_of_pages(count, size, query):

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from nsgate.core.kube.kubeconfig import Context
+from nsgate.core.kube.client.kubeconfig import Context
 from nsgate.core.model.clusters import read_secret
 
 

@@ -11,11 +11,11 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 import uvloop
 
-from nsgate.core.kube.connect import connect_remote
+from nsgate.core.kube.client.connect import connect_remote
+from nsgate.core.kube.client.kubeconfig import Kubeconfig
+from nsgate.core.kube.client.multiplex import Multiplexer
+from nsgate.core.kube.client.transport import offering_http2, tls_context
 from nsgate.core.kube.errors import NoAnswer
-from nsgate.core.kube.kubeconfig import Kubeconfig
-from nsgate.core.kube.multiplex import Multiplexer
-from nsgate.core.kube.transport import offering_http2, tls_context
 from nsgate.proxy.forward.request import Outgoing, forwarding
 from support import loopback_tls
 

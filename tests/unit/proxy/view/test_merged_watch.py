@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from multidict import CIMultiDict
 
-from nsgate.core.kube.api import Page
+from nsgate.core.kube.client.api import Page
 from nsgate.core.kube.errors import ApiError, refusal
 from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.model.reports import ClientId

@@ -4,7 +4,7 @@ import pytest
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import dump_yaml, load_yaml
-from nsgate.core.kube.kubeconfig import Context, Kubeconfig, read_context
+from nsgate.core.kube.client.kubeconfig import Context, Kubeconfig, read_context
 
 
 def write(file, name, user=None, **top):

@@ -10,11 +10,11 @@ from prometheus_client import Counter, Gauge
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import Api
+from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.events import post_event
 from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.model import install
-from nsgate.core.model.shards import CLUSTER_SCOPED, pod_of
+from nsgate.core.sharding.assignment import CLUSTER_SCOPED, pod_of
 
 log = logging.getLogger("nsgate")
 REPLICAS = Gauge("nsgate_shard_replicas", "Live replicas.", ["shards"])

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.kubeconfig import FILES, TOKEN, Command, Context, Kubeconfig
+from nsgate.core.kube.client.kubeconfig import FILES, TOKEN, Command, Context, Kubeconfig
 
 _CLUSTER = ("server", "tls-server-name", "certificate-authority-data")
 _USER = ("token", "client-certificate-data", "client-key-data", "exec")

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from nsgate.core.base.tasks import Signal
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import MERGE_PATCH, Api
+from nsgate.core.kube.client.api import MERGE_PATCH, Api
 from nsgate.core.kube.errors import Conflict, ObjectMissing
 from nsgate.core.kube.kinds import CONFIG_MAPS
-from nsgate.core.kube.reflector import Reflector, Target
-from nsgate.core.kube.store import Store, number
+from nsgate.core.kube.watch.reflector import Reflector, Target
+from nsgate.core.kube.watch.store import Store, number
 from nsgate.core.model import install
-from nsgate.core.model.shard_map import ShardMap
-from nsgate.core.model.shards import Record
+from nsgate.core.sharding.assignment import Record
+from nsgate.core.sharding.shard_map import ShardMap
 
 _REQUEST_SECONDS = 4
 

@@ -5,8 +5,8 @@ import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nsgate.core.kube.entry import _BATCH_BYTES, Packer, skim
 from nsgate.core.kube.kinds import CONFIG_MAPS
+from nsgate.core.kube.watch.entry import _BATCH_BYTES, Packer, skim
 from support import in_parallel
 
 VALUES = st.recursive(

@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nsgate.core.kube.cache import Watched
-from nsgate.core.kube.entry import Packer
+from nsgate.core.kube.watch.cache import Watched
+from nsgate.core.kube.watch.entry import Packer
 
 
 @settings(max_examples=1000)

@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from nsgate.core.base.errors import Problem
+from nsgate.core.kube.client.kubeconfig import MAX_BYTES, TOKEN, Command
 from nsgate.core.kube.errors import Unauthorized
-from nsgate.core.kube.kubeconfig import MAX_BYTES, TOKEN, Command
 
 
 def bearer(token: str | None) -> str:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.tasks import Signal, Supervisor, together
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import Api
+from nsgate.core.kube.client.api import Api
+from nsgate.core.kube.client.multiplex import Multiplexer
+from nsgate.core.kube.client.transport import offering_http2, tls_context
 from nsgate.core.kube.discovery import Discovery
-from nsgate.core.kube.entry import Entry, Packer, skim
-from nsgate.core.kube.multiplex import Multiplexer
-from nsgate.core.kube.reflector import Reflector, Target
-from nsgate.core.kube.splitter import Splitter
-from nsgate.core.kube.store import Store, key_of, number
-from nsgate.core.kube.transport import offering_http2, tls_context
+from nsgate.core.kube.watch.entry import Entry, Packer, skim
+from nsgate.core.kube.watch.reflector import Reflector, Target
+from nsgate.core.kube.watch.splitter import Splitter
+from nsgate.core.kube.watch.store import Store, key_of, number
 
 _LISTS_AT_ONCE = 8
 _GATHER_SECONDS = 0.04  # longer than the proxy's, as no fence waits for these events

@@ -10,9 +10,9 @@ from urllib.parse import urlencode, urlsplit
 from aiohttp import ClientError
 from hpack import NeverIndexedHeaderTuple
 
-from nsgate.core.kube.api import TIMEOUT, Api, Page, Query, no_answer, page_in, pages_by, refusal_in
+from nsgate.core.kube.client.api import TIMEOUT, Api, Page, Query, no_answer, page_in, pages_by, refusal_in
+from nsgate.core.kube.client.http2 import Connection, Stream
 from nsgate.core.kube.errors import NoAnswer, Throttled, Unauthorized
-from nsgate.core.kube.http2 import Connection, Stream
 
 Reader = Callable[[], Awaitable[bytes]]
 

@@ -13,11 +13,11 @@ from h2.connection import H2Connection
 from h2.errors import ErrorCodes
 from hyperframe.frame import GoAwayFrame
 
-from nsgate.core.kube.connect import connect_remote
+from nsgate.core.kube.client.connect import connect_remote
+from nsgate.core.kube.client.kubeconfig import Kubeconfig
+from nsgate.core.kube.client.multiplex import Multiplexer
+from nsgate.core.kube.client.transport import offering_http2, tls_context
 from nsgate.core.kube.errors import ApiError, Forbidden, NoAnswer
-from nsgate.core.kube.kubeconfig import Kubeconfig
-from nsgate.core.kube.multiplex import Multiplexer
-from nsgate.core.kube.transport import offering_http2, tls_context
 from support import loopback_tls
 
 BODY = bytes(range(256)) * 8192  # past both flow control windows

@@ -9,9 +9,9 @@ from kubernetes_asyncio.client import ApiClient, Configuration
 from kubernetes_asyncio.config import ConfigException, load_kube_config_from_dict
 
 from nsgate.core.base.errors import Problem
-from nsgate.core.kube.credentials import Credentials
-from nsgate.core.kube.kubeconfig import Context, Kubeconfig
-from nsgate.core.kube.transport import as_file
+from nsgate.core.kube.client.credentials import Credentials
+from nsgate.core.kube.client.kubeconfig import Context, Kubeconfig
+from nsgate.core.kube.client.transport import as_file
 
 _TOKEN = "BearerToken"
 

@@ -11,8 +11,8 @@ from collections import Counter
 import pytest
 
 from nsgate.core.kube.lease_times import DEADLINE, DURATION, RETRY
-from nsgate.core.model.handover import Gate
-from nsgate.core.model.shards import assign
+from nsgate.core.sharding.assignment import assign
+from nsgate.core.sharding.handover import Gate
 
 SPACES = {f"n{number}": {} for number in range(4)}
 REPLICAS = ["r1", "r2", "r3"]

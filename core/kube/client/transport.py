@@ -12,7 +12,7 @@ from urllib.request import getproxies_environment, proxy_bypass_environment  # t
 import aiohttp
 
 from nsgate.core.base.errors import Problem
-from nsgate.core.kube.kubeconfig import Kubeconfig
+from nsgate.core.kube.client.kubeconfig import Kubeconfig
 
 
 @contextmanager

@@ -8,31 +8,12 @@ from typing import Self
 
 import msgspec
 import zstandard
-from pydantic import model_validator
 
 from nsgate.core.kube.selector import Labels
-from nsgate.core.model.fields import Boolean, Misfit, Model, Selector
+from nsgate.core.model.canaries import Canary
 
 CLUSTER_SCOPED = ""  # stands among the namespaces for all that is in none
 _MAX_BYTES = 64 << 20
-
-
-class Canary(Model):
-    namespaces: Selector
-    pods: Selector
-
-
-class Sharding(Model):
-    """The keys of whatever can be sharded."""
-
-    sharded: Boolean = False
-    canaries: tuple[Canary, ...] = ()
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.canaries and not self.sharded:
-            raise Misfit("needs shards; add sharded: true", "canaries")
-        return self
 
 
 def assign(

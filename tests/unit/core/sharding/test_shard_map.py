@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.kube.lease_times import DURATION
-from nsgate.core.model.handover import Gate
-from nsgate.core.model.shard_map import MAX_BYTES, SHARED_KEY, ShardMap
-from nsgate.core.model.shards import Record, Signs, assign, split_entry
+from nsgate.core.sharding.assignment import Record, Signs, assign, split_entry
+from nsgate.core.sharding.handover import Gate
+from nsgate.core.sharding.shard_map import MAX_BYTES, SHARED_KEY, ShardMap
 
 REPLICAS = [f"kuberay-operator-7d9c5b6f4-{number:05}/{uuid.UUID(int=7**45 + number)}" for number in range(13)]
 SIGNS = {replica: Signs(True, True, True, {f"/leases/{replica}": replica[-36:]}) for replica in REPLICAS}

@@ -9,11 +9,11 @@ from cryptography.hazmat.primitives import hashes
 
 from nsgate.certs.issue import Pair, new_ca, new_leaf
 from nsgate.core.base.errors import Problem
-from nsgate.core.kube.connect import connect_remote
+from nsgate.core.kube.client.connect import connect_remote
+from nsgate.core.kube.client.kubeconfig import Context, Kubeconfig
+from nsgate.core.kube.client.sanitise import sanitise
+from nsgate.core.kube.client.transport import proxy_for
 from nsgate.core.kube.errors import ApiError
-from nsgate.core.kube.kubeconfig import Context, Kubeconfig
-from nsgate.core.kube.sanitise import sanitise
-from nsgate.core.kube.transport import proxy_for
 from support import json_server, server_tls
 
 

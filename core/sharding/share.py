@@ -15,10 +15,11 @@ from nsgate.core.base.tasks import Signal, Supervisor, together
 from nsgate.core.kube import lease_times
 from nsgate.core.kube.lease import Lease
 from nsgate.core.model import install, status
-from nsgate.core.model.shards import CLUSTER_SCOPED, Canary, Signs
+from nsgate.core.model.canaries import Canary
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.served import Served, ServedNamespaces
-from nsgate.core.runtime.shards import Shards
+from nsgate.core.sharding.assignment import CLUSTER_SCOPED, Signs
+from nsgate.core.sharding.coordinator import Shards
 
 log = logging.getLogger("nsgate")
 Term = Callable[[], Coroutine[Any, Any, None]]

@@ -16,15 +16,16 @@ from nsgate.core.base.tasks import Signal, Supervisor, together, within
 from nsgate.core.kube.errors import Conflict
 from nsgate.core.kube.kinds import built_in
 from nsgate.core.kube.lease_times import RETRY
-from nsgate.core.kube.reflector import Reflector, Target
 from nsgate.core.kube.selector import Labels
-from nsgate.core.kube.store import Store
-from nsgate.core.model.handover import Gate
-from nsgate.core.model.shards import CLUSTER_SCOPED, Canary, Record, Signs, assign, live, pod_of
-from nsgate.core.runtime.claims import ClaimMap
+from nsgate.core.kube.watch.reflector import Reflector, Target
+from nsgate.core.kube.watch.store import Store
+from nsgate.core.model.canaries import Canary
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.served import ServedNamespaces
-from nsgate.core.runtime.shard_reports import ShardReports
+from nsgate.core.sharding.assignment import CLUSTER_SCOPED, Record, Signs, assign, live, pod_of
+from nsgate.core.sharding.claims import ClaimMap
+from nsgate.core.sharding.handover import Gate
+from nsgate.core.sharding.reports import ShardReports
 
 LINGER_SECONDS = 2.0  # for a write that nobody waits for any more to land, or be dropped
 _TICK_SECONDS = 0.25

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from nsgate.core.base.errors import Problem
 from nsgate.core.kube.selector import SUBDOMAIN
 from nsgate.core.model import install
+from nsgate.core.model.canaries import Canary
 from nsgate.core.model.configfile import dump_config
-from nsgate.core.model.shards import CLUSTER_SCOPED, Canary, Record, Signs, assign, live
+from nsgate.core.sharding.assignment import CLUSTER_SCOPED, Record, Signs, assign, live
 from support import config, scope_config
 
 NEW = {"track": "new"}

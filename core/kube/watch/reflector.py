@@ -18,7 +18,8 @@ from nsgate.core.base.jsonio import decode, flatten, lines_of
 from nsgate.core.base.logs import LogOnce
 from nsgate.core.base.tasks import backoff
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.api import JSON, METADATA, METADATA_LIST, PAGE_SIZE, Api
+from nsgate.core.kube.client.api import JSON, METADATA, METADATA_LIST, PAGE_SIZE, Api
+from nsgate.core.kube.client.multiplex import Multiplexer, watch_alone
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import (
     ApiError,
@@ -32,7 +33,6 @@ from nsgate.core.kube.errors import (
     refusal,
 )
 from nsgate.core.kube.kinds import Kind
-from nsgate.core.kube.multiplex import Multiplexer, watch_alone
 
 log = logging.getLogger("nsgate")
 WATCHES = Gauge("nsgate_watches", "Open watches.")

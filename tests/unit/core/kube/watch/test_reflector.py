@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from nsgate.core.kube import reflector
-from nsgate.core.kube.api import Page
+from nsgate.core.kube.client.api import Page
 from nsgate.core.kube.errors import Expired, Forbidden, NoAnswer
 from nsgate.core.kube.kinds import CONFIG_MAPS
-from nsgate.core.kube.reflector import Reflector, Target
-from nsgate.core.kube.store import Store
+from nsgate.core.kube.watch import reflector
+from nsgate.core.kube.watch.reflector import Reflector, Target
+from nsgate.core.kube.watch.store import Store
 
 ADDED = {"type": "ADDED", "object": {"metadata": {"name": "a", "resourceVersion": "2"}}}
 

@@ -14,7 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nsgate.core.base.errors import Problem
-from nsgate.core.model.shards import Record, split_entry
+from nsgate.core.sharding.assignment import Record, split_entry
 
 SHARED_KEY = "shared"  # gates are named in hexadecimal, and the first by name posts the Events
 MAX_BYTES = 1 << 20  # of a ConfigMap

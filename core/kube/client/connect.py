@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.files import read_text
-from nsgate.core.kube.api import Api
-from nsgate.core.kube.credentials import Credentials, bearer, run_plugin
-from nsgate.core.kube.kubeconfig import MAX_BYTES, POD_ACCOUNT, Kubeconfig, own_paths, read_context
-from nsgate.core.kube.transport import new_session, proxy_for, tls_context
+from nsgate.core.kube.client.api import Api
+from nsgate.core.kube.client.credentials import Credentials, bearer, run_plugin
+from nsgate.core.kube.client.kubeconfig import MAX_BYTES, POD_ACCOUNT, Kubeconfig, own_paths, read_context
+from nsgate.core.kube.client.transport import new_session, proxy_for, tls_context
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient
@@ -27,7 +27,7 @@ async def _open(name: str, kubeconfig: Kubeconfig, credentials: Credentials, *, 
 
         @cache
         def client() -> "ApiClient":
-            from nsgate.core.kube.asyncio_client import new_client
+            from nsgate.core.kube.client.asyncio_client import new_client
 
             return new_client(kubeconfig, credentials, name, stack, keep_key=local)
 
@@ -85,7 +85,7 @@ async def _of_files(paths: str) -> tuple[Kubeconfig, Credentials]:
         found = Kubeconfig.of(context := read_context(paths))
         if not any(map(context.user.get, ("exec", "auth-provider", "username"))):
             return found, bearer(found.token)
-        from nsgate.core.kube.asyncio_client import authenticate
+        from nsgate.core.kube.client.asyncio_client import authenticate
 
         return await authenticate(context, found)
 

@@ -15,7 +15,8 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.jsonio import decode
 from nsgate.core.base.tasks import hold_if_overdue
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.credentials import Credentials
+from nsgate.core.kube.client.credentials import Credentials
+from nsgate.core.kube.client.kubeconfig import Kubeconfig
 from nsgate.core.kube.errors import (
     ApiError,
     Conflict,
@@ -26,7 +27,6 @@ from nsgate.core.kube.errors import (
     Unauthorized,
     refusal,
 )
-from nsgate.core.kube.kubeconfig import Kubeconfig
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient

@@ -8,14 +8,14 @@ import msgspec
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.jsonio import decode
-from nsgate.core.kube.api import METADATA_LIST, Api
+from nsgate.core.kube.client.api import METADATA_LIST, Api
+from nsgate.core.kube.client.multiplex import Multiplexer
 from nsgate.core.kube.discovery import Discovery, NotServed
-from nsgate.core.kube.entry import skim
 from nsgate.core.kube.errors import ApiError, Expired
 from nsgate.core.kube.kinds import Kind
-from nsgate.core.kube.multiplex import Multiplexer
-from nsgate.core.kube.reflector import Reflector, Sink, Target
-from nsgate.core.kube.store import Store, number
+from nsgate.core.kube.watch.entry import skim
+from nsgate.core.kube.watch.reflector import Reflector, Sink, Target
+from nsgate.core.kube.watch.store import Store, number
 
 
 class _Meta(msgspec.Struct, rename="camel", gc=False):

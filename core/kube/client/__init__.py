@@ -1,0 +1,1 @@
+"""Requests to an API server, with the connections and credentials that carry them."""

@@ -1,0 +1,1 @@
+"""Spreading namespaces over replicas, so that no namespace has two writers."""
