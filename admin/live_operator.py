@@ -12,8 +12,8 @@ from nsgate.core.kube.client.api import METADATA_LIST, Api
 from nsgate.core.kube.kinds import CLUSTER_ROLES, CRDS, REGISTRATIONS, ROLE_BINDINGS, Kind, built_in
 from nsgate.core.model.grants import RBAC
 from nsgate.core.model.names import DNS_LABEL
-from nsgate.deploy.adopt import live
-from nsgate.deploy.adopt.accounts import namespace_of
+from nsgate.deploy.adopt.identify.accounts import namespace_of
+from nsgate.deploy.adopt.read import live
 
 _DEPLOYMENTS = built_in("apps/v1", "Deployment")
 _WORKLOADS = (_DEPLOYMENTS, built_in("apps/v1", "StatefulSet"), built_in("apps/v1", "DaemonSet"))

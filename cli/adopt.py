@@ -15,7 +15,7 @@ from nsgate.core.model import install
 from nsgate.core.runtime.options import check_namespace
 
 if TYPE_CHECKING:
-    from nsgate.deploy.adopt.live import LiveOperator
+    from nsgate.deploy.adopt.read.live import LiveOperator
 
 
 def _repeated(metavar: str, text: str) -> Any:
@@ -71,9 +71,10 @@ def adopt(
     output: Annotated[Format, Option("--output", "-o", help="Of the report, on stderr.")] = Format.text,
 ) -> None:
     """Print an operator's manifests with its rights and its view cut down to a scope."""
-    from nsgate.deploy.adopt import main, report
-    from nsgate.deploy.adopt.choices import Options, read_flags
-    from nsgate.deploy.adopt.documents import read_manifests
+    from nsgate.deploy.adopt import main
+    from nsgate.deploy.adopt.options import Options, read_flags
+    from nsgate.deploy.adopt.read.files import read_manifests
+    from nsgate.deploy.adopt.report import output as report
 
     flags = read_flags(
         {

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from nsgate.admin.audit.inventory import Inventory
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model.fields import LabelSelector
-from nsgate.deploy.adopt.accounts import account_of, namespace_of, placed_subjects
-from nsgate.deploy.adopt.documents import Manifest
-from nsgate.deploy.adopt.roles import HARMLESS_ROLES, ClusterRoles
+from nsgate.deploy.adopt.identify.accounts import account_of, namespace_of, placed_subjects
+from nsgate.deploy.adopt.identify.roles import HARMLESS_ROLES, ClusterRoles
+from nsgate.deploy.adopt.manifest import Manifest
 
 EVERYONE = "system:authenticated"
 _AUTHENTICATION_READER = "extension-apiserver-authentication-reader"  # Kubernetes' Role for one ConfigMap

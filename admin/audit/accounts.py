@@ -11,9 +11,10 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.model import routes
 from nsgate.core.model.adoptions import Adoption
 from nsgate.core.model.config import Scope
-from nsgate.deploy.adopt import drain, rules
-from nsgate.deploy.adopt.accounts import granted_to
-from nsgate.deploy.adopt.profile import Profile, choose_profile
+from nsgate.deploy.adopt.configure import drain
+from nsgate.deploy.adopt.identify import rules
+from nsgate.deploy.adopt.identify.accounts import granted_to
+from nsgate.deploy.adopt.identify.profile import Profile, choose_profile
 
 
 @dataclass(frozen=True)

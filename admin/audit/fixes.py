@@ -13,7 +13,7 @@ from nsgate.admin.audit.adoption import ENFORCE_LABEL
 from nsgate.admin.audit.inventory import Inventory
 from nsgate.admin.audit.results import Finding, Fix, PrivilegedMember, Verdict
 from nsgate.core.model import install, routes
-from nsgate.deploy.adopt.accounts import is_shared_namespace, namespace_of
+from nsgate.deploy.adopt.identify.accounts import is_shared_namespace, namespace_of
 
 _MAX_SCOPE_LENGTH = 40  # a scope's name is part of several objects' names
 _GENERIC_ENDING = re.compile(r"(-(controller-manager|cluster-operator|operator|controller|system))+$")

@@ -20,8 +20,8 @@ from nsgate.core.model import install
 from nsgate.core.model.adoptions import Choices
 from nsgate.core.model.grants import RBAC
 from nsgate.core.model.provided import is_provided
-from nsgate.deploy.adopt.documents import Manifest
-from nsgate.deploy.adopt.kinds import Kinds
+from nsgate.deploy.adopt.identify.kinds import Kinds
+from nsgate.deploy.adopt.manifest import Manifest
 
 Progress = Callable[[str, int, int], None]  # takes what was read last, the lists that are done, and all lists
 

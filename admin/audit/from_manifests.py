@@ -9,10 +9,11 @@ from nsgate.core.kube import resources
 from nsgate.core.model import install
 from nsgate.core.model.adoptions import Choices
 from nsgate.core.model.provided import is_provided
-from nsgate.deploy.adopt import namespaces
-from nsgate.deploy.adopt.accounts import Accounts, complete_subjects, find_accounts
-from nsgate.deploy.adopt.documents import Manifest, read_manifests
-from nsgate.deploy.adopt.kinds import Kinds
+from nsgate.deploy.adopt.identify import namespaces
+from nsgate.deploy.adopt.identify.accounts import Accounts, complete_subjects, find_accounts
+from nsgate.deploy.adopt.identify.kinds import Kinds
+from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.read.files import read_manifests
 
 
 def inventory_of_manifests(paths: list[str], system_ns: str, operator_namespace: str | None) -> Inventory:

@@ -9,8 +9,9 @@ from nsgate.core.kube.selector import Labels
 from nsgate.core.model import install
 from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import parse_config
-from nsgate.deploy.adopt.documents import Manifest, read_manifests
-from nsgate.deploy.adopt.kinds import Kinds
+from nsgate.deploy.adopt.identify.kinds import Kinds
+from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.read.files import read_manifests
 
 RBAC_KINDS = ("ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")
 POLICY_KINDS = ("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")

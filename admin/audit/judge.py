@@ -14,10 +14,10 @@ from nsgate.core.base.errors import some
 from nsgate.core.model import routes
 from nsgate.core.model.adoptions import Adoption
 from nsgate.core.model.routes import Route
-from nsgate.deploy.adopt import rules
-from nsgate.deploy.adopt.accounts import is_shared_namespace, namespace_of
-from nsgate.deploy.adopt.roles import HARMLESS_ROLES
-from nsgate.deploy.adopt.verdict import Foothold
+from nsgate.deploy.adopt.identify import rules
+from nsgate.deploy.adopt.identify.access import NamespaceAccess
+from nsgate.deploy.adopt.identify.accounts import is_shared_namespace, namespace_of
+from nsgate.deploy.adopt.identify.roles import HARMLESS_ROLES
 
 _BOOTSTRAPPED = "kubernetes.io/bootstrapping"  # the API server's label on the bindings that it makes
 _RESERVED_PREFIXES = ("system:", "kubeadm:")
@@ -198,7 +198,7 @@ class _Judge:
                 found.append(bound)
         return found
 
-    def _outside_members(self, account: Account, footholds: dict[str, Foothold]) -> list[str]:
+    def _outside_members(self, account: Account, footholds: dict[str, NamespaceAccess]) -> list[str]:
         """The namespaces, neither members nor its own, in which an adopted account reads Secrets or runs Pods."""
         if not account.is_adopted:
             return []
@@ -225,7 +225,7 @@ class _Judge:
     def _notes(self, account: Account, reach: _Reach, missing: list[str], outside: list[str]) -> Iterator[str]:
         if reach.kinds and not reach.reads_all_secrets:
             yield f"It has rights in every namespace to {some(reach.kinds)}."
-            if Foothold(rules_in(account.cluster_wide)).reaches_secrets:
+            if NamespaceAccess(rules_in(account.cluster_wide)).reaches_secrets:
                 yield "It can run a Pod in any namespace, and so mount any Secret."
         if outside:
             yield f"It reads Secrets or runs Pods outside its members, by RoleBindings in {some(outside)}."
@@ -256,9 +256,9 @@ def _cluster_scoped(adoption: Adoption) -> set[str]:
     return discovered | set(adoption.choices.cluster_scoped)
 
 
-def _footholds(account: Account) -> dict[str, Foothold]:
+def _footholds(account: Account) -> dict[str, NamespaceAccess]:
     """What RoleBindings give the account, by namespace."""
-    found: defaultdict[str, Foothold] = defaultdict(Foothold)
+    found: defaultdict[str, NamespaceAccess] = defaultdict(NamespaceAccess)
     for bound in account.in_namespaces:
         found[bound.namespace or ""].rules += bound.rules
     return dict(found)

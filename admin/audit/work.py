@@ -7,9 +7,10 @@ from functools import cache
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.model.adoptions import Choices
-from nsgate.deploy.adopt import drain, rules
-from nsgate.deploy.adopt.kinds import Kinds, is_platform_group
-from nsgate.deploy.adopt.profile import Profile
+from nsgate.deploy.adopt.configure import drain
+from nsgate.deploy.adopt.identify import rules
+from nsgate.deploy.adopt.identify.kinds import Kinds, is_platform_group
+from nsgate.deploy.adopt.identify.profile import Profile
 
 _CHANGES = {"*", "update", "patch"}
 

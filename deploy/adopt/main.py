@@ -7,8 +7,16 @@ from pathlib import Path
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.model.adoptions import ADOPTION_LABEL, Added, Adoption, Choices
 from nsgate.core.model.config import Scope
-from nsgate.deploy.adopt import delegation, namespaces, report, shapes, webhooks
-from nsgate.deploy.adopt.accounts import (
+from nsgate.deploy.adopt.configure.needs import derive_needs, refuse_nothing_to_do, viewers_of
+from nsgate.deploy.adopt.configure.scope_file import ScopeFile
+from nsgate.deploy.adopt.confine import delegation, webhooks
+from nsgate.deploy.adopt.confine.close_routes import Closer
+from nsgate.deploy.adopt.confine.outside_members import Places, allow_own_leases, keeps_own_namespace
+from nsgate.deploy.adopt.confine.split_roles import AccountRights, Splitter
+from nsgate.deploy.adopt.confine.substitute_roles import StandIns
+from nsgate.deploy.adopt.identify import namespaces
+from nsgate.deploy.adopt.identify.access import routes_within_namespaces
+from nsgate.deploy.adopt.identify.accounts import (
     Accounts,
     bound_accounts,
     complete_subjects,
@@ -16,22 +24,18 @@ from nsgate.deploy.adopt.accounts import (
     granted_to,
     refuse_unbound,
 )
-from nsgate.deploy.adopt.additions import Additions
-from nsgate.deploy.adopt.choices import Options, combined, with_discovery
-from nsgate.deploy.adopt.closing import Closer
-from nsgate.deploy.adopt.documents import Manifest
-from nsgate.deploy.adopt.kinds import Kinds
-from nsgate.deploy.adopt.live import LiveOperator
-from nsgate.deploy.adopt.managers import managers_of
-from nsgate.deploy.adopt.outcome import Outcome
-from nsgate.deploy.adopt.places import Places, allow_own_leases, keeps_own_namespace
-from nsgate.deploy.adopt.pods import clear_way_to_proxy, point_at_proxy
-from nsgate.deploy.adopt.profile import choose_profile
-from nsgate.deploy.adopt.roles import ClusterRoles, Rights, Splitter
-from nsgate.deploy.adopt.scope import derive_needs, refuse_nothing_to_do, viewers_of
-from nsgate.deploy.adopt.scope_file import ScopeFile
-from nsgate.deploy.adopt.stand_ins import StandIns
-from nsgate.deploy.adopt.verdict import routes_within_namespaces
+from nsgate.deploy.adopt.identify.kinds import Kinds
+from nsgate.deploy.adopt.identify.profile import choose_profile
+from nsgate.deploy.adopt.identify.roles import ClusterRoles
+from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.new_objects import Additions
+from nsgate.deploy.adopt.options import Options, combined, with_discovery
+from nsgate.deploy.adopt.read import schemas
+from nsgate.deploy.adopt.read.live import LiveOperator
+from nsgate.deploy.adopt.read.managers import managers_of
+from nsgate.deploy.adopt.redirect.pods import clear_way_to_proxy, point_at_proxy
+from nsgate.deploy.adopt.report import output as report
+from nsgate.deploy.adopt.report.build import Outcome
 
 
 def adopt(manifests: list[Manifest], options: Options) -> tuple[str, report.Report]:
@@ -124,7 +128,7 @@ def _changes(manifests: list[Manifest], given: list[Manifest]) -> list[Manifest]
     """The objects that were changed or added. The workloads are always there, so that kubectl has one to apply."""
     found = []
     for manifest in manifests:
-        if manifest not in given or manifest.has_changed or manifest.kind in shapes.SERVERS:
+        if manifest not in given or manifest.has_changed or manifest.kind in schemas.SERVERS:
             found.append(manifest)
         else:
             found += manifest.followers
@@ -171,7 +175,7 @@ def _fill_in_namespaces(manifests: list[Manifest], kinds: Kinds, choices: Choice
         yield f"{first.obj['kind']} {first.name} names no namespace, and several could be meant (--operator-namespace)"
 
 
-def _owned(manifests: list[Manifest], rights: dict[str, Rights], closer: Closer) -> dict[str, tuple[str, ...]]:
+def _owned(manifests: list[Manifest], rights: dict[str, AccountRights], closer: Closer) -> dict[str, tuple[str, ...]]:
     roles = ClusterRoles(manifests)
     cluster_wide = []
     for account_rights in rights.values():

@@ -9,7 +9,7 @@ import yaml
 from nsgate.core.base.errors import Problem
 from nsgate.core.model import routes
 from nsgate.core.model.configfile import read_config
-from nsgate.deploy.adopt.profile import profiles
+from nsgate.deploy.adopt.identify.profile import profiles
 from slow.corpus import allows, gains, parse, rights, run
 
 EVERY_ROUTE = Path(__file__).with_name("every_route.yaml").read_text()

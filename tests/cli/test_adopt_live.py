@@ -5,8 +5,9 @@ from cli.test_adopt_confinement import SECRETS, binding, role, workload
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.model.grants import Binding
-from nsgate.deploy.adopt import live, main
-from nsgate.deploy.adopt.choices import Options, read_flags
+from nsgate.deploy.adopt import main
+from nsgate.deploy.adopt.options import Options, read_flags
+from nsgate.deploy.adopt.read import live
 from slow.corpus import allows, parse
 
 ACCOUNT = "ops/op"

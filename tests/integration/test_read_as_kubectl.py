@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from nsgate.core.base.errors import Problem
-from nsgate.deploy.adopt.documents import read_manifests
+from nsgate.deploy.adopt.read.files import read_manifests
 from nsgate.deploy.sandbox._binaries import find_binaries
 from support import ROOT, nsgate
 

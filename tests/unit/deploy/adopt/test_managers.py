@@ -2,8 +2,8 @@
 
 import pytest
 
-from nsgate.deploy.adopt.live import own_crds
-from nsgate.deploy.adopt.managers import managers_of
+from nsgate.deploy.adopt.read.live import own_crds
+from nsgate.deploy.adopt.read.managers import managers_of
 
 HELM = {"meta.helm.sh/release-name": "op", "meta.helm.sh/release-namespace": "ops"}
 INSTANCE = {"app.kubernetes.io/instance": "op"}

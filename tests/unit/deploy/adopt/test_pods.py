@@ -5,9 +5,9 @@ import yaml
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.model.adoptions import ADOPTION_LABEL
-from nsgate.deploy.adopt.additions import Additions
-from nsgate.deploy.adopt.documents import read_manifests
-from nsgate.deploy.adopt.pods import clear_way_to_proxy, pod_in, point_at_proxy
+from nsgate.deploy.adopt.new_objects import Additions
+from nsgate.deploy.adopt.read.files import read_manifests
+from nsgate.deploy.adopt.redirect.pods import clear_way_to_proxy, pod_in, point_at_proxy
 from support import encoded
 
 HOST = "nsgate-proxy.gate.svc"

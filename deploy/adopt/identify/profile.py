@@ -36,7 +36,9 @@ def _repository(image: str) -> str:
 @cache
 def profiles() -> dict[str, Profile]:
     found = {}
-    for file in sorted(files("nsgate.deploy.adopt").joinpath("profiles").iterdir(), key=lambda file: file.name):
+    for file in sorted(
+        files("nsgate.deploy.adopt.identify").joinpath("profiles").iterdir(), key=lambda file: file.name
+    ):
         name = file.name.removesuffix(".yaml")
         document = load_document(file.read_bytes(), file.name)
         found[name] = validate(Profile, {"name": name, **document.value}, origin_in(document, file.name))

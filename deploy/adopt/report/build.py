@@ -8,16 +8,18 @@ from nsgate.core.model import routes
 from nsgate.core.model.adoptions import ADOPTION_LABEL, Adoption
 from nsgate.core.model.config import Scope
 from nsgate.core.model.routes import Route
-from nsgate.deploy.adopt import rules, webhooks
-from nsgate.deploy.adopt.accounts import Accounts, account_of, is_shared_namespace, namespace_of, subjects_of
-from nsgate.deploy.adopt.choices import Options
-from nsgate.deploy.adopt.documents import Manifest
-from nsgate.deploy.adopt.kinds import Kinds
-from nsgate.deploy.adopt.places import keeps_own_namespace
-from nsgate.deploy.adopt.profile import Profile
-from nsgate.deploy.adopt.report import AccountReport, Report
-from nsgate.deploy.adopt.roles import KNOWN_RULES, Rights
-from nsgate.deploy.adopt.verdict import footholds_of, reach_of
+from nsgate.deploy.adopt.confine import webhooks
+from nsgate.deploy.adopt.confine.outside_members import keeps_own_namespace
+from nsgate.deploy.adopt.confine.split_roles import AccountRights
+from nsgate.deploy.adopt.identify import rules
+from nsgate.deploy.adopt.identify.access import footholds_of, reach_of
+from nsgate.deploy.adopt.identify.accounts import Accounts, account_of, is_shared_namespace, namespace_of, subjects_of
+from nsgate.deploy.adopt.identify.kinds import Kinds
+from nsgate.deploy.adopt.identify.profile import Profile
+from nsgate.deploy.adopt.identify.roles import KNOWN_RULES
+from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.options import Options
+from nsgate.deploy.adopt.report.output import AccountReport, Report
 
 _MAX_NAMED = 20
 
@@ -28,7 +30,7 @@ class Outcome:
     options: Options
     kinds: Kinds
     accounts: Accounts
-    rights: dict[str, Rights]
+    rights: dict[str, AccountRights]
     adoption: Adoption
     scope: Scope
     profile: Profile | None
@@ -78,7 +80,7 @@ class Outcome:
 
     def _account(self, account: str) -> AccountReport:
         is_adopted = account in self.rights
-        rights = self.rights.get(account, Rights())
+        rights = self.rights.get(account, AccountRights())
         closed = self.adoption.closed_routes if is_adopted else []
         reach = reach_of(account, self.manifests, self.kinds, held=closed)
         footholds = footholds_of(account, self.manifests)

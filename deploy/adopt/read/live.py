@@ -11,11 +11,11 @@ from nsgate.core.model import install
 from nsgate.core.model.adoptions import ADOPTION_LABEL, Choices
 from nsgate.core.model.fields import LabelSelector
 from nsgate.core.model.grants import scope_of
-from nsgate.deploy.adopt import rules
-from nsgate.deploy.adopt.accounts import GRANTED_TO, account_of, namespace_of
-from nsgate.deploy.adopt.documents import Manifest
-from nsgate.deploy.adopt.kinds import Kinds, is_platform_group, is_well_known_group
-from nsgate.deploy.adopt.managers import release_of
+from nsgate.deploy.adopt.identify import rules
+from nsgate.deploy.adopt.identify.accounts import GRANTED_TO, account_of, namespace_of
+from nsgate.deploy.adopt.identify.kinds import Kinds, is_platform_group, is_well_known_group
+from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.read.managers import release_of
 
 _WRITES = {"*", "update", "patch"}
 _KEPT_METADATA = ("name", "namespace", "labels", "annotations")

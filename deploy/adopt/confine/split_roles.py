@@ -8,36 +8,19 @@ import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from pydantic import ValidationError
-
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
-from nsgate.core.model.fields import LabelSelector
-from nsgate.deploy.adopt import rules
-from nsgate.deploy.adopt.accounts import GRANTED_TO, account_of, granted_to, placed_subjects, subjects_of
-from nsgate.deploy.adopt.additions import Additions, hook_annotations, is_temporary, with_additions
-from nsgate.deploy.adopt.closing import Closer
-from nsgate.deploy.adopt.documents import Manifest
-from nsgate.deploy.adopt.kinds import Kinds
-
-# Kubernetes' own roles that have no namespaced rule and no route.
-HARMLESS_ROLES = (
-    "system:auth-delegator",
-    "system:basic-user",
-    "system:discovery",
-    "system:public-info-viewer",
-    "system:service-account-issuer-discovery",
-)
-# What some of Kubernetes' own roles give in every cluster, as far as adoption has to know it.
-KNOWN_RULES: dict[str, list[Json]] = {
-    "cluster-admin": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}],
-    "admin": [{"apiGroups": [""], "resources": ["serviceaccounts"], "verbs": ["impersonate"]}],
-    "edit": [{"apiGroups": [""], "resources": ["serviceaccounts"], "verbs": ["impersonate"]}],
-}
+from nsgate.deploy.adopt.confine.close_routes import Closer
+from nsgate.deploy.adopt.identify import rules
+from nsgate.deploy.adopt.identify.accounts import GRANTED_TO, account_of, granted_to, placed_subjects, subjects_of
+from nsgate.deploy.adopt.identify.kinds import Kinds
+from nsgate.deploy.adopt.identify.roles import HARMLESS_ROLES, ClusterRoles
+from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.new_objects import Additions, hook_annotations, is_temporary, with_additions
 
 
 @dataclass
-class Rights:
+class AccountRights:
     """The rules that one ServiceAccount keeps cluster-wide, and those that move into grants."""
 
     before: list[Json] = field(default_factory=list)  # the cluster-wide rules of the roles that were split
@@ -57,50 +40,6 @@ class Rights:
         return [name for name, role_rules in self.grants.items() if role_rules is None]
 
 
-class ClusterRoles:
-    """The ClusterRoles among some manifests, by name."""
-
-    def __init__(self, manifests: list[Manifest]) -> None:
-        self.copies: dict[str, list[Manifest]] = {}
-        self._roles: dict[tuple[str | None, str], list[Manifest]] = {}
-        for manifest in with_additions(manifests):
-            if manifest.kind == "ClusterRole":
-                self.copies.setdefault(manifest.name, []).append(manifest)
-            elif manifest.kind == "Role":
-                self._roles.setdefault((manifest.namespace, manifest.name), []).append(manifest)
-
-    def bound_by(self, binding: Manifest) -> list[Manifest]:
-        """The copies of the Role or ClusterRole that a binding names."""
-        kind, name = binding.obj["roleRef"]["kind"], binding.obj["roleRef"]["name"]
-        return self._roles.get((binding.namespace, name), []) if kind == "Role" else self.copies.get(name, [])
-
-    def rules_by_name(self, name: str) -> list[Json]:
-        return [rule for role in self.copies.get(name, ()) for rule in self.rules_of(role)]
-
-    def rules_of(self, role: Manifest, seen: tuple[str, ...] = ()) -> list[Json]:
-        """The rules of one copy. Those of an aggregated role are the rules of its parts in the input."""
-        if not role.obj.get("aggregationRule"):
-            return role.obj.get("rules") or []
-        seen = (*seen, role.name)
-        return [rule for part in self.parts_of(role) if part.name not in seen for rule in self.rules_of(part, seen)]
-
-    def parts_of(self, role: Manifest) -> list[Manifest]:
-        """The other roles in the input that an aggregated role selects."""
-        given = role.obj["aggregationRule"].get("clusterRoleSelectors") or ()
-        try:
-            selectors = [LabelSelector.model_validate(selector) for selector in given]
-        except ValidationError:
-            raise Problem(f"ClusterRole {role.name}: its aggregationRule has a selector that is not valid") from None
-        found = []
-        for name, copies in self.copies.items():
-            for part in copies:
-                labels = {key: str(value) for key, value in part.labels.items()}
-                is_selected = any(all(term.matches(labels) for term in selector.terms) for selector in selectors)
-                if is_selected and name != role.name:
-                    found.append(part)
-        return found
-
-
 class Splitter:
     def __init__(self, manifests: list[Manifest], kinds: Kinds, closer: Closer, additions: Additions) -> None:
         self._manifests = manifests
@@ -115,9 +54,9 @@ class Splitter:
             and manifest.obj["roleRef"]["kind"] == "ClusterRole"
         ]
 
-    def confine(self, accounts: Collection[str], keep_roles: Collection[str]) -> dict[str, Rights]:
+    def confine(self, accounts: Collection[str], keep_roles: Collection[str]) -> dict[str, AccountRights]:
         """Rewrites the manifests in place, and returns what each account is left with."""
-        rights = {account: Rights() for account in sorted(accounts)}
+        rights = {account: AccountRights() for account in sorted(accounts)}
         holders: dict[str, set[str]] = {}
         for binding in self._bindings:
             name = binding.obj["roleRef"]["name"]
@@ -146,7 +85,7 @@ class Splitter:
         self._close_roles(set(rights))
         return rights
 
-    def _set_aside_temporary_roles(self, account: str, rights: Rights) -> None:
+    def _set_aside_temporary_roles(self, account: str, rights: AccountRights) -> None:
         """A grant lasts, so a role that the account has only while a hook runs must not become one."""
         bindings = [
             binding
@@ -268,7 +207,7 @@ class Splitter:
                     copied = [dict(subject) for subject in subjects]
                     self._additions.beside(binding, suffix, {"roleRef": reference, "subjects": copied})
 
-    def _note_grants(self, rights: dict[str, Rights]) -> None:
+    def _note_grants(self, rights: dict[str, AccountRights]) -> None:
         """Reads the grants from the annotations, which this run or an earlier one has written."""
         roles = ClusterRoles(self._manifests)
         for manifest in with_additions(self._manifests):

@@ -1,9 +1,9 @@
 """The `drain` of an adopted scope: which objects keep a namespace served after it opts out."""
 
 from nsgate.core.kube import resources
-from nsgate.deploy.adopt import rules
-from nsgate.deploy.adopt.kinds import Kinds
-from nsgate.deploy.adopt.profile import Profile
+from nsgate.deploy.adopt.identify import rules
+from nsgate.deploy.adopt.identify.kinds import Kinds
+from nsgate.deploy.adopt.identify.profile import Profile
 
 # Nearly every namespace has these, or Kubernetes derives them from other objects. An operator that has kinds of its
 # own reads these on their behalf, and waiting for them would keep every namespace from leaving.

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model.adoptions import Choices
-from nsgate.deploy.adopt import shapes
-from nsgate.deploy.adopt.additions import hook_annotations
-from nsgate.deploy.adopt.documents import Manifest
-from nsgate.deploy.adopt.pods import pod_in
+from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.new_objects import hook_annotations
+from nsgate.deploy.adopt.read import schemas
+from nsgate.deploy.adopt.redirect.pods import pod_in
 
 GRANTED_TO = "nsgate.dev/granted-to"  # on what adoption has moved, so that adopting again finds the same scope
 _USER_PREFIX = "system:serviceaccount:"
@@ -24,7 +24,7 @@ class Workload:
     @property
     def is_server(self) -> bool:
         """Whether it keeps running, as a Job or a chart's test does not."""
-        return self.manifest.kind in shapes.SERVERS and not _is_hook(self.manifest)
+        return self.manifest.kind in schemas.SERVERS and not _is_hook(self.manifest)
 
 
 @dataclass(frozen=True)

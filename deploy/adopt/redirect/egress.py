@@ -13,9 +13,9 @@ from msgspec import Struct
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model import install
-from nsgate.deploy.adopt.additions import Additions, hook_annotations
-from nsgate.deploy.adopt.documents import Manifest
-from nsgate.deploy.adopt.workloads import check_shape, may_share_namespace, template_of
+from nsgate.deploy.adopt.identify.workloads import check_shape, may_share_namespace, template_of
+from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.new_objects import Additions, hook_annotations
 
 _API_VERSION = "networking.k8s.io/v1"
 _PREFIX = "nsgate-egress-"

@@ -9,7 +9,7 @@ from nsgate.core.base.yamlio import Json, load_yaml
 from nsgate.core.kube import resources
 from nsgate.core.model import routes
 from nsgate.core.model.adoptions import Choices
-from nsgate.deploy.adopt.documents import Manifest
+from nsgate.deploy.adopt.manifest import Manifest
 
 _CLUSTER_SCOPED = {
     "": "componentstatuses groups namespaces nodes persistentvolumes users",
@@ -44,7 +44,9 @@ _BUILT_IN_GROUPS = {resources.split(name)[1] for name in _BUILT_IN}
 
 @cache
 def _well_known_groups() -> Json:
-    [document] = load_yaml(files("nsgate.deploy.adopt").joinpath("well_known.yaml").read_bytes(), "well_known.yaml")
+    [document] = load_yaml(
+        files("nsgate.deploy.adopt.identify").joinpath("well_known.yaml").read_bytes(), "well_known.yaml"
+    )
     return dict(document.value)
 
 

@@ -5,11 +5,17 @@ from dataclasses import replace
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model import routes
 from nsgate.core.model.adoptions import Choices
-from nsgate.deploy.adopt.accounts import Accounts, account_of, is_shared_namespace, namespace_of, placed_subjects
-from nsgate.deploy.adopt.documents import Manifest
-from nsgate.deploy.adopt.kinds import Kinds
-from nsgate.deploy.adopt.roles import Rights
-from nsgate.deploy.adopt.verdict import READERS, footholds_of, reach_of
+from nsgate.deploy.adopt.confine.split_roles import AccountRights
+from nsgate.deploy.adopt.identify.access import READERS, footholds_of, reach_of
+from nsgate.deploy.adopt.identify.accounts import (
+    Accounts,
+    account_of,
+    is_shared_namespace,
+    namespace_of,
+    placed_subjects,
+)
+from nsgate.deploy.adopt.identify.kinds import Kinds
+from nsgate.deploy.adopt.manifest import Manifest
 
 _LEAD_TO_LABELS = (routes.NAMESPACE_LABELS, routes.BIND, routes.ESCALATE)
 
@@ -33,7 +39,7 @@ def with_companions(accounts: Accounts, manifests: list[Manifest], choices: Choi
     return replace(accounts, adopted=accounts.adopted | companions)
 
 
-def can_pass_on(rights: dict[str, Rights], manifests: list[Manifest], kinds: Kinds) -> bool:
+def can_pass_on(rights: dict[str, AccountRights], manifests: list[Manifest], kinds: Kinds) -> bool:
     """Whether the accounts could pass a closed route on by a Role or RoleBinding. An unread role may let them."""
     given: list[Json] = []
     for account, own in rights.items():

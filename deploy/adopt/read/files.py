@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,61 +10,15 @@ import msgspec
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.files import read_bytes
-from nsgate.core.base.yamlio import Json, YamlError, dump_yaml, load_yaml
-from nsgate.deploy.adopt import shapes
+from nsgate.core.base.yamlio import YamlError, load_yaml
+from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.read import schemas
 
 MAX_BYTES = 64 << 20
 _LINE = re.compile(r"[^\n\r\x85\u2028\u2029]*(?:[\n\r\x85\u2028\u2029]|\Z)")  # as YAML counts them
 _JSON_START = re.compile(r"\s*(?=\{)")
 _HELM_PROGRESS = re.compile(r"(Pulled: \S+|Digest: sha256:[0-9a-f]+) *\n")  # `helm template oci://…` prints these too
 _BOM = "\ufeff"  # which `cat` leaves where each file began
-
-
-class Manifest:
-    """Of the kinds that adoption does not change, `obj` holds only the top levels."""
-
-    def __init__(self, obj: Json, text: str = "") -> None:
-        self.obj, self._text, self._read = obj, text, deepcopy(obj)
-        self.followers: list[Manifest] = []  # new ones, which are written after it
-
-    @property
-    def kind(self) -> str:
-        return shapes.kind_of(self.obj)
-
-    @property
-    def name(self) -> str:
-        return str(self.obj["metadata"].get("name", ""))
-
-    @property
-    def namespace(self) -> str | None:
-        return self.obj["metadata"].get("namespace") or None
-
-    @property
-    def labels(self) -> Json:
-        return self.obj["metadata"].get("labels") or {}
-
-    @property
-    def annotations(self) -> Json:
-        return self.obj["metadata"].get("annotations") or {}
-
-    @property
-    def has_changed(self) -> bool:
-        return self.obj != self._read
-
-    def annotate(self, key: str, value: str) -> None:
-        self.obj["metadata"]["annotations"] = {**self.annotations, key: value}
-
-    def whole(self) -> Json:
-        """Reads every level into `obj`, which can then be changed, and returns it."""
-        if self._text and self.obj == self._read:
-            self.obj = load_yaml(self._text, f"{self.kind} {self.name}", foreign=True)[0].value
-            self._read = deepcopy(self.obj)
-        return self.obj
-
-    def text(self) -> str:
-        own = self._text if self._text and self.obj == self._read else dump_yaml(self.obj, foreign=True)
-        own = own if re.match(r"---\s|%", own) else f"---\n{own}"
-        return own.removesuffix("\n") + "\n" + "".join(each.text() for each in self.followers)
 
 
 def read_manifests(paths: Iterable[str]) -> list[Manifest]:
@@ -140,7 +93,7 @@ def _yaml_documents(text: str, start: int, source: str, earlier: int) -> list[_D
     for index, outline in enumerate(outlines):
         # What comes before the first document is only comments and empty ones.
         own, value = "".join(lines[starts[index] : starts[index + 1]]), outline.value
-        if _is_list(value) or (isinstance(value, dict) and shapes.kind_of(value) in shapes.CHANGED):
+        if _is_list(value) or (isinstance(value, dict) and schemas.kind_of(value) in schemas.CHANGED):
             value = load_yaml(own, f"{source}, document {earlier + index + 1}", foreign=True)[0].value
         documents.append(_Document(value, outline.line(), own))
     return documents
@@ -176,7 +129,7 @@ def _objects_in(value: Any) -> Iterator[Any]:
 
 def _check(obj: Any, where: str, number: int) -> None:
     try:
-        msgspec.convert(json.loads(json.dumps(obj)), shapes.shape_of(obj))
+        msgspec.convert(json.loads(json.dumps(obj)), schemas.shape_of(obj))
     except msgspec.ValidationError as error:
         meta = obj.get("metadata") if isinstance(obj, dict) else None
         title = _title(number, isinstance(obj, dict) and obj.get("kind"), isinstance(meta, dict) and meta.get("name"))

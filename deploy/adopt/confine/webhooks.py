@@ -6,13 +6,13 @@ from typing import Any
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.selector import Term
-from nsgate.deploy.adopt import shapes
-from nsgate.deploy.adopt.accounts import Workload, namespace_of
-from nsgate.deploy.adopt.documents import Manifest
+from nsgate.deploy.adopt.identify.accounts import Workload, namespace_of
+from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.read import schemas
 
 
 def registrations_in(manifests: Iterable[Manifest]) -> list[Manifest]:
-    return [manifest for manifest in manifests if manifest.kind in shapes.REGISTRATIONS]
+    return [manifest for manifest in manifests if manifest.kind in schemas.REGISTRATIONS]
 
 
 def call_in_members_only(registration: Manifest, selector: Iterable[Term]) -> None:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from nsgate.core.base.yamlio import Json
-from nsgate.deploy.adopt.additions import with_additions
-from nsgate.deploy.adopt.documents import Manifest
+from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.new_objects import with_additions
 
 _API_SERVER_URL = re.compile(r"https://kubernetes\.default\b")
 _JAVA_PROXY = re.compile(r"-Dhttps\.proxy(Host)?=")

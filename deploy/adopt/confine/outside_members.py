@@ -10,11 +10,12 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.model import routes
 from nsgate.core.model.grants import subject
-from nsgate.deploy.adopt import rules
-from nsgate.deploy.adopt.accounts import account_of, granted_to, is_shared_namespace, namespace_of, subjects_of
-from nsgate.deploy.adopt.additions import Additions, hook_annotations, is_temporary, role_reference, with_additions
-from nsgate.deploy.adopt.documents import Manifest
-from nsgate.deploy.adopt.roles import KNOWN_RULES, Rights
+from nsgate.deploy.adopt.confine.split_roles import AccountRights
+from nsgate.deploy.adopt.identify import rules
+from nsgate.deploy.adopt.identify.accounts import account_of, granted_to, is_shared_namespace, namespace_of, subjects_of
+from nsgate.deploy.adopt.identify.roles import KNOWN_RULES
+from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.new_objects import Additions, hook_annotations, is_temporary, role_reference, with_additions
 
 _EVENTS = ("events", "events.events.k8s.io")
 _LEASES = "leases.coordination.k8s.io"
@@ -56,7 +57,7 @@ class Places:
     manifests: list[Manifest]
     additions: Additions
 
-    def keep(self, account: str, rights: Rights, *, own_namespace: bool) -> None:
+    def keep(self, account: str, rights: AccountRights, *, own_namespace: bool) -> None:
         namespace, name = account.split("/")
         granted = rights.granted + [rule for role in rights.foreign_roles for rule in KNOWN_RULES.get(role, ())]
         if own_namespace:

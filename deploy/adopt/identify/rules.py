@@ -5,7 +5,7 @@ from itertools import product
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
-from nsgate.deploy.adopt.kinds import Kinds
+from nsgate.deploy.adopt.identify.kinds import Kinds
 
 Pair = tuple[str, str]  # one of a rule's apiGroups, and one of its resources
 Verbs = dict[str, set[str]]  # by resource, or by "resource/subresource"

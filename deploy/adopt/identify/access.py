@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model import routes
 from nsgate.core.model.routes import Route
-from nsgate.deploy.adopt import rules
-from nsgate.deploy.adopt.accounts import account_of, namespace_of, placed_subjects, subjects_of
-from nsgate.deploy.adopt.additions import is_temporary, with_additions
-from nsgate.deploy.adopt.documents import Manifest
-from nsgate.deploy.adopt.kinds import Kinds
-from nsgate.deploy.adopt.roles import HARMLESS_ROLES, KNOWN_RULES, ClusterRoles
+from nsgate.deploy.adopt.identify import rules
+from nsgate.deploy.adopt.identify.accounts import account_of, namespace_of, placed_subjects, subjects_of
+from nsgate.deploy.adopt.identify.kinds import Kinds
+from nsgate.deploy.adopt.identify.roles import HARMLESS_ROLES, KNOWN_RULES, ClusterRoles
+from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.new_objects import is_temporary, with_additions
 
 READERS = ("extension-apiserver-authentication-reader", "view")  # Kubernetes' own roles that read no Secret
 _WORKLOADS = (
@@ -54,7 +54,7 @@ def reach_of(account: str, manifests: list[Manifest], kinds: Kinds, held: list[R
 
 
 @dataclass
-class Foothold:
+class NamespaceAccess:
     """What RoleBindings give one account in one namespace."""
 
     rules: list[Json] = field(default_factory=list)
@@ -68,17 +68,17 @@ class Foothold:
         return self.has_unread_role or creates_pods or routes.reads_all_secrets(self.rules)
 
 
-def footholds_of(account: str, manifests: list[Manifest], *, with_hooks: bool = False) -> dict[str, Foothold]:
+def footholds_of(account: str, manifests: list[Manifest], *, with_hooks: bool = False) -> dict[str, NamespaceAccess]:
     """By namespace. What an account has only while a hook runs is left out, unless `with_hooks`."""
     output, cluster_roles = with_additions(manifests), ClusterRoles(manifests)
-    found: dict[str, Foothold] = {}
+    found: dict[str, NamespaceAccess] = {}
     for binding in output:
         if binding.kind != "RoleBinding" or not binding.namespace or (is_temporary(binding) and not with_hooks):
             continue
         if not any(_includes(subject, account) for subject in placed_subjects(binding)):
             continue
         name, copies = binding.obj["roleRef"]["name"], cluster_roles.bound_by(binding)
-        foothold = found.setdefault(binding.namespace, Foothold())
+        foothold = found.setdefault(binding.namespace, NamespaceAccess())
         foothold.rules += [rule for role in copies for rule in cluster_roles.rules_of(role)]
         foothold.has_aggregated_role |= any(role.obj.get("aggregationRule") for role in copies)
         if not copies and name not in (*HARMLESS_ROLES, *READERS):

@@ -5,9 +5,9 @@ names its own, the output is applied with no -n.
 """
 
 from nsgate.core.kube import resources
-from nsgate.deploy.adopt.accounts import Accounts, namespace_of
-from nsgate.deploy.adopt.documents import Manifest
-from nsgate.deploy.adopt.kinds import Kinds
+from nsgate.deploy.adopt.identify.accounts import Accounts, namespace_of
+from nsgate.deploy.adopt.identify.kinds import Kinds
+from nsgate.deploy.adopt.manifest import Manifest
 
 
 def without_namespace(manifests: list[Manifest], kinds: Kinds) -> list[Manifest]:

@@ -17,8 +17,8 @@ from nsgate.core.model.adoptions import Added, Adoption
 from nsgate.core.model.config import Config, Scope
 from nsgate.core.model.configfile import MAX_BYTES, load_document, read_config
 from nsgate.core.model.validation import validate
-from nsgate.deploy.adopt.drain import why_not_on_demand
-from nsgate.deploy.adopt.scope import Needs
+from nsgate.deploy.adopt.configure.drain import why_not_on_demand
+from nsgate.deploy.adopt.configure.needs import Needs
 
 _FLAG_OF_KEY = {"name": "--scope", "namespaces": "--selector"}
 

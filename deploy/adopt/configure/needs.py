@@ -6,11 +6,12 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.kube import resources
 from nsgate.core.model import routes
 from nsgate.core.model.adoptions import Choices
-from nsgate.deploy.adopt import drain, rules
-from nsgate.deploy.adopt.accounts import Accounts
-from nsgate.deploy.adopt.kinds import Kinds
-from nsgate.deploy.adopt.profile import Profile
-from nsgate.deploy.adopt.roles import Rights
+from nsgate.deploy.adopt.configure import drain
+from nsgate.deploy.adopt.confine.split_roles import AccountRights
+from nsgate.deploy.adopt.identify import rules
+from nsgate.deploy.adopt.identify.accounts import Accounts
+from nsgate.deploy.adopt.identify.kinds import Kinds
+from nsgate.deploy.adopt.identify.profile import Profile
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Needs:
         return not any(self.grants.values())
 
 
-def refuse_nothing_to_do(rights: dict[str, Rights]) -> None:
+def refuse_nothing_to_do(rights: dict[str, AccountRights]) -> None:
     """An operator with no right to move and no route to close was most likely rendered for one namespace."""
     if not any(given.grants or routes.routes_in(given.before) for given in rights.values()):
         raise Problem(
@@ -38,13 +39,13 @@ def refuse_nothing_to_do(rights: dict[str, Rights]) -> None:
         )
 
 
-def viewers_of(rights: dict[str, Rights], accounts: Accounts) -> list[str]:
+def viewers_of(rights: dict[str, AccountRights], accounts: Accounts) -> list[str]:
     """The accounts that read through the proxy. One with no grant could read nothing there."""
     return [account for account in rights if rights[account].grants and account in accounts.running]
 
 
 def derive_needs(
-    rights: dict[str, Rights], accounts: Accounts, kinds: Kinds, choices: Choices, profile: Profile | None
+    rights: dict[str, AccountRights], accounts: Accounts, kinds: Kinds, choices: Choices, profile: Profile | None
 ) -> Needs:
     viewers = viewers_of(rights, accounts)
     workers = [rights[account] for account in viewers] or [given for given in rights.values() if given.grants]
@@ -71,12 +72,12 @@ def derive_needs(
     )
 
 
-def _has_unread_rules(workers: list[Rights]) -> bool:
+def _has_unread_rules(workers: list[AccountRights]) -> bool:
     """Whether a granted role is not in the input, or aggregates only parts that are not."""
     return any(not role_rules for worker in workers for role_rules in worker.grants.values())
 
 
-def _any_kinds(verbs: rules.Verbs, workers: list[Rights]) -> list[str]:
+def _any_kinds(verbs: rules.Verbs, workers: list[AccountRights]) -> list[str]:
     """A scope has to list a kind, even for an operator that only posts Events or reads a few named objects."""
     if _has_unread_rules(workers):
         raise Problem(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model.adoptions import ADOPTION_LABEL
 from nsgate.core.model.grants import RBAC
-from nsgate.deploy.adopt.documents import Manifest
+from nsgate.deploy.adopt.manifest import Manifest
 
 _HOOK_PREFIXES = ("helm.sh/hook", "argocd.argoproj.io/hook", "argocd.argoproj.io/sync-wave")
 

@@ -9,10 +9,10 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.model.adoptions import Choices
 from nsgate.core.model.validation import validate
-from nsgate.deploy.adopt import rules
-from nsgate.deploy.adopt.documents import Manifest
-from nsgate.deploy.adopt.kinds import Kinds, is_custom_group
-from nsgate.deploy.adopt.managers import Manager
+from nsgate.deploy.adopt.identify import rules
+from nsgate.deploy.adopt.identify.kinds import Kinds, is_custom_group
+from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.read.managers import Manager
 
 Discover = Callable[[Collection[str]], Mapping[str, bool]]  # of some API groups, whether each resource is namespaced
 

@@ -11,11 +11,12 @@ from itertools import count
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model import routes
 from nsgate.core.model.grants import RBAC, subject
-from nsgate.deploy.adopt.accounts import GRANTED_TO, account_of, granted_to, placed_subjects, subjects_of
-from nsgate.deploy.adopt.additions import Additions, hook_annotations, role_reference, with_additions
-from nsgate.deploy.adopt.closing import Closer
-from nsgate.deploy.adopt.documents import Manifest
-from nsgate.deploy.adopt.roles import KNOWN_RULES, ClusterRoles, add_part, close_parts
+from nsgate.deploy.adopt.confine.close_routes import Closer
+from nsgate.deploy.adopt.confine.split_roles import add_part, close_parts
+from nsgate.deploy.adopt.identify.accounts import GRANTED_TO, account_of, granted_to, placed_subjects, subjects_of
+from nsgate.deploy.adopt.identify.roles import KNOWN_RULES, ClusterRoles
+from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.new_objects import Additions, hook_annotations, role_reference, with_additions
 
 
 def _rule(group: str, names: str, verbs: Collection[str]) -> Json:

@@ -8,8 +8,8 @@ from nsgate.core.kube import resources
 from nsgate.core.model import routes
 from nsgate.core.model.adoptions import ADOPTION_LABEL, Choices
 from nsgate.core.model.routes import Closure, Route
-from nsgate.deploy.adopt import rules as rbac
-from nsgate.deploy.adopt.documents import Manifest
+from nsgate.deploy.adopt.identify import rules as rbac
+from nsgate.deploy.adopt.manifest import Manifest
 
 # These routes lead out of a single namespace too, by a stronger account or by that Namespace's own labels.
 ROUTES_IN_GRANTS = (routes.BIND, routes.ESCALATE, routes.IMPERSONATE)

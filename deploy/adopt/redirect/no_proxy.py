@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from nsgate.core.base.yamlio import Json
-from nsgate.deploy.adopt.documents import Manifest
-from nsgate.deploy.adopt.workloads import may_share_namespace
+from nsgate.deploy.adopt.identify.workloads import may_share_namespace
+from nsgate.deploy.adopt.manifest import Manifest
 
 _PROXY_NAMES = ("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy")
 _LIST_NAMES = ("NO_PROXY", "no_proxy")

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.kubeconfig import POD_ACCOUNT
 from nsgate.core.model import install
-from nsgate.deploy.adopt import pod_dns, pod_egress, pod_limits, pod_no_proxy
-from nsgate.deploy.adopt.additions import Additions
-from nsgate.deploy.adopt.documents import Manifest
-from nsgate.deploy.adopt.workloads import check_settings, containers_of, template_of
+from nsgate.deploy.adopt.identify.workloads import check_settings, containers_of, template_of
+from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.new_objects import Additions
+from nsgate.deploy.adopt.redirect import bypasses, dns, egress, no_proxy
 
 _VOLUME = "nsgate-api-access"
 _TOKEN_SECONDS = 3607  # the one lifetime that the API server extends, for clients that never read a token again
@@ -59,13 +59,13 @@ def clear_way_to_proxy(
         return
     check_settings(workload)
     host = install.host("proxy", system_ns)
-    yield from pod_dns.resolve_proxy(pod, host)
-    sources = pod_no_proxy.variable_sources(workload, manifests)
+    yield from dns.resolve_proxy(pod, host)
+    sources = no_proxy.variable_sources(workload, manifests)
     for container in containers:
-        yield from pod_no_proxy.exempt_proxy(container, sources, host)
-    yield from pod_egress.allow_proxy(workload, manifests, system_ns, additions)
+        yield from no_proxy.exempt_proxy(container, sources, host)
+    yield from egress.allow_proxy(workload, manifests, system_ns, additions)
     for container in containers:
-        yield from pod_limits.notes(container, manifests)
+        yield from bypasses.notes(container, manifests)
 
 
 def _containers_with_token(pod: Json, account_automounts: bool) -> list[Json]:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
-from nsgate.deploy.adopt.documents import Manifest
+from nsgate.deploy.adopt.manifest import Manifest
 
 _TEMPLATED = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job")
 
