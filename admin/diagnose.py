@@ -21,7 +21,7 @@ from nsgate.core.kube.resources import join
 from nsgate.core.model import install, needs, status
 from nsgate.core.model.grants import RBAC
 from nsgate.core.runtime.registered import registered
-from nsgate.deploy.render import engine, rbac
+from nsgate.deploy.render import policy_engine, rbac
 from nsgate.deploy.render.manifests import processes
 from nsgate.deploy.render.registrations import entries
 
@@ -130,9 +130,9 @@ async def _policies(snapshot: Snapshot) -> AsyncIterator[Finding]:
     if await plan_old_policies(snapshot.installed, snapshot.config):
         yield Finding("MutatingAdmissionPolicies of an earlier config are still tagging", "run `nsgate prune`")
     if any(scope.engine == "policy" and scope.tagged for scope in snapshot.config.scopes):
-        probed = await _dry_run(snapshot, {"metadata": {"labels": {engine.PROBE: "asked"}}})
-        if probed["metadata"]["labels"][engine.PROBE] == "asked":
-            fix = f"before 1.36, start it with {' '.join(engine.FLAGS)}; or use engine: webhook; then {_APPLY}"
+        probed = await _dry_run(snapshot, {"metadata": {"labels": {policy_engine.PROBE: "asked"}}})
+        if probed["metadata"]["labels"][policy_engine.PROBE] == "asked":
+            fix = f"before 1.36, start it with {' '.join(policy_engine.FLAGS)}; or use engine: webhook; then {_APPLY}"
             yield Finding("the API server does not run nsgate's MutatingAdmissionPolicies", fix)
 
 

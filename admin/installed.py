@@ -15,7 +15,7 @@ from nsgate.core.model.clusters import SELECTORS, read_secret
 from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import parse_config
 from nsgate.core.model.status import Status
-from nsgate.deploy.render import engine
+from nsgate.deploy.render import policy_engine
 
 _STALE_LEASE = timedelta(minutes=1)  # generous, as this compares two machines' clocks
 
@@ -83,14 +83,14 @@ class Installed:
 
     async def policy_version(self) -> str:
         """The newest in which the API server has MutatingAdmissionPolicies."""
-        for version in engine.VERSIONS:
+        for version in policy_engine.VERSIONS:
             with suppress(NotFound):
                 served = await self.api.call("GET", f"/apis/admissionregistration.k8s.io/{version}")
                 if any(each["name"] == "mutatingadmissionpolicies" for each in served["resources"]):
                     return version
         raise Problem(
             f"{self.place} has no MutatingAdmissionPolicies; use engine: webhook, or before Kubernetes 1.36 "
-            f"start the API server with {' '.join(engine.FLAGS)}"
+            f"start the API server with {' '.join(policy_engine.FLAGS)}"
         )
 
     async def confirm(self, scope: str, held: str, seconds: float) -> None:

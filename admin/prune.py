@@ -26,7 +26,7 @@ from nsgate.core.model import install, status
 from nsgate.core.model.config import Config
 from nsgate.core.model.grants import wanted_bindings
 from nsgate.core.runtime.revoke import is_still_needed
-from nsgate.deploy.render import engine
+from nsgate.deploy.render import policy_engine
 from nsgate.deploy.render.extras import NETWORK_POLICIES
 from nsgate.deploy.render.manifests import processes, render
 
@@ -36,7 +36,7 @@ async def plan_prune(installed: Installed) -> list[Step]:
     config, stored = await installed.config(), await installed.status()
     rendered = _rendered(config, installed.system_ns)
     # These come first, or they would put tags back.
-    steps = await delete_ours(installed, (*engine.KINDS, *REGISTRATIONS), keep=rendered)
+    steps = await delete_ours(installed, (*policy_engine.KINDS, *REGISTRATIONS), keep=rendered)
     for resource, tag in sorted(stored.tags() - status.tags_of(config)):
         steps.append(await untag(installed, resource, tag, recorded=True))
     for resource, finalizer in sorted(stored.finalizers() - status.finalizers_of(config)):
@@ -74,7 +74,7 @@ def _rendered(config: Config, system_ns: str) -> set[tuple[str, ...]]:
 
 async def plan_old_policies(installed: Installed, config: Config) -> list[Step]:
     """Those of a scope that is gone, or has another engine, and which go on tagging."""
-    return await delete_ours(installed, engine.KINDS, keep=_rendered(config, installed.system_ns))
+    return await delete_ours(installed, policy_engine.KINDS, keep=_rendered(config, installed.system_ns))
 
 
 async def plan_strays(snapshot: Snapshot, only: str | None = None) -> list[Step]:

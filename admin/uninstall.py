@@ -27,7 +27,7 @@ from nsgate.core.kube.errors import ApiError
 from nsgate.core.kube.kinds import CONFIG_MAPS, LEASES, NAMESPACES, REGISTRATIONS, SECRETS, Kind
 from nsgate.core.model import install, status
 from nsgate.core.model.config import Config
-from nsgate.deploy.render import cert_manager, engine, extras
+from nsgate.deploy.render import cert_manager, extras, policy_engine
 
 _CERT_MANAGER = (cert_manager.CERTIFICATES, cert_manager.ISSUERS)
 
@@ -46,7 +46,7 @@ async def plan_uninstall(installed: Installed, config: Config | None, *, whole: 
     # First whatever would put things back, or take their removal for an opt-out. A Pod outlives its
     # Deployment by some seconds, so its rights go too.
     running = (*_CERT_MANAGER, *WORKLOADS) if whole else (cert_manager.CERTIFICATES, WORKLOADS[0])
-    steps = await delete_ours(installed, (*REGISTRATIONS, *engine.KINDS, *running, *BINDINGS))
+    steps = await delete_ours(installed, (*REGISTRATIONS, *policy_engine.KINDS, *running, *BINDINGS))
     steps += await revoke_grants(api, keep=set())  # before the finalizers, or a decorator could put them back
     for resource, finalizer in sorted(finalizers):
         if (step := await release_parents(installed, resource, finalizer, recorded=False)).size or steps:

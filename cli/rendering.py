@@ -17,7 +17,7 @@ from nsgate.core.base.yamlio import dump_yaml
 from nsgate.core.model import install
 from nsgate.core.model.configfile import MAX_BYTES, read_config
 from nsgate.core.runtime.options import check_namespace
-from nsgate.deploy.render import engine
+from nsgate.deploy.render import policy_engine
 from nsgate.deploy.render.manifests import render, render_namespaced, render_remote, too_large
 from nsgate.deploy.render.values import DEFAULT_IMAGE, Values, read_values
 
@@ -59,10 +59,12 @@ def manifests(
         raise Problem("choose one of --namespaced, --remote, --cert-manager and --external-certificates")
     if ca_bundle and not external_certificates:
         raise Problem("--ca-bundle goes with --external-certificates")
-    if policy_version not in (*engine.VERSIONS, "auto", None):
-        raise Problem(f"--policy-version: {quote(policy_version)} is not {' or '.join(engine.VERSIONS)}, or auto")
+    if policy_version not in (*policy_engine.VERSIONS, "auto", None):
+        raise Problem(
+            f"--policy-version: {quote(policy_version)} is not {' or '.join(policy_engine.VERSIONS)}, or auto"
+        )
     config, system_ns = read_config(*file), check_namespace(namespace)
-    version = engine.version_for(kubernetes_version or "1.34")
+    version = policy_engine.version_for(kubernetes_version or "1.34")
     if policy_version == "auto" and any(scope.engine == "policy" for scope in config.scopes):
         policy_version = on_cluster(kubeconfig, namespace, lambda installed: installed.policy_version())
     if remote or namespaced:

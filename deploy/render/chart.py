@@ -15,9 +15,9 @@ from nsgate.core.base.yamlio import Json, dump_yaml
 from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import dump_config
 from nsgate.deploy.render import cert_manager
-from nsgate.deploy.render.hook import uninstall_hook
 from nsgate.deploy.render.manifests import labelled, outline
 from nsgate.deploy.render.slots import If, Labelled, Value
+from nsgate.deploy.render.uninstall_hook import uninstall_hook
 from nsgate.deploy.render.values import Values
 
 _MARK = "# Written by `nsgate chart`. Change the config, and run that again.\n"

@@ -11,7 +11,7 @@ from nsgate.core.model.config import Config, Scope
 from nsgate.core.model.configfile import MAX_BYTES, dump_config
 from nsgate.core.model.grants import wanted_bindings
 from nsgate.core.model.membership import is_member
-from nsgate.deploy.render import cert_manager, engine, rbac
+from nsgate.deploy.render import cert_manager, policy_engine, rbac
 from nsgate.deploy.render.extras import extras
 from nsgate.deploy.render.objects import applied_size, manifest
 from nsgate.deploy.render.policies import policies
@@ -43,7 +43,7 @@ def render(
     *,
     certificates: Certificates = "keeper",
     ca_bundle: bytes = b"",
-    policy_version: str = engine.VERSIONS[-1],
+    policy_version: str = policy_engine.VERSIONS[-1],
 ) -> list[Json]:
     if certificates == "cert-manager" and (reason := cert_manager.why_it_cannot_issue(config)):
         raise Problem(f"{reason}; {cert_manager.WAY_OUT}")
@@ -93,7 +93,7 @@ def outline(
         objects += cert_manager.issuers_and_certificates(system_ns)
         for each in hooks:
             each["metadata"]["annotations"] = {"cert-manager.io/inject-ca-from": f"{system_ns}/{cert_manager.CA}"}
-    tagging = engine.tagging_policies(config, system_ns, policy_version)
+    tagging = policy_engine.tagging_policies(config, system_ns, policy_version)
     return [*objects, *extras(processes(config), system_ns), *hooks, *tagging]
 
 

@@ -21,7 +21,7 @@ from nsgate.core.kube.kinds import REGISTRATIONS
 from nsgate.core.model import install
 from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import parse_config, read_config
-from nsgate.deploy.render import engine
+from nsgate.deploy.render import policy_engine
 from nsgate.deploy.render.manifests import processes, render
 from nsgate.deploy.sandbox._child import Child, environment
 from nsgate.deploy.sandbox._plane import CONTROLLERS, HOST, ControlPlane, answers, free_port
@@ -64,7 +64,7 @@ class Sandbox:
             cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
             policies = any(scope.engine == "policy" for scope in self._config.scopes)
             self._plane = ControlPlane(
-                self._folder, (*self._api_server_flags, *(engine.FLAGS if policies else ())), self._controllers
+                self._folder, (*self._api_server_flags, *(policy_engine.FLAGS if policies else ())), self._controllers
             )
             cleanup.callback(self._plane.stop)
             cleanup.callback(self._kill_children)
@@ -145,9 +145,9 @@ class Sandbox:
         }
 
     def _apply(self) -> None:
-        version = engine.VERSIONS[-1]
+        version = policy_engine.VERSIONS[-1]
         if any(scope.engine == "policy" for scope in self._config.scopes):
-            version = engine.version_for(json.loads(self.kubectl("get", "--raw", "/version"))["gitVersion"])
+            version = policy_engine.version_for(json.loads(self.kubectl("get", "--raw", "/version"))["gitVersion"])
         objects = render(self._config, policy_version=version)
         # In a real cluster, the admin would have made the viewers' namespaces first.
         for name in {each["metadata"].get("namespace", self.namespace) for each in objects} - {self.namespace}:

@@ -1,8 +1,8 @@
 """What a kubelet and a scheduler need of the rendered Pods."""
 
-from nsgate.deploy.render.hook import uninstall_hook
 from nsgate.deploy.render.manifests import render
 from nsgate.deploy.render.slots import fill
+from nsgate.deploy.render.uninstall_hook import uninstall_hook
 from nsgate.deploy.render.values import Values
 from support import SYSTEM_NS, config, scope_config
 

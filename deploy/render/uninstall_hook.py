@@ -5,7 +5,7 @@ from nsgate.core.kube.kinds import LEASES, REGISTRATIONS, ROLE_BINDINGS
 from nsgate.core.model import install, status
 from nsgate.core.model.config import Config
 from nsgate.core.model.grants import RBAC
-from nsgate.deploy.render import cert_manager, engine
+from nsgate.deploy.render import cert_manager, policy_engine
 from nsgate.deploy.render.manifests import processes
 from nsgate.deploy.render.objects import manifest
 from nsgate.deploy.render.rbac import role, rules
@@ -17,7 +17,7 @@ def uninstall_hook(config: Config, system_ns: str) -> list[Json]:
     """Its rights exist only while it runs."""
     name, account = install.process_name("uninstall"), install.account("uninstall", system_ns)
     stopped = [
-        *(kind.resource for kind in (*REGISTRATIONS, *engine.KINDS, ROLE_BINDINGS)),
+        *(kind.resource for kind in (*REGISTRATIONS, *policy_engine.KINDS, ROLE_BINDINGS)),
         f"clusterrolebindings.{RBAC}",
     ]
     changed = [*config.tagging, *(resource for resource, _ in status.finalizers_of(config)), ROLE_BINDINGS.resource]
