@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from nsgate.admin.installed import Installed
-from nsgate.admin.snapshot import Snapshot
+from nsgate.admin.reading.installed import Installed
+from nsgate.admin.reading.snapshot import Snapshot
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.kube.kinds import CONFIG_MAPS, NAMESPACES, ROLE_BINDINGS
 from nsgate.core.kube.watch.store import key_of

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping, Set
 from typing import NamedTuple
 
-from nsgate.admin.snapshot import Snapshot
+from nsgate.admin.reading.snapshot import Snapshot
 from nsgate.core.base.errors import some
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import ROLE_BINDINGS

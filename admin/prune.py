@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from nsgate.admin.installed import Installed
-from nsgate.admin.snapshot import Snapshot
-from nsgate.admin.teardown import (
+from nsgate.admin.reading.installed import Installed
+from nsgate.admin.reading.snapshot import Snapshot
+from nsgate.admin.removal.steps import (
     BINDINGS,
     POLICIES,
     ROLES,

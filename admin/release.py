@@ -18,8 +18,8 @@ from dataclasses import dataclass
 
 import msgspec
 
-from nsgate.admin import operator_pods
-from nsgate.admin.installed import Installed, is_held
+from nsgate.admin.reading import pods as operator_pods
+from nsgate.admin.reading.installed import Installed, is_held
 from nsgate.core.base.errors import Problem, quote, some
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import METADATA_LIST

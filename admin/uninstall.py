@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from nsgate.admin.installed import Installed
-from nsgate.admin.teardown import (
+from nsgate.admin.reading.installed import Installed
+from nsgate.admin.removal.steps import (
     BINDINGS,
     POLICIES,
     ROLES,

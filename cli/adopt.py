@@ -120,12 +120,12 @@ def adopt(
 
 
 def _read_operator(kubeconfig: str | None, deployments: list[str]) -> "LiveOperator":
-    from nsgate.admin.live_operator import read_operator
+    from nsgate.admin.adopt.live_operator import read_operator
 
     return on_cluster(kubeconfig, install.DEFAULT_NAMESPACE, lambda cluster: read_operator(cluster.api, deployments))
 
 
 def _ask_discovery(kubeconfig: str | None, groups: Collection[str]) -> dict[str, bool]:
-    from nsgate.admin.served_kinds import served_kinds
+    from nsgate.admin.adopt.served_kinds import served_kinds
 
     return on_cluster(kubeconfig, install.DEFAULT_NAMESPACE, lambda installed: served_kinds(installed.api, groups))

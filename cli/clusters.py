@@ -19,7 +19,7 @@ from nsgate.core.model.clusters import LABEL, LOCAL, WATCH_ANNOTATION
 from nsgate.core.runtime.options import check_name
 
 if TYPE_CHECKING:
-    from nsgate.admin.installed import Installed
+    from nsgate.admin.reading.installed import Installed
 
 cluster = Typer(name="cluster", help="Add, remove and list remote clusters.", no_args_is_help=True)
 

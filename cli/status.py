@@ -19,7 +19,7 @@ from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import read_config
 
 if TYPE_CHECKING:
-    from nsgate.admin.installed import Installed
+    from nsgate.admin.reading.installed import Installed
 
 Namespaces = Annotated[list[str], Argument(metavar="NAMESPACE...")]
 Wait = Annotated[bool, Option("--wait", help="Return only once tags and grants have followed.")]
@@ -31,8 +31,8 @@ def status(
     kubeconfig: Kubeconfig = None, namespace: SystemNamespace = install.DEFAULT_NAMESPACE, output: Output = Format.text
 ) -> None:
     """Show each scope, and diagnose the install. Exits with 1 on any problem."""
-    from nsgate.admin.snapshot import Snapshot
-    from nsgate.admin.status import status_report
+    from nsgate.admin.reading.snapshot import Snapshot
+    from nsgate.admin.status.report import status_report
 
     async def read(installed: "Installed") -> Json:
         return await status_report(await Snapshot.take(installed))
@@ -70,9 +70,9 @@ def explain(
     output: Output = Format.text,
 ) -> None:
     """Say why a namespace or an object is served, or is not."""
-    from nsgate.admin import status as reports
-    from nsgate.admin.snapshot import Snapshot
-    from nsgate.admin.tenant import explain_to_tenant
+    from nsgate.admin.explain.for_tenant import explain_to_tenant
+    from nsgate.admin.reading.snapshot import Snapshot
+    from nsgate.admin.status import report as reports
     from nsgate.core.kube.errors import Forbidden
 
     async def read(installed: "Installed") -> list[Json]:
@@ -100,7 +100,7 @@ def plan(
     """Show what a new config, list or label would move, tag, grant, revoke, strand and cut off."""
     from nsgate.admin.enable import relabelled
     from nsgate.admin.plan import plan, shown, totals, unserved
-    from nsgate.admin.snapshot import Snapshot
+    from nsgate.admin.reading.snapshot import Snapshot
 
     config = read_config(*file) if file else None
     changes: dict[str, dict[str, str | None]] = {}
@@ -176,7 +176,7 @@ def disable(
 
 async def _move(scope: str, names: list[str], join: bool, seconds: float | None, installed: "Installed") -> None:
     from nsgate.admin.enable import move, settle
-    from nsgate.admin.snapshot import Snapshot
+    from nsgate.admin.reading.snapshot import Snapshot
 
     def say(line: str) -> None:
         print(printable(line), flush=True)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 from typer import Argument, Option
 
-from nsgate.admin.operator_kubeconfig import POD_TOKEN, operator_kubeconfig
+from nsgate.admin.kubeconfig import POD_TOKEN, operator_kubeconfig
 from nsgate.cli.flags import Kubeconfig, SystemNamespace
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import printable
@@ -20,8 +20,8 @@ from nsgate.core.model.configfile import read_config
 from nsgate.core.runtime.options import check_namespace, parse_address
 
 if TYPE_CHECKING:
-    from nsgate.admin.installed import Installed
-    from nsgate.admin.teardown import Step
+    from nsgate.admin.reading.installed import Installed
+    from nsgate.admin.removal.steps import Step
 
 T = TypeVar("T")
 DryRun = Annotated[bool, Option("--dry-run", help="Show the steps and change nothing.")]
@@ -29,7 +29,7 @@ Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
 
 
 def on_cluster(kubeconfig: str | None, system_ns: str, work: Callable[["Installed"], Awaitable[T]]) -> T:
-    from nsgate.admin.installed import Installed
+    from nsgate.admin.reading.installed import Installed
     from nsgate.core.kube.client.connect import connect
 
     async def run() -> T:
@@ -72,8 +72,8 @@ def release(
 ) -> None:
     """End a namespace's drain now. If it holds the operator's objects, replace the operator's Pods."""
     from nsgate.admin.prune import plan_strays
+    from nsgate.admin.reading.snapshot import Snapshot
     from nsgate.admin.release import Release
-    from nsgate.admin.snapshot import Snapshot
 
     def say(line: str) -> None:
         print(printable(line), flush=True)
@@ -133,7 +133,7 @@ def _plan_and_run(
     dry_run: bool,
     yes: bool,
 ) -> None:
-    from nsgate.admin.teardown import refuse_unshown
+    from nsgate.admin.removal.steps import refuse_unshown
 
     async def run(installed: "Installed") -> None:
         steps = await plan(installed)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from nsgate.admin.audit.accounts import Account, accounts_in
 from nsgate.admin.audit.inventory import POLICY_KINDS, RBAC_KINDS, Gap, Inventory, Workload, images_of
-from nsgate.admin.installed import Installed
+from nsgate.admin.reading.installed import Installed
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.tasks import together
 from nsgate.core.base.yamlio import Json

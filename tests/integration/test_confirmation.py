@@ -6,8 +6,8 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-from nsgate.admin import teardown
-from nsgate.admin.installed import Installed
+from nsgate.admin.reading.installed import Installed
+from nsgate.admin.removal import steps as teardown
 from nsgate.core.base.yamlio import dump_yaml
 from nsgate.core.kube.client.connect import connect
 from nsgate.core.kube.client.kubeconfig import Context

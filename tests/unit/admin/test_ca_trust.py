@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from nsgate.admin.ca_trust import issuer_finding, restart_finding
+from nsgate.admin.status.ca_trust import issuer_finding, restart_finding
 from nsgate.certs.issue import new_ca, new_leaf, pem
 from nsgate.certs.publication import annotation_for
 from nsgate.core.model import install

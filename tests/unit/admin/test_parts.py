@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nsgate.admin.parts import idle_clusters
+from nsgate.admin.status.parts import idle_clusters
 from support import config, scope_config
 
 

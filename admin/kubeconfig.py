@@ -11,7 +11,7 @@ from nsgate.core.model.authorities import ca_source
 from nsgate.core.model.config import Config
 
 if TYPE_CHECKING:
-    from nsgate.admin.installed import Installed
+    from nsgate.admin.reading.installed import Installed
 
 POD_TOKEN = f"{POD_ACCOUNT}/token"
 

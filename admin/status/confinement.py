@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from nsgate.admin.findings import Finding
-from nsgate.admin.snapshot import Snapshot
+from nsgate.admin.reading.snapshot import Snapshot
+from nsgate.admin.status.findings import Finding
 from nsgate.core.base.errors import some
 from nsgate.core.base.logs import printable
 from nsgate.core.kube.client.api import METADATA

@@ -7,8 +7,8 @@ times are compared with the times at which the CAs were published in their names
 from collections.abc import AsyncIterator, Sequence
 from datetime import datetime, timedelta
 
-from nsgate.admin.findings import Finding
-from nsgate.admin.snapshot import Snapshot
+from nsgate.admin.reading.snapshot import Snapshot
+from nsgate.admin.status.findings import Finding
 from nsgate.certs.chain import leads_to
 from nsgate.certs.publication import Publication, publications, published_cas
 from nsgate.certs.renew import certificates, secret_data

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from nsgate.admin.installed import Installed
+from nsgate.admin.reading.installed import Installed
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.tasks import for_each
 from nsgate.core.base.yamlio import Json

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nsgate.admin.findings import Finding
-from nsgate.admin.installed import Installed
+from nsgate.admin.reading.installed import Installed
+from nsgate.admin.status.findings import Finding
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.model import install

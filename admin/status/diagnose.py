@@ -4,12 +4,12 @@ from collections.abc import AsyncIterator, Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from nsgate.admin import hazards, parts
-from nsgate.admin.ca_trust import check_trust
-from nsgate.admin.findings import Finding
-from nsgate.admin.installed import is_held
 from nsgate.admin.prune import plan_old_policies, plan_strays
-from nsgate.admin.snapshot import Snapshot
+from nsgate.admin.reading.installed import is_held
+from nsgate.admin.reading.snapshot import Snapshot
+from nsgate.admin.status import hazards, parts
+from nsgate.admin.status.ca_trust import check_trust
+from nsgate.admin.status.findings import Finding
 from nsgate.certs.renew import certificates, secret_data
 from nsgate.core.base.errors import Problem, some
 from nsgate.core.base.yamlio import Json

@@ -5,8 +5,8 @@ The answer rests on the published scopes, and on what is in the namespace: its l
 
 from dataclasses import dataclass
 
-from nsgate.admin.installed import Installed
-from nsgate.admin.targets import find_target, in_no_scope
+from nsgate.admin.explain.targets import find_target, in_no_scope
+from nsgate.admin.reading.installed import Installed
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import METADATA, METADATA_LIST

@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 
-from nsgate.admin import hazards
-from nsgate.admin.diagnose import certificate_expiry, diagnose
-from nsgate.admin.findings import Finding
-from nsgate.admin.shards import ShardSet, read_shards, shard_problems
-from nsgate.admin.snapshot import Snapshot
-from nsgate.admin.targets import find_target, in_no_scope
-from nsgate.admin.viewers import viewers
+from nsgate.admin.explain.targets import find_target, in_no_scope
+from nsgate.admin.reading.shards import ShardSet, read_shards, shard_problems
+from nsgate.admin.reading.snapshot import Snapshot
+from nsgate.admin.status import hazards
+from nsgate.admin.status.diagnose import certificate_expiry, diagnose
+from nsgate.admin.status.findings import Finding
+from nsgate.admin.status.viewers import viewers
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import METADATA

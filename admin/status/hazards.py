@@ -4,8 +4,8 @@ import time
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
 
-from nsgate.admin.findings import Finding
-from nsgate.admin.snapshot import Snapshot
+from nsgate.admin.reading.snapshot import Snapshot
+from nsgate.admin.status.findings import Finding
 from nsgate.core.base.errors import some
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import NAMESPACES, ROLE_BINDINGS, built_in

@@ -2,9 +2,9 @@
 
 import time
 
-from nsgate.admin.confinement import check_confinement, stopped_by_routes
-from nsgate.admin.findings import Finding
-from nsgate.admin.snapshot import Snapshot
+from nsgate.admin.reading.snapshot import Snapshot
+from nsgate.admin.status.confinement import check_confinement, stopped_by_routes
+from nsgate.admin.status.findings import Finding
 from nsgate.core.base.errors import some
 from nsgate.core.base.logs import printable
 from nsgate.core.base.yamlio import Json

@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncIterator
 
-from nsgate.admin.findings import Finding
-from nsgate.admin.snapshot import Snapshot
-from nsgate.admin.teardown import BINDINGS, WORKLOADS, is_ours
+from nsgate.admin.reading.snapshot import Snapshot
+from nsgate.admin.removal.steps import BINDINGS, WORKLOADS, is_ours
+from nsgate.admin.status.findings import Finding
 from nsgate.core.base.errors import some
 from nsgate.core.kube.client.api import METADATA
 from nsgate.core.kube.errors import NotFound

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from nsgate.admin.installed import Installed
+from nsgate.admin.reading.installed import Installed
 from nsgate.core.base.errors import Problem, closest, quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import METADATA_LIST
