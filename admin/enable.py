@@ -10,11 +10,11 @@ from nsgate.core.base.errors import Problem, quote
 from nsgate.core.kube.kinds import CONFIG_MAPS, NAMESPACES, ROLE_BINDINGS
 from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model import install
-from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import ways_on
 from nsgate.core.model.grants import is_copy, scope_of, wanted_bindings
 from nsgate.core.model.names import Names, parse_list
 from nsgate.core.model.opting_in import LabelChanges, as_arguments, changes_to_join, changes_to_leave, with_changes
+from nsgate.core.model.scope import Scope
 
 
 def relabelled(snapshot: Snapshot, changes: Mapping[str, LabelChanges]) -> Snapshot:
@@ -40,7 +40,7 @@ async def move(snapshot: Snapshot, scope: Scope, names: list[str], join: bool, s
         return await _move_past_brake(snapshot, scope, names, join, say)
     changes: dict[str, LabelChanges] = {}
     patterns = before = list(snapshot.lists[source].patterns) if source in snapshot.lists else []
-    for name in (each for each in names if bool(snapshot.objections(scope, each)) == join):
+    for name in (each for each in names if bool(snapshot.reasons_not_member(scope, each)) == join):
         selector = scope.namespaces.selector
         changes[name] = changes_to_join(selector, snapshot.labels(name)) if join else changes_to_leave(selector)
         if source and (Names(patterns).matches(name) != join if join else not changes[name]):
@@ -49,7 +49,7 @@ async def move(snapshot: Snapshot, scope: Scope, names: list[str], join: bool, s
         relabelled(snapshot, changes), lists={**snapshot.lists, **({source: Names(patterns)} if source else {})}
     )
     for name in changes:
-        if bool(left := then.objections(scope, name)) == join:
+        if bool(left := then.reasons_not_member(scope, name)) == join:
             why = "; ".join(left) or "only its name makes it a member"
             raise Problem(f"no label can move {quote(name)}: {why}; change the config")
     if patterns != before:
@@ -66,7 +66,9 @@ async def move(snapshot: Snapshot, scope: Scope, names: list[str], join: bool, s
         else:
             say(f"{name}: no change needed")
         for other in snapshot.config.scopes:
-            if other != scope and bool(snapshot.objections(other, name)) != bool(out := then.objections(other, name)):
+            if other != scope and bool(snapshot.reasons_not_member(other, name)) != bool(
+                out := then.reasons_not_member(other, name)
+            ):
                 say(f"{name}: also {'leaves' if out else 'joins'} {other.name}")
     return None
 
@@ -93,7 +95,7 @@ async def _move_past_brake(
     source = scope.namespaces.from_config_map or ""
     if join or len(names) > 1 or source not in snapshot.written.lists:
         raise _held(scope)
-    if snapshot.objections(scope, name := names[0]):
+    if snapshot.reasons_not_member(scope, name := names[0]):
         return say(f"{name}: no change needed")
     before = list(snapshot.written.lists[source].patterns)
     await _write_list(snapshot.installed, source, before, [*(each for each in before if each != name), f"!{name}"])
@@ -140,7 +142,7 @@ async def settle(
 
 
 async def _outstanding(snapshot: Snapshot, scope: Scope, name: str) -> str:
-    member = not snapshot.objections(scope, name)
+    member = not snapshot.reasons_not_member(scope, name)
     if snapshot.is_held_back(scope.name, name):
         return f"the brake has yet to let the edit through; if it stays so, run `nsgate confirm {scope.name}`"
     if not member and name in snapshot.status.undrained(scope.name):

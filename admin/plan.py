@@ -10,10 +10,10 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import ROLE_BINDINGS
 from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model import brake, install
-from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import is_operators
 from nsgate.core.model.grants import listed_finalizers, scope_of, wanted_bindings
 from nsgate.core.model.needs import kinds_unread
+from nsgate.core.model.scope import Scope
 from nsgate.core.model.status import tags_of
 from nsgate.core.runtime.revoke import finalizers_on_namespace
 from nsgate.deploy.render.manifests import processes

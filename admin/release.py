@@ -27,7 +27,7 @@ from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import Conflict
 from nsgate.core.kube.kinds import CONFIG_MAPS, LEASES
 from nsgate.core.model import install, status
-from nsgate.core.model.config import Scope
+from nsgate.core.model.scope import Scope
 from nsgate.core.model.status import Draining, Replacing, Status
 
 _POLL_SECONDS = 0.2

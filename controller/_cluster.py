@@ -18,7 +18,7 @@ from nsgate.core.kube.client.kubeconfig import Kubeconfig
 from nsgate.core.kube.errors import Forbidden, Unauthorized
 from nsgate.core.kube.lease import Lease
 from nsgate.core.model import install
-from nsgate.core.model.clusters import Remote
+from nsgate.core.model.clusters import RemoteCluster
 from nsgate.core.model.names import Names
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
@@ -43,10 +43,10 @@ class Shared:
 class Cluster:
     """New credentials are swapped in under the running watches, so a rotation loses and repeats nothing."""
 
-    def __init__(self, shared: Shared, remote: Remote, ended: Callable[["Cluster"], None]) -> None:
+    def __init__(self, shared: Shared, remote: RemoteCluster, ended: Callable[["Cluster"], None]) -> None:
         self.name = remote.name
         self._shared, self._ended = shared, ended
-        self._wanted: Remote | None = remote
+        self._wanted: RemoteCluster | None = remote
         self._wake = asyncio.Event()
         self._members: Members | None = None
         self._lease: Lease | None = None
@@ -54,7 +54,7 @@ class Cluster:
         self._log = LogOnce()
         self.stopped = asyncio.Event()
 
-    def update(self, remote: Remote | None) -> None:
+    def update(self, remote: RemoteCluster | None) -> None:
         if remote != self._wanted:
             self._wanted = remote
             if remote:  # whoever is waiting for a removal has been overtaken
@@ -92,7 +92,7 @@ class Cluster:
         self.stopped.set()
         self._ended(self)
 
-    async def _connect(self, remote: Remote, stack: AsyncExitStack) -> Api | None:
+    async def _connect(self, remote: RemoteCluster, stack: AsyncExitStack) -> Api | None:
         problem, api = Problem(remote.problem) if remote.problem else None, None
         try:
             if remote.kubeconfig:
@@ -112,13 +112,17 @@ class Cluster:
         with suppress(TimeoutError):
             await within(self._wake.wait(), _RETRY_SECONDS)
 
-    async def _serve(self, remote: Remote, api: Api, connection: AsyncExitStack) -> None:
+    async def _serve(self, remote: RemoteCluster, api: Api, connection: AsyncExitStack) -> None:
         process = self._shared.process
         assert remote.kubeconfig
         log.info("connecting to %s", api.host)
-        self._members = members = Members(
-            api, process.sources, process.system_ns, override=self._shared.override, limit=remote.limit
-        )
+        limit = remote.limit
+
+        def has_credentials_for(_scope: object, namespace: str) -> bool:
+            return limit is None or limit.matches(namespace)
+
+        members = Members(api, process.sources, override=self._shared.override, admits=has_credentials_for)
+        self._members = members
         served = ServedNamespaces(self.name, api, process.sources, members, tags=remote.tagged, drains=False)
         runtime = Runtime(process, served, self._shared.handlers)
 
@@ -168,7 +172,7 @@ def _name(failure: Problem, otherwise: str) -> str:
     return type(failure).__name__.lower() if isinstance(failure, Unauthorized | Forbidden) else otherwise
 
 
-def _is_same_cluster(old: Remote, new: Remote) -> bool:
+def _is_same_cluster(old: RemoteCluster, new: RemoteCluster) -> bool:
     """Whether running watches can go on. In another cluster their versions mean nothing, and objects look deleted.
 
     A CA that is rotated overlaps with its successor. One that does not belongs to a rebuilt cluster.

@@ -22,7 +22,7 @@ from nsgate.core.kube.client.kubeconfig import parse_context, read_context
 from nsgate.core.kube.client.sanitise import check_command, sanitise
 from nsgate.core.kube.resources import resource_name
 from nsgate.core.model import install
-from nsgate.core.model.clusters import LOCAL, Remote
+from nsgate.core.model.clusters import LOCAL, RemoteCluster
 from nsgate.core.model.config import Config
 from nsgate.core.model.grants import listed_finalizers
 from nsgate.core.model.names import parse_list
@@ -52,7 +52,7 @@ class Controller:
 
     def __init__(self, scope: str | None = None) -> None:
         self._handlers = Handlers(scope)
-        self._added: dict[str, Remote] = {}
+        self._added: dict[str, RemoteCluster] = {}
         self._fleet: Fleet | None = None
         self._allowed_commands: Collection[str] = ()
 
@@ -116,7 +116,7 @@ class Controller:
                 context = parse_context(kubeconfig)
             else:
                 context = read_context(os.fspath(kubeconfig), or_only=True)
-            self._added[name] = Remote(name, sanitise(context, self._allowed_commands if self._fleet else None))
+            self._added[name] = RemoteCluster(name, sanitise(context, self._allowed_commands if self._fleet else None))
         except Problem as error:
             raise ValueError(f"cluster {quote(name)}: {error}") from None
         if self._fleet:
@@ -183,7 +183,7 @@ class Controller:
                     )
                 handlers.scope = own[options.name]
             _check(handlers, running.sources.config, options.name)
-            members = Members(running.api, running.sources, running.system_ns, override=override, fixed=fixed)
+            members = Members(running.api, running.sources, override=override, fixed=fixed)
             served = ServedNamespaces(LOCAL, running.api, running.sources, members, tags=not fixed, drains=not fixed)
             election = Leadership(
                 running,

@@ -26,7 +26,7 @@ from nsgate.core.kube.watch.cache import Cache, Unsynced
 from nsgate.core.kube.watch.entry import Entry
 from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model.clusters import LOCAL
-from nsgate.core.model.config import Scope
+from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.served import Served
 
 log = logging.getLogger("nsgate")

@@ -13,7 +13,7 @@ from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.kube.kinds import SECRETS
 from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import Store
-from nsgate.core.model.clusters import SELECTORS, Remote, read_secret
+from nsgate.core.model.clusters import SELECTORS, RemoteCluster, read_secret
 from nsgate.core.model.config import ClusterSource
 
 _Place = tuple[ClusterSource, str]  # and a namespace
@@ -22,10 +22,10 @@ _Place = tuple[ClusterSource, str]  # and a namespace
 class Fleet(Collector):
     """`added` are the program's own clusters, which beat a Secret of the same name."""
 
-    def __init__(self, shared: Shared, added: dict[str, Remote], allowed_commands: Collection[str]) -> None:
+    def __init__(self, shared: Shared, added: dict[str, RemoteCluster], allowed_commands: Collection[str]) -> None:
         self.clusters: dict[str, Cluster] = {}
         self._shared, self._added, self._allowed = shared, added, allowed_commands
-        self._secrets: dict[_Place, Store[Remote]] = {}
+        self._secrets: dict[_Place, Store[RemoteCluster]] = {}
         self._shadowed = LogOnce()
         self._watches: Supervisor[_Place] = Supervisor(self._watch)
         self._running = Supervisor(Cluster.run)
@@ -60,13 +60,15 @@ class Fleet(Collector):
     def _configure(self) -> None:
         clusters = self._shared.process.sources.config.clusters
         places = (
-            clusters.places(self._shared.process.system_ns) if clusters.enabled and self._shared.reads_secrets else []
+            clusters.secret_namespaces(self._shared.process.system_ns)
+            if clusters.enabled and self._shared.reads_secrets
+            else []
         )
         self._secrets = {place: self._secrets.get(place) or self._new_store(place[0]) for place in places}
         self._watches.want(self._secrets)
         self.review()
 
-    def _new_store(self, source: ClusterSource) -> Store[Remote]:
+    def _new_store(self, source: ClusterSource) -> Store[RemoteCluster]:
         store = Store(partial(read_secret, source, allowed_commands=self._allowed))
         store.settled.connect(self.review)
         return store

@@ -14,8 +14,8 @@ from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.kube.applying import controller_of
 from nsgate.core.kube.events import Recorder
 from nsgate.core.kube.watch.entry import Entry
-from nsgate.core.model.config import Scope
 from nsgate.core.model.needs import controller_scopes
+from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.served import Served
 

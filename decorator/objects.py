@@ -38,9 +38,9 @@ class Objects:
             each.pinned: self._new_store(each.pinned) for each in manifest.parents if decorator.has_cluster_parents
         }
         self._local = {rule.pinned for rule in (*manifest.parents, *manifest.children)} - {*self._parents}
-        self._local |= {name for name, where in decorator.related_places if not where}
+        self._local |= {name for name, where in decorator.related_resources if not where}
         self._local -= {"namespaces", _NAMESPACES}
-        names = self._local | {name for name, where in decorator.related_places if where}
+        names = self._local | {name for name, where in decorator.related_resources if where}
         self._caches = {name: self._new_cache(name) for name in names}
         self._absent: set[str] = set()
 
@@ -65,7 +65,7 @@ class Objects:
             await together(self._await_crds(), *parents, *(cache.run() for cache in self._caches.values()))
 
     def _fixed(self, resource: str) -> set[str]:
-        return {where for name, where in self._decorator.related_places if name == resource and where}
+        return {where for name, where in self._decorator.related_resources if name == resource and where}
 
     def _move(self, scope: str, namespace: str) -> None:
         if scope == self._decorator.scope:
@@ -128,7 +128,7 @@ class Objects:
 
     def searchable(self, resource: str) -> set[str]:
         """The namespaces in which a related resource may be asked for."""
-        anywhere = (resource, "") in self._decorator.related_places
+        anywhere = (resource, "") in self._decorator.related_resources
         return self._fixed(resource).union(self._served.of(self._decorator.scope) if anywhere else ())
 
     def related_places(self, rule: RelatedRule, own: str | None) -> Iterator[Place]:
@@ -136,7 +136,7 @@ class Objects:
         resource = rule.name
         allowed = self.searchable(resource)
         named = rule.namespace or (own if rule.namespace_selector is None and resource != "namespaces" else None)
-        if all(name != resource for name, _ in self._decorator.related_places) or (named and named not in allowed):
+        if all(name != resource for name, _ in self._decorator.related_resources) or (named and named not in allowed):
             entry = f"{rule.namespace}/{resource}" if rule.namespace else resource
             raise Problem(f"the customize hook asks for {quote(entry)}; add that to the decorator's related")
         for namespace in [named] if named else sorted(allowed):

@@ -119,7 +119,7 @@ class Parents:
         # The watch that is behind brings the parent back.
         if rule.name == "namespaces" and member != self._served.members.judge(scope, place.name, labels):
             return None
-        anothers = rule.name in scope.tagged and not (scope.tag.is_on(labels) or scope.tag.is_due(labels))
+        anothers = rule.name in scope.tagged and not (scope.tag.is_on(labels) or scope.tag.is_missing_from(labels))
         deleted = terminating or "deletionTimestamp" in meta
         selected = member and not (deleted or anothers) and rule.matches(meta)
         if not selected and decorator.finalizer not in meta.get("finalizers", ()):

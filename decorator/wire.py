@@ -11,7 +11,7 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model.decorators import Decorator
-from nsgate.core.model.metacontroller import Hook, Rule
+from nsgate.core.model.metacontroller import Hook, ResourceRule
 
 # Hooks index their request by kind, but manifests name resources, and only a CRD links the two. These are
 # the kinds that Kubeflow declares whether or not Istio is installed.
@@ -89,7 +89,7 @@ def check_format(reply: Reply, decorator: Decorator) -> Reply:
     return reply
 
 
-def absent_kind(rule: Rule, decorator: Decorator) -> str:
+def absent_kind(rule: ResourceRule, decorator: Decorator) -> str:
     """The kind of a resource whose CRD is not installed: as the config says, else a guess."""
     known = (kind for kind in (*decorator.kinds, *_KNOWN_KINDS) if resources.plural_of(kind) == rule.resource)
     return next(known, rule.resource.removesuffix("s").capitalize())

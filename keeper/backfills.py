@@ -6,7 +6,7 @@ import time
 
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.model import status
-from nsgate.core.model.config import Scope
+from nsgate.core.model.scope import Scope
 from nsgate.core.model.status import Status
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process

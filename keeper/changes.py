@@ -14,10 +14,11 @@ from nsgate.core.kube.client.api import METADATA
 from nsgate.core.kube.events import post_event
 from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.model import brake, install, status
-from nsgate.core.model.brake import Rule
-from nsgate.core.model.config import Config, Scope
+from nsgate.core.model.brake import MembershipRule
+from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import parse_config
 from nsgate.core.model.names import Names
+from nsgate.core.model.scope import Scope
 from nsgate.core.model.status import Change, Status
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
@@ -36,13 +37,13 @@ class Changes:
         self._config = Config(version=1, scopes=())
         with suppress(KeyError, Problem):
             self._config = parse_config(stored.data[install.CONFIG_KEY], install.STATUS_MAP)
-        self._accepted: dict[str, Rule] = {
+        self._accepted: dict[str, MembershipRule] = {
             each.name: rule
             for each in self._config.scopes
             if (rule := brake.accepted(each.name, stored) or brake.with_stored_list(each.namespaces, stored))
         }
         self.new_scopes = self._sources.config.by_name.keys() - self._config.by_name.keys()
-        self._pending: dict[str, Rule] = {}
+        self._pending: dict[str, MembershipRule] = {}
         self._changes = {name: change for name in self._accepted if (change := stored.change(name))}
         self._lists: dict[str, Names] = {}
         self._removed: dict[str, tuple[str, ...]] = {}
@@ -76,7 +77,7 @@ class Changes:
                 and brake.opted_out(earlier[source], lists[source])
             )
             if left and listed:
-                self._accepted[name] = Rule(namespaces, Names([*listed.patterns, f"!{left}"]))
+                self._accepted[name] = MembershipRule(namespaces, Names([*listed.patterns, f"!{left}"]))
         known_lists = {"", *lists, *self._sources.status.holding_lists(self._config)}
         for scope in self._config.scopes:
             if scope.namespaces.live_list in known_lists:
@@ -87,7 +88,7 @@ class Changes:
                 LARGE.labels(name).set(change.at)
         HELD.set(len(self._pending))
 
-    def _review(self, scope: Scope, new: Rule) -> None:
+    def _review(self, scope: Scope, new: MembershipRule) -> None:
         name, old = scope.name, self._accepted.get(scope.name, new)
         self._pending.pop(name, None)
         known = self._changes.get(name)

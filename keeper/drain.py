@@ -15,8 +15,8 @@ from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import Signal
 from nsgate.core.kube.discovery import Discovery
 from nsgate.core.model import status
-from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import HELD, LEAVING, Look, State, Wait, next_state, ways_on, what_to_wait_for
+from nsgate.core.model.scope import Scope
 from nsgate.core.model.status import Draining, Status
 from nsgate.core.runtime.blockers import Blockers
 from nsgate.core.runtime.members import Members

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from nsgate.core.base.logs import LogOnce
 from nsgate.core.kube.discovery import NotServed
-from nsgate.core.model.status import Report
+from nsgate.core.model.status import KeeperProblem
 from nsgate.keeper.status_writer import StatusWriter
 
 K = TypeVar("K", bound=Hashable)
@@ -16,7 +16,7 @@ class Failures(Generic[K]):
     """Problems of one type, for the log and the status. Each reads "cannot TASK SUBJECT: cause"."""
 
     def __init__(self, writer: StatusWriter, kind: str, task: str, subject: Callable[[K], str] = str) -> None:
-        self.reports: dict[K, Report] = {}
+        self.reports: dict[K, KeeperProblem] = {}
         self._writer, self._kind, self._task, self._subject = writer, kind, task, subject
         self._log = LogOnce()
         writer.problems.append(lambda: sorted(self.reports.values()))
@@ -25,7 +25,7 @@ class Failures(Generic[K]):
         subject = self._subject(key)
         if self._log.say(f"cannot {self._task} {subject}, and will try again: {error}", key, level):
             kind = "NotServed" if isinstance(error, NotServed) else self._kind
-            self.reports[key] = Report(kind, subject, f"cannot {self._task} {subject}: {error}"[:1000])
+            self.reports[key] = KeeperProblem(kind, subject, f"cannot {self._task} {subject}: {error}"[:1000])
             self._writer.touch()
 
     def forget(self, key: K) -> bool:

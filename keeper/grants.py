@@ -15,11 +15,11 @@ from nsgate.core.kube.kinds import ROLE_BINDINGS
 from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import Store, key_of
 from nsgate.core.model import status
-from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import LEAVING, State
 from nsgate.core.model.grants import Binding, is_copy, reader_binding, scope_of, wanted_bindings
 from nsgate.core.model.install import GRANT_FINALIZER, GRANTED_IN_LABEL
-from nsgate.core.model.status import Report, Status
+from nsgate.core.model.scope import Scope
+from nsgate.core.model.status import KeeperProblem, Status
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.revoke import drop_finalizer, is_still_needed, revoke
@@ -254,7 +254,7 @@ class Grants:
         log.debug("deleted RoleBinding %s/%s", namespace, name)
         return None
 
-    def _problems(self) -> Iterator[Report]:
+    def _problems(self) -> Iterator[KeeperProblem]:
         if failure := self._bindings.failure:
             fix = "" if self._is_configured() else "; run `nsgate prune` to remove the grants of old configs"
-            yield Report("Watch", ROLE_BINDINGS.resource, f"cannot watch RoleBindings: {failure}{fix}")
+            yield KeeperProblem("Watch", ROLE_BINDINGS.resource, f"cannot watch RoleBindings: {failure}{fix}")

@@ -12,10 +12,10 @@ from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import Store
 from nsgate.core.model import install, status
 from nsgate.core.model.brake import rule_of
-from nsgate.core.model.config import Scope
 from nsgate.core.model.configfile import parse_config
-from nsgate.core.model.membership import guard
-from nsgate.core.model.status import Report, Status
+from nsgate.core.model.membership import opt_in_guard
+from nsgate.core.model.scope import Scope
+from nsgate.core.model.status import KeeperProblem, Status
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 
@@ -30,8 +30,9 @@ def _guards_in(registration: Json) -> set[tuple[str, str]] | None:
 class Guards:
     """The other processes follow the keeper's verdict, by `Status.admits`."""
 
-    def __init__(self, process: Process, members: Members) -> None:
-        self._sources, self._members, self._process = process.sources, members, process
+    def __init__(self, process: Process) -> None:
+        self._sources, self._process = process.sources, process
+        self.members = Members(process.api, process.sources, admits=self._admits)
         self._store = Store(_guards_in)
         self._missing: set[str] = set()
         self._earlier: set[str] = set()  # scopes that a keeper before us has served
@@ -39,7 +40,6 @@ class Guards:
         self._watch: Supervisor[None] = Supervisor(self._follow)
         self._store.settled.connect(self._note)
         self._store.failed.connect(self._note)
-        members.admits = self._admits
 
     async def run(self) -> None:
         """Runs the members too, once it can tell them."""
@@ -50,7 +50,7 @@ class Guards:
         async def follow_members() -> None:
             if self._restricted():
                 await self._heard.wait()
-            await self._members.run()
+            await self.members.run()
 
         with self._sources.changed.connected(self._review):  # before the members hear of it
             self._review()
@@ -61,16 +61,16 @@ class Guards:
         return bool(self._missing)
 
     def entries(self, _: Status) -> dict[str, str]:
-        return {status.ADMITTED + scope: "\n".join(sorted(self._members.of(scope))) for scope in self._missing}
+        return {status.ADMITTED + scope: "\n".join(sorted(self.members.of(scope))) for scope in self._missing}
 
-    def problems(self) -> Iterator[Report]:
+    def problems(self) -> Iterator[KeeperProblem]:
         cause = f"cannot be read ({self._store.failure})" if self._store.failure else "is not registered as rendered"
         for scope in sorted(self._missing):
             said = f"scope {scope} is restricted and admits no new member"
             if len({rule_of(it.by_name[scope], {}).text for it in (self._sources.config, self._sources.written)}) > 1:
-                yield Report("Held", scope, f"{said} until its held edit is confirmed or undone")
+                yield KeeperProblem("Held", scope, f"{said} until its held edit is confirmed or undone")
             else:
-                yield Report("Guard", scope, f"{said}: its guard {cause}")
+                yield KeeperProblem("Guard", scope, f"{said}: its guard {cause}")
 
     def _restricted(self) -> list[Scope]:
         return [each for each in self._sources.config.scopes if each.opt_in == "restricted"]
@@ -83,17 +83,17 @@ class Guards:
         self._watch.set(None, bool(restricted := self._restricted()))
         found = {each for guards in self._store.within("").values() for each in guards}
         before = self._missing
-        self._missing = {each.name for each in restricted if guard(each, self._process.system_ns) not in found}
+        self._missing = {each.name for each in restricted if opt_in_guard(each, self._process.system_ns) not in found}
         return self._missing != before
 
     def _note(self) -> None:
         if self._store.ready.is_set() or self._store.failure:
             self._heard.set()
-        if self._review() and self._members.ready.is_set():
-            self._members.review_all()
+        if self._review() and self.members.ready.is_set():
+            self.members.review_all()
 
     def _admits(self, scope: Scope, namespace: str) -> bool:
-        if scope.name not in self._missing or namespace in self._members.of(scope.name):
+        if scope.name not in self._missing or namespace in self.members.of(scope.name):
             return True
-        starting = not self._members.ready.is_set() and scope.name in self._earlier
+        starting = not self.members.ready.is_set() and scope.name in self._earlier
         return starting and self._sources.status.admits(scope, namespace)

@@ -6,7 +6,6 @@ from nsgate.core.base.tasks import together
 from nsgate.core.kube.discovery import Discovery
 from nsgate.core.kube.lease import Lease
 from nsgate.core.model import install, status
-from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 from nsgate.keeper.backfills import Backfills
 from nsgate.keeper.ca_maps import CaMaps
@@ -26,8 +25,8 @@ LEADING = Gauge("nsgate_keeper_leading", "Whether this keeper holds the Lease.")
 
 
 async def main(process: Process, external_certificates: bool) -> None:
-    members = Members(process.api, process.sources, process.system_ns)
-    guards = Guards(process, members)
+    guards = Guards(process)
+    members = guards.members
     lease = Lease(process.api, process.system_ns, install.process_name("keeper"))
     LEADING.set_function(lambda: lease.leading)
     process.health.needs["the namespaces"] = members.ready.is_set

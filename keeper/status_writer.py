@@ -12,7 +12,7 @@ from nsgate.core.base.logs import LogOnce
 from nsgate.core.base.tasks import backoff, wakings
 from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.model import install, status
-from nsgate.core.model.status import Report, Status
+from nsgate.core.model.status import KeeperProblem, Status
 from nsgate.core.runtime.process import Process
 
 PROBLEMS = Gauge("nsgate_keeper_problems", "Problems that nsgate-status reports.")
@@ -43,8 +43,8 @@ class StatusWriter:
 
     def __init__(self, process: Process) -> None:
         self.entries: list[Callable[[Status], Mapping[str, str | None]]] = [self._sources]
-        self.problems: list[Callable[[], Iterable[Report]]] = [
-            lambda: (Report("Source", "", each) for each in process.sources.problems())
+        self.problems: list[Callable[[], Iterable[KeeperProblem]]] = [
+            lambda: (KeeperProblem("Source", "", each) for each in process.sources.problems())
         ]
         self.failures: list[str] = []  # its own, once they last
         self._process, self._log = process, LogOnce()
@@ -108,7 +108,7 @@ class StatusWriter:
             braked = {each.namespaces.from_config_map for each in self._process.sources.config.scopes if each.brake}
             for name in {*self._process.sources.lists} - braked:
                 data.pop(status.LIST + name, None)
-            reports.insert(0, Report("TooLarge", "", _TOO_LARGE))
+            reports.insert(0, KeeperProblem("TooLarge", "", _TOO_LARGE))
         if changes := stored.patch_to(data | _stored_problems(reports)):
             await self._process.api.patch(self._path, {"data": changes})
         return _size(data)
@@ -140,10 +140,10 @@ def _size(data: Mapping[str, str]) -> int:
     return sum(len(value.encode()) for value in data.values())
 
 
-def _stored_problems(reports: list[Report]) -> dict[str, str]:
+def _stored_problems(reports: list[KeeperProblem]) -> dict[str, str]:
     PROBLEMS.set(len(reports))
     if len(reports) > _MAX_PROBLEMS:
-        reports[_MAX_PROBLEMS:] = [Report("More", "", f"... and {len(reports) - _MAX_PROBLEMS} more")]
+        reports[_MAX_PROBLEMS:] = [KeeperProblem("More", "", f"... and {len(reports) - _MAX_PROBLEMS} more")]
     return {
         status.PROBLEMS: json.dumps([each.message for each in reports], indent=1),
         status.PROBLEM_DETAILS: msgspec.json.encode(reports).decode(),

@@ -13,7 +13,8 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import key_of
-from nsgate.core.model.config import Scope, Tag
+from nsgate.core.model.scope import Scope
+from nsgate.core.model.tags import Tag
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 from nsgate.keeper.drain import Drains

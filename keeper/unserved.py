@@ -16,10 +16,10 @@ from nsgate.core.kube import resources
 from nsgate.core.kube.discovery import Discovery
 from nsgate.core.kube.events import post_event
 from nsgate.core.kube.selector import Labels
-from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import is_operators
 from nsgate.core.model.membership import is_eligible
 from nsgate.core.model.opting_in import changes_to_join, what_to_ask_for, with_changes
+from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from nsgate.core.base.tasks import Signal, within
-from nsgate.core.model.reports import ClientId
+from nsgate.core.model.proxy_reports import ClientId
 from nsgate.proxy.fence.state import FenceState
 from nsgate.proxy.fence.timings import Timings
 from nsgate.proxy.fence.troubles import Troubles

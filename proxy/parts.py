@@ -16,7 +16,7 @@ from nsgate.proxy.sharding.replicas import ShardedViewers
 class Parts:
     def __init__(self, process: Process) -> None:
         self.api, self.sources = process.api, process.sources
-        members = Members(self.api, self.sources, process.system_ns)
+        members = Members(self.api, self.sources)
         self._served = ServedNamespaces(LOCAL, self.api, self.sources, members)
         self.callers = Callers(self.api)
         self.scopes = Scopes(self.sources, self._served)

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, unquote
 from nsgate.core.base.errors import quote
 from nsgate.core.kube import resources
 from nsgate.core.kube.watch.store import number
-from nsgate.core.model.config import Tag
+from nsgate.core.model.tags import Tag
 from nsgate.proxy.replies import own_error
 
 Form = Literal["", "PartialObjectMetadata", "Table"]

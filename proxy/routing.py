@@ -9,7 +9,7 @@ from prometheus_client import Gauge
 
 from nsgate.core.base.tasks import within
 from nsgate.core.kube.errors import ApiError, Forbidden
-from nsgate.core.model.reports import ClientId
+from nsgate.core.model.proxy_reports import ClientId
 from nsgate.proxy.forward.request import Forwarder
 from nsgate.proxy.forward.writes import Writes
 from nsgate.proxy.parts import Parts

@@ -5,8 +5,8 @@ import time
 from collections.abc import Mapping, Set
 
 from nsgate.core.base.tasks import Signal
-from nsgate.core.model.config import Scope
-from nsgate.core.model.reports import ClientId
+from nsgate.core.model.proxy_reports import ClientId
+from nsgate.core.model.scope import Scope
 from nsgate.core.model.status import Replacing, Retagging
 from nsgate.core.runtime.served import ServedNamespaces
 from nsgate.core.runtime.sources import Sources

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from nsgate.core.model.config import Scope
+from nsgate.core.model.scope import Scope
 from nsgate.proxy.callers import Caller
 from nsgate.proxy.clients import Client
 

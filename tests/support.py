@@ -29,7 +29,8 @@ from nsgate.core.kube.client.transport import as_file
 from nsgate.core.model import install
 from nsgate.core.model.configfile import parse_config
 from nsgate.core.model.status import Status
-from nsgate.core.sharding.assignment import Record, live, pod_of, split_entry
+from nsgate.core.sharding.assignment import pod_of
+from nsgate.core.sharding.records import GateRecord, live_replicas, split_entry
 from nsgate.deploy.sandbox import Sandbox
 from nsgate.deploy.sandbox._child import Child, environment
 
@@ -203,11 +204,11 @@ class Cluster(Sandbox):
     def shares(self, name):
         """Each live replica's Pod with its namespaces, "" among them, once no move is under way. Else None."""
         stored = self.api.get("configmaps", SYSTEM_NS, install.shard_map(name)) or {}
-        records = [Record.decode(split_entry(each)[1]) for each in stored.get("data", {}).values()]
+        records = [GateRecord.decode(split_entry(each)[1]) for each in stored.get("data", {}).values()]
         holders = {namespace: replica for each in records for namespace, replica in each.claims.items()}
-        if any(each.waiting for each in records) or not {*holders.values()} <= {*live(records)}:
+        if any(each.waiting for each in records) or not {*holders.values()} <= {*live_replicas(records)}:
             return None
-        return {pod_of(it): {name for name, holder in holders.items() if holder == it} for it in live(records)}
+        return {pod_of(it): {name for name, holder in holders.items() if holder == it} for it in live_replicas(records)}
 
     def shared_out(self, name, pods, namespaces, seconds=60):
         """Waits until just these replicas hold these namespaces, and returns their shares."""

@@ -8,11 +8,12 @@ import msgspec
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.kube.selector import Labels
 from nsgate.core.model import install
-from nsgate.core.model.config import Config, Scope
+from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import parse_config
 from nsgate.core.model.grants import listed_finalizers
 from nsgate.core.model.membership import is_eligible, is_member
 from nsgate.core.model.names import Names
+from nsgate.core.model.scope import Scope
 from nsgate.webhook.review import WRITES, Request, Verdict
 
 Phase = Literal["mutate", "validate"]
@@ -146,14 +147,14 @@ def _fault(request: Request, scope: Scope, facts: Facts) -> Literal["missing", "
         return None
     if member:
         # Under Fail these are not sent to us, or an outage would block the removal of finalizers.
-        if not tag.is_due(new) or (scope.failure_policy == "Fail" and request.new.meta.deletion_timestamp):
+        if not tag.is_missing_from(new) or (scope.failure_policy == "Fail" and request.new.meta.deletion_timestamp):
             return None
         return "spoilt" if changed else "missing"
     if scope.tags_while_draining and scope.name in facts.held:
-        return "draining" if tag.is_due(new) and not awaits_labels(request) else None
+        return "draining" if tag.is_missing_from(new) and not awaits_labels(request) else None
     if changed and tag.is_on(new):
         return "foreign"
-    dropped = tag.is_on(old) and tag.is_due(new)
+    dropped = tag.is_on(old) and tag.is_missing_from(new)
     if dropped and (scope.tags_while_draining or listed_finalizers(scope, request.new.meta.finalizers or ())):
         return "draining"
     return None

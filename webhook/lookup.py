@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from nsgate.core.base.errors import Problem
-from nsgate.core.model.config import Scope
 from nsgate.core.model.membership import is_eligible
+from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.members import Members, Namespace
 
 log = logging.getLogger("nsgate")

@@ -20,7 +20,7 @@ from nsgate.webhook.review import Request
 
 async def main(process: Process, address: str, cert_dir: Path | None, record: Path | None) -> None:
     system_ns, sources = process.system_ns, process.sources
-    members = Members(process.api, sources, system_ns)
+    members = Members(process.api, sources)
     lookup = NamespaceLookup(members, system_ns)
     sources.status_changed.connect(lambda: lookup.note_held(sources.status.held))
     certificate = ServingCertificate()

@@ -10,7 +10,7 @@ from nsgate.admin.audit.work import Work, work_of
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model import routes
 from nsgate.core.model.adoptions import Adoption
-from nsgate.core.model.config import Scope
+from nsgate.core.model.scope import Scope
 from nsgate.deploy.adopt.configure import drain
 from nsgate.deploy.adopt.identify import rules
 from nsgate.deploy.adopt.identify.accounts import granted_to

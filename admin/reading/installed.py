@@ -59,7 +59,7 @@ class Installed:
 
     async def clusters(self, config: Config) -> list[Json]:
         rows: list[Json] = []
-        for source, namespace in config.clusters.places(self.system_ns):
+        for source, namespace in config.clusters.secret_namespaces(self.system_ns):
             async for secret in self.api.items(SECRETS.path(namespace), {"labelSelector": SELECTORS[source]}):
                 if not (remote := read_secret(source, secret, None)):
                     continue

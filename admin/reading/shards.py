@@ -10,7 +10,8 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.model import install
 from nsgate.core.model.config import Config
-from nsgate.core.sharding.assignment import CLUSTER_SCOPED, Record, live, pod_of, split_entry
+from nsgate.core.sharding.assignment import CLUSTER_SCOPED, pod_of
+from nsgate.core.sharding.records import GateRecord, live_replicas, split_entry
 from nsgate.deploy.render.manifests import processes
 
 _FRESH_SECONDS = 60  # generous, as this compares two machines' clocks
@@ -20,14 +21,14 @@ _CLUSTER = "(cluster-scoped)"
 class ShardSet(NamedTuple):
     name: str
     process: str
-    records: list[Record]
+    records: list[GateRecord]
 
     @property
     def holders(self) -> dict[str, str]:
         return {name: replica for each in self.records for name, replica in each.claims.items()}
 
     def replicas(self) -> Iterator[Json]:
-        holders, alive = self.holders, live(self.records)
+        holders, alive = self.holders, live_replicas(self.records)
         for replica in sorted({*alive, *holders.values()}):
             share = sorted(name for name, each in holders.items() if each == replica)
             row = {"shards": self.name, "replica": pod_of(replica), "alive": replica in alive}
@@ -47,7 +48,7 @@ async def read_shards(installed: Installed, config: Config) -> list[ShardSet]:
         for name in config.shard_maps(process):
             stored = await installed.api.get(CONFIG_MAPS.path(installed.system_ns, name)) or {}
             records = [
-                Record.decode(text) for at, text in map(split_entry, stored.get("data", {}).values()) if at > since
+                GateRecord.decode(text) for at, text in map(split_entry, stored.get("data", {}).values()) if at > since
             ]
             found.append(ShardSet(name.removeprefix(install.SHARD_MAP_PREFIX), process, records))
     return found
@@ -55,7 +56,9 @@ async def read_shards(installed: Installed, config: Config) -> list[ShardSet]:
 
 def shard_problems(found: list[ShardSet]) -> Iterator[Finding]:
     """The controller may have a set for each scope, of which it needs one."""
-    alive = {(each.process, each.name if each.process == "proxy" else "") for each in found if live(each.records)}
+    alive = {
+        (each.process, each.name if each.process == "proxy" else "") for each in found if live_replicas(each.records)
+    }
     reported: set[tuple[str, str]] = set()
     for each in found:
         if (key := (each.process, each.name if each.process == "proxy" else "")) not in alive | reported:

@@ -15,10 +15,11 @@ from nsgate.core.kube.kinds import NAMESPACES
 from nsgate.core.kube.selector import Labels
 from nsgate.core.model import install, status
 from nsgate.core.model.brake import in_force
-from nsgate.core.model.config import Config, Scope
+from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import parse_config
-from nsgate.core.model.membership import objections
+from nsgate.core.model.membership import reasons_not_member
 from nsgate.core.model.names import Names, parse_list
+from nsgate.core.model.scope import Scope
 from nsgate.core.model.status import Status
 
 
@@ -91,20 +92,22 @@ class Snapshot:
     def is_decided(self, scope: Scope) -> bool:
         return scope.namespaces.live_list in ("", *self.lists)
 
-    def objections(self, scope: Scope, namespace: str) -> list[str]:
+    def reasons_not_member(self, scope: Scope, namespace: str) -> list[str]:
         listed = self.lists.get(scope.namespaces.live_list)
-        found = list(objections(scope, namespace, self.labels(namespace), self.installed.system_ns, listed))
+        found = list(reasons_not_member(scope, namespace, self.labels(namespace), self.installed.system_ns, listed))
         if not (found or self.status.admits(scope, namespace)):
             return ["the scope is restricted, and admits no new member until its guard is registered"]
         return found
 
     def is_held_back(self, scope: str, namespace: str) -> bool:
         """Whether it will move once the scope's brake lets a change through."""
-        now, then = (bool(each.objections(each.config.by_name[scope], namespace)) for each in (self, self.written))
+        now, then = (
+            bool(each.reasons_not_member(each.config.by_name[scope], namespace)) for each in (self, self.written)
+        )
         return now != then
 
     def members(self, scope: Scope) -> set[str]:
-        return {name for name in self.namespaces if not self.objections(scope, name)}
+        return {name for name in self.namespaces if not self.reasons_not_member(scope, name)}
 
     async def objects(self, resource: str, namespace: str = "") -> AsyncIterator[Json]:
         """Their metadata. A resource that is not served has none."""

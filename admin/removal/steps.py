@@ -21,8 +21,8 @@ from nsgate.core.kube.kinds import CONFIG_MAPS, ROLE_BINDINGS, Kind, built_in
 from nsgate.core.kube.metadata import relabel, remove_finalizer
 from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model import install, status
-from nsgate.core.model.config import Tag
 from nsgate.core.model.grants import RBAC, is_copy, scope_of
+from nsgate.core.model.tags import Tag
 from nsgate.core.runtime.revoke import revoke
 from nsgate.deploy.render.objects import ADMISSION
 from nsgate.deploy.render.rbac import CANARIES_ROLE, CLUSTERS_ROLE, RELATED_ROLE

@@ -11,7 +11,7 @@ from nsgate.core.kube.client.api import METADATA
 from nsgate.core.kube.kinds import built_in
 from nsgate.core.model import routes
 from nsgate.core.model.adoptions import Adoption
-from nsgate.core.model.config import Scope
+from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.confinement import Regained, regained
 from nsgate.deploy.render.confinement import confinement_policies
 

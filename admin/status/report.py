@@ -13,9 +13,9 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import METADATA
 from nsgate.core.kube.kinds import CLUSTER_ROLES, NAMESPACES, ROLE_BINDINGS
-from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import ways_on
 from nsgate.core.model.grants import Binding, wanted_bindings
+from nsgate.core.model.scope import Scope
 from nsgate.core.model.status import UNNAMED, Draining
 from nsgate.core.runtime.blockers import Blockers
 from nsgate.core.sharding.assignment import pod_of
@@ -100,7 +100,7 @@ async def explain(snapshot: Snapshot, namespace: str, target: str | None) -> lis
         holders = await hazards.holding(snapshot, found)
     shards = await read_shards(snapshot.installed, snapshot.config)
     for scope in scopes:
-        why = snapshot.objections(scope, namespace)
+        why = snapshot.reasons_not_member(scope, namespace)
         member, draining = not why, snapshot.status.draining(scope.name).get(namespace)
         served = member or namespace in snapshot.status.held.get(scope.name, ())
         why = why or [f"the namespace {_rule(scope)}"]
@@ -120,7 +120,7 @@ async def explain(snapshot: Snapshot, namespace: str, target: str | None) -> lis
                     f"the object has the tag {scope.tag}" + ("" if served else ", which the keeper has yet to remove")
                 )
             elif served:
-                due = scope.tag.is_due(labels)
+                due = scope.tag.is_missing_from(labels)
                 why.append(
                     f"the object lacks the tag {scope.tag}" if due else f"its label {scope.tag.key} has another value"
                 )

@@ -10,8 +10,8 @@ from nsgate.core.base.logs import printable
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.model import install
-from nsgate.core.model.config import Scope
-from nsgate.core.model.reports import ClientId, Report, Trouble, resource_of, viewer_key
+from nsgate.core.model.proxy_reports import ClientId, ProxyReport, Trouble, resource_of, viewer_key
+from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.confinement import may_read_everywhere
 
 _FRESH_SECONDS = 30  # generous, as this compares two machines' clocks
@@ -33,7 +33,7 @@ async def viewers(snapshot: Snapshot) -> tuple[list[Json], list[Finding], list[s
     """Rows, problems and warnings."""
     installed, since = snapshot.installed, time.time() - _FRESH_SECONDS
     stored = await installed.api.get(CONFIG_MAPS.path(installed.system_ns, install.FENCE_MAP)) or {}
-    decoded = filter(None, map(Report.decode, stored.get("binaryData", {}).values()))
+    decoded = filter(None, map(ProxyReport.decode, stored.get("binaryData", {}).values()))
     reports = [report for report in decoded if report.at > since and not report.stopped]
     rows = []
     findings, warnings = await check_confinement(snapshot)
@@ -53,7 +53,7 @@ async def viewers(snapshot: Snapshot) -> tuple[list[Json], list[Finding], list[s
             if not connected:
                 fix = "see that its Pod and the proxy run, and that `nsgate adopt` has pointed it there"
                 findings.append(Finding(f"scope {scope.name}: viewer {account} is not connected to the proxy", fix))
-            if forgotten := list(filter(scope.has_forgotten, watches)):
+            if forgotten := list(filter(scope.is_unlisted_custom_kind, watches)):
                 problem = f"scope {scope.name}: viewer {account} watches {some(forgotten)}, for which no drain waits"
                 findings.append(Finding(problem, "add each to resources, or say what to wait for in drain.objects"))
             if everywhere and not scope.adoption_of(account):
@@ -61,7 +61,7 @@ async def viewers(snapshot: Snapshot) -> tuple[list[Json], list[Finding], list[s
     return rows, findings, warnings
 
 
-def _open_watches(reports: list[Report], viewer: str) -> list[str]:
+def _open_watches(reports: list[ProxyReport], viewer: str) -> list[str]:
     """The resources that any Pod of the viewer is watching."""
     found: set[str] = set()
     for report in reports:

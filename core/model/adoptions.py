@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 from nsgate.core.base.errors import quote
 from nsgate.core.kube.selector import label_value
 from nsgate.core.model import routes
-from nsgate.core.model.fields import Account, Boolean, Misfit, Model, Name, Text, matching
+from nsgate.core.model.fields import Account, Boolean, FieldError, Model, Name, Text, matching
 
 ADOPTION_LABEL = "nsgate.dev/adoption"  # on each object that an adoption adds, with the adoption's name
 
@@ -75,7 +75,7 @@ class Adoption(Model):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not self.accounts:
-            raise Misfit("is empty; list at least one", "accounts")
+            raise FieldError("is empty; list at least one", "accounts")
         return self
 
     @property

@@ -13,17 +13,18 @@ from typing import NamedTuple
 from nsgate.core.base.errors import Problem
 from nsgate.core.kube.selector import Labels
 from nsgate.core.model import status
-from nsgate.core.model.config import Config, Scope
+from nsgate.core.model.config import Config
 from nsgate.core.model.membership import is_member
 from nsgate.core.model.names import Names, parse_list
 from nsgate.core.model.namespaces import Namespaces
+from nsgate.core.model.scope import Scope
 from nsgate.core.model.status import Change, Status
 
 LARGE = "25%"
 NOTICE_SECONDS = 3600  # for which a large change is shown
 
 
-class Rule(NamedTuple):
+class MembershipRule(NamedTuple):
     """All that decides a scope's members, besides the namespaces' own labels and the objects that they hold."""
 
     namespaces: Namespaces
@@ -43,11 +44,11 @@ class Rule(NamedTuple):
         return {name for name, labels in namespaces.items() if is_member(scope, name, labels, system_ns, listed)}
 
 
-def rule_of(scope: Scope, lists: Mapping[str, Names]) -> Rule:
-    return Rule(scope.namespaces, lists.get(scope.namespaces.from_config_map or ""))
+def rule_of(scope: Scope, lists: Mapping[str, Names]) -> MembershipRule:
+    return MembershipRule(scope.namespaces, lists.get(scope.namespaces.from_config_map or ""))
 
 
-def exceeds(limit: str, old: Rule, new: Rule, before: Set[str], after: Set[str]) -> bool:
+def exceeds(limit: str, old: MembershipRule, new: MembershipRule, before: Set[str], after: Set[str]) -> bool:
     """Naming one namespace, or ceasing to, is that namespace's own move and never too much."""
     moved = len(before ^ after)
     if moved == 1 and old.namespaces.selector == new.namespaces.selector:
@@ -70,16 +71,16 @@ def opted_out(earlier: Names, later: Names) -> str | None:
     return None
 
 
-def accepted(scope: str, stored: Status) -> Rule | None:
+def accepted(scope: str, stored: Status) -> MembershipRule | None:
     with suppress(KeyError, ValueError):
         return with_stored_list(Namespaces.model_validate_json(stored.data[status.RULE + scope]), stored)
     return None
 
 
-def with_stored_list(namespaces: Namespaces, stored: Status) -> Rule | None:
+def with_stored_list(namespaces: Namespaces, stored: Status) -> MembershipRule | None:
     with suppress(KeyError, Problem):
         name = namespaces.from_config_map
-        return Rule(namespaces, _parse(stored.data[status.LIST + name], name) if name else None)
+        return MembershipRule(namespaces, _parse(stored.data[status.LIST + name], name) if name else None)
     return None
 
 

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from nsgate.core.model.fields import Boolean, Misfit, Model, Selector
+from nsgate.core.model.fields import Boolean, FieldError, Model, Selector
 
 
 class Canary(Model):
@@ -21,5 +21,5 @@ class Sharding(Model):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.canaries and not self.sharded:
-            raise Misfit("needs shards; add sharded: true", "canaries")
+            raise FieldError("needs shards; add sharded: true", "canaries")
         return self

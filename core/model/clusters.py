@@ -27,7 +27,7 @@ SELECTORS: dict[ClusterSource, str] = {
 
 
 @dataclass(frozen=True)
-class Remote:
+class RemoteCluster:
     """With no `kubeconfig`, `problem` says why."""
 
     name: str
@@ -41,7 +41,7 @@ class Remote:
         return None if self.only is None else Names(self.only)
 
 
-def read_secret(source: ClusterSource, secret: Json, allowed_commands: Collection[str] | None) -> Remote | None:
+def read_secret(source: ClusterSource, secret: Json, allowed_commands: Collection[str] | None) -> RemoteCluster | None:
     """None for a Secret that has the source's label and is not a cluster."""
     meta = secret["metadata"]
     name: str = meta["name"]
@@ -67,9 +67,9 @@ def read_secret(source: ClusterSource, secret: Json, allowed_commands: Collectio
             raise Problem(f"{quote(LOCAL)} is the local cluster's name; choose another")
         if (watch := meta.get("annotations", {}).get(WATCH_ANNOTATION, "namespaced")) not in ("tagged", "namespaced"):
             raise Problem(f"{WATCH_ANNOTATION} must be tagged or namespaced")
-        return Remote(name, sanitise(context, allowed_commands), None, watch == "tagged", only)
+        return RemoteCluster(name, sanitise(context, allowed_commands), None, watch == "tagged", only)
     except Problem as error:
-        return Remote(name, None, f"Secret {meta['name']}: {error}")
+        return RemoteCluster(name, None, f"Secret {meta['name']}: {error}")
 
 
 def _from_argo(name: str, server: str, config_json: bytes) -> Context:

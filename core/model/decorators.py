@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from nsgate.core.kube import resources
-from nsgate.core.model.fields import Boolean, Misfit, Model, Name, Text, matching
+from nsgate.core.model.fields import Boolean, FieldError, Model, Name, Text, matching
 from nsgate.core.model.metacontroller import Manifest
 from nsgate.core.model.names import DNS_LABEL
 
@@ -54,7 +54,7 @@ class Decorator(Model):
     @property
     def spans_namespaces(self) -> bool:
         """Whether a parent's hook may read or write in another member than its own."""
-        return self.has_cluster_parents or any(not where for _, where in self.related_places)
+        return self.has_cluster_parents or any(not where for _, where in self.related_resources)
 
     @property
     def writable(self) -> set[str]:
@@ -63,7 +63,7 @@ class Decorator(Model):
         return {*self.write_parent, *(["status"] if own else [])}
 
     @property
-    def related_places(self) -> list[tuple[str, str]]:
+    def related_resources(self) -> list[tuple[str, str]]:
         """Each related resource with its fixed namespace, or "" for the member namespaces."""
         return [(resource, namespace) for namespace, _, resource in (each.rpartition("/") for each in self.related)]
 
@@ -73,13 +73,15 @@ class Decorator(Model):
         if self.has_cluster_parents and any(
             each.name in resources.BUILT_IN | {"namespaces"} for each in self.controller.parents
         ):
-            raise Misfit("cannot mix cluster-scoped parents with Namespaces or namespaced ones; split it", "controller")
+            raise FieldError(
+                "cannot mix cluster-scoped parents with Namespaces or namespaced ones; split it", "controller"
+            )
         if hooks.finalize and self.on_leave == "delete":
-            raise Misfit("cannot go with a finalize hook, which decides that itself; remove one", "onLeave")
+            raise FieldError("cannot go with a finalize hook, which decides that itself; remove one", "onLeave")
         if self.finalizer and len(self.finalizer.partition("/")[2]) > 63:
-            raise Misfit("is too long for a finalizer; keep it to 43 characters", "controller", "metadata", "name")
+            raise FieldError("is too long for a finalizer; keep it to 43 characters", "controller", "metadata", "name")
         if "status" in self.write_parent and any(rule.name == "namespaces" for rule in self.controller.parents):
-            raise Misfit("cannot hold status: a Namespace's status belongs to Kubernetes", "writeParent")
+            raise FieldError("cannot hold status: a Namespace's status belongs to Kubernetes", "writeParent")
         if hooks.customize and not self.related:
-            raise Misfit("is required with a customize hook; list the resources that it may ask for", "related")
+            raise FieldError("is required with a customize hook; list the resources that it may ask for", "related")
         return self

@@ -9,9 +9,9 @@ from enum import Enum, auto
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.terminating import Remains
-from nsgate.core.model.config import Scope
 from nsgate.core.model.install import GRANT_FINALIZER
 from nsgate.core.model.provided import is_provided
+from nsgate.core.model.scope import Scope
 
 
 class State(Enum):
@@ -79,7 +79,7 @@ def what_to_wait_for(*, guards_objects: bool, expired: bool, released: bool, ope
 
 def is_operators(scope: Scope, resource: str, meta: Json) -> bool:
     """Whether an object of one of the operator's kinds is the operator's. It need not have its tag yet."""
-    if resource in scope.tagged and scope.tag.is_anothers(meta.get("labels") or {}):
+    if resource in scope.tagged and scope.tag.has_other_value_in(meta.get("labels") or {}):
         return False
     return not is_provided(resource, meta)
 

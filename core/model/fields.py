@@ -25,7 +25,7 @@ from nsgate.core.kube.selector import SUBDOMAIN, Operator, Term, label_key, labe
 from nsgate.core.model.names import DNS_LABEL
 
 
-class Misfit(ValueError):
+class FieldError(ValueError):
     """An error about a value at `location` inside the model that is being checked, and an `other` one."""
 
     def __init__(self, message: str, *location: str | int, other: tuple[str | int, ...] = ()) -> None:
@@ -76,7 +76,7 @@ class Model(BaseModel):
         if isinstance(data, dict):
             for field in cls.model_fields.values():
                 if field.alias and data.get(field.alias, ...) is None:
-                    raise Misfit("has no value; give one, or remove the key", field.alias)
+                    raise FieldError("has no value; give one, or remove the key", field.alias)
         return data
 
 
@@ -88,7 +88,7 @@ class Expression(Model):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if bool(self.values) != (self.operator in ("In", "NotIn")):
-            raise Misfit(f"{self.operator} {'takes no' if self.values else 'needs'} values", "values")
+            raise FieldError(f"{self.operator} {'takes no' if self.values else 'needs'} values", "values")
         return self
 
 
@@ -126,4 +126,4 @@ def refuse_repeats(names: list[str], *location: str) -> None:
     seen: dict[str, int] = {}
     for index, name in enumerate(names):
         if (first := seen.setdefault(name, index)) != index:
-            raise Misfit(f"{quote(name)} is listed twice; keep one", *location, index, other=(*location, first))
+            raise FieldError(f"{quote(name)} is listed twice; keep one", *location, index, other=(*location, first))

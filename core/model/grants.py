@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model import install
-from nsgate.core.model.config import Scope
 from nsgate.core.model.needs import uses_controller
+from nsgate.core.model.scope import Scope
 
 RBAC = "rbac.authorization.k8s.io"
 

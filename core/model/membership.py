@@ -5,18 +5,20 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from nsgate.core.kube.selector import Labels, Term
-from nsgate.core.model.config import Scope
 from nsgate.core.model.names import Names
+from nsgate.core.model.scope import Scope
 
 NAME_LABEL = "kubernetes.io/metadata.name"
 _SYSTEM = "kube-"
 
 
 def is_member(scope: Scope, name: str, labels: Labels, system_ns: str, listed: Names | None = None) -> bool:
-    return not any(objections(scope, name, labels, system_ns, listed))
+    return not any(reasons_not_member(scope, name, labels, system_ns, listed))
 
 
-def objections(scope: Scope, name: str, labels: Labels, system_ns: str, listed: Names | None = None) -> Iterator[str]:
+def reasons_not_member(
+    scope: Scope, name: str, labels: Labels, system_ns: str, listed: Names | None = None
+) -> Iterator[str]:
     """Each reason why a namespace is not a member. `listed` is the live list, or what replaces it."""
     rule = scope.namespaces
     if rule.holding:
@@ -55,14 +57,14 @@ def _config_objections(scope: Scope, name: str, labels: Labels, system_ns: str, 
 
 
 @dataclass(frozen=True)
-class Rule:
+class CompiledRule:
     """Holds when all `terms` match a namespace's labels and the CEL `condition` holds for its name."""
 
     terms: tuple[Term, ...]
     condition: str
 
 
-def compile_rule(scope: Scope, system_ns: str, name: str, *, named: bool = False) -> Rule:
+def compile_rule(scope: Scope, system_ns: str, name: str, *, named: bool = False) -> CompiledRule:
     """`is_eligible` for the API server. `name` is the CEL that gives the namespace's name."""
     patterns = scope.namespaces.patterns
     tests = [f"{name} != {cel(system_ns)}"]
@@ -74,7 +76,7 @@ def compile_rule(scope: Scope, system_ns: str, name: str, *, named: bool = False
         tests.append(_any_glob(name, patterns.included))
         if patterns.excluded:
             tests.append("!" + _any_glob(name, patterns.excluded))
-    return Rule(scope.namespaces.selector, " && ".join(tests))
+    return CompiledRule(scope.namespaces.selector, " && ".join(tests))
 
 
 def compile_cel(scope: Scope, system_ns: str, namespace: str, *, named: bool = False) -> str:
@@ -89,7 +91,7 @@ def compile_cel(scope: Scope, system_ns: str, namespace: str, *, named: bool = F
     return " && ".join(tests)
 
 
-def guard(scope: Scope, system_ns: str) -> tuple[str, str]:
+def opt_in_guard(scope: Scope, system_ns: str) -> tuple[str, str]:
     """The name of a restricted scope's webhook entry, and its condition: a move by someone who may not join."""
     named = bool(scope.namespaces.from_config_map)
     new, old = (compile_cel(scope, system_ns, obj, named=named) for obj in ("object", "oldObject"))

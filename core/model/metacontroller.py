@@ -17,9 +17,9 @@ from nsgate.core.model.endpoints import Endpoint
 from nsgate.core.model.fields import (
     Duration,
     Expression,
+    FieldError,
     LabelKey,
     LabelSelector,
-    Misfit,
     Model,
     Name,
     Text,
@@ -108,7 +108,7 @@ class AnnotationSelector(Model):
     match_expressions: tuple[AnnotationExpression, ...] = ()
 
 
-class Rule(Model):
+class ResourceRule(Model):
     api_version: Annotated[Text, AfterValidator(matching(_API_VERSION, "an apiVersion such as apps/v1"))]
     resource: Name
 
@@ -128,7 +128,7 @@ class Rule(Model):
         return self
 
 
-class ParentRule(Rule):
+class ParentRule(ResourceRule):
     label_selector: LabelSelector = LabelSelector()
     annotation_selector: AnnotationSelector = AnnotationSelector()
     ignore_status_changes: StrictBool = False
@@ -162,7 +162,7 @@ class UpdateStrategy(Model):
     method: Literal["OnDelete", "Recreate", "InPlace", "RollingRecreate", "RollingInPlace"] = "OnDelete"
 
 
-class ChildRule(Rule):
+class ChildRule(ResourceRule):
     update_strategy: UpdateStrategy = UpdateStrategy()
 
 
@@ -202,16 +202,16 @@ class Manifest(Model):
 
     def _check(self) -> None:
         if not (isinstance(name := self.metadata.get("name"), str) and SUBDOMAIN.fullmatch(name)):
-            raise Misfit("needs a name of lower-case letters, digits, dashes and dots", "metadata")
+            raise FieldError("needs a name of lower-case letters, digits, dashes and dots", "metadata")
         foreign = (
             ("resources", "attachments")
             if self.is_composite
             else ("parentResource", "childResources", "generateSelector")
         )
         for key in self._raw["spec"].keys() & foreign:
-            raise Misfit(f"is not a field of a {self.kind}", "spec", key)
+            raise FieldError(f"is not a field of a {self.kind}", "spec", key)
         if not self.parents:
-            raise Misfit(f"needs {'a parentResource' if self.is_composite else 'resources'}", "spec")
+            raise FieldError(f"needs {'a parentResource' if self.is_composite else 'resources'}", "spec")
         refuse_repeats([rule.name for rule in self.parents], "spec", "resources")
         refuse_repeats(
             [rule.name for rule in self.children], "spec", "childResources" if self.is_composite else "attachments"
@@ -219,7 +219,7 @@ class Manifest(Model):
         if not self.is_composite:
             return
         if self.parents[0].name == "namespaces" and not self.spec.generate_selector:
-            raise Misfit("must be true, as a Namespace has no selector of its own", "spec", "generateSelector")
+            raise FieldError("must be true, as a Namespace has no selector of its own", "spec", "generateSelector")
 
     @property
     def raw(self) -> Json:

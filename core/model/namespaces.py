@@ -10,7 +10,7 @@ from nsgate.core.base.errors import quote
 from nsgate.core.kube import resources
 from nsgate.core.kube.selector import SUBDOMAIN, Term
 from nsgate.core.model import install
-from nsgate.core.model.fields import WRITES_SELECTOR, Misfit, Model, Text, matching, reads_selector, refuse_repeats
+from nsgate.core.model.fields import WRITES_SELECTOR, FieldError, Model, Text, matching, reads_selector, refuse_repeats
 from nsgate.core.model.names import Names, name_pattern
 
 _OBJECT = re.compile(rf"(?=.{{1,200}}\Z){SUBDOMAIN.pattern}")
@@ -43,15 +43,15 @@ class Namespaces(Model):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if "holding" in self.model_fields_set and not self.holding:
-            raise Misfit("is empty; name the operator's custom kinds, or remove the key", "holding")
+            raise FieldError("is empty; name the operator's custom kinds, or remove the key", "holding")
         if not self.selector and self.names is None and not self.live_list:
             raise ValueError("is empty; give selector, names, fromConfigMap or holding")
         if self.names and all(name.startswith("!") for name in self.names):
-            raise Misfit('only excludes, so it matches nothing; add "*" to take all the others', "names")
+            raise FieldError('only excludes, so it matches nothing; add "*" to take all the others', "names")
         if self.from_config_map in (install.CONFIG_MAP, install.STATUS_MAP):
-            raise Misfit("is one of nsgate's own ConfigMaps; choose another name", "fromConfigMap")
+            raise FieldError("is one of nsgate's own ConfigMaps; choose another name", "fromConfigMap")
         if self.holding and self.from_config_map:
-            raise Misfit("cannot go with fromConfigMap; narrow it with a selector or names", "holding")
+            raise FieldError("cannot go with fromConfigMap; narrow it with a selector or names", "holding")
         refuse_repeats(list(self.holding), "holding")
         return self
 

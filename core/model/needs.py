@@ -4,7 +4,8 @@ The renderer, the processes and the commands all ask these functions, so they ag
 """
 
 from nsgate.core.model import install
-from nsgate.core.model.config import Config, Resource, Scope
+from nsgate.core.model.config import Config
+from nsgate.core.model.scope import Resource, Scope
 
 
 def uses_controller(scope: Scope) -> bool:

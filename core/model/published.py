@@ -9,8 +9,9 @@ import msgspec
 from nsgate.core.base.errors import Problem
 from nsgate.core.kube.selector import Term
 from nsgate.core.model import install
-from nsgate.core.model.config import Config, Scope
+from nsgate.core.model.config import Config
 from nsgate.core.model.grants import wanted_bindings
+from nsgate.core.model.scope import Scope
 
 KEY = "scopes.json"
 

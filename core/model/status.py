@@ -16,8 +16,10 @@ import msgspec
 import zstandard
 
 from nsgate.core.base.logs import printable
-from nsgate.core.model.config import Config, Scope, Tag
+from nsgate.core.model.config import Config
 from nsgate.core.model.names import Names
+from nsgate.core.model.scope import Scope
+from nsgate.core.model.tags import Tag
 
 log = logging.getLogger("nsgate")
 T = TypeVar("T")
@@ -52,7 +54,7 @@ _PACK_BYTES = 512 << 10
 _MAX_UNPACKED_BYTES = 64 << 20
 
 
-class Report(msgspec.Struct, order=True):
+class KeeperProblem(msgspec.Struct, order=True):
     """A problem of the keeper's. docs/how-it-works.md lists the types."""
 
     type: str
@@ -304,10 +306,10 @@ class Status:
     def problems(self) -> list[str]:
         return self._decode(PROBLEMS, list[str]) or []
 
-    def reports(self) -> list[Report]:
+    def reports(self) -> list[KeeperProblem]:
         """The problems, each with its type. An older keeper stored none."""
-        typed = {each.message: each for each in self._decode(PROBLEM_DETAILS, list[Report]) or ()}
-        return [typed.get(message) or Report("Unknown", "", message) for message in self.problems()]
+        typed = {each.message: each for each in self._decode(PROBLEM_DETAILS, list[KeeperProblem]) or ()}
+        return [typed.get(message) or KeeperProblem("Unknown", "", message) for message in self.problems()]
 
     def tags(self) -> set[tuple[str, Tag]]:
         """Every tag that the keeper has applied and that has not been pruned since, with its resource."""

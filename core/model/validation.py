@@ -10,7 +10,7 @@ from nsgate.core.base.errors import Problem, closest, quote
 from nsgate.core.base.yamlio import Document, Location
 from nsgate.core.kube.selector import Term
 from nsgate.core.model import metacontroller as manifests
-from nsgate.core.model.fields import LabelSelector, Misfit, Model
+from nsgate.core.model.fields import FieldError, LabelSelector, Model
 
 M = TypeVar("M", bound=Model)
 Origin = Callable[[Location], tuple[str, int, Location]]  # a value's file, line, and location in that file
@@ -56,8 +56,8 @@ def _explain(root: type[Model], errors: list[ErrorDetails], origin: Origin) -> l
             message, meant = _unknown_key(root, at)
             echoes.add(("missing", (*at[:-1], meant)))
         elif cause:
-            at, message = at + (cause.location if isinstance(cause, Misfit) else ()), str(cause)
-            if isinstance(cause, Misfit) and cause.other:
+            at, message = at + (cause.location if isinstance(cause, FieldError) else ()), str(cause)
+            if isinstance(cause, FieldError) and cause.other:
                 source, line, _ = origin((*error["loc"], *cause.other))
                 message += f" (the other is at {source}:{line})" if source != origin(at)[0] else ""
         elif error["type"] == "literal_error":

@@ -11,11 +11,11 @@ from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import Forbidden, NotFound
 from nsgate.core.kube.kinds import CRDS, NAMESPACES, ROLE_BINDINGS
 from nsgate.core.kube.terminating import remains_of
-from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import is_operators, possibly_left
 from nsgate.core.model.grants import finalizer_globs, listed_finalizers, reader_binding
 from nsgate.core.model.install import GRANT_FINALIZER, GRANT_LABEL
 from nsgate.core.model.needs import kinds_unread
+from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.revoke import finalizers_on_namespace
 
 _NAMED = 5  # how many objects the status names for one namespace
@@ -71,7 +71,7 @@ class Blockers:
             query = {"labelSelector": str(scope.tag)} if by_tag and not untagged else {}
             try:
                 async for meta in self._list(resource, query):
-                    if by_tag and scope.tag.is_anothers(meta.get("labels") or {}):
+                    if by_tag and scope.tag.has_other_value_in(meta.get("labels") or {}):
                         continue
                     if awaited := self._awaited(meta, terminating=terminating):
                         found.append(f"{resource}/{meta['name']}: {awaited}")

@@ -7,7 +7,7 @@ from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.kinds import built_in
 from nsgate.core.model import install, routes
 from nsgate.core.model.adoptions import Adoption
-from nsgate.core.model.config import Scope
+from nsgate.core.model.scope import Scope
 
 ACCESS_REVIEWS = built_in("authorization.k8s.io/v1", "SubjectAccessReview")
 _MAX_KINDS = 10  # a role comes back whole, so a few of its kinds show it

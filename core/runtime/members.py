@@ -11,9 +11,9 @@ from nsgate.core.kube.kinds import NAMESPACES
 from nsgate.core.kube.selector import Labels
 from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import Store
-from nsgate.core.model.config import Scope
 from nsgate.core.model.membership import is_member
 from nsgate.core.model.names import Names
+from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.sources import Sources
 
 
@@ -33,7 +33,7 @@ class Members:
     """`moved` is sent the scope and the namespace whenever one joins or leaves, also as scopes come and go.
 
     A scope whose live list has never been readable is undecided: it keeps the members it had, and no
-    process adds or removes anything for it. `override` replaces every scope's live list, and `limit` narrows
+    process adds or removes anything for it. `override` replaces every scope's live list, and `admits` narrows
     every scope. With `fixed`, namespaces are not read at all, and those that the config names are taken to exist.
     """
 
@@ -41,20 +41,19 @@ class Members:
         self,
         api: Api,
         sources: Sources,
-        system_ns: str,
         *,
         override: Names | None = None,
-        limit: Names | None = None,
         fixed: bool = False,
+        admits: Callable[[Scope, str], bool] | None = None,
     ) -> None:
         self.moved: Signal[str, str] = Signal()
         self.reviewed: Signal[[]] = Signal()  # after a new config or list has been applied
         self.ready = asyncio.Event()
         self.namespaces = Store(Namespace.of)
-        self.override, self._limit = override, limit
-        self._api, self._sources, self._system_ns, self._fixed = api, sources, system_ns, fixed
+        self.override = override
+        self._api, self._sources, self._fixed = api, sources, fixed
         self._members: dict[str, set[str]] = {}
-        self.admits: Callable[[Scope, str], bool] = lambda *each: api is not sources.api or sources.status.admits(*each)
+        self._admits = admits or (lambda *each: api is not sources.api or sources.status.admits(*each))
 
     def of(self, scope: str) -> Set[str]:
         return self._members.get(scope, frozenset())
@@ -76,8 +75,8 @@ class Members:
         return not scope.namespaces.live_list or self.listed(scope) is not None
 
     def judge(self, scope: Scope, name: str, labels: Labels) -> bool:
-        allowed = (self._limit is None or self._limit.matches(name)) and self.admits(scope, name)
-        return allowed and is_member(scope, name, labels, self._system_ns, self.listed(scope))
+        allowed = self._admits(scope, name)
+        return allowed and is_member(scope, name, labels, self._sources.system_ns, self.listed(scope))
 
     async def run(self) -> None:
         await self._sources.ready.wait()

@@ -6,10 +6,10 @@ from nsgate.core.kube.kinds import NAMESPACES, ROLE_BINDINGS
 from nsgate.core.kube.metadata import remove_finalizer
 from nsgate.core.kube.terminating import remains_of
 from nsgate.core.kube.watch.store import key_of
-from nsgate.core.model.config import Scope
 from nsgate.core.model.drain import may_hold_others_finalizers
 from nsgate.core.model.grants import is_copy
 from nsgate.core.model.install import GRANT_FINALIZER
+from nsgate.core.model.scope import Scope
 
 
 async def finalizers_on_namespace(api: Api, scope: Scope, namespace: str) -> list[str]:

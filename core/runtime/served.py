@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from nsgate.core.base.tasks import Signal
 from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.discovery import Discovery
-from nsgate.core.model.config import Scope
+from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.sources import Sources
 

@@ -95,7 +95,7 @@ class Sources:
         self.readable_lists: dict[str, Names] = {}
         self._config: Config | None = None
         self._overrides: dict[str, str] = {}
-        self.api, self._system_ns, self._follow_lists = api, system_ns, follow_lists
+        self.api, self.system_ns, self._follow_lists = api, system_ns, follow_lists
         self._status = _config_map()
         self._watches: Supervisor[Source[Names]] = Supervisor(self._follow)
         self._status.settled.connect(self._read_status)
@@ -121,7 +121,7 @@ class Sources:
 
     async def run(self) -> None:
         await together(
-            Reflector(self.api, Target(CONFIG_MAPS, self._system_ns, install.STATUS_MAP), self._status).run(),
+            Reflector(self.api, Target(CONFIG_MAPS, self.system_ns, install.STATUS_MAP), self._status).run(),
             self._follow(self.config_source),
             self._watches.run(),
         )
@@ -130,7 +130,7 @@ class Sources:
         await Reflector(self.api, source.target, source.store).run()
 
     def _read_status(self) -> None:
-        self.status = Status(self._status.get(self._system_ns, install.STATUS_MAP) or {})
+        self.status = Status(self._status.get(self.system_ns, install.STATUS_MAP) or {})
         self._refresh()
         self.status_changed.send()
 
@@ -157,6 +157,6 @@ class Sources:
         self.refreshed.send()
 
     def _new_list(self, name: str) -> Source[Names]:
-        source = Source(self._system_ns, name, install.LIST_KEY, parse_list)
+        source = Source(self.system_ns, name, install.LIST_KEY, parse_list)
         source.store.settled.connect(self._refresh)
         return source

@@ -12,7 +12,7 @@ from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import Store, number
 from nsgate.core.model import install
-from nsgate.core.sharding.assignment import Record
+from nsgate.core.sharding.records import GateRecord
 from nsgate.core.sharding.shard_map import ShardMap
 
 _REQUEST_SECONDS = 4
@@ -25,7 +25,7 @@ class Stored(NamedTuple):
     data: ShardMap
 
     @property
-    def records(self) -> dict[str, Record]:
+    def records(self) -> dict[str, GateRecord]:
         return self.data.records
 
 
@@ -47,7 +47,7 @@ class ClaimMap:
     async def run(self) -> None:
         await Reflector(self._api, self._target, self._store).run()
 
-    async def swap(self, base: Stored, records: Mapping[str, Record | None]) -> None:
+    async def swap(self, base: Stored, records: Mapping[str, GateRecord | None]) -> None:
         """Raises Conflict unless `base` is still what is stored. None removes a gate."""
         data = base.data.patch_for(records, time.time())
         body = {"metadata": {"resourceVersion": base.meta.get("resourceVersion", "1")}, "data": data}

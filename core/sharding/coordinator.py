@@ -22,9 +22,10 @@ from nsgate.core.kube.watch.store import Store
 from nsgate.core.model.canaries import Canary
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.served import ServedNamespaces
-from nsgate.core.sharding.assignment import CLUSTER_SCOPED, Record, Signs, assign, live, pod_of
+from nsgate.core.sharding.assignment import CLUSTER_SCOPED, assign, pod_of
 from nsgate.core.sharding.claims import ClaimMap
 from nsgate.core.sharding.handover import Gate
+from nsgate.core.sharding.records import GateRecord, Liveness, live_replicas
 from nsgate.core.sharding.reports import ShardReports
 
 LINGER_SECONDS = 2.0  # for a write that nobody waits for any more to land, or be dropped
@@ -32,7 +33,7 @@ _TICK_SECONDS = 0.25
 _PAUSE_SECONDS = 0.02
 
 
-class Shards(ABC):
+class ShardCoordinator(ABC):
     """`home` is the namespace of the Pods. `moved` is sent a replica and a namespace that it gains or loses."""
 
     def __init__(self, process: Process, name: str, served: ServedNamespaces, home: str) -> None:
@@ -62,7 +63,7 @@ class Shards(ABC):
     def canaries(self) -> Sequence[Canary]: ...
 
     @abstractmethod
-    def signs(self) -> dict[str, Signs]: ...
+    def liveness(self) -> dict[str, Liveness]: ...
 
     def problems(self) -> list[str]:
         return []
@@ -82,12 +83,12 @@ class Shards(ABC):
         try:
             yield
         except asyncio.CancelledError:
-            self.linger(namespace)
+            self.keep_busy(namespace)
             raise
         finally:
             self._done(namespace)
 
-    def linger(self, namespace: str) -> None:
+    def keep_busy(self, namespace: str) -> None:
         """For a write whose outcome is not known."""
         self._busy[namespace] += 1
         asyncio.get_running_loop().call_later(LINGER_SECONDS, self._done, namespace)
@@ -133,7 +134,7 @@ class Shards(ABC):
             self._pod_watch.set(None, True)
             with suppress(TimeoutError):
                 await within(self._pods.ready.wait(), RETRY)
-        self.replicas = self._assigned_to = live(self._map.stored.records.values())
+        self.replicas = self._assigned_to = live_replicas(self._map.stored.records.values())
         while True:
             try:
                 await self._step()
@@ -144,7 +145,7 @@ class Shards(ABC):
                 continue
             except Problem as error:
                 self.failure = error
-                self.gate.deafened()
+                self.gate.forget_heartbeats()
                 self._log.say(f"cannot write ConfigMap {self._name}: {error}")
                 await asyncio.sleep(1)
             await self._wait()
@@ -152,21 +153,21 @@ class Shards(ABC):
     async def _wait(self) -> None:
         await asyncio.sleep(_PAUSE_SECONDS)
         while not self._wake.is_set() and time.monotonic() < self._written + RETRY:
-            if self.signs() != self._map.stored.records.get(self.gate.name, Record()).replicas:
+            if self.liveness() != self._map.stored.records.get(self.gate.name, GateRecord()).replicas:
                 break
             with suppress(TimeoutError):
                 await within(self._wake.wait(), _TICK_SECONDS)
 
     async def _step(self) -> None:
         self._wake.clear()
-        gate, base, began, signs = self.gate, self._map.stored, time.monotonic(), self.signs()
-        wanted = self._assign({**base.records, gate.name: Record(signs)})
+        gate, base, began, signs = self.gate, self._map.stored, time.monotonic(), self.liveness()
+        wanted = self._assign({**base.records, gate.name: GateRecord(signs)})
         claims = {name: each.claims for name, each in base.records.items()}
         self._announce(gate.close(claims, wanted, self._busy))
         ours = gate.propose(claims, wanted)
         waiting = {name: replica for name, replica in wanted.items() if ours.get(name) != replica}
         blind = [f"cannot read the Pods of canaries: {self._pods.failure}"] * bool(self._pods.failure)
-        record = Record(signs, ours, waiting, blind + self.problems(), self._stopping)
+        record = GateRecord(signs, ours, waiting, blind + self.problems(), self._stopping)
         stopped = [name for name, stored in base.records.items() if stored.stopped]
         silent = gate.silent(base.data.beats, stopped, began)
         is_stored = record == base.records.get(gate.name) and not gate.is_opening
@@ -181,10 +182,10 @@ class Shards(ABC):
                 self.ready.set()
         self._reports.measure(self.replicas, gate.held, len(waiting.keys() | gate.closing))
 
-    def _assign(self, records: dict[str, Record]) -> dict[str, str]:
+    def _assign(self, records: dict[str, GateRecord]) -> dict[str, str]:
         if self._stopping:
             return {}
-        before, self.replicas, canaries = self._assigned_to, live(records.values()), self.canaries()
+        before, self.replicas, canaries = self._assigned_to, live_replicas(records.values()), self.canaries()
         self._pod_watch.set(None, bool(canaries))
         if canaries and not self._pods.ready.is_set():  # a canary must not pass for one of the rest
             stored = self._map.stored.records.values()

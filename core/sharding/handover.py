@@ -71,6 +71,6 @@ class Gate:
             if name != self.name and now - since > (STOPPED_SECONDS if name in stopped else DURATION)
         ]
 
-    def deafened(self) -> None:
+    def forget_heartbeats(self) -> None:
         """The API server has failed us, and so perhaps the others: their silence so far means nothing."""
         self._heard = {}

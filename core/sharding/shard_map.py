@@ -14,7 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nsgate.core.base.errors import Problem
-from nsgate.core.sharding.assignment import Record, split_entry
+from nsgate.core.sharding.records import GateRecord, split_entry
 
 SHARED_KEY = "shared"  # gates are named in hexadecimal, and the first by name posts the Events
 MAX_BYTES = 1 << 20  # of a ConfigMap
@@ -34,7 +34,7 @@ class _Columns(msgspec.Struct):
     waiting: list[int]
 
 
-class _SharedRecord(Record):
+class _SharedRecord(GateRecord):
     """`claims` and `waiting` unite those of the `gates`. Position 0 of `holders` stands for no replica."""
 
     holders: list[str] = msgspec.field(default_factory=list)
@@ -51,9 +51,9 @@ class ShardMap:
         self.entries = entries
         self.texts = {key: split_entry(entry)[1] for key, entry in entries.items()}  # without the times
         self.beats = {key: entry for key, entry in entries.items() if key != SHARED_KEY}  # by gate
-        self.records: dict[str, Record] = {}  # by gate, each with its claims
+        self.records: dict[str, GateRecord] = {}  # by gate, each with its claims
         self._portions: dict[str, Portion] = {}
-        self._decoded: dict[str, Record] = {}
+        self._decoded: dict[str, GateRecord] = {}
 
         shared_text = self.texts.get(SHARED_KEY)
         if previous and previous.texts.get(SHARED_KEY) == shared_text:
@@ -64,12 +64,12 @@ class ShardMap:
         for gate in self.beats:
             text = self.texts[gate]
             known = previous._decoded.get(text) if previous else None
-            record = self._decoded[text] = known or Record.decode(text)
+            record = self._decoded[text] = known or GateRecord.decode(text)
             if portion := self._portions.get(gate):
                 record = replace(record, claims=portion.claims, waiting=portion.waiting)
             self.records[gate] = record
 
-    def patch_for(self, changes: Mapping[str, Record | None], now: float) -> dict[str, str | None]:
+    def patch_for(self, changes: Mapping[str, GateRecord | None], now: float) -> dict[str, str | None]:
         """The merge patch of the data that stores these gates' records. None removes a gate.
 
         Raises Problem if the outcome would not fit into a ConfigMap.

@@ -18,8 +18,9 @@ from nsgate.core.model import install, status
 from nsgate.core.model.canaries import Canary
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.served import Served, ServedNamespaces
-from nsgate.core.sharding.assignment import CLUSTER_SCOPED, Signs
-from nsgate.core.sharding.coordinator import Shards
+from nsgate.core.sharding.assignment import CLUSTER_SCOPED
+from nsgate.core.sharding.coordinator import ShardCoordinator
+from nsgate.core.sharding.records import Liveness
 
 log = logging.getLogger("nsgate")
 Term = Callable[[], Coroutine[Any, Any, None]]
@@ -39,7 +40,7 @@ class Leadership:
     ) -> None:
         self.process, self.identity, self.name, self.served = process, identity, name, served
         self.scopes, self.problems = scopes, problems
-        self._access: Lease | Shards | None = None
+        self._access: Lease | ShardCoordinator | None = None
         process.health.needs["access to the Lease"] = lambda: not (self._access and self._access.failure)
 
     async def lead(self, assemble: Callable[[Served], Term]) -> None:
@@ -70,7 +71,7 @@ class Leadership:
             await modes.run()
 
 
-class _Replica(Shards):
+class _Replica(ShardCoordinator):
     """It is its own gate, and its record is its sign of life."""
 
     def __init__(self, leadership: Leadership) -> None:
@@ -86,8 +87,8 @@ class _Replica(Shards):
     def canaries(self) -> Sequence[Canary]:
         return self._process.sources.config.sharding(self._leadership.identity).canaries
 
-    def signs(self) -> dict[str, Signs]:
-        return {} if self._stopping else {self.name: Signs(present=True)}
+    def liveness(self) -> dict[str, Liveness]:
+        return {} if self._stopping else {self.name: Liveness(present=True)}
 
     def problems(self) -> list[str]:
         return (status.lease_notes(self._leadership.problems())[status.LEASE_NOTES] or "").splitlines()
@@ -136,7 +137,7 @@ class Share(Served):
     def __init__(self, whole: ServedNamespaces, replica: _Replica) -> None:
         super().__init__(whole.cluster, whole.api, whole.members, whole.discovery, tags=whole.tags)
         self.cluster_scoped_moved: Signal[[]] = Signal()
-        self.whole, self._replica, self._gate = whole, replica, replica.gate
+        self.unsharded, self._replica, self._gate = whole, replica, replica.gate
         self._shares: dict[str, set[str]] = {}
         self._calls: dict[asyncio.Task[Any], tuple[str, float]] = {}  # with the namespace, and since when it closes
         replica.moved.connect(self._note_move)
@@ -152,7 +153,7 @@ class Share(Served):
 
     def is_elsewhere(self, scope: str, namespace: str) -> bool:
         closed = namespace in self._gate.closing or namespace not in self._gate.held
-        return closed and (not namespace or namespace in self.whole.of(scope))
+        return closed and (not namespace or namespace in self.unsharded.of(scope))
 
     @contextmanager
     def working(self, namespace: str) -> Iterator[None]:
@@ -179,7 +180,7 @@ class Share(Served):
                 self._review(scope, namespace)
 
     def _review(self, scope: str, namespace: str) -> None:
-        due = self.holds(namespace) and namespace in self.whole.of(scope)
+        due = self.holds(namespace) and namespace in self.unsharded.of(scope)
         if scope in self._shares and due != (namespace in self._shares[scope]):
             self._shares[scope].symmetric_difference_update([namespace])
             self.moved.send(scope, namespace)
@@ -199,10 +200,10 @@ class Spanning(Served):
 
     def __init__(self, share: Share) -> None:
         super().__init__(share.cluster, share.api, share.members, share.discovery, tags=share.tags)
-        self.moved, self._share = share.whole.moved, share
+        self.moved, self._share = share.unsharded.moved, share
 
     def of(self, scope: str) -> Set[str]:
-        return self._share.whole.of(scope)
+        return self._share.unsharded.of(scope)
 
     def is_elsewhere(self, scope: str, namespace: str) -> bool:
         return self._share.is_elsewhere(scope, CLUSTER_SCOPED)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.model.adoptions import ADOPTION_LABEL, Added, Adoption, Choices
-from nsgate.core.model.config import Scope
+from nsgate.core.model.scope import Scope
 from nsgate.deploy.adopt.configure.needs import derive_needs, refuse_nothing_to_do, viewers_of
 from nsgate.deploy.adopt.configure.scope_file import ScopeFile
 from nsgate.deploy.adopt.confine import delegation, webhooks

@@ -3,7 +3,8 @@
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import built_in
 from nsgate.core.model import install
-from nsgate.core.model.config import Config, Scope
+from nsgate.core.model.config import Config
+from nsgate.core.model.scope import Scope
 from nsgate.deploy.render.objects import manifest
 
 CA = "nsgate-ca"

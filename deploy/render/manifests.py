@@ -7,10 +7,11 @@ from typing import Literal
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model import install, needs, published
-from nsgate.core.model.config import Config, Scope
+from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import MAX_BYTES, dump_config
 from nsgate.core.model.grants import wanted_bindings
 from nsgate.core.model.membership import is_member
+from nsgate.core.model.scope import Scope
 from nsgate.deploy.render import cert_manager, policy_engine, rbac
 from nsgate.deploy.render.extras import extras
 from nsgate.deploy.render.objects import applied_size, manifest

@@ -6,8 +6,9 @@ from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import built_in
 from nsgate.core.model import install
-from nsgate.core.model.config import Config, Tag
+from nsgate.core.model.config import Config
 from nsgate.core.model.membership import NAME_LABEL, cel, cel_label, compile_cel
+from nsgate.core.model.tags import Tag
 from nsgate.deploy.render.objects import admission_rules, manifest
 from nsgate.deploy.render.registrations import foreign, inside
 

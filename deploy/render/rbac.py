@@ -7,10 +7,11 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.kube.kinds import CLUSTER_ROLES, CRDS, LEASES, REGISTRATIONS, ROLE_BINDINGS
 from nsgate.core.model import install, needs
-from nsgate.core.model.config import Config, Scope
+from nsgate.core.model.config import Config
 from nsgate.core.model.controllers import OwnController
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.grants import RBAC, readers, subject, wanted_bindings
+from nsgate.core.model.scope import Scope
 from nsgate.deploy.render.objects import by_group, manifest
 
 READ = ("get", "list", "watch")
@@ -159,7 +160,7 @@ def _decorating(scope: Scope) -> list[Json]:
     allowed, roles = rules(["events"], ["create"]), [CLUSTER_ROLES.resource, f"roles.{RBAC}"]
     for decorator in scope.decorators:
         allowed += rules([rule.name for rule in decorator.controller.children], (*READ, "create", "patch", "delete"))
-        allowed += rules((name for name, where in decorator.related_places if not where), READ)
+        allowed += rules((name for name, where in decorator.related_resources if not where), READ)
         allowed += [] if decorator.has_cluster_parents else _on_parents(decorator)
         allowed += rules(roles, ["bind"], None if "*" in decorator.bind else decorator.bind)
         allowed += rules(roles[1:], ["escalate"]) if decorator.escalate else []
@@ -193,7 +194,7 @@ def related_rights(config: Config, system_ns: str) -> list[Json]:
     """For related resources in a fixed namespace, hooks' credentials, and Events about cluster-scoped parents."""
     wanted: defaultdict[str, list[Json]] = defaultdict(list)
     for decorator in config.decorators:
-        for name, where in decorator.related_places:
+        for name, where in decorator.related_resources:
             if where:
                 wanted[where] += rules([name], READ)
         for endpoint in decorator.controller.spec.endpoint_configs:
@@ -209,7 +210,9 @@ def cluster_secret_rights(config: Config, system_ns: str) -> list[Json]:
     """For clusters' Secrets in other namespaces than nsgate's."""
     if not needs.needs_controller(config):
         return []
-    places = {where for _, where in config.clusters.places(system_ns) if config.clusters.enabled} - {system_ns}
+    places = {where for _, where in config.clusters.secret_namespaces(system_ns) if config.clusters.enabled} - {
+        system_ns
+    }
     allowed, account = rules(["secrets"], ("list", "watch")), install.account("controller", system_ns)
     return [obj for where in sorted(places) for obj in role(CLUSTERS_ROLE, where, allowed, account)]
 

@@ -8,9 +8,10 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import REGISTRATIONS
 from nsgate.core.kube.selector import Term
 from nsgate.core.model import install
-from nsgate.core.model.config import Config, Scope
-from nsgate.core.model.membership import NAME_LABEL, cel, cel_label, compile_rule, guard
+from nsgate.core.model.config import Config
+from nsgate.core.model.membership import NAME_LABEL, cel, cel_label, compile_rule, opt_in_guard
 from nsgate.core.model.needs import needs_webhook
+from nsgate.core.model.scope import Scope
 from nsgate.deploy.render.objects import admission_rules, applied_size, manifest
 from nsgate.webhook.decide import SELECTING, Phase
 from nsgate.webhook.review import WRITES
@@ -158,7 +159,7 @@ def _config_check(system_ns: str) -> Json:
 
 def _join_check(scope: Scope, system_ns: str) -> Json:
     """Fails closed. Those who hold `join` never reach the webhook, so an outage does not stop them."""
-    name, condition = guard(scope, system_ns)
+    name, condition = opt_in_guard(scope, system_ns)
     rules = admission_rules(["namespaces"], WRITES, ("status", "finalize"), "Cluster")
     entry = _entry("", f"/validate/{scope.name}/join", system_ns, rules)
     return {**entry, "name": name, "failurePolicy": "Fail", "matchConditions": _conditions(unauthorised_move=condition)}

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from nsgate.core.model.config import Scope
 from nsgate.core.model.names import DNS_LABEL
+from nsgate.core.model.scope import Scope
 from nsgate.proxy.clients import Client, Clients
 from nsgate.proxy.fence.peers import Peers
 from nsgate.proxy.fence.watch import WatchState

@@ -1,6 +1,6 @@
 """What the proxies tell each other, and their successors, in the ConfigMap nsgate-fence.
 
-Each proxy has a key, which holds a `Report` and is written at least every two seconds. When a proxy stops or falls
+Each proxy has a key, which holds a `ProxyReport` and is written at least every two seconds. When a proxy stops or falls
 silent, the others take over the watches that it reported, and remove its key.
 """
 
@@ -22,7 +22,7 @@ from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import Store
 from nsgate.core.model import install
-from nsgate.core.model.reports import Activity, ClientId, Report, Trouble, TroubleType
+from nsgate.core.model.proxy_reports import Activity, ClientId, ProxyReport, Trouble, TroubleType
 from nsgate.proxy.clients import TIMINGS, Client, Clients
 
 log = logging.getLogger("nsgate")
@@ -41,7 +41,7 @@ _MAX_FORBIDDEN = 5
 class _Heard(NamedTuple):
     at: float
     text: str
-    report: Report
+    report: ProxyReport
 
 
 class Peers:
@@ -128,9 +128,9 @@ class Peers:
             await self._api.apply(self._path, {"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta})
             await self._api.patch(self._path, body)
 
-    def _report(self, *, stopped: bool) -> Report:
+    def _report(self, *, stopped: bool) -> ProxyReport:
         self._forget_old()
-        report = Report(time.time(), {}, stopped, self._activity, troubles=self._troubles())
+        report = ProxyReport(time.time(), {}, stopped, self._activity, troubles=self._troubles())
         for client in self._clients:
             if watches := client.fence.report():
                 report.viewers[str(client.id)] = watches
@@ -175,11 +175,11 @@ class Peers:
                 self._read_report(name, text)
 
     def _read_report(self, name: str, text: str) -> None:
-        report = Report.decode(text)
+        report = ProxyReport.decode(text)
         if not report:
             log.warning("%s: removing %s, which is corrupt", install.FENCE_MAP, name)
-            report = Report(0, {}, stopped=True)
-        before = self._heard[name].report if name in self._heard else Report(0, {})
+            report = ProxyReport(0, {}, stopped=True)
+        before = self._heard[name].report if name in self._heard else ProxyReport(0, {})
         self._heard[name] = _Heard(time.monotonic(), text, report)
         for client_name in report.viewers:
             self._clients.get(ClientId.parse(client_name))

@@ -16,7 +16,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from dataclasses import dataclass
 
-from nsgate.core.model.reports import PodWatches, resource_of
+from nsgate.core.model.proxy_reports import PodWatches, resource_of
 from nsgate.proxy.fence.timings import Timings
 from nsgate.proxy.fence.watch import NEVER, Absence, WatchState
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from nsgate.core.base.errors import some
-from nsgate.core.model.reports import Trouble, TroubleType
+from nsgate.core.model.proxy_reports import Trouble, TroubleType
 
 LASTING_SECONDS = 15
 REPEAT_SECONDS = 30  # from the lifting of a fence, for the operator to repeat what was refused

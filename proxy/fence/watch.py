@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from nsgate.core.model.reports import resource_of
+from nsgate.core.model.proxy_reports import resource_of
 
 NEVER = -math.inf
 

@@ -138,10 +138,10 @@ class Writes:
                     outgoing._replace(seconds=TIMEOUT), min(gate_seconds, CONNECT_SECONDS)
                 )
             except NoAnswer:
-                shards.linger(unit)
+                shards.keep_busy(unit)
                 raise
             if reply.status >= 500:
-                shards.linger(unit)
+                shards.keep_busy(unit)
             return reply
 
     def _pass(self, visit: Visit, target: WriteTarget) -> None:

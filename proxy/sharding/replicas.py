@@ -14,13 +14,15 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import lease_times
 from nsgate.core.kube.kinds import LEASES
 from nsgate.core.kube.watch.store import key_of
-from nsgate.core.model import config, install
+from nsgate.core.model import install
 from nsgate.core.model.canaries import Canary
-from nsgate.core.model.reports import ClientId
+from nsgate.core.model.proxy_reports import ClientId
+from nsgate.core.model.scope import Viewer
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.served import ServedNamespaces
-from nsgate.core.sharding.assignment import CLUSTER_SCOPED, Signs, pod_of
-from nsgate.core.sharding.coordinator import Shards
+from nsgate.core.sharding.assignment import CLUSTER_SCOPED, pod_of
+from nsgate.core.sharding.coordinator import ShardCoordinator
+from nsgate.core.sharding.records import Liveness
 
 log = logging.getLogger("nsgate")
 
@@ -55,13 +57,13 @@ class Life:
         self.leads_until[path], self.leases[path] = now + seconds, stored["metadata"]["uid"]
         self.heard = self.needed = now
 
-    def signs(self) -> Signs:
+    def liveness(self) -> Liveness:
         now = time.monotonic()
         present = bool(self.watches) or now < self.heard + _ABSENT_SECONDS
-        return Signs(present, self.elects, now < max(self.leads_until.values(), default=0), dict(self.leases))
+        return Liveness(present, self.elects, now < max(self.leads_until.values(), default=0), dict(self.leases))
 
 
-class ViewerShards(Shards):
+class ViewerShards(ShardCoordinator):
     """The viewer's own namespace goes with the cluster-scoped objects. `shown` is sent a Pod's uid and a namespace."""
 
     def __init__(self, process: Process, served: ServedNamespaces, scope: str, account: str) -> None:
@@ -111,8 +113,8 @@ class ViewerShards(Shards):
         scope = self._process.sources.config.by_name.get(self._scope)
         return viewer.canaries if scope and (viewer := scope.sharded.get(self._username)) else ()
 
-    def signs(self) -> dict[str, Signs]:
-        return {replica: life.signs() for replica, life in self._lives.items()}
+    def liveness(self) -> dict[str, Liveness]:
+        return {replica: life.liveness() for replica, life in self._lives.items()}
 
     async def admit_early(self, replica: str) -> None:
         """Counts a replica as alive that writes outside the members before it leads or watches, as some do at start."""
@@ -223,7 +225,7 @@ class ShardedViewers:
         self._shards = {key: self._shards.get(key) or self._new(*key, it) for key, it in viewers.items() if it.sharded}
         self._running.want(self._shards.values())
 
-    def _new(self, scope: str, username: str, viewer: config.Viewer) -> ViewerShards:
+    def _new(self, scope: str, username: str, viewer: Viewer) -> ViewerShards:
         shards = ViewerShards(self._process, self._served, scope, viewer.service_account)
         shards.shown.connect(lambda pod, namespace: self.shown.send(ClientId(scope, username, pod), namespace))
         return shards

@@ -11,7 +11,7 @@ from contextlib import suppress
 from nsgate.core.kube import resources
 from nsgate.core.kube.errors import ApiError
 from nsgate.core.kube.kinds import NAMESPACES
-from nsgate.core.model.config import Scope
+from nsgate.core.model.scope import Scope
 from nsgate.proxy.clients import Client
 from nsgate.proxy.requests import Read
 from nsgate.proxy.view.upstream import Survey, Upstream

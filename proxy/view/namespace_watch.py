@@ -231,7 +231,7 @@ class NamespaceWatch:
         try:
             return await self._holds_operators_object()
         except Forbidden:
-            is_unchecked = self._view.scope.has_forgotten(self._view.read.resource)
+            is_unchecked = self._view.scope.is_unlisted_custom_kind(self._view.read.resource)
             return is_unchecked or self._namespace in self._outbox.position.stranded
 
     async def _holds_operators_object(self) -> bool:

@@ -17,7 +17,7 @@ from nsgate.core.kube.discovery import NotServed
 from nsgate.core.kube.errors import ApiError, NoAnswer, NotFound, Unauthorized
 from nsgate.core.kube.kinds import NAMESPACES, Kind
 from nsgate.core.kube.selector import SUBDOMAIN
-from nsgate.core.model.config import Scope
+from nsgate.core.model.scope import Scope
 from nsgate.proxy.clients import Client
 from nsgate.proxy.forward.request import REQUESTS, Forwarder
 from nsgate.proxy.parts import Parts

@@ -8,9 +8,9 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.kinds import CLUSTER_ROLES, NAMESPACES, Kind, built_in
-from nsgate.core.model.config import Scope
 from nsgate.core.model.install import account_username
-from nsgate.core.model.reports import ClientId
+from nsgate.core.model.proxy_reports import ClientId
+from nsgate.core.model.scope import Scope
 from nsgate.proxy.clients import Client
 
 ACCESS_REVIEWS = built_in("authorization.k8s.io/v1", "SelfSubjectAccessReview")

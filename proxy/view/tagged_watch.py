@@ -156,7 +156,7 @@ class TaggedWatch:
             if not found or found["metadata"]["uid"] != meta.uid:
                 break
             labels = found["metadata"].get("labels") or {}
-            if not view.scope.tag.is_due(labels):
+            if not view.scope.tag.is_missing_from(labels):
                 self._client.troubles.read_worked(read.resource, meta.namespace)
                 return view.scope.tag.is_on(labels)
             self._client.troubles.read_failed(read.resource, meta.namespace, f"{meta.name} has lost its tag")

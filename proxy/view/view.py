@@ -7,8 +7,8 @@ from enum import Enum, auto
 from nsgate.core.kube.client.api import METADATA_LIST, Api
 from nsgate.core.kube.errors import ApiError
 from nsgate.core.kube.kinds import NAMESPACES
-from nsgate.core.model.config import Scope
 from nsgate.core.model.install import account_username
+from nsgate.core.model.scope import Scope
 from nsgate.proxy.clients import Client
 from nsgate.proxy.requests import Read
 from nsgate.proxy.scopes import Scopes
@@ -74,7 +74,9 @@ class View:
         """Whether objects of this kind that still live in a namespace that has left would be taken for deleted."""
         scope = self.scope
         has_left = namespace not in self.scopes.served(scope.name) and self.scopes.members.get(namespace) is not None
-        return has_left and (self.read.resource in scope.drain_objects or scope.has_forgotten(self.read.resource))
+        return has_left and (
+            self.read.resource in scope.drain_objects or scope.is_unlisted_custom_kind(self.read.resource)
+        )
 
     def access(self, namespace: str, *, had_objects: bool) -> Access:
         client = self.client

@@ -11,8 +11,8 @@ from nsgate.admin.removal import steps as teardown
 from nsgate.core.base.yamlio import dump_yaml
 from nsgate.core.kube.client.connect import connect
 from nsgate.core.kube.client.kubeconfig import Context
-from nsgate.core.model.config import Tag
 from nsgate.core.model.install import GRANT_FINALIZER, GRANTED_IN_LABEL
+from nsgate.core.model.tags import Tag
 from support import RBAC, SYSTEM_NS, clean_env, eventually, labels, nsgate, scope_config
 
 CONFIG = scope_config(resources=["configmaps", "services", "serviceaccounts"])

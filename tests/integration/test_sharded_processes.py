@@ -27,7 +27,7 @@ async def mark(obj, ctx):
         say("ended", ctx)
     elif obj["metadata"]["name"] == "o":
         held = [sorted(each.cache._stores) for each in ctx._runtime.dispatchers.values()]
-        for other in (None, *(ctx._runtime.served.whole.of("a") - {*held[0]})):
+        for other in (None, *(ctx._runtime.served.unsharded.of("a") - {*held[0]})):
             try:
                 say("partial", ctx, found=ctx.list("secrets", other))
             except LookupError:

@@ -1,10 +1,10 @@
 """What a release has stored must open in every later one. Add cases here; never edit one."""
 
-from nsgate.core.model.config import Tag
 from nsgate.core.model.grants import scope_of, wanted_bindings
-from nsgate.core.model.reports import Activity, PodWatches, Report
+from nsgate.core.model.proxy_reports import Activity, PodWatches, ProxyReport
 from nsgate.core.model.status import Status, tag_entry
-from nsgate.core.sharding.assignment import Record, Signs
+from nsgate.core.model.tags import Tag
+from nsgate.core.sharding.records import GateRecord, Liveness
 from nsgate.core.sharding.shard_map import ShardMap
 from support import SYSTEM_NS, config
 
@@ -43,8 +43,8 @@ def test_a_shards_record_that_holds_its_own_claims_opens_whole():
         "1798260477.5 KLUv/SDK1QMAMgcWF6C1OfmDLTYIWbnR/zQC+P6XtpHlURWH7YoXODaeqVZdAE4Tx0KtLARI2nQDl3bCcV+X4yMdIpfWmpm"
         "P0ZircUdddLzL2drjRa5fOTAzCKmcHOuhhPnlJAwATwgKyBMqAWACsjFcxIUDddc1VwgXhsnJmMQ6KEw="
     )
-    replica, signs = "op-1/u1", Signs(True, True, True, {"/leases/l": "u"})
-    record = Record({replica: signs}, {"": replica, "team-a": replica}, {"team-b": replica}, ["p"])
+    replica, signs = "op-1/u1", Liveness(True, True, True, {"/leases/l": "u"})
+    record = GateRecord({replica: signs}, {"": replica, "team-a": replica}, {"team-b": replica}, ["p"])
     assert ShardMap({"0123456789ab": entry}).records == {"0123456789ab": record}
 
 
@@ -57,4 +57,4 @@ def test_a_proxys_report_with_no_troubles_opens_whole():
     viewer = "a system:serviceaccount:default:op"
     watches = PodWatches({"pods 0123456789ab": None, "secrets ba9876543210": 8.5}, ["team-a"])
     activity = {viewer: Activity(0, {"GET /api/v1/nodes": 1798260470.0})}
-    assert Report.decode(text) == Report(1798260477.5, {f"{viewer} u1": watches}, activity=activity)
+    assert ProxyReport.decode(text) == ProxyReport(1798260477.5, {f"{viewer} u1": watches}, activity=activity)

@@ -14,8 +14,9 @@ from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.files import read_bytes
 from nsgate.core.base.yamlio import Json, dump_yaml
 from nsgate.core.model.adoptions import Added, Adoption
-from nsgate.core.model.config import Config, Scope
+from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import MAX_BYTES, load_document, read_config
+from nsgate.core.model.scope import Scope
 from nsgate.core.model.validation import validate
 from nsgate.deploy.adopt.configure.drain import why_not_on_demand
 from nsgate.deploy.adopt.configure.needs import Needs

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model import routes
 from nsgate.core.model.adoptions import ADOPTION_LABEL, Adoption
-from nsgate.core.model.config import Scope
 from nsgate.core.model.routes import Route
+from nsgate.core.model.scope import Scope
 from nsgate.deploy.adopt.confine import webhooks
 from nsgate.deploy.adopt.confine.outside_members import keeps_own_namespace
 from nsgate.deploy.adopt.confine.split_roles import AccountRights

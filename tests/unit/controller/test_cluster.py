@@ -5,7 +5,7 @@ from nsgate.certs.issue import new_ca
 from nsgate.controller._cluster import _is_same_cluster
 from nsgate.core.kube.client.kubeconfig import Context
 from nsgate.core.kube.client.sanitise import sanitise
-from nsgate.core.model.clusters import Remote
+from nsgate.core.model.clusters import RemoteCluster
 
 
 def test_a_wholly_new_ca_means_another_cluster():
@@ -13,6 +13,6 @@ def test_a_wholly_new_ca_means_another_cluster():
 
     def remote(ca):
         where = {"server": "https://127.0.0.1", "certificate-authority-data": base64.b64encode(ca).decode()}
-        return Remote("c", sanitise(Context("c", where, {"token": "t"}), ()))
+        return RemoteCluster("c", sanitise(Context("c", where, {"token": "t"}), ()))
 
     assert [_is_same_cluster(remote(old), remote(ca)) for ca in (old, old + new, new)] == [True, True, False]

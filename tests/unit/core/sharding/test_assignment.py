@@ -9,7 +9,8 @@ from nsgate.core.kube.selector import SUBDOMAIN
 from nsgate.core.model import install
 from nsgate.core.model.canaries import Canary
 from nsgate.core.model.configfile import dump_config
-from nsgate.core.sharding.assignment import CLUSTER_SCOPED, Record, Signs, assign, live
+from nsgate.core.sharding.assignment import CLUSTER_SCOPED, assign
+from nsgate.core.sharding.records import GateRecord, Liveness, live_replicas
 from support import config, scope_config
 
 NEW = {"track": "new"}
@@ -63,15 +64,15 @@ def test_releases_agree_on_the_assignment():
 @pytest.mark.parametrize(
     ("signs", "alive"),
     [
-        ([Signs(present=True)], True),
-        ([Signs(present=True, elects=True)], False),
-        ([Signs(elects=True, leads=True)], False),
-        ([Signs(present=True), Signs(elects=True, leads=True)], True),
-        ([Signs(present=True), Signs(elects=True)], False),
+        ([Liveness(present=True)], True),
+        ([Liveness(present=True, elects=True)], False),
+        ([Liveness(elects=True, leads=True)], False),
+        ([Liveness(present=True), Liveness(elects=True, leads=True)], True),
+        ([Liveness(present=True), Liveness(elects=True)], False),
     ],
 )
 def test_a_replica_lives_by_its_watches_and_any_lease_wherever_they_pass(signs, alive):
-    assert live(Record.decode(Record({"r": each}).encode()) for each in signs) == ["r"] * alive
+    assert live_replicas(GateRecord.decode(GateRecord({"r": each}).encode()) for each in signs) == ["r"] * alive
 
 
 def test_both_forms_of_a_viewer_are_written_back_as_they_came():

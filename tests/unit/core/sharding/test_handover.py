@@ -1,6 +1,7 @@
 """The handover in a seeded simulation: three gates that disagree, with delays, pauses, crashes and lost replies.
 
-Each gate follows the steps of `Shards._step`. Replicas write wherever a gate lets them, whatever they were shown.
+Each gate follows the steps of `ShardCoordinator._step`. Replicas write wherever a gate lets them, whatever they
+were shown.
 """
 
 import heapq

@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.kube.lease_times import DURATION
-from nsgate.core.sharding.assignment import Record, Signs, assign, split_entry
+from nsgate.core.sharding.assignment import assign
 from nsgate.core.sharding.handover import Gate
+from nsgate.core.sharding.records import GateRecord, Liveness, split_entry
 from nsgate.core.sharding.shard_map import MAX_BYTES, SHARED_KEY, ShardMap
 
 REPLICAS = [f"kuberay-operator-7d9c5b6f4-{number:05}/{uuid.UUID(int=7**45 + number)}" for number in range(13)]
-SIGNS = {replica: Signs(True, True, True, {f"/leases/{replica}": replica[-36:]}) for replica in REPLICAS}
+SIGNS = {replica: Liveness(True, True, True, {f"/leases/{replica}": replica[-36:]}) for replica in REPLICAS}
 
 
 def patched(entries, patch):
@@ -37,7 +38,7 @@ class WholeLayout:
     """How a release does that keeps each gate's whole record in the gate's key."""
 
     def read(self, entries):
-        return {key: Record.decode(split_entry(entry)[1]) for key, entry in entries.items()}, entries
+        return {key: GateRecord.decode(split_entry(entry)[1]) for key, entry in entries.items()}, entries
 
     def write(self, entries, changes, now):
         return patched(entries, {gate: record and f"{now} {record.encode()}" for gate, record in changes.items()})
@@ -60,14 +61,14 @@ def claims_on(count, new_name, replicas):
 def test_10000_namespaces_fit_while_eight_proxies_move_all_of_them(new_name, most_kib):
     claims = claims_on(10_000, new_name, REPLICAS[:12])
     waiting = dict.fromkeys(claims, REPLICAS[12])
-    records = {f"{number:012x}": Record(SIGNS, claims, waiting) for number in range(8)}
+    records = {f"{number:012x}": GateRecord(SIGNS, claims, waiting) for number in range(8)}
     entries = SharedLayout().write({}, records, 1.0)
     assert sum(map(len, entries.values())) < most_kib << 10
     assert ShardMap(entries).records == records
 
 
 def test_during_an_upgrade_all_new_gates_together_take_the_room_of_one_old_gate():
-    record = Record(SIGNS, claims_on(10_000, name_with_uuid, REPLICAS[:12]))
+    record = GateRecord(SIGNS, claims_on(10_000, name_with_uuid, REPLICAS[:12]))
     entries = WholeLayout().write({}, {"old1": record, "old2": record}, 1.0)
     entries = SharedLayout().write(entries, {"new1": record, "new2": record}, 2.0)
     three_whole = WholeLayout().write({}, dict.fromkeys("abc", record), 1.0)
@@ -75,13 +76,13 @@ def test_during_an_upgrade_all_new_gates_together_take_the_room_of_one_old_gate(
 
 
 def test_claims_that_cannot_fit_are_refused_with_the_way_out():
-    record = Record(SIGNS, claims_on(20_000, random_name, REPLICAS[:1]))
+    record = GateRecord(SIGNS, claims_on(20_000, random_name, REPLICAS[:1]))
     with pytest.raises(Problem, match=r"20,000 namespaces need 1,\d+ KiB, .* holds 1,024 KiB; opt namespaces out"):
         ShardMap({}).patch_for({"gate": record}, 1.0)
 
 
 claims = st.dictionaries(st.sampled_from(["", "a", "b", "c"]), st.sampled_from(["r1", "r2"]))
-records = st.builds(Record, claims=claims, waiting=claims, stopped=st.booleans())
+records = st.builds(GateRecord, claims=claims, waiting=claims, stopped=st.booleans())
 
 
 @given(st.lists(st.tuples(st.sampled_from(["new1", "new2", "old"]), st.none() | records)))
@@ -96,26 +97,26 @@ def test_each_gates_record_reads_back_as_it_was_last_written(writes):
 
 
 def test_a_gate_whose_key_another_has_removed_has_no_claims_also_when_it_comes_back():
-    entries = SharedLayout().write({}, {"a": Record(claims={"x": "r1"}), "b": Record()}, 1.0)
+    entries = SharedLayout().write({}, {"a": GateRecord(claims={"x": "r1"}), "b": GateRecord()}, 1.0)
     entries = WholeLayout().write(entries, {"a": None}, 2.0)
-    assert ShardMap(entries).records == {"b": Record()}
-    entries = SharedLayout().write(entries, {"b": Record()}, 3.0)
+    assert ShardMap(entries).records == {"b": GateRecord()}
+    entries = SharedLayout().write(entries, {"b": GateRecord()}, 3.0)
     assert WholeLayout().read(entries)[0][SHARED_KEY].claims == {}
 
 
 def test_a_corrupt_shared_key_holds_no_claims():
-    entries = SharedLayout().write({}, {"a": Record(claims={"x": "r1"})}, 1.0)
-    assert ShardMap({**entries, SHARED_KEY: "1.0 nonsense"}).records == {"a": Record()}
+    entries = SharedLayout().write({}, {"a": GateRecord(claims={"x": "r1"})}, 1.0)
+    assert ShardMap({**entries, SHARED_KEY: "1.0 nonsense"}).records == {"a": GateRecord()}
 
 
 def step(gate, layout, entries, wanted, now):
-    """One round of `Shards._step`, whose swap succeeds."""
+    """One round of `ShardCoordinator._step`, whose swap succeeds."""
     stored, beats = layout.read(entries)
     claimed = {name: record.claims for name, record in stored.items()}
     gate.close(claimed, wanted, ())
     ours = gate.propose(claimed, wanted)
     silent = gate.silent(beats, (), now)
-    entries = layout.write(entries, {**dict.fromkeys(silent), gate.name: Record(claims=ours)}, now)
+    entries = layout.write(entries, {**dict.fromkeys(silent), gate.name: GateRecord(claims=ours)}, now)
     gate.confirm(now)
     return entries
 

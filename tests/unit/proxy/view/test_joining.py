@@ -8,7 +8,7 @@ import pytest
 from unit.proxy.view.test_merged_watch import HastyLoop
 
 from nsgate.core.kube.errors import refusal
-from nsgate.core.model.reports import ClientId, PodWatches
+from nsgate.core.model.proxy_reports import ClientId, PodWatches
 from nsgate.proxy.clients import Client
 from nsgate.proxy.view.joining import wait_for_turn_to_list
 from nsgate.proxy.view.upstream import Survey

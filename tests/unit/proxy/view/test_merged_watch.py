@@ -16,7 +16,7 @@ from multidict import CIMultiDict
 from nsgate.core.kube.client.api import Page
 from nsgate.core.kube.errors import ApiError, refusal
 from nsgate.core.kube.kinds import CONFIG_MAPS
-from nsgate.core.model.reports import ClientId
+from nsgate.core.model.proxy_reports import ClientId
 from nsgate.proxy.clients import Client
 from nsgate.proxy.replies import ListAgain
 from nsgate.proxy.requests import parse_read

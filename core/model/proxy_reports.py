@@ -66,7 +66,7 @@ class Trouble(msgspec.Struct):
     detail: str
 
 
-class Report(msgspec.Struct):
+class ProxyReport(msgspec.Struct):
     """Operator Pods are named by the text of their `ClientId`."""
 
     at: float
@@ -81,7 +81,7 @@ class Report(msgspec.Struct):
         return base64.b64encode(zstandard.compress(msgspec.json.encode(self))).decode()
 
     @classmethod
-    def decode(cls, text: str) -> "Report | None":
+    def decode(cls, text: str) -> "ProxyReport | None":
         """None for one that is corrupt."""
         try:
             report = msgspec.json.decode(zstandard.decompress(base64.b64decode(text), _MAX_BYTES), type=cls)
