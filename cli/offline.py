@@ -53,7 +53,8 @@ def replay(
     output: Output = Format.text,
 ) -> None:
     """Run saved admission reviews through the webhook's decisions."""
-    from nsgate.webhook.replay import Expectations, Setting
+    from nsgate.webhook.expectations import Expectations
+    from nsgate.webhook.replay import Assumptions
     from nsgate.webhook.replay import replay as run
     from nsgate.webhook.saved import read_saved
 
@@ -68,7 +69,7 @@ def replay(
         raise Problem(f"--namespace-labels: {error}") from None
     config = read_config(*file)
     system_ns = namespace and check_namespace(namespace)
-    setting = Setting(config, system_ns, labels, dict(read_list(each, config.live_lists) for each in lists or ()))
+    setting = Assumptions(config, system_ns, labels, dict(read_list(each, config.live_lists) for each in lists or ()))
     expected = Expectations(read_saved([expect])) if expect else None
     complaints = 0
 

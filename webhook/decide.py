@@ -17,7 +17,7 @@ from nsgate.core.model.scope import Scope
 from nsgate.webhook.review import WRITES, Request, Verdict
 
 Phase = Literal["mutate", "validate"]
-SELECTING = ("daemonsets.apps", "deployments.apps", "replicasets.apps", "statefulsets.apps")
+WORKLOAD_RESOURCES = ("daemonsets.apps", "deployments.apps", "replicasets.apps", "statefulsets.apps")
 
 
 class Facts(msgspec.Struct, frozen=True):
@@ -70,7 +70,7 @@ def mutate(request: Request, facts: Facts) -> Verdict:
             verdict.warnings.append(f"nsgate removed the label {tag}: {_lookup(request, scope, 'is not')}")
         elif fault:
             verdict.labels[tag.key] = tag.value
-    if request.resource.group == "apps" and request.resource_name in SELECTING:
+    if request.resource.group == "apps" and request.resource_name in WORKLOAD_RESOURCES:
         verdict.unselected = _selected_tags(request)
     for key in verdict.unselected:
         verdict.warnings.append(

@@ -1,9 +1,7 @@
 """Running saved reviews through the webhook's decisions, with no cluster."""
 
-import base64
 import json
-from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +20,7 @@ from nsgate.webhook.saved import Saved
 
 
 @dataclass(frozen=True)
-class Setting:
+class Assumptions:
     """What the user says about the cluster. It beats what a recording says."""
 
     config: Config
@@ -43,7 +41,7 @@ class Outcome:
         return respond(self.review, self.verdict)
 
 
-def replay(saved: Saved, setting: Setting) -> Outcome:
+def replay(saved: Saved, setting: Assumptions) -> Outcome:
     """Mutates and then validates, as the API server would; a recording gets the one phase that it was."""
     try:
         review = _review(saved.value)
@@ -107,7 +105,7 @@ def _circumstances(value: Json) -> Circumstances | None:
     return recorded
 
 
-def _facts(request: Request, setting: Setting, recorded: Circumstances | None) -> Facts:
+def _facts(request: Request, setting: Assumptions, recorded: Circumstances | None) -> Facts:
     system_ns = setting.system_ns or (recorded.system_ns if recorded else install.DEFAULT_NAMESPACE)
     if recorded:
         labels = recorded.namespace_labels if setting.namespace_labels is None else setting.namespace_labels
@@ -145,38 +143,3 @@ def _notes(request: Request, facts: Facts) -> list[str]:
     if request.username == install.username("keeper", facts.system_ns):
         return ["the keeper's writes are left alone"]
     return ["this kind of request sets no labels"]
-
-
-class Expectations:
-    """Saved responses, paired with reviews by uid and, where a uid recurs, in order."""
-
-    def __init__(self, saved: Iterable[Saved | Problem]) -> None:
-        self._by_uid: defaultdict[str, deque[tuple[str, Json]]] = defaultdict(deque)
-        for each in saved:
-            if isinstance(each, Problem):
-                raise each
-            response = each.value.get("response", each.value)
-            try:
-                self._by_uid[str(response["uid"])].append((each.where, _meaning(response)))
-            except (KeyError, TypeError, ValueError):
-                raise Problem(f"{each.where}: not a response; save those with `replay -o json`") from None
-
-    def differences(self, outcome: Outcome) -> list[str]:
-        waiting = self._by_uid[outcome.review.request.uid]
-        if not waiting:
-            return ["no saved response has this uid"]
-        _, expected = waiting.popleft()
-        return [
-            f"{key}: expected {json.dumps(expected[key])}, got {json.dumps(value)}"
-            for key, value in _meaning(outcome.answer["response"]).items()
-            if value != expected[key]
-        ]
-
-    def unused(self) -> list[str]:
-        return [where for waiting in self._by_uid.values() for where, _ in waiting]
-
-
-def _meaning(response: Json) -> Json:
-    """Messages are left out: their wording may improve, and must not fail users' checks."""
-    patch = json.loads(base64.b64decode(response["patch"])) if response.get("patch") else []
-    return {"allowed": response["allowed"], "patch": patch, "warnings": len(response.get("warnings") or ())}

@@ -13,7 +13,7 @@ from nsgate.core.model.membership import NAME_LABEL, cel, cel_label, compile_rul
 from nsgate.core.model.needs import needs_webhook
 from nsgate.core.model.scope import Scope
 from nsgate.deploy.render.objects import admission_rules, applied_size, manifest
-from nsgate.webhook.decide import SELECTING, Phase
+from nsgate.webhook.decide import WORKLOAD_RESOURCES, Phase
 from nsgate.webhook.review import WRITES
 
 _TIMEOUT_SECONDS = 5
@@ -168,7 +168,7 @@ def _join_check(scope: Scope, system_ns: str) -> Json:
 def _selectors(config: Config, system_ns: str) -> Iterator[Json]:
     """For a workload that is about to get a tag into its selector, which can never be changed."""
     if any(scope.tagged and not scope.tag.borrowed for scope in config.scopes):
-        entry = _entry("selectors", "/mutate", system_ns, admission_rules(SELECTING, WRITES))
+        entry = _entry("selectors", "/mutate", system_ns, admission_rules(WORKLOAD_RESOURCES, WRITES))
         spared = Term(NAME_LABEL, "NotIn", tuple(sorted({system_ns, "kube-system"})))
         new, old = (f"{obj}.spec.?selector.?matchLabels.orValue({{}})" for obj in ("object", "oldObject"))
         copied = f"{new}.exists(k, k.startsWith({cel(install.TAG_PREFIX)}) && (oldObject == null || !(k in {old})))"

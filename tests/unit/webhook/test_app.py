@@ -13,7 +13,7 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.model.configfile import read_config
 from nsgate.webhook.app import Reviewer
 from nsgate.webhook.decide import Facts
-from nsgate.webhook.replay import Setting, replay
+from nsgate.webhook.replay import Assumptions, replay
 from nsgate.webhook.review import MAX_BYTES
 from nsgate.webhook.saved import Saved
 from support import ROOT, SYSTEM_NS
@@ -112,6 +112,6 @@ def test_a_damaged_review_is_answered_or_refused(place, value):
         inner = inner[parent]
     inner[key] = value
     try:
-        assert "allowed" in replay(Saved("here", review), Setting(read_config(str(CONFIG)))).answer["response"]
+        assert "allowed" in replay(Saved("here", review), Assumptions(read_config(str(CONFIG)))).answer["response"]
     except Problem as refusal:
         assert str(refusal).startswith("here: ")
