@@ -13,6 +13,7 @@ from nsgate.core.kube.kinds import CLUSTER_ROLES, CRDS, REGISTRATIONS, ROLE_BIND
 from nsgate.core.model.grants import RBAC
 from nsgate.core.model.names import DNS_LABEL
 from nsgate.deploy.adopt.identify.accounts import namespace_of
+from nsgate.deploy.adopt.identify.own_kinds import own_crds
 from nsgate.deploy.adopt.read import live
 
 _DEPLOYMENTS = built_in("apps/v1", "Deployment")
@@ -42,7 +43,7 @@ async def read_operator(api: Api, deployments: Collection[str]) -> live.LiveOper
     callers = [obj for kind in (*REGISTRATIONS, _API_SERVICES) for obj in await _list(api, kind)]
     served = [obj for obj in callers if live.calls_any(obj, services)]
     crd_metadata = [obj["metadata"] async for obj in api.items(CRDS.path(), accept=METADATA_LIST)]
-    crds = [await api.call("GET", CRDS.path(name=name)) for name in live.own_crds(crd_metadata, rights, workloads)]
+    crds = [await api.call("GET", CRDS.path(name=name)) for name in own_crds(crd_metadata, rights, workloads)]
     policies = await _list(api, _NETWORK_POLICIES, homes)
     return live.LiveOperator(accounts, [*crds, *definitions, *rights, *services, *policies, *workloads, *served])
 

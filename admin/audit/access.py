@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from nsgate.admin.audit.inventory import Inventory
 from nsgate.core.base.yamlio import Json
-from nsgate.core.model.fields import LabelSelector
 from nsgate.deploy.adopt.identify.accounts import account_of, namespace_of, placed_subjects
-from nsgate.deploy.adopt.identify.roles import HARMLESS_ROLES, ClusterRoles
+from nsgate.deploy.adopt.identify.roles import HARMLESS_ROLES, ClusterRoles, part_selectors
 from nsgate.deploy.adopt.manifest import Manifest
 
 EVERYONE = "system:authenticated"
@@ -105,9 +104,8 @@ class Access:
         if role.obj.get("rules"):
             return False
         parts = [part for copies in self._cluster_roles.copies.values() for part in copies if part is not role]
-        for given in (role.obj.get("aggregationRule") or {}).get("clusterRoleSelectors") or ():
-            terms = LabelSelector.model_validate(given).terms
-            labels_of_parts = ({key: str(value) for key, value in part.labels.items()} for part in parts)
-            if not any(all(term.matches(labels) for term in terms) for labels in labels_of_parts):
+        for selector in part_selectors(role.obj):
+            selected = [part for part in parts if selector.selects(part.obj)]
+            if not selected:
                 return True
         return False

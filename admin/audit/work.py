@@ -10,6 +10,7 @@ from nsgate.core.model.adoptions import Choices
 from nsgate.deploy.adopt.configure import drain
 from nsgate.deploy.adopt.identify import rules
 from nsgate.deploy.adopt.identify.kinds import Kinds, is_platform_group
+from nsgate.deploy.adopt.identify.own_kinds import own_custom_kinds
 from nsgate.deploy.adopt.identify.profile import Profile
 
 _CHANGES = {"*", "update", "patch"}
@@ -45,8 +46,7 @@ def work_of(given: list[Json], kinds: Kinds, profile: Profile | None, served: Co
 def _custom_work(awaited: list[str], verbs: rules.Verbs, kinds: Kinds) -> list[str]:
     """The custom kinds that an operator serves, or none if not one of them is its own."""
     custom = list(filter(resources.is_custom, awaited))
-    groups = rules.own_groups(verbs, kinds)
-    in_own_groups = [name for name in custom if resources.split(name)[1] in groups]
+    in_own_groups = own_custom_kinds(custom, verbs, kinds)
     found = in_own_groups or [name for name in custom if verbs[name] & _CHANGES] or custom
     if kinds.defined:
         own = [name for name in found if name in kinds.defined]

@@ -3,6 +3,7 @@
 from nsgate.core.kube import resources
 from nsgate.deploy.adopt.identify import rules
 from nsgate.deploy.adopt.identify.kinds import Kinds
+from nsgate.deploy.adopt.identify.own_kinds import own_custom_kinds
 from nsgate.deploy.adopt.identify.profile import Profile
 
 # Nearly every namespace has these, or Kubernetes derives them from other objects. An operator that has kinds of its
@@ -33,11 +34,10 @@ def own_kinds(verbs: rules.Verbs, kinds: Kinds) -> list[str]:
     kinds are its own, all that it watches count. A common kind counts only for an operator that has no other, such as
     one that mirrors Secrets.
     """
-    groups = rules.own_groups(verbs, kinds)
     usable = rules.usable(verbs)
     watched = {name for name in usable if verbs[name] & {"*", "watch"}}
     custom = set(filter(resources.is_custom, usable))
-    own = {name for name in custom if resources.split(name)[1] in groups} or custom & watched
+    own = set(own_custom_kinds(usable, verbs, kinds)) or custom & watched
     given = {name for name in watched if not verbs[name] & {"*", "create"}}
     if telling := own | (given - _COMMON):
         return sorted(telling)

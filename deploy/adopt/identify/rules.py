@@ -12,7 +12,7 @@ Verbs = dict[str, set[str]]  # by resource, or by "resource/subresource"
 
 _MAX_GUESSED_GROUPS = 5
 _ROUTINE = ("events", "leases")
-_WRITES = {"*", "create", "update", "patch"}
+WRITING_VERBS = {"*", "create", "update", "patch"}
 _USUAL_SUBRESOURCES = ("status", "finalizers")
 _SUBRESOURCES = {
     "certificatesigningrequests": (*_USUAL_SUBRESOURCES, "approval"),
@@ -145,18 +145,8 @@ def managed(verbs: Verbs) -> list[str]:
     """The kinds that an operator watches and writes. Failing those, all that it watches, or has a right to."""
     names = usable(verbs)
     watched = [name for name in names if verbs[name] & {"*", "watch"}]
-    written = [name for name in watched if verbs[name] & _WRITES or f"{name}/status" in verbs]
+    written = [name for name in watched if verbs[name] & WRITING_VERBS or f"{name}/status" in verbs]
     return written or watched or names
-
-
-def own_groups(verbs: Verbs, kinds: Kinds) -> list[str]:
-    """The API groups that an operator's manifests define, or whose status or finalizers it writes."""
-    own_kinds = list(kinds.defined)
-    for name, given in verbs.items():
-        if name.endswith(("/status", "/finalizers")) and given & _WRITES:
-            own_kinds.append(name.partition("/")[0])
-    groups = {resources.split(name)[1] for name in own_kinds if name not in resources.BUILT_IN}
-    return sorted(group for group in groups if "." in group)
 
 
 def describe(rules: Iterable[Json]) -> list[str]:

@@ -6,18 +6,15 @@ from dataclasses import dataclass
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube import resources
 from nsgate.core.model import install
 from nsgate.core.model.adoptions import ADOPTION_LABEL, Choices
-from nsgate.core.model.fields import LabelSelector
 from nsgate.core.model.grants import scope_of
 from nsgate.deploy.adopt.identify import rules
 from nsgate.deploy.adopt.identify.accounts import GRANTED_TO, account_of, namespace_of
-from nsgate.deploy.adopt.identify.kinds import Kinds, is_platform_group, is_well_known_group
+from nsgate.deploy.adopt.identify.kinds import Kinds
+from nsgate.deploy.adopt.identify.roles import part_selectors
 from nsgate.deploy.adopt.manifest import Manifest
-from nsgate.deploy.adopt.read.managers import release_of
 
-_WRITES = {"*", "update", "patch"}
 _KEPT_METADATA = ("name", "namespace", "labels", "annotations")
 _BOOKKEEPING = ("kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/revision")
 _ADDED_SUFFIXES = ("-granted", "-whole", "-cluster")
@@ -109,34 +106,6 @@ def calls_any(obj: Json, services: Iterable[Json]) -> bool:
     return any(qualified_name(service) in called for service in services)
 
 
-def own_crds(crd_metadata: list[Json], rbac: list[Json], workloads: Iterable[Json]) -> list[str]:
-    """The names of the CRDs that were installed with the operator, or whose API group it is the controller of."""
-    names = {meta["name"] for meta in crd_metadata}
-    groups = {group for role in rbac for rule in role.get("rules") or () for group in _groups_served(rule, names)}
-    # One that has a group of its own only uses a well-known one, even if it writes finalizers there.
-    groups = {group for group in groups if not is_well_known_group(group)} or groups
-    releases = {release_of(workload["metadata"]) for workload in workloads} - {None}
-    return sorted(
-        meta["name"]
-        for meta in crd_metadata
-        if resources.split(meta["name"])[1] in groups or release_of(meta) in releases
-    )
-
-
-def _groups_served(rule: Json, crd_names: Collection[str]) -> set[str]:
-    """A controller writes its kinds' status or finalizers. Many operators have a wildcard on a well-known group."""
-    groups = set()
-    for group, resource in rules.pairs_of(rule) if _WRITES & set(rule["verbs"]) else ():
-        plural, _, subresource = resource.partition("/")
-        if plural == "*":
-            is_served = not is_well_known_group(group)
-        else:
-            is_served = subresource in ("status", "finalizers") and resources.join(plural, group) in crd_names
-        if is_served and not is_platform_group(group):
-            groups.add(group)
-    return groups
-
-
 def _is_kubernetes_own(role: Json) -> bool:
     meta = role["metadata"]
     return "kubernetes.io/bootstrapping" in (meta.get("labels") or {}) or meta["name"].startswith("system:")
@@ -169,12 +138,9 @@ def _parts_of(aggregates: list[Json], roles: dict[_RoleKey, Json]) -> set[_RoleK
     """The ClusterRoles that these roles aggregate, directly or not."""
     found: set[_RoleKey] = set()
     while aggregates:
-        aggregation = aggregates.pop().get("aggregationRule") or {}
-        for given in aggregation.get("clusterRoleSelectors") or ():
-            terms = LabelSelector.model_validate(given).terms
+        for selector in part_selectors(aggregates.pop()):
             for key, role in roles.items():
-                labels = role["metadata"].get("labels") or {}
-                if not key[0] and key not in found and all(term.matches(labels) for term in terms):
+                if not key[0] and key not in found and selector.selects(role):
                     found.add(key)
                     aggregates.append(role)
     return found

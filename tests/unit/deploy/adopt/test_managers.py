@@ -2,7 +2,7 @@
 
 import pytest
 
-from nsgate.deploy.adopt.read.live import own_crds
+from nsgate.deploy.adopt.identify.own_kinds import own_crds
 from nsgate.deploy.adopt.read.managers import managers_of
 
 HELM = {"meta.helm.sh/release-name": "op", "meta.helm.sh/release-namespace": "ops"}
