@@ -12,6 +12,7 @@ from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.applying import digest, essence, only_if_unchanged, rehearse
 from nsgate.core.kube.errors import ApiError, NotFound
+from nsgate.core.kube.events import Event
 from nsgate.core.kube.kinds import NAMESPACES, Kind
 from nsgate.core.kube.watch.cache import Unsynced, Watched
 from nsgate.core.kube.watch.entry import Entry
@@ -72,10 +73,10 @@ class LiveContext(Writing):
         try:
             if subject:
                 kind, meta = await served.discovery.find(self.key.resource), subject["metadata"]
-                await self._runtime.events.record(kind, meta, reason, message, warning=warning)
+                await self._runtime.events.write(Event(kind, meta, reason, message, warning))
             elif namespace := served.members.get(self.key.namespace):
                 meta = {"name": self.key.namespace, "uid": namespace.uid}
-                await self._runtime.events.record(NAMESPACES, meta, reason, message, warning=warning)
+                await self._runtime.events.write(Event(NAMESPACES, meta, reason, message, warning))
         except Problem as error:
             self.log.info("cannot post the Event %s: %s", reason, error)
 

@@ -12,7 +12,7 @@ from nsgate.controller._namespaces import NamespaceCalls
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.kube.applying import controller_of
-from nsgate.core.kube.events import Recorder
+from nsgate.core.kube.events import Recorder, Throttle
 from nsgate.core.kube.watch.entry import Entry
 from nsgate.core.model.needs import controller_scopes
 from nsgate.core.model.scope import Scope
@@ -27,7 +27,7 @@ class Runtime:
         self.served = served
         self.dispatchers: dict[tuple[str, str], Dispatcher] = {}
         self._process, self.handlers = process, handlers
-        self.events = Recorder(served.api)
+        self.events = Recorder(served.api, Throttle(count_repeats_every=60))
         self._context = partial(LiveContext, self)
         self._namespaces = NamespaceCalls(served, handlers, self._context)
         self._running: Supervisor[Dispatcher] = Supervisor(Dispatcher.run)

@@ -11,7 +11,7 @@ from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import together
 from nsgate.core.kube.applying import digest
 from nsgate.core.kube.errors import Conflict, ObjectMissing
-from nsgate.core.kube.events import post_event
+from nsgate.core.kube.events import Event, Recorder
 from nsgate.core.kube.watch.cache import Unsynced
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.runtime.process import Process
@@ -37,6 +37,7 @@ class Parents:
         self._process, self._served, self._decorator = process, served, decorator
         self._objects, self._hooks = objects, hooks
         self._rules = {rule.pinned: rule for rule in decorator.controller.parents}
+        self._recorder = Recorder(served.api)
         self._decided = False
         self._memories: dict[Place, Memory] = {}
         self._interests: dict[Place, set[Place]] = {}
@@ -198,14 +199,10 @@ class Parents:
         events = {**dict.fromkeys(work.refusals, "Refused"), **dict.fromkeys(filter(None, work.failures), "SyncFailed")}
         for message in [each for each in events if each not in work.memory.reported][:_MAX_EVENTS]:
             log.warning("decorator %s, %s: %s", self._decorator.name, work.place, message)
+            text = f"{self._decorator.name}: {message}"
             try:
-                await post_event(
-                    self._served.api,
-                    work.kind,
-                    work.parent["metadata"],
-                    events[message],
-                    f"{self._decorator.name}: {message}",
-                    warning=True,
+                await self._recorder.write(
+                    Event(work.kind, work.parent["metadata"], events[message], text, warning=True)
                 )
             except Problem:
                 if work.namespaces.get(

@@ -11,7 +11,7 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import LogOnce
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.kube.client.api import METADATA
-from nsgate.core.kube.events import post_event
+from nsgate.core.kube.events import Event, Recorder
 from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.model import brake, install, status
 from nsgate.core.model.brake import MembershipRule
@@ -48,6 +48,7 @@ class Changes:
         self._lists: dict[str, Names] = {}
         self._removed: dict[str, tuple[str, ...]] = {}
         self._log = LogOnce()
+        self._recorder = Recorder(process.api)
         self._events = WorkQueue(self._post, lambda _, error: log.debug("%s", error), workers=1, ceiling=60)
         writer.entries.append(self._entries)
 
@@ -120,7 +121,7 @@ class Changes:
     async def _post(self, event: tuple[str, str]) -> None:
         api, path = self._process.api, CONFIG_MAPS.path(self._process.system_ns, self._process.options.configmap)
         if found := await api.get(path, accept=METADATA):
-            await post_event(api, CONFIG_MAPS, found["metadata"], *event, warning=True)
+            await self._recorder.write(Event(CONFIG_MAPS, found["metadata"], *event, warning=True))
 
     def _entries(self, stored: Status) -> dict[str, str | None]:
         scopes = self._config.by_name

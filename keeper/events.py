@@ -1,22 +1,18 @@
 """Telling each namespace when it joins, leaves or drains, and what goes wrong in it."""
 
-import asyncio
 import logging
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import partial
 
 from prometheus_client import Gauge
 
-from nsgate.core.base.errors import Problem
-from nsgate.core.kube.events import post_event
+from nsgate.core.kube.events import Event, Recorder
 from nsgate.core.kube.kinds import NAMESPACES
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 
 log = logging.getLogger("nsgate")
 MEMBERS = Gauge("nsgate_members", "Member namespaces.", ["scope"])
-_MAX_WAITING = 1000
 
 
 class Events:
@@ -24,16 +20,14 @@ class Events:
 
     def __init__(self, process: Process, members: Members) -> None:
         self._process, self._members = process, members
-        self._waiting: asyncio.Queue[tuple[str, str, str, bool]] = asyncio.Queue(_MAX_WAITING)
+        self._recorder = Recorder(process.api)
 
     def tell(self, scope: str, namespace: str, reason: str, message: str) -> None:
-        with suppress(asyncio.QueueFull):
-            self._waiting.put_nowait((namespace, reason, f"scope {scope}: {message}", False))
+        self._submit(namespace, reason, f"scope {scope}: {message}", warning=False)
 
     def warn(self, namespace: str, reason: str, message: str) -> None:
         log.warning("namespace %s: %s", namespace, message)
-        with suppress(asyncio.QueueFull):
-            self._waiting.put_nowait((namespace, reason, message, True))
+        self._submit(namespace, reason, message, warning=True)
 
     def welcome(self, scopes: Iterable[str]) -> None:
         """For scopes that got their members before any keeper ran."""
@@ -44,14 +38,13 @@ class Events:
     async def run(self) -> None:
         self._count()
         with self._members.moved.connected(self._note_move), self._members.reviewed.connected(self._count):
-            while True:
-                namespace, reason, message, warning = await self._waiting.get()
-                if (found := self._members.get(namespace)) and not found.terminating:
-                    meta = {"name": namespace, "uid": found.uid}
-                    try:
-                        await post_event(self._process.api, NAMESPACES, meta, reason, message, warning=warning)
-                    except Problem as error:
-                        log.debug("cannot post an Event in %s: %s", namespace, error)
+            await self._recorder.run()
+
+    def _submit(self, namespace: str, reason: str, message: str, *, warning: bool) -> None:
+        found = self._members.get(namespace)
+        if found and not found.terminating:
+            meta = {"name": namespace, "uid": found.uid}
+            self._recorder.submit(Event(NAMESPACES, meta, reason, message, warning))
 
     def _note_move(self, scope: str, namespace: str) -> None:
         verb = "joined" if namespace in self._members.of(scope) else "left"

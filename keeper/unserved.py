@@ -4,17 +4,12 @@ The keeper sees the objects of tagged kinds and of kinds under `holding` in ever
 Event: a ConfigMap or a Pod outside a scope was hardly meant for its operator.
 """
 
-import asyncio
-import logging
-import time
-from collections import OrderedDict
-from typing import NamedTuple
+from functools import partial
 
-from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.kube.discovery import Discovery
-from nsgate.core.kube.events import post_event
+from nsgate.core.kube.events import Event, Recorder, Throttle
 from nsgate.core.kube.selector import Labels
 from nsgate.core.model.drain import is_operators
 from nsgate.core.model.membership import is_eligible
@@ -23,19 +18,11 @@ from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 
-log = logging.getLogger("nsgate")
-
-_SETTLE_SECONDS = 2  # for a label that was set together with the object to reach the keeper
-_PAUSE_SECONDS = 0.1  # between Events
-_REPEAT_SECONDS = 3600  # the API server keeps an Event that long
-_MAX_WAITING = 1000
-_MAX_REMEMBERED = 10_000
-
-
-class _Seen(NamedTuple):
-    at: float
-    resource: str
-    meta: Json
+_THROTTLE = Throttle(
+    delay=2,  # for a label that was set together with the object to reach the keeper
+    pause=0.1,
+    quiet_per_object=3600,  # the API server keeps an Event that long
+)
 
 
 class Unserved:
@@ -43,39 +30,27 @@ class Unserved:
 
     def __init__(self, process: Process, members: Members, discovery: Discovery) -> None:
         self._process, self._members, self._discovery = process, members, discovery
-        self._waiting: asyncio.Queue[_Seen] = asyncio.Queue(_MAX_WAITING)
-        self._noted_at: OrderedDict[str, float] = OrderedDict()  # by uid
+        self._recorder = Recorder(process.api, _THROTTLE)
 
     def note(self, resource: str, obj: Json) -> None:
         """To be called with each object that a watch lists or reports as changed."""
-        meta, now = obj["metadata"], time.monotonic()
-        if not resources.is_custom(resource) or self._waiting.full() or not self._scopes_that_pass_over(resource, meta):
+        meta = obj["metadata"]
+        if not resources.is_custom(resource) or not self._scopes_that_pass_over(resource, meta):
             return
-        if meta["uid"] in self._noted_at and now < self._noted_at[meta["uid"]] + _REPEAT_SECONDS:
-            return
-        self._noted_at[meta["uid"]] = now
-        if len(self._noted_at) > _MAX_REMEMBERED:
-            self._noted_at.popitem(last=False)
         identity = {key: meta.get(key) for key in ("namespace", "name", "uid", "labels")}
-        self._waiting.put_nowait(_Seen(now, resource, identity))
+        self._recorder.submit_lazily(meta["uid"], partial(self._compose, resource, identity))
 
     async def run(self) -> None:
-        while True:
-            seen = await self._waiting.get()
-            await asyncio.sleep(max(seen.at + _SETTLE_SECONDS - time.monotonic(), _PAUSE_SECONDS))
-            try:
-                await self._tell(seen.resource, seen.meta)
-            except Problem as error:
-                log.debug("cannot post an Event in %s: %s", seen.meta["namespace"], error)
+        await self._recorder.run()
 
-    async def _tell(self, resource: str, meta: Json) -> None:
+    async def _compose(self, resource: str, meta: Json) -> Event | None:
         namespace = self._members.get(meta["namespace"])
         scopes = self._scopes_that_pass_over(resource, meta)
         if not namespace or not scopes:
-            return
+            return None
         sentences = [self._sentence(scope, meta["namespace"], namespace.labels) for scope in scopes]
         kind = await self._discovery.find(resource)
-        await post_event(self._process.api, kind, meta, "NotServed", " ".join(sentences), warning=True)
+        return Event(kind, meta, "NotServed", " ".join(sentences), warning=True)
 
     def _sentence(self, scope: Scope, name: str, labels: Labels) -> str:
         """A label is named only if the rest of the rule would then admit the namespace."""

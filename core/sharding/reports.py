@@ -1,17 +1,14 @@
 """The metrics, log lines and Events of one set of shards."""
 
-import asyncio
 import logging
 from collections import Counter as Tally
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 
 from prometheus_client import Counter, Gauge
 
-from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import Api
-from nsgate.core.kube.events import post_event
+from nsgate.core.kube.events import Event, Recorder
 from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.model import install
 from nsgate.core.sharding.assignment import CLUSTER_SCOPED, pod_of
@@ -25,8 +22,8 @@ OPENED = Counter("nsgate_shard_handovers", "Times that it has opened a namespace
 
 class ShardReports:
     def __init__(self, api: Api, config_map: str) -> None:
-        self._api, self._name = api, config_map.removeprefix(install.SHARD_MAP_PREFIX)
-        self._events: asyncio.Queue[tuple[Json, str, str]] = asyncio.Queue(100)
+        self._name = config_map.removeprefix(install.SHARD_MAP_PREFIX)
+        self._recorder = Recorder(api)
         self._pods: set[str] = set()
 
     def measure(self, replicas: Collection[str], held: Mapping[str, str], moving: int) -> None:
@@ -51,16 +48,11 @@ class ShardReports:
                 reason, message = "ReplicaLeft", f"{pod_of(replica)} has left, and {len(now)} replicas remain"
             log.info("shards of %s: %s", self._name, message)
             if config_map:
-                with suppress(asyncio.QueueFull):
-                    self._events.put_nowait((config_map, reason, message))
+                self._recorder.submit(Event(CONFIG_MAPS, config_map, reason, message))
 
     async def run(self) -> None:
         try:
-            while True:
-                try:
-                    await post_event(self._api, CONFIG_MAPS, *await self._events.get())
-                except Problem as error:
-                    log.info("cannot post an Event about the shards of %s: %s", self._name, error)
+            await self._recorder.run()
         finally:
             self.measure((), {}, 0)
             for gauge in (REPLICAS, MOVING):

@@ -25,7 +25,9 @@ class Keeper:
         )
         self.holding = {}
         members.namespaces.within.return_value = TEAMS
-        self.changes = Changes(SimpleNamespace(sources=self.sources, system_ns="system"), members, Mock(), Status({}))
+        self.changes = Changes(
+            SimpleNamespace(api=Mock(), sources=self.sources, system_ns="system"), members, Mock(), Status({})
+        )
 
     def edit(self, lists=(), **scopes):
         entries = [{"name": name, "resources": ["pods"], "brake": "25%", **keys} for name, keys in scopes.items()]
