@@ -21,11 +21,32 @@ _KINDS = {
     "resource.k8s.io": "ResourceClaim ResourceClaimTemplate",
     "storage.k8s.io": "CSIStorageCapacity",
 }
-_CLUSTER_SCOPED = re.compile(
-    r"namespaces|nodes|persistentvolumes|componentstatuses|storageclasses\.storage\.k8s\.io"
-    r"|ingressclasses\.networking\.k8s\.io|clusterrole(binding)?s\.rbac\.authorization\.k8s\.io"
-    r"|[a-z]+\.(admissionregistration|apiextensions|apiregistration|flowcontrol\.apiserver|node)\.k8s\.io"
-)
+# The built-in cluster-scoped resources, by group. A config that puts one of the first part into a scope is refused.
+# The second part is left for discovery to report, because stored configs may name those and must still open.
+_REFUSED_CLUSTER_SCOPED = {
+    "": "componentstatuses namespaces nodes persistentvolumes",
+    "admissionregistration.k8s.io": "mutatingadmissionpolicies mutatingadmissionpolicybindings "
+    "mutatingwebhookconfigurations validatingadmissionpolicies validatingadmissionpolicybindings "
+    "validatingwebhookconfigurations",
+    "apiextensions.k8s.io": "customresourcedefinitions",
+    "apiregistration.k8s.io": "apiservices",
+    "flowcontrol.apiserver.k8s.io": "flowschemas prioritylevelconfigurations",
+    "networking.k8s.io": "ingressclasses",
+    "node.k8s.io": "runtimeclasses",
+    "rbac.authorization.k8s.io": "clusterrolebindings clusterroles",
+    "storage.k8s.io": "storageclasses",
+}
+_OTHER_CLUSTER_SCOPED = {
+    "": "groups users",
+    "authentication.k8s.io": "selfsubjectreviews tokenreviews uids userextras",
+    "authorization.k8s.io": "selfsubjectaccessreviews selfsubjectrulesreviews subjectaccessreviews",
+    "certificates.k8s.io": "certificatesigningrequests clustertrustbundles signers",
+    "metrics.k8s.io": "nodes",
+    "networking.k8s.io": "ipaddresses servicecidrs",
+    "resource.k8s.io": "deviceclasses resourceslices",
+    "scheduling.k8s.io": "priorityclasses",
+    "storage.k8s.io": "csidrivers csinodes volumeattachments volumeattributesclasses",
+}
 _VERSION = re.compile(r"v[0-9]+((alpha|beta)[0-9]+)?")
 
 
@@ -54,6 +75,17 @@ _BUILT_IN = [
 BUILT_IN = frozenset(resource for resource, _, _ in _BUILT_IN)
 
 
+def _names_in(plurals_by_group: dict[str, str]) -> frozenset[str]:
+    names: set[str] = set()
+    for group, plurals in plurals_by_group.items():
+        names.update(join(plural, group) for plural in plurals.split())
+    return frozenset(names)
+
+
+_REFUSED_IN_SCOPES = _names_in(_REFUSED_CLUSTER_SCOPED)
+CLUSTER_SCOPED = _REFUSED_IN_SCOPES | _names_in(_OTHER_CLUSTER_SCOPED)
+
+
 def is_custom(name: str) -> bool:
     """Whether a namespaced resource comes from a CRD or an extension server, and not from Kubernetes itself."""
     return name not in BUILT_IN and split(name)[1] not in (*_KINDS, "events.k8s.io")
@@ -61,7 +93,7 @@ def is_custom(name: str) -> bool:
 
 def is_cluster_scoped(name: str) -> bool:
     """As far as is known without a cluster."""
-    return bool(_CLUSTER_SCOPED.fullmatch(name))
+    return name in _REFUSED_IN_SCOPES
 
 
 def resource_name(text: str) -> str:

@@ -11,34 +11,13 @@ from nsgate.core.model import routes
 from nsgate.core.model.adoptions import Choices
 from nsgate.deploy.adopt.manifest import Manifest
 
-_CLUSTER_SCOPED = {
-    "": "componentstatuses groups namespaces nodes persistentvolumes users",
-    "admissionregistration.k8s.io": "mutatingadmissionpolicies mutatingadmissionpolicybindings "
-    "mutatingwebhookconfigurations validatingadmissionpolicies validatingadmissionpolicybindings "
-    "validatingwebhookconfigurations",
-    "apiextensions.k8s.io": "customresourcedefinitions",
-    "apiregistration.k8s.io": "apiservices",
-    "authentication.k8s.io": "selfsubjectreviews tokenreviews uids userextras",
-    "authorization.k8s.io": "selfsubjectaccessreviews selfsubjectrulesreviews subjectaccessreviews",
-    "certificates.k8s.io": "certificatesigningrequests clustertrustbundles signers",
-    "flowcontrol.apiserver.k8s.io": "flowschemas prioritylevelconfigurations",
-    "metrics.k8s.io": "nodes",
-    "networking.k8s.io": "ingressclasses ipaddresses servicecidrs",
-    "node.k8s.io": "runtimeclasses",
-    "rbac.authorization.k8s.io": "clusterrolebindings clusterroles",
-    "resource.k8s.io": "deviceclasses resourceslices",
-    "scheduling.k8s.io": "priorityclasses",
-    "storage.k8s.io": "csidrivers csinodes storageclasses volumeattachments volumeattributesclasses",
-}
 _ALSO_NAMESPACED = (
     "bindings",
     "events.events.k8s.io",
     "localsubjectaccessreviews.authorization.k8s.io",
     "pods.metrics.k8s.io",
 )
-_BUILT_IN = dict.fromkeys((*resources.BUILT_IN, *_ALSO_NAMESPACED), True) | {
-    resources.join(plural, group): False for group, plurals in _CLUSTER_SCOPED.items() for plural in plurals.split()
-}
+_BUILT_IN = dict.fromkeys((*resources.BUILT_IN, *_ALSO_NAMESPACED), True) | dict.fromkeys(resources.CLUSTER_SCOPED, False)
 _BUILT_IN_GROUPS = {resources.split(name)[1] for name in _BUILT_IN}
 
 
