@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Set
 from typing import NamedTuple
 
 from nsgate.admin.reading.snapshot import Snapshot
-from nsgate.core.base.errors import some
+from nsgate.core.base.errors import first_few
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import ROLE_BINDINGS
 from nsgate.core.kube.watch.store import key_of
@@ -151,8 +151,8 @@ def unserved(rows: list[Json]) -> list[str]:
         if row["action"] == NOT_SERVED:
             outside.setdefault(row["scope"], set()).add(row["namespace"])
     return [
-        f"scope {scope}: these namespaces hold the operator's objects and would not be members: {some(namespaces)}. "
-        "Opt in those that it must go on serving, before you apply the operator"
+        f"scope {scope}: these namespaces hold the operator's objects and would not be members: "
+        f"{first_few(namespaces)}. Opt in those that it must go on serving, before you apply the operator"
         for scope, namespaces in sorted(outside.items())
     ]
 

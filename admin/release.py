@@ -20,7 +20,7 @@ import msgspec
 
 from nsgate.admin.reading import pods as operator_pods
 from nsgate.admin.reading.installed import Installed, is_held
-from nsgate.core.base.errors import Problem, quote, some
+from nsgate.core.base.errors import Problem, first_few, quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import METADATA_LIST
 from nsgate.core.kube.discovery import Discovery, NotServed
@@ -232,7 +232,7 @@ class Release:
         grace = max(map(operator_pods.grace_seconds, pods), default=0)
         if not await _comes_true(are_gone, self.seconds + grace):
             names = [operator_pods.title(pod) for pod in await remaining()]
-            raise Problem(f"these Pods are still there: {some(names)}; look at their nodes and their finalizers")
+            raise Problem(f"these Pods are still there: {first_few(names)}; look at their nodes and their finalizers")
 
 
 def _encoded(replacing: Replacing) -> str:

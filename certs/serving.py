@@ -12,8 +12,8 @@ from nsgate.certs.renew import Data, certificates, secret_data
 from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.client.transport import as_file
 from nsgate.core.kube.kinds import SECRETS
-from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import Store
+from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model import install
 
 log = logging.getLogger("nsgate")
@@ -45,7 +45,7 @@ class ServingCertificate:
         store = Store(secret_data)
         title = f"Secret {system_ns}/{install.TLS_SECRET}"
         store.settled.connect(lambda: self._load(store.get(system_ns, install.TLS_SECRET) or {}, title))
-        await Reflector(api, Target(SECRETS, system_ns, install.TLS_SECRET), store).run()
+        await Watcher(api, Target(SECRETS, system_ns, install.TLS_SECRET), store).run()
 
     def _load(self, data: Data, source: str) -> None:
         both = data.get("tls.crt", b"") + b"\n" + data.get("tls.key", b"")

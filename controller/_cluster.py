@@ -11,7 +11,7 @@ from nsgate.controller._handlers import Handlers
 from nsgate.controller._runtime import Runtime
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import CLUSTER, LogOnce
-from nsgate.core.base.tasks import Supervisor, alongside, wakings, within
+from nsgate.core.base.tasks import Supervisor, alongside, wakings, with_timeout
 from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.client.connect import connect_remote
 from nsgate.core.kube.client.kubeconfig import Kubeconfig
@@ -110,7 +110,7 @@ class Cluster:
 
     async def _pause(self) -> None:
         with suppress(TimeoutError):
-            await within(self._wake.wait(), _RETRY_SECONDS)
+            await with_timeout(self._wake.wait(), _RETRY_SECONDS)
 
     async def _serve(self, remote: RemoteCluster, api: Api, connection: AsyncExitStack) -> None:
         process = self._shared.process
@@ -133,7 +133,7 @@ class Cluster:
                 if wanted != current or self._problem:
                     async with AsyncExitStack() as fresh:
                         if renewed := await self._connect(wanted, fresh):
-                            api.adopt(renewed)
+                            api.switch_to(renewed)
                             await connection.aclose()
                             connection.push_async_exit(fresh.pop_all())
                             current = wanted
@@ -141,7 +141,7 @@ class Cluster:
                 await (self._pause() if self._problem else self._wake.wait())
             if self.is_leading:
                 with suppress(TimeoutError):
-                    await within(runtime.retire(), _FAREWELL_SECONDS)
+                    await with_timeout(runtime.retire(), _FAREWELL_SECONDS)
 
         try:
             await alongside(follow_secret(), served.run(), self._lead(api, members, remote.kubeconfig, runtime))

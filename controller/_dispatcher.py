@@ -100,10 +100,10 @@ class Dispatcher:
 
     def review(self, namespace: str) -> None:
         """The namespace has begun or ceased to be served."""
-        if not self.cache.is_whole:
+        if not self.cache.is_cluster_wide:
             self.cache.set(namespace, self._serves(namespace))
         self._requeue_shown(namespace)
-        if self._is_handled and (store := self.cache.covering(namespace)):
+        if self._is_handled and (store := self.cache.store_for(namespace)):
             for name in store.within(namespace):
                 self._queue.add((namespace, name))
 
@@ -113,7 +113,7 @@ class Dispatcher:
 
     def wake(self, namespace: str, name: str, uid: str | None = None) -> None:
         """With a `uid`, only if the object has that."""
-        entry = store.get(namespace, name) if (store := self.cache.covering(namespace)) else None
+        entry = store.get(namespace, name) if (store := self.cache.store_for(namespace)) else None
         if self._is_handled and entry and uid in (None, entry.uid):
             self._queue.add((namespace, name))
 
@@ -126,7 +126,7 @@ class Dispatcher:
             self._writing.remove(at)
 
     def note_write(self, before: Json | None, after: Json | None) -> None:
-        if not ((obj := after or before) and (store := self.cache.covering(key_of(obj)[0]))):
+        if not ((obj := after or before) and (store := self.cache.store_for(key_of(obj)[0]))):
             return
         if self.tag.items() <= (obj["metadata"].get("labels") or {}).items():
             (store.written if after else store.deleted)(obj)
@@ -174,7 +174,7 @@ class Dispatcher:
     async def _call(self, at: _Name) -> float | None:
         (namespace, name), entry = at, None
         if self._serves(namespace):
-            if not (store := self.cache.covering(namespace)):
+            if not (store := self.cache.store_for(namespace)):
                 return None  # the sync brings it back
             entry = store.get(namespace, name)
         key = Key(self._served.cluster, self._scope_name, self._resource, namespace, name)

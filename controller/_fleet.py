@@ -11,8 +11,8 @@ from nsgate.controller._cluster import Cluster, Shared
 from nsgate.core.base.logs import CLUSTER, LogOnce
 from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.kube.kinds import SECRETS
-from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import Store
+from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model.clusters import SELECTORS, RemoteCluster, read_secret
 from nsgate.core.model.config import ClusterSource
 
@@ -75,7 +75,7 @@ class Fleet(Collector):
 
     async def _watch(self, place: _Place) -> None:
         target = Target(SECRETS, place[1], labels=SELECTORS[place[0]])
-        await Reflector(self._shared.process.api, target, self._secrets[place]).run()
+        await Watcher(self._shared.process.api, target, self._secrets[place]).run()
 
     async def drop(self, name: str) -> None:
         cluster = self.clusters.get(name)

@@ -10,11 +10,11 @@ from nsgate.controller._context import Key
 from nsgate.controller._writing import Verb, Writing
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.applying import digest, essence, only_if_unchanged, rehearse
+from nsgate.core.kube.applying import digest, dry_run_apply, essence, only_if_unchanged
 from nsgate.core.kube.errors import ApiError, NotFound
 from nsgate.core.kube.events import Event
 from nsgate.core.kube.kinds import NAMESPACES, Kind
-from nsgate.core.kube.watch.cache import Unsynced, Watched
+from nsgate.core.kube.watch.cache import Unsynced, WriteThroughStore
 from nsgate.core.kube.watch.entry import Entry
 from nsgate.core.kube.watch.store import key_of
 
@@ -85,7 +85,7 @@ class LiveContext(Writing):
             raise LookupError(f"scope {quote(self.key.scope)} has no resource {quote(resource)}")
         return dispatcher
 
-    def _store(self, resource: str, namespace: str) -> Watched | None:
+    def _store(self, resource: str, namespace: str) -> WriteThroughStore | None:
         dispatcher, served = self._dispatcher(resource), self._runtime.served
         if namespace not in served.of(self.key.scope):
             if served.is_elsewhere(self.key.scope, namespace):
@@ -93,7 +93,7 @@ class LiveContext(Writing):
                     f"namespace {namespace} is another replica's; work that spans namespaces cannot be sharded"
                 )
             return None
-        if not (store := dispatcher.cache.covering(namespace)):
+        if not (store := dispatcher.cache.store_for(namespace)):
             raise Unsynced(f"the cache of {resource} in {namespace} has not synced yet")
         return store
 
@@ -164,7 +164,7 @@ class LiveContext(Writing):
         place = kind.resource, key_of(wanted)[1]
         result = stored
         if stored and agreed.get(place) != digest(stored, wanted):
-            how, outcome = await rehearse(api, kind, wanted)
+            how, outcome = await dry_run_apply(api, kind, wanted)
             result = stored if essence(outcome) == essence(stored) else None
         if result is None:
             # The garbage collector may have orphaned or deleted the child since `stored` was read.

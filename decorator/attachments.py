@@ -14,10 +14,10 @@ from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json, dump_yaml
 from nsgate.core.kube.applying import (
     controller_of,
+    dry_run_apply,
     essence,
     only_if_unchanged,
     owner_reference,
-    rehearse,
     without_string_data,
 )
 from nsgate.core.kube.client.api import Api
@@ -157,7 +157,7 @@ class Change:
 async def compare(api: Api, slot: Slot, kind: Kind, place: Place, stored: Json, wanted: Json) -> Change | None:
     recreate = slot.rule.update_strategy.method.endswith("Recreate")
     try:
-        how, outcome = await rehearse(api, kind, wanted)
+        how, outcome = await dry_run_apply(api, kind, wanted)
     except Invalid:
         if not recreate:
             raise

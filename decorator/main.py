@@ -10,12 +10,12 @@ import aiohttp
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import printable
-from nsgate.core.base.tasks import Supervisor, alongside, together, within
+from nsgate.core.base.tasks import Supervisor, alongside, together, with_timeout
 from nsgate.core.kube.kinds import NAMESPACES
 from nsgate.core.kube.watch.cache import Unsynced
 from nsgate.core.kube.watch.entry import Packer
-from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import Store
+from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model import install
 from nsgate.core.model.clusters import LOCAL
 from nsgate.core.model.decorators import Decorator
@@ -38,7 +38,7 @@ class _Shared:
         self._namespaces = Store(Packer().pack)  # whole, as hooks are sent them
 
     async def run(self) -> None:
-        await together(self.served.run(), Reflector(self.process.api, Target(NAMESPACES), self._namespaces).run())
+        await together(self.served.run(), Watcher(self.process.api, Target(NAMESPACES), self._namespaces).run())
 
     async def ready(self) -> None:
         await self.served.members.ready.wait()
@@ -132,7 +132,7 @@ async def preview(process: Process, module: ModuleType | None) -> None:
 
     async def show_all() -> None:
         try:
-            await within(shared.ready(), _PREVIEW_PATIENCE)
+            await with_timeout(shared.ready(), _PREVIEW_PATIENCE)
         except TimeoutError:
             raise Problem(f"found no config in namespace {process.system_ns}; pass --namespace") from None
         for decorator in process.sources.config.decorators:

@@ -11,8 +11,8 @@ from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.kinds import NAMESPACES, Kind
 from nsgate.core.kube.watch.cache import Cache, Unsynced
 from nsgate.core.kube.watch.entry import Entry, Packer
-from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import Store
+from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.runtime.served import Served
 from nsgate.decorator.attachments import Place, Slot, selects
@@ -61,7 +61,7 @@ class Objects:
             cache.follow(None, {*served, *self._fixed(name)})
         with self._served.moved.connected(self._move), self._namespaces.updated.connected(self._note_namespace):
             api, stores = self._served.api, self._parents.items()
-            parents = (Reflector(api, Target(name), store, self._discovery).run() for name, store in stores)
+            parents = (Watcher(api, Target(name), store, self._discovery).run() for name, store in stores)
             await together(self._await_crds(), *parents, *(cache.run() for cache in self._caches.values()))
 
     def _fixed(self, resource: str) -> set[str]:
@@ -112,7 +112,7 @@ class Objects:
             if not parents.ready.is_set():
                 raise Unsynced(f"cannot list {resource.partition('@')[0]} yet")
             return parents.within("")
-        if not (store := self._caches[resource].covering(namespace)):
+        if not (store := self._caches[resource].store_for(namespace)):
             raise Unsynced(f"cannot list {resource.partition('@')[0]} in {namespace} yet")
         return store.within(namespace)
 
@@ -121,7 +121,7 @@ class Objects:
         return entry.decode() if entry else None
 
     def note_write(self, place: Place, before: Json | None, after: Json | None) -> None:
-        if (store := self._caches[place.resource].covering(place.namespace)) and after:
+        if (store := self._caches[place.resource].store_for(place.namespace)) and after:
             store.written(after)
         elif store and before:
             store.deleted(before)

@@ -15,8 +15,8 @@ from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.kubeconfig import MAX_BYTES, Kubeconfig
 from nsgate.core.kube.kinds import CONFIG_MAPS
-from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import Store
+from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model import install
 from nsgate.core.model.authorities import CaSource, ca_source
 from nsgate.core.runtime.members import Members
@@ -70,8 +70,8 @@ class CaMaps:
         self._bundle = None
         bundles.settled.connect(take_bundle)
         await together(
-            Reflector(self._api, Target(source.kind, source.namespace, source.name), bundles).run(),
-            Reflector(self._api, Target(CONFIG_MAPS, name=install.CA_MAP), self._maps).run(),
+            Watcher(self._api, Target(source.kind, source.namespace, source.name), bundles).run(),
+            Watcher(self._api, Target(CONFIG_MAPS, name=install.CA_MAP), self._maps).run(),
         )
 
     def _note(self, _: str, namespace: str) -> None:

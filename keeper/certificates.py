@@ -17,8 +17,8 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import JSON_PATCH
 from nsgate.core.kube.errors import Conflict, ObjectMissing
 from nsgate.core.kube.kinds import REGISTRATIONS, SECRETS, Kind
-from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import Store, key_of
+from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model import install, needs
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.registered import registered
@@ -62,7 +62,7 @@ class Certificates:
         ours = (*install.REGISTRATION_PARTS, *install.CERTIFICATE_SECRETS)
         store: Store[str] = Store(lambda obj: obj["metadata"]["resourceVersion"] if key_of(obj)[1] in ours else None)
         store.settled.connect(lambda: self._queue.add(None))
-        await Reflector(self._api, target, store).run()
+        await Watcher(self._api, target, store).run()
 
     async def _keep(self, _: None) -> float | None:
         if not needs.needs_certificates(self._sources.config):

@@ -16,7 +16,7 @@ from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import METADATA_LIST
 from nsgate.core.kube.discovery import Discovery, NotServed
-from nsgate.core.kube.watch.reflector import Reflector, Target
+from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model import status
 from nsgate.core.model.status import Status
 from nsgate.core.runtime.blockers import require_no_definition
@@ -128,13 +128,13 @@ class Demand:
         def note_failure(error: Problem | None) -> None:
             is_optional = isinstance(error, NotServed) and kind not in self._process.sources.config.required
             if error and not is_optional:
-                self._unwatched.note(kind, error, logging.DEBUG)  # the reflector has logged it
+                self._unwatched.note(kind, error, logging.DEBUG)  # the watcher has logged it
             else:
                 self._unwatched.forget(kind)
 
         sink = _Sink(kind, self._holders[kind], self._unserved, note_failure)
         try:
-            await Reflector(self._process.api, Target(kind, metadata_only=True), sink, self._discovery).run()
+            await Watcher(self._process.api, Target(kind, metadata_only=True), sink, self._discovery).run()
         finally:
             self._unwatched.forget(kind)
 

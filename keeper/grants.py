@@ -12,8 +12,8 @@ from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.errors import Conflict, NotFound, ObjectMissing
 from nsgate.core.kube.kinds import ROLE_BINDINGS
-from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import Store, key_of
+from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model import status
 from nsgate.core.model.drain import LEAVING, State
 from nsgate.core.model.grants import Binding, is_copy, reader_binding, scope_of, wanted_bindings
@@ -103,7 +103,7 @@ class Grants:
         bindings.failed.connect(self._writer.touch)
         BINDINGS.set_function(lambda: sum(len(bindings.within(each)) for each in bindings.namespaces()))
         try:
-            await together(Reflector(self._api, Target(ROLE_BINDINGS), bindings).run(), self._work())
+            await together(Watcher(self._api, Target(ROLE_BINDINGS), bindings).run(), self._work())
         finally:
             BINDINGS.set_function(lambda: 0)
             self._bindings = Store(_ours)

@@ -8,8 +8,8 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import REGISTRATIONS
-from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import Store
+from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model import install, status
 from nsgate.core.model.brake import rule_of
 from nsgate.core.model.configfile import parse_config
@@ -76,7 +76,7 @@ class Guards:
         return [each for each in self._sources.config.scopes if each.opt_in == "restricted"]
 
     async def _follow(self, _: None) -> None:
-        await Reflector(self._process.api, Target(REGISTRATIONS[1]), self._store).run()
+        await Watcher(self._process.api, Target(REGISTRATIONS[1]), self._store).run()
 
     def _review(self) -> bool:
         """Says whether a guard has come or gone."""

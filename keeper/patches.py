@@ -15,7 +15,7 @@ from nsgate.core.kube.client.api import METADATA
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import ApiError, Conflict, ObjectMissing
 from nsgate.core.kube.metadata import relabel
-from nsgate.core.kube.watch.store import number
+from nsgate.core.kube.watch.store import version_number
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 from nsgate.keeper.drain import Drains
@@ -97,7 +97,7 @@ class Patches:
         return changes
 
     def note_version(self, meta: Json) -> None:
-        self.version = max(self.version, number(meta.get("resourceVersion", "")))
+        self.version = max(self.version, version_number(meta.get("resourceVersion", "")))
 
     def areas(self) -> set[Area]:
         """Those with an object that waits for its patch."""

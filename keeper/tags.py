@@ -11,8 +11,8 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.tasks import Signal, Supervisor, together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.discovery import Discovery, NotServed
-from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import key_of
+from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model.scope import Scope
 from nsgate.core.model.tags import Tag
 from nsgate.core.runtime.members import Members
@@ -79,13 +79,13 @@ class Tags:
         await self._writer.flush()  # `nsgate prune` must know of a tag before any object has it
         try:
             target = Target(resource, metadata_only=True)
-            await Reflector(self._process.api, target, _Judge(self, resource), self._discovery).run()
+            await Watcher(self._process.api, target, _Judge(self, resource), self._discovery).run()
         finally:
             self.note_watch(resource, None)
 
     def note_watch(self, resource: str, error: Problem | None) -> None:
         if error and (resource in self._process.sources.config.required or not isinstance(error, NotServed)):
-            self._unwatched.note(resource, error, logging.DEBUG)  # the reflector has logged it
+            self._unwatched.note(resource, error, logging.DEBUG)  # the watcher has logged it
         else:
             self._unwatched.forget(resource)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Set
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
-from nsgate.core.base.tasks import Signal, within
+from nsgate.core.base.tasks import Signal, with_timeout
 from nsgate.core.model.proxy_reports import ClientId
 from nsgate.proxy.fence.state import FenceState
 from nsgate.proxy.fence.timings import Timings
@@ -66,7 +66,7 @@ class Client:
         """Waits until one of this Pod's watches gains or loses the namespace, for `seconds` at most."""
         change = self._changes.setdefault(namespace, asyncio.Event())
         with suppress(TimeoutError):
-            await within(change.wait(), seconds)
+            await with_timeout(change.wait(), seconds)
 
     async def wait_for_turn(self, watch: WatchState, namespace: str, longest: float) -> None:
         """Defers the namespace on a watch of a kind that is shown last, until writes pass or `longest` is over."""

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, unquote
 
 from nsgate.core.base.errors import quote
 from nsgate.core.kube import resources
-from nsgate.core.kube.watch.store import number
+from nsgate.core.kube.watch.store import version_number
 from nsgate.core.model.tags import Tag
 from nsgate.proxy.replies import own_error
 
@@ -101,7 +101,7 @@ class Read:
             return
         if not given.isdecimal():
             raise own_error(400, f"{quote(given)} is not a resourceVersion")
-        if number(given) > number(current):
+        if version_number(given) > version_number(current):
             cause = {"reason": "ResourceVersionTooLarge", "message": "Too large resource version"}
             details = {"causes": [cause], "retryAfterSeconds": 1}
             raise own_error(504, f"Too large resource version: {given}, current: {current}", details=details)

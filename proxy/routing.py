@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from aiohttp import web
 from prometheus_client import Gauge
 
-from nsgate.core.base.tasks import within
+from nsgate.core.base.tasks import with_timeout
 from nsgate.core.kube.errors import ApiError, Forbidden
 from nsgate.core.model.proxy_reports import ClientId
 from nsgate.proxy.forward.request import Forwarder
@@ -110,7 +110,7 @@ class Router:
         with shards.life(caller.replica).watching() if is_watch else nullcontext():
             if not shards.ready.is_set():  # or a restart of the proxy would empty the replica's caches
                 try:
-                    await within(shards.ready.wait(), 10)
+                    await with_timeout(shards.ready.wait(), 10)
                 except TimeoutError:
                     return failure(503, f"cannot store the shards: {shards.failure}", retry=request.method == "GET")
             return await self._route(visit)

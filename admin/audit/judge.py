@@ -10,7 +10,7 @@ from nsgate.admin.audit.adoption import Policies, members_of_scopes, privileged_
 from nsgate.admin.audit.fixes import Case, add_fixes
 from nsgate.admin.audit.inventory import RBAC_KINDS, Gap, Inventory
 from nsgate.admin.audit.results import Audit, Finding, Unread, Verdict
-from nsgate.core.base.errors import some
+from nsgate.core.base.errors import first_few
 from nsgate.core.model import routes
 from nsgate.core.model.adoptions import Adoption
 from nsgate.core.model.routes import Route
@@ -224,11 +224,11 @@ class _Judge:
 
     def _notes(self, account: Account, reach: _Reach, missing: list[str], outside: list[str]) -> Iterator[str]:
         if reach.kinds and not reach.reads_all_secrets:
-            yield f"It has rights in every namespace to {some(reach.kinds)}."
+            yield f"It has rights in every namespace to {first_few(reach.kinds)}."
             if NamespaceAccess(rules_in(account.cluster_wide)).reaches_secrets:
                 yield "It can run a Pod in any namespace, and so mount any Secret."
         if outside:
-            yield f"It reads Secrets or runs Pods outside its members, by RoleBindings in {some(outside)}."
+            yield f"It reads Secrets or runs Pods outside its members, by RoleBindings in {first_few(outside)}."
         if missing:
             yield f"The policy {' and the policy '.join(missing)} should hold it, and does not."
         if adoption := account.adoption:
@@ -240,7 +240,7 @@ class _Judge:
             yield "It is adopted, but nsgate's config was not read, so the routes that policies close count as open."
         unread = {f"{bound.role_kind} {bound.role}" for bound in account.bounds if bound.is_unread and not bound.group}
         if unread:
-            yield f"The rules of {some(unread)} were not read."
+            yield f"The rules of {first_few(unread)} were not read."
 
 
 def _reopening_roles(account: Account) -> list[Bound]:

@@ -8,7 +8,7 @@ import msgspec
 
 from nsgate.admin.audit.fixes import pod_security_fix
 from nsgate.admin.audit.results import Audit, Finding, Fix, Verdict
-from nsgate.core.base.errors import some
+from nsgate.core.base.errors import first_few
 from nsgate.core.base.logs import printable
 from nsgate.core.model import routes
 
@@ -31,7 +31,7 @@ def as_text(audit: Audit) -> str:
     if audit.privileged_members:
         members = [f"  {line}" for line in privileged_lines(audit)]
         blocks.append([f"{PRIVILEGED_MEMBERS}:", *members, *_fix_lines(pod_security_fix(audit.privileged_members))])
-    blocks.append([f"{title}: {some([f.account for f in findings], 3)}" for title, findings in others(audit)])
+    blocks.append([f"{title}: {first_few([f.account for f in findings], 3)}" for title, findings in others(audit)])
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block) + "\n"
 
 
@@ -114,12 +114,12 @@ def details(finding: Finding) -> Iterator[tuple[str, str]]:
     if finding.scope:
         yield "Scope", finding.scope
     if finding.workloads:
-        yield "Runs", some(finding.workloads, 3)
+        yield "Runs", first_few(finding.workloads, 3)
     if finding.kinds:
-        places = f", in {some(finding.namespaces_in_use)}" if finding.namespaces_in_use else ""
-        yield "Works on", some(finding.kinds, 3) + places
+        places = f", in {first_few(finding.namespaces_in_use)}" if finding.namespaces_in_use else ""
+        yield "Works on", first_few(finding.kinds, 3) + places
     if finding.bindings:
-        yield "Bound by", some(finding.bindings)
+        yield "Bound by", first_few(finding.bindings)
 
 
 def unread_lines(audit: Audit) -> list[str]:
@@ -127,11 +127,11 @@ def unread_lines(audit: Audit) -> list[str]:
     together: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for unread in audit.unread:
         together[unread.reason, unread.effect].append(unread.what)
-    return [f"{some(names, 10)}: {reason}. {effect}" for (reason, effect), names in together.items()]
+    return [f"{first_few(names, 10)}: {reason}. {effect}" for (reason, effect), names in together.items()]
 
 
 def privileged_lines(audit: Audit) -> list[str]:
     together: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for member in audit.privileged_members:
         together[", ".join(member.scopes), member.level or "not set"].append(member.namespace)
-    return [f"{some(names, 20)} (scope {scopes}; level {level})" for (scopes, level), names in together.items()]
+    return [f"{first_few(names, 20)} (scope {scopes}; level {level})" for (scopes, level), names in together.items()]

@@ -12,7 +12,7 @@ from nsgate.admin.status.findings import Finding
 from nsgate.certs.chain import leads_to
 from nsgate.certs.publication import Publication, publications, published_cas
 from nsgate.certs.renew import certificates, secret_data
-from nsgate.core.base.errors import some
+from nsgate.core.base.errors import first_few
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import CONFIG_MAPS, SECRETS, built_in
 from nsgate.core.model import install
@@ -56,7 +56,7 @@ def restart_finding(account: str, pods: Sequence[Json], ca_map: Json) -> Finding
     changed = max(publication.at for publication in published)
     problem = (
         f"viewer {account} has Pods that started before the proxy's CA changed on {changed:%Y-%m-%d at %H:%M} UTC, "
-        f"and that cannot connect once the proxy uses the new CA: {some(names)}"
+        f"and that cannot connect once the proxy uses the new CA: {first_few(names)}"
     )
     fix = f"replace them, as with `kubectl rollout restart -n {account.partition('/')[0]} deployment/NAME`"
     if not all(map(_mounts_ca_map, outdated)):
@@ -76,7 +76,7 @@ def issuer_finding(secret: Json, ca_maps: dict[str, Json]) -> Finding | None:
     if not lacking:
         return None
     return Finding(
-        f"ConfigMap {install.CA_MAP} lacks the CA of the certificate in {install.TLS_SECRET}, in {some(lacking)}",
+        f"ConfigMap {install.CA_MAP} lacks the CA of the certificate in {install.TLS_SECRET}, in {first_few(lacking)}",
         f"with cert-manager, delete {install.TLS_SECRET} to have it issued again; with certificates of your own, "
         "add their CA to --ca-bundle; otherwise see that the keeper runs",
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from nsgate.admin.reading.snapshot import Snapshot
 from nsgate.admin.status.findings import Finding
-from nsgate.core.base.errors import some
+from nsgate.core.base.errors import first_few
 from nsgate.core.base.logs import printable
 from nsgate.core.kube.client.api import METADATA
 from nsgate.core.kube.kinds import built_in
@@ -31,7 +31,9 @@ async def check_confinement(snapshot: Snapshot) -> tuple[list[Finding], list[str
         for adoption in scope.adopted:
             for name in adoption.choices.keep_routes:
                 effect = routes.BY_NAME[name].effect
-                warnings.append(f"scope {scope.name}: {some(adoption.accounts)} may {effect} (--keep-route {name})")
+                warnings.append(
+                    f"scope {scope.name}: {first_few(adoption.accounts)} may {effect} (--keep-route {name})"
+                )
             problems += await _routes_in_grants(snapshot, scope, adoption)
             for account in adoption.accounts:
                 rights = await regained(snapshot.installed.api, scope, adoption, account)
@@ -39,7 +41,7 @@ async def check_confinement(snapshot: Snapshot) -> tuple[list[Finding], list[str
                     continue
                 statement = f"scope {scope.name}: adopted account {account} has cluster-wide rights: {_listed(rights)}"
                 if adoption.choices.keep_roles:
-                    warnings.append(f"{statement} (--keep-role {some(adoption.choices.keep_roles)})")
+                    warnings.append(f"{statement} (--keep-role {first_few(adoption.choices.keep_roles)})")
                 else:
                     problems.append(Finding(statement, _ADOPT_AGAIN))
     return problems, warnings

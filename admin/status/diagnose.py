@@ -11,7 +11,7 @@ from nsgate.admin.status import hazards, parts
 from nsgate.admin.status.ca_trust import check_trust
 from nsgate.admin.status.findings import Finding
 from nsgate.certs.renew import certificates, secret_data
-from nsgate.core.base.errors import Problem, some
+from nsgate.core.base.errors import Problem, first_few
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import MERGE_PATCH, METADATA
 from nsgate.core.kube.discovery import NotServed
@@ -91,7 +91,7 @@ async def _registrations(snapshot: Snapshot) -> AsyncIterator[Finding]:
         differing = [each["name"] for each in wanted if not _covers(stored.pop(each["name"], None), each)]
         if differing or stored or len(found) > len(wanted):
             fix = _APPLY + (", then run `nsgate prune`" if len(stored_parts) > 1 else "")
-            yield Finding(f"the {kind.kind} no longer matches the config, in {some([*differing, *stored])}", fix)
+            yield Finding(f"the {kind.kind} no longer matches the config, in {first_few([*differing, *stored])}", fix)
 
 
 def _covers(stored: Any, wanted: Any, key: str = "") -> bool:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from nsgate.admin.reading.snapshot import Snapshot
 from nsgate.admin.status.findings import Finding
-from nsgate.core.base.errors import some
+from nsgate.core.base.errors import first_few
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import NAMESPACES, ROLE_BINDINGS, built_in
 from nsgate.core.kube.terminating import remains_of
@@ -50,7 +50,7 @@ async def warnings(snapshot: Snapshot) -> AsyncIterator[str]:
         if change and not change.held and time.time() < change.at + brake.NOTICE_SECONDS:
             yield f"scope {name}: by one edit at {datetime.fromtimestamp(change.at, UTC):%H:%M:%S} UTC, {change}"
     if copies := ["/".join(key_of(obj)) for obj in await _bindings(snapshot) if is_copy(obj)]:
-        yield f"copies of grants give their rights whatever the label says, and are left alone: {some(copies)}"
+        yield f"copies of grants give their rights whatever the label says, and are left alone: {first_few(copies)}"
 
 
 async def _bindings(snapshot: Snapshot) -> list[Json]:
@@ -66,15 +66,15 @@ async def leftovers(snapshot: Snapshot) -> AsyncIterator[Finding]:
         if (scope := scope_of(obj)) and scope not in config.by_name:
             granted.setdefault(scope, set()).add(key_of(obj)[0])
     for scope, namespaces in sorted(granted.items()):
-        effects = [f"its grants stay in {some(namespaces)}, whatever their labels"] if namespaces else []
+        effects = [f"its grants stay in {first_few(namespaces)}, whatever their labels"] if namespaces else []
         if viewers := stored.former_viewers(scope):
-            effects.append(f"its viewers are cut off: {some(viewers)}")
+            effects.append(f"its viewers are cut off: {first_few(viewers)}")
         if draining := stored.draining(scope):
-            effects.append(f"drains stand still in {some(draining)}")
+            effects.append(f"drains stand still in {first_few(draining)}")
         if effects:
             yield Finding(f"scope {scope} was removed: {'; '.join(effects)}", "restore it, or run `nsgate prune`")
     if tags := [f"{tag} on {resource}" for resource, tag in stored.tags() - status.tags_of(config)]:
-        yield Finding(f"tags that the config no longer has stay: {some(tags)}", "run `nsgate prune`")
+        yield Finding(f"tags that the config no longer has stay: {first_few(tags)}", "run `nsgate prune`")
 
 
 async def selecting_tags(snapshot: Snapshot) -> AsyncIterator[Finding]:
@@ -87,7 +87,7 @@ async def selecting_tags(snapshot: Snapshot) -> AsyncIterator[Finding]:
                 selector = selector.get("matchLabels") or {}
             owners = [each["kind"] for each in obj["metadata"].get("ownerReferences", ())]
             if (tags := keys & selector.keys()) and "Deployment" not in owners:
-                found.append((kind, "/".join(key_of(obj)), some(tags)))
+                found.append((kind, "/".join(key_of(obj)), first_few(tags)))
     for kind, name, tag in found[:_NAMED]:
         fix = "remove it from the selector" if kind in _MUTABLE else "delete it with --cascade=orphan, to be made anew"
         yield Finding(

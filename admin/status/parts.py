@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from nsgate.admin.reading.snapshot import Snapshot
 from nsgate.admin.removal.steps import BINDINGS, WORKLOADS, is_ours
 from nsgate.admin.status.findings import Finding
-from nsgate.core.base.errors import some
+from nsgate.core.base.errors import first_few
 from nsgate.core.kube.client.api import METADATA
 from nsgate.core.kube.errors import NotFound
 from nsgate.core.kube.kinds import CONFIG_MAPS, REGISTRATIONS, SECRETS
@@ -60,7 +60,8 @@ async def missing_certificates(snapshot: Snapshot) -> AsyncIterator[Finding]:
             lacking.append(namespace)
     if lacking:
         yield Finding(
-            f"ConfigMap {install.CA_MAP} is missing in {some(lacking)}, and an adopted operator's Pods wait for it",
+            f"ConfigMap {install.CA_MAP} is missing in {first_few(lacking)}, "
+            "and an adopted operator's Pods wait for it",
             "see that the keeper runs; with certificates of your own, render with --ca-bundle",
         )
 
@@ -87,6 +88,6 @@ async def unseen_finalizers(snapshot: Snapshot) -> AsyncIterator[Finding]:
             if holders:
                 yield Finding(
                     f"scope {scope.name}: an opt-out would not wait for the operator's finalizers on {resource}, "
-                    f"which the keeper does not read: {some(holders)}",
+                    f"which the keeper does not read: {first_few(holders)}",
                     f"give the entry {resource} under the scope's resources the key `finalizers: true`",
                 )

@@ -5,7 +5,7 @@ import time
 from nsgate.admin.reading.snapshot import Snapshot
 from nsgate.admin.status.confinement import check_confinement, stopped_by_routes
 from nsgate.admin.status.findings import Finding
-from nsgate.core.base.errors import some
+from nsgate.core.base.errors import first_few
 from nsgate.core.base.logs import printable
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import CONFIG_MAPS
@@ -54,10 +54,12 @@ async def viewers(snapshot: Snapshot) -> tuple[list[Json], list[Finding], list[s
                 fix = "see that its Pod and the proxy run, and that `nsgate adopt` has pointed it there"
                 findings.append(Finding(f"scope {scope.name}: viewer {account} is not connected to the proxy", fix))
             if forgotten := list(filter(scope.is_unlisted_custom_kind, watches)):
-                problem = f"scope {scope.name}: viewer {account} watches {some(forgotten)}, for which no drain waits"
+                problem = (
+                    f"scope {scope.name}: viewer {account} watches {first_few(forgotten)}, for which no drain waits"
+                )
                 findings.append(Finding(problem, "add each to resources, or say what to wait for in drain.objects"))
             if everywhere and not scope.adoption_of(account):
-                warnings.append(f"viewer {account} can still read {some(everywhere)} in every namespace")
+                warnings.append(f"viewer {account} can still read {first_few(everywhere)} in every namespace")
     return rows, findings, warnings
 
 

@@ -15,12 +15,12 @@ P = ParamSpec("P")
 
 
 # When the Lease that this task works under runs out.
-DEADLINE: ContextVar[asyncio.Timeout | None] = ContextVar("deadline", default=None)
+LEASE_DEADLINE: ContextVar[asyncio.Timeout | None] = ContextVar("deadline", default=None)
 
 
 async def hold_if_overdue() -> None:
     """A leader that wakes from a pause has work ready before the cancellation reaches it. That work waits here."""
-    if (deadline := DEADLINE.get()) and asyncio.get_running_loop().time() >= (deadline.when() or 0):
+    if (deadline := LEASE_DEADLINE.get()) and asyncio.get_running_loop().time() >= (deadline.when() or 0):
         await asyncio.Future()
 
 
@@ -57,7 +57,7 @@ async def alongside(main: Coroutine[Any, Any, object], *helpers: Coroutine[Any, 
         others = [group.create_task(each) for each in helpers]
 
 
-async def within(work: Awaitable[T], seconds: float) -> T:
+async def with_timeout(work: Awaitable[T], seconds: float) -> T:
     """As `asyncio.wait_for`, which in Python 3.11 loses a cancellation that comes just as the work ends."""
     async with asyncio.timeout(seconds):
         return await work

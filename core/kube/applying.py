@@ -72,7 +72,7 @@ def only_if_unchanged(wanted: Json, stored: Json | None) -> Json:
     return {**wanted, "metadata": {**wanted["metadata"], **guard}}
 
 
-async def rehearse(api: Api, kind: Kind, wanted: Json) -> tuple[Literal["apply", "patch"], Json]:
+async def dry_run_apply(api: Api, kind: Kind, wanted: Json) -> tuple[Literal["apply", "patch"], Json]:
     """How to write it, and the outcome. The API server says that, so defaults never look like drift.
 
     Applying adds a list entry whose key was edited, such as a port, beside the edited one. Where that is invalid,

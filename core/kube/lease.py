@@ -68,7 +68,7 @@ class Lease:
         self._say(logging.INFO, "leading")
         self.leading = True
         deadline = asyncio.timeout_at(since + DEADLINE)
-        outside = tasks.DEADLINE.set(deadline)
+        outside = tasks.LEASE_DEADLINE.set(deadline)
         try:
             with LEADING.track_inprogress():
                 async with deadline:
@@ -78,7 +78,7 @@ class Lease:
                 raise
             self._say(logging.WARNING, "lost; work has stopped until it is won again")
         finally:
-            tasks.DEADLINE.reset(outside)
+            tasks.LEASE_DEADLINE.reset(outside)
             self.leading = False
 
     async def _renew(self, deadline: asyncio.Timeout) -> None:

@@ -9,8 +9,8 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import METADATA, Api
 from nsgate.core.kube.kinds import NAMESPACES
 from nsgate.core.kube.selector import Labels
-from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import Store
+from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model.membership import is_member
 from nsgate.core.model.names import Names
 from nsgate.core.model.scope import Scope
@@ -85,7 +85,7 @@ class Members:
                 self.review_all()
                 await asyncio.Future()
             with self.namespaces.updated.connected(self._review), self.namespaces.settled.connected(self._start):
-                await Reflector(self._api, Target(NAMESPACES, metadata_only=True), self.namespaces).run()
+                await Watcher(self._api, Target(NAMESPACES, metadata_only=True), self.namespaces).run()
 
     def _start(self) -> None:
         if not self.ready.is_set():

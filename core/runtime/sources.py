@@ -12,8 +12,8 @@ from nsgate.core.base.logs import LogOnce
 from nsgate.core.base.tasks import Signal, Supervisor, together
 from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.kinds import CONFIG_MAPS
-from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import Store
+from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model import install, status
 from nsgate.core.model.brake import in_force
 from nsgate.core.model.config import Config
@@ -121,13 +121,13 @@ class Sources:
 
     async def run(self) -> None:
         await together(
-            Reflector(self.api, Target(CONFIG_MAPS, self.system_ns, install.STATUS_MAP), self._status).run(),
+            Watcher(self.api, Target(CONFIG_MAPS, self.system_ns, install.STATUS_MAP), self._status).run(),
             self._follow(self.config_source),
             self._watches.run(),
         )
 
     async def _follow(self, source: Source[T]) -> None:
-        await Reflector(self.api, source.target, source.store).run()
+        await Watcher(self.api, source.target, source.store).run()
 
     def _read_status(self) -> None:
         self.status = Status(self._status.get(self.system_ns, install.STATUS_MAP) or {})

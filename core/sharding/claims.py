@@ -9,8 +9,8 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import MERGE_PATCH, Api
 from nsgate.core.kube.errors import Conflict, ObjectMissing
 from nsgate.core.kube.kinds import CONFIG_MAPS
-from nsgate.core.kube.watch.reflector import Reflector, Target
-from nsgate.core.kube.watch.store import Store, number
+from nsgate.core.kube.watch.store import Store, version_number
+from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model import install
 from nsgate.core.sharding.records import GateRecord
 from nsgate.core.sharding.shard_map import ShardMap
@@ -45,7 +45,7 @@ class ClaimMap:
         self.ready = self._store.ready
 
     async def run(self) -> None:
-        await Reflector(self._api, self._target, self._store).run()
+        await Watcher(self._api, self._target, self._store).run()
 
     async def swap(self, base: Stored, records: Mapping[str, GateRecord | None]) -> None:
         """Raises Conflict unless `base` is still what is stored. None removes a gate."""
@@ -77,7 +77,7 @@ class ClaimMap:
         before, entries = self.stored, (obj or {}).get("data") or {}
         if not obj or (before.data.entries and not entries and obj["metadata"]["uid"] != before.meta["uid"]):
             return False
-        known, given = (number(each.get("resourceVersion", "")) for each in (before.meta, obj["metadata"]))
+        known, given = (version_number(each.get("resourceVersion", "")) for each in (before.meta, obj["metadata"]))
         if given <= known and not overruling:
             return True
         self.stored = Stored(obj["metadata"], ShardMap(entries, before.data))

@@ -12,13 +12,13 @@ from contextlib import contextmanager, suppress
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import LogOnce
-from nsgate.core.base.tasks import Signal, Supervisor, together, within
+from nsgate.core.base.tasks import Signal, Supervisor, together, with_timeout
 from nsgate.core.kube.errors import Conflict
 from nsgate.core.kube.kinds import built_in
 from nsgate.core.kube.lease_times import RETRY
 from nsgate.core.kube.selector import Labels
-from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import Store
+from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model.canaries import Canary
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.served import ServedNamespaces
@@ -123,7 +123,7 @@ class ShardCoordinator(ABC):
                     await self._wait()
 
     async def _watch_pods(self, _: None) -> None:
-        await Reflector(
+        await Watcher(
             self._process.api, Target(built_in("v1", "Pod"), self._home, metadata_only=True), self._pods
         ).run()
 
@@ -133,7 +133,7 @@ class ShardCoordinator(ABC):
         if self.canaries():  # or it would be given namespaces before it can tell which to claim
             self._pod_watch.set(None, True)
             with suppress(TimeoutError):
-                await within(self._pods.ready.wait(), RETRY)
+                await with_timeout(self._pods.ready.wait(), RETRY)
         self.replicas = self._assigned_to = live_replicas(self._map.stored.records.values())
         while True:
             try:
@@ -156,7 +156,7 @@ class ShardCoordinator(ABC):
             if self.liveness() != self._map.stored.records.get(self.gate.name, GateRecord()).replicas:
                 break
             with suppress(TimeoutError):
-                await within(self._wake.wait(), _TICK_SECONDS)
+                await with_timeout(self._wake.wait(), _TICK_SECONDS)
 
     async def _step(self) -> None:
         self._wake.clear()

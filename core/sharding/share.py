@@ -116,7 +116,7 @@ class _Replica(ShardCoordinator):
             with self.renewed.connected(renewed.set):
                 await renewed.wait()
             deadline = asyncio.timeout(self.gate.until - time.monotonic())
-            outside = tasks.DEADLINE.set(deadline)
+            outside = tasks.LEASE_DEADLINE.set(deadline)
             try:
                 async with deadline:
                     with self.renewed.connected(extend):
@@ -126,7 +126,7 @@ class _Replica(ShardCoordinator):
                     raise
                 log.warning("ConfigMap %s could not be written in time; work has stopped until it can", self._name)
             finally:
-                tasks.DEADLINE.reset(outside)
+                tasks.LEASE_DEADLINE.reset(outside)
 
 
 class Share(Served):

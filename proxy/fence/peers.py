@@ -15,12 +15,12 @@ from prometheus_client import Gauge
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import LogOnce
-from nsgate.core.base.tasks import together, within
+from nsgate.core.base.tasks import together, with_timeout
 from nsgate.core.kube.client.api import MERGE_PATCH, METADATA, Api
 from nsgate.core.kube.errors import ObjectMissing
 from nsgate.core.kube.kinds import CONFIG_MAPS
-from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.store import Store
+from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model import install
 from nsgate.core.model.proxy_reports import Activity, ClientId, ProxyReport, Trouble, TroubleType
 from nsgate.proxy.clients import TIMINGS, Client, Clients
@@ -80,24 +80,24 @@ class Peers:
 
     async def run(self) -> None:
         target = Target(CONFIG_MAPS, self._system_ns, install.FENCE_MAP)
-        await together(Reflector(self._api, target, self._store).run(), self._keep_reporting())
+        await together(Watcher(self._api, target, self._store).run(), self._keep_reporting())
 
     async def flush(self) -> None:
         """Returns once the present state is stored, or has been overdue for so long that the others distrust ours."""
         written = self._next_write
         self._wake.set()
         with suppress(TimeoutError):
-            await within(written.wait(), _SILENT_SECONDS)
+            await with_timeout(written.wait(), _SILENT_SECONDS)
 
     async def sign_off(self) -> None:
         with suppress(Problem, TimeoutError):
-            await within(self._write(stopped=True), _BEAT_SECONDS)
+            await with_timeout(self._write(stopped=True), _BEAT_SECONDS)
 
     async def _keep_reporting(self) -> None:
         await self.ready.wait()
         while True:
             with suppress(TimeoutError):
-                await within(self._wake.wait(), _BEAT_SECONDS)
+                await with_timeout(self._wake.wait(), _BEAT_SECONDS)
             for name, heard in list(self._heard.items()):
                 if time.monotonic() > heard.at + _SILENT_SECONDS and not self.failure:
                     self._take_over(name, fell_silent=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from nsgate.core.base.errors import some
+from nsgate.core.base.errors import first_few
 from nsgate.core.model.proxy_reports import Trouble, TroubleType
 
 LASTING_SECONDS = 15
@@ -96,7 +96,7 @@ class Troubles:
                 grouped.setdefault((failure.type, resource), {})[namespace] = failure.cause
         troubles = []
         for (type, resource), causes in grouped.items():
-            where = "" if "" in causes else f" in {some(causes)}"
+            where = "" if "" in causes else f" in {first_few(causes)}"
             troubles.append(Trouble(viewer, type, f"{resource}{where}: {next(iter(causes.values()))}"))
         return troubles[:_MAX_NAMED]
 
@@ -106,7 +106,7 @@ class Troubles:
         if not lasting:
             return []
         reason = fenced[min(lasting)].replace("your ", "its ", 1)[:_MAX_CAUSE_LENGTH]
-        return [Trouble(viewer, "fenced", f"{some(lasting)}: {reason}")]
+        return [Trouble(viewer, "fenced", f"{first_few(lasting)}: {reason}")]
 
     def _unrepeated(self, viewer: str) -> list[Trouble]:
         before = self._clock() - REPEAT_SECONDS
@@ -117,4 +117,4 @@ class Troubles:
         if not overdue:
             return []
         resources = set().union(*overdue.values())
-        return [Trouble(viewer, "unrepeated", f"{some(resources)} in {some(overdue)}")]
+        return [Trouble(viewer, "unrepeated", f"{first_few(resources)} in {first_few(overdue)}")]

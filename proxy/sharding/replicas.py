@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nsgate.core.base.errors import Problem
-from nsgate.core.base.tasks import Signal, Supervisor, together, wakings, within
+from nsgate.core.base.tasks import Signal, Supervisor, together, wakings, with_timeout
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import lease_times
 from nsgate.core.kube.kinds import LEASES
@@ -171,7 +171,7 @@ class ViewerShards(ShardCoordinator):
     async def _delete_leases(self, replica: str, life: Life) -> None:
         for path, uid in list(life.leases.items()):
             try:
-                await within(self._process.api.delete(path, uid), 1)
+                await with_timeout(self._process.api.delete(path, uid), 1)
             except (Problem, TimeoutError) as error:
                 cause = str(error) or "the API server did not answer in time"
                 self._log.say(f"cannot delete the Lease of {pod_of(replica)}: {cause}", "leases")

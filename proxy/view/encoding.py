@@ -10,7 +10,7 @@ from nsgate.core.base.jsonio import decode
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.errors import NoAnswer, refusal
 from nsgate.core.kube.kinds import Kind
-from nsgate.core.kube.watch.store import number
+from nsgate.core.kube.watch.store import version_number
 from nsgate.proxy.protobuf import MAGIC, field
 from nsgate.proxy.requests import Form, Read
 
@@ -141,7 +141,7 @@ def version_of_reply(body: bytes) -> int:
     try:
         if body.startswith(MAGIC):
             metadata = field(field(body[len(MAGIC) :], 2), 1)
-            return number(field(metadata, 6).decode())
-        return number(decode(body, _OBJECT.decode).metadata.resource_version)
+            return version_number(field(metadata, 6).decode())
+        return version_number(decode(body, _OBJECT.decode).metadata.resource_version)
     except (msgspec.DecodeError, LookupError, ValueError):
         return 0

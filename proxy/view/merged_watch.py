@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import ExitStack, aclosing, suppress
 
-from nsgate.core.base.tasks import alongside, within
+from nsgate.core.base.tasks import alongside, with_timeout
 from nsgate.core.kube.errors import ApiError, Unauthorized
 from nsgate.proxy.fence.fence import Fence
 from nsgate.proxy.replies import ListAgain
@@ -53,7 +53,7 @@ class MergedWatch:
         timer = asyncio.get_running_loop().call_later(read.seconds, self._stream.end)
         try:
             if not read.version:
-                await within(self._send_initial_events(position), read.seconds + GRACE_SECONDS)
+                await with_timeout(self._send_initial_events(position), read.seconds + GRACE_SECONDS)
             await self._send_live_events(position)
         finally:
             timer.cancel()
@@ -98,7 +98,7 @@ class MergedWatch:
             return
         await alongside(self._watch_namespaces(merge), merge.outbox.keep_sending_bookmarks())
         with suppress(TimeoutError):
-            await within(merge.outbox.send_present_version(), _LAST_BOOKMARK_SECONDS)
+            await with_timeout(merge.outbox.send_present_version(), _LAST_BOOKMARK_SECONDS)
 
     async def _watch_namespaces(self, merge: Merge) -> None:
         """Runs a `NamespaceWatch` for each namespace, until the stream is to end."""
@@ -121,7 +121,7 @@ class MergedWatch:
                     review(namespace)
                 await self._stream.ending.wait()
                 with suppress(TimeoutError):
-                    await within(merge.outbox.wait_until_none_partial(), GRACE_SECONDS)
+                    await with_timeout(merge.outbox.wait_until_none_partial(), GRACE_SECONDS)
 
     async def _watch_namespace(self, namespace: str) -> None:
         await self._watches[namespace].run()

@@ -21,7 +21,7 @@ from prometheus_client import Gauge
 
 from nsgate.core.base.tasks import backoff
 from nsgate.core.kube.errors import ApiError, Expired, Forbidden, NoAnswer
-from nsgate.core.kube.watch.store import number
+from nsgate.core.kube.watch.store import version_number
 from nsgate.core.model.drain import is_operators
 from nsgate.proxy.fence.fence import Fence
 from nsgate.proxy.fence.watch import WatchState
@@ -170,7 +170,7 @@ class NamespaceWatch:
     async def _sync_if_reached(self, version: int | None) -> int | None:
         """Returns the version that is still to be reached."""
         cursor = self._cursor
-        if version is None or not cursor or number(cursor.version) < version:
+        if version is None or not cursor or version_number(cursor.version) < version:
             return version
         await self._merge.stream.flushed()
         self._client.fence.synced(self._merge.state, self._namespace, sent_objects=True)
@@ -305,7 +305,7 @@ class NamespaceWatch:
 
     def _included(self, page: ListPage, cursor: Cursor) -> list[Raw]:
         codec = self._view.upstream.codec
-        return [item for item in page.items if cursor.includes(number(codec.read_item(item).resource_version))]
+        return [item for item in page.items if cursor.includes(version_number(codec.read_item(item).resource_version))]
 
     async def _survey(self) -> Survey:
         async with self._merge.listing:

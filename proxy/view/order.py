@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from nsgate.core.base.tasks import within
+from nsgate.core.base.tasks import with_timeout
 from nsgate.proxy.replies import ListAgain
 
 _MAX_WRITES = 1024
@@ -89,7 +89,7 @@ class WriteOrder:
         writes = [write for write in writes if write.namespace != namespace]
         if not all(write.answered.is_set() for write in writes):
             with suppress(TimeoutError):
-                await within(_all_answered(writes), _ANSWER_SECONDS)
+                await with_timeout(_all_answered(writes), _ANSWER_SECONDS)
         return writes
 
     async def wait_for_older(self, writes: list[OwnWrite], version: int) -> None:
@@ -102,7 +102,7 @@ class WriteOrder:
                     raise ListAgain(f"the event for your write in namespace {write.namespace} has not come")
                 until = write.answered_at + _FILTERED_SECONDS if self._has_selectors else give_up_at
                 with suppress(TimeoutError):
-                    await within(self._progress.wait(), until - loop.time())
+                    await with_timeout(self._progress.wait(), until - loop.time())
 
     def _is_due(self, write: OwnWrite) -> bool:
         """Whether the write's event is still to come."""

@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from msgspec import Raw
 
 from nsgate.core.base.jsonio import lines_of
-from nsgate.core.base.tasks import within
+from nsgate.core.base.tasks import with_timeout
 from nsgate.core.kube.client.multiplex import Reader
 from nsgate.core.kube.errors import ApiError
-from nsgate.core.kube.watch.store import number
+from nsgate.core.kube.watch.store import version_number
 from nsgate.proxy.replies import ListAgain
 from nsgate.proxy.view.order import WriteOrder
 from nsgate.proxy.view.resume import Cursor, Position, Sender
@@ -39,7 +39,7 @@ class Outbox:
         self.position = position
         self.partial: set[str] = set()
         self._view, self._stream, self._codec = view, stream, view.upstream.codec
-        self._last = number(position.version)
+        self._last = version_number(position.version)
         self._bookmarked: deque[str] = deque([position.version], maxlen=16)  # versions that a live event may yet have
         self._unsent: dict[str, int] = {}  # bytes that have been read of each namespace's next events
         self._unsent_bytes = 0
@@ -97,7 +97,7 @@ class Outbox:
             version = meta.resource_version
             if what != "BOOKMARK":
                 if writes:
-                    await self._order.wait_for_older(writes, number(version))
+                    await self._order.wait_for_older(writes, version_number(version))
                 self._put(line, version, can_resume=version not in self._bookmarked)
             cursor = cursors[namespace]
             objects = None if cursor.objects is None else cursor.objects + _COUNTED.get(what, 0)
@@ -109,7 +109,7 @@ class Outbox:
         writes = await self._order.writes_before_now(namespace)
         for item in items:
             meta = self._codec.read_item(item)
-            await self._order.wait_for_older(writes, number(meta.resource_version))
+            await self._order.wait_for_older(writes, version_number(meta.resource_version))
             self._put(self._codec.event(what, item, meta), meta.resource_version, can_resume=False)
             await self._stream.nearly_flushed()
 
@@ -131,7 +131,9 @@ class Outbox:
     async def keep_sending_bookmarks(self) -> None:
         while True:
             try:
-                await within(self._disturbed.wait(), _BOOKMARK_SECONDS if self.position.version else _QUIET_SECONDS)
+                await with_timeout(
+                    self._disturbed.wait(), _BOOKMARK_SECONDS if self.position.version else _QUIET_SECONDS
+                )
             except TimeoutError:
                 await self.send_present_version()
             else:
@@ -145,8 +147,8 @@ class Outbox:
         with suppress(ApiError):
             version = (await self._view.probe()).version
         with suppress(ListAgain):
-            await self._order.wait_for_older(await self._order.writes_before_now(""), number(version))
-            if self._sender.is_first_to_send(number(version)) and not self.partial:
+            await self._order.wait_for_older(await self._order.writes_before_now(""), version_number(version))
+            if self._sender.is_first_to_send(version_number(version)) and not self.partial:
                 self._bookmarked.append(version)
                 self._put(self._codec.bookmark(version), version, can_resume=True)
         self._send_highest_version()
@@ -161,7 +163,7 @@ class Outbox:
         """Only a version that has never been sent before can be resumed from."""
         self._view.client.positions.forget(self._view.read.key, version)
         self.position.version = version if can_resume else ""
-        self._last = number(version)
+        self._last = version_number(version)
         self.position.highest = max(self.position.highest, self._last)
         self._sender.highest = max(self._sender.highest, self._last)
         self._stream.put(event)
@@ -171,4 +173,4 @@ class Outbox:
     def _has_sent(self, namespace: str, version: int) -> bool:
         """A namespace that the client does not see holds nothing back."""
         cursor = self.position.cursors.get(namespace)
-        return version <= number(cursor.version) if cursor else namespace not in self.partial
+        return version <= version_number(cursor.version) if cursor else namespace not in self.partial

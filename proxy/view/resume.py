@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nsgate.core.kube.watch.store import number
+from nsgate.core.kube.watch.store import version_number
 
 _KEPT_SECONDS = 120
 _MAX_KEPT = 128
@@ -24,7 +24,7 @@ class Cursor(NamedTuple):
 
     def includes(self, version: int) -> bool:
         """Whether an object that has this version now has not changed since the cursor."""
-        return 0 < version <= number(self.version)
+        return 0 < version <= version_number(self.version)
 
 
 @dataclass

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from nsgate.core.kube.errors import ApiError, Forbidden, Throttled
-from nsgate.core.kube.watch.store import number
+from nsgate.core.kube.watch.store import version_number
 from nsgate.proxy.replies import ListAgain, being_replaced, own_error
 from nsgate.proxy.view.encoding import ListPage
 from nsgate.proxy.view.resume import Cursor, Position
@@ -148,4 +148,4 @@ class Snapshot:
 
 def position_at(version: str, namespaces: list[str]) -> Position:
     """Where a client will be after a snapshot, before that has counted anything."""
-    return Position(version, dict.fromkeys(namespaces, Cursor(version)), highest=number(version))
+    return Position(version, dict.fromkeys(namespaces, Cursor(version)), highest=version_number(version))

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from aiohttp import WSMsgType, web
 
-from nsgate.core.base.tasks import alongside, wakings, within
+from nsgate.core.base.tasks import alongside, wakings, with_timeout
 from nsgate.core.kube.errors import ApiError
 from nsgate.proxy.replies import status_of
 
@@ -61,7 +61,7 @@ class Stream:
         """Cuts the client off if the buffer is full and it does not read."""
         while self._put - self._sent > _MAX_BYTES:
             try:
-                await within(self._progress.wait(), _STALL_SECONDS)
+                await with_timeout(self._progress.wait(), _STALL_SECONDS)
             except TimeoutError:
                 self.failed = True
                 raise ConnectionAbortedError("the client does not read") from None
@@ -93,7 +93,7 @@ class Stream:
             await alongside(work, self._raise_if_broken_off())
         except ApiError as error:
             self.break_off(error)
-        await within(self.flushed(), _LAST_FLUSH_SECONDS)
+        await with_timeout(self.flushed(), _LAST_FLUSH_SECONDS)
 
     async def _raise_if_broken_off(self) -> None:
         await self._broken_off.wait()

@@ -10,11 +10,11 @@ from contextlib import AsyncExitStack, ExitStack, suppress
 from aiohttp import ClientError
 
 from nsgate.core.base.jsonio import lines_of
-from nsgate.core.base.tasks import alongside, backoff, within
+from nsgate.core.base.tasks import alongside, backoff, with_timeout
 from nsgate.core.kube.client.api import METADATA_LIST
 from nsgate.core.kube.client.multiplex import Reader
 from nsgate.core.kube.errors import ApiError, NoAnswer
-from nsgate.core.kube.watch.store import number
+from nsgate.core.kube.watch.store import version_number
 from nsgate.proxy.fence.watch import WatchState
 from nsgate.proxy.replies import ListAgain
 from nsgate.proxy.view.encoding import Meta
@@ -79,8 +79,8 @@ class TaggedWatch:
 
     async def _synced_at_start(self) -> dict[str, str]:
         """The namespaces of which the client has all at the first version, each with its backfill's version."""
-        start, backfilled = number(self._version), dict(self._view.scopes.backfilled(self._client.id.scope))
-        later = [namespace for namespace, version in backfilled.items() if number(version) > start]
+        start, backfilled = version_number(self._version), dict(self._view.scopes.backfilled(self._client.id.scope))
+        later = [namespace for namespace, version in backfilled.items() if version_number(version) > start]
         if len(later) > _ONE_BY_ONE:
             surveys = await self._upstream.surveys("")
             behind = {namespace for namespace in later if surveys[namespace].newest > start}
@@ -138,7 +138,7 @@ class TaggedWatch:
         if namespace not in self._state.synced:
             turn = self._turns.setdefault(namespace, asyncio.Event())
             with suppress(TimeoutError):
-                await within(turn.wait(), _HOLD_SECONDS)
+                await with_timeout(turn.wait(), _HOLD_SECONDS)
             turn.set()
 
     async def _lost_only_its_tag(self, meta: Meta) -> bool:
@@ -185,7 +185,7 @@ class TaggedWatch:
             if not holds_children(self._view.scope, survey):
                 await self._client.wait_for_turn(self._state, namespace, _HOLD_SECONDS)
             self._turns.setdefault(namespace, asyncio.Event()).set()
-        while number(self._version) < survey.newest:
+        while version_number(self._version) < survey.newest:
             await self._progress.wait()
         await self._stream.flushed()
         self._client.fence.synced(self._state, namespace, sent_objects=survey.count > 0)
@@ -215,7 +215,9 @@ class TaggedWatch:
             async for page in self._upstream.pages(namespace):
                 for item in page.items:
                     meta = self._codec.read_item(item)
-                    if number(meta.resource_version) <= number(self._version):  # or its event is still to come
+                    if version_number(meta.resource_version) <= version_number(
+                        self._version
+                    ):  # or its event is still to come
                         if not self._read.flag("allowWatchBookmarks"):
                             raise ListAgain(f"namespace {namespace} is to be shown anew")
                         self._stream.put(self._codec.event("MODIFIED", item, meta))

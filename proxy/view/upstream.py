@@ -13,10 +13,10 @@ from nsgate.core.base.jsonio import decode
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.kube.client.api import PAGE_SIZE, TIMEOUT, Api, Query
-from nsgate.core.kube.client.multiplex import Multiplexer, Reader, watch_alone
+from nsgate.core.kube.client.multiplex import Multiplexer, Reader, stream_over_http1
 from nsgate.core.kube.errors import ApiError, Forbidden, Throttled
 from nsgate.core.kube.kinds import NAMESPACES, Kind
-from nsgate.core.kube.watch.store import number
+from nsgate.core.kube.watch.store import version_number
 from nsgate.proxy.requests import Form
 from nsgate.proxy.view.encoding import Codec, ListPage, Meta
 
@@ -135,7 +135,7 @@ class Upstream:
                 meta = decode(bytes(item), _OWNED.decode).metadata
                 survey = found[namespace or meta.namespace]
                 survey.count += 1
-                survey.newest = max(survey.newest, number(meta.resource_version))
+                survey.newest = max(survey.newest, version_number(meta.resource_version))
                 for owner in meta.owner_references or ():
                     group = owner.api_version.rpartition("/")[0]
                     survey.owners.add(resources.join(resources.plural_of(owner.kind), group))
@@ -154,7 +154,7 @@ class Upstream:
         query["timeoutSeconds"] = str(seconds)
         if self._multiplexer:
             return self._multiplexer.watch(path, query, self.codec.watch_accept, seconds + GRACE_SECONDS)
-        return watch_alone(self._api, path, query, self.codec.watch_accept, seconds + GRACE_SECONDS)
+        return stream_over_http1(self._api, path, query, self.codec.watch_accept, seconds + GRACE_SECONDS)
 
     def _target(self, namespace: str) -> tuple[str, dict[str, str]]:
         if self.kind != NAMESPACES:
@@ -168,7 +168,7 @@ class Upstream:
         if self._multiplexer:
             opening = self._multiplexer.get(path, query, accept)
         else:
-            opening = watch_alone(self._api, path, query, accept, TIMEOUT)
+            opening = stream_over_http1(self._api, path, query, accept, TIMEOUT)
         async with opening as read:
             while chunk := await read():
                 data += chunk

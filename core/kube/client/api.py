@@ -86,7 +86,7 @@ class Api:
         }
         self._replies: WeakSet[aiohttp.ClientResponse] = WeakSet()
 
-    def adopt(self, other: "Api") -> None:
+    def switch_to(self, other: "Api") -> None:
         """From now on, uses the other's connections and credentials."""
         for reply in self._replies:  # closing their session would leave their readers waiting
             reply.close()

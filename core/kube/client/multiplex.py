@@ -21,7 +21,7 @@ _RETRY_STEP_SECONDS = 0.02  # a request that is turned away again waits this muc
 
 
 @asynccontextmanager
-async def watch_alone(api: Api, path: str, query: Query, accept: str, seconds: float) -> AsyncIterator[Reader]:
+async def stream_over_http1(api: Api, path: str, query: Query, accept: str, seconds: float) -> AsyncIterator[Reader]:
     """Gives a function that returns the next bytes, and none at the end. Fails as `Api` does, after `seconds` too."""
     async with api.open("GET", path, query=query, accept=accept, seconds=seconds) as reply:
 
@@ -54,13 +54,13 @@ class Multiplexer:
 
     @asynccontextmanager
     async def watch(self, path: str, query: Query, accept: str, seconds: float) -> AsyncIterator[Reader]:
-        """As `watch_alone`. A GOAWAY neither ends the watch nor fails its opening."""
+        """As `stream_over_http1`. A GOAWAY neither ends the watch nor fails its opening."""
         authorization = await self._api.authorization()
         loop = asyncio.get_running_loop()
         deadline = loop.time() + seconds
         opened = await self._open(self._headers(path, query, accept, authorization), min(seconds, TIMEOUT))
         if not opened:
-            async with watch_alone(self._api, path, query, accept, seconds) as alone:
+            async with stream_over_http1(self._api, path, query, accept, seconds) as alone:
                 yield alone
             return
         connection, stream = opened
@@ -146,7 +146,7 @@ class Multiplexer:
                 try:
                     read = await stack.enter_async_context(self.watch(path, query, accept, TIMEOUT))
                 except (Throttled, Unauthorized):  # `Api` knows how to try again
-                    read = await stack.enter_async_context(watch_alone(self._api, path, query, accept, TIMEOUT))
+                    read = await stack.enter_async_context(stream_over_http1(self._api, path, query, accept, TIMEOUT))
                 yield read
         finally:
             self._pages -= 1

@@ -12,9 +12,9 @@ from nsgate.core.kube.client.multiplex import Multiplexer
 from nsgate.core.kube.client.transport import offering_http2, tls_context
 from nsgate.core.kube.discovery import Discovery
 from nsgate.core.kube.watch.entry import Entry, Packer, skim
-from nsgate.core.kube.watch.reflector import Reflector, Target
 from nsgate.core.kube.watch.splitter import Splitter
-from nsgate.core.kube.watch.store import Store, key_of, number
+from nsgate.core.kube.watch.store import Store, key_of, version_number
+from nsgate.core.kube.watch.watcher import Target, Watcher
 
 _LISTS_AT_ONCE = 8
 _GATHER_SECONDS = 0.04  # longer than the proxy's, as no fence waits for these events
@@ -33,10 +33,10 @@ class _Gone(NamedTuple):
     version: int
 
     def covers(self, uid: str, version: str) -> bool:
-        return uid == self.uid or number(version) < self.version
+        return uid == self.uid or version_number(version) < self.version
 
 
-class Watched(Store[Entry]):
+class WriteThroughStore(Store[Entry]):
     """Our own writes go in at once, and what the watch still has from before them is passed over."""
 
     def __init__(
@@ -54,14 +54,19 @@ class Watched(Store[Entry]):
 
     def written(self, obj: Json) -> None:
         entry, stored = self._keep({**obj, "metadata": dict(obj["metadata"])}), self.get(*key_of(obj))
-        if entry and number(entry.version) > max(number(self._seen), number(stored.version if stored else "")):
+        if entry and version_number(entry.version) > max(
+            version_number(self._seen), version_number(stored.version if stored else "")
+        ):
             self._ahead[key_of(obj)] = entry
             self._put(*key_of(obj), entry)
 
     def deleted(self, obj: Json) -> None:
         """`obj` is its last form that we know."""
-        stored, gone = self.get(*key_of(obj)), _Gone(obj["metadata"]["uid"], number(obj["metadata"]["resourceVersion"]))
-        if gone.covers(stored.uid, stored.version) if stored else gone.version > number(self._seen):
+        stored, gone = (
+            self.get(*key_of(obj)),
+            _Gone(obj["metadata"]["uid"], version_number(obj["metadata"]["resourceVersion"])),
+        )
+        if gone.covers(stored.uid, stored.version) if stored else gone.version > version_number(self._seen):
             self._ahead.pop(key_of(obj), None)
             self._deleted[key_of(obj)] = gone
             self._put(*key_of(obj), None)
@@ -77,7 +82,7 @@ class Watched(Store[Entry]):
                 del self._incoming[namespace][name]
         for (namespace, name), entry in self._ahead.items():
             listed = self._incoming.setdefault(namespace, {}).setdefault(name, entry)
-            self._incoming[namespace][name] = max(listed, entry, key=lambda each: number(each.version))
+            self._incoming[namespace][name] = max(listed, entry, key=lambda each: version_number(each.version))
         super().synced()
 
     def changed(self, obj: Json) -> None:
@@ -95,7 +100,9 @@ class Watched(Store[Entry]):
         self._seen = obj["metadata"]["resourceVersion"]
         if not (self._ahead or self._deleted):
             return False
-        if (ahead := self._ahead.get(key := key_of(obj))) and number(self._seen) < number(ahead.version):
+        if (ahead := self._ahead.get(key := key_of(obj))) and version_number(self._seen) < version_number(
+            ahead.version
+        ):
             return True
         self._ahead.pop(key, None)
         return key in self._deleted and self._deleted[key].covers(obj["metadata"].get("uid", ""), self._seen)
@@ -129,9 +136,9 @@ class Cache:
         self._api, self._discovery, self._resource = api, discovery, resource
         self._metadata_only, self._packer = metadata_only, Packer()
         self._selector: str | None = None
-        self._stores: dict[str, Watched] = {}
+        self._stores: dict[str, WriteThroughStore] = {}
         self._gate = asyncio.Semaphore(_LISTS_AT_ONCE)
-        self._watches: Supervisor[tuple[Target, Watched]] = Supervisor(self._watch)
+        self._watches: Supervisor[tuple[Target, WriteThroughStore]] = Supervisor(self._watch)
         self._splitter: Splitter | None = None
         self._multiplexer = (
             Multiplexer(api, offering_http2(tls_context(api.kubeconfig)), _GATHER_SECONDS) if multiplexed else None
@@ -143,7 +150,7 @@ class Cache:
         return self._selector is not None
 
     @property
-    def is_whole(self) -> bool:
+    def is_cluster_wide(self) -> bool:
         return "" in self._stores
 
     async def run(self) -> None:
@@ -177,17 +184,17 @@ class Cache:
             return
         target = Target(self._resource, namespace, labels=self._selector or "", metadata_only=self._metadata_only)
         if wanted:
-            store = self._stores[namespace] = Watched(self._packer, self.dropped.send, self.indexes)
+            store = self._stores[namespace] = WriteThroughStore(self._packer, self.dropped.send, self.indexes)
         else:
             store = self._stores.pop(namespace)
         self._watches.set((target, store), wanted)
 
-    def covering(self, namespace: str) -> Watched | None:
+    def store_for(self, namespace: str) -> WriteThroughStore | None:
         """The store that holds a namespace's objects, once it has synced."""
         store = self._stores.get("") or self._stores.get(namespace)
         return store if store and store.ready.is_set() else None
 
-    async def _watch(self, key: tuple[Target, Watched]) -> None:
+    async def _watch(self, key: tuple[Target, WriteThroughStore]) -> None:
         target, store = key
         first = True
 
@@ -205,4 +212,4 @@ class Cache:
             if self._splitter:
                 await self._splitter.feed(target.namespace, store, self._gate)
             else:
-                await Reflector(self._api, target, store, self._discovery, self._gate, self._multiplexer, skim).run()
+                await Watcher(self._api, target, store, self._discovery, self._gate, self._multiplexer, skim).run()

@@ -12,7 +12,7 @@ import zstandard
 from nsgate.core.base.jsonio import decode
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import Kind
-from nsgate.core.kube.watch.reflector import read_object
+from nsgate.core.kube.watch.watcher import read_object
 
 _SAMPLE_BYTES = 16 << 10
 _BATCH_BYTES = 128 << 10

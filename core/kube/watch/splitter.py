@@ -14,8 +14,8 @@ from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import ApiError, Expired
 from nsgate.core.kube.kinds import Kind
 from nsgate.core.kube.watch.entry import skim
-from nsgate.core.kube.watch.reflector import Reflector, Sink, Target
-from nsgate.core.kube.watch.store import Store, number
+from nsgate.core.kube.watch.store import Store, version_number
+from nsgate.core.kube.watch.watcher import Sink, Target, Watcher
 
 
 class _Meta(msgspec.Struct, rename="camel", gc=False):
@@ -35,7 +35,7 @@ class _Event(msgspec.Struct, gc=False):
 _EVENT = msgspec.json.Decoder(_Event)
 
 
-class Splitter(Reflector):
+class Splitter(Watcher):
     """It lists nothing. Each namespace lists itself, and then takes the events that are newer than its list."""
 
     def __init__(self, api: Api, target: Target, discovery: Discovery, multiplexer: Multiplexer | None) -> None:
@@ -79,17 +79,17 @@ class Splitter(Reflector):
         meta = event.object.metadata
         self._version = meta.resource_version
         if branch := self._branches.get(meta.namespace):
-            branch.take(number(meta.resource_version), line, kind)
+            branch.take(version_number(meta.resource_version), line, kind)
 
 
-class _Branch(Reflector):
+class _Branch(Watcher):
     _waiting: list[tuple[int, bytes, Kind]] | None = None  # events that came during the list
     _broken: asyncio.Event | None = None
 
     def take(self, version: int, line: bytes, kind: Kind) -> None:
         if self._waiting is not None:
             self._waiting.append((version, line, kind))
-        elif self._version and version > number(self._version):
+        elif self._version and version > version_number(self._version):
             self._handle(line, kind)
 
     def break_off(self) -> None:

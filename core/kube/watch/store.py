@@ -1,4 +1,4 @@
-"""A cache that a reflector keeps current."""
+"""A cache that a watcher keeps current."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping
@@ -89,6 +89,6 @@ def key_of(obj: Json) -> tuple[str, str]:
     return obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
 
 
-def number(version: str) -> int:
+def version_number(version: str) -> int:
     """A resourceVersion, for comparing. One that is no number, as from some aggregated APIs, counts as 0."""
     return int(version) if version.isdecimal() and len(version) < 40 else 0

@@ -17,7 +17,9 @@ _ALSO_NAMESPACED = (
     "localsubjectaccessreviews.authorization.k8s.io",
     "pods.metrics.k8s.io",
 )
-_BUILT_IN = dict.fromkeys((*resources.BUILT_IN, *_ALSO_NAMESPACED), True) | dict.fromkeys(resources.CLUSTER_SCOPED, False)
+_BUILT_IN = dict.fromkeys((*resources.BUILT_IN, *_ALSO_NAMESPACED), True) | dict.fromkeys(
+    resources.CLUSTER_SCOPED, False
+)
 _BUILT_IN_GROUPS = {resources.split(name)[1] for name in _BUILT_IN}
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from nsgate.core.base.errors import some
+from nsgate.core.base.errors import first_few
 from nsgate.core.base.logs import printable
 from nsgate.core.model import routes
 
@@ -76,7 +76,7 @@ class Report(msgspec.Struct, rename="camel"):
         if self.open_routes:
             return f"Scoped, but {len(self.open_routes)} routes are open."
         if elsewhere := sorted({name for account in self.accounts for name in account.reaches_secrets_in}):
-            return f"Scoped, but it can also reach the Secrets of {some(elsewhere, 1)}."
+            return f"Scoped, but it can also reach the Secrets of {first_few(elsewhere, 1)}."
         return "Open: the operator keeps rights in every namespace."
 
 

@@ -3,7 +3,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from nsgate.core.base.tasks import Supervisor, alongside, together, within
+from nsgate.core.base.tasks import Supervisor, alongside, together, with_timeout
 
 
 @asynccontextmanager
@@ -62,7 +62,7 @@ async def test_a_supervisor_stops_even_work_that_fails_as_it_is_cancelled():
 async def test_a_cancellation_that_comes_just_as_the_main_task_ends_is_not_lost(steps):
     async def work():
         await alongside(asyncio.sleep(0), asyncio.Event().wait())
-        await within(asyncio.sleep(0), 10)
+        await with_timeout(asyncio.sleep(0), 10)
         await asyncio.Event().wait()
 
     task = asyncio.create_task(work())

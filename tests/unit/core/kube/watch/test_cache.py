@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nsgate.core.kube.watch.cache import Watched
+from nsgate.core.kube.watch.cache import WriteThroughStore
 from nsgate.core.kube.watch.entry import Packer
 
 
@@ -12,7 +12,7 @@ from nsgate.core.kube.watch.entry import Packer
     )
 )
 def test_the_cache_is_never_behind_our_last_write_and_ends_true(steps):
-    store, log, at, listing, ours = Watched(Packer(), lambda *_: None, {}), [], 0, None, 0
+    store, log, at, listing, ours = WriteThroughStore(Packer(), lambda *_: None, {}), [], 0, None, 0
 
     def current():
         return log[-1][1] if log and log[-1][0] else None

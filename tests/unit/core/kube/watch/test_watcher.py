@@ -10,9 +10,9 @@ import pytest
 from nsgate.core.kube.client.api import Page
 from nsgate.core.kube.errors import Expired, Forbidden, NoAnswer
 from nsgate.core.kube.kinds import CONFIG_MAPS
-from nsgate.core.kube.watch import reflector
-from nsgate.core.kube.watch.reflector import Reflector, Target
+from nsgate.core.kube.watch import watcher
 from nsgate.core.kube.watch.store import Store
+from nsgate.core.kube.watch.watcher import Target, Watcher
 
 ADDED = {"type": "ADDED", "object": {"metadata": {"name": "a", "resourceVersion": "2"}}}
 
@@ -53,10 +53,10 @@ class Script:
 def play(monkeypatch):
     async def run(*watches):
         script, store, told = Script(watches), Store(lambda obj: obj), []
-        monkeypatch.setattr(reflector, "backoff", lambda *_: 0)
-        monkeypatch.setattr(reflector, "time", SimpleNamespace(monotonic=lambda: script.now))
+        monkeypatch.setattr(watcher, "backoff", lambda *_: 0)
+        monkeypatch.setattr(watcher, "time", SimpleNamespace(monotonic=lambda: script.now))
         store.failed.connect(lambda: told.append(store.failure and str(store.failure)))
-        task = asyncio.create_task(Reflector(script, Target(CONFIG_MAPS), store).run())
+        task = asyncio.create_task(Watcher(script, Target(CONFIG_MAPS), store).run())
         await asyncio.wait_for(script.ended.wait(), 30)
         task.cancel()
         return script.requests, told
@@ -109,9 +109,9 @@ class ExpiringLists(Script):
     ],
 )
 async def test_pages_grow_up_to_a_limit_while_lists_expire_and_shrink_once_one_succeeds(monkeypatch, expiries, limits):
-    monkeypatch.setattr(reflector, "backoff", lambda *_: 0)
+    monkeypatch.setattr(watcher, "backoff", lambda *_: 0)
     script = ExpiringLists(expiries)
-    task = asyncio.create_task(Reflector(script, Target(CONFIG_MAPS), Store(lambda obj: obj)).run())
+    task = asyncio.create_task(Watcher(script, Target(CONFIG_MAPS), Store(lambda obj: obj)).run())
     await asyncio.wait_for(script.ended.wait(), 30)
     task.cancel()
     assert script.limits == limits

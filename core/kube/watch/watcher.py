@@ -19,7 +19,7 @@ from nsgate.core.base.logs import LogOnce
 from nsgate.core.base.tasks import backoff
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import JSON, METADATA, METADATA_LIST, PAGE_SIZE, Api
-from nsgate.core.kube.client.multiplex import Multiplexer, watch_alone
+from nsgate.core.kube.client.multiplex import Multiplexer, stream_over_http1
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import (
     ApiError,
@@ -99,10 +99,10 @@ def read_object(data: bytes, kind: Kind) -> Json:
     return obj
 
 
-class Reflector:
+class Watcher:
     """Feeds a sink. It outlasts every API error; a resource that is not served counts as empty.
 
-    `gate` is held while listing, so that reflectors that start together can take turns. With a `multiplexer` they
+    `gate` is held while listing, so that watchers that start together can take turns. With a `multiplexer` they
     share connections too.
     """
 
@@ -206,7 +206,7 @@ class Reflector:
         accept = METADATA if self._target.metadata_only else JSON
         path = kind.path(self._target.namespace)
         started = time.monotonic()
-        opening = self._multiplexer.watch if self._multiplexer else partial(watch_alone, self._api)
+        opening = self._multiplexer.watch if self._multiplexer else partial(stream_over_http1, self._api)
         async with opening(path, query, accept, seconds + GRACE_SECONDS) as read:
             # Opening proves that a refusal has ended. Of a watch that fails later, it proves nothing.
             if not broke_off:
