@@ -20,6 +20,7 @@ from nsgate.core.kube.kinds import REGISTRATIONS, SECRETS, Kind
 from nsgate.core.kube.watch.store import Store, key_of
 from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model import install, needs
+from nsgate.core.model.authorities import ca_bundles
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.registered import registered
 from nsgate.keeper.certificate_secrets import store_secret
@@ -71,7 +72,7 @@ class Certificates:
         registrations = [
             (kind, obj) for kind in self._registration_kinds() for obj in await registered(self._api, kind)
         ]
-        bundles = {bundle for _, obj in registrations for bundle in _bundles(obj)}
+        bundles = {bundle for _, obj in registrations for bundle in ca_bundles(obj.get("webhooks"))}
         by_bundle = [certificates(base64.b64decode(bundle)) for bundle in sorted(bundles)]
         published = [ca for cas in by_bundle for ca in cas]
         now = time.monotonic()
@@ -98,7 +99,7 @@ class Certificates:
     async def _publish(self, kind: Kind, registration: Json, bundle: str) -> None:
         patch = [
             {"op": "add", "path": f"/webhooks/{index}/clientConfig/caBundle", "value": bundle}
-            for index, current in enumerate(_bundles(registration))
+            for index, current in enumerate(ca_bundles(registration.get("webhooks")))
             if current != bundle
         ]
         if patch:
@@ -110,7 +111,3 @@ class Certificates:
     def _failed(self, _: None, error: BaseException) -> None:
         if not isinstance(error, Conflict | ObjectMissing):
             self._failures.note(None, error)
-
-
-def _bundles(registration: Json) -> list[str]:
-    return [entry["clientConfig"].get("caBundle", "") for entry in registration.get("webhooks") or ()]

@@ -10,6 +10,7 @@ from prometheus_client import Gauge
 from nsgate.core.base.tasks import with_timeout
 from nsgate.core.kube.errors import ApiError, Forbidden
 from nsgate.core.model.proxy_reports import ClientId
+from nsgate.core.runtime.access import SELF_ACCESS_REVIEWS
 from nsgate.proxy.forward.request import Forwarder
 from nsgate.proxy.forward.writes import Writes
 from nsgate.proxy.parts import Parts
@@ -18,7 +19,6 @@ from nsgate.proxy.requests import impersonates, parse_read
 from nsgate.proxy.sharding.leases import LeaseRequest, parse_lease, pass_lease
 from nsgate.proxy.sharding.replicas import ViewerShards
 from nsgate.proxy.view.reads import Reads
-from nsgate.proxy.view.rights import ACCESS_REVIEWS
 from nsgate.proxy.visit import Visit, target_of
 
 log = logging.getLogger("nsgate")
@@ -26,7 +26,7 @@ OPEN = Gauge("nsgate_proxy_open_requests", "Requests in flight, watches included
 
 _TARGET = re.compile(r"(?=/)(/scopes/(?P<scope>[^/?]+))?(?P<path>/[^?]*)?(\?(?P<query>.*))?")
 _BEARER = re.compile(r"bearer +([!-~]+)", re.IGNORECASE)
-_ACCESS_REVIEWS = ACCESS_REVIEWS.path()
+_ACCESS_REVIEWS = SELF_ACCESS_REVIEWS.path()
 _NAMESPACE = re.compile(r"/api/v1/namespaces/([-a-z0-9]+)")
 
 

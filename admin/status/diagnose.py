@@ -19,7 +19,9 @@ from nsgate.core.kube.errors import ApiError, ObjectMissing
 from nsgate.core.kube.kinds import CONFIG_MAPS, LEASES, REGISTRATIONS, SECRETS, built_in
 from nsgate.core.kube.resources import join
 from nsgate.core.model import install, needs, status
+from nsgate.core.model.authorities import ca_bundles
 from nsgate.core.model.grants import RBAC
+from nsgate.core.runtime.access import is_allowed
 from nsgate.core.runtime.registered import registered
 from nsgate.deploy.render import policy_engine, rbac
 from nsgate.deploy.render.manifests import processes
@@ -84,7 +86,7 @@ async def _registrations(snapshot: Snapshot) -> AsyncIterator[Finding]:
             yield Finding(f"the {kind.kind} is missing", _APPLY)
             continue
         found = [entry for part in stored_parts for entry in part.get("webhooks") or ()]
-        if not all(entry["clientConfig"].get("caBundle") for entry in found):
+        if not all(ca_bundles(found)):
             fix = f"{_logs('keeper', snapshot)} or cert-manager; with certificates of your own, render with --ca-bundle"
             yield Finding(f"the {kind.kind} lacks a caBundle", fix)
         stored = {entry["name"]: entry for entry in reversed(found)}
@@ -164,7 +166,6 @@ async def _leaders(snapshot: Snapshot) -> AsyncIterator[Finding]:
 
 async def _rights(snapshot: Snapshot) -> AsyncIterator[Finding]:
     api, system_ns, config = snapshot.installed.api, snapshot.installed.system_ns, snapshot.written.config
-    reviews = built_in("authorization.k8s.io/v1", "SubjectAccessReview").path()
     for process in processes(config):
         # The keeper's rights to certificates are left out, as they depend on who issues those.
         roles = rbac.cluster_rights(process, config, system_ns, False) + rbac.system_rights(
@@ -186,8 +187,7 @@ async def _rights(snapshot: Snapshot) -> AsyncIterator[Finding]:
                             "namespace": role["metadata"].get("namespace"),
                             "name": rule.get("resourceNames", [None])[-1],
                         }
-                        spec = {"user": install.username(process, system_ns), "resourceAttributes": asked}
-                        if not (await api.call("POST", reviews, body={"spec": spec}))["status"]["allowed"]:
+                        if not await is_allowed(api, asked, install.account(process, system_ns)):
                             missing.append(f"{verb} {join(resource, asked['group'])}")
         if missing:
             yield Finding(f"the {process} may not {', '.join(missing)}", _APPLY)

@@ -5,7 +5,7 @@ registration. There the CAs are those that `--ca-bundle` has put beside the conf
 """
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from nsgate.core.base.yamlio import Json
@@ -13,6 +13,11 @@ from nsgate.core.kube.kinds import CONFIG_MAPS, REGISTRATIONS, SECRETS, Kind
 from nsgate.core.model import install
 from nsgate.core.model.config import Config
 from nsgate.core.model.needs import needs_webhook
+
+
+def ca_bundles(webhooks: Iterable[Json] | None) -> list[str]:
+    """The `caBundle` of each of a registration's `webhooks`, in base64. It is "" for an entry that has none."""
+    return [entry["clientConfig"].get("caBundle") or "" for entry in webhooks or ()]
 
 
 class CaSource(NamedTuple):
@@ -28,7 +33,7 @@ class CaSource(NamedTuple):
         if self.kind == CONFIG_MAPS:
             return stored or None
         if self.kind in REGISTRATIONS:
-            bundles = (entry["clientConfig"].get("caBundle") for entry in obj.get("webhooks") or ())
+            bundles = ca_bundles(obj.get("webhooks"))
             stored = next(filter(None, bundles), "")
         return base64.b64decode(stored).decode(errors="replace") or None
 

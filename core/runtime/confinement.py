@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 
-from nsgate.core.kube import resources
 from nsgate.core.kube.client.api import Api
-from nsgate.core.kube.kinds import built_in
-from nsgate.core.model import install, routes
+from nsgate.core.model import routes
 from nsgate.core.model.adoptions import Adoption
 from nsgate.core.model.scope import Scope
+from nsgate.core.runtime.access import is_allowed, resource_attributes
 
-ACCESS_REVIEWS = built_in("authorization.k8s.io/v1", "SubjectAccessReview")
 _MAX_KINDS = 10  # a role comes back whole, so a few of its kinds show it
 _UNASKED_VERBS = ("list", "watch", "delete", "deletecollection")  # of a route, these come with its other verbs
 
@@ -27,16 +25,7 @@ class Regained:
 
 async def may_everywhere(api: Api, account: str, verb: str, resource: str) -> bool:
     """Whether a ServiceAccount may use a verb on every object of a resource, in every namespace."""
-    name, _, subresource = resource.partition("/")
-    plural, group = resources.split(name)
-    namespace = account.partition("/")[0]
-    spec = {
-        "user": install.account_username(account),
-        "groups": ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{namespace}"],
-        "resourceAttributes": {"verb": verb, "group": group, "resource": plural, "subresource": subresource},
-    }
-    review = await api.call("POST", ACCESS_REVIEWS.path(), body={"spec": spec})
-    return bool(review["status"]["allowed"])
+    return await is_allowed(api, resource_attributes(verb, resource), account)
 
 
 async def may_read_everywhere(api: Api, account: str, resource: str) -> bool:

@@ -19,6 +19,7 @@ from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import dump_yaml
 from nsgate.core.kube.kinds import REGISTRATIONS
 from nsgate.core.model import install
+from nsgate.core.model.authorities import ca_bundles
 from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import parse_config, read_config
 from nsgate.deploy.render import policy_engine
@@ -207,7 +208,7 @@ class Sandbox:
         """Whether the API server reaches the webhook: it then refuses a dry run of a broken config."""
         names = (f"{kind.resource}/{install.REGISTRATION}" for kind in REGISTRATIONS)
         for registration in json.loads(self.kubectl("get", *names, "-o", "json"))["items"]:
-            if not all(entry["clientConfig"].get("caBundle") for entry in registration.get("webhooks") or ()):
+            if not all(ca_bundles(registration.get("webhooks"))):
                 return False
         patch = json.dumps({"data": {install.CONFIG_KEY: str(time.time())}})
         target = f"configmap/{install.CONFIG_MAP}"

@@ -7,13 +7,13 @@ from typing import Literal
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.kube.client.api import Api
-from nsgate.core.kube.kinds import CLUSTER_ROLES, NAMESPACES, Kind, built_in
+from nsgate.core.kube.kinds import CLUSTER_ROLES, NAMESPACES, Kind
 from nsgate.core.model.install import account_username
 from nsgate.core.model.proxy_reports import ClientId
 from nsgate.core.model.scope import Scope
+from nsgate.core.runtime.access import is_allowed, resource_attributes
 from nsgate.proxy.clients import Client
 
-ACCESS_REVIEWS = built_in("authorization.k8s.io/v1", "SelfSubjectAccessReview")
 # A "merged" kind must be readable in every served namespace. One that is merged "where allowed" need not be.
 Way = Literal["as the caller", "tagged", "merged", "where allowed"]
 
@@ -87,7 +87,4 @@ def _allows(rule: Json, verb: str, resource: str) -> bool:
 
 
 async def _may(caller: Api, verb: str, resource: str, namespace: str) -> bool:
-    plural, group = resources.split(resource)
-    spec = {"resourceAttributes": {"verb": verb, "group": group, "resource": plural, "namespace": namespace}}
-    review = await caller.call("POST", ACCESS_REVIEWS.path(), body={"spec": spec}, seconds=10)
-    return bool(review["status"]["allowed"])
+    return await is_allowed(caller, resource_attributes(verb, resource, namespace), seconds=10)
