@@ -1,7 +1,6 @@
 """Writing nsgate-status."""
 
 import asyncio
-import json
 from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
@@ -35,6 +34,7 @@ _TRANSIENT = (
     status.RULE,
     status.CHANGE,
     status.CONFIRM,
+    "problemDetails",  # no longer written
 )
 
 
@@ -102,7 +102,7 @@ class StatusWriter:
         for entries in self.entries:
             wanted.update(entries(stored))
         reports = [each for report in self.problems for each in report()]
-        data = stored.stored_after(wanted | {status.PROBLEMS: None, status.PROBLEM_DETAILS: None})
+        data = stored.stored_after(wanted | {status.PROBLEMS: None})
         if _size(data) > _MAX_BYTES:
             # Drains and records of tags matter more than spare copies.
             braked = {each.namespaces.from_config_map for each in self._process.sources.config.scopes if each.brake}
@@ -144,7 +144,4 @@ def _stored_problems(reports: list[KeeperProblem]) -> dict[str, str]:
     PROBLEMS.set(len(reports))
     if len(reports) > _MAX_PROBLEMS:
         reports[_MAX_PROBLEMS:] = [KeeperProblem("More", "", f"... and {len(reports) - _MAX_PROBLEMS} more")]
-    return {
-        status.PROBLEMS: json.dumps([each.message for each in reports], indent=1),
-        status.PROBLEM_DETAILS: msgspec.json.encode(reports).decode(),
-    }
+    return {status.PROBLEMS: msgspec.json.format(msgspec.json.encode(reports), indent=1).decode()}

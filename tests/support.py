@@ -253,6 +253,9 @@ class Cluster(Sandbox):
     def status(self):
         return Status((self.api.get("configmaps", SYSTEM_NS, "nsgate-status") or {}).get("data", {}))
 
+    def keeper_problems(self):
+        return [problem.message for problem in self.status().problems()]
+
     def health(self, process, target):
         return urllib3.request("GET", f"http://127.0.0.1:{self._health_ports[process]}{target}", retries=False)
 

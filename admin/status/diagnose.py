@@ -62,7 +62,7 @@ async def diagnose(snapshot: Snapshot) -> list[Finding]:
         except Problem as error:
             findings.append(Finding(f"cannot check {subject}: {error}", "run this as a cluster admin"))
     # The checks above have found these for themselves.
-    reported = (each for each in snapshot.status.reports() if each.type not in ("Source", "NotServed"))
+    reported = (each for each in snapshot.status.problems() if each.type not in ("Source", "NotServed"))
     return findings + [Finding(each.message, _APPLY if each.type == "Guard" else _PERSISTS) for each in reported]
 
 

@@ -126,7 +126,7 @@ async def explain(snapshot: Snapshot, namespace: str, target: str | None) -> lis
                 )
                 served = False
             subject = f"{resource} {namespace}/{meta['name']}"
-            why += [each.message for each in snapshot.status.reports() if each.subject == subject]
+            why += [each.message for each in snapshot.status.problems() if each.subject == subject]
         for binding in wanted_bindings(scope, snapshot.installed.system_ns) if member else ():
             if not await snapshot.installed.api.get(ROLE_BINDINGS.path(namespace, binding.name)):
                 why.append(
@@ -162,7 +162,7 @@ async def _cause(snapshot: Snapshot, namespace: str, binding: Binding) -> str:
         return "none can be created in a namespace that is being deleted"
     if not await snapshot.installed.api.get(CLUSTER_ROLES.path(name=binding.role), accept=METADATA):
         return f"ClusterRole {binding.role} does not exist"
-    reports = (each.message for each in snapshot.status.reports() if (each.type, each.subject) == ("Grant", namespace))
+    reports = (each.message for each in snapshot.status.problems() if (each.type, each.subject) == ("Grant", namespace))
     return next(reports, "the keeper has yet to create it")
 
 

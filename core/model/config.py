@@ -11,7 +11,6 @@ from pydantic import (
 )
 
 from nsgate.core.base.errors import Problem, closest, quote
-from nsgate.core.kube.selector import contradiction
 from nsgate.core.model import install
 from nsgate.core.model.canaries import Sharding
 from nsgate.core.model.controllers import OwnController
@@ -164,12 +163,12 @@ class Config(Model):
         return [install.process_name(process)]
 
     def warnings(self) -> list[str]:
-        """What was skipped, and what is surely a mistake and yet loads, as it did in earlier releases."""
-        return self._skipped + [
-            f"scope {scope.name} can have no member: no namespace matches {','.join(map(str, terms))}"
-            for scope in self.scopes
-            if (terms := contradiction(scope.namespaces.selector))
-        ]
+        """What was skipped while reading files, and the selectors of a stored config that nothing can match."""
+        warnings = list(self._skipped)
+        for scope in self.scopes:
+            if mistake := scope.namespaces.selector_mistake():
+                warnings.append(f"scope {scope.name} can have no member: {mistake}")
+        return warnings
 
     def scope(self, name: str) -> Scope:
         if name not in self.by_name:

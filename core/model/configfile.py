@@ -9,7 +9,7 @@ from nsgate.core.base.files import read_bytes
 from nsgate.core.base.yamlio import Document, Json, Location, dump_yaml, load_yaml
 from nsgate.core.model import metacontroller as manifests
 from nsgate.core.model.config import Config
-from nsgate.core.model.validation import origin_in, validate
+from nsgate.core.model.validation import Origin, describe, origin_in, validate
 
 MAX_BYTES = 256 << 10
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -78,8 +78,16 @@ def read_config(*paths: str) -> Config:
         source = "stdin" if path == "-" else path
         merged.add(source, load_document(read_bytes(path, MAX_BYTES), source), Path(path).parent)
     config = validate(Config, merged.value, merged.origin)
+    _refuse_impossible_selectors(config, merged.origin)
     config._skipped = merged.skipped
     return config
+
+
+def _refuse_impossible_selectors(config: Config, origin: Origin) -> None:
+    """Only a file is refused for this. A config that is stored in a cluster must keep opening."""
+    for index, scope in enumerate(config.scopes):
+        if mistake := scope.namespaces.selector_mistake():
+            raise Problem(describe(origin, ("scopes", index, "namespaces", "selector"), mistake))
 
 
 def _files(path: str) -> list[str]:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, model_validator
 
 from nsgate.core.base.errors import quote
 from nsgate.core.kube import resources
-from nsgate.core.kube.selector import SUBDOMAIN, Term
+from nsgate.core.kube.selector import SUBDOMAIN, Term, contradiction
 from nsgate.core.model import install
 from nsgate.core.model.fields import WRITES_SELECTOR, FieldError, Model, Text, matching, reads_selector, refuse_repeats
 from nsgate.core.model.names import Names, name_pattern
@@ -54,6 +54,13 @@ class Namespaces(Model):
             raise FieldError("cannot go with fromConfigMap; narrow it with a selector or names", "holding")
         refuse_repeats(list(self.holding), "holding")
         return self
+
+    def selector_mistake(self) -> str | None:
+        """Says so if the selector contradicts itself, as `a=1,a=2` does."""
+        terms = contradiction(self.selector)
+        if not terms:
+            return None
+        return f"no namespace can match {','.join(map(str, terms))}; remove or correct one of those terms"
 
     @cached_property
     def patterns(self) -> Names | None:

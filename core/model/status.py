@@ -42,7 +42,6 @@ GRANTED = "granted"
 GRANTED_IN = "granted."
 REPLACING = "replacing."
 PROBLEMS = "problems"
-PROBLEM_DETAILS = "problemDetails"
 PACKED = "packed"
 LEASE_NOTES = "nsgate.dev/problems"
 OPERATOR_STOPPED = " operator-stopped"  # follows the `since` in a release key
@@ -303,13 +302,10 @@ class Status:
         kept = HELD, DRAINING, REMOVED, GRANTED_IN, REPLACING
         return [key for key in self.data if key.startswith(kept) and key.partition(".")[2] not in scopes]
 
-    def problems(self) -> list[str]:
-        return self._decode(PROBLEMS, list[str]) or []
-
-    def reports(self) -> list[KeeperProblem]:
-        """The problems, each with its type. An older keeper stored none."""
-        typed = {each.message: each for each in self._decode(PROBLEM_DETAILS, list[KeeperProblem]) or ()}
-        return [typed.get(message) or KeeperProblem("Unknown", "", message) for message in self.problems()]
+    def problems(self) -> list[KeeperProblem]:
+        """What is going wrong in the keeper. An entry that is stored as plain text has no type or subject."""
+        entries = self._decode(PROBLEMS, list[KeeperProblem | str]) or []
+        return [KeeperProblem("", "", entry) if isinstance(entry, str) else entry for entry in entries]
 
     def tags(self) -> set[tuple[str, Tag]]:
         """Every tag that the keeper has applied and that has not been pruned since, with its resource."""

@@ -43,6 +43,12 @@ def validate(model: type[M], value: Any, origin: Origin) -> M:
     raise Problem("\n".join(lines))
 
 
+def describe(origin: Origin, at: Location, message: str) -> str:
+    """One line of an error, such as `config.yaml:7: scopes[0].name: is required`."""
+    source, line, location = origin(at)
+    return f"{source}:{line}: {_path(location)}: {message}"
+
+
 def _explain(root: type[Model], errors: list[ErrorDetails], origin: Origin) -> list[tuple[Location, str]]:
     found: list[tuple[Location, str]] = []
     # Errors that merely follow from another: a misspelt key is also missing, a list of bad entries empty.

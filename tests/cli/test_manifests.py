@@ -29,7 +29,7 @@ def test_offline_commands_load_no_cluster_client(command):
 
 
 @pytest.mark.parametrize(
-    ("selector", "warned"),
+    ("selector", "refused"),
     [
         ("a=1,a=2", True),
         ("a,!a", True),
@@ -38,9 +38,12 @@ def test_offline_commands_load_no_cluster_client(command):
         ("a,a!=1", False),
     ],
 )
-def test_a_selector_that_nothing_can_match_gets_a_warning(selector, warned):
+def test_a_selector_that_nothing_can_match_is_refused(selector, refused):
     done = nsgate("manifests", "-f", "-", input=scope_config(namespaces={"selector": selector}))
-    assert (done.returncode, "scope a can have no member" in done.stderr) == (0, warned)
+    assert (done.returncode != 0, "scopes[0].namespaces.selector: no namespace can" in done.stderr) == (
+        refused,
+        refused,
+    )
 
 
 def test_too_many_scopes_are_refused_with_the_limit():

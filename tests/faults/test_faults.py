@@ -191,7 +191,7 @@ def rotate_the_ca_under_fail_with_ca_bundle_late(rig, load):
         eventually(lambda: not cluster.client_for(f"{SYSTEM_NS}/nsgate-keeper").may("patch", MUTATING, None, "nsgate"))
         rig.api.delete("secrets", SYSTEM_NS, "nsgate-ca-key")
         rig.api.delete("secrets", SYSTEM_NS, "nsgate-tls")
-        eventually(lambda: any("cannot keep the certificates: 403" in each for each in cluster.status().problems()))
+        eventually(lambda: any("cannot keep the certificates: 403" in each for each in cluster.keeper_problems()))
         load.go_on()
         assert rig.served() == before, cluster.logs(keeper)
         rig.api.patch(f"clusterroles.{RBAC}", None, "nsgate-keeper", rules=rules)

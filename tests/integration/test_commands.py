@@ -200,7 +200,7 @@ def test_certificates_of_ones_own_are_served_and_trusted(tmp_path):
         own.start("webhook")
         eventually(lambda: own.api.labels("configmaps", ns, "stored"))
         eventually(lambda: labels(own.api.create("configmaps", ns, unique("born"))))
-        assert (own.api.get("secrets", SYSTEM_NS, install.TLS_SECRET)["data"], own.status().problems()) == (data, [])
+        assert (own.api.get("secrets", SYSTEM_NS, install.TLS_SECRET)["data"], own.keeper_problems()) == (data, [])
 
 
 def test_it_runs_as_a_kubectl_plugin(cluster):

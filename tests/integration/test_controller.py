@@ -71,7 +71,7 @@ def test_deleting_a_namespace_reports_its_objects_as_deleted(cluster):
 
 def test_a_crd_may_come_go_and_come_back(cluster):
     ns = served(cluster)
-    eventually(lambda: any("widgets.example.com is not served" in each for each in cluster.status().problems()))
+    eventually(lambda: any("widgets.example.com is not served" in each for each in cluster.keeper_problems()))
     for name in ("first", "second"):
         widgets = cluster.install_crd("Widget")
         cluster.api.create(widgets, ns, name, **WIDGET)
@@ -130,9 +130,7 @@ def test_a_broken_or_deleted_config_keeps_the_last_good_one_across_restarts(clus
         becomes(lambda: "extra" in cluster.status().data["config.yaml"], False)
         with cluster.stopped("webhook", "keeper", "controller"):
             cluster.api.patch("configmaps", SYSTEM_NS, "nsgate", data={"config.yaml": "scopes: ["})
-        eventually(
-            lambda: any("not valid YAML" in each and "last good" in each for each in cluster.status().problems())
-        )
+        eventually(lambda: any("not valid YAML" in each and "last good" in each for each in cluster.keeper_problems()))
         cluster.api.delete("configmaps", SYSTEM_NS, "nsgate")
         eventually(lambda: "does not exist (the last good one stands)" in cluster.logs("controller"))
         assert cluster.api.create("configmaps", ns, "d")["metadata"]["labels"] == TAG

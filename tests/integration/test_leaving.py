@@ -167,7 +167,7 @@ def test_a_namespace_is_recorded_once_it_has_all_grants_and_stays_so_across_a_lo
         api.create(BINDINGS, namespace, grant, roleRef={"apiGroup": RBAC, "kind": "ClusterRole", "name": "view"})
 
     def is_reported():
-        return any(namespace in problem and "someone else's" in problem for problem in cluster.status().problems())
+        return any(namespace in problem and "someone else's" in problem for problem in cluster.keeper_problems())
 
     take_the_name()
     api.label(namespace, ungranted="yes")

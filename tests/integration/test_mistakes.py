@@ -216,9 +216,9 @@ def test_a_member_that_is_stuck_on_a_kind_that_the_scope_does_not_list_is_named(
 def test_an_optional_resource_may_be_absent(cluster):
     resources = [{"name": "absents.example.com", "optional": True}, "neededs.example.com"]
     cluster.apply(text(scope(unique("optional"), resources=resources)))
-    eventually(lambda: "neededs" in "".join(cluster.status().problems()))
+    eventually(lambda: "neededs" in "".join(cluster.keeper_problems()))
     assert "neededs.example.com is not served" in problems(cluster)
-    assert "absents" not in problems(cluster) + "".join(cluster.status().problems())
+    assert "absents" not in problems(cluster) + "".join(cluster.keeper_problems())
 
 
 @pytest.mark.timeout(600)

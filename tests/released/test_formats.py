@@ -1,5 +1,6 @@
 """What a release has stored must open in every later one. Add cases here; never edit one."""
 
+from nsgate.core.model.configfile import parse_config
 from nsgate.core.model.grants import scope_of, wanted_bindings
 from nsgate.core.model.proxy_reports import Activity, PodWatches, ProxyReport
 from nsgate.core.model.status import Status, tag_entry
@@ -58,3 +59,9 @@ def test_a_proxys_report_with_no_troubles_opens_whole():
     watches = PodWatches({"pods 0123456789ab": None, "secrets ba9876543210": 8.5}, ["team-a"])
     activity = {viewer: Activity(0, {"GET /api/v1/nodes": 1798260470.0})}
     assert ProxyReport.decode(text) == ProxyReport(1798260477.5, {f"{viewer} u1": watches}, activity=activity)
+
+
+def test_a_stored_config_whose_selector_nothing_can_match_opens_with_a_warning():
+    stored = parse_config("{version: 1, scopes: [{name: a, namespaces: {selector: 'a=1,a=2'}, resources: [pods]}]}", "")
+    [warning] = stored.warnings()
+    assert warning.startswith("scope a can have no member: no namespace can match a=1,a=2")

@@ -230,9 +230,12 @@ class ScopeFile:
             return _FLAG_OF_KEY.get(str(at[0]) if at else "", f"the scope for {self._path}")
 
         try:
-            return validate(Scope, self._scope, lambda at: (source_of(at), 0, at))
+            scope = validate(Scope, self._scope, lambda at: (source_of(at), 0, at))
         except Problem as error:
             raise Problem(str(error).replace(":0:", ":")) from None
+        if mistake := scope.namespaces.selector_mistake():
+            raise Problem(f"--selector: {mistake}")
+        return scope
 
     def save(self) -> None:
         """A file that would mean the same is left alone, with its comments."""
