@@ -15,6 +15,7 @@ from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import Signal
 from nsgate.core.kube.discovery import Discovery
 from nsgate.core.model import status
+from nsgate.core.model.clean_up import AFTER_OBJECTS, JUST_IN_CASE, Census, CleanUp
 from nsgate.core.model.drain import HELD, LEAVING, Look, State, Wait, next_state, ways_on, what_to_wait_for
 from nsgate.core.model.scope import Scope
 from nsgate.core.model.status import Draining, Status
@@ -28,6 +29,7 @@ DRAINING = Gauge("nsgate_draining_namespaces", "Namespaces that are draining, co
 
 Place = tuple[str, str]  # scope, namespace
 _POLL = (0.5, 10)
+_CLEAN_UP_POLL_SECONDS = 2
 _TELL_SECONDS = 30  # between Events about one drain
 _TOLD_CHARACTERS = 600  # of what a drain waits for, which leaves an Event room for the ways on
 _DETAIL_BYTES = 64 << 10  # of what all drains wait for
@@ -40,6 +42,7 @@ class _Record:
     uid: str = ""
     entry: Draining | None = None  # while it is leaving
     waited: bool = False
+    clean_up: CleanUp | None = None  # while it is leaving, and nothing else is left to wait for
     settled_at: float = 0
     told_at: float = 0
     told: str = ""  # the message of the last Event
@@ -143,7 +146,7 @@ class Drains:
             if state is not before or not look:
                 self._queue.add(place)
         else:
-            record.entry, record.waited, record.told = None, False, ""
+            record.entry, record.waited, record.told, record.clean_up = None, False, "", None
         if state is State.OUT:
             del self._records[place]
         if state is not before:
@@ -189,16 +192,35 @@ class Drains:
             if time.monotonic() < record.settled_at:
                 return 0.1
         waiting, holds_objects = await self._look(place, wait, terminating=found.terminating)
+        census = None
+        if not waiting and wait is Wait.EVERYTHING and state is not State.CLOSING and self._guards_objects(place):
+            census = await Blockers(self._process.api, self._discovery, scope, name).census()
         now = self._members.get(name)
         if record.entry is not entry or record.state is not state or not now or now.terminating != found.terminating:
             return 0
         if self._scopes.get(scope.name) is not scope:  # the config has changed, and may name other kinds
             return 0
+        if census and (seconds := self._wait_for_clean_up(place, census)):
+            return min(seconds, _CLEAN_UP_POLL_SECONDS, left)
         if waiting:
+            record.clean_up = None
             self._wait_for(place, waiting, holds_objects=holds_objects)
         self._conclude(place, Look.BLOCKED if waiting else Look.CLEAR, why)
         pause = min(max(age / 10, _POLL[0]), _POLL[1])
         return min(pause, left) if left > 0 else pause
+
+    def _wait_for_clean_up(self, place: Place, census: Census) -> float:
+        """Returns the seconds for which the operator may still be deleting the children of its last object."""
+        record, now = self._records[place], time.monotonic()
+        if not record.clean_up:
+            had_objects = record.waited or bool(self._scopes[place[0]].namespaces.holding)
+            record.clean_up = CleanUp(AFTER_OBJECTS if had_objects else JUST_IN_CASE, now)
+        seconds = record.clean_up.seconds_left(census, now)
+        if seconds and census.being_deleted:
+            self._wait_for(place, [f"{name}: deletion" for name in census.being_deleted], holds_objects=False)
+        elif seconds and record.waited:
+            self._wait_for(place, ["the operator's clean-up"], holds_objects=False)
+        return seconds
 
     def _guards_objects(self, place: Place) -> bool:
         """In a namespace that is being deleted, the operator's objects really go."""

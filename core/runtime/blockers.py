@@ -1,6 +1,7 @@
 """What a namespace that is leaving still waits for: the operator's own objects, and its clean-ups."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from nsgate.core.base.errors import Problem
@@ -11,6 +12,7 @@ from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import Forbidden, NotFound
 from nsgate.core.kube.kinds import CRDS, NAMESPACES, ROLE_BINDINGS
 from nsgate.core.kube.terminating import remains_of
+from nsgate.core.model.clean_up import Census
 from nsgate.core.model.drain import is_operators, possibly_left
 from nsgate.core.model.grants import finalizer_globs, listed_finalizers, reader_binding
 from nsgate.core.model.install import GRANT_FINALIZER, GRANT_LABEL
@@ -87,6 +89,20 @@ class Blockers:
         if terminating and unread and not found:
             return await self._left_of(unread)
         return found
+
+    async def census(self) -> Census:
+        """Counts the objects of the scope's kinds, to see whether the operator is still deleting any."""
+        census = Census()
+        unread = kinds_unread(self.scope)
+        for resource in (*self.scope.tagged, *self.scope.namespaced):
+            if resource in unread:
+                continue
+            with suppress(NotServed, Forbidden):  # the other looks decide what these mean for the drain
+                async for meta in self._list(resource, {}):
+                    census.count += 1
+                    if meta.get("deletionTimestamp") and len(census.being_deleted) < _NAMED:
+                        census.being_deleted.append(f"{resource}/{meta['name']}")
+        return census
 
     async def _left_of(self, unread: list[str]) -> list[str]:
         """Which of the kinds that the keeper does not read may still have objects in a namespace being deleted."""

@@ -156,11 +156,10 @@ class Scenario:
         self.latecomer.delete_objects()
         self.kube.kubectl("delete", "namespace", self.witness.name, TIMEOUT)
         until(self.latecomer.has_grants, False)
+        if self.operator.cleans_up:
+            assert self.kube.items(self.operator.cleans_up, "-n", self.latecomer.name) == []
         assert self.member.has_grants()
         self._assert_no_restart()
-        if self.operator.resumes_only_at_start:
-            self._assert_nothing_is_lost()
-            self.kube.kubectl("delete", "pods", "--all", "-n", self.operator.namespace, TIMEOUT)
         until(self.member.is_done, True)
         self._assert_nothing_is_lost()
 

@@ -105,7 +105,18 @@ def test_by_default_a_namespace_stays_served_until_its_custom_objects_are_delete
     assert row["waitingFor"] == [f"{WIDGETS}/w: deletion"] and ways in row["toGoOn"]
     assert ways in ask(cluster, "explain", namespace)[0]["why"][-1]
 
+
+def test_an_operator_with_no_finalizer_keeps_its_rights_until_its_clean_up_is_over(cluster):
+    api, namespace = cluster.api, draining_with_widget(cluster)
+    slow_to_go = {"finalizers": ["unlisted.example.com/x"]}
+    api.create("limitranges", namespace, "child", meta=slow_to_go, spec={"limits": []})
+    api.delete("limitranges", namespace, "child")
     api.delete(WIDGETS, namespace, "w")
+    becomes(lambda: waiting_for(cluster, "viewed", namespace), ["limitranges/child: deletion"])
+    assert namespace in cluster.status().held["viewed"]
+
+    api.patch("limitranges", namespace, "child", metadata={"finalizers": None})
+    becomes(lambda: waiting_for(cluster, "viewed", namespace), ["the operator's clean-up"])
     becomes(lambda: api.items(BINDINGS, namespace), [])
     assert namespace not in granted(cluster)
 
@@ -320,4 +331,4 @@ def test_a_scope_that_goes_missing_keeps_its_drains_and_its_record(cluster):
         cluster.api.create("limitranges", namespace, "l", {"scope.nsgate.dev/viewed": "true"}, spec={"limits": []})
         assert "takes them for deleted" in cluster.cli("prune", "--dry-run").stdout
     cluster.api.delete(WIDGETS, namespace, "w")
-    becomes(lambda: cluster.api.items(BINDINGS, namespace), [])
+    becomes(lambda: waiting_for(cluster, "viewed", namespace), ["the operator's clean-up"])

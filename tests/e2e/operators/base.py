@@ -36,8 +36,8 @@ class Operator(ABC):
     forgets = False
     """Whether its products live in its own process, so that it has them only for the namespaces that it sees."""
 
-    resumes_only_at_start = False
-    """Whether it must be restarted to take up work that it had done before a release."""
+    cleans_up = ""
+    """The kinds that it deletes by itself once its own object has gone, with no finalizer to wait on."""
 
     @abstractmethod
     def images(self):

@@ -49,8 +49,8 @@ class Zalando(Operator):
     name = "zalando"
     namespace = "zalando"
     deployment = "zalando-postgres-operator"
+    cleans_up = "persistentvolumeclaims,statefulsets,services"
     child_kinds = "persistentvolumeclaims,statefulsets,secrets,services"
-    resumes_only_at_start = True
 
     def images(self):
         files = {"/postgres-operator": go_install(self.name, MODULE, "cmd") / "cmd"}
@@ -58,7 +58,9 @@ class Zalando(Operator):
         return [operator, database_image()]
 
     def manifests(self, kube):
-        return self.render_chart(kube, module_folder(MODULE) / "charts/postgres-operator")
+        # The operator takes up a database that it has made before only at its next resync, by default every 30 minutes.
+        chart = module_folder(MODULE) / "charts/postgres-operator"
+        return self.render_chart(kube, chart, "configGeneral.resync_period=30s")
 
     def work(self, kube, namespace):
         return WORK
