@@ -1,4 +1,8 @@
-"""What `nsgate adopt` stores with a scope: the accounts that it has confined, and the choices that it was given."""
+"""The key `adopted` of a scope, in which `nsgate adopt` stores the accounts that it has confined and its flags.
+
+A later `adopt` applies those flags again. The renderer writes admission policies for the accounts, and the keeper and
+`nsgate status` check that the accounts have not regained their rights.
+"""
 
 import re
 from typing import Annotated, Literal, Self
@@ -17,7 +21,7 @@ ObjectName = Annotated[Text, AfterValidator(_object_name)]
 
 
 def ownable_resource(text: str) -> str:
-    """A resource whose objects an operator can own, in full. Its plural alone is enough."""
+    """Checks the name of a resource whose objects an operator can own. A bare plural is expanded to plural.group."""
     for resource in routes.OWNABLE:
         if text in (resource, resource.partition(".")[0]):
             return resource
@@ -26,7 +30,7 @@ def ownable_resource(text: str) -> str:
 
 
 def owned_object(text: str) -> str:
-    """An object that is written RESOURCE/NAME, with the resource in full."""
+    """Checks an object that is written RESOURCE/NAME, and returns it with the resource in full."""
     resource, slash, name = text.partition("/")
     if not slash:
         raise ValueError(f"{quote(text)} is not RESOURCE/NAME")
@@ -35,42 +39,89 @@ def owned_object(text: str) -> str:
     return f"{ownable_resource(resource)}/{_object_name(name)}"
 
 
+_OwnableResource = Annotated[Text, AfterValidator(ownable_resource)]
+
+
 class Choices(Model):
     """The flags of `nsgate adopt` that a later run applies again. The scope itself holds the selector and shards."""
 
-    profile: Name | None = None
-    namespace: Name | None = None  # nsgate's own
-    operator_namespace: Name | None = None
-    own_namespace: Boolean | None = None  # None leaves it to the namespace's name
-    webhooks: Boolean = False
-    shard_webhooks: Boolean = False
-    accounts: tuple[Account, ...] = ()
-    namespaced: tuple[Text, ...] = ()
-    cluster_scoped: tuple[Text, ...] = ()
-    keep_roles: tuple[ObjectName, ...] = ()
-    keep_routes: tuple[Annotated[Text, AfterValidator(routes.route_name)], ...] = ()
-    owns: tuple[Annotated[Text, AfterValidator(owned_object)], ...] = ()
-    discovered: dict[Text, Literal["Namespaced", "Cluster"]] = Field(default_factory=dict)
+    profile: Name | None = Field(
+        None,
+        description="The known operator whose choices apply, or `none`; by default it is recognised by its images.",
+    )
+    namespace: Name | None = Field(None, description="The namespace of nsgate itself, if that is not `nsgate-system`.")
+    operator_namespace: Name | None = Field(None, description="The namespace of the operator's objects that name none.")
+    own_namespace: Boolean | None = Field(
+        None,
+        description="Whether the operator keeps its rights in its own namespace; by default it does, but in `default` "
+        "and `kube-*`.",
+    )
+    webhooks: Boolean = Field(
+        False, description="Whether the operator's own webhooks are called for member namespaces only."
+    )
+    shard_webhooks: Boolean = Field(
+        False, description="Whether an account that serves an admission webhook may be sharded."
+    )
+    accounts: tuple[Account, ...] = Field(
+        (), description="The only ServiceAccounts to adopt; by default all in the manifests."
+    )
+    namespaced: tuple[Text, ...] = Field(
+        (), description="Resources that are to be taken as namespaced, and put into the scope."
+    )
+    cluster_scoped: tuple[Text, ...] = Field((), description="Resources that are to be taken as cluster-scoped.")
+    keep_roles: tuple[ObjectName, ...] = Field(
+        (), description="The ClusterRoles that stay bound cluster-wide, unchanged."
+    )
+    keep_routes: tuple[Annotated[Text, AfterValidator(routes.route_name)], ...] = Field(
+        (), description="The routes out of the scope that stay open."
+    )
+    owns: tuple[Annotated[Text, AfterValidator(owned_object)], ...] = Field(
+        (),
+        description="Cluster-scoped objects, as `RESOURCE/NAME`, that the operator may write although its manifests "
+        "lack them.",
+    )
+    discovered: dict[Text, Literal["Namespaced", "Cluster"]] = Field(
+        default_factory=dict,
+        description="For each resource that `--discover` has asked a cluster about, whether it is namespaced.",
+    )
 
 
 class Added(Model):
-    """The entries that an adoption has put into the scope's lists, and that undoing it takes out."""
+    """The entries that an adoption has put into the scope's lists, and that `nsgate adopt --undo` takes out."""
 
-    resources: tuple[Text, ...] = ()
-    objects: tuple[Text, ...] = ()
-    finalizers: tuple[Text, ...] = ()
+    resources: tuple[Text, ...] = Field((), description="The entries that were added to the scope's `resources`.")
+    objects: tuple[Text, ...] = Field((), description="The entries that were added to `drain.objects`.")
+    finalizers: tuple[Text, ...] = Field((), description="The entries that were added to `drain.finalizers`.")
 
 
 class Adoption(Model):
-    """One operator. Policies hold its `accounts`, which may write only the cluster-scoped objects under `owned`."""
+    """One adopted operator."""
 
-    name: Annotated[Text, AfterValidator(label_value)]
-    accounts: tuple[Account, ...]
-    roles: tuple[ObjectName, ...] = ()  # the ClusterRoles that it has put into the scope's grants
-    choices: Choices = Field(default_factory=Choices)
-    owned: dict[Annotated[Text, AfterValidator(ownable_resource)], tuple[ObjectName, ...]] = Field(default_factory=dict)
-    guard_bindings: Boolean = False  # whether policies judge the Roles and RoleBindings that the accounts write
-    added: Added = Field(default_factory=Added)
+    name: Annotated[Text, AfterValidator(label_value)] = Field(
+        description="The value of the label `nsgate.dev/adoption` on the objects that were added to the operator's "
+        "manifests."
+    )
+    accounts: tuple[Account, ...] = Field(
+        description="The ServiceAccounts that nsgate's admission policies restrict, and whose rights are checked."
+    )
+    roles: tuple[ObjectName, ...] = Field(
+        (), description="The ClusterRoles that the adoption has put into the scope's `grants`."
+    )
+    choices: Choices = Field(
+        default_factory=Choices, description="The flags of `nsgate adopt` that a later run applies again."
+    )
+    owned: dict[_OwnableResource, tuple[ObjectName, ...]] = Field(
+        default_factory=dict,
+        description="For each resource, the names of the cluster-scoped objects that the accounts may write.",
+    )
+    guard_bindings: Boolean = Field(
+        False, description="Whether admission policies judge the Roles and RoleBindings that the accounts write."
+    )
+    added: Added = Field(
+        default_factory=Added,
+        description="The entries that the adoption has put into the scope's lists, which `nsgate adopt --undo` takes "
+        "out.",
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -80,4 +131,5 @@ class Adoption(Model):
 
     @property
     def closed_routes(self) -> list[routes.Route]:
+        """The routes that the accounts must not have."""
         return routes.closed_routes(self.choices.keep_routes)

@@ -1,14 +1,12 @@
-"""The config's models. `configfile` reads and writes them."""
+"""The whole config: its top-level keys, and the questions that span several scopes.
+
+`configfile` reads and writes a config. The models under each key are in `scope`, `decorators` and `controllers`.
+"""
 
 from functools import cached_property
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    PrivateAttr,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from nsgate.core.base.errors import Problem, closest, quote
 from nsgate.core.model import install
@@ -20,117 +18,142 @@ from nsgate.core.model.scope import Scope
 
 LogLevel = Literal["debug", "info", "warning", "error"]
 LogFormat = Literal["plain", "json"]
-ClusterSource = Literal[
-    "nsgate", "multicluster-runtime", "cluster-api", "argocd"
-]  # of two with one name, the first wins
+# If two sources have a cluster of the same name, the source that comes first here wins.
+ClusterSource = Literal["nsgate", "multicluster-runtime", "cluster-api", "argocd"]
 MAX_WORKERS = 1024
 
 
 class Settings(Model):
-    log_level: LogLevel = "info"
-    log_format: LogFormat = "plain"
-    workers: int = Field(8, ge=1, le=MAX_WORKERS, strict=True)
+    """The settings that running processes follow without a restart or new manifests."""
+
+    log_level: LogLevel = Field("info", description="The least severe level that is logged.")
+    log_format: LogFormat = Field("plain", description="Whether a log line is plain text or one JSON object.")
+    workers: int = Field(
+        8,
+        ge=1,
+        le=MAX_WORKERS,
+        strict=True,
+        description="How many handler calls run at once for each resource, and how many namespaces the keeper sweeps "
+        "at once.",
+    )
 
 
 class Clusters(Model):
-    enabled: Boolean = False
-    sources: tuple[ClusterSource, ...] = ()
-    namespaces: dict[ClusterSource, tuple[Name, ...]] = Field(default_factory=dict)
+    """Where the controller finds the Secrets of the other clusters that it serves."""
+
+    enabled: Boolean = Field(
+        False, description="Whether the controller serves the clusters that have a kubeconfig Secret."
+    )
+    sources: tuple[ClusterSource, ...] = Field(
+        (),
+        description="The other tools whose cluster Secrets are read too, besides those that `nsgate cluster add` "
+        "makes.",
+    )
+    namespaces: dict[ClusterSource, tuple[Name, ...]] = Field(
+        default_factory=dict,
+        description="For each source, the namespaces in which its Secrets are looked for, besides nsgate's own.",
+    )
 
     def secret_namespaces(self, system_ns: str) -> list[tuple[ClusterSource, str]]:
-        """Each source with each namespace that it is read from, in order of precedence."""
-        used = (each for each in get_args(ClusterSource) if each in ("nsgate", *self.sources, *self.namespaces))
-        return [(each, ns) for each in used for ns in dict.fromkeys((system_ns, *self.namespaces.get(each, ())))]
+        """Each source with each namespace that its Secrets are read from, in order of precedence."""
+        used = {"nsgate", *self.sources, *self.namespaces}
+        found = []
+        for source in get_args(ClusterSource):
+            if source in used:
+                namespaces = dict.fromkeys([system_ns, *self.namespaces.get(source, ())])
+                found += [(source, namespace) for namespace in namespaces]
+        return found
+
+
+def _read_version(value: Any) -> int | str:
+    text = as_text(value)
+    return 1 if text == "1" else text
 
 
 class Config(Model):
-    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if as_text(value) == "1" else as_text(value))]
-    settings: Settings = Field(default_factory=Settings)
-    scopes: tuple[Scope, ...]
-    decorators: tuple[Decorator, ...] = ()
-    controllers: tuple[OwnController, ...] = ()
-    sharded: tuple[Literal["controller", "decorator"], ...] = ()
-    clusters: Clusters = Field(default_factory=Clusters)
-    _skipped: list[str] = PrivateAttr(default_factory=list)  # what the files that it names hold besides
+    """The config of one install of nsgate."""
 
-    def _attach_decorators(self) -> None:
-        refuse_repeats([each.name for each in self.decorators], "decorators")
-        for index, decorator in enumerate(self.decorators):
-            try:
-                scope = self.scope(decorator.scope)
-            except Problem as error:
-                raise FieldError(str(error), "decorators", index, "scope") from None
-            for rule in () if decorator.has_cluster_parents else decorator.controller.parents:
-                if rule.name not in ("namespaces", *scope.tagged, *scope.namespaced):
-                    message = f"its parents are {rule.name}; add those to the resources of scope {quote(scope.name)}"
-                    message += ", or write parentScope: Cluster if they are cluster-scoped"
-                    raise FieldError(message, "decorators", index, "controller")
-        for index, scope in enumerate(self.scopes):
-            scope._decorators = tuple(each for each in self.decorators if each.scope == scope.name)
-            if not scope.resources and not scope.decorators:
-                raise FieldError(
-                    "is required, unless a decorator uses the scope; list some", "scopes", index, "resources"
-                )
+    version: Annotated[Literal[1], BeforeValidator(_read_version)] = Field(
+        description="The version of the config's format, which is 1."
+    )
+    settings: Settings = Field(
+        default_factory=Settings,
+        description="Logging and concurrency, which can be changed in the ConfigMap without applying the manifests "
+        "again.",
+    )
+    scopes: tuple[Scope, ...] = Field(
+        description="The scopes, each of which is a set of namespaces and what follows that set."
+    )
+    decorators: tuple[Decorator, ...] = Field(
+        (), description="Hooks in Metacontroller's protocol that give each member namespace its objects."
+    )
+    controllers: tuple[OwnController, ...] = Field(
+        (),
+        description="Operators that you write with `nsgate.controller`, each of which gets its own Deployment and "
+        "ServiceAccount.",
+    )
+    sharded: tuple[Literal["controller", "decorator"], ...] = Field(
+        (),
+        description="Which of nsgate's own processes spread the namespaces over their replicas, in place of "
+        "electing a leader.",
+    )
+    clusters: Clusters = Field(default_factory=Clusters, description="The other clusters that the controller serves.")
 
-    def _attach_controllers(self) -> None:
-        refuse_repeats([each.name for each in self.controllers], "controllers")
-        for index, controller in enumerate(self.controllers):
-            try:
-                self.scope(controller.scope)._controllers += (controller,)
-            except Problem as error:
-                raise FieldError(str(error), "controllers", index, "scope") from None
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        refuse_repeats([scope.name for scope in self.scopes], "scopes")
-        self._attach_decorators()
-        self._attach_controllers()
-        owners: dict[tuple[str, str], str] = {}
-        for index, scope in enumerate(self.scopes):
-            for resource in scope.tagged:
-                owner = owners.setdefault((resource, scope.tag.key), scope.name)
-                if owner != scope.name:
-                    raise FieldError(
-                        f"scope {quote(owner)} already puts {quote(scope.tag.key)} on {resource}; "
-                        "give one of the two another key",
-                        "scopes",
-                        index,
-                        "tag",
-                        other=("scopes", list(self.by_name).index(owner), "tag"),
-                    )
-        return self
+    _skipped: list[str] = PrivateAttr(default_factory=list)  # notes on unused objects in the decorators' files
 
     @cached_property
     def by_name(self) -> dict[str, Scope]:
         return {scope.name: scope for scope in self.scopes}
 
+    def scope(self, name: str) -> Scope:
+        """The scope with a name that a user gave. Raises Problem, with a suggestion, if there is no such scope."""
+        if name in self.by_name:
+            return self.by_name[name]
+        guess = closest(name, self.by_name)
+        known = ", ".join(self.by_name) or "none"
+        fix = f"did you mean {quote(guess)}?" if guess else f"it has: {known}"
+        raise Problem(f"the config has no scope {quote(name)}; {fix}")
+
     @cached_property
     def tagging(self) -> dict[str, tuple[Scope, ...]]:
-        """The scopes that tag each resource."""
-        names = sorted({resource for scope in self.scopes for resource in scope.tagged})
-        return {name: tuple(scope for scope in self.scopes if name in scope.tagged) for name in names}
+        """For each tagged resource, the scopes that tag it."""
+        found: dict[str, list[Scope]] = {}
+        for scope in self.scopes:
+            for resource in scope.tagged:
+                found.setdefault(resource, []).append(scope)
+        return {resource: tuple(found[resource]) for resource in sorted(found)}
 
     @cached_property
     def lists(self) -> tuple[str, ...]:
-        """The ConfigMaps that hold live lists."""
-        return tuple(sorted({name for scope in self.scopes if (name := scope.namespaces.from_config_map)}))
+        """The names of the ConfigMaps that hold live lists."""
+        names = {scope.namespaces.from_config_map for scope in self.scopes}
+        return tuple(sorted(name for name in names if name))
 
     @cached_property
     def live_lists(self) -> tuple[str, ...]:
         """The names of all live lists: the ConfigMaps, and those that the keeper makes for `holding`."""
-        return tuple(sorted({scope.namespaces.live_list for scope in self.scopes} - {""}))
+        names = {scope.namespaces.live_list for scope in self.scopes}
+        return tuple(sorted(name for name in names if name))
 
     @cached_property
     def holding_kinds(self) -> tuple[str, ...]:
         """The kinds whose objects make a namespace a member of some scope."""
-        return tuple(sorted({kind for scope in self.scopes for kind in scope.namespaces.holding}))
+        kinds: set[str] = set()
+        for scope in self.scopes:
+            kinds.update(scope.namespaces.holding)
+        return tuple(sorted(kinds))
 
     @cached_property
     def viewer_namespaces(self) -> list[str]:
-        return sorted({viewer.partition("/")[0] for scope in self.scopes for viewer in scope.viewers})
+        """The namespaces in which the viewers' ServiceAccounts are."""
+        namespaces: set[str] = set()
+        for scope in self.scopes:
+            namespaces.update(account.partition("/")[0] for account in scope.viewers)
+        return sorted(namespaces)
 
     @cached_property
     def viewed_by(self) -> dict[str, list[Scope]]:
+        """For each viewer's username, the scopes that the viewer may read."""
         found: dict[str, list[Scope]] = {}
         for scope in self.scopes:
             for username in scope.viewer_names:
@@ -139,25 +162,33 @@ class Config(Model):
 
     @cached_property
     def required(self) -> set[str]:
-        """The resources whose absence is a problem."""
+        """The resources whose absence from the cluster is a problem."""
         listed = [resource for scope in self.scopes for resource in scope.resources]
-        only_held = set(self.holding_kinds) - {resource.name for resource in listed}
-        return only_held | {resource.name for resource in listed if not resource.optional}
+        only_under_holding = set(self.holding_kinds) - {resource.name for resource in listed}
+        return only_under_holding | {resource.name for resource in listed if not resource.optional}
 
     def sharding(self, process: str) -> Sharding:
-        """Of one of nsgate's own processes."""
-        own = (each for each in self.controllers if each.process == process)
-        return next(own, None) or Sharding(sharded=process in self.sharded)
+        """How one of nsgate's own processes is sharded."""
+        for controller in self.controllers:
+            if controller.process == process:
+                return controller
+        return Sharding(sharded=process in self.sharded)
 
     def shard_maps(self, process: str) -> dict[str, Sharding]:
-        """The ConfigMaps in which a process may be a gate."""
+        """The names of the shard ConfigMaps that a process may write, each with its shards' settings."""
+        found: dict[str, Sharding] = {}
         if process == "proxy":
-            viewers = ((scope.name, each) for scope in self.scopes for each in scope.sharded.values())
-            return {install.viewer_shards(scope, each.service_account): each for scope, each in viewers}
+            for scope in self.scopes:
+                for viewer in scope.sharded.values():
+                    found[install.viewer_shards(scope.name, viewer.service_account)] = viewer
+            return found
         sharding = self.sharding(process)
-        return {install.shard_map(lease): sharding for lease in self.leases(process) if sharding.sharded}
+        if sharding.sharded:
+            found = {install.shard_map(lease): sharding for lease in self.leases(process)}
+        return found
 
     def leases(self, process: str) -> list[str]:
+        """The names of the Leases that a process may hold. The controller can run for one scope, or for all."""
         if process == "controller":
             return [install.controller_lease(scope) for scope in (None, *self.by_name)]
         return [install.process_name(process)]
@@ -170,9 +201,62 @@ class Config(Model):
                 warnings.append(f"scope {scope.name} can have no member: {mistake}")
         return warnings
 
-    def scope(self, name: str) -> Scope:
-        if name not in self.by_name:
-            guess = closest(name, self.by_name)
-            fix = f"did you mean {quote(guess)}?" if guess else f"it has: {', '.join(self.by_name) or 'none'}"
-            raise Problem(f"the config has no scope {quote(name)}; {fix}")
-        return self.by_name[name]
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        refuse_repeats([scope.name for scope in self.scopes], "scopes")
+        self._attach_decorators()
+        self._attach_controllers()
+        self._refuse_shared_tag_keys()
+        return self
+
+    def _attach_decorators(self) -> None:
+        """Hands each scope the decorators that name it."""
+        refuse_repeats([decorator.name for decorator in self.decorators], "decorators")
+        for index, decorator in enumerate(self.decorators):
+            scope = self._scope_named_at(decorator.scope, "decorators", index)
+            _check_parents(decorator, scope, index)
+        for index, scope in enumerate(self.scopes):
+            scope._decorators = tuple(decorator for decorator in self.decorators if decorator.scope == scope.name)
+            if not scope.resources and not scope.decorators:
+                message = "is required, unless a decorator uses the scope; list some"
+                raise FieldError(message, "scopes", index, "resources")
+
+    def _attach_controllers(self) -> None:
+        """Hands each scope the controllers that name it."""
+        refuse_repeats([controller.name for controller in self.controllers], "controllers")
+        for index, controller in enumerate(self.controllers):
+            scope = self._scope_named_at(controller.scope, "controllers", index)
+            scope._controllers += (controller,)
+
+    def _scope_named_at(self, name: str, key: str, index: int) -> Scope:
+        """The scope that an entry of the list under `key` names. The error for an unknown one points at the entry."""
+        try:
+            return self.scope(name)
+        except Problem as error:
+            raise FieldError(str(error), key, index, "scope") from None
+
+    def _refuse_shared_tag_keys(self) -> None:
+        """Two scopes that put one label key on one resource would keep undoing each other's tags."""
+        first_user: dict[tuple[str, str], int] = {}  # for a resource and a key, the index of the scope
+        for index, scope in enumerate(self.scopes):
+            for resource in scope.tagged:
+                first = first_user.setdefault((resource, scope.tag.key), index)
+                if first != index:
+                    message = (
+                        f"scope {quote(self.scopes[first].name)} already puts {quote(scope.tag.key)} on {resource}; "
+                        "give one of the two another key"
+                    )
+                    raise FieldError(message, "scopes", index, "tag", other=("scopes", first, "tag"))
+
+
+def _check_parents(decorator: Decorator, scope: Scope, index: int) -> None:
+    """Refuses a decorator whose namespaced parents are not among its scope's resources."""
+    if decorator.has_cluster_parents:
+        return
+    for rule in decorator.controller.parents:
+        if rule.name not in ("namespaces", *scope.tagged, *scope.namespaced):
+            message = (
+                f"its parents are {rule.name}; add those to the resources of scope {quote(scope.name)}, "
+                "or write parentScope: Cluster if they are cluster-scoped"
+            )
+            raise FieldError(message, "decorators", index, "controller")

@@ -1,4 +1,7 @@
-"""The base model and the field types that the config is built from."""
+"""The base model and the field types that the config's models are built from.
+
+Every field has a description of one sentence, which `nsgate schema` and the manual show to users.
+"""
 
 import re
 from collections.abc import Callable
@@ -26,14 +29,20 @@ from nsgate.core.model.names import DNS_LABEL
 
 
 class FieldError(ValueError):
-    """An error about a value at `location` inside the model that is being checked, and an `other` one."""
+    """An error that a model's validator raises about one of the model's values.
+
+    `location` is the path from the model to that value, so that the message can give the value's line. `other` is the
+    path to a second value, if the two conflict.
+    """
 
     def __init__(self, message: str, *location: str | int, other: tuple[str | int, ...] = ()) -> None:
         super().__init__(message)
-        self.location, self.other = location, other
+        self.location = location
+        self.other = other
 
 
 def as_text(value: Any) -> str:
+    """Reads a YAML scalar as text. A bare `true` or `3` is accepted, but not one that parsers disagree about."""
     if isinstance(value, Ambiguous):
         raise ValueError(f"YAML may read a bare {value} as a number or boolean; write {quote(value)}")
     if isinstance(value, bool):
@@ -46,6 +55,8 @@ def as_text(value: Any) -> str:
 
 
 def matching(pattern: re.Pattern[str], rule: str) -> Callable[[str], str]:
+    """Makes a validator for text that must match a pattern. `rule` completes the error "X is not ..."."""
+
     def check(text: str) -> str:
         if not pattern.fullmatch(text):
             raise ValueError(f"{quote(text)} is not {rule}")
@@ -54,12 +65,23 @@ def matching(pattern: re.Pattern[str], rule: str) -> Callable[[str], str]:
     return check
 
 
+def refuse_repeats(names: list[str], *location: str) -> None:
+    """Raises FieldError if a name occurs twice in the list that is at `location`."""
+    first_index: dict[str, int] = {}
+    for index, name in enumerate(names):
+        if name in first_index:
+            earlier: tuple[str | int, ...] = (*location, first_index[name])
+            raise FieldError(f"{quote(name)} is listed twice; keep one", *location, index, other=earlier)
+        first_index[name] = index
+
+
+_NAME_RULE = 'a name: write up to 63 lower-case letters, digits and "-", with a letter or digit at each end'
+_ACCOUNT = re.compile(rf"{DNS_LABEL.pattern}/{SUBDOMAIN.pattern}")
+account_name = matching(_ACCOUNT, "a ServiceAccount: write namespace/name")
+
 Boolean = Annotated[StrictBool, BeforeValidator(as_boolean)]
 Text = Annotated[str, BeforeValidator(as_text)]
-_NAME = 'a name: write up to 63 lower-case letters, digits and "-", with a letter or digit at each end'
-_ACCOUNT = re.compile(rf"{DNS_LABEL.pattern}/{SUBDOMAIN.pattern}")
-Name = Annotated[Text, AfterValidator(matching(DNS_LABEL, _NAME))]
-account_name = matching(_ACCOUNT, "a ServiceAccount: write namespace/name")
+Name = Annotated[Text, AfterValidator(matching(DNS_LABEL, _NAME_RULE))]
 Account = Annotated[Text, AfterValidator(account_name)]
 Duration = Annotated[Text, AfterValidator(matching(DURATION, "a duration such as 90s or 1h30m"))]
 LabelKey = Annotated[Text, AfterValidator(label_key)]
@@ -67,6 +89,8 @@ LabelValue = Annotated[Text, AfterValidator(label_value), WithJsonSchema({"type"
 
 
 class Model(BaseModel):
+    """The base of every model that is read from a user's YAML. Keys are in camelCase, and unknown keys are errors."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, alias_generator=to_camel)
 
     @model_validator(mode="before")
@@ -75,55 +99,61 @@ class Model(BaseModel):
         # `names:` with its last entry deleted must not quietly turn into "any name".
         if isinstance(data, dict):
             for field in cls.model_fields.values():
-                if field.alias and data.get(field.alias, ...) is None:
+                if field.alias and field.alias in data and data[field.alias] is None:
                     raise FieldError("has no value; give one, or remove the key", field.alias)
         return data
 
 
 class Expression(Model):
-    key: LabelKey
-    operator: Operator
-    values: tuple[LabelValue, ...] = ()
+    """One entry of `matchExpressions`, as in a Kubernetes label selector."""
+
+    key: LabelKey = Field(description="The key that the expression tests.")
+    operator: Operator = Field(description="How the key is tested.")
+    values: tuple[LabelValue, ...] = Field((), description="The values for `In` and `NotIn`.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if bool(self.values) != (self.operator in ("In", "NotIn")):
-            raise FieldError(f"{self.operator} {'takes no' if self.values else 'needs'} values", "values")
+        takes_values = self.operator in ("In", "NotIn")
+        if takes_values and not self.values:
+            raise FieldError(f"{self.operator} needs values", "values")
+        if self.values and not takes_values:
+            raise FieldError(f"{self.operator} takes no values", "values")
         return self
 
 
 class LabelSelector(Model):
-    match_labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
-    match_expressions: tuple[Expression, ...] = ()
+    """A label selector in the form that Kubernetes objects use."""
+
+    match_labels: dict[LabelKey, LabelValue] = Field(
+        default_factory=dict, description="The labels that must be present, with these values."
+    )
+    match_expressions: tuple[Expression, ...] = Field((), description="Further tests on labels, which must all hold.")
 
     @property
     def terms(self) -> tuple[Term, ...]:
-        return (
-            *(Term(key, "In", (value,)) for key, value in self.match_labels.items()),
-            *(Term(e.key, e.operator, tuple(sorted(set(e.values)))) for e in self.match_expressions),
-        )
-
-
-def _selector(value: Any, hint: str) -> tuple[Term, ...]:
-    if isinstance(value, list):
-        raise ValueError('must be text such as "a=b,c=d", or hold matchLabels or matchExpressions')
-    structured = isinstance(value, dict)
-    terms = LabelSelector.model_validate(value).terms if structured else parse_selector(as_text(value))
-    if not terms:
-        raise ValueError(f"is empty; give a label{hint}")
-    return tuple(sorted(set(terms), key=str))
+        terms = [Term(key, "In", (value,)) for key, value in self.match_labels.items()]
+        for expression in self.match_expressions:
+            values = tuple(sorted(set(expression.values)))
+            terms.append(Term(expression.key, expression.operator, values))
+        return tuple(terms)
 
 
 def reads_selector(hint: str = "") -> PlainValidator:
-    return PlainValidator(lambda value: _selector(value, hint), json_schema_input_type=str | LabelSelector)
+    """Makes a validator for a selector in kubectl's syntax or in Kubernetes' form.
+
+    `hint` is added to the error for an empty selector.
+    """
+
+    def read(value: Any) -> tuple[Term, ...]:
+        if isinstance(value, list):
+            raise ValueError('must be text such as "a=b,c=d", or hold matchLabels or matchExpressions')
+        terms = LabelSelector.model_validate(value).terms if isinstance(value, dict) else parse_selector(as_text(value))
+        if not terms:
+            raise ValueError(f"is empty; give a label{hint}")
+        return tuple(sorted(set(terms), key=str))
+
+    return PlainValidator(read, json_schema_input_type=str | LabelSelector)
 
 
 WRITES_SELECTOR = PlainSerializer(lambda terms: ",".join(map(str, terms)))
 Selector = Annotated[tuple[Term, ...], reads_selector(), WRITES_SELECTOR]
-
-
-def refuse_repeats(names: list[str], *location: str) -> None:
-    seen: dict[str, int] = {}
-    for index, name in enumerate(names):
-        if (first := seen.setdefault(name, index)) != index:
-            raise FieldError(f"{quote(name)} is listed twice; keep one", *location, index, other=(*location, first))

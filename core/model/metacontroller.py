@@ -1,4 +1,7 @@
-"""Metacontroller's two manifests, as far as nsgate supports them. Any other field is refused by name."""
+"""Metacontroller's DecoratorController and CompositeController, as far as nsgate supports them.
+
+A decorator in the config holds one such manifest. Any field that is not modelled here is refused by name.
+"""
 
 import json
 import re
@@ -29,9 +32,13 @@ from nsgate.core.model.fields import (
 
 KINDS = ("DecoratorController", "CompositeController")
 _API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?v[0-9][a-z0-9]*")
+_PATH = re.compile(r"/\S*")
+_FUNCTION = re.compile(r"[A-Za-z]\w*")
+_DECORATOR_ONLY_KEYS = ("resources", "attachments")
+_COMPOSITE_ONLY_KEYS = ("parentResource", "childResources", "generateSelector")
 
 
-def _url(text: str) -> str:
+def _check_url(text: str) -> str:
     parts = urlsplit(text)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("must be an http:// or https:// URL")
@@ -41,18 +48,29 @@ def _url(text: str) -> str:
 
 
 class Service(Model):
-    name: Name
-    namespace: Name
-    port: int = Field(80, ge=1, le=65535, strict=True)
-    protocol: Literal["http", "https"] = "http"
+    """The Service behind which a hook runs."""
+
+    name: Name = Field(description="The Service's name.")
+    namespace: Name = Field(description="The Service's namespace.")
+    port: int = Field(80, ge=1, le=65535, strict=True, description="The Service's port.")
+    protocol: Literal["http", "https"] = Field("http", description="The protocol that the hook speaks.")
 
 
 class Webhook(Model):
-    url: Annotated[Text, AfterValidator(_url)] | None = None
-    service: Service | None = None
-    path: Annotated[Text, AfterValidator(matching(re.compile(r"/\S*"), 'a path: start it with "/"'))] | None = None
-    timeout: Duration = "10s"
-    response_un_marshall_mode: Literal["loose", "strict"] | None = None
+    """A hook that is called over HTTP."""
+
+    url: Annotated[Text, AfterValidator(_check_url)] | None = Field(
+        None, description="The hook's whole URL, in place of `service` and `path`."
+    )
+    service: Service | None = Field(None, description="The Service behind which the hook runs.")
+    path: Annotated[Text, AfterValidator(matching(_PATH, 'a path: start it with "/"'))] | None = Field(
+        None, description="The hook's path on that Service."
+    )
+    timeout: Duration = Field("10s", description="How long to wait for a reply.")
+    response_un_marshall_mode: Literal["loose", "strict"] | None = Field(
+        None,
+        description="With `strict`, a reply with an unknown field is an error; by default that is so for a `v2` hook.",
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -65,21 +83,33 @@ class Webhook(Model):
         return seconds_of(self.timeout)
 
     def address(self, hook_namespace: str | None) -> str:
-        """A bare Service name in a URL relies on running beside it; `hook_namespace` says where that is."""
-        if self.service and not self.url:
-            return (
-                f"{self.service.protocol}://{self.service.name}.{self.service.namespace}:{self.service.port}{self.path}"
-            )
+        """The URL to call.
+
+        A bare Service name in a URL resolves only in that Service's namespace, so `hook_namespace` is added to it.
+        """
+        service = self.service
+        if service and not self.url:
+            return f"{service.protocol}://{service.name}.{service.namespace}:{service.port}{self.path}"
         parts = urlsplit(self.url or "")
-        if hook_namespace and (host := parts.hostname or "") != "localhost" and not set(host) & set(".:"):
-            parts = parts._replace(netloc=f"{host}.{hook_namespace}" + (f":{parts.port}" if parts.port else ""))
+        host = parts.hostname or ""
+        is_bare_name = host != "localhost" and "." not in host and ":" not in host
+        if hook_namespace and is_bare_name:
+            port = f":{parts.port}" if parts.port else ""
+            parts = parts._replace(netloc=f"{host}.{hook_namespace}{port}")
         return parts.geturl()
 
 
 class Hook(Model):
-    version: Literal["v1", "v2"] = "v1"
-    webhook: Webhook | None = None
-    python: Annotated[Text, AfterValidator(matching(re.compile(r"[A-Za-z]\w*"), "a function's name"))] | None = None
+    """One hook, which is either a webhook or a Python function."""
+
+    version: Literal["v1", "v2"] = Field(
+        "v1", description="The version of Metacontroller's protocol that the hook speaks."
+    )
+    webhook: Webhook | None = Field(None, description="Where to call the hook over HTTP.")
+    python: Annotated[Text, AfterValidator(matching(_FUNCTION, "a function's name"))] | None = Field(
+        None,
+        description="The name of a function in the module that the decorator's `--hooks` gives, in place of `webhook`.",
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -89,140 +119,187 @@ class Hook(Model):
 
     @property
     def is_strict(self) -> bool:
-        mode = self.webhook and self.webhook.response_un_marshall_mode
-        return mode == "strict" if mode else self.version == "v2"
+        """Whether an unknown field in the hook's reply is an error."""
+        if self.webhook and self.webhook.response_un_marshall_mode:
+            return self.webhook.response_un_marshall_mode == "strict"
+        return self.version == "v2"
 
 
 class Hooks(Model):
-    sync: Hook
-    finalize: Hook | None = None
-    customize: Hook | None = None
+    """The hooks of one decorator."""
+
+    sync: Hook = Field(description="The hook that says which attachments a parent should have.")
+    finalize: Hook | None = Field(
+        None,
+        description="The hook that is called in place of `sync` once a parent is being deleted or is no longer "
+        "selected.",
+    )
+    customize: Hook | None = Field(
+        None, description="The hook that says which related objects the other hooks are sent."
+    )
 
 
 class AnnotationExpression(Expression):
-    values: tuple[Text, ...] = ()
+    """One test on an annotation."""
+
+    values: tuple[Text, ...] = Field((), description="The values for `In` and `NotIn`.")
 
 
 class AnnotationSelector(Model):
-    match_annotations: dict[LabelKey, Text] = Field(default_factory=dict)
-    match_expressions: tuple[AnnotationExpression, ...] = ()
+    """A selector like a label selector, but on annotations."""
+
+    match_annotations: dict[LabelKey, Text] = Field(
+        default_factory=dict, description="The annotations that must be present, with these values."
+    )
+    match_expressions: tuple[AnnotationExpression, ...] = Field(
+        (), description="Further tests on annotations, which must all hold."
+    )
+
+    @property
+    def terms(self) -> list[Term]:
+        terms = [Term(key, "In", (value,)) for key, value in self.match_annotations.items()]
+        for expression in self.match_expressions:
+            terms.append(Term(expression.key, expression.operator, expression.values))
+        return terms
 
 
 class ResourceRule(Model):
-    api_version: Annotated[Text, AfterValidator(matching(_API_VERSION, "an apiVersion such as apps/v1"))]
-    resource: Name
+    """Names the resource of a decorator's parents or attachments."""
+
+    api_version: Annotated[Text, AfterValidator(matching(_API_VERSION, "an apiVersion such as apps/v1"))] = Field(
+        description="The resource's group and version, such as `apps/v1`."
+    )
+    resource: Name = Field(description="The resource's plural, such as `deployments`.")
 
     @property
     def name(self) -> str:
-        return resources.join(self.resource, self.api_version.rpartition("/")[0])
+        """The resource, written plural.group."""
+        group = self.api_version.rpartition("/")[0]
+        return resources.join(self.resource, group)
 
     @property
     def pinned(self) -> str:
-        """What `Discovery.find` takes for this very version."""
+        """The name by which `Discovery.find` gives this very version of the resource."""
         return f"{self.name}@{self.api_version}"
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not (resources.is_cluster_scoped(self.name) and isinstance(self, ParentRule)):
-            resources.resource_name(self.name)
+        is_cluster_scoped_parent = isinstance(self, ParentRule) and resources.is_cluster_scoped(self.name)
+        if not is_cluster_scoped_parent:
+            resources.resource_name(self.name)  # raises for a resource that cannot be in a scope
         return self
 
 
 class ParentRule(ResourceRule):
-    label_selector: LabelSelector = LabelSelector()
-    annotation_selector: AnnotationSelector = AnnotationSelector()
-    ignore_status_changes: StrictBool = False
-    revision_history: Json = Field(default_factory=dict)  # no history is kept: every field rolls
+    """Says which objects of one resource are parents."""
+
+    label_selector: LabelSelector = Field(LabelSelector(), description="The labels that a parent must have.")
+    annotation_selector: AnnotationSelector = Field(
+        AnnotationSelector(), description="The annotations that a parent must have."
+    )
+    ignore_status_changes: StrictBool = Field(
+        False, description="If true, a change of only a parent's status calls no hook."
+    )
+    revision_history: Json = Field(
+        default_factory=dict,
+        description="Accepted and ignored: nsgate keeps no history, so every change of a parent rolls.",
+    )
 
     def matches(self, meta: Json) -> bool:
-        selector = self.annotation_selector
-        terms = [Term(key, "In", (value,)) for key, value in selector.match_annotations.items()]
-        terms += [Term(each.key, each.operator, each.values) for each in selector.match_expressions]
-        return all(term.matches(meta.get("annotations") or {}) for term in terms) and all(
-            term.matches(meta.get("labels") or {}) for term in self.label_selector.terms
-        )
+        """Whether the object with this metadata meets both selectors."""
+        annotations = meta.get("annotations") or {}
+        if not all(term.matches(annotations) for term in self.annotation_selector.terms):
+            return False
+        labels = meta.get("labels") or {}
+        return all(term.matches(labels) for term in self.label_selector.terms)
 
 
 class ConditionCheck(Model):
-    type: Text
-    status: Text | None = None
-    reason: Text | None = None
+    """A condition that a child must have in its status."""
+
+    type: Text = Field(description="The condition's type, such as `Ready`.")
+    status: Text | None = Field(None, description="The status that the condition must have; by default any.")
+    reason: Text | None = Field(None, description="The reason that the condition must have; by default any.")
 
     def holds(self, obj: Json) -> bool:
+        """Whether one of the object's conditions has all the fields that this check gives."""
         wanted = self.model_dump(exclude_none=True).items()
-        return any(wanted <= each.items() for each in (obj.get("status") or {}).get("conditions") or ())
+        conditions = (obj.get("status") or {}).get("conditions") or ()
+        return any(wanted <= condition.items() for condition in conditions)
 
 
 class StatusChecks(Model):
-    conditions: tuple[ConditionCheck, ...] = ()
+    """What an updated child must pass before a rolling update goes on."""
+
+    conditions: tuple[ConditionCheck, ...] = Field((), description="The conditions that the child must have.")
 
 
 class UpdateStrategy(Model):
-    status_checks: StatusChecks = StatusChecks()
-    method: Literal["OnDelete", "Recreate", "InPlace", "RollingRecreate", "RollingInPlace"] = "OnDelete"
+    """What is done about an attachment that differs from what the hook wants."""
+
+    status_checks: StatusChecks = Field(
+        StatusChecks(), description="What the updated children must pass before a rolling update changes the next one."
+    )
+    method: Literal["OnDelete", "Recreate", "InPlace", "RollingRecreate", "RollingInPlace"] = Field(
+        "OnDelete",
+        description="Whether the attachment is left, made again or updated; the rolling methods change one child at a "
+        "time.",
+    )
 
 
 class ChildRule(ResourceRule):
-    update_strategy: UpdateStrategy = UpdateStrategy()
+    """Declares one resource of which the hooks may return objects."""
+
+    update_strategy: UpdateStrategy = Field(
+        UpdateStrategy(), description="What is done about an object that differs from what the hook wants."
+    )
 
 
 class Spec(Model):
-    resources: tuple[ParentRule, ...] = ()
-    attachments: tuple[ChildRule, ...] = ()
-    parent_resource: ParentRule | None = None
-    child_resources: tuple[ChildRule, ...] = ()
-    generate_selector: StrictBool = False
-    resync_period_seconds: int | None = Field(None, ge=0, le=1 << 31, strict=True)
-    hooks: Hooks
-    endpoint_configs: tuple[Endpoint, ...] = ()
+    """The spec of a DecoratorController or of a CompositeController."""
+
+    resources: tuple[ParentRule, ...] = Field((), description="The parents of a DecoratorController.")
+    attachments: tuple[ChildRule, ...] = Field(
+        (), description="The resources that a DecoratorController's hooks may return."
+    )
+    parent_resource: ParentRule | None = Field(None, description="The parents of a CompositeController.")
+    child_resources: tuple[ChildRule, ...] = Field(
+        (), description="The resources that a CompositeController's hooks may return."
+    )
+    generate_selector: StrictBool = Field(
+        False,
+        description="If true, a CompositeController finds children by a label with the parent's uid, and not by "
+        "`spec.selector`.",
+    )
+    resync_period_seconds: int | None = Field(
+        None,
+        ge=0,
+        le=1 << 31,
+        strict=True,
+        description="How often the sync hook is called for a parent although nothing has changed.",
+    )
+    hooks: Hooks = Field(description="The hooks to call.")
+    endpoint_configs: tuple[Endpoint, ...] = Field((), description="The credentials for the hooks' hosts.")
 
 
 class Manifest(Model):
-    api_version: Literal["metacontroller.k8s.io/v1alpha1"]
-    kind: Literal["DecoratorController", "CompositeController"]
-    metadata: Json
-    spec: Spec
-    status: Json = Field(default_factory=dict)  # as `kubectl get` prints it
+    """A DecoratorController or a CompositeController, written as for Metacontroller."""
+
+    api_version: Literal["metacontroller.k8s.io/v1alpha1"] = Field(description="Metacontroller's API version.")
+    kind: Literal["DecoratorController", "CompositeController"] = Field(
+        description="Which of Metacontroller's two kinds the manifest is."
+    )
+    metadata: Json = Field(description="The manifest's metadata, whose `name` is the decorator's name.")
+    spec: Spec = Field(description="The parents, the attachments and the hooks.")
+    status: Json = Field(
+        default_factory=dict, description="Accepted and ignored, so that the output of `kubectl get` can be used."
+    )
+
     _raw: Json = PrivateAttr()
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _keep_raw(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
-        if isinstance(data, str):
-            raise ValueError("names a file, which only `nsgate manifests` can read; put the manifest itself here")
-        manifest = validate(data)
-        if isinstance(data, dict):
-            manifest._raw = json.loads(json.dumps(data))
-        manifest._check()
-        return manifest
-
-    @model_serializer
-    def _dump(self) -> Json:
-        return self._raw
-
-    def _check(self) -> None:
-        if not (isinstance(name := self.metadata.get("name"), str) and SUBDOMAIN.fullmatch(name)):
-            raise FieldError("needs a name of lower-case letters, digits, dashes and dots", "metadata")
-        foreign = (
-            ("resources", "attachments")
-            if self.is_composite
-            else ("parentResource", "childResources", "generateSelector")
-        )
-        for key in self._raw["spec"].keys() & foreign:
-            raise FieldError(f"is not a field of a {self.kind}", "spec", key)
-        if not self.parents:
-            raise FieldError(f"needs {'a parentResource' if self.is_composite else 'resources'}", "spec")
-        refuse_repeats([rule.name for rule in self.parents], "spec", "resources")
-        refuse_repeats(
-            [rule.name for rule in self.children], "spec", "childResources" if self.is_composite else "attachments"
-        )
-        if not self.is_composite:
-            return
-        if self.parents[0].name == "namespaces" and not self.spec.generate_selector:
-            raise FieldError("must be true, as a Namespace has no selector of its own", "spec", "generateSelector")
 
     @property
     def raw(self) -> Json:
+        """The manifest as the user wrote it, which is what hooks are sent and what the config stores."""
         return self._raw
 
     @property
@@ -236,3 +313,37 @@ class Manifest(Model):
     @cached_property
     def children(self) -> tuple[ChildRule, ...]:
         return self.spec.attachments + self.spec.child_resources
+
+    @model_serializer
+    def _dump(self) -> Json:
+        return self._raw
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keep_raw(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
+        if isinstance(data, str):
+            raise ValueError("names a file, which only `nsgate manifests` can read; put the manifest itself here")
+        manifest = validate(data)
+        if isinstance(data, dict):
+            manifest._raw = json.loads(json.dumps(data))  # a deep copy, of plain JSON types
+        manifest._check()
+        return manifest
+
+    def _check(self) -> None:
+        name = self.metadata.get("name")
+        if not (isinstance(name, str) and SUBDOMAIN.fullmatch(name)):
+            raise FieldError("needs a name of lower-case letters, digits, dashes and dots", "metadata")
+
+        other_kinds_keys = _DECORATOR_ONLY_KEYS if self.is_composite else _COMPOSITE_ONLY_KEYS
+        for key in other_kinds_keys:
+            if key in self._raw["spec"]:
+                raise FieldError(f"is not a field of a {self.kind}", "spec", key)
+
+        if not self.parents:
+            raise FieldError("needs a parentResource" if self.is_composite else "needs resources", "spec")
+        children_key = "childResources" if self.is_composite else "attachments"
+        refuse_repeats([rule.name for rule in self.parents], "spec", "resources")
+        refuse_repeats([rule.name for rule in self.children], "spec", children_key)
+
+        if self.is_composite and self.parents[0].name == "namespaces" and not self.spec.generate_selector:
+            raise FieldError("must be true, as a Namespace has no selector of its own", "spec", "generateSelector")

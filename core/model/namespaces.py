@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from nsgate.core.base.errors import quote
 from nsgate.core.kube import resources
@@ -13,11 +13,11 @@ from nsgate.core.model import install
 from nsgate.core.model.fields import WRITES_SELECTOR, FieldError, Model, Text, matching, reads_selector, refuse_repeats
 from nsgate.core.model.names import Names, name_pattern
 
-_OBJECT = re.compile(rf"(?=.{{1,200}}\Z){SUBDOMAIN.pattern}")
-_MAX_TRIGGER_LENGTH = 240  # the name becomes part of a ConfigMap's key
+_CONFIG_MAP = re.compile(rf"(?=.{{1,200}}\Z){SUBDOMAIN.pattern}")
+_MAX_KIND_LENGTH = 240  # the name becomes part of a ConfigMap's key
 
 
-def _trigger(text: str) -> str:
+def _holding_kind(text: str) -> str:
     """Checks one kind under `holding`."""
     name = resources.any_resource_name(text)
     if not resources.is_custom(name):
@@ -25,20 +25,34 @@ def _trigger(text: str) -> str:
             f"{quote(text)} is built in. Such objects appear in namespaces that never asked for the operator, and "
             "the keeper would have to read them all; name one of the operator's custom kinds, or use a selector"
         )
-    if len(name) > _MAX_TRIGGER_LENGTH:
-        raise ValueError(f"is longer than {_MAX_TRIGGER_LENGTH} characters; use a selector")
+    if len(name) > _MAX_KIND_LENGTH:
+        raise ValueError(f"is longer than {_MAX_KIND_LENGTH} characters; use a selector")
     return name
 
 
-class Namespaces(Model):
-    """A namespace is a member when it meets every part that is given."""
+_SELECTOR_HINT = ', or write names: ["*"] to take every namespace'
 
-    selector: Annotated[
-        tuple[Term, ...], reads_selector(', or write names: ["*"] to take every namespace'), WRITES_SELECTOR
-    ] = ()
-    names: tuple[Annotated[Text, AfterValidator(name_pattern)], ...] | None = None
-    from_config_map: Annotated[Text, AfterValidator(matching(_OBJECT, "a ConfigMap's name"))] | None = None
-    holding: tuple[Annotated[Text, AfterValidator(_trigger)], ...] = ()
+
+class Namespaces(Model):
+    """The rule for a scope's members. A namespace is a member when it meets every part that is given."""
+
+    selector: Annotated[tuple[Term, ...], reads_selector(_SELECTOR_HINT), WRITES_SELECTOR] = Field(
+        (),
+        description="The labels that a member must have, in kubectl's syntax or as `matchLabels` and "
+        "`matchExpressions`.",
+    )
+    names: tuple[Annotated[Text, AfterValidator(name_pattern)], ...] | None = Field(
+        None,
+        description="Names and globs, of which one must match a member's name, while none that begins with `!` may.",
+    )
+    from_config_map: Annotated[Text, AfterValidator(matching(_CONFIG_MAP, "a ConfigMap's name"))] | None = Field(
+        None,
+        description="A ConfigMap in nsgate's namespace, whose key `namespaces` lists names and globs and is followed "
+        "live.",
+    )
+    holding: tuple[Annotated[Text, AfterValidator(_holding_kind)], ...] = Field(
+        (), description="Custom kinds, of which a namespace must hold an object to be a member."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -56,7 +70,7 @@ class Namespaces(Model):
         return self
 
     def selector_mistake(self) -> str | None:
-        """Says so if the selector contradicts itself, as `a=1,a=2` does."""
+        """An error message if the selector contradicts itself, as `a=1,a=2` does, and otherwise None."""
         terms = contradiction(self.selector)
         if not terms:
             return None
@@ -64,6 +78,7 @@ class Namespaces(Model):
 
     @cached_property
     def patterns(self) -> Names | None:
+        """`names`, compiled for matching."""
         return None if self.names is None else Names(self.names)
 
     @cached_property

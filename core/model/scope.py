@@ -1,4 +1,4 @@
-"""One entry of the config's `scopes`."""
+"""One entry of the config's `scopes`: a set of namespaces, and what nsgate does in each of them."""
 
 import re
 from collections.abc import Callable
@@ -9,8 +9,6 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    PlainSerializer,
-    PlainValidator,
     PrivateAttr,
     WithJsonSchema,
     model_serializer,
@@ -19,7 +17,6 @@ from pydantic import (
 
 from nsgate.core.base.errors import quote
 from nsgate.core.kube import resources
-from nsgate.core.kube.selector import parse_labels
 from nsgate.core.model import install
 from nsgate.core.model.adoptions import Adoption
 from nsgate.core.model.canaries import Sharding
@@ -39,30 +36,42 @@ from nsgate.core.model.fields import (
     refuse_repeats,
 )
 from nsgate.core.model.namespaces import Namespaces
-from nsgate.core.model.tags import Tag
+from nsgate.core.model.tags import Tag, TagField
 
-WatchMode = Literal["tagged", "namespaced"]
 _ROLE = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.:]{0,252}")
 _FINALIZER = re.compile(r"[-A-Za-z0-9_./*?]{1,317}")
-_brake = matching(
-    re.compile(r"[1-9][0-9]{0,5}|[1-9]?[0-9]%"), "a number of namespaces such as 10, or a share such as 25%"
-)
+_BRAKE = re.compile(r"[1-9][0-9]{0,5}|[1-9]?[0-9]%")
 
-
+WatchMode = Literal["tagged", "namespaced"]
 ResourceName = Annotated[Text, AfterValidator(resources.any_resource_name)]
+_FinalizerGlob = Annotated[Text, AfterValidator(matching(_FINALIZER, "a finalizer or glob"))]
+_BrakeLimit = Annotated[
+    Text,
+    AfterValidator(matching(_BRAKE, "a number of namespaces such as 10, or a share such as 25%")),
+    WithJsonSchema({"type": ["string", "integer"]}),
+]
 
 
 class Resource(Model):
-    name: ResourceName
-    watch: WatchMode | None = None
-    allow_reading_all: Boolean = False
-    optional: Boolean = False
-    finalizers: Boolean | None = None  # whether the operator puts any on this kind; `needs` has the default
+    """A namespaced kind that the scope's operator works on. Its name alone may stand for the whole entry."""
+
+    name: ResourceName = Field(description="The resource, written `plural.group`, such as `deployments.apps`.")
+    watch: WatchMode | None = Field(None, description="Replaces the scope's `watch` for this resource.")
+    allow_reading_all: Boolean = Field(
+        False, description="Must be true to tag Secrets, because tagging lets nsgate read every Secret in the cluster."
+    )
+    optional: Boolean = Field(False, description="If true, it is no problem when the resource's CRD is not installed.")
+    # `needs` works out the default.
+    finalizers: Boolean | None = Field(
+        None,
+        description="Whether the operator puts finalizers on this kind, and so a drain must read it; by default "
+        "true, except for Secrets in most scopes that the controller does not serve.",
+    )
 
     @model_serializer(mode="wrap")
     def _shorten(self, dump: Callable[[Self], Any]) -> Any:
-        has_keys = self.watch or self.allow_reading_all or self.optional or self.finalizers is not None
-        return dump(self) if has_keys else self.name
+        has_other_keys = self.watch or self.allow_reading_all or self.optional or self.finalizers is not None
+        return dump(self) if has_other_keys else self.name
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -71,26 +80,32 @@ class Resource(Model):
         return self
 
 
-def _resource(value: Any) -> Any:
-    return value if isinstance(value, dict) else {"name": resources.resource_name(as_text(value))}
-
-
-def _tag(value: Any) -> Tag:
-    labels = {} if isinstance(value, dict | list) else parse_labels(as_text(value))
-    if len(labels) != 1 or not all(labels.values()):
-        raise ValueError("must be one label with a value, written key=value")
-    return Tag(*labels.popitem())
-
-
 class Grant(Model):
-    cluster_role: Annotated[Text, AfterValidator(matching(_ROLE, "a ClusterRole's name"))]
-    service_account: Account
+    """A RoleBinding that the keeper makes in every member namespace."""
+
+    cluster_role: Annotated[Text, AfterValidator(matching(_ROLE, "a ClusterRole's name"))] = Field(
+        description="The ClusterRole to bind, which you create yourself."
+    )
+    service_account: Account = Field(description="The ServiceAccount that gets the role, written `namespace/name`.")
 
 
 class Drain(Model):
-    finalizers: tuple[Annotated[Text, AfterValidator(matching(_FINALIZER, "a finalizer or glob"))], ...] = ()
-    objects: tuple[ResourceName, ...] | None = None
-    timeout: Duration | None = None
+    """What a namespace that has opted out waits for, before it loses its tags and grants."""
+
+    finalizers: tuple[_FinalizerGlob, ...] = Field(
+        (),
+        description="Finalizers, or globs of them, that keep the namespace served until the operator has removed them.",
+    )
+    objects: tuple[ResourceName, ...] | None = Field(
+        None,
+        description="Kinds from `resources` whose objects keep the namespace served until they are deleted; by "
+        "default all the custom kinds if the scope has `viewers`, and otherwise none.",
+    )
+    timeout: Duration | None = Field(
+        None,
+        description="How long to wait for the finalizers, such as `90s` or `1h30m`; the wait for `objects` "
+        "never times out.",
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -101,36 +116,88 @@ class Drain(Model):
 
 
 class Viewer(Sharding):
-    service_account: Account
+    """An operator that reads the scope through the proxy. Its ServiceAccount alone may stand for the whole entry."""
+
+    service_account: Account = Field(description="The operator's ServiceAccount, written `namespace/name`.")
 
     @model_serializer(mode="wrap")
     def _shorten(self, dump: Callable[[Self], Any]) -> Any:
-        return {"serviceAccount": self.service_account, **dump(self)} if self.sharded else self.service_account
+        if not self.sharded:
+            return self.service_account
+        return {"serviceAccount": self.service_account, **dump(self)}
 
 
-def _viewer(value: Any) -> Any:
+def _expand_resource(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"name": resources.resource_name(as_text(value))}
+
+
+def _expand_viewer(value: Any) -> Any:
     return value if isinstance(value, dict) else {"serviceAccount": account_name(as_text(value))}
 
 
+_ResourceOrName = Annotated[Resource, BeforeValidator(_expand_resource, json_schema_input_type=str | Resource)]
+_ViewerOrAccount = Annotated[Viewer, BeforeValidator(_expand_viewer, json_schema_input_type=str | Viewer)]
+
+
 class Scope(Model):
-    name: Name
-    namespaces: Namespaces
-    resources: tuple[Annotated[Resource, BeforeValidator(_resource, json_schema_input_type=str | Resource)], ...] = ()
-    given_tag: Annotated[Tag, PlainValidator(_tag, json_schema_input_type=str), PlainSerializer(str)] | None = Field(
-        None, alias="tag"
+    """A set of member namespaces, and the kinds, rights and operators that follow that set."""
+
+    name: Name = Field(description="The scope's name, of lower-case letters, digits and `-`.")
+    namespaces: Namespaces = Field(description="The rule that says which namespaces are members.")
+    resources: tuple[_ResourceOrName, ...] = Field(
+        (),
+        description="The namespaced resources that the operator works on, which are required unless a decorator uses "
+        "the scope.",
     )
-    watch: WatchMode = "tagged"
-    failure_policy: Literal["Ignore", "Fail"] = "Ignore"
-    engine: Literal["webhook", "policy"] = "webhook"
-    opt_in: Literal["open", "restricted"] = "open"
-    given_controller: Boolean | None = Field(None, alias="controller")  # `needs` has the default
-    grants: tuple[Grant, ...] = ()
-    drain: Drain | None = None
-    given_viewers: tuple[Annotated[Viewer, BeforeValidator(_viewer, json_schema_input_type=str | Viewer)], ...] = Field(
-        (), alias="viewers"
+    given_tag: TagField | None = Field(
+        None,
+        alias="tag",
+        description="The label that objects in member namespaces get, as `key=value`; by default "
+        "`scope.nsgate.dev/NAME=true`.",
     )
-    brake: Annotated[Text, AfterValidator(_brake), WithJsonSchema({"type": ["string", "integer"]})] | None = None
-    adopted: tuple[Adoption, ...] = ()
+    watch: WatchMode = Field(
+        "tagged",
+        description="Whether objects are tagged and watched cluster-wide (`tagged`), or watched in each member "
+        "(`namespaced`).",
+    )
+    failure_policy: Literal["Ignore", "Fail"] = Field(
+        "Ignore",
+        description="With `Fail`, a write of an untagged object in a member namespace is refused while the webhook is "
+        "down.",
+    )
+    engine: Literal["webhook", "policy"] = Field(
+        "webhook",
+        description="Whether new objects are tagged by nsgate's `webhook`, or by a MutatingAdmissionPolicy (`policy`).",
+    )
+    opt_in: Literal["open", "restricted"] = Field(
+        "open",
+        description="With `restricted`, moving a namespace into or out of the scope needs the verb `join` on the "
+        "scope.",
+    )
+    # `needs` works out the default.
+    given_controller: Boolean | None = Field(
+        None,
+        alias="controller",
+        description="Whether `nsgate-controller` serves the scope; by default true, unless it has viewers and no "
+        "tagged kind.",
+    )
+    grants: tuple[Grant, ...] = Field((), description="The roles to bind in each member namespace.")
+    drain: Drain | None = Field(
+        None, description="What a namespace that opts out waits for, before it loses its tags and grants."
+    )
+    given_viewers: tuple[_ViewerOrAccount, ...] = Field(
+        (),
+        alias="viewers",
+        description="The ServiceAccounts, written `namespace/name`, that may read the scope through the proxy.",
+    )
+    brake: _BrakeLimit | None = Field(
+        None, description="The most namespaces that one edit may move without `nsgate confirm`, such as `10` or `25%`."
+    )
+    adopted: tuple[Adoption, ...] = Field(
+        (), description="What `nsgate adopt` has stored about each operator in the scope; change it by adopting again."
+    )
+
+    # Decorators and controllers are listed at the top of the config, and `Config` hands each scope its own.
     _decorators: tuple[Decorator, ...] = PrivateAttr(())
     _controllers: tuple[OwnController, ...] = PrivateAttr(())
 
@@ -144,7 +211,47 @@ class Scope(Model):
 
     @property
     def decorator_finalizers(self) -> set[str]:
-        return {each.finalizer for each in self.decorators if each.finalizer}
+        return {decorator.finalizer for decorator in self.decorators if decorator.finalizer}
+
+    @cached_property
+    def tag(self) -> Tag:
+        return self.given_tag or Tag(install.TAG_PREFIX + self.name, "true")
+
+    @cached_property
+    def tagged(self) -> tuple[str, ...]:
+        """The resources whose objects get the tag."""
+        return tuple(resource.name for resource in self.resources if (resource.watch or self.watch) == "tagged")
+
+    @cached_property
+    def namespaced(self) -> tuple[str, ...]:
+        """The resources that get no tag, and are watched in each member separately."""
+        return tuple(resource.name for resource in self.resources if resource.name not in self.tagged)
+
+    @cached_property
+    def custom_kinds(self) -> tuple[str, ...]:
+        return tuple(resource.name for resource in self.resources if resources.is_custom(resource.name))
+
+    @cached_property
+    def viewers(self) -> tuple[str, ...]:
+        """The viewers' ServiceAccounts, each written namespace/name."""
+        return tuple(viewer.service_account for viewer in self.given_viewers)
+
+    @cached_property
+    def viewer_names(self) -> list[str]:
+        """The viewers' usernames, as the API server reports them."""
+        return [install.account_username(account) for account in self.viewers]
+
+    @cached_property
+    def sharded(self) -> dict[str, Viewer]:
+        """The viewers that are sharded, by username."""
+        sharded = [viewer for viewer in self.given_viewers if viewer.sharded]
+        return {install.account_username(viewer.service_account): viewer for viewer in sharded}
+
+    def adoption_of(self, account: str) -> Adoption | None:
+        for adoption in self.adopted:
+            if account in adoption.accounts:
+                return adoption
+        return None
 
     @property
     def drains(self) -> bool:
@@ -153,13 +260,6 @@ class Scope(Model):
         A scope with viewers always drains, because the proxy reads a namespace once more as it leaves.
         """
         return bool(self.drain or self.viewers or self.decorator_finalizers or self.controllers)
-
-    def adoption_of(self, account: str) -> Adoption | None:
-        return next((adoption for adoption in self.adopted if account in adoption.accounts), None)
-
-    @cached_property
-    def custom_kinds(self) -> tuple[str, ...]:
-        return tuple(resource.name for resource in self.resources if resources.is_custom(resource.name))
 
     @cached_property
     def drain_objects(self) -> tuple[str, ...]:
@@ -170,76 +270,69 @@ class Scope(Model):
 
     def is_unlisted_custom_kind(self, resource: str) -> bool:
         """Whether a resource would hold a drain by default, had it been listed under `resources`."""
-        is_default = bool(self.viewers) and (not self.drain or self.drain.objects is None)
-        return is_default and resources.is_custom(resource) and resource not in self.custom_kinds
+        drains_by_default = bool(self.viewers) and (not self.drain or self.drain.objects is None)
+        return drains_by_default and resources.is_custom(resource) and resource not in self.custom_kinds
 
     @property
     def tags_while_draining(self) -> bool:
         """Whether a draining namespace is tagged as a member is, because an operator sees only what has the tag."""
         return bool(self.viewers or self.drain_objects)
 
-    @cached_property
-    def tag(self) -> Tag:
-        return self.given_tag or Tag(install.TAG_PREFIX + self.name, "true")
-
-    @cached_property
-    def viewers(self) -> tuple[str, ...]:
-        return tuple(each.service_account for each in self.given_viewers)
-
-    @cached_property
-    def sharded(self) -> dict[str, Viewer]:
-        """By username."""
-        return {install.account_username(each.service_account): each for each in self.given_viewers if each.sharded}
-
-    @cached_property
-    def viewer_names(self) -> list[str]:
-        return list(map(install.account_username, self.viewers))
-
-    @cached_property
-    def tagged(self) -> tuple[str, ...]:
-        return tuple(each.name for each in self.resources if (each.watch or self.watch) == "tagged")
-
-    @cached_property
-    def namespaced(self) -> tuple[str, ...]:
-        return tuple(each.name for each in self.resources if each.name not in self.tagged)
-
     @model_validator(mode="after")
     def _check(self) -> Self:
-        refuse_repeats([each.name for each in self.resources], "resources")
-        refuse_repeats([f"{g.cluster_role} for {g.service_account}" for g in self.grants], "grants")
+        refuse_repeats([resource.name for resource in self.resources], "resources")
+        refuse_repeats([f"{grant.cluster_role} for {grant.service_account}" for grant in self.grants], "grants")
         for index, resource in enumerate(self.resources):
-            if resource.name not in self.tagged:
-                continue
-            instead = f"write {{name: {resource.name}, watch: namespaced}}"
-            if resource.name == "secrets" and not resource.allow_reading_all:
-                raise FieldError(
-                    f"tagging Secrets lets nsgate read every Secret in the cluster; {instead}, "
-                    "or accept that with {name: secrets, allowReadingAll: true}",
-                    "resources",
-                    index,
-                )
-            if resource.finalizers is False:
-                message = "cannot be false for a tagged kind, which the keeper reads anyway; remove the key"
-                raise FieldError(message, "resources", index, "finalizers")
-            if resources.split(resource.name)[1] == "rbac.authorization.k8s.io":
-                raise FieldError(f"tagging RBAC needs the right to escalate; {instead}", "resources", index)
+            if resource.name in self.tagged:
+                _check_tagged_resource(resource, index)
         refuse_repeats(list(self.viewers), "viewers")
         refuse_repeats([adoption.name for adoption in self.adopted], "adopted")
+        self._check_drain_objects()
+        self._check_live_list()
+        self._check_opt_in()
+        return self
+
+    def _check_drain_objects(self) -> None:
         for index, name in enumerate(self.drain_objects):
             if name not in (*self.tagged, *self.namespaced):
                 message = f"{quote(name)} is not among the scope's resources; add it there too"
                 raise FieldError(message, "drain", "objects", index)
-        live = "holding, which makes a live list" if self.namespaces.holding else "a live list"
-        if self.engine == "policy" and self.namespaces.live_list:
-            raise FieldError(f"cannot be policy with {live}, which only the webhook can read; use webhook", "engine")
-        if self.failure_policy == "Fail" and self.namespaces.live_list:
-            raise FieldError(
-                f"cannot be Fail with {live}: the API server cannot read the list, so an outage would "
-                "block writes in namespaces that are not on it; use Ignore",
-                "failurePolicy",
+
+    def _check_live_list(self) -> None:
+        """Refuses the keys that need the API server to know the members, as it cannot read a live list."""
+        if not self.namespaces.live_list:
+            return
+        live_list = "holding, which makes a live list" if self.namespaces.holding else "a live list"
+        if self.engine == "policy":
+            message = f"cannot be policy with {live_list}, which only the webhook can read; use webhook"
+            raise FieldError(message, "engine")
+        if self.failure_policy == "Fail":
+            message = (
+                f"cannot be Fail with {live_list}: the API server cannot read the list, so an outage would "
+                "block writes in namespaces that are not on it; use Ignore"
             )
-        if self.opt_in == "restricted" and not self.namespaces.selector and self.namespaces.names is None:
-            way_in = "create the kinds under holding" if self.namespaces.holding else "edit the list's ConfigMap"
+            raise FieldError(message, "failurePolicy")
+
+    def _check_opt_in(self) -> None:
+        rule = self.namespaces
+        if self.opt_in == "restricted" and not rule.selector and rule.names is None:
+            way_in = "create the kinds under holding" if rule.holding else "edit the list's ConfigMap"
             message = f"guards a selector or names, and this scope has neither; restrict who may {way_in} instead"
             raise FieldError(message, "optIn")
-        return self
+
+
+def _check_tagged_resource(resource: Resource, index: int) -> None:
+    """Refuses to tag a kind if that would give nsgate more rights than the user can have meant."""
+    alternative = f"write {{name: {resource.name}, watch: namespaced}}"
+    if resource.name == "secrets" and not resource.allow_reading_all:
+        message = (
+            f"tagging Secrets lets nsgate read every Secret in the cluster; {alternative}, "
+            "or accept that with {name: secrets, allowReadingAll: true}"
+        )
+        raise FieldError(message, "resources", index)
+    if resource.finalizers is False:
+        message = "cannot be false for a tagged kind, which the keeper reads anyway; remove the key"
+        raise FieldError(message, "resources", index, "finalizers")
+    _, group = resources.split(resource.name)
+    if group == "rbac.authorization.k8s.io":
+        raise FieldError(f"tagging RBAC needs the right to escalate; {alternative}", "resources", index)

@@ -1,10 +1,16 @@
-"""The label that marks an object as being in a scope."""
+"""The tag: the label that says on an object that the object's namespace is a member of a scope.
+
+A watch can select objects only by their own labels, so the webhook and the keeper copy membership onto each object.
+"""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from nsgate.core.kube.selector import Labels
+from pydantic import PlainSerializer, PlainValidator
+
+from nsgate.core.kube.selector import Labels, parse_labels
 from nsgate.core.model import install
+from nsgate.core.model.fields import as_text
 
 
 @dataclass(frozen=True, order=True)
@@ -14,7 +20,7 @@ class Tag:
 
     @property
     def borrowed(self) -> bool:
-        """Whether other values of the key are someone else's, to be left alone."""
+        """Whether the key is not nsgate's own. nsgate leaves other values of a borrowed key alone."""
         return not self.key.startswith(install.TAG_PREFIX)
 
     def is_on(self, labels: Labels) -> bool:
@@ -22,17 +28,33 @@ class Tag:
 
     def is_missing_from(self, labels: Labels) -> bool:
         """Whether an object with these labels needs tagging, when it is in a member namespace."""
-        return self.key not in labels if self.borrowed else not self.is_on(labels)
+        if self.borrowed:
+            return self.key not in labels
+        return not self.is_on(labels)
 
     def has_other_value_in(self, labels: Labels) -> bool:
         """Whether a borrowed key has another value, which gives the object to another operator."""
         return not self.is_on(labels) and not self.is_missing_from(labels)
 
     def correction(self, labels: Labels, *, member: bool, held: bool) -> Literal["tag", "untag"] | None:
-        """What a stored object needs. In a namespace that is draining, that is nothing."""
+        """What a stored object with these labels needs.
+
+        `member` says that its namespace is a member. `held` says that the namespace is draining and keeps its tags.
+        """
         if member:
             return "tag" if self.is_missing_from(labels) else None
         return "untag" if self.is_on(labels) and not held else None
 
     def __str__(self) -> str:
         return f"{self.key}={self.value}"
+
+
+def _parse_tag(value: Any) -> Tag:
+    labels = {} if isinstance(value, dict | list) else parse_labels(as_text(value))
+    if len(labels) != 1 or not all(labels.values()):
+        raise ValueError("must be one label with a value, written key=value")
+    return Tag(*labels.popitem())
+
+
+# The type of a config field that holds a tag, which is written key=value.
+TagField = Annotated[Tag, PlainValidator(_parse_tag, json_schema_input_type=str), PlainSerializer(str)]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from nsgate.core.base.durations import seconds_of
 from nsgate.core.base.errors import Problem
-from nsgate.core.model.configfile import dump_config, read_config
+from nsgate.core.model.configfile import dump_config, json_schema, read_config
 from support import config, scope_config
 
 CLEAN = """\
@@ -159,3 +159,10 @@ def test_a_config_in_another_encoding_is_told_how_to_be_saved(tmp_path, data, li
     (tmp_path / "config").write_bytes(data)
     with pytest.raises(Problem, match=rf"config:{line}: .* save it as plain UTF-8"):
         read_config(str(tmp_path / "config"))
+
+
+def test_every_key_has_a_description_for_the_schema_and_the_manual():
+    schema = json_schema()
+    for name, model in {"Config": schema, **schema["$defs"]}.items():
+        for key, field in model["properties"].items():
+            assert field.get("description", "").endswith("."), f"{name}.{key}"
