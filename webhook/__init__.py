@@ -1,1 +1,10 @@
-"""Private. Admission decisions, the server that gives them, recording and replay."""
+"""Private. The admission webhook, which corrects an object's tags while the object is being written.
+
+The API server sends an AdmissionReview to the server that `server` starts. `app` reads the HTTP request, and `review`
+decodes the body. `lookup` finds the facts about the object's namespace. From the request and those facts, `decide`
+reaches a verdict, which `response` turns into a JSON Patch or a refusal. With `--record`, `record` then saves the
+review.
+
+`nsgate replay` takes the same path with no cluster: `saved` reads reviews from files, `replay` passes them to `decide`,
+and `expectations` compares the responses with earlier ones.
+"""

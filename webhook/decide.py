@@ -1,4 +1,9 @@
-"""The admission decisions, as pure functions. `render.registrations` says the same in CEL, to spare calls."""
+"""The admission decisions, as pure functions of a request and the facts about its namespace.
+
+The mutating phase corrects a wrong tag. The validating phase refuses a tag that is still wrong after all mutators have
+run, and a config that does not parse. The running webhook and `nsgate replay` both call these functions.
+`deploy.render.registrations` states the same conditions in CEL, so that the API server calls only when a tag is wrong.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Literal
@@ -14,42 +19,61 @@ from nsgate.core.model.grants import listed_finalizers
 from nsgate.core.model.membership import is_eligible, is_member
 from nsgate.core.model.names import Names
 from nsgate.core.model.scope import Scope
-from nsgate.webhook.review import WRITES, Request, Verdict
+from nsgate.webhook.response import Verdict
+from nsgate.webhook.review import WRITES, Request
 
 Phase = Literal["mutate", "validate"]
+
+# The resources whose selector cannot be changed later. A tag must stay out of such a selector.
 WORKLOAD_RESOURCES = ("daemonsets.apps", "deployments.apps", "replicasets.apps", "statefulsets.apps")
+
+# What can be wrong with one scope's tag in one write.
+_Fault = Literal[
+    "missing",  # in a member, the object lacks the tag, and this write did not change that label
+    "overwritten",  # in a member, this write removes the tag or gives it a wrong value
+    "foreign",  # outside the scope, this write adds the tag
+    "draining",  # in a namespace that is leaving, the object lacks the tag, and the operator must still see the object
+]
 
 
 class Facts(msgspec.Struct, frozen=True):
-    """What a decision needs besides the request."""
+    """Everything that a decision needs besides the request."""
 
     config: Config
     system_ns: str
-    namespace_labels: Labels | None = None  # when unknown, tags are left alone
-    lists: Mapping[str, Names] = {}  # a scope whose list is absent is left alone
-    # Whether all of this has held since before the request began, so that it cannot be racing a change.
+    # The labels of the request's namespace. While they are unknown, tags are left alone.
+    namespace_labels: Labels | None = None
+    # The live lists by name. The tag of a scope whose list is absent is left alone.
+    lists: Mapping[str, Names] = {}
+    # Whether these facts have held since before the request began, so that the request cannot be racing a change.
     settled: bool = True
+    # The name of the ConfigMap that holds nsgate's config.
     config_map: str = install.CONFIG_MAP
-    held: Collection[str] = ()  # the scopes for which the keeper holds the namespace
-    barred: Collection[str] = ()  # those that do not admit it until their guard is registered
-    _judged: dict[tuple[str, str], bool | None] = {}
+    # The scopes that drain, and in which the keeper has recorded the namespace as a member or as draining.
+    held: Collection[str] = ()
+    # The restricted scopes that do not admit the namespace until their guard is registered.
+    barred: Collection[str] = ()
+    # The results of `is_member` by scope and namespace. The webhook reuses one Facts for many reviews.
+    _memberships: dict[tuple[str, str], bool | None] = {}
 
     def is_member(self, scope: Scope, namespace: str) -> bool | None:
-        if (key := (scope.name, namespace)) not in self._judged:
-            self._judged[key] = self._judge(scope, namespace)
-        return self._judged[key]
+        """Whether the namespace is a member of the scope, or None if these facts cannot tell."""
+        key = (scope.name, namespace)
+        if key not in self._memberships:
+            self._memberships[key] = self._judge_membership(scope, namespace)
+        return self._memberships[key]
 
-    def _judge(self, scope: Scope, namespace: str) -> bool | None:
-        source = scope.namespaces.live_list
-        if self.namespace_labels is None or (source and source not in self.lists):
+    def _judge_membership(self, scope: Scope, namespace: str) -> bool | None:
+        list_name = scope.namespaces.live_list
+        if self.namespace_labels is None or (list_name and list_name not in self.lists):
             return None
         if scope.name in self.barred:
             return False
-        return is_member(scope, namespace, self.namespace_labels, self.system_ns, self.lists.get(source))
+        return is_member(scope, namespace, self.namespace_labels, self.system_ns, self.lists.get(list_name))
 
 
-def concerned(request: Request, config: Config, system_ns: str) -> tuple[Scope, ...]:
-    """The scopes whose tag is judged on this request."""
+def tagging_scopes(request: Request, config: Config, system_ns: str) -> tuple[Scope, ...]:
+    """The scopes whose tag is checked on this request. The keeper's own writes are never checked."""
     if (
         not request.namespace
         or request.operation not in WRITES
@@ -61,75 +85,60 @@ def concerned(request: Request, config: Config, system_ns: str) -> tuple[Scope, 
 
 
 def mutate(request: Request, facts: Facts) -> Verdict:
+    """The changes that make the object's tags right, and that keep tags out of a workload's selector."""
     verdict = Verdict()
-    for scope in concerned(request, facts.config, facts.system_ns):
+    for scope in tagging_scopes(request, facts.config, facts.system_ns):
         tag = scope.tag
-        fault = _fault(request, scope, facts)
+        fault = _find_fault(request, scope, facts)
         if fault == "foreign":
             verdict.labels[tag.key] = request.old.labels.get(tag.key)
-            verdict.warnings.append(f"nsgate removed the label {tag}: {_lookup(request, scope, 'is not')}")
+            verdict.warnings.append(f"nsgate removed the label {tag}: {_membership_phrase(request, scope, 'is not')}")
         elif fault:
             verdict.labels[tag.key] = tag.value
     if request.resource.group == "apps" and request.resource_name in WORKLOAD_RESOURCES:
-        verdict.unselected = _selected_tags(request)
-    for key in verdict.unselected:
-        verdict.warnings.append(
-            f"nsgate removed {key} from the selector: the tag goes at opt-out, and a selector stays"
-        )
+        verdict.unselected = _tags_added_to_selector(request)
+        for key in verdict.unselected:
+            verdict.warnings.append(
+                f"nsgate removed {key} from the selector: the tag goes at opt-out, and a selector stays"
+            )
     return verdict
 
 
-def _selected_tags(request: Request) -> list[str]:
-    """Those that are new in a selector which selects by something else too."""
-    if request.operation not in WRITES or request.sub_resource:
-        return []
-    new, old = (each.workload.selector.match_labels for each in (request.new, request.old))
-    tags = [key for key in new if key.startswith(install.TAG_PREFIX)]
-    return [key for key in tags if key not in old] if len(tags) < len(new) else []
-
-
-def awaits_labels(request: Request) -> bool:
-    """A Job with no labels of its own takes its template's, which are completed only after admission.
-
-    Any patch would prevent that, so the keeper tags it once it is stored.
-    """
-    if (request.resource.resource, request.resource.group, request.operation) != ("jobs", "batch", "CREATE"):
-        return False
-    job, labels = request.new.workload, request.new.labels
-    return not job.manual_selector and (not labels or labels == job.template.metadata.labels)
-
-
 def validate(request: Request, facts: Facts) -> Verdict:
-    if refusal := _broken_config(request, facts):
-        return Verdict(refusal=refusal)
-    for scope in concerned(request, facts.config, facts.system_ns) if facts.settled else ():
-        fault = _fault(request, scope, facts)
-        # A tag that is merely missing may mean that our own tagging call failed, which Ignore lets pass.
-        if fault in ("foreign", "spoilt") or (fault == "missing" and scope.failure_policy == "Fail"):
-            must, verb = ("must not", "is not") if fault == "foreign" else ("must", "is")
-            return Verdict(
-                refusal=f"{_lookup(request, scope, verb)}, so this object {must} have the label {scope.tag}. "
-                "nsgate corrects that itself: try again, and if this recurs, look for another mutating "
-                "webhook or policy that changes the label"
-            )
+    """Refuses a broken config, and a tag that is still wrong although the write cannot have raced a change."""
+    config_error = _config_error(request, facts)
+    if config_error:
+        return Verdict(refusal=config_error)
+    if not facts.settled:
+        return Verdict()
+    for scope in tagging_scopes(request, facts.config, facts.system_ns):
+        fault = _find_fault(request, scope, facts)
+        if fault == "foreign":
+            return _refuse_tag(request, scope, in_scope=False)
+        # A tag that is merely missing may mean that the mutating call failed, which failurePolicy Ignore lets pass.
+        if fault == "overwritten" or (fault == "missing" and scope.failure_policy == "Fail"):
+            return _refuse_tag(request, scope, in_scope=True)
     return Verdict()
 
 
-def moved_across(request: Request, config: Config, system_ns: str) -> list[Scope]:
-    """The restricted scopes that this write to a Namespace joins or leaves, and so needs `join` on."""
+def scopes_needing_join(request: Request, config: Config, system_ns: str) -> list[Scope]:
+    """The restricted scopes that a write to a Namespace joins or leaves. The user needs the verb `join` on those."""
     if request.resource_name != "namespaces" or request.operation not in WRITES:
         return []
 
-    def crosses(scope: Scope) -> bool:
-        name, named = request.object_name, bool(scope.namespaces.from_config_map)
-        was = request.operation == "UPDATE" and is_eligible(scope, name, request.old.labels, system_ns, named=named)
-        return was != is_eligible(scope, name, request.new.labels, system_ns, named=named)
+    def crosses_border(scope: Scope) -> bool:
+        name = request.object_name
+        named = bool(scope.namespaces.from_config_map)
+        is_update = request.operation == "UPDATE"
+        was_inside = is_update and is_eligible(scope, name, request.old.labels, system_ns, named=named)
+        is_inside = is_eligible(scope, name, request.new.labels, system_ns, named=named)
+        return was_inside != is_inside
 
-    return [scope for scope in config.scopes if scope.opt_in == "restricted" and crosses(scope)]
+    return [scope for scope in config.scopes if scope.opt_in == "restricted" and crosses_border(scope)]
 
 
 def refuse_join(request: Request, scope: str) -> Verdict:
-    """For a request that the API server's authorizer has found to lack `join`."""
+    """The refusal for a user whom the API server's authorizer has found to lack the verb `join` on the scope."""
     return Verdict(
         refusal=f"{quote(request.username)} may not move namespace {quote(request.object_name)} into or out of "
         f"scope {quote(scope)}. That takes a ClusterRoleBinding to a ClusterRole with the rule "
@@ -137,39 +146,88 @@ def refuse_join(request: Request, scope: str) -> Verdict:
     )
 
 
-def _fault(request: Request, scope: Scope, facts: Facts) -> Literal["missing", "spoilt", "foreign", "draining"] | None:
-    tag, new, old = scope.tag, request.new.labels, request.old.labels
-    changed = new.get(tag.key) != old.get(tag.key)
+def _find_fault(request: Request, scope: Scope, facts: Facts) -> _Fault | None:
+    """What is wrong with the scope's tag in this write, or None if the webhook should leave the tag alone."""
     member = facts.is_member(scope, request.namespace or "")
-    if member and awaits_labels(request):
+    if member is None:
         return None
-    if member is None or (request.sub_resource and not changed):
+    tag = scope.tag
+    new_labels = request.new.labels
+    old_labels = request.old.labels
+    label_changed = new_labels.get(tag.key) != old_labels.get(tag.key)
+    if request.sub_resource and not label_changed:
         return None
+
     if member:
-        # Under Fail these are not sent to us, or an outage would block the removal of finalizers.
-        if not tag.is_missing_from(new) or (scope.failure_policy == "Fail" and request.new.meta.deletion_timestamp):
+        if not tag.is_missing_from(new_labels) or _is_job_awaiting_labels(request):
             return None
-        return "spoilt" if changed else "missing"
+        # Under Fail the API server does not send objects that are being deleted, or an outage of the webhook would
+        # block the removal of their finalizers.
+        if scope.failure_policy == "Fail" and request.new.meta.deletion_timestamp:
+            return None
+        return "overwritten" if label_changed else "missing"
+
     if scope.tags_while_draining and scope.name in facts.held:
-        return "draining" if tag.is_missing_from(new) and not awaits_labels(request) else None
-    if changed and tag.is_on(new):
+        needs_tag = tag.is_missing_from(new_labels) and not _is_job_awaiting_labels(request)
+        return "draining" if needs_tag else None
+
+    if label_changed and tag.is_on(new_labels):
         return "foreign"
-    dropped = tag.is_on(old) and tag.is_missing_from(new)
-    if dropped and (scope.tags_while_draining or listed_finalizers(scope, request.new.meta.finalizers or ())):
+
+    # The keeper may not have recorded the drain yet, so a stored tag counts as the sign of a drain.
+    drops_tag = tag.is_on(old_labels) and tag.is_missing_from(new_labels)
+    if drops_tag and (scope.tags_while_draining or listed_finalizers(scope, request.new.meta.finalizers or ())):
         return "draining"
     return None
 
 
-def _lookup(request: Request, scope: Scope, verb: str) -> str:
+def _is_job_awaiting_labels(request: Request) -> bool:
+    """Whether the request creates a Job that has no labels of its own.
+
+    Such a Job takes its template's labels, which the API server completes only after admission. Any patch would prevent
+    that, so the keeper tags the Job once it is stored.
+    """
+    if (request.resource.resource, request.resource.group, request.operation) != ("jobs", "batch", "CREATE"):
+        return False
+    job = request.new.workload
+    labels = request.new.labels
+    return not job.manual_selector and (not labels or labels == job.template.metadata.labels)
+
+
+def _tags_added_to_selector(request: Request) -> list[str]:
+    """The tags that this write adds to a workload's selector. A selector that has nothing but tags is left alone."""
+    if request.operation not in WRITES or request.sub_resource:
+        return []
+    new_selector = request.new.workload.selector.match_labels
+    old_selector = request.old.workload.selector.match_labels
+    tag_keys = [key for key in new_selector if key.startswith(install.TAG_PREFIX)]
+    if len(tag_keys) == len(new_selector):
+        return []
+    return [key for key in tag_keys if key not in old_selector]
+
+
+def _refuse_tag(request: Request, scope: Scope, *, in_scope: bool) -> Verdict:
+    membership = _membership_phrase(request, scope, "is" if in_scope else "is not")
+    must = "must" if in_scope else "must not"
+    return Verdict(
+        refusal=f"{membership}, so this object {must} have the label {scope.tag}. "
+        "nsgate corrects that itself: try again, and if this recurs, look for another mutating "
+        "webhook or policy that changes the label"
+    )
+
+
+def _membership_phrase(request: Request, scope: Scope, verb: str) -> str:
     return f"namespace {quote(request.namespace)} {verb} in scope {quote(scope.name)}"
 
 
-def _broken_config(request: Request, facts: Facts) -> str | None:
-    ours = ("configmaps", facts.system_ns, facts.config_map)
-    if request.operation not in WRITES or (request.resource_name, request.namespace, request.object_name) != ours:
+def _config_error(request: Request, facts: Facts) -> str | None:
+    """Why the config in this write to nsgate's ConfigMap is broken. None for a good config, and for any other write."""
+    if request.namespace != facts.system_ns or request.operation not in WRITES:
         return None
-    text = request.new.text(install.CONFIG_KEY)
-    if request.operation == "UPDATE" and text == request.old.text(install.CONFIG_KEY):
+    if request.resource_name != "configmaps" or request.object_name != facts.config_map:
+        return None
+    text = request.new.config_map_value(install.CONFIG_KEY)
+    if request.operation == "UPDATE" and text == request.old.config_map_value(install.CONFIG_KEY):
         return None  # a config that broke during an outage must not block edits to labels or finalizers
     if text is None:
         return f'nsgate\'s ConfigMap needs the key "{install.CONFIG_KEY}"'

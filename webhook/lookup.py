@@ -1,68 +1,126 @@
-"""What the running webhook knows about a request's namespace."""
+"""Finds the facts that the running webhook needs to decide a review.
+
+Most reviews are answered from the cache of namespaces. The webhook asks the API server only when that cache may be
+behind: when it disagrees with the registration entry that called, and before a tag is refused.
+"""
 
 import logging
+import math
 import time
-from collections import OrderedDict
 from collections.abc import Mapping
-from contextlib import suppress
+from functools import lru_cache
+
+from cachetools import TTLCache
+from msgspec.structs import replace
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.model.membership import is_eligible
-from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.members import Members, Namespace
+from nsgate.core.runtime.process import Process
+from nsgate.webhook.app import Endpoint
+from nsgate.webhook.decide import Facts, tagging_scopes, validate
+from nsgate.webhook.review import Request
 
 log = logging.getLogger("nsgate")
 
-# The API server gives up on a write after 34 seconds, so none can have raced a change that is older.
+# The API server gives up on a write after 34 seconds, so no write can have raced a change that is older than this.
 SETTLE_SECONDS = 35.0
-_LOOKUP_SECONDS = 1.5
+_FETCH_SECONDS = 1.5
 
 
-class NamespaceLookup:
-    def __init__(self, members: Members, system_ns: str) -> None:
-        self._members, self._system_ns = members, system_ns
-        self._all_changed = time.monotonic()
-        self._changed: OrderedDict[str, float] = OrderedDict()
-        self._held: Mapping[str, frozenset[str]] = {}
-        members.reviewed.connect(self._note_all)
-        members.namespaces.updated.connect(self._note)
+class FactLookup:
+    """Builds the Facts for each review from the config, the status and the namespace, and follows their changes."""
 
-    async def find(self, name: str, routed: Scope | None, side: str) -> Namespace | None:
-        """The namespace. The API server chose the route from its cache: where ours disagrees, we ask."""
-        found = self._members.get(name)
-        if found and (
-            routed is None
-            or (side == "inside" and name in self._members.of(routed.name))
-            or side not in ("inside", "outside")
-            or is_eligible(routed, name, found.labels, self._system_ns) == (side == "inside")
-        ):
-            return found
+    def __init__(self, process: Process, members: Members) -> None:
+        self._sources = process.sources
+        self._system_ns = process.system_ns
+        self._config_map = process.options.configmap
+        self._members = members
+        self._cached_facts = lru_cache(256)(self._facts_from_cache)
+        # These three tell whether a write can be racing a change.
+        self._config_changed_at = time.monotonic()
+        self._recently_changed: TTLCache[str, None] = TTLCache(math.inf, SETTLE_SECONDS)
+        self._last_held: Mapping[str, frozenset[str]] = {}
+
+        self._sources.changed.connect(self._cached_facts.cache_clear)
+        self._sources.status_changed.connect(self._on_status_changed)
+        members.reviewed.connect(self._on_config_applied)
+        members.namespaces.updated.connect(self._on_namespace_updated)
+
+    async def find(self, endpoint: Endpoint, request: Request) -> Facts:
+        config = self._sources.config
+        if not tagging_scopes(request, config, self._system_ns):
+            return Facts(config, self._system_ns, config_map=self._config_map)
+
+        name = request.namespace or ""
+        namespace = self._members.get(name)
+        if namespace and self._agrees_with(endpoint, name, namespace):
+            facts = self._cached_facts(name)
+        else:
+            facts = self._facts_about(name, await self._fetch(name))
+
+        if endpoint.phase == "validate" and validate(request, facts).refusal:
+            return replace(facts, settled=await self._is_settled(name))
+        return facts
+
+    def _agrees_with(self, endpoint: Endpoint, name: str, namespace: Namespace) -> bool:
+        """Whether the cached namespace is on the side of the scope that the API server's own cache put it on."""
+        scope = self._sources.config.by_name.get(endpoint.scope)
+        if scope is None:
+            return True
+        if endpoint.side == "inside":
+            return name in self._members.of(scope.name) or is_eligible(scope, name, namespace.labels, self._system_ns)
+        if endpoint.side == "outside":
+            return not is_eligible(scope, name, namespace.labels, self._system_ns)
+        return True
+
+    async def _fetch(self, name: str) -> Namespace | None:
         try:
-            return await self._members.fetch(name, _LOOKUP_SECONDS)
+            return await self._members.fetch(name, _FETCH_SECONDS)
         except Problem as error:
             log.warning("cannot read namespace %s, so the keeper will see to this write: %s", name, error)
             return None
 
-    async def is_settled(self, name: str) -> bool:
-        """Whether the namespace, the config and the lists are the same as when any live request began."""
+    def _facts_from_cache(self, name: str) -> Facts:
+        return self._facts_about(name, self._members.get(name))
+
+    def _facts_about(self, name: str, namespace: Namespace | None) -> Facts:
+        status = self._sources.status
+        return Facts(
+            config=self._sources.config,
+            system_ns=self._system_ns,
+            namespace_labels=namespace.labels if namespace else None,
+            lists=self._sources.readable_lists,
+            config_map=self._config_map,
+            held=[scope for scope, names in status.held.items() if name in names],
+            barred=[scope for scope, names in status.admitted.items() if name not in names],
+        )
+
+    async def _is_settled(self, name: str) -> bool:
+        """Whether the namespace, the config and the lists are the same as when the oldest running write began."""
+        config_age = time.monotonic() - self._config_changed_at
+        if config_age <= SETTLE_SECONDS or name in self._recently_changed:
+            return False
         cached = self._members.get(name)
-        if time.monotonic() - max(self._all_changed, self._changed.get(name, 0)) > SETTLE_SECONDS:
-            with suppress(Problem):
-                return cached is not None and cached == await self._members.fetch(name, _LOOKUP_SECONDS)
-        return False
+        if cached is None:
+            return False
+        try:
+            return cached == await self._members.fetch(name, _FETCH_SECONDS)
+        except Problem:
+            return False
 
-    def note_held(self, held: Mapping[str, frozenset[str]]) -> None:
-        for scope in {*held, *self._held}:
-            for name in held.get(scope, frozenset()) ^ self._held.get(scope, frozenset()):
-                self._note(scope, name)
-        self._held = held
+    def _on_config_applied(self) -> None:
+        self._config_changed_at = time.monotonic()
 
-    def _note_all(self) -> None:
-        self._all_changed = time.monotonic()
+    def _on_namespace_updated(self, _: str, name: str) -> None:
+        self._recently_changed[name] = None
+        self._cached_facts.cache_clear()
 
-    def _note(self, _: str, name: str) -> None:
-        now = time.monotonic()
-        self._changed[name] = now
-        self._changed.move_to_end(name)
-        while next(iter(self._changed.values())) < now - SETTLE_SECONDS:
-            self._changed.popitem(last=False)
+    def _on_status_changed(self) -> None:
+        """A namespace also counts as changed when the keeper begins or ceases to hold it for a drain."""
+        held = self._sources.status.held
+        for scope in {*held, *self._last_held}:
+            for name in held.get(scope, frozenset()) ^ self._last_held.get(scope, frozenset()):
+                self._recently_changed[name] = None
+        self._last_held = held
+        self._cached_facts.cache_clear()

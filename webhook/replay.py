@@ -1,11 +1,17 @@
-"""Running saved reviews through the webhook's decisions, with no cluster."""
+"""Runs a saved review through the webhook's decisions with no cluster, for `nsgate replay`.
+
+A saved review is either a recording of the webhook's, or a review that a person wrote. A recording says what the
+webhook knew at the time. For a written review those facts come from the command line, and small slips in spelling are
+forgiven.
+"""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Ambiguous, Json
@@ -13,15 +19,19 @@ from nsgate.core.kube.selector import Labels
 from nsgate.core.model import install
 from nsgate.core.model.config import Config
 from nsgate.core.model.names import Names, name_pattern
-from nsgate.webhook.decide import Facts, concerned, moved_across, mutate, refuse_join, validate
+from nsgate.webhook.decide import Facts, mutate, refuse_join, scopes_needing_join, tagging_scopes, validate
 from nsgate.webhook.record import Circumstances
-from nsgate.webhook.review import VERSIONS, Request, Review, Verdict, parse_review, respond
+from nsgate.webhook.response import Verdict, respond
+from nsgate.webhook.review import VERSIONS, Request, Review, parse_review
 from nsgate.webhook.saved import Saved
+
+_REQUEST_KEYS = {"uid", "operation", "object", "resource"}
+_MEMBERSHIP_PHRASES = {True: "is in", False: "is not in", None: "was not known to be in"}
 
 
 @dataclass(frozen=True)
 class Assumptions:
-    """What the user says about the cluster. It beats what a recording says."""
+    """What the user says about the cluster on the command line. This overrides what a recording says."""
 
     config: Config
     system_ns: str | None = None
@@ -31,111 +41,152 @@ class Assumptions:
 
 @dataclass(frozen=True)
 class Outcome:
-    where: str
+    """The result of replaying one review."""
+
+    where: str  # the review's file and line
     review: Review
     verdict: Verdict
-    notes: list[str]
+    notes: list[str]  # explanations of the verdict, for a person
 
     @property
     def answer(self) -> Json:
+        """The AdmissionReview that the webhook would send back."""
         return respond(self.review, self.verdict)
 
 
-def replay(saved: Saved, setting: Assumptions) -> Outcome:
-    """Mutates and then validates, as the API server would; a recording gets the one phase that it was."""
+def replay(saved: Saved, assumptions: Assumptions) -> Outcome:
+    """Decides a saved review.
+
+    A recording goes through the one phase that was recorded. Any other review is mutated and then validated, as the API
+    server would do.
+    """
     try:
-        review = _review(saved.value)
-        recorded = _circumstances(saved.value)
-        facts = _facts(review.request, setting, recorded)
+        review = _read_review(saved.value)
+        request = review.request
+        recorded = _read_circumstances(saved.value)
+        facts = _recorded_facts(recorded, assumptions) if recorded else _assumed_facts(request, assumptions)
     except Problem as error:
         raise Problem(f"{saved.where}: {error}") from None
-    request = review.request
-    crossed = [scope.name for scope in moved_across(request, facts.config, facts.system_ns)]
-    if recorded and recorded.lacks_join and recorded.lacks_join in crossed:
-        verdict = refuse_join(request, recorded.lacks_join)
-    elif recorded:
-        verdict = mutate(request, facts) if recorded.phase == "mutate" else validate(request, facts)
-    else:
+
+    needing_join = [scope.name for scope in scopes_needing_join(request, facts.config, facts.system_ns)]
+    if not recorded:
         verdict = mutate(request, facts)
-        verdict.refusal = validate(_relabelled(request, verdict), facts).refusal
-    notes = [f"needs join on scope {quote(name)}, which only a cluster can check" for name in crossed]
-    return Outcome(saved.where, review, verdict, [] if verdict.refusal else notes or _notes(request, facts))
+        verdict.refusal = validate(_with_label_changes(request, verdict), facts).refusal
+    elif recorded.lacks_join and recorded.lacks_join in needing_join:
+        verdict = refuse_join(request, recorded.lacks_join)
+    elif recorded.phase == "mutate":
+        verdict = mutate(request, facts)
+    else:
+        verdict = validate(request, facts)
+
+    if verdict.refusal:
+        notes = []
+    elif needing_join:
+        notes = [f"needs join on scope {quote(name)}, which only a cluster can check" for name in needing_join]
+    else:
+        notes = _explain_tags(request, facts)
+    return Outcome(saved.where, review, verdict, notes)
 
 
-def _review(value: Json) -> Review:
-    if "request" not in value:
-        if not value.keys() & {"uid", "operation", "object", "resource"}:
-            what = "a response" if "response" in value else f"of kind {quote(value.get('kind', 'unknown'))}"
+def _read_review(document: Json) -> Review:
+    """Parses a whole AdmissionReview, or just the request inside one."""
+    if "request" not in document:
+        if _REQUEST_KEYS.isdisjoint(document):
+            what = "a response" if "response" in document else f"of kind {quote(document.get('kind', 'unknown'))}"
             raise Problem(f"this is {what}; expected an AdmissionReview, or the request inside one")
-        value = {"request": value}
-    request = value["request"]
-    for holder, keys, spelt in (
-        (request, ("operation",), str.upper),
-        (request, ("namespace", "subResource"), str.lower),
-        (_dig(request, "resource"), ("resource", "group"), str.lower),
-        (value, ("kind", "apiVersion"), str),
-    ):
-        for key in (each for each in keys if isinstance(_dig(holder, each), str)):
-            holder[key] = spelt(holder[key].strip())
+        document = {"request": document}
+    request = document["request"]
+    _respell(document, ("kind", "apiVersion"), str)
+    _respell(request, ("operation",), str.upper)
+    _respell(request, ("namespace", "subResource"), str.lower)
+    _respell(_dig(request, "resource"), ("resource", "group"), str.lower)
     for key in ("object", "oldObject"):
-        labels = _dig(value, "request", key, "metadata", "labels")
-        for name, text in labels.items() if isinstance(labels, dict) else ():
-            if isinstance(text, Ambiguous) or type(text) is float:
-                raise Problem(f"the label {quote(name)} has the bare value {text}; put it in quotes")
-            if isinstance(text, int):
-                labels[name] = str(text).lower()
-    envelope = {"apiVersion": VERSIONS[0], "kind": "AdmissionReview", **value}
-    return parse_review(json.dumps(envelope, ensure_ascii=False).encode(errors="replace"))
+        labels = _dig(request, key, "metadata", "labels")
+        if isinstance(labels, dict):
+            _make_values_text(labels)
+    review = {"apiVersion": VERSIONS[0], "kind": "AdmissionReview", **document}
+    return parse_review(json.dumps(review, ensure_ascii=False).encode(errors="replace"))
+
+
+def _respell(mapping: Any, keys: tuple[str, ...], set_case: Callable[[str], str]) -> None:
+    """Trims the strings under these keys, and corrects their case. `parse_review` reports values of other types."""
+    for key in keys:
+        value = _dig(mapping, key)
+        if isinstance(value, str):
+            mapping[key] = set_case(value.strip())
+
+
+def _make_values_text(labels: Json) -> None:
+    """Turns unquoted whole numbers and booleans into text. Refuses a value whose spelling YAML may have changed."""
+    for key, value in labels.items():
+        if isinstance(value, Ambiguous) or type(value) is float:
+            raise Problem(f"the label {quote(key)} has the bare value {value}; put it in quotes")
+        if isinstance(value, int):
+            labels[key] = str(value).lower()
 
 
 def _dig(value: Any, *keys: str) -> Any:
+    """The value under a path of keys, or None where the path leaves the mappings."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
-def _circumstances(value: Json) -> Circumstances | None:
+def _read_circumstances(document: Json) -> Circumstances | None:
+    """What the webhook knew, if the document is a recording."""
     try:
-        recorded: Circumstances | None = msgspec.convert(value.get("nsgate"), Circumstances | None, strict=False)
-        for patterns in recorded.lists.values() if recorded else ():
-            for pattern in patterns:
-                name_pattern(pattern)
+        recorded: Circumstances | None = msgspec.convert(document.get("nsgate"), Circumstances | None, strict=False)
+        if recorded:
+            for patterns in recorded.lists.values():
+                for pattern in patterns:
+                    name_pattern(pattern)  # raises ValueError for a malformed pattern
     except (msgspec.ValidationError, ValueError) as error:
         raise Problem(f'the recording\'s "nsgate" key is damaged, or from a newer release: {error}') from None
     return recorded
 
 
-def _facts(request: Request, setting: Assumptions, recorded: Circumstances | None) -> Facts:
-    system_ns = setting.system_ns or (recorded.system_ns if recorded else install.DEFAULT_NAMESPACE)
-    if recorded:
-        labels = recorded.namespace_labels if setting.namespace_labels is None else setting.namespace_labels
-        lists = {**{name: Names(patterns) for name, patterns in recorded.lists.items()}, **setting.lists}
-        return Facts(
-            setting.config, system_ns, labels, lists, recorded.settled, held=recorded.held, barred=recorded.barred
-        )
-    for scope in concerned(request, setting.config, system_ns):
-        if (name := scope.namespaces.live_list) and name not in setting.lists:
-            raise Problem(f"scope {quote(scope.name)} has a live list; give it with --list {name}=FILE")
-    return Facts(setting.config, system_ns, setting.namespace_labels or {}, setting.lists)
+def _recorded_facts(recorded: Circumstances, assumptions: Assumptions) -> Facts:
+    labels = recorded.namespace_labels if assumptions.namespace_labels is None else assumptions.namespace_labels
+    recorded_lists = {name: Names(patterns) for name, patterns in recorded.lists.items()}
+    return Facts(
+        config=assumptions.config,
+        system_ns=assumptions.system_ns or recorded.system_ns,
+        namespace_labels=labels,
+        lists={**recorded_lists, **assumptions.lists},
+        settled=recorded.settled,
+        held=recorded.held,
+        barred=recorded.barred,
+    )
 
 
-def _relabelled(request: Request, verdict: Verdict) -> Request:
+def _assumed_facts(request: Request, assumptions: Assumptions) -> Facts:
+    """The facts for a review that is no recording. Raises if the user has not given a live list that it needs."""
+    system_ns = assumptions.system_ns or install.DEFAULT_NAMESPACE
+    for scope in tagging_scopes(request, assumptions.config, system_ns):
+        list_name = scope.namespaces.live_list
+        if list_name and list_name not in assumptions.lists:
+            raise Problem(f"scope {quote(scope.name)} has a live list; give it with --list {list_name}=FILE")
+    return Facts(assumptions.config, system_ns, assumptions.namespace_labels or {}, assumptions.lists)
+
+
+def _with_label_changes(request: Request, verdict: Verdict) -> Request:
+    """The request as the validating phase sees it, after the mutating phase's verdict has been applied."""
     if not verdict.labels:
         return request
-    labels = {key: value for key, value in {**request.new.labels, **verdict.labels}.items() if value is not None}
-    change = msgspec.structs.replace
-    return change(request, object=change(request.new, metadata=change(request.new.meta, labels=labels)))
+    merged = {**request.new.labels, **verdict.labels}
+    labels = {key: value for key, value in merged.items() if value is not None}
+    metadata = replace(request.new.meta, labels=labels)
+    return replace(request, object=replace(request.new, metadata=metadata))
 
 
-def _notes(request: Request, facts: Facts) -> list[str]:
-    """Why the tags are as they are."""
-    if scopes := concerned(request, facts.config, facts.system_ns):
-        words = {True: "is in", False: "is not in", None: "was not known to be in"}
-        return [
-            f"namespace {quote(request.namespace)} {words[facts.is_member(scope, request.namespace or '')]} "
-            f"scope {quote(scope.name)}"
-            for scope in scopes
-        ]
+def _explain_tags(request: Request, facts: Facts) -> list[str]:
+    """Says why the object has or lacks each tag."""
+    notes = []
+    for scope in tagging_scopes(request, facts.config, facts.system_ns):
+        phrase = _MEMBERSHIP_PHRASES[facts.is_member(scope, request.namespace or "")]
+        notes.append(f"namespace {quote(request.namespace)} {phrase} scope {quote(scope.name)}")
+    if notes:
+        return notes
     if request.resource_name not in facts.config.tagging:
         return [f"no scope tags {request.resource_name}"]
     if not request.namespace:

@@ -1,14 +1,15 @@
-"""The AdmissionReview wire format. Only the fields that a decision needs are decoded."""
+"""The AdmissionReview that the API server sends, as types.
 
-import base64
-from functools import lru_cache
+A review carries the whole object, often twice. Only the fields that a decision needs are decoded, and the rest is
+skipped.
+"""
+
 from typing import cast
 
 import msgspec
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.jsonio import decode
-from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.kube.selector import Labels
 
@@ -16,11 +17,10 @@ MAX_BYTES = 32 << 20
 VERSIONS = ("admission.k8s.io/v1", "admission.k8s.io/v1beta1")
 WRITES = ("CREATE", "UPDATE")
 _OPERATIONS = (*WRITES, "DELETE", "CONNECT")
-_NEEDED = ("uid", "operation", "resource", "object")
 
 
 class _Wire(msgspec.Struct, rename="camel", frozen=True, gc=False):
-    pass
+    """The base of the types below. Their fields have camelCase names in JSON."""
 
 
 class Metadata(_Wire, frozen=True):
@@ -43,34 +43,43 @@ class _Template(_Wire, frozen=True):
 
 
 class Workload(_Wire, frozen=True):
+    """The part of a Job's or a Deployment's spec that concerns labels."""
+
     selector: _Selector = _Selector()
     template: _Template = _Template()
     manual_selector: bool = False
 
 
 class Object(_Wire, frozen=True):
+    """An object of any kind. Few decisions need `data` or `spec`, so those stay undecoded until asked for."""
+
     metadata: Metadata | None = None
     data: msgspec.Raw = msgspec.Raw(b"null")
     spec: msgspec.Raw = msgspec.Raw(b"null")
 
     @property
     def meta(self) -> Metadata:
+        """The metadata, which is empty if the object has none."""
         return self.metadata or _NO_METADATA
 
     @property
     def labels(self) -> Labels:
-        given = (self.metadata and self.metadata.labels) or {}
-        return {key: value or "" for key, value in given.items()} if None in given.values() else cast(Labels, given)
+        """The labels. A value of null counts as the empty string, as it does in Kubernetes."""
+        labels = (self.metadata and self.metadata.labels) or {}
+        if None in labels.values():
+            return {key: value or "" for key, value in labels.items()}
+        return cast(Labels, labels)
 
     @property
     def workload(self) -> Workload:
+        """The spec, read as a workload's. A spec of another shape counts as empty."""
         try:
             return msgspec.json.decode(self.spec, type=Workload)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             return Workload()
 
-    def text(self, key: str) -> str | None:
-        """One value of a ConfigMap."""
+    def config_map_value(self, key: str) -> str | None:
+        """The value of a key in a ConfigMap's data, or None if the key is absent or the data is malformed."""
         try:
             return msgspec.json.decode(self.data, type=dict[str, str]).get(key)
         except (msgspec.DecodeError, UnicodeError):
@@ -90,6 +99,8 @@ class User(_Wire, frozen=True):
 
 
 class Request(_Wire, frozen=True):
+    """The `request` of an AdmissionReview."""
+
     uid: str = ""
     operation: str = ""
     resource: Resource = Resource()
@@ -102,6 +113,7 @@ class Request(_Wire, frozen=True):
 
     @property
     def resource_name(self) -> str:
+        """The resource as the config spells it, such as "deployments.apps"."""
         return resources.join(self.resource.resource or "", self.resource.group or "")
 
     @property
@@ -110,14 +122,19 @@ class Request(_Wire, frozen=True):
 
     @property
     def new(self) -> Object:
+        """The object as it is to be stored, which is empty for a DELETE."""
         return self.object or _NO_OBJECT
 
     @property
     def old(self) -> Object:
-        return (self.operation != "CREATE" and self.old_object) or _NO_OBJECT
+        """The object as it is stored now, which is empty for a CREATE."""
+        if self.operation == "CREATE":
+            return _NO_OBJECT
+        return self.old_object or _NO_OBJECT
 
     @property
     def object_name(self) -> str:
+        """The object's name. If the API server has yet to generate the name, its prefix and a star."""
         meta = self.new.meta
         return self.name or meta.name or self.old.meta.name or f"{meta.generate_name or ''}*"
 
@@ -132,6 +149,7 @@ _DECODER = msgspec.json.Decoder(Review)
 
 
 def parse_review(body: bytes) -> Review:
+    """Decodes a review. Raises a Problem that names what is malformed or missing."""
     try:
         review = decode(body, _DECODER.decode)
     except msgspec.ValidationError as error:
@@ -142,51 +160,19 @@ def parse_review(body: bytes) -> Review:
         raise Problem(f'kind is {quote(review.kind)}; it must be "AdmissionReview"')
     if review.api_version not in VERSIONS:
         raise Problem(f"apiVersion is {quote(review.api_version)}; it must be {' or '.join(VERSIONS)}")
+
     request = review.request
-    given = request.uid, request.operation, request.resource.resource, request.object or request.operation not in WRITES
-    if not all(given):
-        missing = (f"request.{name}" for name, each in zip(_NEEDED, given, strict=True) if not each)
+    missing = []
+    if not request.uid:
+        missing.append("request.uid")
+    if not request.operation:
+        missing.append("request.operation")
+    if not request.resource.resource:
+        missing.append("request.resource")
+    if not request.object and request.operation in WRITES:
+        missing.append("request.object")
+    if missing:
         raise Problem(f"the review lacks {', '.join(missing)}")
     if request.operation not in _OPERATIONS:
         raise Problem(f"request.operation is {quote(request.operation)}, not one of {', '.join(_OPERATIONS)}")
     return review
-
-
-class Verdict(msgspec.Struct):
-    """`labels` are the changes to make: None removes one. `unselected` are keys to remove from the selector."""
-
-    labels: dict[str, str | None] = {}
-    warnings: list[str] = []
-    refusal: str | None = None
-    unselected: list[str] = []
-
-
-def respond(review: Review, verdict: Verdict) -> Json:
-    response: Json = {"uid": review.request.uid, "allowed": verdict.refusal is None}
-    if verdict.refusal:
-        response["status"] = {"code": 403, "reason": "Forbidden", "message": verdict.refusal}
-    elif verdict.labels or verdict.unselected:
-        meta = review.request.new.metadata
-        patch = _patch(tuple(verdict.labels.items()), meta is not None, bool(meta and meta.labels), *verdict.unselected)
-        response |= {"patchType": "JSONPatch", "patch": patch}
-    if verdict.warnings:
-        response["warnings"] = verdict.warnings
-    return {"apiVersion": review.api_version, "kind": review.kind, "response": response}
-
-
-@lru_cache(256)
-def _patch(changes: tuple[tuple[str, str | None], ...], has_metadata: bool, has_labels: bool, *unselected: str) -> str:
-    """A JSON Patch, in base64. One into a map that is absent would fail the write, whatever the failure policy."""
-    patch: list[Json] = [{"op": "remove", "path": f"/spec/selector/matchLabels/{_escape(key)}"} for key in unselected]
-    if changes and not has_metadata:
-        patch.append({"op": "add", "path": "/metadata", "value": {"labels": dict(changes)}})
-    elif changes and not has_labels:
-        patch.append({"op": "add", "path": "/metadata/labels", "value": dict(changes)})
-    for key, value in changes if has_labels else ():
-        path = f"/metadata/labels/{_escape(key)}"
-        patch.append({"op": "remove", "path": path} if value is None else {"op": "add", "path": path, "value": value})
-    return base64.b64encode(msgspec.json.encode(patch)).decode()
-
-
-def _escape(key: str) -> str:
-    return key.replace("~", "~0").replace("/", "~1")

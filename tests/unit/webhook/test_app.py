@@ -1,4 +1,4 @@
-"""The webhook's HTTP face, on reviews recorded from a real API server."""
+"""The webhook's HTTP handler, on reviews recorded from a real API server."""
 
 import base64
 import copy
@@ -32,10 +32,10 @@ def patch_of(answer):
 @pytest.fixture
 def webhook(aiohttp_client, aiohttp_raw_server):
     async def start(namespace_labels=MEMBER):
-        async def inquire(*_):
+        async def find_facts(*_):
             return Facts(read_config(str(CONFIG)), SYSTEM_NS, namespace_labels)
 
-        return await aiohttp_client(await aiohttp_raw_server(Reviewer(inquire).handle))
+        return await aiohttp_client(await aiohttp_raw_server(Reviewer(find_facts).handle))
 
     return start
 
@@ -102,7 +102,7 @@ def places(value, at=()):
 
 
 @given(
-    st.sampled_from([(name, at) for name, each in RECORDINGS.items() for at in places(each) if 0 < len(at) < 6]),
+    st.sampled_from([(name, at) for name, review in RECORDINGS.items() for at in places(review) if 0 < len(at) < 6]),
     st.sampled_from([None, "", "x", 1, 1.5, True, [], {}, [None], {"x": None}, "\ud800"]),
 )
 def test_a_damaged_review_is_answered_or_refused(place, value):
