@@ -1,4 +1,4 @@
-"""Checking which CA stands behind a serving certificate."""
+"""Checks which CA has signed a serving certificate, for renewal and for `nsgate status`."""
 
 from collections.abc import Sequence
 

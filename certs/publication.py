@@ -17,13 +17,14 @@ from nsgate.core.model import install
 
 
 class Publication(NamedTuple):
-    """The time from which a CA could be read. Unless `recorded`, that is only the start of the CA's validity."""
+    """The time from which the viewers could read a CA."""
 
     at: datetime
-    recorded: bool
+    recorded: bool  # if False, the annotation has no time for this CA, and `at` is the start of the CA's validity
 
 
 def published_cas(ca_map: Json) -> list[x509.Certificate]:
+    """The CAs in a viewer's ConfigMap."""
     text = (ca_map.get("data") or {}).get(install.CA_KEY, "")
     return certificates(text.encode())
 
@@ -33,14 +34,16 @@ def annotation_for(bundle: str, ca_map: Json | None, now: datetime) -> str:
     fingerprints = [_fingerprint(ca) for ca in certificates(bundle.encode())]
     if ca_map is None:
         return json.dumps(dict.fromkeys(fingerprints), sort_keys=True)
-    known = dict.fromkeys(map(_fingerprint, published_cas(ca_map))) | _record(ca_map)
+    # A CA that is in the ConfigMap but not in the record was there when the record began.
+    known: dict[str, datetime | None] = {_fingerprint(ca): None for ca in published_cas(ca_map)}
+    known.update(_record(ca_map))
     added = now.replace(microsecond=0)
     times = {fingerprint: known.get(fingerprint, added) for fingerprint in fingerprints}
     return json.dumps(times, sort_keys=True, default=datetime.isoformat)
 
 
 def publications(ca_map: Json) -> list[Publication]:
-    """One for each CA that the ConfigMap holds now."""
+    """The time of publication of each CA that the ConfigMap holds now."""
     record = _record(ca_map)
     found = []
     for ca in published_cas(ca_map):
@@ -50,7 +53,7 @@ def publications(ca_map: Json) -> list[Publication]:
 
 
 def _record(ca_map: Json) -> dict[str, datetime | None]:
-    """A missing or damaged annotation counts as an empty record."""
+    """The times in the annotation, by fingerprint. A missing or damaged annotation counts as an empty record."""
     annotations = ca_map["metadata"].get("annotations") or {}
     try:
         times = json.loads(annotations[install.CA_ADDED_ANNOTATION])

@@ -1,9 +1,9 @@
-"""What the two certificate Secrets should hold next, given what they hold now.
+"""Decides what the two certificate Secrets should hold next, given what they hold now. The keeper stores the result.
 
 The CA's Secret has `ca.key`, which signs, and for a year before a planned change of CA also `next.key`. The serving
 Secret has `tls.crt` and `tls.key`. Both list every CA to trust in `ca.crt`, so the list outlives the loss of either.
 
-Operators read that list once, at start-up. So a serving certificate comes from the same CA as the last one whenever
+Operators read that list once, at start-up. So a serving certificate comes from the same CA as its predecessor whenever
 that CA's key is at hand. When the key is gone, the certificate stays in use almost to its end.
 """
 
@@ -22,9 +22,9 @@ from nsgate.certs.chain import leads_to
 from nsgate.certs.issue import BACKDATED, Pair, new_ca, new_leaf, pem
 from nsgate.core.base.yamlio import Json
 
-Data = Mapping[str, bytes]
+Data = Mapping[str, bytes]  # a Secret's data, decoded
 
-# How long an old CA stays trusted after the first certificate from a new one: time for replicas to reload.
+# How long an old CA stays trusted after a new CA has signed its first certificate, so that every Pod can reload.
 OVERLAP = timedelta(minutes=10)
 # A CA gets a successor this long before its end.
 SUCCESSION = timedelta(days=730)
@@ -35,17 +35,19 @@ LAST_MOMENT = timedelta(days=15)
 
 
 class Secrets(NamedTuple):
-    """The data of the CA's Secret and of the serving Secret. A missing Secret has none."""
+    """The data of the CA's Secret and of the serving Secret. The data of a missing Secret is empty."""
 
     ca: Data
     serving: Data
 
 
 def secret_data(secret: Json) -> dict[str, bytes]:
+    """The values of a Secret, decoded from base64."""
     return {key: base64.b64decode(value or "") for key, value in (secret.get("data") or {}).items()}
 
 
 def certificates(text: bytes) -> list[x509.Certificate]:
+    """The certificates in a PEM file. Malformed text counts as an empty list."""
     try:
         return x509.load_pem_x509_certificates(text)
     except (ValueError, x509.InvalidVersion):
@@ -60,27 +62,33 @@ def renew(
     published: Sequence[x509.Certificate] = (),
     trusted: Collection[x509.Certificate] = (),
 ) -> Secrets:
-    """One step, which changes nothing when nothing is due. The caller must store the CA's Secret first.
+    """The next content of both Secrets, which equals `stored` if nothing needs renewing.
 
-    `published` are the CAs found in any registration, and `trusted` those that all have had for a while.
-    While another CA is in use, a new one signs nothing until it is trusted.
+    The caller must store the CA's Secret first. `published` are the CAs in the caBundle of any webhook registration,
+    and `trusted` are the CAs that every registration has had for a while. While another CA is in use, a new CA signs
+    nothing until it is trusted.
     """
+    # The serving certificate is kept only if a known CA has signed it.
     chain = _usable_chain(stored.serving, now)
-    cas = _unexpired([*listed_cas(stored), *(ca for ca in published if leads_to(chain, ca))], now)
+    published_issuers = [ca for ca in published if leads_to(chain, ca)]
+    cas = _unexpired(listed_cas(stored) + published_issuers, now)
     if not any(leads_to(chain, ca) for ca in cas):
         chain = []
 
+    # Choose the CA that signs, and put nsgate's own CAs first in the list to trust.
     signer = _stored_signer(stored, cas, chain)
     successor = _ca_pair(cas, stored.ca.get("next.key", b""))
     if signer is None:
-        cas += _unexpired(published, now)  # replicas may still serve what one of these signed
-    signer, successor = _succeed(signer, successor, now)
+        cas += _unexpired(published, now)  # Pods may still serve a certificate that one of these CAs signed
+    signer, successor = _plan_succession(signer, successor, now)
     own_cas = [pair.certificate for pair in (signer, successor) if pair]
     cas = list(dict.fromkeys([*own_cas, *cas]))
 
+    # Issue a serving certificate if needed. Some time after that, stop trusting the other CAs.
     served = {key: stored.serving[key] if chain else b"" for key in ("tls.crt", "tls.key")}
-    may_sign = cas == own_cas[:1] or signer.certificate in trusted
-    if may_sign and _is_due(chain, signer, hosts, now):
+    is_only_ca = cas == [signer.certificate]
+    may_sign = is_only_ca or signer.certificate in trusted
+    if may_sign and _needs_new_leaf(chain, signer, hosts, now):
         leaf = new_leaf(signer, hosts, now)
         served = {"tls.crt": leaf.certificate_pem, "tls.key": leaf.key_pem}
     elif leads_to(chain, signer.certificate) and _age(chain[0], now) > OVERLAP:
@@ -100,7 +108,8 @@ def listed_cas(stored: Secrets) -> list[x509.Certificate]:
 def _stored_signer(stored: Secrets, cas: Sequence[x509.Certificate], chain: Sequence[x509.Certificate]) -> Pair | None:
     """The CA whose key is stored. Earlier releases kept that key in the serving Secret.
 
-    After a rollback both Secrets hold a key. The one behind the serving certificate wins, since operators trust it.
+    After a rollback both Secrets hold a key. The CA that signed the serving certificate wins, since operators trust
+    that CA.
     """
     current = _ca_pair(cas, stored.ca.get("ca.key", b""))
     earlier = _ca_pair(cas, stored.serving.get("ca.key", b""))
@@ -109,7 +118,7 @@ def _stored_signer(stored: Secrets, cas: Sequence[x509.Certificate], chain: Sequ
     return current or earlier
 
 
-def _succeed(signer: Pair | None, successor: Pair | None, now: datetime) -> tuple[Pair, Pair | None]:
+def _plan_succession(signer: Pair | None, successor: Pair | None, now: datetime) -> tuple[Pair, Pair | None]:
     """The CA that signs from now on, and the CA that waits to take over from it, if any."""
     if signer is None:
         return successor or new_ca(now), None
@@ -122,14 +131,15 @@ def _succeed(signer: Pair | None, successor: Pair | None, now: datetime) -> tupl
     return signer, successor
 
 
-def _is_due(chain: Sequence[x509.Certificate], signer: Pair, hosts: Sequence[str], now: datetime) -> bool:
+def _needs_new_leaf(chain: Sequence[x509.Certificate], signer: Pair, hosts: Sequence[str], now: datetime) -> bool:
     """Whether `signer` should issue a serving certificate in place of `chain`."""
     if not chain or not set(hosts) <= _hosts(chain[0]):
         return True
     start, end = chain[0].not_valid_before_utc, chain[0].not_valid_after_utc
+    time_left = end - now
     if leads_to(chain, signer.certificate):
-        return end - now < (end - start) / 3
-    return end - now < LAST_MOMENT
+        return time_left < (end - start) / 3
+    return time_left < LAST_MOMENT  # a certificate from another CA would break running operators
 
 
 def _usable_chain(serving: Data, now: datetime) -> list[x509.Certificate]:
@@ -143,6 +153,7 @@ def _usable_chain(serving: Data, now: datetime) -> list[x509.Certificate]:
 
 
 def _ca_pair(cas: Sequence[x509.Certificate], key_text: bytes) -> Pair | None:
+    """The CA that belongs to a stored private key, if that CA is among `cas`."""
     key = _private_key(key_text)
     if not isinstance(key, ec.EllipticCurvePrivateKey):
         return None
@@ -157,15 +168,17 @@ def _private_key(text: bytes) -> PrivateKeyTypes | None:
 
 
 def _unexpired(cas: Sequence[x509.Certificate], now: datetime) -> list[x509.Certificate]:
-    """A CA that is not valid yet stays: a keeper whose clock runs behind must not replace it."""
+    """Drops the expired CAs. A CA that is not valid yet stays: a keeper whose clock runs behind must not replace it."""
     return [ca for ca in cas if now < ca.not_valid_after_utc]
 
 
 def _age(certificate: x509.Certificate, now: datetime) -> timedelta:
+    """The time since nsgate made the certificate."""
     return now - (certificate.not_valid_before_utc + BACKDATED)
 
 
 def _hosts(certificate: x509.Certificate) -> set[str]:
+    """The DNS names for which the certificate is valid."""
     try:
         names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
     except x509.ExtensionNotFound:

@@ -1,4 +1,7 @@
-"""A server's TLS context, which follows the certificate Secret or a folder."""
+"""The TLS context of the webhook and of the proxy, which takes up a renewed certificate with no restart.
+
+The certificate comes from the Secret that the keeper writes, or from the folder that `--cert-dir` names.
+"""
 
 import asyncio
 import logging
@@ -22,18 +25,25 @@ _POLL_SECONDS = 2
 
 
 class ServingCertificate:
-    """New connections get the newest usable certificate. One that is missing or broken changes nothing."""
+    """Keeps the newest usable certificate in `context`, for new connections.
+
+    `ready` is set once there is a certificate. If a later certificate is missing or broken, the last good one stays.
+    """
 
     def __init__(self) -> None:
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.ready = asyncio.Event()
-        self._tried = b""
+        self._last_tried = b""  # the certificate and key that were last loaded or rejected
 
     async def follow(self, api: Api, system_ns: str, folder: Path | None) -> None:
-        await (self._follow_folder(folder) if folder else self._follow_secret(api, system_ns))
+        """Loads each new certificate until cancelled: from `folder` if that is given, and otherwise from the Secret."""
+        if folder:
+            await self._follow_folder(folder)
+        else:
+            await self._follow_secret(api, system_ns)
 
     async def _follow_folder(self, folder: Path) -> None:
-        """Polls, as a mounted Secret changes by a swap of symbolic links that file watchers miss."""
+        """Polls the folder, because a mounted Secret changes by a swap of symbolic links that file watchers miss."""
         while True:
             data = {}
             with suppress(OSError):
@@ -48,20 +58,22 @@ class ServingCertificate:
         await Watcher(api, Target(SECRETS, system_ns, install.TLS_SECRET), store).run()
 
     def _load(self, data: Data, source: str) -> None:
-        both = data.get("tls.crt", b"") + b"\n" + data.get("tls.key", b"")
-        if both == self._tried:
+        certificate_and_key = data.get("tls.crt", b"") + b"\n" + data.get("tls.key", b"")
+        if certificate_and_key == self._last_tried:
             return
-        self._tried = both
-        outcome = "still serving the last one" if self.ready.is_set() else "waiting for one"
+        self._last_tried = certificate_and_key
         try:
-            # A failed load spoils a context, so a spare one goes first.
-            with as_file(both) as file:
-                for context in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self.context):
-                    context.load_cert_chain(str(file), password="")
+            with as_file(certificate_and_key) as file:
+                # A failed load leaves a context unusable, so the certificate is tried in a spare context first.
+                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(str(file), password="")
+                self.context.load_cert_chain(str(file), password="")
         except ssl.SSLError:
+            outcome = "still serving the last one" if self.ready.is_set() else "waiting for one"
             log.warning("%s holds no usable certificate; %s", source, outcome)
             return
         self.ready.set()
-        for leaf in certificates(data["tls.crt"])[:1]:
-            EXPIRY.set(leaf.not_valid_after_utc.timestamp())
-            log.info("serving the certificate from %s, good until %s", source, leaf.not_valid_after_utc)
+        chain = certificates(data["tls.crt"])
+        if chain:
+            expiry = chain[0].not_valid_after_utc
+            EXPIRY.set(expiry.timestamp())
+            log.info("serving the certificate from %s, good until %s", source, expiry)
