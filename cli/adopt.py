@@ -75,6 +75,8 @@ def adopt(
     from nsgate.deploy.adopt.options import Options, read_flags
     from nsgate.deploy.adopt.read.files import read_manifests
     from nsgate.deploy.adopt.report import output as report
+    from nsgate.deploy.adopt.report.text import as_text
+    from nsgate.deploy.adopt.undo import undo_adoption
 
     flags = read_flags(
         {
@@ -93,7 +95,7 @@ def adopt(
         }
     )
     if undo:
-        print(*main.undo(config_out, scope, flags.accounts), sep="\n", file=sys.stderr)
+        print(*undo_adoption(config_out, scope, flags.accounts), sep="\n", file=sys.stderr)
         return
     if file and deployment:
         raise Problem("-f and --deployment both say what to adopt; keep one")
@@ -116,7 +118,7 @@ def adopt(
         text, findings = main.adopt(read_manifests(file or ["-"]), options)
     report.save(findings, config_out, with_json=output == Format.json)
     sys.stdout.buffer.write(text.encode())
-    sys.stderr.write(report.as_json(findings) if output == Format.json else report.as_text(findings))
+    sys.stderr.write(report.as_json(findings) if output == Format.json else as_text(findings))
 
 
 def _read_operator(kubeconfig: str | None, deployments: list[str]) -> "LiveOperator":

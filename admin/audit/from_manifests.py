@@ -31,12 +31,12 @@ def inventory_of_manifests(paths: list[str], system_ns: str, operator_namespace:
         if manifest.kind in ("Role", "RoleBinding") and not manifest.namespace:
             manifest.obj["metadata"]["namespace"] = home
         if manifest.kind in (*RBAC_KINDS, *POLICY_KINDS):
-            manifest.whole()
+            manifest.load_fully()
             inventory.objects.append(manifest)
         elif manifest.kind == "Namespace":
             inventory.namespaces[manifest.name] = {key: str(value) for key, value in manifest.labels.items()}
         elif (manifest.kind, manifest.namespace, manifest.name) == ("ConfigMap", system_ns, install.CONFIG_MAP):
-            inventory.take_config(manifest.whole())
+            inventory.take_config(manifest.load_fully())
     inventory.assume_kubernetes_roles()
     inventory.gaps.update(_passed_over(paths, manifests))
     return inventory

@@ -1,7 +1,15 @@
-"""Private. Rewrites an operator's own manifests so that it follows a scope. Offline.
+"""`nsgate adopt`: rewrites an operator's own manifests so that the operator follows a scope. It calls no cluster.
 
-`main.adopt` reads the earlier `choices` from the scope's file, and finds the operator's `accounts`. `roles` splits
-each of their ClusterRoles by `rules` and `kinds`, and `closing` takes the routes out. `places` gives back what an
-operator needs outside the members, and `pods` points its Pods at the proxy. `scope` and `drain` derive the config,
-which `scope_file` merges into the file. `report` says what came of it.
+An adoption has six steps. Each has a folder, and `main.py` runs them in this order:
+
+1. `read` turns files, or the objects of a running operator, into a list of `Manifest`s.
+2. `identify` finds the operator in them: its ServiceAccounts, its workloads, and which kinds are namespaced.
+3. `confine` moves the operator's namespaced rules into roles that the keeper binds only in members, and closes the
+   routes by which the operator could get out again.
+4. `configure` derives the scope from those rules, and merges the scope into the config file.
+5. `redirect` points the operator's Pods at the proxy.
+6. `report` judges the output, and tells the user what has changed and what to do next.
+
+The steps change the manifests in place, and adopting the output again changes nothing. `options.py` holds the flags,
+`new_objects.py` makes the objects that a step adds, and `undo.py` takes an adoption out of the config again.
 """

@@ -142,7 +142,7 @@ def test_the_report_says_what_moved_what_stays_and_what_is_unknown(done):
         "nodes, nodes/status",
         "WATCH_NAMESPACE",
         "--keep-role",
-        "namespace-labels: it could label any namespace",
+        "namespace-labels: the operator could label any namespace",
         "--cluster-scoped",
     ):
         assert said in unwrapped(done.stderr)

@@ -362,8 +362,8 @@ def test_a_role_that_only_a_hook_binds_is_not_granted_for_good(adopt):
 @pytest.mark.parametrize(
     ("more", "verdict"),
     [
-        (local_role("kube-system", SECRETS), "Scoped, but it can also reach the Secrets of kube-system."),
-        (local_role("other", "batch jobs create"), "Scoped, but it can also reach the Secrets of other."),
+        (local_role("kube-system", SECRETS), "Scoped, but the operator can also reach the Secrets of kube-system."),
+        (local_role("other", "batch jobs create"), "Scoped, but the operator can also reach the Secrets of other."),
         (local_role("kube-system", "coordination.k8s.io leases *"), "Confined"),
         (local_role("ops", SECRETS), "Confined"),
     ],

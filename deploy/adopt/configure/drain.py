@@ -1,4 +1,8 @@
-"""The `drain` of an adopted scope: which objects keep a namespace served after it opts out."""
+"""Chooses `drain.objects` for an adopted scope: the kinds whose objects keep a namespace served after it opts out.
+
+An operator takes an object that vanishes from its view for a deleted one, and may then delete what it made for that
+object. `audit` uses the same kinds to tell where an operator has work.
+"""
 
 from nsgate.core.kube import resources
 from nsgate.deploy.adopt.identify import rules
@@ -8,7 +12,7 @@ from nsgate.deploy.adopt.identify.profile import Profile
 
 # Nearly every namespace has these, or Kubernetes derives them from other objects. An operator that has kinds of its
 # own reads these on their behalf, and waiting for them would keep every namespace from leaving.
-_COMMON = frozenset(
+_COMMON_KINDS = frozenset(
     {
         "configmaps",
         "controllerrevisions.apps",
@@ -27,37 +31,37 @@ _COMMON = frozenset(
 )
 
 
-def own_kinds(verbs: rules.Verbs, kinds: Kinds) -> list[str]:
-    """The kinds whose objects tell the operator what to do, so that it may undo its work when one vanishes.
-
-    Those are its own custom kinds, and the kinds that it watches and does not create. Where nothing shows which custom
-    kinds are its own, all that it watches count. A common kind counts only for an operator that has no other, such as
-    one that mirrors Secrets.
-    """
-    usable = rules.usable(verbs)
-    watched = {name for name in usable if verbs[name] & {"*", "watch"}}
-    custom = set(filter(resources.is_custom, usable))
-    own = set(own_custom_kinds(usable, verbs, kinds)) or custom & watched
-    given = {name for name in watched if not verbs[name] & {"*", "create"}}
-    if telling := own | (given - _COMMON):
-        return sorted(telling)
-    return sorted(watched or usable)
-
-
 def awaited_kinds(verbs: rules.Verbs, kinds: Kinds, profile: Profile | None) -> list[str]:
-    """The operator's `drain.objects`. An object of these kinds holds a drain whatever its finalizers are called."""
+    """Returns the operator's `drain.objects`. An object of these kinds holds a drain whatever its finalizers are."""
     if profile and profile.objects is not None:
         permitted = sorted(name for name in profile.objects if name in verbs)
         if permitted or not profile.objects:
             return permitted
-    return own_kinds(verbs, kinds)
+    return _guess_from_rules(verbs, kinds)
+
+
+def _guess_from_rules(verbs: rules.Verbs, kinds: Kinds) -> list[str]:
+    """Returns the kinds whose objects tell the operator what to do, so that it may undo its work when one vanishes.
+
+    Those are its own custom kinds, and the kinds that it watches and does not create. Where nothing shows which custom
+    kinds are its own, all that it watches count. A common kind counts only for an operator that has no other kind,
+    such as an operator that mirrors Secrets.
+    """
+    candidates = rules.work_kinds(verbs)
+    watched = rules.watched_kinds(verbs)
+    own = own_custom_kinds(candidates, verbs, kinds)
+    if not own:
+        own = [name for name in watched if resources.is_custom(name)]
+    made_by_others = {name for name in watched if not verbs[name] & {"*", "create"}}
+    instructions = set(own) | (made_by_others - _COMMON_KINDS)
+    return sorted(instructions or watched or candidates)
 
 
 def why_not_on_demand(awaited: list[str]) -> str | None:
-    """Why an operator's `drain.objects` cannot make its members, or None if they can.
+    """Returns why an operator's `drain.objects` cannot decide which namespaces are members, or None if they can.
 
-    Only a custom kind makes a member. An operator that loses sight of a namespace with nothing but Ingresses takes
-    those for deleted.
+    Only a custom kind makes a namespace a member. So an operator that also acts on Ingresses would lose sight of a
+    namespace that holds nothing else, and would take those Ingresses for deleted.
     """
     built_in = [name for name in awaited if not resources.is_custom(name)]
     if len(built_in) == len(awaited):

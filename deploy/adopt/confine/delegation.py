@@ -1,56 +1,36 @@
-"""Whether an operator could get around the policies by another account, which they would not hold."""
+"""Tells whether an operator could get around nsgate's policies through another account.
 
-from dataclasses import replace
+The policies hold only the operator's own accounts. If the operator can write a Role or RoleBinding, it can give a right
+that only a policy limits to an account that no policy holds. The scope then gets further policies, which judge those
+writes. They are rendered only for an operator that needs them.
+"""
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model import routes
-from nsgate.core.model.adoptions import Choices
-from nsgate.deploy.adopt.confine.split_roles import AccountRights
-from nsgate.deploy.adopt.identify.access import READERS, footholds_of, reach_of
-from nsgate.deploy.adopt.identify.accounts import (
-    Accounts,
-    account_of,
-    is_shared_namespace,
-    namespace_of,
-    placed_subjects,
-)
-from nsgate.deploy.adopt.identify.kinds import Kinds
-from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.confine.rights import AccountRights
+from nsgate.deploy.adopt.identify.access import cluster_access, namespace_access, rules_in
+from nsgate.deploy.adopt.identify.operator import Operator
+from nsgate.deploy.adopt.identify.roles import READER_ROLES
 
 _LEAD_TO_LABELS = (routes.NAMESPACE_LABELS, routes.BIND, routes.ESCALATE)
+_WRITES = ("create", "update", "patch")
 
 
-def with_companions(accounts: Accounts, manifests: list[Manifest], choices: Choices) -> Accounts:
-    """Adds the accounts in the operator's namespace that only RoleBindings name, if those give them a route.
-
-    The operator can run a Pod as such an account, so that has to be confined too.
-    """
-    homes = {namespace_of(account) for account in accounts.adopted if not is_shared_namespace(namespace_of(account))}
-    bindings = [manifest for manifest in manifests if manifest.kind == "RoleBinding"]
-    bound = {account_of(subject) for binding in bindings for subject in placed_subjects(binding)}
-    companions = set()
-    for account in filter(None, bound - accounts.adopted):
-        footholds = footholds_of(account, manifests, with_hooks=True).values()
-        found = routes.routes_in([rule for foothold in footholds for rule in foothold.rules])
-        if namespace_of(account) in homes and any(route in routes.WITHIN_A_NAMESPACE for route in found):
-            companions.add(account)
-    if choices.accounts:
-        return replace(accounts, left_out=accounts.left_out | companions)
-    return replace(accounts, adopted=accounts.adopted | companions)
-
-
-def can_pass_on(rights: dict[str, AccountRights], manifests: list[Manifest], kinds: Kinds) -> bool:
-    """Whether the accounts could pass a closed route on by a Role or RoleBinding. An unread role may let them."""
+def can_delegate(operator: Operator, rights: dict[str, AccountRights]) -> bool:
+    """Whether the accounts could pass a closed route on. A role whose rules are not all in the input may let them."""
     given: list[Json] = []
-    for account, own in rights.items():
-        reach = reach_of(account, manifests, kinds, held=[])
-        footholds = footholds_of(account, manifests, with_hooks=True).values()
-        unread = {*reach.unread_roles, *own.foreign_roles, *own.aggregated} - set(READERS)
-        if unread or any(foothold.has_unread_role or foothold.has_aggregated_role for foothold in footholds):
+    for account, account_rights in rights.items():
+        cluster = cluster_access(account, operator.manifests, operator.kinds, held=[])
+        by_namespace = namespace_access(account, operator.manifests, with_hooks=True)
+        unread_roles = {*cluster.unread_roles, *account_rights.missing_roles, *account_rights.aggregated_roles}
+        if unread_roles - set(READER_ROLES):
             return True
-        given += reach.rules + own.granted + [rule for foothold in footholds for rule in foothold.rules]
-    targets = (routes.ROLES, routes.ROLE_BINDINGS)
-    writes = any(
-        routes.verbs_given(rule, target, ("create", "update", "patch")) for rule in given for target in targets
-    )
-    return writes and any(route in _LEAD_TO_LABELS for route in routes.routes_in(given))
+        if any(access.has_unread_role or access.has_aggregated_role for access in by_namespace.values()):
+            return True
+        given += cluster.rules + account_rights.granted + rules_in(by_namespace)
+    has_something_to_pass_on = any(route in _LEAD_TO_LABELS for route in routes.routes_in(given))
+    return has_something_to_pass_on and any(_writes_rbac(rule) for rule in given)
+
+
+def _writes_rbac(rule: Json) -> bool:
+    return any(routes.verbs_given(rule, resource, _WRITES) for resource in (routes.ROLES, routes.ROLE_BINDINGS))

@@ -1,30 +1,35 @@
-"""Binding an operator to a stand-in for a role that has a closed route, and that adoption cannot change.
+"""Binds an operator to a substitute for each role that has a route to be closed, and that adoption cannot edit.
 
-Such a role is Kubernetes' own, or others are bound to it. A binding's role cannot change either, so the binding stays
-without the operator's accounts, and a new one binds them to the stand-in.
+Such a role is Kubernetes' own, or others are bound to it too. The role of a binding cannot change either. So the
+binding stays, without the operator's accounts, and a new binding NAME-confined binds them to the substitute.
 """
 
 from collections.abc import Collection
 from copy import deepcopy
-from itertools import count
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model import routes
 from nsgate.core.model.grants import RBAC, subject
-from nsgate.deploy.adopt.confine.close_routes import Closer
-from nsgate.deploy.adopt.confine.split_roles import add_part, close_parts
-from nsgate.deploy.adopt.identify.accounts import GRANTED_TO, account_of, granted_to, placed_subjects, subjects_of
+from nsgate.deploy.adopt.confine.aggregation import add_part, close_parts
+from nsgate.deploy.adopt.confine.close_routes import RouteCloser
+from nsgate.deploy.adopt.identify.accounts import (
+    account_of,
+    granted_to,
+    placed_subjects,
+    set_granted_to,
+    subjects_other_than,
+)
 from nsgate.deploy.adopt.identify.roles import KNOWN_RULES, ClusterRoles
-from nsgate.deploy.adopt.manifest import Manifest
-from nsgate.deploy.adopt.new_objects import Additions, hook_annotations, role_reference, with_additions
+from nsgate.deploy.adopt.manifest import Manifest, of_kind, with_additions
+from nsgate.deploy.adopt.new_objects import NewObjects, role_reference
 
 
-def _rule(group: str, names: str, verbs: Collection[str]) -> Json:
-    return {"apiGroups": [group], "resources": names.split(), "verbs": list(verbs)}
+def _rule(group: str, resources: str, verbs: Collection[str]) -> Json:
+    return {"apiGroups": [group], "resources": resources.split(), "verbs": list(verbs)}
 
 
 _ALL = routes.READS + routes.WRITES
-# What Kubernetes itself puts into `edit`, but for `impersonate`. The rest of what `view` reads is aggregated.
+# The rules that Kubernetes puts into `edit`, without `impersonate`. What `view` reads is aggregated in addition.
 _EDIT = [
     _rule("", "configmaps events persistentvolumeclaims secrets serviceaccounts services services/proxy", _ALL),
     _rule("", "pods pods/attach pods/exec pods/portforward pods/proxy", _ALL),
@@ -53,106 +58,121 @@ _CLUSTER_ADMIN = [*KNOWN_RULES["cluster-admin"], {"nonResourceURLs": ["*"], "ver
 _NOT_KUBERNETES_OWN = {"key": "kubernetes.io/bootstrapping", "operator": "DoesNotExist"}
 
 
-class StandIns:
-    def __init__(self, manifests: list[Manifest], accounts: set[str], closer: Closer, additions: Additions) -> None:
+class RoleSubstituter:
+    """Moves the operator's accounts from such roles to substitutes, in one set of manifests."""
+
+    def __init__(
+        self, manifests: list[Manifest], accounts: set[str], closer: RouteCloser, new_objects: NewObjects
+    ) -> None:
         self._manifests = manifests
         self._accounts = accounts
         self._closer = closer
-        self._additions = additions
-        self._taken = {manifest.name for manifest in manifests}
+        self._new_objects = new_objects
+        self._taken_names = {manifest.name for manifest in manifests}
 
-    def replace_cluster_wide(self, keep_roles: Collection[str]) -> None:
-        """Spells out Kubernetes' own roles, so that they are then split as the operator's are."""
-        shipped = ClusterRoles(self._manifests).copies
-        for binding in list(self._manifests):
-            if binding.kind != "ClusterRoleBinding" or not self._accounts_in(binding):
+    def in_cluster_role_bindings(self, keep_roles: Collection[str]) -> None:
+        """Spells out Kubernetes' own roles. This runs before the split, which then treats them as the operator's."""
+        in_input = ClusterRoles(self._manifests).copies
+        for binding in of_kind("ClusterRoleBinding", self._manifests):
+            name = binding.role_name
+            if not self._accounts_in(binding) or name in in_input or name in keep_roles:
                 continue
-            name = binding.obj["roleRef"]["name"]
-            if name in shipped or name in keep_roles:
+            if name == "cluster-admin" or self._closer.opens_within_namespace(KNOWN_RULES.get(name, [])):
+                self._rebind(binding, self._spelled_out_role(binding))
+
+    def in_role_bindings(self) -> None:
+        """Closes the routes of the roles that RoleBindings still give the accounts. This runs after the split."""
+        for binding in of_kind("RoleBinding", with_additions(self._manifests)):
+            if not self._accounts_in(binding):
                 continue
-            if name == "cluster-admin" or self._closer.opens_within(KNOWN_RULES.get(name, [])):
-                self._rebind(binding, self._for_known_role(binding))
+            substitute = self._closed_copy(binding)
+            if substitute:
+                self._rebind(binding, substitute)
 
-    def replace_within_namespaces(self) -> None:
-        """Closes the routes of the roles that RoleBindings still give the accounts, once the others are split."""
-        for binding in with_additions(self._manifests):
-            if binding.kind == "RoleBinding" and self._accounts_in(binding) and (role := self._closed_role(binding)):
-                self._rebind(binding, role)
-
-    def _closed_role(self, binding: Manifest) -> Manifest | None:
-        """A stand-in for the role of a RoleBinding, if that opens a closed route."""
+    def _closed_copy(self, binding: Manifest) -> Manifest | None:
+        """Returns a copy of a RoleBinding's role without the closed routes, or None if the role opens none of them."""
         roles = ClusterRoles(self._manifests)
-        kind, name = binding.obj["roleRef"]["kind"], binding.obj["roleRef"]["name"]
         copies = roles.bound_by(binding)
-        given = [rule for role in copies for rule in roles.rules_of(role)]
-        if not copies and kind == "ClusterRole":
-            given = KNOWN_RULES.get(name, [])
-        if not self._closer.opens_within(given):
+        given_rules = roles.rules_of_all(copies)
+        if not copies and binding.role_kind == "ClusterRole":
+            given_rules = KNOWN_RULES.get(binding.role_name, [])
+        if not self._closer.opens_within_namespace(given_rules):
             return None
+
         if not copies:
-            role = self._for_known_role(binding)
-        elif aggregation := copies[-1].obj.get("aggregationRule"):
-            role = self._new_role(binding, {"aggregationRule": deepcopy(aggregation)})
+            role = self._spelled_out_role(binding)
+        elif copies[-1].obj.get("aggregationRule"):
+            role = self._new_role(binding, {"aggregationRule": deepcopy(copies[-1].obj["aggregationRule"])})
         else:
-            role = self._new_role(binding, {"rules": deepcopy(given)})
+            role = self._new_role(binding, {"rules": deepcopy(given_rules)})
+
         if role.obj.get("aggregationRule"):
-            close_parts(role, roles, self._closer, self._additions)
+            close_parts(role, roles, self._closer, self._new_objects)
         else:
             on_resources = [rule for rule in role.obj["rules"] if rule.get("resources")]
-            role.obj["rules"] = self._closer.closed_within(on_resources)
+            role.obj["rules"] = self._closer.close_within_namespace(on_resources)
         return role
 
-    def _for_known_role(self, binding: Manifest) -> Manifest:
-        """The stand-ins for `admin` and `edit` go on aggregating what other programs add to those roles."""
-        name = binding.obj["roleRef"]["name"]
-        if name == "cluster-admin":
+    def _spelled_out_role(self, binding: Manifest) -> Manifest:
+        """Returns a substitute for `cluster-admin`, `admin` or `edit`.
+
+        The substitutes for the last two go on aggregating what other programs add to those roles.
+        """
+        if binding.role_name == "cluster-admin":
             return self._new_role(binding, {"rules": deepcopy(_CLUSTER_ADMIN)})
+        is_admin = binding.role_name == "admin"
+        levels = ("edit", "admin") if is_admin else ("edit",)
         selectors: list[Json] = [{"matchLabels": {f"{RBAC}/aggregate-to-view": "true"}}]
-        for level in ("edit", "admin") if name == "admin" else ("edit",):
-            added = {f"{RBAC}/aggregate-to-{level}": "true"}
-            selectors.append({"matchLabels": added, "matchExpressions": [dict(_NOT_KUBERNETES_OWN)]})
+        for level in levels:
+            labels = {f"{RBAC}/aggregate-to-{level}": "true"}
+            selectors.append({"matchLabels": labels, "matchExpressions": [dict(_NOT_KUBERNETES_OWN)]})
         role = self._new_role(binding, {"aggregationRule": {"clusterRoleSelectors": selectors}})
-        add_part(role, "built-in", deepcopy(_ADMIN if name == "admin" else _EDIT), self._additions)
+        add_part(role, "built-in", deepcopy(_ADMIN if is_admin else _EDIT), self._new_objects)
         return role
 
     def _new_role(self, binding: Manifest, body: Json) -> Manifest:
-        """A stand-in is named after its binding, and exists when that does."""
-        kind = binding.obj["roleRef"]["kind"]
-        meta: Json = {"annotations": hook_annotations(binding)}
-        if kind == "Role":
-            meta |= {"name": self._unused(binding.name), "namespace": binding.namespace}
+        """Returns a role that is named after the binding, and that Helm or Argo CD applies when it applies that."""
+        stem = binding.name
+        namespace = None
+        if binding.role_kind == "Role":
+            namespace = binding.namespace
         elif binding.kind == "RoleBinding" and binding.namespace:
-            meta |= {"name": self._unused(f"{binding.namespace}.{binding.name}")}
-        else:
-            meta |= {"name": self._unused(binding.name)}
-        return self._additions.new(kind, meta, body)
+            stem = f"{binding.namespace}.{binding.name}"  # other namespaces may have a RoleBinding of this name
+        meta = {"annotations": binding.hook_annotations, "name": self._unused_name(stem), "namespace": namespace}
+        return self._new_objects.make(binding.role_kind, meta, body)
 
-    def _unused(self, stem: str) -> str:
-        name, numbers = f"{stem}-confined", count(2)
-        while name in self._taken:
-            name = f"{stem}-confined-{next(numbers)}"
+    def _unused_name(self, stem: str) -> str:
+        name = f"{stem}-confined"
+        number = 2
+        while name in self._taken_names:
+            name = f"{stem}-confined-{number}"
+            number += 1
         return name
 
     def _accounts_in(self, binding: Manifest) -> set[str]:
-        """An annotation names the accounts that had the role as a grant, while its routes were kept."""
-        return self._accounts & {*filter(None, map(account_of, placed_subjects(binding))), *granted_to(binding)}
+        """Returns the adopted accounts that a binding names, or that got its role as a grant when routes were kept."""
+        named = filter(None, map(account_of, placed_subjects(binding)))
+        return self._accounts & {*named, *granted_to(binding)}
 
-    def _rebind(self, binding: Manifest, role: Manifest) -> None:
+    def _rebind(self, binding: Manifest, substitute: Manifest) -> None:
+        """Takes the adopted accounts out of a binding, and adds the substitute and a binding to it after that."""
         moved = self._accounts_in(binding)
-        subjects = zip(subjects_of(binding), placed_subjects(binding), strict=True)
-        binding.obj["subjects"] = [given for given, placed in subjects if account_of(placed) not in moved]
+        binding.obj["subjects"] = subjects_other_than(moved, binding)
         if granted_to(binding):
-            binding.annotate(GRANTED_TO, " ".join(sorted(set(granted_to(binding)) - moved)))
+            set_granted_to(binding, set(granted_to(binding)) - moved)
+
         meta = {
-            "name": self._unused(binding.name),
+            "name": self._unused_name(binding.name),
             "namespace": binding.namespace if binding.kind == "RoleBinding" else None,
             "labels": binding.labels,
-            "annotations": hook_annotations(binding),
+            "annotations": binding.hook_annotations,
         }
-        body = {"roleRef": role_reference(role.kind, role.name), "subjects": list(map(subject, sorted(moved)))}
-        added = [role, self._additions.new(binding.kind, meta, body)]
+        subjects = [subject(account) for account in sorted(moved)]
+        body = {"roleRef": role_reference(substitute.kind, substitute.name), "subjects": subjects}
+        added = [substitute, self._new_objects.make(binding.kind, meta, body)]
         if binding in self._manifests:
+            # The split looks for bindings only in this list, and not among the additions.
             after = self._manifests.index(binding) + 1
             self._manifests[after:after] = added
         else:
-            binding.followers += added
+            binding.additions += added

@@ -1,32 +1,35 @@
-"""An operator's own admission webhooks: who serves them, and where they are called."""
+"""Deals with an operator's own admission webhooks: where they are called, and whether their server can be sharded."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.selector import Term
 from nsgate.deploy.adopt.identify.accounts import Workload, namespace_of
-from nsgate.deploy.adopt.manifest import Manifest
-from nsgate.deploy.adopt.read import schemas
+from nsgate.deploy.adopt.manifest import REGISTRATION_KINDS, Manifest, of_kind
 
 
 def registrations_in(manifests: Iterable[Manifest]) -> list[Manifest]:
-    return [manifest for manifest in manifests if manifest.kind in schemas.REGISTRATIONS]
+    return [manifest for manifest in manifests if manifest.kind in REGISTRATION_KINDS]
 
 
 def call_in_members_only(registration: Manifest, selector: Iterable[Term]) -> None:
-    for entry in registration.obj.get("webhooks") or ():
-        given = entry.get("namespaceSelector") or {}
+    """Adds the scope's selector to the namespaceSelector of each webhook in a registration."""
+    for webhook in registration.obj.get("webhooks") or ():
+        given = webhook.get("namespaceSelector") or {}
         expressions = list(given.get("matchExpressions") or ())
-        expressions += [term.expression() for term in selector if term.expression() not in expressions]
-        entry["namespaceSelector"] = {**given, "matchExpressions": expressions}
+        missing = [term.expression() for term in selector if term.expression() not in expressions]
+        webhook["namespaceSelector"] = {**given, "matchExpressions": expressions + missing}
 
 
 def refuse_sharded_servers(manifests: list[Manifest], sharded: list[Workload]) -> None:
-    """The API server calls any replica about any namespace, and a replica's cache holds only its own share."""
+    """Refuses to shard a workload that serves a webhook.
+
+    The API server calls any of its Pods about any namespace, and each Pod's cache holds only that Pod's share.
+    """
     for registration in registrations_in(manifests):
-        for service in _services_of(registration):
+        for service in _services_called_by(registration):
             for workload in sharded:
                 if _is_behind(workload, service, manifests):
                     raise Problem(
@@ -36,27 +39,31 @@ def refuse_sharded_servers(manifests: list[Manifest], sharded: list[Workload]) -
                     )
 
 
-def _services_of(registration: Manifest) -> Iterator[Json]:
-    for entry in registration.obj.get("webhooks") or ():
-        if service := _mapping_at(entry, "clientConfig", "service"):
-            yield service
+def _services_called_by(registration: Manifest) -> list[Json]:
+    webhooks = registration.obj.get("webhooks") or ()
+    references = [_mapping_at(webhook, "clientConfig", "service") for webhook in webhooks]
+    return [reference for reference in references if reference]
 
 
 def _is_behind(workload: Workload, service: Json, manifests: list[Manifest]) -> bool:
-    """Where the Service is not in the input, any workload in its namespace may be behind it."""
+    """Whether a Service may lead to the workload. One that is not in the input may lead to any in its namespace."""
     if service.get("namespace") != namespace_of(workload.account):
         return False
-    copies = [manifest for manifest in manifests if (manifest.kind, manifest.name) == ("Service", service.get("name"))]
+    copies = [manifest for manifest in of_kind("Service", manifests) if manifest.name == service.get("name")]
     if not copies:
         return True
     pod_labels = workload.manifest.labels
     if workload.manifest.kind != "Pod":
         pod_labels = _mapping_at(workload.manifest.obj, "spec", "template", "metadata", "labels")
-    return any(_mapping_at(copy.whole(), "spec", "selector").items() <= pod_labels.items() for copy in copies)
+    for copy in copies:
+        selector = _mapping_at(copy.load_fully(), "spec", "selector")
+        if selector.items() <= pod_labels.items():
+            return True
+    return False
 
 
 def _mapping_at(value: Any, *keys: str) -> Json:
-    """The mapping under these keys, or an empty one."""
+    """Returns the mapping under these keys, or an empty mapping. No schema has checked these fields."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}

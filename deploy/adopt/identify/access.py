@@ -1,4 +1,7 @@
-"""What an operator can still do outside its scope, judged from the output's own bindings and roles."""
+"""Works out what an account can do by the bindings and roles in the manifests, as they stand at the time of the call.
+
+The report's verdict rests on this reading of the finished output, and not on what the earlier steps meant to do.
+"""
 
 from dataclasses import dataclass, field
 
@@ -6,27 +9,35 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.model import routes
 from nsgate.core.model.routes import Route
 from nsgate.deploy.adopt.identify import rules
-from nsgate.deploy.adopt.identify.accounts import account_of, namespace_of, placed_subjects, subjects_of
+from nsgate.deploy.adopt.identify.accounts import (
+    account_of,
+    accounts_named_by,
+    groups_of_account,
+    placed_subjects,
+    subjects_of,
+)
 from nsgate.deploy.adopt.identify.kinds import Kinds
-from nsgate.deploy.adopt.identify.roles import HARMLESS_ROLES, KNOWN_RULES, ClusterRoles
-from nsgate.deploy.adopt.manifest import Manifest
-from nsgate.deploy.adopt.new_objects import is_temporary, with_additions
+from nsgate.deploy.adopt.identify.roles import HARMLESS_ROLES, KNOWN_RULES, READER_ROLES, ClusterRoles
+from nsgate.deploy.adopt.manifest import Manifest, of_kind, with_additions
 
-READERS = ("extension-apiserver-authentication-reader", "view")  # Kubernetes' own roles that read no Secret
-_WORKLOADS = (
+_WORKLOAD_RESOURCES = (
     "pods",
     "replicationcontrollers",
-    *(f"{plural}.apps" for plural in ("deployments", "replicasets", "statefulsets", "daemonsets")),
-    *(f"{plural}.batch" for plural in ("jobs", "cronjobs")),
+    "deployments.apps",
+    "replicasets.apps",
+    "statefulsets.apps",
+    "daemonsets.apps",
+    "jobs.batch",
+    "cronjobs.batch",
 )
 
 
 @dataclass(frozen=True)
-class Reach:
+class ClusterAccess:
     """What ClusterRoleBindings give one account."""
 
     rules: list[Json]
-    unread_roles: list[str]  # bound, and not in the input
+    unread_roles: list[str]  # the bound roles that are not in the input
     routes: list[Route]
     has_namespaced_rules: bool
 
@@ -39,63 +50,86 @@ class Reach:
         return not (self.routes or self.unread_roles or self.has_namespaced_rules)
 
 
-def reach_of(account: str, manifests: list[Manifest], kinds: Kinds, held: list[Route]) -> Reach:
-    """`held` are the routes that nsgate's policies close for the account."""
-    roles = ClusterRoles(manifests)
-    bound = {
-        binding.obj["roleRef"]["name"]
-        for binding in with_additions(manifests)
-        if binding.kind == "ClusterRoleBinding" and any(_includes(subject, account) for subject in subjects_of(binding))
-    }
-    found = [rule for name in sorted(bound) for rule in roles.rules_by_name(name)]
-    unread = sorted(bound - roles.copies.keys() - set(HARMLESS_ROLES))
-    _, namespaced = rules.split(found, kinds)
-    return Reach(rules.without_repeats(found), unread, routes.routes_in(found, held), bool(namespaced))
-
-
 @dataclass
 class NamespaceAccess:
     """What RoleBindings give one account in one namespace."""
 
     rules: list[Json] = field(default_factory=list)
-    has_unread_role: bool = False
+    has_unread_role: bool = False  # whether a bound role is not in the input
     has_aggregated_role: bool = False
 
     @property
     def reaches_secrets(self) -> bool:
-        """Whoever creates a Pod can mount any Secret beside it."""
-        creates_pods = any(routes.verbs_given(rule, kind, ["create"]) for rule in self.rules for kind in _WORKLOADS)
-        return self.has_unread_role or creates_pods or routes.reads_all_secrets(self.rules)
+        """Whether the account may get at the namespace's Secrets. Whoever creates a Pod can mount any of them."""
+        if self.has_unread_role or routes.reads_all_secrets(self.rules):
+            return True
+        return any(_creates_pods(rule) for rule in self.rules)
 
 
-def footholds_of(account: str, manifests: list[Manifest], *, with_hooks: bool = False) -> dict[str, NamespaceAccess]:
-    """By namespace. What an account has only while a hook runs is left out, unless `with_hooks`."""
-    output, cluster_roles = with_additions(manifests), ClusterRoles(manifests)
-    found: dict[str, NamespaceAccess] = {}
-    for binding in output:
-        if binding.kind != "RoleBinding" or not binding.namespace or (is_temporary(binding) and not with_hooks):
+def cluster_access(account: str, manifests: list[Manifest], kinds: Kinds, held: list[Route]) -> ClusterAccess:
+    """Returns an account's cluster-wide access. `held` are the routes that nsgate's policies close for the account."""
+    roles = ClusterRoles(manifests)
+    bindings = of_kind("ClusterRoleBinding", with_additions(manifests))
+    role_names = {binding.role_name for binding in bindings if _include(subjects_of(binding), account)}
+    given = []
+    for name in sorted(role_names):
+        given += roles.rules_by_name(name)
+    return ClusterAccess(
+        rules=rules.without_repeats(given),
+        unread_roles=sorted(role_names - roles.copies.keys() - set(HARMLESS_ROLES)),
+        routes=routes.routes_in(given, held),
+        has_namespaced_rules=bool(rules.split(given, kinds).namespaced),
+    )
+
+
+def namespace_access(
+    account: str, manifests: list[Manifest], *, with_hooks: bool = False
+) -> dict[str, NamespaceAccess]:
+    """Returns an account's access by namespace. What it has only while a hook runs counts only `with_hooks`."""
+    roles = ClusterRoles(manifests)
+    by_namespace: dict[str, NamespaceAccess] = {}
+    for binding in of_kind("RoleBinding", with_additions(manifests)):
+        if not binding.namespace or not _include(placed_subjects(binding), account):
             continue
-        if not any(_includes(subject, account) for subject in placed_subjects(binding)):
+        if binding.is_temporary and not with_hooks:
             continue
-        name, copies = binding.obj["roleRef"]["name"], cluster_roles.bound_by(binding)
-        foothold = found.setdefault(binding.namespace, NamespaceAccess())
-        foothold.rules += [rule for role in copies for rule in cluster_roles.rules_of(role)]
-        foothold.has_aggregated_role |= any(role.obj.get("aggregationRule") for role in copies)
-        if not copies and name not in (*HARMLESS_ROLES, *READERS):
-            foothold.rules += KNOWN_RULES.get(name, [])
-            foothold.has_unread_role = True
-    return found
+        access = by_namespace.setdefault(binding.namespace, NamespaceAccess())
+        copies = roles.bound_by(binding)
+        access.rules += roles.rules_of_all(copies)
+        if any(role.obj.get("aggregationRule") for role in copies):
+            access.has_aggregated_role = True
+        if not copies and binding.role_name not in (*HARMLESS_ROLES, *READER_ROLES):
+            access.rules += KNOWN_RULES.get(binding.role_name, [])
+            access.has_unread_role = True
+    return by_namespace
+
+
+def rules_in(by_namespace: dict[str, NamespaceAccess]) -> list[Json]:
+    """Returns the rules that an account has in any namespace."""
+    given = []
+    for access in by_namespace.values():
+        given += access.rules
+    return given
 
 
 def routes_within_namespaces(account: str, manifests: list[Manifest]) -> list[Route]:
-    """The routes that an account has by its RoleBindings, and by its bindings to Kubernetes' own roles."""
-    given = [rule for foothold in footholds_of(account, manifests).values() for rule in foothold.rules]
-    for binding in manifests:
-        if binding.kind == "ClusterRoleBinding" and account in map(account_of, subjects_of(binding)):
-            given += KNOWN_RULES.get(binding.obj["roleRef"]["name"], [])
+    """Returns the routes that an account has by its RoleBindings, and by its bindings to Kubernetes' own roles."""
+    given = rules_in(namespace_access(account, manifests))
+    for binding in of_kind("ClusterRoleBinding", manifests):
+        if account in accounts_named_by(binding):
+            given += KNOWN_RULES.get(binding.role_name, [])
     return routes.unheld_within_a_namespace(given, routes.CLOSABLE)
 
 
-def _includes(subject: Json, account: str) -> bool:
-    groups = ("system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{namespace_of(account)}")
-    return account_of(subject) == account or (subject["kind"] == "Group" and subject["name"] in groups)
+def _creates_pods(rule: Json) -> bool:
+    return any(routes.verbs_given(rule, resource, ["create"]) for resource in _WORKLOAD_RESOURCES)
+
+
+def _include(subjects: list[Json], account: str) -> bool:
+    """Whether a binding's subjects name the account, or a group that the account is in."""
+    for subject in subjects:
+        if account_of(subject) == account:
+            return True
+        if subject["kind"] == "Group" and subject["name"] in groups_of_account(account):
+            return True
+    return False

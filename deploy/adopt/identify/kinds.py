@@ -1,4 +1,8 @@
-"""Which resources are namespaced, by Kubernetes itself, the manifests, the flags, discovery and well_known.yaml."""
+"""Tells which resources are namespaced, without a cluster. That decides whether a rule can move into a grant.
+
+The sources, from the strongest: Kubernetes' own kinds, the CRDs in the input, the flags, what `--discover` has stored,
+and well_known.yaml. Each mapping in this module says of a resource whether it is namespaced.
+"""
 
 from collections.abc import Collection, Iterable
 from functools import cache
@@ -11,39 +15,45 @@ from nsgate.core.model import routes
 from nsgate.core.model.adoptions import Choices
 from nsgate.deploy.adopt.manifest import Manifest
 
+# Kubernetes' namespaced resources that rules name, and that `resources.BUILT_IN` lacks.
 _ALSO_NAMESPACED = (
     "bindings",
     "events.events.k8s.io",
     "localsubjectaccessreviews.authorization.k8s.io",
     "pods.metrics.k8s.io",
 )
-_BUILT_IN = dict.fromkeys((*resources.BUILT_IN, *_ALSO_NAMESPACED), True) | dict.fromkeys(
-    resources.CLUSTER_SCOPED, False
-)
+_BUILT_IN = {
+    **dict.fromkeys(resources.BUILT_IN, True),
+    **dict.fromkeys(_ALSO_NAMESPACED, True),
+    **dict.fromkeys(resources.CLUSTER_SCOPED, False),
+}
 _BUILT_IN_GROUPS = {resources.split(name)[1] for name in _BUILT_IN}
 
 
 @cache
 def _well_known_groups() -> Json:
-    [document] = load_yaml(
-        files("nsgate.deploy.adopt.identify").joinpath("well_known.yaml").read_bytes(), "well_known.yaml"
-    )
+    file = files("nsgate.deploy.adopt.identify").joinpath("well_known.yaml")
+    [document] = load_yaml(file.read_bytes(), file.name)
     return dict(document.value)
 
 
 @cache
-def _well_known() -> dict[str, bool]:
-    found: dict[str, bool] = {}
+def _well_known_kinds() -> dict[str, bool]:
+    kinds = {}
     for group, entry in _well_known_groups().items():
         if entry.get("namespaced") != "*":
-            found |= {resources.join(plural, group): True for plural in entry.get("namespaced", ())}
-        found |= {resources.join(plural, group): False for plural in entry.get("cluster", ())}
-    return found
+            for plural in entry.get("namespaced", ()):
+                kinds[resources.join(plural, group)] = True
+        for plural in entry.get("cluster", ()):
+            kinds[resources.join(plural, group)] = False
+    return kinds
 
 
 def _is_all_namespaced(group: str) -> bool:
-    spellings = (group, f"*.{group.partition('.')[2]}")
-    return any(_well_known_groups().get(spelling, {}).get("namespaced") == "*" for spelling in spellings)
+    """Whether well_known.yaml says `namespaced: "*"` of the group, by its name or by a pattern for its parent."""
+    parent = group.partition(".")[2]
+    entries = [_well_known_groups().get(key, {}) for key in (group, f"*.{parent}")]
+    return any(entry.get("namespaced") == "*" for entry in entries)
 
 
 def is_well_known_group(group: str) -> bool:
@@ -61,27 +71,44 @@ def is_custom_group(group: str) -> bool:
     return "." in group and "/" not in group and "*" not in group and group not in _BUILT_IN_GROUPS
 
 
+def _defined_by_crds(manifests: Iterable[Manifest]) -> dict[str, bool]:
+    """Returns the kinds of the CRDs. If two copies of a CRD disagree, the kind counts as namespaced."""
+    kinds: dict[str, bool] = {}
+    for manifest in manifests:
+        if manifest.kind == "CustomResourceDefinition":
+            spec = manifest.obj["spec"]
+            name = resources.join(spec["names"]["plural"], spec["group"])
+            kinds[name] = kinds.get(name, False) or spec["scope"] != "Cluster"
+    return kinds
+
+
+def _well_known_on_routes(route_names: Iterable[str]) -> dict[str, bool]:
+    on_routes: set[str] = set()
+    for name in route_names:
+        on_routes.update(routes.BY_NAME[name].resources)
+    return {name: is_namespaced for name, is_namespaced in _well_known_kinds().items() if name in on_routes}
+
+
 class Kinds:
-    """Each mapping says of a resource whether it is namespaced."""
+    """What is known of the kinds in one operator's manifests.
+
+    `defined` has the kinds whose CRDs are in the input, and `known` has the kinds of all sources. `unknown` collects
+    the kinds that rules name and no source knows, for the report.
+    """
 
     def __init__(self, manifests: Iterable[Manifest], choices: Choices) -> None:
-        self.defined: dict[str, bool] = {}
-        for manifest in manifests:
-            if manifest.kind == "CustomResourceDefinition":
-                spec = manifest.obj["spec"]
-                name = resources.join(spec["names"]["plural"], spec["group"])
-                self.defined[name] = self.defined.get(name, False) or spec["scope"] != "Cluster"
+        self.defined = _defined_by_crds(manifests)
         discovered = {name: scope == "Namespaced" for name, scope in choices.discovered.items()}
-        told = dict.fromkeys(choices.cluster_scoped, False) | dict.fromkeys(choices.namespaced, True)
-        on_kept_routes = {name for route in choices.keep_routes for name in routes.BY_NAME[route].resources}
-        needed = {name: is_namespaced for name, is_namespaced in _well_known().items() if name in on_kept_routes}
-        self._present = needed | discovered | told | self.defined | _BUILT_IN
-        self.known = _well_known() | self._present
+        from_flags = dict.fromkeys(choices.cluster_scoped, False) | dict.fromkeys(choices.namespaced, True)
+        # A well-known kind need not be installed. But a route that the user keeps would not work without its kinds.
+        on_kept_routes = _well_known_on_routes(choices.keep_routes)
+        self._installed = on_kept_routes | discovered | from_flags | self.defined | _BUILT_IN
+        self.known = _well_known_kinds() | self._installed
         self.unknown: set[str] = set()
-        self._groups = {resources.split(name)[1] for name in self.known}
+        self._known_groups = {resources.split(name)[1] for name in self.known}
 
     def refuse_contradictions(self, flags: Choices) -> None:
-        """No flag can overrule Kubernetes or a CRD in the input."""
+        """Refuses a flag that contradicts Kubernetes or a CRD in the input."""
         for name in flags.namespaced:
             if not self.known[name]:
                 raise Problem(f"--namespaced: {quote(name)} is cluster-scoped; remove the flag")
@@ -90,32 +117,51 @@ class Kinds:
                 raise Problem(f"--cluster-scoped: {quote(name)} is namespaced; remove the flag")
 
     def is_namespaced(self, plural: str, group: str) -> bool:
-        """A kind that is not known counts as namespaced, which gives no right outside the members."""
+        """Whether a kind is namespaced. An unknown kind counts as namespaced, which gives no right outside members."""
         return self.known.get(resources.join(plural, group), True)
 
     def can_exist(self, plural: str, group: str, rule_groups: Collection[str]) -> bool:
-        """A rule covers every pair of its groups and resources, and its author often meant only some of them."""
+        """Whether one pair of a rule can be a real kind.
+
+        A rule covers every pair of its groups and resources, and its author often meant only some of those pairs.
+        """
         if resources.join(plural, group) in self.known:
             return True
         if not is_custom_group(group):
             return False
         if resources.join(resources.plural_of(plural), group) in self.known:
             return False  # the rule has a singular by mistake
-        siblings = [resources.join(plural, other) for other in rule_groups]
-        if any(sibling in _BUILT_IN for sibling in siblings):
+        # If another of the rule's groups is known to have this plural, that group was probably meant.
+        namesakes = [resources.join(plural, other) for other in rule_groups]
+        if any(namesake in _BUILT_IN for namesake in namesakes):
             return False
-        return group not in self._groups or not any(sibling in self.known for sibling in siblings)
+        if group not in self._known_groups:
+            return True
+        return not any(namesake in self.known for namesake in namesakes)
 
     def note_if_unknown(self, plural: str, group: str, rule_groups: Collection[str]) -> None:
+        """Adds one pair of a rule to `unknown`, if it may be a real kind and no source knows it."""
         name = resources.join(plural, group)
         if not is_custom_group(group) or name in self.known or _is_all_namespaced(group):
             return
-        is_unknown = group not in self._groups if plural == "*" else self.can_exist(plural, group, rule_groups)
-        if is_unknown:
+        if plural == "*":
+            if group not in self._known_groups:
+                self.unknown.add(name)
+        elif self.can_exist(plural, group, rule_groups):
             self.unknown.add(name)
 
-    def matching(self, plural: str, group: str, *, namespaced: bool) -> list[tuple[str, str]]:
-        """The known plurals and groups that a wildcard covers. A full wildcard leaves the well-known kinds out."""
-        candidates = self._present if group == "*" and plural == "*" else self.known
-        found = [resources.split(name) for name in sorted(candidates) if candidates[name] == namespaced]
-        return [pair for pair in found if plural in ("*", pair[0]) and group in ("*", pair[1])]
+    def matching(self, plural_pattern: str, group_pattern: str, *, namespaced: bool) -> list[tuple[str, str]]:
+        """Returns the plural and the group of each known kind that a wildcard covers.
+
+        A wildcard for both leaves the well-known kinds out, as nothing shows that the operator needs those.
+        """
+        covers_everything = plural_pattern == "*" and group_pattern == "*"
+        candidates = self._installed if covers_everything else self.known
+        matches = []
+        for name in sorted(candidates):
+            if candidates[name] != namespaced:
+                continue
+            plural, group = resources.split(name)
+            if plural_pattern in ("*", plural) and group_pattern in ("*", group):
+                matches.append((plural, group))
+        return matches

@@ -1,7 +1,7 @@
-"""Writing the operator's namespace into the objects that name none.
+"""Writes the operator's namespace into the objects that name none.
 
-The output has objects for several namespaces, and `kubectl apply -n` refuses those of any other. Once every object
-names its own, the output is applied with no -n.
+The output has objects for several namespaces, and `kubectl apply -n` refuses those of any other namespace. Once every
+object names its own, the output can be applied with no -n.
 """
 
 from nsgate.core.kube import resources
@@ -11,24 +11,27 @@ from nsgate.deploy.adopt.manifest import Manifest
 
 
 def without_namespace(manifests: list[Manifest], kinds: Kinds) -> list[Manifest]:
-    """The objects that may need a namespace and name none. kubectl ignores one on a cluster-scoped object."""
+    """Returns the objects that may need a namespace and name none.
+
+    An unknown kind is included, as kubectl ignores the namespace of a cluster-scoped object.
+    """
     found = []
     for manifest in manifests:
-        group = str(manifest.obj["apiVersion"]).rpartition("/")[0]
         plural = resources.plural_of(str(manifest.obj["kind"]))
-        if not manifest.namespace and kinds.is_namespaced(plural, group):
+        if not manifest.namespace and kinds.is_namespaced(plural, manifest.group):
             found.append(manifest)
     return found
 
 
 def home_of(accounts: Accounts) -> str | None:
-    """The namespace into which the manifests were meant to be applied, if only one can be meant."""
-    workloads = [workload for workload in accounts.workloads if workload.account in accounts.adopted]
-    unplaced = {workload.account for workload in workloads if not workload.manifest.namespace}
-    homes = set(map(namespace_of, unplaced or accounts.running or accounts.adopted))
+    """Returns the namespace into which the manifests were meant to be applied, if only one can be meant."""
+    used_by_unplaced = {workload.account for workload in accounts.workloads if not workload.manifest.namespace}
+    # The best evidence is the account of a workload that names no namespace itself.
+    evidence = (used_by_unplaced & accounts.adopted) or accounts.running or accounts.adopted
+    homes = {namespace_of(account) for account in evidence}
     return homes.pop() if len(homes) == 1 else None
 
 
 def put_into(namespace: str, manifests: list[Manifest]) -> None:
     for manifest in manifests:
-        manifest.whole()["metadata"]["namespace"] = namespace
+        manifest.load_fully()["metadata"]["namespace"] = namespace

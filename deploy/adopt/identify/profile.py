@@ -1,4 +1,7 @@
-"""Profiles: what is known of an operator that its manifests do not show. Each is a file in profiles/."""
+"""A profile holds what is known of one operator and does not show in its manifests, such as its finalizers.
+
+Each profile is a file in profiles/. `adopt` writes the drain from the profile, and `audit` finds work by it.
+"""
 
 from collections.abc import Collection
 from functools import cache
@@ -15,43 +18,52 @@ NO_PROFILE = "none"
 
 class Profile(Model):
     name: Text
-    read: Text  # what of the operator's source the profile rests on
-    run: Text  # how the operator was run
-    images: tuple[Text, ...]  # the ends of its images' repositories, which a mirror keeps
+    read: Text  # which parts of the operator's source were read to write the profile
+    run: Text  # how the operator was run to check the profile
+    images: tuple[Text, ...]  # the ends of the repositories of the operator's images, which a mirror keeps
     objects: tuple[Text, ...] | None = None  # drain.objects, as far as the operator has rights to these kinds
-    finalizers: tuple[Text, ...] = ()
-    finalizes: tuple[Text, ...] = ()  # others' kinds on which it puts those finalizers
-    notes: tuple[Text, ...] = ()
+    finalizers: tuple[Text, ...] = ()  # drain.finalizers
+    finalizes: tuple[Text, ...] = ()  # the kinds, other than its own, on which the operator puts those finalizers
+    notes: tuple[Text, ...] = ()  # warnings for the report
 
     def runs_in(self, pod: Json) -> bool:
+        """Whether a container of the Pod runs one of the operator's images."""
+        endings = tuple(f"/{image}" for image in self.images)
         repositories = [_repository(str(container.get("image", ""))) for container in pod["containers"]]
-        return any(f"/{repository}".endswith(f"/{image}") for repository in repositories for image in self.images)
+        return any(f"/{repository}".endswith(endings) for repository in repositories)
 
 
 def _repository(image: str) -> str:
-    folders, slash, last = image.partition("@")[0].rpartition("/")
-    return folders + slash + last.partition(":")[0]
+    """Returns an image's name without its tag and digest. A registry's port stays."""
+    without_digest = image.partition("@")[0]
+    folders, slash, name_and_tag = without_digest.rpartition("/")
+    return folders + slash + name_and_tag.partition(":")[0]
 
 
 @cache
 def profiles() -> dict[str, Profile]:
-    found = {}
-    for file in sorted(
-        files("nsgate.deploy.adopt.identify").joinpath("profiles").iterdir(), key=lambda file: file.name
-    ):
+    folder = files("nsgate.deploy.adopt.identify").joinpath("profiles")
+    by_name = {}
+    for file in sorted(folder.iterdir(), key=lambda file: file.name):
         name = file.name.removesuffix(".yaml")
         document = load_document(file.read_bytes(), file.name)
-        found[name] = validate(Profile, {"name": name, **document.value}, origin_in(document, file.name))
-    return found
+        by_name[name] = validate(Profile, {"name": name, **document.value}, origin_in(document, file.name))
+    return by_name
 
 
 def choose_profile(name: str | None, pods: Collection[Json]) -> Profile | None:
-    """The named profile, or else the one whose images every Pod runs. A bundle of several operators gets none."""
+    """Returns the named profile, or else the profile whose images every Pod runs. A bundle of operators gets none."""
     if name == NO_PROFILE:
         return None
     if name is None:
-        fitting = (profile for profile in profiles().values() if pods and all(map(profile.runs_in, pods)))
-        return next(fitting, None)
+        return _profile_by_images(pods)
     if name not in profiles():
         raise Problem(f"--profile: there is no {quote(name)}; there are {', '.join(profiles())} and {NO_PROFILE}")
     return profiles()[name]
+
+
+def _profile_by_images(pods: Collection[Json]) -> Profile | None:
+    for profile in profiles().values():
+        if pods and all(profile.runs_in(pod) for pod in pods):
+            return profile
+    return None

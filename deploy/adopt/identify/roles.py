@@ -11,8 +11,7 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.selector import Term
 from nsgate.core.model.fields import LabelSelector
-from nsgate.deploy.adopt.manifest import Manifest
-from nsgate.deploy.adopt.new_objects import with_additions
+from nsgate.deploy.adopt.manifest import Manifest, with_additions
 
 # Kubernetes' own roles that have no namespaced rule and no route.
 HARMLESS_ROLES = (
@@ -22,6 +21,8 @@ HARMLESS_ROLES = (
     "system:public-info-viewer",
     "system:service-account-issuer-discovery",
 )
+# Kubernetes' own roles that read no Secret and have no route.
+READER_ROLES = ("extension-apiserver-authentication-reader", "view")
 # What some of Kubernetes' own roles give in every cluster, as far as adoption has to know it.
 KNOWN_RULES: dict[str, list[Json]] = {
     "cluster-admin": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}],
@@ -70,10 +71,9 @@ class ClusterRoles:
 
     def bound_by(self, binding: Manifest) -> list[Manifest]:
         """Returns the copies of the Role or ClusterRole that a binding names."""
-        reference = binding.obj["roleRef"]
-        if reference["kind"] == "Role":
-            return self._namespaced_copies.get((binding.namespace, reference["name"]), [])
-        return self.copies.get(reference["name"], [])
+        if binding.role_kind == "Role":
+            return self._namespaced_copies.get((binding.namespace, binding.role_name), [])
+        return self.copies.get(binding.role_name, [])
 
     def rules_by_name(self, name: str) -> list[Json]:
         """Returns the rules of all copies of a ClusterRole, in a new list."""

@@ -1,15 +1,12 @@
-"""Reading the Pod template of a workload, and checking the settings that decide whether its Pods reach the proxy."""
+"""Reads the Pod template of a workload, and checks the settings that decide whether its Pods can reach the proxy."""
 
-from typing import Any
-
-import msgspec
 from msgspec import Struct
 
-from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
 from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.read import schemas
 
-_TEMPLATED = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job")
+_KINDS_WITH_TEMPLATE = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job")
 
 
 class _Reference(Struct):
@@ -63,35 +60,36 @@ class _Template(Struct):
 
 
 def template_of(manifest: Manifest) -> Json | None:
-    """The `metadata` and `spec` of a workload's Pods. A bare Pod is its own template, and other kinds have none."""
+    """Returns the template of a workload's Pods. A bare Pod is its own template, and other kinds have none."""
     template: Json | None = None
     if manifest.kind == "Pod":
         template = manifest.obj
     elif manifest.kind == "CronJob":
         template = manifest.obj["spec"]["jobTemplate"]["spec"]["template"]
-    elif manifest.kind in _TEMPLATED:
+    elif manifest.kind in _KINDS_WITH_TEMPLATE:
         template = manifest.obj["spec"]["template"]
     return template
 
 
+def pod_in(manifest: Manifest) -> Json | None:
+    """Returns the Pod spec of a workload or of a bare Pod. Other kinds have none."""
+    template = template_of(manifest)
+    if template is None:
+        return None
+    pod: Json = template["spec"]
+    return pod
+
+
 def containers_of(pod: Json) -> list[Json]:
-    return [*(pod.get("initContainers") or ()), *pod["containers"]]
+    init_containers = pod.get("initContainers") or ()
+    return [*init_containers, *pod["containers"]]
 
 
 def may_share_namespace(first: Manifest, second: Manifest) -> bool:
-    """A manifest that names no namespace goes wherever it is applied, which may be the other's namespace."""
+    """Whether two objects can end up in one namespace. An object that names none goes wherever it is applied."""
     return not first.namespace or not second.namespace or first.namespace == second.namespace
 
 
 def check_settings(workload: Manifest) -> None:
     """Raises a Problem if a Pod's labels, DNS settings or sources of variables have the wrong type."""
-    check_shape(template_of(workload), _Template, f"the Pod of {workload.kind} {workload.name}")
-
-
-def check_shape(value: Any, shape: type[Struct], title: str) -> None:
-    """Raises a Problem that names `title` and the field, unless `value` has the types of `shape`."""
-    try:
-        msgspec.convert(value, shape)
-    except msgspec.ValidationError as error:
-        cause = str(error).replace("`$.", "`").replace("`object`", "a mapping")
-        raise Problem(f"{title}: {cause}") from None
+    schemas.check(template_of(workload), _Template, f"the Pod of {workload.kind} {workload.name}")

@@ -1,4 +1,4 @@
-"""An operator's manifests, as text. A document that is not changed is written back as it came."""
+"""Reads manifests from files, directories or stdin, as kubectl reads them. `adopt` and `audit -f` both start here."""
 
 import json
 import re
@@ -6,27 +6,20 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
-
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.files import read_bytes
 from nsgate.core.base.yamlio import YamlError, load_yaml
-from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.manifest import Manifest, built_in_kind
 from nsgate.deploy.adopt.read import schemas
 
 MAX_BYTES = 64 << 20
-_LINE = re.compile(r"[^\n\r\x85\u2028\u2029]*(?:[\n\r\x85\u2028\u2029]|\Z)")  # as YAML counts them
+_SUFFIXES = (".yaml", ".yml", ".json")
+_LINE = re.compile(r"[^\n\r\x85\u2028\u2029]*(?:[\n\r\x85\u2028\u2029]|\Z)")  # a line, as YAML counts lines
 _JSON_START = re.compile(r"\s*(?=\{)")
 _HELM_PROGRESS = re.compile(r"(Pulled: \S+|Digest: sha256:[0-9a-f]+) *\n")  # `helm template oci://…` prints these too
-_BOM = "\ufeff"  # which `cat` leaves where each file began
-
-
-def read_manifests(paths: Iterable[str]) -> list[Manifest]:
-    files = (each for path in paths for each in (sorted(Path(path).iterdir()) if Path(path).is_dir() else [path]))
-    named = (str(each) for each in files if isinstance(each, str) or each.suffix in (".yaml", ".yml", ".json"))
-    if not (found := [manifest for path in named for manifest in _read(path)]):
-        raise Problem("there are no manifests in the input; if a command is to print them, see that it succeeds")
-    return found
+_BOM = "\ufeff"  # `cat` leaves one wherever a file began
+_DOCUMENT_SEPARATOR = re.compile(r"(?m)^---(?:\s.*)?$")
+_CONTENT_LINE = re.compile(r"(?m)^\s*[^#\s]")
 
 
 class _Document(NamedTuple):
@@ -34,86 +27,127 @@ class _Document(NamedTuple):
 
     value: Any
     line: int
-    text: str = ""  # as it came. JSON has none, since kubectl reads JSON that follows a "---" by YAML's rules
+    text: str = ""  # JSON keeps no text, since kubectl reads JSON that follows a "---" by YAML's rules
+
+
+def read_manifests(paths: Iterable[str]) -> list[Manifest]:
+    """Returns the objects in some files and directories. The path "-" is stdin."""
+    manifests: list[Manifest] = []
+    for path in paths:
+        for file in _files_at(path):
+            manifests += _read(file)
+    if not manifests:
+        raise Problem("there are no manifests in the input; if a command is to print them, see that it succeeds")
+    return manifests
+
+
+def _files_at(path: str) -> list[str]:
+    if not Path(path).is_dir():
+        return [path]
+    return [str(file) for file in sorted(Path(path).iterdir()) if file.suffix in _SUFFIXES]
 
 
 def _read(path: str) -> Iterator[Manifest]:
-    data, source = read_bytes(path, MAX_BYTES), "stdin" if path == "-" else path
+    source = "stdin" if path == "-" else path
+    text = _decode(read_bytes(path, MAX_BYTES), source)
     try:
-        text = re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
-    except UnicodeError:
-        raise Problem(f"{source}: is not text in UTF-8 or UTF-16") from None
-    try:
-        documents, end = _json_documents(text)
-        documents += _yaml_documents(text, end, source, len(documents))
+        documents, json_end = _json_documents(text)
+        documents += _yaml_documents(text, json_end, source, len(documents))
         for number, document in enumerate(documents, 1):
             for obj in _objects_in(document.value):
                 _check(obj, f"{source}:{document.line}", number)
-                yield Manifest(obj, document.text if obj is document.value else "")
+                is_whole_document = obj is document.value  # an item of a list has no text of its own
+                yield Manifest(obj, document.text if is_whole_document else "")
     except RecursionError:
         raise Problem(f"{source}: is nested too deeply to be a Kubernetes manifest") from None
 
 
+def _decode(data: bytes, source: str) -> str:
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeError:
+        raise Problem(f"{source}: is not text in UTF-8 or UTF-16") from None
+    return re.sub(r"\r\n?", "\n", text)
+
+
 def _json_documents(text: str) -> tuple[list[_Document], int]:
-    """The JSON objects in a row with which the text starts, and the offset at which they end."""
+    """Returns the JSON objects with which the text starts, and the offset at which they end."""
     documents: list[_Document] = []
-    end, line = 0, 1
-    while opening := _JSON_START.match(text, end):
+    offset = 0
+    line = 1
+    while opening := _JSON_START.match(text, offset):
         start = opening.end()
         try:
-            value, stop = json.JSONDecoder().raw_decode(text, start)
+            value, end = json.JSONDecoder().raw_decode(text, start)
         except ValueError:
-            break  # it may be YAML in flow style; if not, the YAML reader names the fault
-        line += text.count("\n", end, start)
+            break  # the rest may be YAML in flow style; if not, the YAML reader names the fault
+        line += text.count("\n", offset, start)
         documents.append(_Document(_without_lone_surrogates(value), line))
-        line += text.count("\n", start, stop)
-        end = stop
-    return documents, end
+        line += text.count("\n", start, end)
+        offset = end
+    return documents, offset
 
 
 def _without_lone_surrogates(value: Any) -> Any:
-    """kubectl reads half of a surrogate pair as U+FFFD, and refuses one in YAML."""
+    """Replaces half of a surrogate pair by U+FFFD. kubectl does that in JSON, and refuses such a half in YAML."""
     encoded = json.dumps(value, ensure_ascii=False).encode("utf-16", "surrogatepass")
     return json.loads(encoded.decode("utf-16", "replace"))
 
 
-def _yaml_documents(text: str, start: int, source: str, earlier: int) -> list[_Document]:
-    """The documents from offset `start` on. `earlier` is the number of documents before that offset."""
-    rest = text[start:].removesuffix("\n") + "\n"
-    # A line that is left out becomes an empty string, and a comment for the parser, so that line numbers hold.
-    lines = [""] * text.count("\n", 0, start)
-    lines += ["" if _HELM_PROGRESS.fullmatch(line) else line.removeprefix(_BOM) for line in _LINE.findall(rest)]
-    parsed = "".join(line or "#\n" for line in lines)
+def _yaml_documents(text: str, offset: int, source: str, documents_before: int) -> list[_Document]:
+    """Returns the YAML documents from `offset` on. Only the kinds that adoption changes are parsed in full."""
+    lines = _yaml_lines(text, offset)
+    # The parser gets a comment for each line that is left out, so that its line numbers are those of the file.
+    parsable = "".join(line or "#\n" for line in lines)
     try:
-        outlines = load_yaml(parsed, source, foreign=True, levels=3)
+        outlines = load_yaml(parsable, source, foreign=True, levels=3)
     except YamlError as error:
-        raise Problem(f"{error}\nin {_title_at(lines[: error.line], earlier)}") from None
+        title = _title_of_last_document(lines[: error.line], documents_before)
+        raise Problem(f"{error}\nin {title}") from None
+    # The first document also gets the comments and empty documents before it.
     starts = [0, *(outline.start for outline in outlines[1:]), len(lines)]
     documents = []
     for index, outline in enumerate(outlines):
-        # What comes before the first document is only comments and empty ones.
-        own, value = "".join(lines[starts[index] : starts[index + 1]]), outline.value
-        if _is_list(value) or (isinstance(value, dict) and schemas.kind_of(value) in schemas.CHANGED):
-            value = load_yaml(own, f"{source}, document {earlier + index + 1}", foreign=True)[0].value
-        documents.append(_Document(value, outline.line(), own))
+        own_text = "".join(lines[starts[index] : starts[index + 1]])
+        value = outline.value
+        if _needs_every_level(value):
+            number = documents_before + index + 1
+            value = load_yaml(own_text, f"{source}, document {number}", foreign=True)[0].value
+        documents.append(_Document(value, outline.line(), own_text))
     return documents
 
 
-def _title_at(lines: list[str], earlier: int) -> str:
-    """The title of the document in which these lines end, for text that cannot be parsed."""
-    parts = re.split(r"(?m)^---(?:\s.*)?$", "".join(lines))
-    number = earlier + sum(bool(re.search(r"(?m)^\s*[^#\s]", part)) for part in parts)
-    kind, name = (re.search(rf"(?m)^{key}: *(\S+)", parts[-1]) for key in ("kind", " +name"))
-    return _title(number, kind and kind[1], name and name[1])
+def _yaml_lines(text: str, offset: int) -> list[str]:
+    """Returns the lines of the text, with "" for those before `offset` and for Helm's progress messages."""
+    lines = [""] * text.count("\n", 0, offset)
+    rest = text[offset:].removesuffix("\n") + "\n"
+    for line in _LINE.findall(rest):
+        lines.append("" if _HELM_PROGRESS.fullmatch(line) else line.removeprefix(_BOM))
+    return lines
+
+
+def _needs_every_level(value: Any) -> bool:
+    if _is_list(value):
+        return True
+    return isinstance(value, dict) and built_in_kind(value) in schemas.CHANGED_KINDS
+
+
+def _title_of_last_document(lines: list[str], documents_before: int) -> str:
+    """Guesses the number, kind and name of the document in which these lines end, for text that cannot be parsed."""
+    parts = _DOCUMENT_SEPARATOR.split("".join(lines))
+    with_content = [part for part in parts if _CONTENT_LINE.search(part)]
+    kind = re.search(r"(?m)^kind: *(\S+)", parts[-1])
+    name = re.search(r"(?m)^ +name: *(\S+)", parts[-1])
+    return _title(documents_before + len(with_content), kind[1] if kind else None, name[1] if name else None)
 
 
 def _is_list(value: Any) -> bool:
-    """kubectl takes whatever has `items` for a list, and applies the items in its place."""
+    """Whether kubectl would apply a value's `items` in its place. kubectl takes whatever has `items` for a list."""
     return isinstance(value, dict) and "items" in value
 
 
 def _objects_in(value: Any) -> Iterator[Any]:
-    """The value itself, or the items of a list. Those of a typed list, such as a RoleList, need not name their kind."""
+    """Yields the value itself, or the items of a list. The items of a typed list, such as a RoleList, need no kind."""
     if not _is_list(value) or not isinstance(value["items"], list | None):
         yield value
         return
@@ -127,13 +161,14 @@ def _objects_in(value: Any) -> Iterator[Any]:
             yield from _objects_in(item)
 
 
-def _check(obj: Any, where: str, number: int) -> None:
-    try:
-        msgspec.convert(json.loads(json.dumps(obj)), schemas.shape_of(obj))
-    except msgspec.ValidationError as error:
-        meta = obj.get("metadata") if isinstance(obj, dict) else None
-        title = _title(number, isinstance(obj, dict) and obj.get("kind"), isinstance(meta, dict) and meta.get("name"))
-        raise Problem(f"{where}: {title}: {str(error).replace('`$.', '`').replace('`object`', 'a mapping')}") from None
+def _check(obj: Any, file_and_line: str, number: int) -> None:
+    kind = name = None
+    if isinstance(obj, dict):
+        kind = obj.get("kind")
+        if isinstance(obj.get("metadata"), dict):
+            name = obj["metadata"].get("name")
+    as_json = json.loads(json.dumps(obj))  # in YAML, a key need not be a string
+    schemas.check(as_json, schemas.schema_of(obj), f"{file_and_line}: {_title(number, kind, name)}")
 
 
 def _title(number: int, kind: object, name: object) -> str:

@@ -1,4 +1,7 @@
-"""Telling which of a cluster's objects belong to a running operator, and turning them into manifests."""
+"""Tells which of a cluster's objects belong to a running operator, and turns them into manifests.
+
+`nsgate adopt --deployment` lists the objects in the package `admin`, and chooses among them with these functions.
+"""
 
 from collections.abc import Collection, Iterable
 from copy import deepcopy
@@ -10,28 +13,30 @@ from nsgate.core.model import install
 from nsgate.core.model.adoptions import ADOPTION_LABEL, Choices
 from nsgate.core.model.grants import scope_of
 from nsgate.deploy.adopt.identify import rules
-from nsgate.deploy.adopt.identify.accounts import GRANTED_TO, account_of, namespace_of
+from nsgate.deploy.adopt.identify.accounts import GRANTED_TO, account_of, groups_of_account
 from nsgate.deploy.adopt.identify.kinds import Kinds
 from nsgate.deploy.adopt.identify.roles import part_selectors
 from nsgate.deploy.adopt.manifest import Manifest
 
 _KEPT_METADATA = ("name", "namespace", "labels", "annotations")
 _BOOKKEEPING = ("kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/revision")
-_ADDED_SUFFIXES = ("-granted", "-whole", "-cluster")
+_SPLIT_SUFFIXES = ("-granted", "-whole", "-cluster")  # of the roles that splitting a role adds
 
 _RoleKey = tuple[str, str]  # the namespace, which is "" for a ClusterRole, and the name
 
 
 @dataclass(frozen=True)
 class LiveOperator:
+    """An operator that runs in a cluster."""
+
     accounts: set[str]
     objects: list[Json]  # as the API server has them
 
     def manifests(self, discovered: Choices) -> list[Manifest]:
-        """The objects without what the API server has added, and with each role that is to be split again whole."""
-        objects = [_as_written(obj) for obj in self.objects]
+        """Returns the objects as a chart would hold them, ready to be adopted for the first time or again."""
+        objects = [_without_server_fields(obj) for obj in self.objects]
         kinds = Kinds(map(Manifest, objects), discovered)
-        return list(map(Manifest, _with_roles_rejoined(objects, kinds)))
+        return [Manifest(obj) for obj in _with_roles_rejoined(objects, kinds)]
 
 
 def qualified_name(obj: Json) -> str:
@@ -44,28 +49,42 @@ def account_of_workload(workload: Json) -> str:
 
 
 def rbac_of(accounts: Collection[str], roles: list[Json], bindings: list[Json]) -> list[Json]:
-    """The accounts' roles and bindings, and every other binding to those roles, whose subjects must lose nothing.
+    """Returns the accounts' roles and bindings, and every other binding to those roles, which must lose nothing.
 
-    The bindings of the accounts' groups are there for the verdict. Kubernetes' own roles are left out, so that
-    adoption never changes one. So are nsgate's grants.
+    What the accounts have through their groups is included for the verdict. Kubernetes' own roles are left out, so that
+    adoption never changes them. So are nsgate's grants.
     """
     changeable = {_key_of_role(role): role for role in roles if not _is_kubernetes_own(role)}
     grants = [binding for binding in bindings if _is_grant(binding)]
     bindings = [binding for binding in bindings if not _is_grant(binding)]
-    own_bindings = [binding for binding in bindings if _holders_of(binding) & set(accounts)]
-    wanted = {_key_of_bound_role(binding) for binding in own_bindings}
-    wanted |= {key for key, role in changeable.items() if _granted_to(role) & set(accounts)}
-    companions = {(namespace, name + suffix) for namespace, name in wanted for suffix in _ADDED_SUFFIXES}
-    wanted |= {key for key in companions if _is_added(changeable.get(key))}
-    wanted &= changeable.keys()
-    _refuse_others_grants(grants, accounts, {key for key in wanted if not _granted_to(changeable[key])})
 
-    by_group = [binding for binding in bindings if _binds_a_group_of(binding, accounts)]
-    shown = wanted | ({_key_of_bound_role(binding) for binding in by_group} & changeable.keys())
-    shown |= _parts_of([changeable[key] for key in shown], changeable)
-    direct = [*own_bindings, *by_group]
-    found_bindings = [binding for binding in bindings if binding in direct or _key_of_bound_role(binding) in wanted]
-    return [*(changeable[key] for key in sorted(shown)), *found_bindings]
+    own_bindings = [binding for binding in bindings if not _accounts_in(binding).isdisjoint(accounts)]
+    own_roles = _own_roles(accounts, own_bindings, changeable)
+    unsplit_roles = {key for key in own_roles if not _granted_to(changeable[key])}
+    _refuse_others_grants(grants, accounts, unsplit_roles)
+
+    group_bindings = [binding for binding in bindings if _binds_a_group_of(binding, accounts)]
+    group_roles = {_key_of_bound_role(binding) for binding in group_bindings} & changeable.keys()
+    found_roles = own_roles | group_roles
+    found_roles |= _aggregated_parts(found_roles, changeable)
+
+    found = [changeable[key] for key in sorted(found_roles)]
+    for binding in bindings:
+        if binding in own_bindings or binding in group_bindings or _key_of_bound_role(binding) in own_roles:
+            found.append(binding)
+    return found
+
+
+def _own_roles(accounts: Collection[str], own_bindings: list[Json], changeable: dict[_RoleKey, Json]) -> set[_RoleKey]:
+    """Returns the roles that the accounts are bound to or granted, with what an earlier adoption split off those."""
+    keys = {_key_of_bound_role(binding) for binding in own_bindings}
+    keys |= {key for key, role in changeable.items() if not _granted_to(role).isdisjoint(accounts)}
+    for namespace, name in list(keys):
+        for suffix in _SPLIT_SUFFIXES:
+            split_off = (namespace, name + suffix)
+            if split_off in changeable and _is_added(changeable[split_off]):
+                keys.add(split_off)
+    return keys & changeable.keys()
 
 
 def _is_grant(binding: Json) -> bool:
@@ -73,18 +92,20 @@ def _is_grant(binding: Json) -> bool:
 
 
 def _binds_a_group_of(binding: Json, accounts: Collection[str]) -> bool:
-    """What Kubernetes itself gives every account is left out."""
-    groups = {"system:authenticated", "system:serviceaccounts"}
-    groups |= {f"system:serviceaccounts:{namespace_of(account)}" for account in accounts}
+    """Whether a binding names a group of the accounts. What Kubernetes or nsgate gives everyone does not count."""
+    if _is_kubernetes_own(binding) or binding["metadata"]["name"] == install.PUBLISHED_MAP:
+        return False
     named = {subject["name"] for subject in binding.get("subjects") or () if subject["kind"] == "Group"}
-    is_nsgates = binding["metadata"]["name"] == install.PUBLISHED_MAP
-    return bool(named & groups) and not _is_kubernetes_own(binding) and not is_nsgates
+    return any(named.intersection(groups_of_account(account)) for account in accounts)
 
 
-def _refuse_others_grants(grants: list[Json], accounts: Collection[str], unsplit: Collection[_RoleKey]) -> None:
-    """The keeper alone writes a grant, so adoption cannot bind its account to the part that is split off."""
+def _refuse_others_grants(grants: list[Json], accounts: Collection[str], unsplit_roles: Collection[_RoleKey]) -> None:
+    """Refuses to split a role that a scope grants to another account.
+
+    Only the keeper writes a grant, so adoption cannot bind that account to the part that is split off.
+    """
     for grant in grants:
-        if _key_of_bound_role(grant) in unsplit and not _holders_of(grant) <= set(accounts):
+        if _key_of_bound_role(grant) in unsplit_roles and not _accounts_in(grant).issubset(accounts):
             raise Problem(
                 f"scope {scope_of(grant)} grants ClusterRole {grant['roleRef']['name']} to another account, which "
                 "would lose its rules; give that scope a copy of the role first"
@@ -93,26 +114,37 @@ def _refuse_others_grants(grants: list[Json], accounts: Collection[str], unsplit
 
 def leads_to(service: Json, workloads: Iterable[Json]) -> bool:
     """Whether a Service selects the Pods of one of the workloads."""
-    selector = service["spec"].get("selector") or {}
-    neighbours = (obj for obj in workloads if obj["metadata"]["namespace"] == service["metadata"]["namespace"])
-    pod_labels = (obj["spec"]["template"]["metadata"].get("labels") or {} for obj in neighbours)
-    return bool(selector) and any(selector.items() <= labels.items() for labels in pod_labels)
+    selector = service["spec"].get("selector")
+    if not selector:
+        return False
+    for workload in workloads:
+        if workload["metadata"]["namespace"] != service["metadata"]["namespace"]:
+            continue
+        pod_labels = workload["spec"]["template"]["metadata"].get("labels") or {}
+        if selector.items() <= pod_labels.items():
+            return True
+    return False
 
 
 def calls_any(obj: Json, services: Iterable[Json]) -> bool:
     """Whether a webhook registration or an APIService has the API server call one of the Services."""
-    places = [entry["clientConfig"] for entry in obj.get("webhooks") or ()] or [obj.get("spec") or {}]
-    called = {f"{place['service']['namespace']}/{place['service']['name']}" for place in places if place.get("service")}
+    if obj.get("webhooks"):
+        references = [webhook["clientConfig"].get("service") for webhook in obj["webhooks"]]
+    else:
+        spec = obj.get("spec") or {}
+        references = [spec.get("service")]
+    called = {f"{reference['namespace']}/{reference['name']}" for reference in references if reference}
     return any(qualified_name(service) in called for service in services)
 
 
-def _is_kubernetes_own(role: Json) -> bool:
-    meta = role["metadata"]
+def _is_kubernetes_own(obj: Json) -> bool:
+    meta = obj["metadata"]
     return "kubernetes.io/bootstrapping" in (meta.get("labels") or {}) or meta["name"].startswith("system:")
 
 
-def _is_added(obj: Json | None) -> bool:
-    return obj is not None and ADOPTION_LABEL in (obj["metadata"].get("labels") or {})
+def _is_added(obj: Json) -> bool:
+    """Whether an adoption has added the object."""
+    return ADOPTION_LABEL in (obj["metadata"].get("labels") or {})
 
 
 def _key_of_role(role: Json) -> _RoleKey:
@@ -121,57 +153,67 @@ def _key_of_role(role: Json) -> _RoleKey:
 
 def _key_of_bound_role(binding: Json) -> _RoleKey:
     reference = binding["roleRef"]
-    return binding["metadata"]["namespace"] if reference["kind"] == "Role" else "", reference["name"]
+    namespace = binding["metadata"]["namespace"] if reference["kind"] == "Role" else ""
+    return namespace, reference["name"]
 
 
 def _granted_to(obj: Json) -> set[str]:
-    return set((obj["metadata"].get("annotations") or {}).get(GRANTED_TO, "").split())
+    annotations = obj["metadata"].get("annotations") or {}
+    return set(annotations.get(GRANTED_TO, "").split())
 
 
-def _holders_of(binding: Json) -> set[str | None]:
-    """The accounts that a binding names, or named before an adoption."""
-    home = {"namespace": binding["metadata"].get("namespace")}
-    return {*(account_of({**home, **subject}) for subject in binding.get("subjects") or ()), *_granted_to(binding)}
+def _accounts_in(binding: Json) -> set[str | None]:
+    """Returns the accounts that a binding names, or named before an adoption. Any other subject shows as None."""
+    default = {"namespace": binding["metadata"].get("namespace")}
+    named = {account_of({**default, **subject}) for subject in binding.get("subjects") or ()}
+    return named | _granted_to(binding)
 
 
-def _parts_of(aggregates: list[Json], roles: dict[_RoleKey, Json]) -> set[_RoleKey]:
-    """The ClusterRoles that these roles aggregate, directly or not."""
-    found: set[_RoleKey] = set()
-    while aggregates:
-        for selector in part_selectors(aggregates.pop()):
-            for key, role in roles.items():
-                if not key[0] and key not in found and selector.selects(role):
-                    found.add(key)
-                    aggregates.append(role)
-    return found
+def _aggregated_parts(keys: set[_RoleKey], roles: dict[_RoleKey, Json]) -> set[_RoleKey]:
+    """Returns the ClusterRoles that the roles with these keys aggregate, directly or through other roles."""
+    cluster_roles = {key: role for key, role in roles.items() if role["kind"] == "ClusterRole"}
+    parts: set[_RoleKey] = set()
+    to_visit = list(keys)
+    while to_visit:
+        for selector in part_selectors(roles[to_visit.pop()]):
+            selected = {key for key, role in cluster_roles.items() if selector.selects(role)}
+            to_visit += selected - parts
+            parts |= selected
+    return parts
 
 
-def _as_written(stored: Json) -> Json:
+def _without_server_fields(stored: Json) -> Json:
+    """Returns a copy of an object without what the API server, kubectl and Kubernetes' controllers have added."""
     obj = deepcopy({key: value for key, value in stored.items() if key != "status"})
     meta = obj["metadata"]
     meta["annotations"] = {key: value for key, value in meta.get("annotations", {}).items() if key not in _BOOKKEEPING}
     obj["metadata"] = {key: meta[key] for key in _KEPT_METADATA if meta.get(key)}
     if obj.get("aggregationRule"):
-        obj.pop("rules", None)  # a controller writes them
+        obj.pop("rules", None)  # a controller copies these rules from the parts
     return obj
 
 
 def _with_roles_rejoined(objects: list[Json], kinds: Kinds) -> list[Json]:
-    """An upgrade or an edit may have given a split role namespaced rules again, so that it has to be split anew.
+    """Undoes the split of each role to which an upgrade or an edit has given namespaced rules again.
 
-    It takes back the rules of its granted part, so that none is lost, and its added parts and their bindings go.
+    Such a role has to be split anew. It takes back the rules of its granted part, so that none is lost. The roles that
+    the earlier split added are left out, and so are their bindings.
     """
     roles = {obj["metadata"]["name"]: obj for obj in objects if obj["kind"] == "ClusterRole"}
-    stale = set()
+    stale_roles: set[str] = set()
     for name, role in roles.items():
         granted = roles.get(f"{name}-granted")
-        _, namespaced = rules.split(role.get("rules") or [], kinds)
-        if namespaced and granted and _is_added(granted) and "aggregationRule" not in granted:
-            role["rules"] = rules.without_repeats([*role["rules"], *(granted.get("rules") or ())])
-            stale |= {name + suffix for suffix in _ADDED_SUFFIXES}
+        if granted is None or not _is_added(granted) or "aggregationRule" in granted:
+            continue
+        if rules.split(role.get("rules") or [], kinds).namespaced:
+            granted_rules = granted.get("rules") or ()
+            role["rules"] = rules.without_repeats([*role["rules"], *granted_rules])
+            stale_roles.update(name + suffix for suffix in _SPLIT_SUFFIXES)
 
-    def is_stale(obj: Json) -> bool:
+    kept = []
+    for obj in objects:
         role_name = obj["roleRef"]["name"] if "roleRef" in obj else obj["metadata"]["name"]
-        return _is_added(obj) and role_name in stale
-
-    return [obj for obj in objects if not is_stale(obj)]
+        is_stale = _is_added(obj) and role_name in stale_roles
+        if not is_stale:
+            kept.append(obj)
+    return kept

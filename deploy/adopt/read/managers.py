@@ -1,17 +1,37 @@
-"""Who manages a running operator's objects, and so would undo an adoption that is applied by hand."""
+"""Tells which tool manages a running operator's objects, such as Helm or Flux.
+
+That tool would undo an adoption that is applied by hand, so the report of `adopt --deployment` warns of it first.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from nsgate.core.base.yamlio import Json
 
-_HELM = "meta.helm.sh/release-"
-_IN_GIT = "Adopt its manifests where they are rendered, with -f, and commit the output (docs/gitops.md)"
+_ADVICE_FOR_GIT = (
+    "Adopt the operator's manifests where they are rendered, with -f, and commit the output (docs/gitops.md)"
+)
+_ADVICE_FOR_FLUX_HELM = (
+    "Render the operator's chart, adopt that with -f, and let a Kustomization apply the output (docs/gitops.md)"
+)
+_ADVICE_FOR_HELM = (
+    "Upgrade the release with `adopt` as a post-renderer, the first time with --take-ownership --force-conflicts"
+)
+_ADVICE_FOR_OLM_V0 = (
+    "OLM cannot run an operator with fewer rights. Delete the Subscription and the ClusterServiceVersion, which leaves "
+    "the CRDs and their objects. Then install the operator from its chart or manifests, through `adopt -f`"
+)
+_ADVICE_FOR_OLM_V1 = (
+    "OLM cannot run an operator with fewer rights, and deleting a ClusterExtension deletes its CRDs and their objects. "
+    "First move the operator to its chart or manifests, and then adopt those with -f"
+)
 
 
 class Manager(NamedTuple):
+    """A tool that manages an operator's objects."""
+
     title: str
-    when: str  # it would undo the change
+    when: str  # when the tool would undo the change
     advice: str
 
     def warning(self) -> str:
@@ -19,59 +39,57 @@ class Manager(NamedTuple):
 
 
 def release_of(meta: Json) -> str | None:
-    """The Helm release that an object belongs to, as namespace/name."""
-    annotations = meta.get("annotations") or {}
-    name = annotations.get(f"{_HELM}name")
-    return f"{annotations.get(f'{_HELM}namespace', '')}/{name}" if name else None
+    """Returns the Helm release that an object belongs to, as namespace/name."""
+    return _qualified_name(meta.get("annotations") or {}, "meta.helm.sh/release-")
 
 
 def managers_of(objects: Iterable[Json]) -> list[Manager]:
-    """The objects are as the API server has them, with their owner references and field managers."""
-    found = (_manager_of(obj["metadata"]) for obj in objects)
-    return list(dict.fromkeys(manager for manager in found if manager))
+    """Returns each manager once. The objects are as the API server has them, with their owners and field managers."""
+    managers = []
+    for obj in objects:
+        manager = _manager_of(obj["metadata"])
+        if manager and manager not in managers:
+            managers.append(manager)
+    return managers
 
 
 def _manager_of(meta: Json) -> Manager | None:
-    """Flux and Argo CD may work through Helm, so they are looked for first."""
-    labels, annotations = meta.get("labels") or {}, meta.get("annotations") or {}
-    owners = meta.get("ownerReferences") or []
+    """Returns one object's manager. Flux and Argo CD may work through Helm, so they are looked for before Helm."""
+    labels = meta.get("labels") or {}
     if name := labels.get("olm.owner") or labels.get("olm.operatorframework.io/owner-name"):
-        advice = (
-            "OLM cannot run an operator with fewer rights. Delete its Subscription and ClusterServiceVersion, which "
-            "leaves its CRDs and their objects, and install it from its chart or manifests through `adopt -f`"
-        )
-        if "olm.owner" not in labels:
-            advice = (
-                "OLM cannot run an operator with fewer rights, and deleting a ClusterExtension deletes its CRDs and "
-                "their objects. Move it to its chart or manifests first, and adopt those with -f"
-            )
+        advice = _ADVICE_FOR_OLM_V0 if "olm.owner" in labels else _ADVICE_FOR_OLM_V1
         return Manager(f"OLM ({name})", "within seconds", advice)
-    if name := _flux_object(labels, "helm"):
-        advice = "Render its chart, adopt that with -f, and let a Kustomization apply the output (docs/gitops.md)"
-        return Manager(f"Flux (HelmRelease {name})", "at its next upgrade or drift correction", advice)
-    if name := _flux_object(labels, "kustomize"):
-        return Manager(f"Flux (Kustomization {name})", "at its next interval", _IN_GIT)
-    if name := _argo_application(meta, labels, annotations):
-        return Manager(f"Argo CD (Application {name})", "at its next sync", _IN_GIT)
+    if name := _qualified_name(labels, "helm.toolkit.fluxcd.io/"):
+        return Manager(f"Flux (HelmRelease {name})", "at its next upgrade or drift correction", _ADVICE_FOR_FLUX_HELM)
+    if name := _qualified_name(labels, "kustomize.toolkit.fluxcd.io/"):
+        return Manager(f"Flux (Kustomization {name})", "at its next interval", _ADVICE_FOR_GIT)
+    if name := _argo_application(meta):
+        return Manager(f"Argo CD (Application {name})", "at its next sync", _ADVICE_FOR_GIT)
     if name := release_of(meta):
-        advice = "Upgrade it with `adopt` as a post-renderer, at first with --take-ownership --force-conflicts"
-        return Manager(f"Helm (release {name})", "at its next upgrade or rollback", advice)
-    if controller := next((owner for owner in owners if owner.get("controller")), None):
-        title = f"The controller of {controller['kind']} {controller['name']}"
-        return Manager(title, "when it next reconciles", "Have it stop managing these objects first")
+        return Manager(f"Helm (release {name})", "at its next upgrade or rollback", _ADVICE_FOR_HELM)
+    for owner in meta.get("ownerReferences") or ():
+        if owner.get("controller"):
+            title = f"The controller of {owner['kind']} {owner['name']}"
+            return Manager(title, "when it next reconciles", "First have that controller stop managing these objects")
     return None
 
 
-def _flux_object(labels: Json, controller: str) -> str | None:
-    prefix = f"{controller}.toolkit.fluxcd.io/"
-    name = labels.get(f"{prefix}name")
-    return f"{labels.get(f'{prefix}namespace', '')}/{name}" if name else None
+def _qualified_name(marks: Json, prefix: str) -> str | None:
+    """Returns namespace/name from two labels or annotations, whose keys are the prefix with "namespace" and "name"."""
+    name = marks.get(f"{prefix}name")
+    namespace = marks.get(f"{prefix}namespace", "")
+    return f"{namespace}/{name}" if name else None
 
 
-def _argo_application(meta: Json, labels: Json, annotations: Json) -> str | None:
-    """Before 3.0, Argo CD tracked by a label that charts set too, so that one counts only beside its field manager."""
-    if tracked := annotations.get("argocd.argoproj.io/tracking-id"):
-        return str(tracked).partition(":")[0]
-    has_written = any(entry.get("manager", "").startswith("argocd") for entry in meta.get("managedFields") or ())
-    by_common_label = labels.get("app.kubernetes.io/instance", "unknown") if has_written else None
-    return labels.get("argocd.argoproj.io/instance") or by_common_label
+def _argo_application(meta: Json) -> str | None:
+    annotations = meta.get("annotations") or {}
+    if tracking_id := annotations.get("argocd.argoproj.io/tracking-id"):
+        return str(tracking_id).partition(":")[0]
+    labels = meta.get("labels") or {}
+    if instance := labels.get("argocd.argoproj.io/instance"):
+        return str(instance)
+    # Before 3.0, Argo CD tracked by a label that charts set too. That label counts only if Argo CD wrote the object.
+    field_managers = [entry.get("manager", "") for entry in meta.get("managedFields") or ()]
+    if any(manager.startswith("argocd") for manager in field_managers):
+        return str(labels.get("app.kubernetes.io/instance", "unknown"))
+    return None

@@ -1,17 +1,24 @@
-"""What adoption relies on in each kind of manifest. Other fields pass unread."""
+"""The types of the fields that adoption relies on, for each kind of manifest. Other fields pass unread.
+
+Each object is checked when it is read. So bad input gets an error that names the field, and the later steps can index
+into an object without checking again.
+"""
 
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
+from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
+from nsgate.deploy.adopt.manifest import LONG_RUNNING_KINDS, REGISTRATION_KINDS, built_in_kind
 
 
-class _Shape(Struct, rename="camel", kw_only=True):
-    pass
+class _Schema(Struct, rename="camel", kw_only=True):
+    """The base of all schemas. Their fields have Kubernetes' names in snake case."""
 
 
-class _Meta(_Shape, kw_only=True):
+class _Meta(_Schema, kw_only=True):
     namespace: str | None = None
     labels: Json | None = None
     annotations: Json | None = None
@@ -21,44 +28,46 @@ class _NamedMeta(_Meta, kw_only=True):
     name: str
 
 
-class _Any(_Shape):
+class _AnyObject(_Schema):
     api_version: str
     kind: str
     metadata: _Meta
 
 
-class _Named(_Shape):
+class _Named(_Schema):
     name: str
 
 
-class _Object(_Any):
+class _NamedObject(_AnyObject):
     metadata: _NamedMeta
 
 
-class _Rule(_Shape):
+class _Rule(_Schema):
     verbs: list[str]
     api_groups: list[str | None] | None = None
     resources: list[str] | None = None
     resource_names: list[str] | None = None
 
 
-class _Aggregation(_Shape):
+class _Aggregation(_Schema):
     cluster_role_selectors: list[Json] | None = None
 
 
-class _Role(_Object):
+class _Role(_NamedObject):
     rules: list[_Rule] | None = None
     aggregation_rule: _Aggregation | None = None
 
 
-class _Subject(_Named):
+class _Reference(_Named):
+    """A binding's role, or one of its subjects."""
+
     kind: str
     namespace: str | None = None
 
 
-class _Binding(_Object):
-    role_ref: _Subject
-    subjects: list[_Subject] | None = None
+class _Binding(_NamedObject):
+    role_ref: _Reference
+    subjects: list[_Reference] | None = None
 
 
 class _Mount(_Named):
@@ -72,7 +81,7 @@ class _Container(_Named):
     command: list[Any] | None = None
 
 
-class _PodSpec(_Shape):
+class _PodSpec(_Schema):
     containers: list[_Container]
     init_containers: list[_Container] | None = None
     volumes: list[_Named] | None = None
@@ -80,81 +89,87 @@ class _PodSpec(_Shape):
     automount_service_account_token: bool | None = None
 
 
-class _Pod(_Shape):
+class _PodTemplate(_Schema):
     spec: _PodSpec
 
 
-class _Templated(_Shape):
-    template: _Pod
+class _WorkloadSpec(_Schema):
+    template: _PodTemplate
 
 
-class _Workload(_Shape):
+class _Workload(_Schema):
     metadata: _Meta
-    spec: _Templated
+    spec: _WorkloadSpec
 
 
-class _Job(_Shape):
-    spec: _Templated
+class _JobTemplate(_Schema):
+    spec: _WorkloadSpec
 
 
-class _Cron(_Shape):
-    job_template: _Job
+class _CronJobSpec(_Schema):
+    job_template: _JobTemplate
 
 
-class _CronJob(_Object):
-    spec: _Cron
+class _CronJob(_NamedObject):
+    spec: _CronJobSpec
 
 
-class _Names(_Shape):
+class _CrdNames(_Schema):
     plural: str
 
 
-class _Defined(_Shape):
+class _CrdSpec(_Schema):
     group: str
     scope: str
-    names: _Names
+    names: _CrdNames
 
 
-class _Definition(_Object):
-    spec: _Defined
+class _Crd(_NamedObject):
+    spec: _CrdSpec
 
 
-class _Selector(_Shape):
+class _Selector(_Schema):
     match_expressions: list[Json] | None = None
 
 
-class _Entry(_Named):
+class _Webhook(_Named):
     namespace_selector: _Selector | None = None
 
 
-class _Registration(_Object):
-    webhooks: list[_Entry] | None = None
+class _Registration(_NamedObject):
+    webhooks: list[_Webhook] | None = None
 
 
-class _BarePod(_Pod):
+class _BarePod(_PodTemplate):
     metadata: _Meta
 
 
-SERVERS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Pod")
-REGISTRATIONS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
-CHANGED: dict[str, type[_Shape]] = {
+# The kinds that adoption may change, and so reads in full.
+CHANGED_KINDS: dict[str, type[Struct]] = {
     "ClusterRole": _Role,
     "Role": _Role,
     "ClusterRoleBinding": _Binding,
     "RoleBinding": _Binding,
-    **dict.fromkeys((*SERVERS, "Job"), _Workload),
+    **dict.fromkeys((*LONG_RUNNING_KINDS, "Job"), _Workload),
     "Pod": _BarePod,
     "CronJob": _CronJob,
-    **dict.fromkeys(REGISTRATIONS, _Registration),
+    **dict.fromkeys(REGISTRATION_KINDS, _Registration),
 }
 
 
-def kind_of(obj: Json) -> str:
-    """Empty for a custom resource, which may share a built-in kind's name."""
-    group = str(obj.get("apiVersion", "")).rpartition("/")[0]
-    return str(obj.get("kind", "")) if "." not in group or group.endswith(".k8s.io") else ""
+def schema_of(obj: Any) -> type[Struct]:
+    if not isinstance(obj, dict) or "apiVersion" not in obj:
+        return _AnyObject
+    kind = built_in_kind(obj)
+    if kind == "CustomResourceDefinition":
+        return _Crd
+    return CHANGED_KINDS.get(kind, _AnyObject)
 
 
-def shape_of(obj: Any) -> type[_Shape]:
-    kind = kind_of(obj) if isinstance(obj, dict) and "apiVersion" in obj else ""
-    return _Definition if kind == "CustomResourceDefinition" else CHANGED.get(kind, _Any)
+def check(value: Any, schema: type[Struct], title: str) -> None:
+    """Raises a Problem that names `title` and the field, unless `value` has the types of `schema`."""
+    try:
+        msgspec.convert(value, schema)
+    except msgspec.ValidationError as error:
+        cause = str(error).replace("`$.", "`").replace("`object`", "a mapping")
+        raise Problem(f"{title}: {cause}") from None

@@ -1,8 +1,8 @@
-"""Letting a Pod through its own egress policies, to the proxy and to the cluster's DNS.
+"""Lets a Pod through its own egress policies, to the proxy and to the cluster's DNS.
 
 A Pod that no NetworkPolicy selects for egress may connect anywhere. Once one does, the Pod may connect only where one
-of its policies allows. So the operator's policies stay as they are, and a further one allows what they lack. That one
-selects only Pods that a given policy selects already, and therefore never cuts a Pod off.
+of its policies allows. So the operator's policies stay as they are, and a new policy allows what they lack. The new
+policy selects only Pods that one of the operator's policies selects already, and therefore never cuts a Pod off.
 """
 
 from collections.abc import Iterator
@@ -13,14 +13,16 @@ from msgspec import Struct
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.model import install
-from nsgate.deploy.adopt.identify.workloads import check_shape, may_share_namespace, template_of
+from nsgate.deploy.adopt.identify.workloads import may_share_namespace, template_of
 from nsgate.deploy.adopt.manifest import Manifest
-from nsgate.deploy.adopt.new_objects import Additions, hook_annotations
+from nsgate.deploy.adopt.new_objects import NewObjects
+from nsgate.deploy.adopt.read import schemas
 
 _API_VERSION = "networking.k8s.io/v1"
 _PREFIX = "nsgate-egress-"
 _DNS_PORT = 53
 _OPENSHIFT_DNS_PORT = 5353  # a policy is matched against the port of the Pod, not that of its Service
+# The policies of network plugins and service meshes, by API group. Adoption only warns of these.
 _FOREIGN_POLICIES = {
     "cilium.io": ("CiliumNetworkPolicy", "CiliumClusterwideNetworkPolicy"),
     "projectcalico.org": ("NetworkPolicy", "GlobalNetworkPolicy"),
@@ -63,24 +65,29 @@ class _Policy(NamedTuple):
     spec: Json
 
 
-def allow_proxy(workload: Manifest, manifests: list[Manifest], system_ns: str, additions: Additions) -> Iterator[str]:
+def allow_proxy(
+    workload: Manifest, manifests: list[Manifest], system_ns: str, new_objects: NewObjects
+) -> Iterator[str]:
     """Adds a NetworkPolicy for the workload if those in the input may block it, and names policies of other kinds."""
     nearby = [manifest for manifest in manifests if may_share_namespace(manifest, workload)]
     for manifest in filter(_is_foreign_egress_policy, nearby):
         yield (
-            f"may be selected by {manifest.obj['kind']} {manifest.name}, which must then allow DNS, "
-            f"and port {install.TLS_PORT} of the proxy in {system_ns}"
+            f"may be selected by {manifest.obj['kind']} {manifest.name}. If so, that policy must allow DNS, "
+            f"and port {install.TLS_PORT} of the proxy in namespace {system_ns}"
         )
     policies = _egress_policies(workload, nearby)
-    given_rules = [rule for policy in policies for rule in policy.spec.get("egress") or ()]
+    given_rules: list[Json] = []
+    for policy in policies:
+        given_rules += policy.spec.get("egress") or ()
     missing_rules = _missing_rules(given_rules, system_ns)
     if not policies or not missing_rules:
         return
-    added = _new_policy(workload, policies[0], missing_rules, additions)
-    _put(added, policies[0].manifest, nearby)
+    limiting = policies[0]
+    added = _new_policy(workload, limiting, missing_rules, new_objects)
+    _insert(added, limiting.manifest, nearby)
     yield (
-        f"has its egress limited by NetworkPolicy {policies[0].manifest.name}. "
-        f"The added NetworkPolicy {added.name} lets it reach the proxy; delete the two together"
+        f"has its egress limited by NetworkPolicy {limiting.manifest.name}. The new NetworkPolicy {added.name} lets "
+        "its Pods reach the proxy. If you delete the first policy, delete the new policy too"
     )
 
 
@@ -93,28 +100,35 @@ def _is_foreign_egress_policy(manifest: Manifest) -> bool:
     if manifest.obj["kind"] not in _FOREIGN_POLICIES.get(group, ()):
         return False
     spec = manifest.obj.get("spec")
-    has_only_ingress = isinstance(spec, dict) and "ingress" in spec and not {"egress", "egressDeny"} & spec.keys()
-    return not has_only_ingress
+    if not isinstance(spec, dict):
+        return True
+    has_egress = "egress" in spec or "egressDeny" in spec
+    return has_egress or "ingress" not in spec
 
 
 def _egress_policies(workload: Manifest, manifests: list[Manifest]) -> list[_Policy]:
-    """The operator's own NetworkPolicies that limit the egress of the workload's Pods."""
+    """Returns the operator's own NetworkPolicies that limit the egress of the workload's Pods."""
     policies = []
     for manifest in filter(_is_network_policy, manifests):
         if manifest.name.startswith(_PREFIX):
             continue
-        spec = manifest.whole().get("spec") or {}
-        check_shape(spec, _PolicySpec, f"the spec of NetworkPolicy {manifest.name}")
-        # Without policyTypes, a policy limits egress if it has a rule for egress.
-        limits_egress = "Egress" in spec["policyTypes"] if spec.get("policyTypes") else bool(spec.get("egress"))
-        if limits_egress and _selects(spec.get("podSelector") or {}, _pod_labels(workload)):
+        spec = manifest.load_fully().get("spec") or {}
+        schemas.check(spec, _PolicySpec, f"the spec of NetworkPolicy {manifest.name}")
+        if _limits_egress(spec) and _selects(spec.get("podSelector") or {}, _pod_labels(workload)):
             policies.append(_Policy(manifest, spec))
     return policies
 
 
+def _limits_egress(spec: Json) -> bool:
+    if spec.get("policyTypes"):
+        return "Egress" in spec["policyTypes"]
+    return bool(spec.get("egress"))  # without policyTypes, a policy limits egress if it has a rule for egress
+
+
 def _pod_labels(workload: Manifest) -> Json:
     template = template_of(workload) or {}
-    return (template.get("metadata") or {}).get("labels") or {}
+    metadata = template.get("metadata") or {}
+    return metadata.get("labels") or {}
 
 
 def _selects(selector: Json, labels: Json) -> bool:
@@ -132,7 +146,7 @@ def _meets(requirement: Json, labels: Json) -> bool:
 
 
 def _missing_rules(given_rules: list[Json], system_ns: str) -> list[Json]:
-    """The rules for the proxy and for DNS, less those whose port the given rules open to every destination."""
+    """Returns the rules for the proxy and for DNS, without those whose port is open to every destination already."""
     rules = []
     if not _open_everywhere(given_rules, "TCP", install.TLS_PORT):
         proxy = _peer(system_ns, {**install.LABELS, "app.kubernetes.io/component": "proxy"})
@@ -145,7 +159,10 @@ def _missing_rules(given_rules: list[Json], system_ns: str) -> list[Json]:
 
 
 def _open_everywhere(rules: list[Json], protocol: str, number: int) -> bool:
-    """A rule with `to` never counts, as network plugins differ on whether an `ipBlock` covers Pods."""
+    """Whether the rules open a port to every destination.
+
+    A rule with `to` never counts, as network plugins differ on whether an `ipBlock` covers Pods.
+    """
     for rule in rules:
         if rule.get("to"):
             continue
@@ -160,7 +177,10 @@ def _covers(port: Json, protocol: str, number: int) -> bool:
     first = port.get("port")
     if first is None:
         return True
-    return isinstance(first, int) and first <= number <= (port.get("endPort") or first)
+    if not isinstance(first, int):
+        return False  # the port is given by a name
+    last = port.get("endPort") or first
+    return first <= number <= last
 
 
 def _peer(namespace: str, pod_labels: Json) -> Json:
@@ -174,33 +194,34 @@ def _dns_rule(peer: Json, number: int) -> Json:
     return {"to": [peer], "ports": [{"protocol": protocol, "port": number} for protocol in ("UDP", "TCP")]}
 
 
-def _new_policy(workload: Manifest, given: _Policy, rules: list[Json], additions: Additions) -> Manifest:
-    """The policy has the namespace, labels and hooks of `given`, so that Helm or Argo CD treats both alike."""
+def _new_policy(workload: Manifest, given: _Policy, rules: list[Json], new_objects: NewObjects) -> Manifest:
+    """Returns a policy with the namespace, labels and hooks of `given`, so that Helm or Argo CD treats both alike."""
     workload_name = workload.name or str(workload.obj["metadata"].get("generateName", "")).rstrip("-.")
     meta = {
         "name": f"{_PREFIX}{workload.kind.lower()}-{workload_name}",
         "namespace": given.manifest.namespace,
         "labels": given.manifest.labels,
-        "annotations": hook_annotations(given.manifest),
+        "annotations": given.manifest.hook_annotations,
     }
     selector = deepcopy(given.spec.get("podSelector") or {})
-    selector["matchLabels"] = {**(selector.get("matchLabels") or {}), **_lasting_labels(workload)}
+    given_labels = selector.get("matchLabels") or {}
+    selector["matchLabels"] = {**given_labels, **_lasting_labels(workload)}
     spec = {"podSelector": selector, "policyTypes": ["Egress"], "egress": rules}
-    return additions.new("NetworkPolicy", meta, {"apiVersion": _API_VERSION, "spec": spec})
+    return new_objects.make("NetworkPolicy", meta, {"apiVersion": _API_VERSION, "spec": spec})
 
 
 def _lasting_labels(workload: Manifest) -> Json:
-    """The labels in the workload's selector, which its old and its new Pods share during a rollout."""
+    """Returns the labels in the workload's selector, which its old and its new Pods share during a rollout."""
     match workload.obj["spec"]:
         case {"selector": {"matchLabels": dict(labels)}} if labels:
             return labels
     return _pod_labels(workload)
 
 
-def _put(added: Manifest, given: Manifest, manifests: list[Manifest]) -> None:
+def _insert(added: Manifest, given: Manifest, manifests: list[Manifest]) -> None:
     """Writes `added` after `given`, or in place of the policy that an earlier adoption added for the workload."""
-    for manifest in (*manifests, *given.followers):
+    for manifest in (*manifests, *given.additions):
         if _is_network_policy(manifest) and manifest.name == added.name:
             manifest.obj = added.obj
             return
-    given.followers.append(added)
+    given.additions.append(added)

@@ -1,4 +1,4 @@
-"""Keeping a container's calls to nsgate's proxy away from the HTTP proxy that `HTTPS_PROXY` names.
+"""Keeps a container's calls to nsgate's proxy away from the HTTP proxy that `HTTPS_PROXY` names.
 
 `NO_PROXY` usually spares the API server by its address range, which does not cover a name. So the name of nsgate's
 proxy is added to that list. A list from a ConfigMap or a Secret is never copied: the kubelet expands a `$(NAME)`
@@ -26,11 +26,11 @@ class _Imported:
     """What a container gets through `envFrom`."""
 
     values: dict[str, str] = field(default_factory=dict)
-    unknown_sources: list[str] = field(default_factory=list)  # the titles of those that are not in the input
+    unknown_sources: list[str] = field(default_factory=list)  # the titles of the sources that are not in the input
 
 
 def variable_sources(workload: Manifest, manifests: list[Manifest]) -> Sources:
-    """The ConfigMaps and Secrets in the input from which the workload can take variables."""
+    """Returns the ConfigMaps and Secrets in the input from which the workload can take variables."""
     sources = {}
     for manifest in manifests:
         if manifest.kind in _SOURCE_KINDS.values() and may_share_namespace(manifest, workload):
@@ -48,14 +48,16 @@ def exempt_proxy(container: Json, sources: Sources, host: str) -> Iterator[str]:
     elif imported.unknown_sources:  # a new list could hide one that these sources hold
         yield (
             f"takes variables from {', '.join(imported.unknown_sources)}, which the input lacks. "
-            f"If container {container['name']} has HTTPS_PROXY, its NO_PROXY must hold {host}"
+            f"If container {container['name']} gets HTTPS_PROXY there, add {host} to its NO_PROXY"
         )
     elif any(_is_set(name, container, imported) for name in _PROXY_NAMES):
         others = [variable for variable in container["env"] if variable["name"] not in _LIST_NAMES]
-        container["env"] = [*others, *({"name": name, "value": host} for name in _LIST_NAMES)]
+        new_lists = [{"name": name, "value": host} for name in _LIST_NAMES]
+        container["env"] = others + new_lists
 
 
 def _extend_list(name: str, container: Json, imported: _Imported, host: str) -> Iterator[str]:
+    """Adds `host` to the list in the variable `name`, which comes from `envFrom`, a `value` or a `valueFrom`."""
     variable = _declared(name, container)
     if variable is None:
         if not _exempts(imported.values[name], host):
@@ -64,7 +66,7 @@ def _extend_list(name: str, container: Json, imported: _Imported, host: str) -> 
         if not _exempts(str(variable["value"]), host):
             variable["value"] = f"{variable['value']},{host}"
     elif _is_optional(variable):
-        yield f"takes {name} in container {container['name']} from an optional key. Add {host} to that list"
+        yield f"takes {name} in container {container['name']} from an optional key. Add {host} to the list in that key"
     else:
         # Server-side apply refuses two variables of one name, so the given list moves to another name.
         position = container["env"].index(variable)
@@ -74,19 +76,19 @@ def _extend_list(name: str, container: Json, imported: _Imported, host: str) -> 
 
 
 def _exempts(hosts: str, host: str) -> bool:
-    """A lone `*` exempts every host, and to some clients it would no longer do so in a longer list."""
+    """Whether a list exempts `host`. A lone `*` does, and to some clients it would no longer in a longer list."""
     entries = [entry.strip() for entry in hosts.split(",")]
     return host in entries or entries == ["*"]
 
 
 def _declared(name: str, container: Json) -> Json | None:
-    """The entry of `env` that sets a variable. The last one counts."""
+    """Returns the entry of `env` that sets a variable. Of several entries, the last counts."""
     variables: list[Json] = [variable for variable in container["env"] if variable["name"] == name]
     return variables[-1] if variables else None
 
 
 def _is_set(name: str, container: Json, imported: _Imported) -> bool:
-    """Clients treat an empty variable as unset. `env` takes precedence over `envFrom`."""
+    """Whether a variable has a value. Clients treat an empty one as unset, and `env` overrides `envFrom`."""
     variable = _declared(name, container)
     if variable is None:
         return bool(imported.values.get(name))
@@ -104,7 +106,7 @@ def _imported_by(container: Json, sources: Sources) -> _Imported:
     for entry in container.get("envFrom") or ():
         prefix = entry.get("prefix") or ""
         if not any(name.startswith(prefix) for name in (*_PROXY_NAMES, *_LIST_NAMES)):
-            continue
+            continue  # with this prefix, the source can set no variable that matters here
         titles = [f"{kind} {entry[key].get('name')}" for key, kind in _SOURCE_KINDS.items() if entry.get(key)]
         for title in titles:
             if title in sources:
@@ -115,21 +117,21 @@ def _imported_by(container: Json, sources: Sources) -> _Imported:
 
 
 def _data_of(source: Manifest) -> dict[str, str]:
-    data = _texts(source.obj.get("data"))
+    data = _as_strings(source.obj.get("data"))
     if source.kind == "Secret":
         decoded = {key: _decoded(value) for key, value in data.items()}
-        return decoded | _texts(source.obj.get("stringData"))
+        return decoded | _as_strings(source.obj.get("stringData"))
     return data
 
 
-def _texts(mapping: object) -> dict[str, str]:
+def _as_strings(mapping: object) -> dict[str, str]:
     if not isinstance(mapping, dict):
         return {}
     return {str(key): str(value or "") for key, value in mapping.items()}
 
 
 def _decoded(value: str) -> str:
-    """A value that is not base64 is kept: another tool, such as SOPS, may fill it in later."""
+    """Decodes a Secret's value. One that is not base64 is kept, as a tool such as SOPS may fill it in later."""
     try:
         return base64.b64decode(value, validate=True).decode(errors="replace")
     except ValueError:

@@ -1,19 +1,20 @@
-"""Pointing an operator's Pods at the proxy.
+"""Points an operator's Pods at the proxy.
 
 A client in a Pod finds the API server by two variables, and by the token and the CA in a fixed folder. `point_at_proxy`
 replaces those. `clear_way_to_proxy` then deals with whatever else in the manifests would keep the Pod from connecting.
-Both change the manifests in place, change nothing on a second run, and yield notes whose subject is the workload.
+Both change the manifests in place, and change nothing on a second run.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.kubeconfig import POD_ACCOUNT
 from nsgate.core.model import install
-from nsgate.deploy.adopt.identify.workloads import check_settings, containers_of, template_of
-from nsgate.deploy.adopt.manifest import Manifest
-from nsgate.deploy.adopt.new_objects import Additions
+from nsgate.deploy.adopt.identify.operator import Operator
+from nsgate.deploy.adopt.identify.workloads import check_settings, containers_of, pod_in
+from nsgate.deploy.adopt.manifest import Manifest, of_kind
+from nsgate.deploy.adopt.new_objects import NewObjects
 from nsgate.deploy.adopt.redirect import bypasses, dns, egress, no_proxy
 
 _VOLUME = "nsgate-api-access"
@@ -22,13 +23,24 @@ _USUAL_FILES = {"token", "ca.crt", "namespace", "service-ca.crt"}
 _NARROWING = re.compile(r"WATCH_NAMESPACES?|--(watch-)?namespaces?=\W?\w.*|KUBECONFIG|--kubeconfig=.+")
 
 
-def pod_in(manifest: Manifest) -> Json | None:
-    """The Pod spec of a workload or of a bare Pod. Other kinds have none."""
-    template = template_of(manifest)
-    if template is None:
-        return None
-    pod: Json = template["spec"]
-    return pod
+def redirect_pods(operator: Operator, viewers: Collection[str], new_objects: NewObjects) -> list[str]:
+    """Points every workload of the viewers at the proxy, and returns the warnings about them."""
+    warnings = []
+    for workload in operator.accounts.workloads:
+        if workload.account not in viewers:
+            continue
+        automounted = _account_automounts(workload.account, operator.manifests)
+        notes = list(point_at_proxy(workload.pod, operator.system_ns, automounted=automounted))
+        notes += clear_way_to_proxy(workload.manifest, operator.manifests, operator.system_ns, new_objects)
+        warnings += [f"{workload.manifest.kind} {workload.manifest.name} {note}" for note in notes]
+    return warnings
+
+
+def _account_automounts(account: str, manifests: list[Manifest]) -> bool:
+    """Whether an account's Pods get its token by default."""
+    name = account.partition("/")[2]
+    definitions = [definition for definition in of_kind("ServiceAccount", manifests) if definition.name == name]
+    return all(definition.obj.get("automountServiceAccountToken") is not False for definition in definitions)
 
 
 def point_at_proxy(pod: Json, system_ns: str, *, automounted: bool) -> Iterator[str]:
@@ -38,7 +50,10 @@ def point_at_proxy(pod: Json, system_ns: str, *, automounted: bool) -> Iterator[
     """
     containers = _containers_with_token(pod, automounted)
     if not containers:
-        yield "mounts no token in the usual place, so it is left as it is; give it `nsgate kubeconfig` if it needs one"
+        yield (
+            "mounts no ServiceAccount token in the usual folder, so its Pods were not pointed at the proxy. "
+            "If they call Kubernetes, give them the output of `nsgate kubeconfig`"
+        )
         return
     for container in containers:
         yield from _narrowing_notes(container)
@@ -50,9 +65,9 @@ def point_at_proxy(pod: Json, system_ns: str, *, automounted: bool) -> Iterator[
 
 
 def clear_way_to_proxy(
-    workload: Manifest, manifests: list[Manifest], system_ns: str, additions: Additions
+    workload: Manifest, manifests: list[Manifest], system_ns: str, new_objects: NewObjects
 ) -> Iterator[str]:
-    """Sees to the DNS settings, HTTP proxies and egress policies of a workload that `point_at_proxy` has changed."""
+    """Adjusts the DNS settings, HTTP proxies and egress policies of a workload that `point_at_proxy` has changed."""
     pod = pod_in(workload) or {"containers": []}
     containers = [container for container in containers_of(pod) if _is_pointed_at_proxy(container)]
     if not containers:
@@ -63,7 +78,7 @@ def clear_way_to_proxy(
     sources = no_proxy.variable_sources(workload, manifests)
     for container in containers:
         yield from no_proxy.exempt_proxy(container, sources, host)
-    yield from egress.allow_proxy(workload, manifests, system_ns, additions)
+    yield from egress.allow_proxy(workload, manifests, system_ns, new_objects)
     for container in containers:
         yield from bypasses.notes(container, manifests)
 
@@ -78,7 +93,7 @@ def _containers_with_token(pod: Json, account_automounts: bool) -> list[Json]:
 
 
 def _account_mounts(container: Json) -> list[Json]:
-    """The container's mounts at the folder in which clients look for a token. `/var/run` is a link to `/run`."""
+    """Returns the container's mounts at the folder in which clients look for a token. `/var/run` links to `/run`."""
     folders = (POD_ACCOUNT, POD_ACCOUNT.removeprefix("/var"))
     return [mount for mount in container.get("volumeMounts") or () if mount["mountPath"].rstrip("/") in folders]
 
@@ -88,11 +103,11 @@ def _is_pointed_at_proxy(container: Json) -> bool:
 
 
 def _set_address(container: Json, system_ns: str) -> None:
-    """The variables come first in `env`, so that later ones can refer to them."""
+    """Sets the variables for the server's address. They come first in `env`, so that others can refer to them."""
     address = {
         "KUBERNETES_SERVICE_HOST": install.host("proxy", system_ns),
         "KUBERNETES_SERVICE_PORT": str(install.TLS_PORT),
-        "KUBERNETES_SERVICE_PORT_HTTPS": str(install.TLS_PORT),  # scripts pair this one with the host too
+        "KUBERNETES_SERVICE_PORT_HTTPS": str(install.TLS_PORT),  # scripts pair this variable with the host too
     }
     ours = [{"name": name, "value": value} for name, value in address.items()]
     others = [variable for variable in container.get("env") or () if variable["name"] not in address]
@@ -106,14 +121,14 @@ def _mount_account(container: Json) -> None:
 
 
 def _account_volume() -> Json:
-    """The volume that Kubernetes or OpenShift would add, except that `ca.crt` also holds nsgate's CAs."""
+    """Returns the volume that Kubernetes or OpenShift would add, except that `ca.crt` also holds nsgate's CAs."""
     token = {"path": "token", "expirationSeconds": _TOKEN_SECONDS}
     cas = {"name": install.CA_MAP, "items": [{"key": install.POD_CA_KEY, "path": "ca.crt"}]}
     namespace = {"items": [{"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}}]}
     service_ca = {
         "name": "openshift-service-ca.crt",
         "items": [{"key": "service-ca.crt", "path": "service-ca.crt"}],
-        "optional": True,  # only OpenShift has it
+        "optional": True,  # only OpenShift has this ConfigMap
     }
     sources = [
         {"serviceAccountToken": token},
@@ -131,7 +146,10 @@ def _narrowing_notes(container: Json) -> Iterator[str]:
     arguments = [str(argument) for argument in container.get("args") or ()]
     for setting in (*names, *arguments):
         if _NARROWING.fullmatch(setting):
-            yield f"has {setting} in container {container['name']}; if that limits or redirects its watches, remove it"
+            yield (
+                f"has {setting} in container {container['name']}. If that setting limits the operator to some "
+                "namespaces, or gives it another API server, remove the setting"
+            )
 
 
 def _lost_file_notes(container: Json, pod: Json) -> Iterator[str]:
@@ -140,8 +158,8 @@ def _lost_file_notes(container: Json, pod: Json) -> Iterator[str]:
     for mount in _account_mounts(container):
         if not _holds_only_usual_files(volumes.get(mount["name"], {})):
             yield (
-                f"no longer has volume {mount['name']} in container {container['name']}: nsgate's token and CA take "
-                "its place. If the container needs other files from that volume, mount it elsewhere"
+                f"no longer has volume {mount['name']} in container {container['name']}, as the token and nsgate's "
+                "CA are now mounted there. If the container needs other files from that volume, mount it elsewhere"
             )
 
 

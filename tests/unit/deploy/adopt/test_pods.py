@@ -5,9 +5,10 @@ import yaml
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.model.adoptions import ADOPTION_LABEL
-from nsgate.deploy.adopt.new_objects import Additions
+from nsgate.deploy.adopt.identify.workloads import pod_in
+from nsgate.deploy.adopt.new_objects import NewObjects
 from nsgate.deploy.adopt.read.files import read_manifests
-from nsgate.deploy.adopt.redirect.pods import clear_way_to_proxy, pod_in, point_at_proxy
+from nsgate.deploy.adopt.redirect.pods import clear_way_to_proxy, point_at_proxy
 from support import encoded
 
 HOST = "nsgate-proxy.gate.svc"
@@ -52,7 +53,7 @@ def adopt(tmp_path):
         (tmp_path / "input.yaml").write_text(text)
         manifests = read_manifests([str(tmp_path / "input.yaml")])
         notes = list(point_at_proxy(pod_in(manifests[0]), "gate", automounted=True))
-        notes += clear_way_to_proxy(manifests[0], manifests, "gate", Additions("w"))
+        notes += clear_way_to_proxy(manifests[0], manifests, "gate", NewObjects("w"))
         return Adopted("".join(found.text() for found in manifests), notes)
 
     def adopt_twice(*objects):
