@@ -1,4 +1,4 @@
-"""Where the CAs are found that an operator must trust to reach the proxy.
+"""Finds the CAs that an operator must trust to reach the proxy, for the keeper and for `nsgate kubeconfig`.
 
 Whoever issues the certificates puts the CAs into the webhook's registration. An install with no webhook has no
 registration. There the CAs are those that `--ca-bundle` has put beside the config, or else those in the serving Secret.
@@ -21,25 +21,29 @@ def ca_bundles(webhooks: Iterable[Json] | None) -> list[str]:
 
 
 class CaSource(NamedTuple):
-    """The object that holds the CAs."""
+    """The object that holds the CAs: a webhook registration, a ConfigMap or a Secret."""
 
     kind: Kind
     namespace: str
     name: str
 
     def cas_in(self, obj: Json) -> str | None:
-        """The CAs in PEM, from the object as it is stored."""
-        stored = (obj.get("data") or {}).get(install.CA_KEY) or ""
-        if self.kind == CONFIG_MAPS:
-            return stored or None
+        """The CAs in PEM, taken from the object as it is stored, or None if it has none yet."""
         if self.kind in REGISTRATIONS:
-            bundles = ca_bundles(obj.get("webhooks"))
-            stored = next(filter(None, bundles), "")
-        return base64.b64decode(stored).decode(errors="replace") or None
+            bundles = [bundle for bundle in ca_bundles(obj.get("webhooks")) if bundle]
+            return _decode(bundles[0]) if bundles else None
+        stored = (obj.get("data") or {}).get(install.CA_KEY)
+        if not stored:
+            return None
+        return str(stored) if self.kind == CONFIG_MAPS else _decode(stored)
+
+
+def _decode(encoded: str) -> str | None:
+    return base64.b64decode(encoded).decode(errors="replace") or None
 
 
 def ca_source(config: Config, system_ns: str, config_map: str, data: Mapping[str, str]) -> CaSource:
-    """`config_map` is the name of the ConfigMap that holds the config, and `data` is its data."""
+    """Where this install keeps its CAs. `config_map` is the name of the config's ConfigMap, and `data` is its data."""
     if needs_webhook(config):
         return CaSource(REGISTRATIONS[1], "", install.REGISTRATION)
     if data.get(install.CA_KEY):

@@ -1,12 +1,13 @@
-"""Telling a large change of a scope's members from a small one, and which rule is in force while one is held.
+"""The brake, which keeps one mistaken edit from moving many namespaces into or out of a scope.
 
-A scope with `brake` goes by the rule and the live list that the keeper last accepted into the status.
+The keeper judges each edit of a scope's `namespaces` or of its live list. It stores the rule that it last accepted in
+the status, and holds a larger edit until `nsgate confirm`. Every process calls `in_force`, so that a scope with `brake`
+goes by that accepted rule and not by the written one.
 """
 
 import hashlib
 import time
 from collections.abc import Mapping, Set
-from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -20,85 +21,137 @@ from nsgate.core.model.namespaces import Namespaces
 from nsgate.core.model.scope import Scope
 from nsgate.core.model.status import Change, Status
 
-LARGE = "25%"
+LARGE = "25%"  # an edit that moves more of a scope is announced, also if the scope has no brake
 NOTICE_SECONDS = 3600  # for which a large change is shown
+_EXAMPLES = 3  # of the namespaces that leave, and of those that join
+
+_parse_list_cached = lru_cache(64)(parse_list)
 
 
 class MembershipRule(NamedTuple):
     """All that decides a scope's members, besides the namespaces' own labels and the objects that they hold."""
 
     namespaces: Namespaces
-    listed: Names | None
+    listed: Names | None  # the live list of `fromConfigMap`
 
     @property
     def text(self) -> str:
+        """The config's part of the rule, as the status stores it."""
         return self.namespaces.model_dump_json(by_alias=True, exclude_defaults=True)
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(repr((self.text, self.listed and self.listed.patterns)).encode()).hexdigest()[:16]
+        """Identifies the rule with its list, so that a confirmation cannot let a later edit through."""
+        patterns = self.listed.patterns if self.listed else None
+        return hashlib.sha256(repr((self.text, patterns)).encode()).hexdigest()[:16]
 
     def members(self, namespaces: Mapping[str, Labels], system_ns: str, stored: Status) -> set[str]:
+        """Those of the `namespaces` that are members by this rule."""
         scope = Scope.model_construct(name="", namespaces=self.namespaces)
         listed = stored.holders(self.namespaces.holding) if self.namespaces.holding else self.listed
         return {name for name, labels in namespaces.items() if is_member(scope, name, labels, system_ns, listed)}
 
 
 def rule_of(scope: Scope, lists: Mapping[str, Names]) -> MembershipRule:
+    """The scope's rule, with its live list taken from `lists`."""
     return MembershipRule(scope.namespaces, lists.get(scope.namespaces.from_config_map or ""))
 
 
 def exceeds(limit: str, old: MembershipRule, new: MembershipRule, before: Set[str], after: Set[str]) -> bool:
-    """Naming one namespace, or ceasing to, is that namespace's own move and never too much."""
+    """Whether an edit moves more than `limit`, which is a number or a percentage. The sets are the rules' members.
+
+    Adding or removing one name is that namespace's own move, and is never too much.
+    """
     moved = len(before ^ after)
     if moved == 1 and old.namespaces.selector == new.namespaces.selector:
         return False
-    return 100 * moved > int(limit[:-1]) * len(before) if limit.endswith("%") else moved > int(limit)
+    if limit.endswith("%"):
+        return 100 * moved > int(limit.removesuffix("%")) * len(before)
+    return moved > int(limit)
 
 
 def change_between(before: Set[str], after: Set[str]) -> Change:
-    examples = [*sorted(before - after)[:3], *sorted(after - before)[:3]]
-    return Change(round(time.time()), len(before), len(after - before), len(before - after), examples)
+    """Describes an edit that takes a scope from the members `before` to the members `after`."""
+    leaving = sorted(before - after)
+    joining = sorted(after - before)
+    return Change(
+        at=round(time.time()),
+        members=len(before),
+        joining=len(joining),
+        leaving=len(leaving),
+        examples=leaving[:_EXAMPLES] + joining[:_EXAMPLES],
+    )
 
 
 def opted_out(earlier: Names, later: Names) -> str | None:
-    """The namespace, if an edit of a list does nothing but take one out by name."""
-    match [*({*earlier.patterns} - {*later.patterns})], [*({*later.patterns} - {*earlier.patterns})]:
-        case [name], [] if name in earlier.exact:
-            return name
-        case gone, [added] if added[0] == "!" and Names([added[1:]]).exact and gone in ([], [added[1:]]):
-            return added[1:]
+    """If an edit of a live list does nothing but take one namespace out by name, returns that namespace."""
+    removed = list(set(earlier.patterns) - set(later.patterns))
+    added = list(set(later.patterns) - set(earlier.patterns))
+    if len(removed) == 1 and not added and removed[0] in earlier.exact:
+        return removed[0]
+    if len(added) == 1 and added[0].startswith("!"):
+        excluded = added[0].removeprefix("!")
+        is_one_name = bool(Names([excluded]).exact)
+        if is_one_name and removed in ([], [excluded]):
+            return excluded
     return None
 
 
 def accepted(scope: str, stored: Status) -> MembershipRule | None:
-    with suppress(KeyError, ValueError):
-        return with_stored_list(Namespaces.model_validate_json(stored.data[status.RULE + scope]), stored)
-    return None
+    """The rule that the keeper last accepted for a scope, or None if the status has none that can be read."""
+    try:
+        namespaces = Namespaces.model_validate_json(stored.data[status.RULE + scope])
+    except (KeyError, ValueError):
+        return None
+    return with_stored_list(namespaces, stored)
 
 
 def with_stored_list(namespaces: Namespaces, stored: Status) -> MembershipRule | None:
-    with suppress(KeyError, Problem):
-        name = namespaces.from_config_map
-        return MembershipRule(namespaces, _parse(stored.data[status.LIST + name], name) if name else None)
-    return None
-
-
-_parse = lru_cache(64)(parse_list)
+    """The rule with the status's copy of its live list, or None if it needs a list and the status has none."""
+    name = namespaces.from_config_map
+    if not name:
+        return MembershipRule(namespaces, None)
+    try:
+        return MembershipRule(namespaces, _parse_list_cached(stored.data[status.LIST + name], name))
+    except (KeyError, Problem):
+        return None
 
 
 def in_force(config: Config, lists: Mapping[str, Names], stored: Status) -> tuple[Config, dict[str, Names]]:
-    rules = {each.name: rule for each in config.scopes if each.brake and (rule := accepted(each.name, stored))}
-    pinned = {name: rule.listed for rule in rules.values() if (name := rule.namespaces.from_config_map) and rule.listed}
-    pinned |= stored.holding_lists(config)
-    if held := {name: rule for name, rule in rules.items() if rule.text != rule_of(config.by_name[name], {}).text}:
-        data = config.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-        for scope in (each for each in data["scopes"] if each["name"] in held):
-            scope["namespaces"] = old = held[scope["name"]].namespaces
-            # These may have come with the new rule, and cannot go with the old one.
-            unfit = ("failurePolicy", "engine", *([] if old.selector or old.names is not None else ["optIn"]))
-            for key in unfit if old.live_list else ():
-                scope.pop(key, None)
-        config = Config.model_validate(data)
-        pinned |= stored.holding_lists(config)
-    return config, {**lists, **pinned}
+    """The config and the live lists to go by, given the written ones.
+
+    Each scope with a brake gets its accepted rule and list. The lists of `holding` are added from the status.
+    """
+    lists_in_force = dict(lists)
+    held_back: dict[str, Namespaces] = {}  # by scope, the accepted rules that differ from the written ones
+    for scope in config.scopes:
+        rule = accepted(scope.name, stored) if scope.brake else None
+        if not rule:
+            continue
+        if rule.namespaces.from_config_map and rule.listed:
+            lists_in_force[rule.namespaces.from_config_map] = rule.listed
+        if rule.text != rule_of(scope, {}).text:
+            held_back[scope.name] = rule.namespaces
+
+    lists_in_force |= stored.holding_lists(config)
+    if held_back:
+        config = _with_rules(config, held_back)
+        lists_in_force |= stored.holding_lists(config)
+    return config, lists_in_force
+
+
+def _with_rules(config: Config, rules: Mapping[str, Namespaces]) -> Config:
+    """A copy of the config in which some scopes, given by name, have other rules."""
+    data = config.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+    for scope in data["scopes"]:
+        rule = rules.get(scope["name"])
+        if rule is None:
+            continue
+        scope["namespaces"] = rule
+        if rule.live_list:
+            # These keys may have come with the edit that is held, and are not valid together with the earlier rule.
+            scope.pop("failurePolicy", None)
+            scope.pop("engine", None)
+            if not rule.selector and rule.names is None:
+                scope.pop("optIn", None)
+    return Config.model_validate(data)

@@ -1,116 +1,56 @@
-"""Config text to models and back. Several files merge into one config."""
+"""Reads a config from text or from files, and writes it back as text.
 
-from dataclasses import dataclass, field
+The commands call `read_config`, which merges a user's files into one config. The renderer stores the result with
+`dump_config`, and the processes read that ConfigMap with `parse_config`.
+"""
+
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.files import read_bytes
 from nsgate.core.base.yamlio import Document, Json, Location, dump_yaml, load_yaml
-from nsgate.core.model import metacontroller as manifests
+from nsgate.core.model import metacontroller
 from nsgate.core.model.config import Config
 from nsgate.core.model.validation import Origin, describe, origin_in, validate
 
 MAX_BYTES = 256 << 10
+_MAX_MANIFEST_BYTES = 16 * MAX_BYTES
 _SUFFIXES = (".yaml", ".yml", ".json")
-_LISTS, _SECTIONS = ("scopes", "decorators", "controllers"), ("settings", "clusters")
-
-
-@dataclass
-class _Merged:
-    value: Json = field(default_factory=dict)
-    places: dict[Location, tuple[str, Document, Location]] = field(default_factory=dict)
-    skipped: list[str] = field(default_factory=list)
-
-    def origin(self, at: Location) -> tuple[str, int, Location]:
-        known = next(at[:size] for size in (2, 1, 0) if at[:size] in self.places)
-        source, document, start = self.places[known]
-        return source, document.line(there := start + at[len(known) :]), there
-
-    def add(self, source: str, document: Document, folder: Path) -> None:
-        self.places.setdefault((), (source, document, ()))
-        if not isinstance(document.value, dict) or "version" not in document.value:
-            validate(Config, document.value, origin_in(document, source))
-        for key, given in document.value.items():
-            if key in _LISTS and isinstance(given, list) and isinstance(self.value.setdefault(key, []), list):
-                for index, entry in enumerate(given):
-                    for each in self._decorators(entry, folder) if key == "decorators" else [entry]:
-                        self.places[key, len(self.value[key])] = source, document, (key, index)
-                        self.value[key].append(each)
-            elif key in _SECTIONS and isinstance(given, dict) and isinstance(self.value.setdefault(key, {}), dict):
-                for name, each in given.items():
-                    self._set(self.value[key], (key, name), each, source, document)
-            else:
-                self._set(self.value, (key,), given, source, document)
-            self.places.setdefault((key,), (source, document, (key,)))
-
-    def _set(self, holder: Json, at: Location, given: Any, source: str, document: Document) -> None:
-        if str(holder.setdefault(str(at[-1]), given)) != str(given):
-            other, line, _ = self.origin(at)
-            name = ".".join(map(str, at))
-            raise Problem(f"{source}:{document.line(at)}: {name}: differs from that at {other}:{line}; keep one")
-        self.places.setdefault(at, (source, document, at))
-
-    def _decorators(self, entry: Any, folder: Path) -> list[Any]:
-        """An entry that names a file stands for each controller in it."""
-        if not (isinstance(entry, dict) and isinstance(entry.get("controller"), str)):
-            return [entry]
-        path, found, others = str(folder / entry["controller"]), [], []
-        for document in load_yaml(read_bytes(path, 16 * MAX_BYTES), path):
-            value = document.value if isinstance(document.value, dict) else {}
-            if value.get("kind") in manifests.KINDS:
-                found.append(
-                    {**entry, "controller": validate(manifests.Manifest, value, origin_in(document, path)).raw}
-                )
-            else:
-                name = meta.get("name") if isinstance(meta := value.get("metadata"), dict) else None
-                others.append(f"{value.get('kind', 'the document')} {name or f'on line {document.line()}'}")
-        if not found:
-            raise Problem(f"{path}: holds no DecoratorController or CompositeController")
-        self.skipped += [f"{path}: skipped {', '.join(others)}; apply such objects yourself"] if others else []
-        return found
+_LISTS = ("scopes", "decorators", "controllers")  # the files' entries are joined
+_SECTIONS = ("settings", "clusters")  # the files' keys are joined, and must agree where they meet
 
 
 def read_config(*paths: str) -> Config:
-    """From files and directories. Unlike text from a ConfigMap, a file may refer to decorators' manifests beside it."""
-    merged = _Merged()
-    for path in {Path(file).resolve(): file for each in paths for file in _files(each)}.values():
-        source = "stdin" if path == "-" else path
-        merged.add(source, load_document(read_bytes(path, MAX_BYTES), source), Path(path).parent)
-    config = validate(Config, merged.value, merged.origin)
-    _refuse_impossible_selectors(config, merged.origin)
-    config._skipped = merged.skipped
+    """Reads one config from files and directories. "-" is standard input.
+
+    Unlike text from a ConfigMap, a file may name the files beside it that hold its decorators' manifests.
+    """
+    files: dict[Path, str] = {}  # by the resolved path, so that a file which is named twice is read once
+    for path in paths:
+        for file in _config_files(path):
+            files[Path(file).resolve()] = file
+
+    merger = _Merger()
+    for file in files.values():
+        name = "stdin" if file == "-" else file
+        document = load_document(read_bytes(file, MAX_BYTES), name)
+        merger.add(_File(name, document, Path(file).parent))
+
+    config = validate(Config, merger.value, merger.origin)
+    _refuse_impossible_selectors(config, merger.origin)
+    config._skipped = merger.skipped
     return config
 
 
-def _refuse_impossible_selectors(config: Config, origin: Origin) -> None:
-    """Only a file is refused for this. A config that is stored in a cluster must keep opening."""
-    for index, scope in enumerate(config.scopes):
-        if mistake := scope.namespaces.selector_mistake():
-            raise Problem(describe(origin, ("scopes", index, "namespaces", "selector"), mistake))
-
-
-def _files(path: str) -> list[str]:
-    """Of a directory, those directly in it, less hidden ones and Kubernetes manifests."""
-    if path == "-" or not Path(path).is_dir():
-        return [path]
-    named = (each for each in Path(path).glob("[!.]*") if each.suffix.lower() in _SUFFIXES)
-    if not (found := sorted(str(each) for each in named if not _is_manifest(str(each)))):
-        raise Problem(f"{path}: holds no config; name each file .yaml, .yml or .json")
-    return found
-
-
-def _is_manifest(path: str) -> bool:
-    documents = load_yaml(read_bytes(path, 16 * MAX_BYTES), path, levels=1)
-    return any(isinstance(each.value, dict) and each.value.keys() & {"apiVersion", "$schema"} for each in documents)
-
-
 def parse_config(text: str, source: str) -> Config:
+    """Reads a config from text, such as a ConfigMap's. `source` names the text in errors."""
     document = load_document(text, source)
     return validate(Config, document.value, origin_in(document, source))
 
 
 def load_document(text: str | bytes, source: str) -> Document:
+    """Parses text that must hold exactly one YAML document."""
     if len(text) > MAX_BYTES:
         raise Problem(f"{source}: larger than the limit of {MAX_BYTES >> 10} KiB")
     documents = load_yaml(text, source)
@@ -122,9 +62,130 @@ def load_document(text: str | bytes, source: str) -> Document:
 
 
 def dump_config(config: Config) -> str:
-    """One spelling for configs that mean the same."""
+    """The config as YAML. Configs that mean the same get the same text."""
     return dump_yaml(config.model_dump(mode="json", by_alias=True, exclude_defaults=True))
 
 
 def json_schema() -> Json:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Config.model_json_schema()}
+
+
+def _refuse_impossible_selectors(config: Config, origin: Origin) -> None:
+    """Only a file is refused for such a selector. A config that is stored in a cluster must keep opening."""
+    for index, scope in enumerate(config.scopes):
+        if mistake := scope.namespaces.selector_mistake():
+            raise Problem(describe(origin, ("scopes", index, "namespaces", "selector"), mistake))
+
+
+def _config_files(path: str) -> list[str]:
+    """The path itself, or for a directory the files directly in it, without hidden ones and Kubernetes manifests."""
+    if path == "-" or not Path(path).is_dir():
+        return [path]
+    candidates = [str(file) for file in Path(path).glob("[!.]*") if file.suffix.lower() in _SUFFIXES]
+    files = sorted(file for file in candidates if not _is_manifest_or_schema(file))
+    if not files:
+        raise Problem(f"{path}: holds no config; name each file .yaml, .yml or .json")
+    return files
+
+
+def _is_manifest_or_schema(path: str) -> bool:
+    documents = load_yaml(read_bytes(path, _MAX_MANIFEST_BYTES), path, levels=1)
+    mappings = [document.value for document in documents if isinstance(document.value, dict)]
+    return any("apiVersion" in mapping or "$schema" in mapping for mapping in mappings)
+
+
+class _File(NamedTuple):
+    name: str  # for errors
+    document: Document
+    folder: Path
+
+
+class _Merger:
+    """Merges config files into one unvalidated `value`, and remembers which file each part came from.
+
+    A value of the wrong type is kept as it is, so that validation reports it.
+    """
+
+    def __init__(self) -> None:
+        self.value: Json = {}
+        self.skipped: list[str] = []  # notes on unused objects in the decorators' files
+        # For each location in `value`, down to two levels: the file, and the location in that file.
+        self._origins: dict[Location, tuple[_File, Location]] = {}
+
+    def origin(self, at: Location) -> tuple[str, int, Location]:
+        """The file, the line and the location in that file from which a part of the merged value came."""
+        known = at[:2]
+        while known not in self._origins:
+            known = known[:-1]
+        file, start = self._origins[known]
+        location = start + at[len(known) :]
+        return file.name, file.document.line(location), location
+
+    def add(self, file: _File) -> None:
+        self._origins.setdefault((), (file, ()))
+        content = file.document.value
+        if not isinstance(content, dict) or "version" not in content:
+            validate(Config, content, origin_in(file.document, file.name))  # raises, with all that is wrong
+        for key, given in content.items():
+            if key in _LISTS and self._can_join(key, given, list):
+                self._extend(key, given, file)
+            elif key in _SECTIONS and self._can_join(key, given, dict):
+                for name, setting in given.items():
+                    self._set(self.value[key], (key, name), setting, file)
+            else:
+                self._set(self.value, (key,), given, file)
+            self._origins.setdefault((key,), (file, (key,)))
+
+    def _can_join(self, key: str, given: Any, container: type) -> bool:
+        """Whether both this file's value and the merged one are lists, or dicts. Starts an empty one if needed."""
+        if not isinstance(given, container):
+            return False
+        merged = self.value.setdefault(key, container())
+        return isinstance(merged, container)
+
+    def _extend(self, key: str, entries: list[Any], file: _File) -> None:
+        merged = self.value[key]
+        for index, given in enumerate(entries):
+            expanded = self._expand_decorator(given, file.folder) if key == "decorators" else [given]
+            for entry in expanded:
+                self._origins[key, len(merged)] = file, (key, index)
+                merged.append(entry)
+
+    def _set(self, mapping: Json, at: Location, given: Any, file: _File) -> None:
+        """Sets a key that several files may give, as long as they agree."""
+        earlier = mapping.setdefault(str(at[-1]), given)
+        if str(earlier) != str(given):
+            other_file, other_line, _ = self.origin(at)
+            here = f"{file.name}:{file.document.line(at)}"
+            key = ".".join(map(str, at))
+            raise Problem(f"{here}: {key}: differs from that at {other_file}:{other_line}; keep one")
+        self._origins.setdefault(at, (file, at))
+
+    def _expand_decorator(self, entry: Any, folder: Path) -> list[Any]:
+        """Replaces a decorator whose `controller` names a file by one decorator for each controller in that file."""
+        if not (isinstance(entry, dict) and isinstance(entry.get("controller"), str)):
+            return [entry]
+        path = str(folder / entry["controller"])
+        decorators = []
+        unused = []
+        for document in load_yaml(read_bytes(path, _MAX_MANIFEST_BYTES), path):
+            obj = document.value if isinstance(document.value, dict) else {}
+            if obj.get("kind") in metacontroller.KINDS:
+                manifest = validate(metacontroller.Manifest, obj, origin_in(document, path))
+                decorators.append({**entry, "controller": manifest.raw})
+            else:
+                unused.append(_title(obj, document))
+        if not decorators:
+            raise Problem(f"{path}: holds no DecoratorController or CompositeController")
+        if unused:
+            self.skipped.append(f"{path}: skipped {', '.join(unused)}; apply such objects yourself")
+        return decorators
+
+
+def _title(obj: Json, document: Document) -> str:
+    """Names an object for a message by its kind and name, as far as it has those."""
+    kind = obj.get("kind", "the document")
+    meta = obj.get("metadata")
+    if isinstance(meta, dict) and meta.get("name"):
+        return f"{kind} {meta['name']}"
+    return f"{kind} on line {document.line()}"

@@ -57,6 +57,7 @@ def kinds_of_reader_role(scope: Scope) -> list[str]:
 
 
 def _may_hold_a_drain(scope: Scope, resource: Resource) -> bool:
+    """Whether a drain must look at a resource. Secrets are left out unless something suggests that they matter."""
     if resource.name in scope.drain_objects:
         return True
     if resource.finalizers is not None:

@@ -1,4 +1,7 @@
-"""The least change of labels that makes a namespace match a selector, or stop matching it."""
+"""Works out the least change of labels that makes a namespace match a selector, or stop matching it.
+
+`nsgate enable` and `nsgate disable` make these changes. `nsgate explain` and the keeper's Events suggest them.
+"""
 
 from collections.abc import Iterable, Mapping
 
@@ -9,13 +12,18 @@ LabelChanges = Mapping[str, str | None]  # None removes the label
 
 
 def changes_to_join(selector: Iterable[Term], labels: Labels) -> LabelChanges:
-    return {term.key: _satisfying(term) for term in _changeable(selector) if not term.matches(labels)}
+    """One change for each term that the labels do not meet."""
+    return {term.key: _satisfying_value(term) for term in _changeable(selector) if not term.matches(labels)}
 
 
 def changes_to_leave(selector: Iterable[Term]) -> LabelChanges:
-    """Taking a label away is what undoes an opt-in, so that is preferred to adding one."""
-    terms = sorted(_changeable(selector), key=lambda term: term.operator not in ("In", "Exists"))
-    return {term.key: _satisfying(term.negated()) for term in terms[:1]}
+    """A change that breaks one term. Taking a label away is what undoes an opt-in, so that is preferred to adding."""
+    terms = _changeable(selector)
+    if not terms:
+        return {}
+    requiring_a_label = [term for term in terms if term.operator in ("In", "Exists")]
+    term = requiring_a_label[0] if requiring_a_label else terms[0]
+    return {term.key: _satisfying_value(term.negated())}
 
 
 def with_changes(labels: Labels, changes: LabelChanges) -> Labels:
@@ -36,8 +44,14 @@ def what_to_ask_for(namespace: str, changes: LabelChanges) -> str:
 
 
 def _changeable(selector: Iterable[Term]) -> list[Term]:
+    """The terms without those on the label with the namespace's name, which nobody can change."""
     return [term for term in selector if term.key != NAME_LABEL]
 
 
-def _satisfying(term: Term) -> str | None:
-    return {"In": (*term.values, "")[0], "Exists": "true"}.get(term.operator)
+def _satisfying_value(term: Term) -> str | None:
+    """A value of the term's label with which the term holds, or None if the label should be absent."""
+    if term.operator == "In":
+        return term.values[0] if term.values else ""
+    if term.operator == "Exists":
+        return "true"
+    return None

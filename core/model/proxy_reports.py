@@ -1,4 +1,8 @@
-"""What each proxy keeps in the ConfigMap nsgate-fence: for the other proxies' fences, and for `nsgate status`."""
+"""The format of the ConfigMap nsgate-fence, in which each proxy keeps a report under a key of its own.
+
+An operator's watches and its writes may pass through different proxies. From the reports, each proxy's fence learns
+what the operator has been shown by the others. `nsgate status` reads them too, for the viewers' activity and troubles.
+"""
 
 import base64
 from typing import Literal, NamedTuple
@@ -12,7 +16,10 @@ TroubleType = Literal["fenced", "unreadable", "unrepeated", "stranded"]
 
 
 class ClientId(NamedTuple):
-    """One Pod of a viewer, by its uid. All callers of a viewer whose token names no Pod count as one, with ""."""
+    """One Pod of a viewer. `pod` is the Pod's uid.
+
+    All of a viewer's callers whose token names no Pod count as one client, whose `pod` is "".
+    """
 
     scope: str
     username: str
@@ -20,7 +27,7 @@ class ClientId(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "ClientId":
-        """Raises ValueError for text that `str` did not make."""
+        """Reads the text that `str` makes of a ClientId. Raises ValueError for any other text."""
         scope, username, pod = text.split(" ")
         if username.count(":") != 3:
             raise ValueError(f"{username} is no ServiceAccount")
@@ -35,20 +42,22 @@ class ClientId(NamedTuple):
 
 
 def viewer_key(scope: str, username: str) -> str:
+    """The text by which reports name one viewer of one scope."""
     return f"{scope} {username}"
 
 
 def resource_of(watch_key: str) -> str:
-    """A watch's key is its resource, a space, and a hash of its selectors."""
+    """The resource in a watch's key, which is the resource, a space, and a hash of the watch's selectors."""
     return watch_key.partition(" ")[0]
 
 
 class PodWatches(msgspec.Struct):
     """The watches that one proxy has of one operator Pod."""
 
-    watches: dict[str, float | None]  # by key: None for one that is open, else the seconds that it may take to return
-    synced: list[str] = msgspec.field(name="whole")  # the namespaces that none of them lacks
-    hanging: list[str] = []  # the keys of those that were open on a proxy that fell silent
+    # By key: None for a watch that is open, and for one that has ended, the seconds that it may take to return.
+    watches: dict[str, float | None]
+    synced: list[str] = msgspec.field(name="whole")  # the namespaces that all these watches have delivered
+    hanging: list[str] = []  # the keys of the watches that were open on a proxy that fell silent
 
     @property
     def open(self) -> list[str]:
@@ -56,22 +65,26 @@ class PodWatches(msgspec.Struct):
 
 
 class Activity(msgspec.Struct):
+    """What one viewer has asked of one proxy lately."""
+
     seen: float = 0  # when the viewer's last request came
     refused: dict[str, float] = {}  # the requests that got a 403, and when each last did
 
 
 class Trouble(msgspec.Struct):
+    """A lasting problem of one viewer, which `nsgate status` reports."""
+
     viewer: str  # a `viewer_key`
     type: TroubleType
     detail: str
 
 
 class ProxyReport(msgspec.Struct):
-    """Operator Pods are named by the text of their `ClientId`."""
+    """All that one proxy reports. Operator Pods are named by the text of their `ClientId`."""
 
-    at: float
-    viewers: dict[str, PodWatches]
-    stopped: bool = False
+    at: float  # when it was written, in seconds since 1970
+    viewers: dict[str, PodWatches]  # by operator Pod
+    stopped: bool = False  # the proxy has shut down, and this is its last report
     activity: dict[str, Activity] = {}  # by `viewer_key`
     callers: list[str] = []  # the Pods that are in touch with this proxy
     lifted: dict[str, dict[str, float]] = {}  # for each Pod, when fences that had refused a write lifted lately
@@ -82,7 +95,7 @@ class ProxyReport(msgspec.Struct):
 
     @classmethod
     def decode(cls, text: str) -> "ProxyReport | None":
-        """None for one that is corrupt."""
+        """Returns None for a report that is corrupt."""
         try:
             report = msgspec.json.decode(zstandard.decompress(base64.b64decode(text), _MAX_BYTES), type=cls)
             for name in (*report.viewers, *report.callers, *report.lifted):

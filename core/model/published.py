@@ -17,21 +17,25 @@ KEY = "scopes.json"
 
 
 class PublishedScope(msgspec.Struct, rename="camel", omit_defaults=True):
+    """What tenants may know of one scope."""
+
     name: str
     resources: tuple[str, ...] = ()
     selector: tuple[Term, ...] = ()
     holding: tuple[str, ...] = ()
-    by_name: bool = False  # it has `names` or `fromConfigMap`
+    by_name: bool = False  # the scope has `names` or `fromConfigMap`
     tag: str = ""  # as key=value
     tagged: tuple[str, ...] = ()
     has_grants: bool = False
 
 
 def publish(config: Config, system_ns: str) -> str:
+    """The text that the renderer stores under KEY."""
     return msgspec.json.encode([_published(scope, system_ns) for scope in config.scopes]).decode()
 
 
 def read_published(text: str) -> list[PublishedScope]:
+    """Reads the text that `publish` made."""
     try:
         return msgspec.json.decode(text, type=list[PublishedScope])
     except msgspec.DecodeError as error:

@@ -1,10 +1,10 @@
 """The routes: cluster-wide rights by which an account that is held to a scope can get out of it again.
 
 This table is the only list of them. `adopt` closes them, the renderer writes the policies that hold some of them, and
-`status` and the keeper look for those that have opened again. docs/adopt.md describes them for users.
+`status` and the keeper look for those that have opened again.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -32,8 +32,8 @@ class Closure(Enum):
 
     POLICY = auto()  # the right stays, and an admission policy refuses the writes that lead out
     OWN_NAMES = auto()  # the right stays for the operator's own objects
-    REMOVAL = auto()
-    NOTHING = auto()
+    REMOVAL = auto()  # the right is taken away
+    NOTHING = auto()  # the route cannot be closed, and is only reported
 
 
 @dataclass(frozen=True)
@@ -166,17 +166,23 @@ ROUTES = (
 WITHIN_A_NAMESPACE = (NAMESPACE_LABELS, BIND, ESCALATE, IMPERSONATE)
 BY_NAME = {route.name: route for route in ROUTES}
 CLOSABLE = tuple(route for route in ROUTES if route.closure is not Closure.NOTHING)
-OWNABLE = tuple(
-    resource
-    for route in ROUTES
-    if route.closure is Closure.OWN_NAMES
-    for resource in route.resources
-    if "/" not in resource and not resource.endswith(".openshift.io")
-)
+
+
+def _ownable_resources() -> Iterator[str]:
+    for route in ROUTES:
+        if route.closure is Closure.OWN_NAMES:
+            for resource in route.resources:
+                is_subresource = "/" in resource
+                if not is_subresource and not resource.endswith(".openshift.io"):
+                    yield resource
+
+
+# The resources of which an adopted operator may keep writing its own objects.
+OWNABLE = tuple(_ownable_resources())
 
 
 def route_name(text: str) -> str:
-    """The name of a route, or a ValueError that says what to write in its place."""
+    """Checks the name of a route that a user gave. The ValueError for an unknown name says what to write."""
     if text in BY_NAME:
         return text
     guess = closest(text, BY_NAME)
@@ -191,11 +197,13 @@ def closed_routes(kept: Collection[str]) -> list[Route]:
 
 def pair_covers(group: str, pattern: str, resource: str) -> bool:
     """Whether one of a rule's apiGroups and one of its resources cover a resource, as RBAC judges it."""
-    name, slash, subresource = resource.partition("/")
+    name, _, subresource = resource.partition("/")
     plural, wanted_group = resources.split(name)
     if group not in ("*", wanted_group):
         return False
-    return pattern in ("*", plural + slash + subresource) or (bool(slash) and pattern == f"*/{subresource}")
+    if subresource:
+        return pattern in ("*", f"{plural}/{subresource}", f"*/{subresource}")
+    return pattern in ("*", plural)
 
 
 def verbs_given(rule: Json, resource: str, verbs: Iterable[str]) -> list[str]:
@@ -229,7 +237,12 @@ def unheld_verbs(route: Route, resource: str) -> tuple[str, ...]:
 
 def routes_in(rules: Collection[Json], held: Collection[Route] = ()) -> list[Route]:
     """The routes that rules open when they are bound cluster-wide. nsgate's policies hold the routes in `held`."""
-    return [route for route in ROUTES if any(_opens(rule, route, is_held=route in held) for rule in rules)]
+    opened = []
+    for route in ROUTES:
+        is_held = route in held
+        if any(_opens(rule, route, is_held=is_held) for rule in rules):
+            opened.append(route)
+    return opened
 
 
 def unheld_within_a_namespace(rules: Collection[Json], closed: Collection[Route]) -> list[Route]:
@@ -237,17 +250,20 @@ def unheld_within_a_namespace(rules: Collection[Json], closed: Collection[Route]
 
     The right to bind named roles opens none, as a policy judges the role that is bound.
     """
-    unnamed = [rule for rule in rules if not rule.get("resourceNames")]
-    found = [route for route in routes_in(rules, closed) if route in closed and route in WITHIN_A_NAMESPACE]
-    return [route for route in found if route is not BIND or BIND in routes_in(unnamed)]
+    opened = [route for route in routes_in(rules, closed) if route in closed and route in WITHIN_A_NAMESPACE]
+    unnamed_rules = [rule for rule in rules if not rule.get("resourceNames")]
+    if BIND in opened and BIND not in routes_in(unnamed_rules):
+        opened.remove(BIND)
+    return opened
 
 
 def _opens(rule: Json, route: Route, *, is_held: bool) -> bool:
+    """Whether one RBAC rule opens a route. `is_held` says that nsgate's admission policies restrict the account."""
     names = rule.get("resourceNames") or ()
     if route.closure is Closure.OWN_NAMES and names and not any(map(is_nsgates, names)):
-        return False
+        return False  # the rule is limited to the operator's own objects
     if route is OWN_WEBHOOK and not names:
-        return False  # that rule opens the wider route
+        return False  # such a rule opens the wider route, WEBHOOKS or ADMISSION_POLICIES
     for resource in route.resources:
         verbs = unheld_verbs(route, resource) if is_held else route.verbs
         if verbs_given(rule, resource, verbs):
@@ -285,6 +301,7 @@ def _resource_at(path: str) -> str:
             pass
         case _:
             return ""
+    # The segments are now RESOURCE/NAME/SUBRESOURCE or the start of that, perhaps after namespaces/NAME.
     is_in_namespace = segments[0] == "namespaces" and len(segments) > 2 and segments[2] not in ("status", "finalize")
     if is_in_namespace:
         segments = segments[2:]

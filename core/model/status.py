@@ -1,9 +1,9 @@
-"""The format of the nsgate-status ConfigMap. docs/how-it-works.md describes each key.
+"""The format of the ConfigMap nsgate-status, in which the keeper stores what it has decided.
 
-Every fact has a key of its own, so the keeper and the commands can each patch theirs and leave the rest.
+The other processes and the commands read it through `Status`, and a new keeper starts from it. Every fact has a key of
+its own, so the keeper and the commands can each patch theirs and leave the rest.
 """
 
-import base64
 import hashlib
 import json
 import logging
@@ -13,48 +13,53 @@ from functools import cached_property
 from typing import TypeVar
 
 import msgspec
-import zstandard
 
 from nsgate.core.base.logs import printable
 from nsgate.core.model.config import Config
 from nsgate.core.model.names import Names
 from nsgate.core.model.scope import Scope
+from nsgate.core.model.status_packing import pack, unpack
 from nsgate.core.model.tags import Tag
 
 log = logging.getLogger("nsgate")
 T = TypeVar("T")
 
-VERSION = "1"
-LIST = "list."
-TAG = "tag."
-HELD = "held."
-DRAINING = "draining."
-BACKFILLED = "backfilled."
-ADMITTED = "admitted."
-HOLDING = "holding."
-RULE = "rule."
-CHANGE = "change."
-CONFIRM = "confirm."
-REMOVED = "removed."
-RELEASE = "release."
-FINALIZER = "finalizer."
-GRANTED = "granted"
-GRANTED_IN = "granted."
-REPLACING = "replacing."
-PROBLEMS = "problems"
-PACKED = "packed"
-LEASE_NOTES = "nsgate.dev/problems"
+VERSION = "1"  # the value of the key "version"
+
+PROBLEMS = "problems"  # a list of KeeperProblem
+GRANTED = "granted"  # present once the keeper has made any grant, until `nsgate prune`
+
+# These prefixes are followed by a scope's name. A list of namespaces has one name on each line.
+HELD = "held."  # the namespaces that are members or draining
+DRAINING = "draining."  # a Draining for each namespace that is leaving
+GRANTED_IN = "granted."  # the served namespaces that have had all their grants
+ADMITTED = "admitted."  # the only possible members, while a restricted scope's guard is not registered
+BACKFILLED = "backfilled."  # how far the keeper has got with tagging stored objects
+RULE = "rule."  # for a scope with a brake, the `namespaces` rule that is in force
+CHANGE = "change."  # a Change
+CONFIRM = "confirm."  # the Change's `held`, written by `nsgate confirm`
+REMOVED = "removed."  # the viewers of a scope that has left the config
+REPLACING = "replacing."  # a Replacing
+
+LIST = "list."  # and a ConfigMap's name: the last good text of that live list
+HOLDING = "holding."  # and a kind: the namespaces that hold an object of that kind
+TAG = "tag."  # and a hash: a tag that has been applied to a resource
+FINALIZER = "finalizer."  # and a hash: a finalizer that nsgate uses on a resource
+RELEASE = "release."  # and SCOPE.NAMESPACE: the `since` of the drain that `nsgate release` ends
+
 OPERATOR_STOPPED = " operator-stopped"  # follows the `since` in a release key
 UNNAMED = "objects that are too many to name here"  # what a drain waits for, once the others have taken the room
 
-_PER_NAMESPACE = (HELD, DRAINING, BACKFILLED, ADMITTED, GRANTED_IN, HOLDING)
+LEASE_NOTES = "nsgate.dev/problems"  # an annotation on a Lease, for problems that cannot go into the ConfigMap
+
+_LISTS_OF_NAMESPACES = (HELD, DRAINING, BACKFILLED, ADMITTED, GRANTED_IN, HOLDING)
+_KEPT_UNTIL_PRUNED = (HELD, DRAINING, REMOVED, GRANTED_IN, REPLACING)
 _MAX_NOTES = 20
-_PACK_BYTES = 512 << 10
-_MAX_UNPACKED_BYTES = 64 << 20
+_MAX_NOTE_LENGTH = 500
 
 
 class KeeperProblem(msgspec.Struct, order=True):
-    """A problem of the keeper's. docs/how-it-works.md lists the types."""
+    """Something that is going wrong in the keeper, such as a `Patch` (the type) of some object (the subject)."""
 
     type: str
     subject: str
@@ -62,6 +67,8 @@ class KeeperProblem(msgspec.Struct, order=True):
 
 
 class Draining(msgspec.Struct, rename="camel", omit_defaults=True):
+    """The drain of one namespace. `since` is when it began, and also tells it from other drains of that namespace."""
+
     since: str
     waiting_for: list[str]
     holds_objects: bool = False  # the keeper has found objects under `drain.objects`, or cannot rule them out
@@ -72,14 +79,14 @@ class Draining(msgspec.Struct, rename="camel", omit_defaults=True):
 
 
 class Change(msgspec.Struct):
-    """An edit of the config or of a list that moves a large part of a scope."""
+    """An edit of the config or of a live list that moves a large part of a scope."""
 
     at: float
-    members: int
+    members: int  # before the edit
     joining: int
     leaving: int
     examples: list[str]
-    held: str = ""  # while the brake holds it, what a confirmation must quote
+    held: str = ""  # while the brake holds the edit, the value that a confirmation must quote
 
     def __str__(self) -> str:
         return (
@@ -102,17 +109,6 @@ class Replacing(msgspec.Struct):
         return self.pods is None or not pod_uid or pod_uid in self.pods
 
 
-class _Applied(msgspec.Struct):
-    resource: str
-    key: str
-    value: str
-
-
-class _Finalized(msgspec.Struct):
-    resource: str
-    finalizer: str
-
-
 class Retagging(msgspec.Struct):
     """The config has given resources a tag that their objects in these served namespaces do not have yet."""
 
@@ -121,25 +117,46 @@ class Retagging(msgspec.Struct):
 
 
 class _Backfilled(msgspec.Struct, omit_defaults=True):
-    of: list[str]  # the tag, and then the tagged resources
+    of: list[str]  # what this record is valid for: the tag, and then the tagged resources
     namespaces: dict[str, str]
     retagging: Retagging | None = None
 
 
-def _backfilled_of(scope: Scope) -> list[str]:
+class _AppliedTag(msgspec.Struct):
+    resource: str
+    key: str
+    value: str
+
+
+class _UsedFinalizer(msgspec.Struct):
+    resource: str
+    finalizer: str
+
+
+def _tag_and_resources(scope: Scope) -> list[str]:
     return [str(scope.tag), *sorted(scope.tagged)]
 
 
 def backfilled_entry(scope: Scope, namespaces: dict[str, str], retagging: Retagging) -> tuple[str, str]:
-    record = _Backfilled(_backfilled_of(scope), namespaces, retagging if retagging.namespaces else None)
+    """The key and the value from which `Status.backfilled` and `Status.retagging` read these two back."""
+    record = _Backfilled(_tag_and_resources(scope), namespaces, retagging if retagging.namespaces else None)
     return BACKFILLED + scope.name, msgspec.json.encode(record, order="sorted").decode()
 
 
-def lease_notes(problems: Collection[str]) -> dict[str, str | None]:
-    """A leader's Lease carries the problems that it cannot put into the status."""
-    lines = [printable(each)[:500] for each in sorted(problems)[:_MAX_NOTES]]
-    more = [f"... and {len(problems) - _MAX_NOTES} more"] if len(problems) > _MAX_NOTES else []
-    return {LEASE_NOTES: "\n".join(lines + more) or None}
+def tag_entry(resource: str, tag: Tag) -> tuple[str, str]:
+    """The key and the value that record a tag as applied to a resource."""
+    return _hashed_entry(TAG, {"resource": resource, "key": tag.key, "value": tag.value})
+
+
+def finalizer_entry(resource: str, finalizer: str) -> tuple[str, str]:
+    """The key and the value that record a decorator's or a controller's finalizer as in use on a resource."""
+    return _hashed_entry(FINALIZER, {"resource": resource, "finalizer": finalizer})
+
+
+def _hashed_entry(prefix: str, fields: dict[str, str]) -> tuple[str, str]:
+    value = json.dumps(fields)
+    digest = hashlib.sha256(value.encode()).hexdigest()[:16]
+    return prefix + digest, value
 
 
 def release_key(scope: str, namespace: str) -> str:
@@ -147,126 +164,133 @@ def release_key(scope: str, namespace: str) -> str:
 
 
 def tags_of(config: Config) -> set[tuple[str, Tag]]:
+    """The tags that a config applies, each with its resource."""
     return {(resource, scope.tag) for scope in config.scopes for resource in scope.tagged}
 
 
 def finalizers_of(config: Config) -> set[tuple[str, str]]:
-    """Those that nsgate may place, each with its resource."""
-    found = {(rule.name, it.finalizer) for it in config.decorators if it.finalizer for rule in it.controller.parents}
+    """The finalizers that a config's decorators and controllers may place, each with its resource."""
+    found: set[tuple[str, str]] = set()
+    for decorator in config.decorators:
+        if decorator.finalizer:
+            found.update((parent.name, decorator.finalizer) for parent in decorator.controller.parents)
     for controller in config.controllers:
-        watched = {each.name for each in config.by_name[controller.scope].resources}
-        found |= {(each.name, controller.finalizer) for each in controller.writes if each.name in watched}
+        watched = {resource.name for resource in config.by_name[controller.scope].resources}
+        found.update((write.name, controller.finalizer) for write in controller.writes if write.name in watched)
     return found
 
 
-def finalizer_entry(resource: str, finalizer: str) -> tuple[str, str]:
-    """The key and the value that record a decorator's finalizer as in use on a resource."""
-    return _entry(FINALIZER, {"resource": resource, "finalizer": finalizer})
+def problem_lines(problems: Collection[str]) -> list[str]:
+    """Cuts problems down to a few short lines, for a place with little room."""
+    shown = sorted(problems)[:_MAX_NOTES]
+    lines = [printable(problem)[:_MAX_NOTE_LENGTH] for problem in shown]
+    if len(problems) > _MAX_NOTES:
+        lines.append(f"... and {len(problems) - _MAX_NOTES} more")
+    return lines
 
 
-def tag_entry(resource: str, tag: Tag) -> tuple[str, str]:
-    """The key and the value that record a tag as applied to a resource."""
-    return _entry(TAG, {"resource": resource, "key": tag.key, "value": tag.value})
-
-
-def _entry(prefix: str, fields: dict[str, str]) -> tuple[str, str]:
-    value = json.dumps(fields)
-    return prefix + hashlib.sha256(value.encode()).hexdigest()[:16], value
-
-
-def _unpack(text: str) -> dict[str, str]:
-    try:
-        data = (
-            zstandard.ZstdDecompressor().stream_reader(base64.b64decode(text)).read(_MAX_UNPACKED_BYTES)
-            if text
-            else b"{}"
-        )
-        return msgspec.json.decode(data, type=dict[str, str])
-    except (ValueError, zstandard.ZstdError, msgspec.DecodeError) as error:
-        log.warning("nsgate-status: ignoring %s, which is corrupt: %s", PACKED, error)
-        return {}
+def lease_notes(problems: Collection[str]) -> dict[str, str | None]:
+    """The annotations by which a leader's Lease carries the problems that the leader cannot put into the status."""
+    return {LEASE_NOTES: "\n".join(problem_lines(problems)) or None}
 
 
 class Status:
-    """A reading of the ConfigMap's data. A value that is corrupt counts as absent."""
+    """One reading of the ConfigMap's data. A value that is corrupt counts as absent."""
 
     def __init__(self, data: Mapping[str, str]) -> None:
         self._stored = data
-        self.data = {**_unpack(data.get(PACKED, "")), **{key: data[key] for key in data if key != PACKED}}
+        self.data = unpack(data)
 
     @property
     def is_written(self) -> bool:
-        """False while the ConfigMap is missing or blank, when what a process knew before must stand."""
+        """False while the ConfigMap is missing or blank. A process must then go on by what it knew before."""
         return "version" in self.data
 
     def stored_after(self, changes: Mapping[str, str | None]) -> dict[str, str]:
-        """Large lists of namespaces are compressed together, as they name the same ones."""
-        data = {key: value for key, value in {**self.data, **changes}.items() if value is not None}
-        lists = {key: value for key, value in data.items() if key.startswith(_PER_NAMESPACE)}
-        if sum(map(len, lists.values())) <= _PACK_BYTES:
-            return data
-        settings = zstandard.ZstdCompressionParameters.from_level(9, window_log=24)
-        packed = zstandard.ZstdCompressor(compression_params=settings).compress(
-            json.dumps(lists, sort_keys=True).encode()
-        )
-        return {**{key: data[key] for key in data if key not in lists}, PACKED: base64.b64encode(packed).decode()}
+        """The data that the ConfigMap should hold once these changes are made. None removes a key."""
+        merged = {**self.data, **changes}
+        data = {key: value for key, value in merged.items() if value is not None}
+        return pack(data, _LISTS_OF_NAMESPACES)
 
     def patch_to(self, stored: Mapping[str, str]) -> dict[str, str | None]:
-        return {key: stored.get(key) for key in {*stored, *self._stored} if stored.get(key) != self._stored.get(key)}
+        """The merge patch that turns the data of this reading into `stored`."""
+        keys = {*stored, *self._stored}
+        return {key: stored.get(key) for key in keys if stored.get(key) != self._stored.get(key)}
+
+    def problems(self) -> list[KeeperProblem]:
+        """What is going wrong in the keeper. An entry that is stored as plain text has no type or subject."""
+        entries = self._decode(PROBLEMS, list[KeeperProblem | str]) or []
+        return [KeeperProblem("", "", entry) if isinstance(entry, str) else entry for entry in entries]
+
+    # Membership
 
     @cached_property
     def admitted(self) -> dict[str, frozenset[str]]:
         """For each restricted scope whose guard is not registered, the only namespaces that may be members."""
-        return self._names(ADMITTED)
+        return self._namespaces_under(ADMITTED)
 
     def admits(self, scope: Scope, namespace: str) -> bool:
-        return scope.opt_in != "restricted" or namespace in self.admitted.get(scope.name, [namespace])
-
-    def change(self, scope: str) -> Change | None:
-        return self._decode(CHANGE + scope, Change)
-
-    def former_viewers(self, scope: str) -> list[str]:
-        return self._decode(REMOVED + scope, list[str]) or []
-
-    def _names(self, prefix: str) -> dict[str, frozenset[str]]:
-        keys = (key for key in self.data if key.startswith(prefix))
-        return {key.removeprefix(prefix): frozenset(self.data[key].split()) for key in keys}
-
-    @cached_property
-    def held(self) -> dict[str, frozenset[str]]:
-        """For each scope that drains, the namespaces that are members or draining."""
-        return self._names(HELD)
-
-    @cached_property
-    def granted_in(self) -> dict[str, frozenset[str]]:
-        """For each scope with viewers, the served namespaces that have had all of its grants."""
-        return self._names(GRANTED_IN)
+        """False if a restricted scope lacks its guard, and the namespace was no member when the guard went."""
+        if scope.opt_in != "restricted" or scope.name not in self.admitted:
+            return True
+        return namespace in self.admitted[scope.name]
 
     @cached_property
     def holding(self) -> dict[str, frozenset[str]]:
         """For each kind under `holding` that the keeper has listed, the namespaces that hold an object of it."""
-        return self._names(HOLDING)
+        return self._namespaces_under(HOLDING)
 
     def holders(self, kinds: Collection[str]) -> Names | None:
-        """The live list for these kinds, or None while the keeper has not listed them all."""
-        if not self.holding.keys() >= set(kinds):
-            return None
-        return Names(sorted(set().union(*(self.holding[kind] for kind in kinds))))
+        """The live list of the namespaces that hold any of these kinds, or None until the keeper has listed all."""
+        namespaces: set[str] = set()
+        for kind in kinds:
+            if kind not in self.holding:
+                return None
+            namespaces |= self.holding[kind]
+        return Names(sorted(namespaces))
 
     def holding_lists(self, config: Config) -> dict[str, Names]:
-        """The live lists of the config's scopes with `holding`, as far as they are known."""
-        rules = {scope.namespaces.live_list: scope.namespaces for scope in config.scopes if scope.namespaces.holding}
-        return {name: listed for name, rule in rules.items() if (listed := self.holders(rule.holding))}
+        """The live lists of the config's scopes with `holding`, by name, as far as they are known."""
+        lists: dict[str, Names] = {}
+        for scope in config.scopes:
+            rule = scope.namespaces
+            if rule.holding and rule.live_list not in lists and (holders := self.holders(rule.holding)):
+                lists[rule.live_list] = holders
+        return lists
+
+    def change(self, scope: str) -> Change | None:
+        """The scope's latest large edit, if that is recent or is being held."""
+        return self._decode(CHANGE + scope, Change)
+
+    # Grants and drains
+
+    @cached_property
+    def granted_in(self) -> dict[str, frozenset[str]]:
+        """For each scope with viewers, the served namespaces that have had all of its grants."""
+        return self._namespaces_under(GRANTED_IN)
 
     def was_granted(self, scope: str, namespace: str) -> bool:
         """Whether viewers may have read the namespace. Until a keeper has recorded the scope, any may have been."""
         return scope not in self.granted_in or namespace in self.granted_in[scope]
 
+    @cached_property
+    def held(self) -> dict[str, frozenset[str]]:
+        """For each scope that drains, the namespaces that are members or draining."""
+        return self._namespaces_under(HELD)
+
+    def draining(self, scope: str) -> dict[str, Draining]:
+        """The scope's drains, by namespace."""
+        return self._decode(DRAINING + scope, dict[str, Draining]) or {}
+
+    def undrained(self, scope: str) -> frozenset[str]:
+        """The held namespaces, and those whose drain is closing and may yet reopen."""
+        return self.held.get(scope, frozenset()).union(self.draining(scope))
+
     def replacing(self, scope: str) -> Replacing | None:
         return self._decode(REPLACING + scope, Replacing)
 
     def is_released(self, scope: str, namespace: str, since: str) -> bool:
-        """Whether `nsgate release` was run for this very drain. A key that was left lying cannot end a later one."""
+        """Whether `nsgate release` was run for this very drain. A key that was left lying cannot end a later drain."""
         return self.data.get(release_key(scope, namespace)) in (since, since + OPERATOR_STOPPED)
 
     def is_operator_away(self, scope: str, namespace: str) -> bool:
@@ -276,45 +300,58 @@ class Status:
         replacing = self.replacing(scope)
         return replacing is not None and replacing.namespace == namespace and replacing.pods is None
 
-    def draining(self, scope: str) -> dict[str, Draining]:
-        return self._decode(DRAINING + scope, dict[str, Draining]) or {}
+    # Tagging
 
     def backfilled(self, scope: Scope) -> dict[str, str]:
         """For each namespace, the version at which all its objects had the tag, or "" while its tags change."""
-        found = self._decode(BACKFILLED + scope.name, _Backfilled)
-        return found.namespaces if found and found.of == _backfilled_of(scope) else {}
+        record = self._decode(BACKFILLED + scope.name, _Backfilled)
+        if record and record.of == _tag_and_resources(scope):
+            return record.namespaces
+        return {}
 
     def retagging(self, scope: Scope) -> Retagging:
-        """As the keeper has recorded it, or, if it has not seen this config yet, as it will."""
-        found = self._decode(BACKFILLED + scope.name, _Backfilled) or _Backfilled([""], {})
-        recorded = found.retagging or Retagging()
-        if found.of == _backfilled_of(scope):
+        """What still awaits the scope's tag after an edit of the config.
+
+        If the keeper has not seen this config yet, the answer is what the keeper is going to record.
+        """
+        record = self._decode(BACKFILLED + scope.name, _Backfilled) or _Backfilled([""], {})
+        recorded = record.retagging or Retagging()
+        if record.of == _tag_and_resources(scope):
             return recorded
-        with_tag = set(found.of[1:]) - recorded.resources if found.of[:1] == [str(scope.tag)] else set()
-        return Retagging(set(scope.tagged) - with_tag, set(self.held.get(scope.name, ())))
+        already_tagged: set[str] = set()
+        has_same_tag = record.of[:1] == [str(scope.tag)]
+        if has_same_tag:
+            already_tagged = set(record.of[1:]) - recorded.resources
+        return Retagging(set(scope.tagged) - already_tagged, set(self.held.get(scope.name, ())))
 
-    def undrained(self, scope: str) -> frozenset[str]:
-        """The held namespaces, and those whose drain is closing and may yet reopen."""
-        return self.held.get(scope, frozenset()).union(self.draining(scope))
-
-    def orphans(self, scopes: Collection[str]) -> list[str]:
-        """The keys that record the drains and the viewers of other scopes than these."""
-        kept = HELD, DRAINING, REMOVED, GRANTED_IN, REPLACING
-        return [key for key in self.data if key.startswith(kept) and key.partition(".")[2] not in scopes]
-
-    def problems(self) -> list[KeeperProblem]:
-        """What is going wrong in the keeper. An entry that is stored as plain text has no type or subject."""
-        entries = self._decode(PROBLEMS, list[KeeperProblem | str]) or []
-        return [KeeperProblem("", "", entry) if isinstance(entry, str) else entry for entry in entries]
+    # What `nsgate prune` cleans up
 
     def tags(self) -> set[tuple[str, Tag]]:
         """Every tag that the keeper has applied and that has not been pruned since, with its resource."""
-        entries = (self._decode(key, _Applied) for key in self.data if key.startswith(TAG))
+        entries = [self._decode(key, _AppliedTag) for key in self._keys_under(TAG)]
         return {(entry.resource, Tag(entry.key, entry.value)) for entry in entries if entry}
 
     def finalizers(self) -> set[tuple[str, str]]:
-        entries = (self._decode(key, _Finalized) for key in self.data if key.startswith(FINALIZER))
+        """Every finalizer that nsgate has used and that has not been pruned since, with its resource."""
+        entries = [self._decode(key, _UsedFinalizer) for key in self._keys_under(FINALIZER)]
         return {(entry.resource, entry.finalizer) for entry in entries if entry}
+
+    def former_viewers(self, scope: str) -> list[str]:
+        """The viewers that a scope had when it was removed from the config."""
+        return self._decode(REMOVED + scope, list[str]) or []
+
+    def orphans(self, scopes: Collection[str]) -> list[str]:
+        """The keys that record the drains and the viewers of other scopes than these."""
+        return [key for key in self._keys_under(*_KEPT_UNTIL_PRUNED) if key.partition(".")[2] not in scopes]
+
+    # Decoding
+
+    def _keys_under(self, *prefixes: str) -> list[str]:
+        return [key for key in self.data if key.startswith(prefixes)]
+
+    def _namespaces_under(self, prefix: str) -> dict[str, frozenset[str]]:
+        """The list of namespaces in each key that has the prefix, by the rest of the key."""
+        return {key.removeprefix(prefix): frozenset(self.data[key].split()) for key in self._keys_under(prefix)}
 
     def _decode(self, key: str, shape: type[T]) -> T | None:
         if key not in self.data:
