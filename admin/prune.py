@@ -1,25 +1,15 @@
-"""Removing what the config no longer has."""
+"""`nsgate prune`: plans the removal of what an earlier config needed and the current one does not.
 
-from functools import partial
+Neither `kubectl apply` nor the keeper removes those things, so that a mistake in the config takes nothing away.
+"""
 
 from nsgate.admin.reading.installed import Installed
 from nsgate.admin.reading.snapshot import Snapshot
-from nsgate.admin.removal.steps import (
-    BINDINGS,
-    POLICIES,
-    ROLES,
-    WORKLOADS,
-    Step,
-    delete_ca_maps,
-    delete_ours,
-    delete_shard_maps,
-    refuse_other_namespace,
-    release_parents,
-    remark,
-    revoke_grants,
-    untag,
-    unwanted_grants,
-)
+from nsgate.admin.removal import objects
+from nsgate.admin.removal.finalizers import plan_finalizer_removal, plan_stray_finalizers
+from nsgate.admin.removal.grants import plan_revoke, unwanted_grants
+from nsgate.admin.removal.steps import Advance, Step, remark
+from nsgate.admin.removal.tags import plan_untag
 from nsgate.core.kube.kinds import REGISTRATIONS
 from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model import install, status
@@ -32,59 +22,78 @@ from nsgate.deploy.render.manifests import processes, render
 
 
 async def plan_prune(installed: Installed) -> list[Step]:
-    await refuse_other_namespace(installed)
-    config, stored = await installed.config(), await installed.status()
-    rendered = _rendered(config, installed.system_ns)
-    # These come first, or they would put tags back.
-    steps = await delete_ours(installed, (*policy_engine.KINDS, *REGISTRATIONS), keep=rendered)
+    await objects.refuse_other_namespace(installed)
+    config = await installed.config()
+    stored = await installed.status()
+    rendered = _rendered_objects(config, installed.system_ns)
+
+    # Old policies and webhook registrations go first, or they would put the tags back.
+    steps = await objects.plan_deletions(installed, (*policy_engine.KINDS, *REGISTRATIONS), keep=rendered)
     for resource, tag in sorted(stored.tags() - status.tags_of(config)):
-        steps.append(await untag(installed, resource, tag, recorded=True))
+        steps.append(await plan_untag(installed, resource, tag, drop_record=True))
     for resource, finalizer in sorted(stored.finalizers() - status.finalizers_of(config)):
-        steps.append(await release_parents(installed, resource, finalizer, recorded=True))
-    steps += await plan_strays(snapshot := await Snapshot.take(installed))
-    wanted = {each.name for scope in config.scopes for each in wanted_bindings(scope, installed.system_ns)}
+        steps.append(await plan_finalizer_removal(installed, resource, finalizer, drop_record=True))
+    snapshot = await Snapshot.take(installed)
+    steps += await plan_stray_finalizers(snapshot)
+
     if status.GRANTED in stored.data:
-        doomed = (obj for obj in await unwanted_grants(installed.api, wanted) if key_of(obj)[0] in snapshot.terminating)
-        needed = {key_of(obj) for obj in doomed if await is_still_needed(installed.api, obj)}
-        steps += await revoke_grants(installed.api, keep=wanted, spare=needed)
-        for namespace in sorted({namespace for namespace, _ in needed}):
-            steps.append(remark(f"keep the grants in {namespace}: it is being deleted, and holds others' finalizers"))
-        if not (wanted or needed):
-            forget = partial(installed.patch_status, {status.GRANTED: None})
-            steps.append(Step("stop the keeper's watch on RoleBindings", 1, lambda _: forget()))
-    if orphans := stored.orphans(config.by_name):
-        drop = partial(installed.patch_status, dict.fromkeys(orphans))
-        steps.append(
-            Step("forget the drains and viewers of removed scopes", 1, lambda _: drop(), targets=frozenset(orphans))
-        )
-    steps += await delete_ca_maps(installed, keep=config.viewer_namespaces)
-    steps += await delete_shard_maps(
-        installed, [name for each in processes(config) for name in config.shard_maps(each)]
-    )
-    steps += await delete_ours(installed, (*WORKLOADS, *BINDINGS, *ROLES, *POLICIES), keep=rendered)
-    # Only the values say whether a process has a NetworkPolicy, so that of each rendered process stays.
-    names = map(install.process_name, processes(config))
-    of_processes = {(NETWORK_POLICIES.kind, installed.system_ns, name) for name in names}
-    return steps + await delete_ours(installed, [NETWORK_POLICIES], keep=of_processes)
-
-
-def _rendered(config: Config, system_ns: str) -> set[tuple[str, ...]]:
-    return {(obj["kind"], *key_of(obj)) for obj in render(config, system_ns)}
+        steps += await _plan_grants(snapshot, config)
+    orphaned_keys = stored.orphans(config.by_name)
+    if orphaned_keys:
+        steps.append(_drop_from_status(installed, "forget the drains and viewers of removed scopes", orphaned_keys))
+    return steps + await _plan_unused_objects(installed, config, rendered)
 
 
 async def plan_old_policies(installed: Installed, config: Config) -> list[Step]:
-    """Those of a scope that is gone, or has another engine, and which go on tagging."""
-    return await delete_ours(installed, policy_engine.KINDS, keep=_rendered(config, installed.system_ns))
+    """Plans to delete the MutatingAdmissionPolicies of scopes that are gone or have another engine. Those still tag."""
+    rendered = _rendered_objects(config, installed.system_ns)
+    return await objects.plan_deletions(installed, policy_engine.KINDS, keep=rendered)
 
 
-async def plan_strays(snapshot: Snapshot, only: str | None = None) -> list[Step]:
-    """Parents that keep a decorator's finalizer where it can no longer act, as after a drain was cut short."""
-    installed, steps = snapshot.installed, []
-    for scope in filter(snapshot.is_decided, snapshot.config.scopes):
-        spare = {*snapshot.members(scope), *snapshot.status.undrained(scope.name)}
-        spare |= snapshot.namespaces.keys() - {only} if only else set()
-        for each in scope.decorators:
-            for rule in each.controller.parents if each.finalizer and not each.has_cluster_parents else ():
-                step = await release_parents(installed, rule.name, str(each.finalizer), recorded=False, spare=spare)
-                steps.append(step)
-    return [step for step in steps if step.size]
+async def _plan_grants(snapshot: Snapshot, config: Config) -> list[Step]:
+    installed = snapshot.installed
+    wanted_names: set[str] = set()
+    for scope in config.scopes:
+        wanted_names.update(binding.name for binding in wanted_bindings(scope, installed.system_ns))
+
+    # In a namespace that is being deleted, an operator needs its grant to remove its finalizers.
+    still_needed = set()
+    for binding in await unwanted_grants(installed.api, wanted_names):
+        if binding["metadata"]["namespace"] in snapshot.terminating and await is_still_needed(installed.api, binding):
+            still_needed.add(key_of(binding))
+
+    steps = await plan_revoke(installed.api, wanted_names, spared=still_needed)
+    for namespace in sorted({namespace for namespace, _ in still_needed}):
+        steps.append(remark(f"keep the grants in {namespace}: it is being deleted, and holds others' finalizers"))
+    if not wanted_names and not still_needed:
+        steps.append(_drop_from_status(installed, "stop the keeper's watch on RoleBindings", [status.GRANTED]))
+    return steps
+
+
+async def _plan_unused_objects(installed: Installed, config: Config, rendered: set[tuple[str, str, str]]) -> list[Step]:
+    """Plans to delete those of nsgate's own objects that the config no longer calls for."""
+    shard_maps: list[str] = []
+    network_policies = set()
+    for process in processes(config):
+        shard_maps += config.shard_maps(process)
+        # Only the Helm values say whether a process has a NetworkPolicy, so that of every needed process stays.
+        network_policies.add((NETWORK_POLICIES.kind, installed.system_ns, install.process_name(process)))
+
+    kinds = (*objects.WORKLOADS, *objects.BINDINGS, *objects.ROLES, *objects.POLICIES)
+    steps = await objects.plan_ca_map_deletions(installed, keep_in=config.viewer_namespaces)
+    steps += await objects.plan_shard_map_deletions(installed, keep_names=shard_maps)
+    steps += await objects.plan_deletions(installed, kinds, keep=rendered)
+    steps += await objects.plan_deletions(installed, [NETWORK_POLICIES], keep=network_policies)
+    return steps
+
+
+def _drop_from_status(installed: Installed, title: str, keys: list[str]) -> Step:
+    async def run(_: Advance) -> None:
+        await installed.patch_status(dict.fromkeys(keys))
+
+    return Step(title, 1, run, targets=frozenset(keys))
+
+
+def _rendered_objects(config: Config, system_ns: str) -> set[tuple[str, str, str]]:
+    """Returns the kind, namespace and name of every object that `nsgate manifests` prints for the config."""
+    return {(obj["kind"], *key_of(obj)) for obj in render(config, system_ns)}

@@ -1,9 +1,11 @@
-"""`nsgate release`: ending a drain so that no running operator sees its objects vanish.
+"""`nsgate release`: ends a namespace's drain so that no running operator sees its objects vanish.
 
-A drain that waits only for clean-ups just ends. One that holds the operator's own objects takes these steps:
+A namespace that has opted out drains: it stays served while the operator has work there. A drain that waits only for
+finalizers can simply end. A drain that waits for the operator's own objects cannot, because a running operator would
+take those objects for deleted. So the operator's Pods are replaced, in these steps:
 
-1. Check that the viewers' Pods can be replaced.
-2. Store the release together with `replacing.SCOPE`. The proxy now turns all of the scope's viewers away.
+1. Check that the Pods of the scope's viewers can be replaced.
+2. Store the release in the status, with the key `replacing.SCOPE`. The proxy now turns the scope's viewers away.
 3. Wait until the drain is over and the tags are gone.
 4. Store the uids of the viewers' Pods in that key. The proxy now serves Pods that are newer.
 5. Delete those Pods, wait until they are gone, and remove the key.
@@ -17,21 +19,23 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import msgspec
+from kubernetes_asyncio.client import V1Pod
 
-from nsgate.admin.reading import pods as operator_pods
-from nsgate.admin.reading.installed import Installed, is_held
+from nsgate.admin.reading.installed import Installed
+from nsgate.admin.reading.pods import pod_title, running_pods
 from nsgate.core.base.errors import Problem, first_few, quote
-from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import METADATA_LIST
 from nsgate.core.kube.discovery import Discovery, NotServed
-from nsgate.core.kube.errors import Conflict
-from nsgate.core.kube.kinds import CONFIG_MAPS, LEASES
+from nsgate.core.kube.errors import ApiError, Conflict, ObjectMissing
+from nsgate.core.kube.kinds import built_in
 from nsgate.core.model import install, status
 from nsgate.core.model.scope import Scope
 from nsgate.core.model.status import Draining, Replacing, Status
 
+_PODS = built_in("v1", "Pod")
 _POLL_SECONDS = 0.2
-_CLAIM_TRIES = 20
+_START_TRIES = 20
+_MAX_NAMES = 20
 _KEEPER_IS_SILENT = "the release is recorded, but the keeper has not acted on it; is it running?"
 
 
@@ -46,124 +50,132 @@ class Release:
     say: Callable[[str], None]
 
     async def run(self, operator_stopped: bool) -> list[str]:
-        """Returns what the drain was waiting for."""
+        """Ends the drain, and returns what the drain was still waiting for."""
         stored = await self.installed.status()
-        draining = stored.draining(self.scope.name)
-        entry = draining.get(self.namespace)
-        unfinished = stored.replacing(self.scope.name)
-        if unfinished and unfinished.namespace == self.namespace:
-            await self._replace(unfinished)
-            if not entry:
+        drains = stored.draining(self.scope.name)
+        drain = drains.get(self.namespace)
+        interrupted = stored.replacing(self.scope.name)
+        if interrupted and interrupted.namespace == self.namespace:
+            await self._replace_pods(interrupted)
+            if not drain:
                 return []
-            if not await self._same_drain(entry):
-                return entry.waiting_for
-        if not entry:
-            others = f"these are: {', '.join(list(draining)[:20])}" if draining else "none is"
-            raise Problem(
-                f"namespace {quote(self.namespace)} is not draining from scope {quote(self.scope.name)}; {others}"
-            )
-        if not entry.holds_objects:
-            blocked = await self._end_clean_ups(entry)
-            if not blocked:
-                return entry.waiting_for
-            entry = blocked
+            if not await self._reread(drain):
+                return drain.waiting_for
+        if not drain:
+            raise self._not_draining(list(drains))
+
+        if not drain.holds_objects:
+            drain_with_objects = await self._try_simple_release(drain)
+            if not drain_with_objects:
+                return drain.waiting_for
+            drain = drain_with_objects
         if self.scope.viewers:
-            await self._check_pods(operator_stopped)
-            await self._replace(await self._claim(entry))
+            await self._check_replaceable(operator_stopped)
+            await self._replace_pods(await self._start_replacing(drain))
         elif operator_stopped:
-            await self._end_while_stopped(entry)
+            await self._release_while_stopped(drain)
         else:
-            raise Problem(self._must_stop(f"scope {quote(self.scope.name)} has no viewer whose Pods could be replaced"))
-        return entry.waiting_for
+            raise self._must_stop(f"scope {quote(self.scope.name)} has no viewer whose Pods could be replaced")
+        return drain.waiting_for
 
     @property
     def _release_key(self) -> str:
+        """The key in the status that asks the keeper to end the drain. Its value is the drain's start time."""
         return status.release_key(self.scope.name, self.namespace)
 
     @property
     def _replacing_key(self) -> str:
         return status.REPLACING + self.scope.name
 
-    def _must_stop(self, cause: str) -> str:
-        return (
+    def _not_draining(self, draining: list[str]) -> Problem:
+        others = f"these are: {', '.join(draining[:_MAX_NAMES])}" if draining else "none is"
+        return Problem(
+            f"namespace {quote(self.namespace)} is not draining from scope {quote(self.scope.name)}; {others}. "
+            "Only a namespace that has opted out and is still served can be released"
+        )
+
+    def _must_stop(self, cause: str) -> Problem:
+        return Problem(
             f"nothing was changed: namespace {quote(self.namespace)} holds the operator's objects, which a running "
             f"operator would take for deleted, and {cause}. Stop the operator, run this again with "
             "--operator-stopped, and start the operator afterwards"
         )
 
-    async def _end_clean_ups(self, entry: Draining) -> Draining | None:
-        """Releases a drain that seems to hold no objects. If the keeper finds some after all, returns its entry."""
+    async def _reread(self, drain: Draining) -> Draining | None:
+        """Reads the drain's latest state. Returns None once this drain is over, even if another has begun since."""
+        stored = await self.installed.status()
+        latest = stored.draining(self.scope.name).get(self.namespace)
+        return latest if latest and latest.since == drain.since else None
 
-        async def is_answered() -> bool:
-            now = await self._same_drain(entry)
-            return now is None or now.holds_objects
+    async def _try_simple_release(self, drain: Draining) -> Draining | None:
+        """Releases a drain that seems to wait for finalizers only, and returns None.
 
-        await self.installed.patch_status({self._release_key: entry.since})
-        if not await _comes_true(is_answered, self.seconds):
+        If the keeper finds the operator's objects after all, takes the release back and returns the updated drain.
+        """
+
+        async def keeper_has_answered() -> bool:
+            latest = await self._reread(drain)
+            return latest is None or latest.holds_objects
+
+        await self.installed.patch_status({self._release_key: drain.since})
+        if not await _comes_true(keeper_has_answered, self.seconds):
             raise Problem(_KEEPER_IS_SILENT)
-        blocked = await self._same_drain(entry)
-        if blocked:
+        drain_with_objects = await self._reread(drain)
+        if drain_with_objects:
             await self.installed.patch_status({self._release_key: None})
-        return blocked
+        return drain_with_objects
 
-    async def _end_while_stopped(self, entry: Draining) -> None:
-        await self.installed.patch_status({self._release_key: entry.since + status.OPERATOR_STOPPED})
+    async def _release_while_stopped(self, drain: Draining) -> None:
+        """Releases a drain with objects in a scope with no viewers, whose operator the user has stopped."""
+        await self.installed.patch_status({self._release_key: drain.since + status.OPERATOR_STOPPED})
         try:
-            await self._wait_until_out(entry)
+            await self._wait_until_out(drain)
         except Problem as error:
             raise Problem(
                 f"{error}\nKeep the operator stopped until the namespace is out and its tags are gone."
             ) from None
 
-    async def _same_drain(self, entry: Draining) -> Draining | None:
-        """The stored entry of this drain, or None once the drain is over."""
-        now = (await self.installed.status()).draining(self.scope.name).get(self.namespace)
-        return now if now and now.since == entry.since else None
-
-    async def _check_pods(self, operator_stopped: bool) -> None:
-        api = self.installed.api
+    async def _check_replaceable(self, operator_stopped: bool) -> None:
+        """Step 1. Raises a Problem unless all further steps can be expected to work."""
         for account in self.scope.viewers:
-            pods = await operator_pods.pods_of(api, account)
+            pods = await running_pods(self.installed, account)
             if not pods and not operator_stopped:
-                raise Problem(self._must_stop(f"viewer {account} runs in no Pod that could be replaced"))
+                raise self._must_stop(f"the operator's ServiceAccount {account} runs in no Pod that could be replaced")
             for pod in pods:
-                try:
-                    await operator_pods.check_replaceable(api, pod)
-                except Problem as error:
-                    raise Problem(f"nothing was changed: the operator must be replaced, and {error}") from None
-        # The operator is turned away until the keeper has acted, so do not begin without one.
-        lease = await api.get(LEASES.path(self.installed.system_ns, install.process_name("keeper")))
-        if not lease or not is_held(lease):
+                obstacle = await _why_not_replaceable(self.installed, pod)
+                if obstacle:
+                    raise Problem(f"nothing was changed: the operator must be replaced, and {obstacle}")
+        # The operator is turned away until the keeper has acted, so do not begin without a keeper.
+        if not await self.installed.is_keeper_leading():
             raise Problem("nothing was changed: no keeper is leading; start it, and run this again")
 
-    async def _claim(self, entry: Draining) -> Replacing:
-        """Stores the release and the scope's `replacing` key in one write, unless another release has that key."""
-        api, replacing = self.installed.api, Replacing(self.namespace)
-        path = CONFIG_MAPS.path(self.installed.system_ns, install.STATUS_MAP)
-        data = {self._release_key: entry.since, self._replacing_key: _encoded(replacing)}
-        for _ in range(_CLAIM_TRIES):
-            stored = await api.call("GET", path)
-            if other := Status(stored.get("data") or {}).replacing(self.scope.name):
+    async def _start_replacing(self, drain: Draining) -> Replacing:
+        """Step 2. Stores the release and the `replacing` key in one write, unless another release has that key."""
+        replacing = Replacing(self.namespace)
+        data = {self._release_key: drain.since, self._replacing_key: _encoded(replacing)}
+        for _ in range(_START_TRIES):
+            stored = await self.installed.core.read_namespaced_config_map(install.STATUS_MAP, self.installed.system_ns)
+            other = Status(stored.data or {}).replacing(self.scope.name)
+            if other:
                 raise Problem(
                     f"nothing was changed: the release of {other.namespace} is not finished; "
                     f"wait for it, or finish it with `nsgate release {self.scope.name} {other.namespace}`"
                 )
-            unchanged = {"resourceVersion": stored["metadata"]["resourceVersion"]}
             try:
-                await api.patch(path, {"metadata": unchanged, "data": data})
+                await self.installed.patch_config_map(install.STATUS_MAP, data, stored.metadata.resource_version)
             except Conflict:
                 continue
             return replacing
         raise Problem(f"nothing was changed: ConfigMap {install.STATUS_MAP} keeps changing; run this again")
 
-    async def _replace(self, replacing: Replacing) -> None:
-        """Takes the steps that are left once `replacing` is stored."""
+    async def _replace_pods(self, replacing: Replacing) -> None:
+        """Steps 3 to 5, or those of them that an interrupted run has left."""
         try:
             uids = replacing.pods
             if uids is None:
-                self.say("The proxy turns the operator away until its Pods are replaced.")
+                self.say("Pausing the operator: nsgate's proxy refuses its requests until its Pods are replaced.")
                 await self._finish_drain()
-                uids = sorted(pod["metadata"]["uid"] for pod in await self._pods())
+                uids = sorted(pod.metadata.uid for pod in await self._operator_pods())
                 await self.installed.patch_status({self._replacing_key: _encoded(Replacing(self.namespace, uids))})
             await self._delete_pods(uids)
             await self.installed.patch_status({self._replacing_key: None})
@@ -175,26 +187,27 @@ class Release:
 
     async def _finish_drain(self) -> None:
         stored = await self.installed.status()
-        entry = stored.draining(self.scope.name).get(self.namespace)
-        if entry and not stored.is_released(self.scope.name, self.namespace, entry.since):
+        drain = stored.draining(self.scope.name).get(self.namespace)
+        if drain and not stored.is_released(self.scope.name, self.namespace, drain.since):
             # The namespace has joined and left again since the run that was interrupted.
-            await self.installed.patch_status({self._release_key: entry.since})
-        await self._wait_until_out(entry)
+            await self.installed.patch_status({self._release_key: drain.since})
+        await self._wait_until_out(drain)
 
-    async def _wait_until_out(self, entry: Draining | None) -> None:
+    async def _wait_until_out(self, drain: Draining | None) -> None:
         """Returns once an operator that starts now cannot see the namespace, or the namespace has joined again."""
         discovery = Discovery(self.installed.api)
 
-        async def is_over() -> bool:
-            return entry is None or await self._same_drain(entry) is None
+        async def drain_is_over() -> bool:
+            return drain is None or await self._reread(drain) is None
 
-        async def is_untagged() -> bool:
-            rejoined = self.namespace in (await self.installed.status()).held.get(self.scope.name, ())
-            return rejoined or not await self._has_tags(discovery)
+        async def is_untagged_or_back() -> bool:
+            stored = await self.installed.status()
+            has_rejoined = self.namespace in stored.held.get(self.scope.name, ())
+            return has_rejoined or not await self._has_tags(discovery)
 
-        if not await _comes_true(is_over, self.seconds):
+        if not await _comes_true(drain_is_over, self.seconds):
             raise Problem(_KEEPER_IS_SILENT)
-        if not await _comes_true(is_untagged, self.seconds):
+        if not await _comes_true(is_untagged_or_back, self.seconds):
             raise Problem(
                 f"the drain is over, but objects in {self.namespace} still have the tag {self.scope.tag}, and an "
                 f"operator that starts now would see them vanish; `nsgate disable {self.scope.name} {self.namespace} "
@@ -202,6 +215,7 @@ class Release:
             )
 
     async def _has_tags(self, discovery: Discovery) -> bool:
+        """Whether any object in the namespace still has the scope's tag."""
         query = {"labelSelector": str(self.scope.tag)}
         for resource in self.scope.tagged:
             try:
@@ -212,27 +226,50 @@ class Release:
                 return True
         return False
 
-    async def _pods(self) -> list[Json]:
+    async def _operator_pods(self) -> list[V1Pod]:
         pods = []
         for account in self.scope.viewers:
-            pods += await operator_pods.pods_of(self.installed.api, account)
+            pods += await running_pods(self.installed, account)
         return pods
 
     async def _delete_pods(self, uids: list[str]) -> None:
-        async def remaining() -> list[Json]:
-            return [pod for pod in await self._pods() if pod["metadata"]["uid"] in uids]
+        """Deletes those of the operator's Pods that have these uids, and waits until they are gone."""
+
+        async def remaining() -> list[V1Pod]:
+            return [pod for pod in await self._operator_pods() if pod.metadata.uid in uids]
 
         async def are_gone() -> bool:
             return not await remaining()
 
         pods = await remaining()
         for pod in pods:
-            await operator_pods.delete(self.installed.api, pod)
-            self.say(f"Deleted Pod {operator_pods.title(pod)}.")
-        grace = max(map(operator_pods.grace_seconds, pods), default=0)
-        if not await _comes_true(are_gone, self.seconds + grace):
-            names = [operator_pods.title(pod) for pod in await remaining()]
+            meta = pod.metadata
+            if not meta.deletion_timestamp:
+                await self.installed.api.delete(_PODS.path(meta.namespace, meta.name), meta.uid)
+            self.say(f"Deleted Pod {pod_title(pod)}.")
+        grace_periods = [pod.spec.termination_grace_period_seconds or 0 for pod in pods]
+        if not await _comes_true(are_gone, self.seconds + max(grace_periods, default=0)):
+            names = [pod_title(pod) for pod in await remaining()]
             raise Problem(f"these Pods are still there: {first_few(names)}; look at their nodes and their finalizers")
+
+
+async def _why_not_replaceable(installed: Installed, pod: V1Pod) -> str | None:
+    """Returns None if the user may delete the Pod, and a controller will then make another."""
+    meta = pod.metadata
+    if meta.deletion_timestamp:
+        return None
+    if not any(owner.controller for owner in meta.owner_references or ()):
+        return (
+            f"no controller would bring Pod {pod_title(pod)} back. Delete it yourself, release with "
+            "--operator-stopped, and then create it again"
+        )
+    try:
+        await installed.core.delete_namespaced_pod(meta.name, meta.namespace, dry_run="All")
+    except ObjectMissing:
+        return None
+    except ApiError as error:
+        return f"you cannot delete Pod {pod_title(pod)} ({error}). Run this as someone who can"
+    return None
 
 
 def _encoded(replacing: Replacing) -> str:
@@ -240,6 +277,7 @@ def _encoded(replacing: Replacing) -> str:
 
 
 async def _comes_true(condition: Callable[[], Awaitable[bool]], seconds: float) -> bool:
+    """Polls until the condition holds. Returns False if it still does not after `seconds`."""
     deadline = time.monotonic() + seconds
     while not await condition():
         if time.monotonic() > deadline:

@@ -1,3 +1,5 @@
+"""Lets `python -m nsgate.cli` run the `nsgate` command."""
+
 from nsgate.cli import main
 
 main()

@@ -1,4 +1,4 @@
-"""Flags that several commands share."""
+"""The flags and arguments that several commands share, each with its help."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -17,26 +17,44 @@ class Format(StrEnum):
 
 
 ConfigFiles = Annotated[
-    list[str], Option("--file", "-f", metavar="FILE", help='A config, a directory of them, or "-". May be repeated.')
+    list[str],
+    Option(
+        "--file", "-f", metavar="FILE", help='A config file, a directory of them, or "-" for stdin. May be repeated.'
+    ),
 ]
-Output = Annotated[Format, Option("--output", "-o")]
+Output = Annotated[Format, Option("--output", "-o", help="Print text for people, or JSON for programs.")]
 Kubeconfig = Annotated[
     str | None,
-    Option(envvar="NSGATE_KUBECONFIG", metavar="FILE", help="Default: KUBECONFIG, the pod's account, ~/.kube/config."),
+    Option(
+        envvar="NSGATE_KUBECONFIG",
+        metavar="FILE",
+        help="The kubeconfig of the cluster. Default: KUBECONFIG, else the Pod's ServiceAccount, else ~/.kube/config.",
+    ),
 ]
 SystemNamespace = Annotated[
-    str, Option("--namespace", "-n", envvar="NSGATE_NAMESPACE", help="The namespace of nsgate itself.")
+    str,
+    Option("--namespace", "-n", envvar="NSGATE_NAMESPACE", metavar="NAME", help="The namespace that nsgate runs in."),
 ]
 Lists = Annotated[
-    list[str] | None, Option("--list", metavar="NAME=FILE", help="The text of a live list. May be repeated.")
+    list[str] | None,
+    Option(
+        "--list",
+        metavar="NAME=FILE",
+        help="Suppose that the namespace list in ConfigMap NAME had the contents of FILE. May be repeated.",
+    ),
 ]
 
 
-def read_list(flag: str, known: tuple[str, ...]) -> tuple[str, Names]:
-    name, equals, path = flag.partition("=")
-    if not equals:
-        raise Problem(f"--list: {quote(flag)} is not NAME=FILE")
-    if name not in known:
-        guess = closest(name, known)
-        raise Problem(f"--list: no scope has fromConfigMap: {name}" + (f"; did you mean {guess}?" if guess else ""))
-    return name, parse_list(read_text(path, 4 * MAX_BYTES), path)
+def read_lists(flags: list[str] | None, known: tuple[str, ...]) -> dict[str, Names]:
+    """Reads the files that the `--list` flags name. `known` are the lists that the config refers to."""
+    lists = {}
+    for flag in flags or ():
+        name, equals, path = flag.partition("=")
+        if not equals:
+            raise Problem(f"--list: {quote(flag)} is not NAME=FILE")
+        if name not in known:
+            guess = closest(name, known)
+            advice = f"; did you mean {guess}?" if guess else ""
+            raise Problem(f"--list: no scope has fromConfigMap: {name}{advice}")
+        lists[name] = parse_list(read_text(path, 4 * MAX_BYTES), path)
+    return lists

@@ -1,19 +1,18 @@
-"""The commands that Deployments run."""
+"""The commands that start nsgate's five processes. The Deployments from `nsgate manifests` run these.
 
-import importlib
-import os
-import sys
+A process's flags are the fields of its class in `core.runtime.options`, which also holds their help.
+"""
+
 from collections.abc import Callable, Coroutine
 from functools import partial
 from inspect import Parameter, Signature
-from pathlib import Path
-from traceback import walk_tb
-from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any
 
+from pydantic.fields import FieldInfo
 from typer import Option
 
-from nsgate.core.base.errors import Problem, quote
+from nsgate.cli.user_code import import_controller, import_module
+from nsgate.core.base.errors import Problem
 from nsgate.core.runtime.options import (
     ControllerOptions,
     DecoratorOptions,
@@ -25,29 +24,37 @@ from nsgate.core.runtime.options import (
 )
 
 if TYPE_CHECKING:
-    from nsgate.controller import Controller
     from nsgate.core.runtime.process import Process
+
+# A flag's type, by the type of its field's default. Any other flag is text, which the Options class then checks.
+_VALUE_TYPES: dict[type, Any] = {bool: bool, tuple: list[str]}
 
 
 def _with_flags(start: Callable[[Any], None]) -> Callable[..., None]:
-    """A command with one flag for each field of the options that `start` takes."""
-    model: type[Options] = start.__annotations__["options"]
+    """Turns a function that takes an Options object into a command with one flag for each of that object's fields."""
+    options_class: type[Options] = start.__annotations__["options"]
 
     def command(**given: Any) -> None:
-        start(model.resolve(**given))
+        start(options_class.resolve(**given))
 
-    flags = []
-    for name, field in model.model_fields.items():
-        kind = {bool: bool, tuple: list[str]}.get(type(field.default), str)
-        default = f" Default: {field.default}." if field.default else ""
-        names = [flag_of(name), *(["-n"] if name == "namespace" else [])]
-        option = Option(
-            *names, metavar=field.title or None, help=f"{field.description}{default} Or NSGATE_{name.upper()}."
-        )
-        flags.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]))
+    # typer reads a command's flags from its signature.
+    flags = [_flag_for(name, field) for name, field in options_class.model_fields.items()]
     vars(command)["__signature__"] = Signature(flags)
-    command.__name__, command.__doc__ = start.__name__, start.__doc__
+    command.__name__ = start.__name__
+    command.__doc__ = start.__doc__
     return command
+
+
+def _flag_for(name: str, field: FieldInfo) -> Parameter:
+    """Every flag defaults to None here. `Options.resolve` then takes the environment variable, or the real default."""
+    flag_names = [flag_of(name)]
+    if name == "namespace":
+        flag_names.append("-n")
+    default = f" Default: {field.default}." if field.default else ""
+    text = f"{field.description}{default} Or set NSGATE_{name.upper()}."
+    option = Option(*flag_names, metavar=field.title or None, help=text)
+    value_type = _VALUE_TYPES.get(type(field.default), str)
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[value_type | None, option])
 
 
 def _run(name: str, options: Options, main: Callable[["Process"], Coroutine[Any, Any, None]]) -> None:
@@ -58,7 +65,11 @@ def _run(name: str, options: Options, main: Callable[["Process"], Coroutine[Any,
 
 @_with_flags
 def webhook(options: WebhookOptions) -> None:
-    """Tag objects as they are written, and refuse what stays wrong."""
+    """Run the admission webhook, which labels objects as they are written.
+
+    An object in a member namespace gets its scope's label, which is called the tag. The webhook also refuses a broken
+    config, and an opt-in by someone who may not make it.
+    """
     from nsgate.webhook.server import main
 
     _run("webhook", options, partial(main, address=options.address, cert_dir=options.cert_dir, record=options.record))
@@ -66,7 +77,11 @@ def webhook(options: WebhookOptions) -> None:
 
 @_with_flags
 def proxy(options: ProxyOptions) -> None:
-    """Show an unmodified operator only its scope."""
+    """Run the proxy, which shows an operator only its scope.
+
+    An unmodified operator talks to the proxy in place of the API server, and takes the scope's member namespaces for
+    the whole cluster.
+    """
     from nsgate.proxy.server import main
 
     _run("proxy", options, partial(main, options=options))
@@ -74,7 +89,11 @@ def proxy(options: ProxyOptions) -> None:
 
 @_with_flags
 def keeper(options: KeeperOptions) -> None:
-    """Keep stored tags, grants and certificates right."""
+    """Run the keeper, which acts when a namespace opts in or out.
+
+    The keeper labels the objects that are already stored, creates and removes the operators' RoleBindings, waits for an
+    operator to finish in a namespace that has opted out, and renews nsgate's certificates.
+    """
     from nsgate.keeper.main import main
 
     _run("keeper", options, partial(main, external_certificates=options.external_certificates))
@@ -82,59 +101,25 @@ def keeper(options: KeeperOptions) -> None:
 
 @_with_flags
 def controller(options: ControllerOptions) -> None:
-    """Call handlers for the objects in scope. Without handlers, print each call as JSON."""
+    """Run your Python handlers on the objects in a scope.
+
+    Without --handlers, prints each call that a handler would get as a line of JSON.
+    """
     from nsgate.controller import Controller
 
     if options.handlers and options.scope:
         raise Problem("--scope goes without --handlers; in the module, write Controller(scope=...)")
-    chosen = _import_controller(options.handlers) if options.handlers else Controller(options.scope)
+    chosen = import_controller(options.handlers) if options.handlers else Controller(options.scope)
     chosen.run(**options.model_dump(exclude={"handlers", "scope"}))
 
 
 @_with_flags
 def decorator(options: DecoratorOptions) -> None:
-    """Give each member namespace the resources that a sync hook asks for."""
+    """Run the decorator, which creates objects in member namespaces.
+
+    A sync hook of yours says which objects should exist, as it would for Metacontroller's DecoratorController.
+    """
     from nsgate.decorator import main
 
-    module = _import(options.hooks, "--hooks") if options.hooks else None
+    module = import_module(options.hooks, "--hooks") if options.hooks else None
     _run("decorator", options, partial(main.preview if options.dry_run else main.serve, module=module))
-
-
-def _import(name: str, flag: str) -> ModuleType:
-    folder = os.getcwd()
-    if name.endswith(".py"):
-        folder, name = str(Path(name).absolute().parent), Path(name).stem
-    sys.path.insert(0, folder)
-    try:
-        if not all(part and "/" not in part for part in name.split(".")):
-            raise ModuleNotFoundError(name=name)
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if not f"{name}.".startswith(f"{error.name}."):
-            raise  # the module is there, and lacks something of its own
-        raise Problem(f"{flag}: no module {quote(name)} in {folder} or on the Python path") from None
-    except (TypeError, ValueError) as error:
-        modules = [(frame.f_globals.get("__name__", ""), frame, line) for frame, line in walk_tb(error.__traceback__)]
-        if not modules[-1][0].startswith("nsgate."):
-            raise
-        # nsgate has refused something in the module, such as a handler. Its line says more than a traceback.
-        _, frame, line = next(each for each in reversed(modules) if not each[0].startswith("nsgate."))
-        raise Problem(f"{frame.f_code.co_filename}:{line}: {error}") from None
-
-
-def _import_controller(reference: str) -> "Controller":
-    from nsgate.controller import Controller
-
-    name, _, attribute = reference.partition(":")
-    module = _import(name, "--handlers")
-    found = {key: value for key, value in vars(module).items() if isinstance(value, Controller)}
-    if attribute in found:
-        return found[attribute]
-    if attribute or not found:
-        raise Problem(f"--handlers: {quote(name)} has no Controller {quote(attribute) if attribute else 'at its top'}")
-    if len(set(found.values())) > 1:
-        raise Problem(f"--handlers: {quote(name)} has several Controllers; choose one, as in {name}:{min(found)}")
-    return found.popitem()[1]
-
-
-COMMANDS: list[Any] = [webhook, keeper, controller, proxy, decorator]

@@ -1,4 +1,4 @@
-"""The commands that run a control plane on this machine."""
+"""`nsgate demo` and `nsgate sandbox`, which run a control plane on this machine. The work is in `deploy.sandbox`."""
 
 import shlex
 import signal
@@ -7,17 +7,20 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.model.configfile import dump_config, read_config
 
+if TYPE_CHECKING:
+    from nsgate.deploy.sandbox import Sandbox
+
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """Any of the usual signals unwinds the stack, once: a second Ctrl-C must not cut the clean-up short."""
+    """Turns the first signal to stop into a KeyboardInterrupt. Later ones are ignored, so the clean-up can finish."""
     if sys.platform == "win32":
         raise Problem("the sandbox needs Linux; on Windows, run it in WSL")
     numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
@@ -33,7 +36,7 @@ def _interruptible() -> Iterator[None]:
 
 
 def demo() -> None:
-    """Watch nsgate work on a real API server. Needs no cluster."""
+    """Watch nsgate work on a local API server. Needs no cluster."""
     with _interruptible():
         from rich.console import Console
 
@@ -44,39 +47,59 @@ def demo() -> None:
 
 def sandbox(
     file: Annotated[
-        list[str] | None, Option("--file", "-f", metavar="FILE", help="The config. Default: the demo's.")
+        list[str] | None,
+        Option(
+            "--file",
+            "-f",
+            metavar="FILE",
+            help="A config file, or a directory of them. May be repeated. Default: the config of `nsgate demo`.",
+        ),
     ] = None,
     without: Annotated[
-        list[str] | None, Option(metavar="PROCESS", help="Leave a process for you to run. May be repeated.")
+        list[str] | None,
+        Option(metavar="PROCESS", help="Do not start this process of nsgate, so that you can. May be repeated."),
     ] = None,
 ) -> None:
-    """Run a real API server with nsgate installed, until Ctrl-C."""
+    """Run a local API server with nsgate installed, until Ctrl-C.
+
+    Prints how to point kubectl at it. Needs no Docker and no root. There is no node, so no Pod runs.
+    """
     with _interruptible(), suppress(KeyboardInterrupt):
-        from nsgate.deploy.render.manifests import processes
         from nsgate.deploy.sandbox import Sandbox
 
-        box = Sandbox(dump_config(read_config(*file)) if file else None, without=without or ())
+        config = dump_config(read_config(*file)) if file else None
+        box = Sandbox(config, without=without or ())
         print("Starting ...", file=sys.stderr)
         with box:
-            for process in processes(box._config):
-                box.kubeconfig_for(f"{box.namespace}/nsgate-{process}")
-            calls_note = "The controller's calls appear below. " if "controller" in processes(box._config) else ""
-            print(
-                "Ready. In another terminal:\n\n"
-                f"  export KUBECONFIG={shlex.quote(str(box.kubeconfig))}\n"
-                f"  export NSGATE_NAMESPACE={box.namespace}\n"
-                f"  export PATH={shlex.quote(f'{box._plane.binaries}:{Path(sys.executable).parent}')}:$PATH\n\n"
-                f"Each process's log and kubeconfig are in {box._folder}. No Pod runs here.\n"
-                f"{calls_note}Ctrl-C removes everything.",
-                flush=True,
-            )
-            calls = box._folder / "controller.out"
-            calls.touch()
-            with calls.open() as lines:
-                while True:
-                    box._check()
-                    print(lines.read(), end="", flush=True)
-                    time.sleep(0.2)
+            _print_instructions(box)
+            _follow_controller(box)
 
 
-COMMANDS: list[Any] = [demo, sandbox]
+def _print_instructions(box: "Sandbox") -> None:
+    from nsgate.deploy.render.manifests import processes
+
+    installed = processes(box._config)
+    for process in installed:
+        box.kubeconfig_for(f"{box.namespace}/nsgate-{process}")  # writes the file, for a process that the user runs
+    programs = f"{box._plane.binaries}:{Path(sys.executable).parent}"
+    calls_note = "The controller's calls appear below. " if "controller" in installed else ""
+    print(
+        "Ready. In another terminal:\n\n"
+        f"  export KUBECONFIG={shlex.quote(str(box.kubeconfig))}\n"
+        f"  export NSGATE_NAMESPACE={box.namespace}\n"
+        f"  export PATH={shlex.quote(programs)}:$PATH\n\n"
+        f"Each process's log and kubeconfig are in {box._folder}. No Pod runs here.\n"
+        f"{calls_note}Ctrl-C removes everything.",
+        flush=True,
+    )
+
+
+def _follow_controller(box: "Sandbox") -> None:
+    """Copies the controller's output to stdout, until Ctrl-C or until a process of the sandbox fails."""
+    calls = box._folder / "controller.out"
+    calls.touch()
+    with calls.open() as lines:
+        while True:
+            box._check()
+            print(lines.read(), end="", flush=True)
+            time.sleep(0.2)

@@ -1,78 +1,104 @@
-"""The commands that show what a cluster's scopes are doing, and move namespaces in and out."""
+"""`nsgate status` and `nsgate explain`, which show what an install is doing and change nothing.
+
+This module holds their flags, and turns their answers into text. The work is in `admin.status` and `admin.explain`.
+"""
 
 import json
-from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit
 
-from nsgate.cli.flags import Format, Kubeconfig, Lists, Output, SystemNamespace, read_list
-from nsgate.cli.tables import show, table, warn
-from nsgate.cli.teardown import on_cluster
-from nsgate.core.base.errors import Problem, quote
+from nsgate.cli.connection import on_install
+from nsgate.cli.flags import Format, Kubeconfig, Output, SystemNamespace
+from nsgate.cli.printing import show, table
 from nsgate.core.base.logs import printable
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.selector import label_key, parse_labels
 from nsgate.core.model import install
-from nsgate.core.model.config import Config
-from nsgate.core.model.configfile import read_config
 
 if TYPE_CHECKING:
     from nsgate.admin.reading.installed import Installed
 
-Namespaces = Annotated[list[str], Argument(metavar="NAMESPACE...")]
-Wait = Annotated[bool, Option("--wait", help="Return only once tags and grants have followed.")]
-Timeout = Annotated[float, Option(metavar="SECONDS", help="For --wait.")]
 _MAX_ROWS = 50
+_MAX_NAMES = 5
+_SCOPES_LEGEND = (
+    "Namespaces: MEMBERS have opted in. DRAINING ones have opted out, and wait for the operator to finish.\n"
+    "Objects: TAGGED ones carry the scope's label. PENDING ones are about to get or lose that label."
+)
 
 
 def status(
     kubeconfig: Kubeconfig = None, namespace: SystemNamespace = install.DEFAULT_NAMESPACE, output: Output = Format.text
 ) -> None:
-    """Show each scope, and diagnose the install. Exits with 1 on any problem."""
-    from nsgate.admin.reading.snapshot import Snapshot
+    """Show each scope, and check the install for problems.
+
+    Each problem comes with its fix. Exits with 1 if there is a problem. Some checks need a cluster admin's rights.
+    """
     from nsgate.admin.status.report import status_report
 
-    async def read(installed: "Installed") -> Json:
-        return await status_report(await Snapshot.take(installed))
-
-    report = on_cluster(kubeconfig, namespace, read)
-    if output == Format.json:
-        print(json.dumps(report, indent=2))
-    else:
-        parts = [table(report["scopes"]), *(_first(report[key]) for key in ("draining", "terminating"))]
-        replicas = [{**row, "namespaces": _counted(row["namespaces"])} for row in report["replicas"]]
-        parts += [table(report["viewers"]), table(replicas), _first(report["moves"]), table(report["clusters"])]
-        parts.append(
-            report["certificateExpires"] and f"The certificate expires on {report['certificateExpires'][:10]}."
-        )
-        parts += [f"Warning: {printable(each)}" for each in report["warnings"]]
-        parts += [f"Problem: {printable(each['problem'])}\n    Fix: {each['fix']}" for each in report["problems"]]
-        print("\n\n".join(filter(None, [*parts, "" if report["problems"] else "No problems found."])))
+    report = on_install(kubeconfig, namespace, status_report)
+    print(json.dumps(report, indent=2) if output == Format.json else _as_text(report))
     raise Exit(1 if report["problems"] else 0)
 
 
-def _counted(names: list[str]) -> str:
-    return f"{len(names)}: {', '.join(names[:5])}{', ...' if names[5:] else ''}" if names else "0"
+def _as_text(report: Json) -> str:
+    paragraphs = []
+    if report["scopes"]:
+        paragraphs.append(f"{table(report['scopes'])}\n{_SCOPES_LEGEND}")
+
+    replicas = [{**row, "namespaces": _count_and_first(row["namespaces"])} for row in report["replicas"]]
+    tables = {
+        "Namespaces that have opted out, and are served until the operator is done:": _short_table(report["draining"]),
+        "Namespaces that are being deleted, and what holds them up:": _short_table(report["terminating"]),
+        "Operators that read through nsgate's proxy (viewers):": table(report["viewers"]),
+        "Replicas that each serve a share of the namespaces:": table(replicas),
+        "Namespaces that are moving to another replica:": _short_table(report["moves"]),
+        "Remote clusters:": table(report["clusters"]),
+    }
+    paragraphs += [f"{title}\n{text}" for title, text in tables.items() if text]
+
+    if report["certificateExpires"]:
+        date = report["certificateExpires"].partition("T")[0]
+        paragraphs.append(f"The certificate expires on {date}.")
+    for warning in report["warnings"]:
+        paragraphs.append(f"Warning: {printable(warning)}")
+    for finding in report["problems"]:
+        paragraphs.append(f"Problem: {printable(finding['problem'])}\n    Fix: {finding['fix']}")
+    if not report["problems"]:
+        paragraphs.append("No problems found.")
+    return "\n\n".join(paragraphs)
 
 
-def _first(rows: list[Json]) -> str:
-    more = f"\n... and {len(rows) - _MAX_ROWS} more, which -o json lists" if rows[_MAX_ROWS:] else ""
-    return table(rows[:_MAX_ROWS]) + more
+def _count_and_first(names: list[str]) -> str:
+    """Shortens a list to a cell such as "7: a, b, c, d, e, ..."."""
+    if not names:
+        return "0"
+    more = ", ..." if len(names) > _MAX_NAMES else ""
+    return f"{len(names)}: {', '.join(names[:_MAX_NAMES])}{more}"
+
+
+def _short_table(rows: list[Json]) -> str:
+    text = table(rows[:_MAX_ROWS])
+    if len(rows) > _MAX_ROWS:
+        text += f"\n... and {len(rows) - _MAX_ROWS} more, which -o json lists"
+    return text
 
 
 def explain(
-    name: Annotated[str, Argument(metavar="NAMESPACE")],
-    target: Annotated[str | None, Argument(metavar="[KIND/NAME]")] = None,
+    name: Annotated[str, Argument(metavar="NAMESPACE", help="The namespace to ask about.")],
+    target: Annotated[
+        str | None, Argument(metavar="[KIND/NAME]", help="An object in that namespace, such as configmap/settings.")
+    ] = None,
     kubeconfig: Kubeconfig = None,
     namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
     output: Output = Format.text,
 ) -> None:
-    """Say why a namespace or an object is served, or is not."""
+    """Say why operators serve a namespace or an object, or do not.
+
+    Prints one row for each scope. Works for a cluster admin, and with less detail for the namespace's own admin.
+    """
+    from nsgate.admin.explain.for_admin import explain_to_admin
     from nsgate.admin.explain.for_tenant import explain_to_tenant
     from nsgate.admin.reading.snapshot import Snapshot
-    from nsgate.admin.status import report as reports
     from nsgate.core.kube.errors import Forbidden
 
     async def read(installed: "Installed") -> list[Json]:
@@ -80,111 +106,6 @@ def explain(
             snapshot = await Snapshot.take(installed)
         except Forbidden:
             return await explain_to_tenant(installed, name, target)
-        return await reports.explain(snapshot, name, target)
+        return await explain_to_admin(snapshot, name, target)
 
-    show(on_cluster(kubeconfig, namespace, read), output, "The config has no scopes.")
-
-
-def plan(
-    file: Annotated[
-        list[str] | None, Option("--file", "-f", metavar="FILE", help="A new config. Default: the installed one.")
-    ] = None,
-    label: Annotated[
-        list[str] | None, Option(metavar="NAMESPACE:K=V", help="Suppose a label; K- removes one. May be repeated.")
-    ] = None,
-    lists: Lists = None,
-    kubeconfig: Kubeconfig = None,
-    namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
-    output: Output = Format.text,
-) -> None:
-    """Show what a new config, list or label would move, tag, grant, revoke, strand and cut off."""
-    from nsgate.admin.enable import relabelled
-    from nsgate.admin.plan import plan, shown, totals, unserved
-    from nsgate.admin.reading.snapshot import Snapshot
-
-    config = read_config(*file) if file else None
-    changes: dict[str, dict[str, str | None]] = {}
-    for given in label or ():
-        name, _, change = given.partition(":")
-        try:
-            removal = change.endswith("-") and "=" not in change
-            if not (parsed := {label_key(change[:-1]): None} if removal else parse_labels(change)):
-                raise ValueError("write NAMESPACE:key=value, or NAMESPACE:key-")
-        except ValueError as error:
-            raise Problem(f"--label {quote(given)}: {error}") from None
-        changes.setdefault(name, {}).update(parsed)
-
-    async def read(installed: "Installed") -> list[Json]:
-        # With a file and no install yet, everything is new.
-        fresh = config is not None and await installed.data(install.CONFIG_MAP) is None
-        now = await Snapshot.take(installed, Config(version=1, scopes=()) if fresh else None)
-        then = (await Snapshot.take(installed, config or now.written.config)).written
-        then = await then.with_holders_found()
-        supposed = dict(read_list(each, then.config.live_lists) for each in lists or ())
-        return await plan(now, relabelled(replace(then, lists={**then.lists, **supposed}), changes))
-
-    show(shown(rows := on_cluster(kubeconfig, namespace, read)), output, "Nothing would change.")
-    if rows and output == Format.text:
-        print(f"\n{table(totals(rows))}")
-        for warning in unserved(rows):
-            warn(warning)
-    for warning in config.warnings() if config else ():
-        warn(warning)
-
-
-def confirm(
-    scope: str,
-    kubeconfig: Kubeconfig = None,
-    namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
-    timeout: Annotated[float, Option(metavar="SECONDS", help="How long to wait for the keeper.")] = 30,
-) -> None:
-    """Let through the edit that a scope's brake holds."""
-
-    async def run(installed: "Installed") -> None:
-        (await installed.config()).scope(scope)
-        if not ((change := (await installed.status()).change(scope)) and change.held):
-            raise Problem(f"scope {quote(scope)} has no edit that a brake holds")
-        await installed.confirm(scope, change.held, timeout)
-        print(f"Confirmed. In scope {scope}, {change}.")
-
-    on_cluster(kubeconfig, namespace, run)
-
-
-def enable(
-    scope: str,
-    names: Namespaces,
-    wait: Wait = False,
-    timeout: Timeout = 300,
-    kubeconfig: Kubeconfig = None,
-    namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
-) -> None:
-    """Opt namespaces in, by their labels or the live list."""
-    on_cluster(kubeconfig, namespace, partial(_move, scope, names, True, timeout if wait else None))
-
-
-def disable(
-    scope: str,
-    names: Namespaces,
-    wait: Wait = False,
-    timeout: Timeout = 300,
-    kubeconfig: Kubeconfig = None,
-    namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
-) -> None:
-    """Opt namespaces out, by their labels or the live list."""
-    on_cluster(kubeconfig, namespace, partial(_move, scope, names, False, timeout if wait else None))
-
-
-async def _move(scope: str, names: list[str], join: bool, seconds: float | None, installed: "Installed") -> None:
-    from nsgate.admin.enable import move, settle
-    from nsgate.admin.reading.snapshot import Snapshot
-
-    def say(line: str) -> None:
-        print(printable(line), flush=True)
-
-    snapshot = await Snapshot.take(installed)
-    await move(snapshot, snapshot.config.scope(scope), names, join, say)
-    if seconds is not None:
-        await settle(installed, scope, names, seconds, say)
-
-
-COMMANDS: list[Any] = [status, explain, plan, confirm, enable, disable]
+    show(on_install(kubeconfig, namespace, read), output, "The config has no scopes.")

@@ -2,18 +2,15 @@
 
 import asyncio
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
 from nsgate.admin.audit.accounts import Account, accounts_in
 from nsgate.admin.audit.inventory import POLICY_KINDS, RBAC_KINDS, Gap, Inventory, Workload, images_of
-from nsgate.admin.reading.installed import Installed
-from nsgate.core.base.errors import Problem
+from nsgate.admin.reading.served import Served, cluster_title, read_served
 from nsgate.core.base.tasks import together
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube import resources
-from nsgate.core.kube.client.api import JSON, METADATA_LIST
+from nsgate.core.kube.client.api import JSON, METADATA_LIST, Api
 from nsgate.core.kube.errors import ApiError, Forbidden, NotFound
 from nsgate.core.kube.kinds import CONFIG_MAPS, NAMESPACES, Kind, built_in
 from nsgate.core.model import install
@@ -25,7 +22,6 @@ from nsgate.deploy.adopt.manifest import Manifest
 
 Progress = Callable[[str, int, int], None]  # takes what was read last, the lists that are done, and all lists
 
-_ALL_GROUPS = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 _LISTS_AT_ONCE = 8
 _WORKLOADS = (
     *(built_in("apps/v1", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")),
@@ -34,58 +30,36 @@ _WORKLOADS = (
 )
 
 
-async def inventory_of_cluster(installed: Installed, progress: Progress) -> tuple[Inventory, list[Account]]:
-    """The accounts are found between two rounds of lists, as they tell which kinds' objects to look for."""
-    served = await _discover(installed)
-    kinds = Kinds([], Choices.model_construct(discovered=served.scopes))
-    inventory = Inventory(installed.place, installed.system_ns, kinds)
-    for group in served.stale_groups:
+async def inventory_of_cluster(api: Api, system_ns: str, progress: Progress) -> tuple[Inventory, list[Account]]:
+    """Reads the cluster in two rounds: first the accounts and their rights, and then the kinds that those work on."""
+    served = await read_served(api)
+    inventory = Inventory(cluster_title(api), system_ns, _kinds_of(served))
+    for api_version in served.stale_versions:
+        group = api_version.rpartition("/")[0]
         inventory.gaps.add(Gap(f"the API group {group}", "it does not answer", "Its objects are not counted as work."))
 
-    reader = _Reader(installed, inventory, progress)
+    reader = _Reader(api, inventory, progress)
     await reader.read_rights()
-    accounts = accounts_in(inventory, served.listable.keys())
-    wanted = {resource for account in accounts for resource in account.work.kinds} - {"secrets"}
-    await together(*(reader.find_holders(served.listable[resource]) for resource in sorted(wanted)))
+    stored_kinds = served.namespaced_kinds("list", "watch")
+    accounts = accounts_in(inventory, stored_kinds.keys())
+    worked_on = {resource for account in accounts for resource in account.work.kinds} - {"secrets"}
+    await together(*(reader.find_holders(stored_kinds[resource]) for resource in sorted(worked_on)))
     return inventory, accounts
 
 
-@dataclass(frozen=True)
-class _Served:
-    scopes: dict[str, Literal["Namespaced", "Cluster"]]
-    listable: dict[str, Kind]  # the namespaced resources that are stored
-    stale_groups: set[str]
-
-
-async def _discover(installed: Installed) -> _Served:
-    """Aggregated discovery takes two requests for any number of CRDs, and needs no right to read them."""
-    served = _Served({}, {}, set())
-    for path in ("/api", "/apis"):
-        listing = await installed.api.call("GET", path, accept=f"{_ALL_GROUPS},{JSON}")
-        if listing.get("kind") != "APIGroupDiscoveryList":
-            raise Problem(f"{installed.place} has no aggregated discovery; audit needs Kubernetes 1.30 or newer")
-        for group in listing["items"]:
-            for version in group.get("versions") or ():  # the preferred one comes first
-                _add_version(served, group["metadata"].get("name", ""), version)
-    return served
-
-
-def _add_version(served: _Served, group: str, version: Json) -> None:
-    if version.get("freshness") == "Stale":
-        served.stale_groups.add(group)
-    api_version = f"{group}/{version['version']}" if group else version["version"]
-    for entry in version.get("resources") or ():
-        resource = resources.join(entry["resource"], group)
-        served.scopes.setdefault(resource, entry["scope"])
-        if entry["scope"] == "Namespaced" and {"list", "watch"} <= set(entry.get("verbs") or ()):
-            served.listable.setdefault(resource, Kind(api_version, "", entry["resource"]))
+def _kinds_of(served: Served) -> Kinds:
+    """Tells `adopt`'s table of kinds which of the cluster's resources are namespaced."""
+    discovered: dict[str, Literal["Namespaced", "Cluster"]] = {}
+    for resource in served.resources:
+        discovered.setdefault(resource.kind.resource, "Namespaced" if resource.is_namespaced else "Cluster")
+    return Kinds([], Choices.model_construct(discovered=discovered))
 
 
 class _Reader:
     """Fills an inventory. A list that fails becomes a gap, and stops no other."""
 
-    def __init__(self, installed: Installed, inventory: Inventory, progress: Progress) -> None:
-        self._api, self._inventory, self._progress = installed.api, inventory, progress
+    def __init__(self, api: Api, inventory: Inventory, progress: Progress) -> None:
+        self._api, self._inventory, self._progress = api, inventory, progress
         self._turns = asyncio.Semaphore(_LISTS_AT_ONCE)
         self._started = self._finished = 0
         self._workloads: dict[tuple[str, str, str], Workload] = {}

@@ -1,4 +1,4 @@
-"""Finding the object that `nsgate explain` is asked about."""
+"""Finds the object that `nsgate explain NAMESPACE KIND/NAME` is asked about."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -8,31 +8,33 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
 from nsgate.core.kube.client.api import METADATA, Api
 from nsgate.core.kube.discovery import Discovery
+from nsgate.core.kube.selector import Labels
 
 
-class Found(NamedTuple):
+class Target(NamedTuple):
     resource: str
-    meta: Json
+    name: str
+    labels: Labels
 
 
 async def find_target(
-    discovery: Discovery, api: Api, namespace: str, target: str, known: Iterable[str]
-) -> Found | None:
-    """`target` is KIND/NAME. Returns None if the kind is none of the `known` resources."""
-    word, _, name = target.partition("/")
+    discovery: Discovery, api: Api, namespace: str, reference: str, known: Iterable[str]
+) -> Target | None:
+    """Reads the object whose `reference` is KIND/NAME. Returns None if the kind is none of the `known` resources."""
+    kind_name, _, name = reference.partition("/")
     if not name:
-        raise Problem(f"{quote(target)} is not KIND/NAME")
-    resource = resources.lookup(word, known)
+        raise Problem(f"{quote(reference)} is not KIND/NAME")
+    resource = resources.lookup(kind_name, known)
     if not resource:
         return None
     kind = await discovery.find(resource)
     obj = await api.get(kind.path(namespace, name), accept=METADATA)
     if not obj:
         raise Problem(f"namespace {namespace} has no {quote(name)} among its {resource}")
-    return Found(resource, obj["metadata"])
+    return Target(resource, name, obj["metadata"].get("labels") or {})
 
 
-def in_no_scope(target: str) -> Json:
-    """The answer about an object whose kind no scope lists."""
-    kind = target.partition("/")[0]
-    return {"scope": None, "served": False, "why": [f"no scope lists {kind} among its resources"]}
+def in_no_scope(reference: str) -> Json:
+    """Returns the answer about an object whose kind no scope lists."""
+    kind_name = reference.partition("/")[0]
+    return {"scope": None, "served": False, "why": [f"no scope lists {kind_name} among its resources"]}

@@ -1,106 +1,107 @@
-"""Reading an install, for the commands that act on one."""
+"""`Installed`, through which every command reads and writes nsgate's own objects in a cluster."""
 
-import asyncio
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from nsgate.core.base.errors import Problem, quote
+from kubernetes_asyncio.client import ApiClient, CoordinationV1Api, CoreV1Api, V1ConfigMap, V1Lease
+
+from nsgate.admin.reading.served import cluster_title
+from nsgate.admin.reading.typed_client import TypedClient
+from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.client.api import METADATA_LIST, Api, Query
-from nsgate.core.kube.errors import NotFound
-from nsgate.core.kube.kinds import CONFIG_MAPS, SECRETS, Kind
-from nsgate.core.model import install, status
-from nsgate.core.model.clusters import SELECTORS, read_secret
+from nsgate.core.kube.client.api import Api
+from nsgate.core.kube.errors import ObjectMissing
+from nsgate.core.model import install
 from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import parse_config
 from nsgate.core.model.status import Status
-from nsgate.deploy.render import policy_engine
 
 _STALE_LEASE = timedelta(minutes=1)  # generous, as this compares two machines' clocks
 
 
-def is_held(lease: Json) -> bool:
-    """Whether a Lease has a holder that has renewed it lately."""
-    spec = lease.get("spec", {})
-    renewed = datetime.fromisoformat(spec.get("renewTime", "2000-01-01T00:00:00Z"))
-    return bool(spec.get("holderIdentity")) and renewed > datetime.now(UTC) - _STALE_LEASE
-
-
 @dataclass(frozen=True)
 class Installed:
+    """The nsgate in the namespace `system_ns`, as the user who runs the command may see it.
+
+    `client` is for kubernetes_asyncio's typed APIs. `api` is for what those lack: any kind as plain JSON, long lists
+    in pages, and replies with metadata only.
+    """
+
     api: Api
+    client: ApiClient
     system_ns: str
 
     @property
-    def place(self) -> str:
-        context = self.api.kubeconfig.context
-        return f"context {quote(context)} at {self.api.host}" if context else self.api.host
+    def core(self) -> CoreV1Api:
+        return CoreV1Api(self.client)
 
-    async def data(self, config_map: str) -> dict[str, str] | None:
-        found = await self.api.get(CONFIG_MAPS.path(self.system_ns, config_map))
-        return None if found is None else found.get("data") or {}
+    @property
+    def cluster_title(self) -> str:
+        return cluster_title(self.api)
 
-    async def status(self) -> Status:
-        return Status(await self.data(install.STATUS_MAP) or {})
+    async def config_map(self, name: str) -> V1ConfigMap | None:
+        """Reads a ConfigMap in nsgate's namespace. Returns None if there is no such ConfigMap."""
+        try:
+            return await self.core.read_namespaced_config_map(name, self.system_ns)
+        except ObjectMissing:
+            return None
+
+    async def config_map_data(self, name: str) -> dict[str, str] | None:
+        config_map = await self.config_map(name)
+        if config_map is None:
+            return None
+        return config_map.data or {}
+
+    async def patch_config_map(self, name: str, data: Json, if_version: str | None = None) -> None:
+        """Sets keys of a ConfigMap, and removes those with the value None.
+
+        With `if_version`, raises Conflict if the ConfigMap no longer has that resourceVersion.
+        """
+        patch = {"data": data}
+        if if_version:
+            patch["metadata"] = {"resourceVersion": if_version}
+        await self.core.patch_namespaced_config_map(name, self.system_ns, patch)
 
     async def config(self) -> Config:
-        data = await self.data(install.CONFIG_MAP)
+        data = await self.config_map_data(install.CONFIG_MAP)
         title = f"ConfigMap {self.system_ns}/{install.CONFIG_MAP}"
         if data is None:
             raise Problem(f"{title} does not exist; if nsgate is in another namespace, pass --namespace")
         return parse_config(data.get(install.CONFIG_KEY, ""), title)
 
-    async def list_if_served(self, kind: Kind, query: Query) -> list[Json]:
-        try:
-            return [obj async for obj in self.api.items(kind.path(), query, METADATA_LIST)]
-        except NotFound:
-            return []
-
-    async def clusters(self, config: Config) -> list[Json]:
-        rows: list[Json] = []
-        for source, namespace in config.clusters.secret_namespaces(self.system_ns):
-            async for secret in self.api.items(SECRETS.path(namespace), {"labelSelector": SELECTORS[source]}):
-                if not (remote := read_secret(source, secret, None)):
-                    continue
-                taken = any(row["name"] == remote.name for row in rows) and "another cluster has this name"
-                off = not config.clusters.enabled and "the config does not say clusters: {enabled: true}"
-                rows.append(
-                    {
-                        "name": remote.name,
-                        "source": source,
-                        "server": remote.kubeconfig and remote.kubeconfig.server,
-                        "watch": "tagged" if remote.tagged else "namespaced",
-                        "problem": remote.problem or taken or off or None,
-                    }
-                )
-        return rows
+    async def status(self) -> Status:
+        """Reads what the keeper has recorded. The Status is empty if the keeper has never run."""
+        return Status(await self.config_map_data(install.STATUS_MAP) or {})
 
     async def patch_status(self, changes: dict[str, str | None]) -> None:
+        """Sets keys of the status, and removes those with the value None."""
         stored = await self.status()
-        patch = stored.patch_to(stored.stored_after(changes))
-        await self.api.patch(CONFIG_MAPS.path(self.system_ns, install.STATUS_MAP), {"data": patch})
+        await self.patch_config_map(install.STATUS_MAP, stored.patch_to(stored.stored_after(changes)))
 
-    async def policy_version(self) -> str:
-        """The newest in which the API server has MutatingAdmissionPolicies."""
-        for version in policy_engine.VERSIONS:
-            with suppress(NotFound):
-                served = await self.api.call("GET", f"/apis/admissionregistration.k8s.io/{version}")
-                if any(each["name"] == "mutatingadmissionpolicies" for each in served["resources"]):
-                    return version
-        raise Problem(
-            f"{self.place} has no MutatingAdmissionPolicies; use engine: webhook, or before Kubernetes 1.36 "
-            f"start the API server with {' '.join(policy_engine.FLAGS)}"
-        )
+    async def held_leases(self) -> list[V1Lease]:
+        """Lists the Leases in nsgate's namespace that are held now."""
+        leases = await CoordinationV1Api(self.client).list_namespaced_lease(self.system_ns)
+        return [lease for lease in leases.items if _is_held(lease)]
 
-    async def confirm(self, scope: str, held: str, seconds: float) -> None:
-        """Lets through the change that the brake holds, if that is still this one."""
-        await self.patch_status({status.CONFIRM + scope: held})
+    async def is_keeper_leading(self) -> bool:
+        """Reads only the keeper's Lease, so the caller needs no right to list Leases."""
+        name = install.process_name("keeper")
         try:
-            async with asyncio.timeout(seconds):
-                while (now := (await self.status()).change(scope)) and now.held == held:
-                    await asyncio.sleep(0.2)
-        except TimeoutError:
-            raise Problem("the confirmation is recorded, but the keeper has not acted on it; is it running?") from None
-        if now and now.held:
-            raise Problem(f"nothing was let through: there has been another edit, by which {now}")
+            return _is_held(await CoordinationV1Api(self.client).read_namespaced_lease(name, self.system_ns))
+        except ObjectMissing:
+            return False
+
+
+@asynccontextmanager
+async def open_install(api: Api, system_ns: str) -> AsyncIterator[Installed]:
+    async with TypedClient(api) as client:
+        yield Installed(api, client, system_ns)
+
+
+def _is_held(lease: V1Lease) -> bool:
+    """Whether a Lease has a holder that has renewed it lately."""
+    if not (lease.spec and lease.spec.holder_identity and lease.spec.renew_time):
+        return False
+    return lease.spec.renew_time > datetime.now(UTC) - _STALE_LEASE

@@ -1,22 +1,25 @@
-"""What `nsgate status` says of adopted operators: rights that they have regained, and routes that stop them."""
+"""Checks that adopted operators are still confined, and says when their confinement is what stops them.
+
+`nsgate adopt` takes an operator's cluster-wide rights away and closes its routes, which are the rights that lead out of
+a scope again. An upgrade without `adopt` gives all of that back.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
 
 from nsgate.admin.reading.snapshot import Snapshot
-from nsgate.admin.status.findings import Finding
+from nsgate.admin.status.findings import APPLY_MANIFESTS, Finding
 from nsgate.core.base.errors import first_few
 from nsgate.core.base.logs import printable
 from nsgate.core.kube.client.api import METADATA
-from nsgate.core.kube.kinds import built_in
+from nsgate.core.kube.kinds import CLUSTER_ROLES, built_in
 from nsgate.core.model import routes
 from nsgate.core.model.adoptions import Adoption
 from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.confinement import Regained, regained
 from nsgate.deploy.render.confinement import confinement_policies
 
-_CLUSTER_ROLES = built_in("rbac.authorization.k8s.io/v1", "ClusterRole")
-_IN_NAMESPACE = re.compile(r" /apis/[^/]+/[^/]+/namespaces/(?P<namespace>[^/]+)/")
+_NAMESPACE_IN_REQUEST = re.compile(r" /apis/[^/]+/[^/]+/namespaces/(?P<namespace>[^/]+)/")
 _ADOPT_AGAIN = (
     "run its manifests through `nsgate adopt` and apply the result; "
     "if they were, delete the ClusterRoleBinding that gives it these rights"
@@ -24,34 +27,38 @@ _ADOPT_AGAIN = (
 
 
 async def check_confinement(snapshot: Snapshot) -> tuple[list[Finding], list[str]]:
-    """The problems and the warnings about every adopted account."""
+    """Returns the problems and the warnings about all adopted accounts. What the user chose to keep is a warning."""
     problems = await _missing_policies(snapshot)
     warnings = []
     for scope in snapshot.config.scopes:
         for adoption in scope.adopted:
-            for name in adoption.choices.keep_routes:
-                effect = routes.BY_NAME[name].effect
-                warnings.append(
-                    f"scope {scope.name}: {first_few(adoption.accounts)} may {effect} (--keep-route {name})"
-                )
+            warnings += _kept_routes(scope, adoption)
             problems += await _routes_in_grants(snapshot, scope, adoption)
             for account in adoption.accounts:
                 rights = await regained(snapshot.installed.api, scope, adoption, account)
                 if not rights:
                     continue
-                statement = f"scope {scope.name}: adopted account {account} has cluster-wide rights: {_listed(rights)}"
+                text = f"scope {scope.name}: adopted account {account} has cluster-wide rights: {_describe(rights)}"
                 if adoption.choices.keep_roles:
-                    warnings.append(f"{statement} (--keep-role {first_few(adoption.choices.keep_roles)})")
+                    warnings.append(f"{text} (--keep-role {first_few(adoption.choices.keep_roles)})")
                 else:
-                    problems.append(Finding(statement, _ADOPT_AGAIN))
+                    problems.append(Finding(text, _ADOPT_AGAIN))
     return problems, warnings
 
 
+def _kept_routes(scope: Scope, adoption: Adoption) -> list[str]:
+    accounts = first_few(adoption.accounts)
+    return [
+        f"scope {scope.name}: {accounts} may {routes.BY_NAME[name].effect} (--keep-route {name})"
+        for name in adoption.choices.keep_routes
+    ]
+
+
 async def _routes_in_grants(snapshot: Snapshot, scope: Scope, adoption: Adoption) -> list[Finding]:
-    """A granted role can have rules that `adopt` never saw: it is another program's, or it aggregates such a role."""
+    """A granted role can have rules that `adopt` never saw, if it is another program's role or aggregates one."""
     problems = []
     for name in adoption.roles:
-        role = await snapshot.installed.api.get(_CLUSTER_ROLES.path(name=name)) or {}
+        role = await snapshot.installed.api.get(CLUSTER_ROLES.path(name=name)) or {}
         for route in routes.unheld_within_a_namespace(role.get("rules") or [], adoption.closed_routes):
             problems.append(
                 Finding(
@@ -63,7 +70,7 @@ async def _routes_in_grants(snapshot: Snapshot, scope: Scope, adoption: Adoption
     return problems
 
 
-def _listed(rights: Regained) -> str:
+def _describe(rights: Regained) -> str:
     parts = []
     if rights.kinds:
         secrets_first = sorted(rights.kinds, key=lambda kind: kind != "secrets")
@@ -74,26 +81,28 @@ def _listed(rights: Regained) -> str:
 
 
 async def _missing_policies(snapshot: Snapshot) -> list[Finding]:
+    """Names the admission policies that are to close routes, and that the cluster lacks."""
     problems = []
     for wanted in confinement_policies(snapshot.written.config):
         name = wanted["metadata"]["name"]
         path = built_in(wanted["apiVersion"], wanted["kind"]).path(name=name)
         if not await snapshot.installed.api.get(path, accept=METADATA):
-            statement = f"{wanted['kind']} {name} is missing, so routes are open to an adopted operator"
-            problems.append(Finding(statement, "apply the output of `nsgate manifests` again"))
+            problem = f"{wanted['kind']} {name} is missing, so routes are open to an adopted operator"
+            problems.append(Finding(problem, APPLY_MANIFESTS))
     return problems
 
 
 def stopped_by_routes(snapshot: Snapshot, scope: Scope, account: str, refused: Iterable[str]) -> Iterator[Finding]:
-    """A problem for each of a viewer's refused requests that a closed route explains."""
+    """Yields a Finding for each refused request of an operator that would have needed a closed route."""
     adoption = scope.adoption_of(account)
     if not adoption:
         return
-    granted_in = {*snapshot.members(scope), *snapshot.status.held.get(scope.name, ()), account.partition("/")[0]}
+    own_namespace = account.partition("/")[0]
+    granted_in = snapshot.members(scope) | snapshot.recorded_namespaces(scope) | {own_namespace}
     for request in refused:
-        place = _IN_NAMESPACE.search(request)
-        if place and place["namespace"] not in granted_in:
-            continue  # no route would give it a right there
+        match = _NAMESPACE_IN_REQUEST.search(request)
+        if match and match["namespace"] not in granted_in:
+            continue  # no route would give the operator a right in that namespace
         closed = [route for route in routes.routes_needed_by(request) if route in adoption.closed_routes]
         if not closed:
             continue

@@ -6,8 +6,10 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-from nsgate.admin.reading.installed import Installed
-from nsgate.admin.removal import steps as teardown
+from nsgate.admin.reading.installed import open_install
+from nsgate.admin.removal.finalizers import plan_finalizer_removal
+from nsgate.admin.removal.grants import plan_revoke
+from nsgate.admin.removal.tags import plan_untag
 from nsgate.core.base.yamlio import dump_yaml
 from nsgate.core.kube.client.connect import connect
 from nsgate.core.kube.client.kubeconfig import Context
@@ -88,7 +90,10 @@ async def test_a_step_goes_on_when_others_write_to_what_it_has_listed(cluster):
             cluster.api.call("PATCH", path, {"metadata": {"finalizers": None}})
             cluster.api.call("DELETE", path)
 
-    async with connect("test", str(cluster.kubeconfig), SYSTEM_NS) as (api, _):
+    async with (
+        connect("test", str(cluster.kubeconfig), SYSTEM_NS) as (api, _),
+        open_install(api, SYSTEM_NS) as installed,
+    ):
         call = api.call
 
         async def overtaken_call(method, path, **options):
@@ -96,11 +101,11 @@ async def test_a_step_goes_on_when_others_write_to_what_it_has_listed(cluster):
                 overtake(path)
             return await call(method, path, **options)
 
-        api.call, installed = overtaken_call, Installed(api, SYSTEM_NS)
+        api.call = overtaken_call
         steps = [
-            *await teardown.revoke_grants(api, keep=set()),
-            await teardown.release_parents(installed, "configmaps", "example.com/held", recorded=False),
-            await teardown.untag(installed, "configmaps", Tag(key="example.com/tag", value="true"), recorded=False),
+            *await plan_revoke(api),
+            await plan_finalizer_removal(installed, "configmaps", "example.com/held", drop_record=False),
+            await plan_untag(installed, "configmaps", Tag(key="example.com/tag", value="true"), drop_record=False),
         ]
         for step in steps:
             await step.run(lambda: None)

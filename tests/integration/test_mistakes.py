@@ -122,7 +122,7 @@ def test_the_brake_holds_an_edit_of_a_list_until_it_is_undone(cluster, tmp_path)
     (tmp_path / "list").write_text("default")
     *_, totals = cluster.cli("plan", "--list", f"{name}={tmp_path / 'list'}").stdout.split("\n\n")
     assert {"grant 1 1", "revoke 3 3", "join 1 1", "leave 3 3"} <= {
-        " ".join(each.split()) for each in totals.splitlines()
+        " ".join(each.split()[:3]) for each in totals.splitlines()
     }
     set_list(cluster, name, ["default"])
     eventually(lambda: (change := cluster.status().change(name)) and change.held)

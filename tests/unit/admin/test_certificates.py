@@ -1,8 +1,9 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from kubernetes_asyncio import client
 
-from nsgate.admin.status.ca_trust import issuer_finding, restart_finding
+from nsgate.admin.status.certificates import issuer_finding, restart_finding
 from nsgate.certs.issue import new_ca, new_leaf, pem
 from nsgate.certs.publication import annotation_for
 from nsgate.core.model import install
@@ -11,7 +12,11 @@ from support import encoded
 CHANGE = datetime(2030, 6, 1, 12, tzinfo=UTC)
 OLD = new_ca(CHANGE - timedelta(days=100))
 NEW = new_ca(CHANGE - timedelta(days=50))  # an issuer may have made its CA long before nsgate gets it
-VOLUME = {"projected": {"sources": [{"serviceAccountToken": {}}, {"configMap": {"name": "nsgate-ca"}}]}}
+SOURCES = [
+    client.V1VolumeProjection(),
+    client.V1VolumeProjection(config_map=client.V1ConfigMapProjection(name="nsgate-ca")),
+]
+VOLUME = client.V1Volume(name="access", projected=client.V1ProjectedVolumeSource(sources=SOURCES))
 
 
 def published(cas, before=None, now=CHANGE):
@@ -22,14 +27,26 @@ def published(cas, before=None, now=CHANGE):
 
 
 def minute(number):
-    return (CHANGE + timedelta(minutes=number)).isoformat()
+    return CHANGE + timedelta(minutes=number)
 
 
-def pod(started, *containers_started, phase="Running", volumes=(VOLUME,)):
+def container(started):
+    running = None if started is None else client.V1ContainerStateRunning(started_at=minute(started))
+    state = client.V1ContainerState(running=running)
+    return client.V1ContainerStatus(
+        name="main", image="operator", image_id="", ready=True, restart_count=0, state=state
+    )
+
+
+def pod(started, *containers_started, deleted=None, volumes=(VOLUME,)):
     """Times are in minutes after the change. A container with none is waiting."""
-    states = [{"waiting": {}} if at is None else {"running": {"startedAt": minute(at)}} for at in containers_started]
-    status = {"phase": phase, "startTime": minute(started), "containerStatuses": [{"state": state} for state in states]}
-    return {"metadata": {"name": "operator-1"}, "spec": {"volumes": volumes}, "status": status}
+    return client.V1Pod(
+        metadata=client.V1ObjectMeta(name="operator-1", deletion_timestamp=deleted),
+        spec=client.V1PodSpec(containers=[], volumes=list(volumes)),
+        status=client.V1PodStatus(
+            start_time=minute(started), container_statuses=list(map(container, containers_started))
+        ),
+    )
 
 
 def must_restart(viewer_pod, ca_map):
@@ -47,7 +64,7 @@ PODS = {
     "container restarted without the ConfigMap": (pod(-5, 3, volumes=()), True),
     "container yet to start": (pod(-5, None), False),
     "containers not reported": (pod(-5), True),
-    "finished": (pod(-5, phase="Succeeded"), False),
+    "being deleted": (pod(-5, deleted=CHANGE), False),
 }
 
 

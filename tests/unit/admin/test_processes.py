@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nsgate.admin.status.parts import idle_clusters
+from nsgate.admin.status.processes import check_clusters_are_served
 from support import config, scope_config
 
 
@@ -12,4 +12,4 @@ async def test_clusters_that_no_controller_serves_are_a_problem(keys, count):
     document = json.loads(scope_config(watch="namespaced", viewers=["ops/operator"], **keys))
     given = config(json.dumps({**document, "clusters": {"enabled": True}}))
     snapshot = SimpleNamespace(written=SimpleNamespace(config=given))
-    assert len([finding async for finding in idle_clusters(snapshot)]) == count
+    assert len([finding async for finding in check_clusters_are_served(snapshot)]) == count

@@ -1,0 +1,5 @@
+"""`nsgate enable` and `nsgate disable`: opting namespaces in to a scope, and out of it.
+
+`move` works out the smallest change of labels or of the scope's live list, checks on a copy of the Snapshot that the
+change has the wanted effect, and then writes it. With `--wait`, `wait` then polls until the keeper has followed.
+"""

@@ -1,0 +1,30 @@
+"""The kubernetes_asyncio client of the commands, with which they use typed APIs such as `CoreV1Api`.
+
+kubernetes_asyncio builds each request and turns each reply into models. The request itself goes over nsgate's own
+connection. So a command logs in once, and a typed call gets what every other request gets: a time limit, a fresh token
+after a 401, a retry after a 429, and an ApiError that holds no token.
+"""
+
+from typing import Any
+
+from kubernetes_asyncio.client import ApiClient, Configuration
+from kubernetes_asyncio.client.rest import RESTResponse
+
+from nsgate.core.kube.client.api import JSON, MERGE_PATCH, Api
+
+
+class TypedClient(ApiClient):
+    """An ApiClient that sends its requests through an `Api`. Every PATCH is a JSON merge patch."""
+
+    def __init__(self, api: Api) -> None:
+        # With no host, the URL that reaches `request` is just the path.
+        configuration = Configuration()
+        configuration.host = ""
+        super().__init__(configuration)
+        self._api = api
+
+    async def request(self, method: str, url: str, *_: Any, **options: Any) -> RESTResponse:
+        query = dict(options["query_params"] or ())
+        content_type = MERGE_PATCH if method == "PATCH" else JSON
+        async with self._api.open(method, url, query=query, body=options["body"], content_type=content_type) as reply:
+            return RESTResponse(reply, await reply.read())
