@@ -1,7 +1,11 @@
-"""Private. Says which ServiceAccounts reach further than their work, and how to end that. It writes nothing.
+"""`nsgate audit`: says which ServiceAccounts reach further than their work, and how to end that. It writes nothing.
 
-`from_cluster` or `from_manifests` fills an `inventory`, and notes each thing that it could not read as a gap.
-`accounts` gives each ServiceAccount its rules, by `access`, and the kinds of its operator, by `work`. `judge` then
-reaches a verdict with the table of routes and `adoption`, and `fixes` adds the commands. `report` prints the
-`results` as text or JSON, and `page` as HTML. Only `from_cluster` loads a client.
+1. `from_cluster` or `from_manifests` fills an `inventory`, and notes each thing that it could not read as a gap.
+2. `accounts` gives each ServiceAccount its rules, found by `access`, and the kinds it works on, found by `work`.
+3. `verdicts` judges each account. `reach` says what its cluster-wide rules allow, and `adoption` what nsgate prevents.
+4. `judge` sorts the accounts into the `results`, and `fixes` adds the commands that would confine them.
+5. `report` prints the results as text or JSON, and `page` as HTML.
+
+A route is a right with which an account can give itself more rights; `core.model.routes` lists them. An account is
+adopted once `nsgate adopt` has confined it to a scope. Only `from_cluster` loads a cluster client.
 """

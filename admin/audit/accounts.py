@@ -1,10 +1,10 @@
-"""The ServiceAccounts that an audit judges, each with its workloads, its roles and its operator's kinds."""
+"""Collects the ServiceAccounts that an audit judges, each with its workloads, its roles and the kinds it works on."""
 
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from nsgate.admin.audit.access import EVERYONE, Access, Bound, rules_in
+from nsgate.admin.audit.access import EVERYONE, Access, BoundRole, rules_in
 from nsgate.admin.audit.inventory import Inventory, Workload
 from nsgate.admin.audit.work import Work, work_of
 from nsgate.core.base.yamlio import Json
@@ -19,13 +19,15 @@ from nsgate.deploy.adopt.identify.profile import Profile, choose_profile
 
 @dataclass(frozen=True)
 class Account:
+    """One ServiceAccount, with all that the audit knows of it."""
+
     name: str  # namespace/name
     workloads: list[Workload]
     is_in_use: bool
-    bounds: list[Bound]
-    scope: Scope | None  # the one that has adopted it
-    is_rewritten: bool  # its roles carry the marks of `adopt`, whether or not the scope could be read
-    granted: list[Json]  # the rules that the scope gives it in each member
+    roles: list[BoundRole]
+    scope: Scope | None  # the scope that has adopted the account
+    is_adopted_without_config: bool  # its roles carry the marks of `adopt`, but nsgate's config was not read
+    granted_rules: list[Json]  # what its scope gives the account in each member namespace
     work: Work = field(default_factory=Work)
 
     @property
@@ -34,77 +36,106 @@ class Account:
 
     @property
     def is_adopted(self) -> bool:
-        return self.scope is not None or self.is_rewritten
+        return self.scope is not None or self.is_adopted_without_config
+
+    @property
+    def cluster_wide_roles(self) -> list[BoundRole]:
+        return [role for role in self.roles if not role.namespace]
+
+    @property
+    def own_cluster_wide_roles(self) -> list[BoundRole]:
+        """The cluster-wide roles whose bindings name the account, and not just one of its groups."""
+        return [role for role in self.cluster_wide_roles if not role.group]
+
+    @property
+    def namespaced_roles(self) -> list[BoundRole]:
+        return [role for role in self.roles if role.namespace]
 
     def is_nsgates(self, system_ns: str) -> bool:
-        """Whether it is named as one of nsgate's processes, and no other's role is bound to it cluster-wide."""
+        """Whether the account is named as one of nsgate's processes, and has only nsgate's roles cluster-wide."""
         namespace, _, name = self.name.partition("/")
-        has_own_roles = all(routes.is_nsgates(bound.role) for bound in self.cluster_wide if not bound.group)
-        return namespace == system_ns and routes.is_nsgates(name) and has_own_roles
-
-    @property
-    def cluster_wide(self) -> list[Bound]:
-        return [bound for bound in self.bounds if not bound.namespace]
-
-    @property
-    def in_namespaces(self) -> list[Bound]:
-        return [bound for bound in self.bounds if bound.namespace]
+        has_only_nsgates_roles = all(routes.is_nsgates(role.name) for role in self.own_cluster_wide_roles)
+        return namespace == system_ns and routes.is_nsgates(name) and has_only_nsgates_roles
 
 
 def accounts_in(inventory: Inventory, served: Collection[str] | None = None) -> list[Account]:
-    """Those that a workload uses, and those that a ClusterRoleBinding names. `served` is as for `work_of`."""
+    """Returns the accounts that a workload uses, and those that a ClusterRoleBinding names.
+
+    `served` are the resources that the cluster has, or None if there is no cluster to ask.
+    """
     access = Access(inventory)
+    marked_roles = _roles_marked_by_adopt(inventory)
     workloads: defaultdict[str, list[Workload]] = defaultdict(list)
     for workload in inventory.workloads:
         workloads[workload.account].append(workload)
-    moved_roles: defaultdict[str, list[str]] = defaultdict(list)
-    for manifest in inventory.objects:
-        for name in granted_to(manifest):
-            is_binding = manifest.kind.endswith("Binding")
-            moved_roles[name].append(manifest.obj["roleRef"]["name"] if is_binding else manifest.name)
 
     accounts = []
-    for name in sorted(workloads.keys() | access.named_cluster_wide()):
-        scopes = inventory.config.scopes if inventory.config else ()
-        scope = next((scope for scope in scopes if scope.adoption_of(name)), None)
-        roles = moved_roles[name]
+    for name in sorted(workloads.keys() | access.accounts_bound_cluster_wide()):
+        scope = next((scope for scope in inventory.scopes if scope.adoption_of(name)), None)
         if scope:
-            roles = [grant.cluster_role for grant in scope.grants if grant.service_account == name]
+            granted_roles = [grant.cluster_role for grant in scope.grants if grant.service_account == name]
+        else:
+            granted_roles = marked_roles[name]
+        granted_rules = []
+        for role in granted_roles:
+            granted_rules += access.cluster_role(role).rules
         account = Account(
             name=name,
             workloads=_outermost(workloads[name]),
             is_in_use=bool(workloads[name]) or not inventory.has_all_workloads,
-            bounds=access.of(name),
+            roles=access.roles_of(name),
             scope=scope,
-            is_rewritten=bool(moved_roles[name]) and inventory.config is None,
-            granted=[rule for role in roles for rule in access.cluster_role(role)[0]],
+            is_adopted_without_config=bool(marked_roles[name]) and inventory.config is None,
+            granted_rules=granted_rules,
         )
-        accounts.append(replace(account, work=_work(account, inventory, served)) if account.is_in_use else account)
+        if account.is_in_use:
+            account = replace(account, work=_work_of_account(account, inventory, served))
+        accounts.append(account)
     return accounts
 
 
+def can_be_on_demand(operator: list[Account], inventory: Inventory) -> bool:
+    """Whether `adopt --on-demand` would accept these accounts as one operator, by their cluster-wide rules."""
+    if not any(account.work.has_own_kind for account in operator):
+        return False
+    roles: list[BoundRole] = []
+    workloads: list[Workload] = []
+    for account in operator:
+        roles += account.own_cluster_wide_roles
+        workloads += account.workloads
+    verbs = rules.verbs_on(rules_in(roles), inventory.kinds, namespaced=True)
+    awaited = drain.awaited_kinds(verbs, inventory.kinds, _profile_of(workloads))
+    return not drain.why_not_on_demand(awaited)
+
+
+def _roles_marked_by_adopt(inventory: Inventory) -> defaultdict[str, list[str]]:
+    """Returns, by account, the ClusterRoles that `adopt` has annotated as granted in member namespaces only."""
+    roles: defaultdict[str, list[str]] = defaultdict(list)
+    for manifest in inventory.objects:
+        for account in granted_to(manifest):
+            is_binding = manifest.kind.endswith("Binding")
+            roles[account].append(manifest.role_name if is_binding else manifest.name)
+    return roles
+
+
 def _outermost(workloads: list[Workload]) -> list[Workload]:
-    """A Deployment stands for its ReplicaSets and Pods."""
+    """Leaves out the workloads that others own, so that a Deployment stands for its ReplicaSets and Pods."""
     unowned = [workload for workload in workloads if not workload.is_owned]
     return sorted(unowned or workloads, key=lambda workload: (workload.kind, workload.name))
 
 
-def _work(account: Account, inventory: Inventory, served: Collection[str] | None) -> Work:
-    given = rules_in(bound for bound in account.bounds if bound.group != EVERYONE) + account.granted
-    if not given:
+def _work_of_account(account: Account, inventory: Inventory, served: Collection[str] | None) -> Work:
+    """The rules that every user has are left out, as they say nothing of what this account does."""
+    own_roles = [role for role in account.roles if role.group != EVERYONE]
+    own_rules = rules_in(own_roles) + account.granted_rules
+    if not own_rules:
         return Work()
-    return work_of(given, inventory.kinds, _profile_of(account.workloads), served)
-
-
-def can_be_on_demand(operator: list[Account], inventory: Inventory) -> bool:
-    """Whether `adopt --on-demand` takes these accounts together. It goes by the rules that they have cluster-wide."""
-    given = rules_in(bound for account in operator for bound in account.cluster_wide if not bound.group)
-    verbs = rules.verbs_on(given, inventory.kinds, namespaced=True)
-    profile = _profile_of([workload for account in operator for workload in account.workloads])
-    has_own_kind = any(account.work.has_own_kind for account in operator)
-    return has_own_kind and not drain.why_not_on_demand(drain.awaited_kinds(verbs, inventory.kinds, profile))
+    return work_of(own_rules, inventory.kinds, _profile_of(account.workloads), served)
 
 
 def _profile_of(workloads: list[Workload]) -> Profile | None:
-    pods = [{"containers": [{"image": image} for image in workload.images]} for workload in workloads]
+    """Recognises a known operator by the images of its workloads."""
+    pods = []
+    for workload in workloads:
+        pods.append({"containers": [{"image": image} for image in workload.images]})
     return choose_profile(None, pods)

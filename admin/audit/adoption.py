@@ -1,4 +1,4 @@
-"""What nsgate's install holds in place for an audit: its policies, and the members of its scopes."""
+"""What an audit reads of nsgate's own install: the admission policies that close routes, and the scopes' members."""
 
 from collections import defaultdict
 
@@ -16,46 +16,55 @@ _SAFE_LEVELS = ("baseline", "restricted")
 
 
 class Policies:
-    """The admission policies that the config calls for, beside those that are there."""
+    """Compares the admission policies that nsgate's config calls for with those that are enforced."""
 
     def __init__(self, inventory: Inventory) -> None:
         policy_kind, binding_kind = POLICY_KINDS
         rendered = confinement_policies(inventory.config) if inventory.config else []
-        self._wanted = {obj["metadata"]["name"]: obj["spec"] for obj in rendered if obj["kind"] == policy_kind}
-        denying = [binding for binding in inventory.of_kind(binding_kind) if _denies(binding.obj.get("spec"))]
-        enforced = {binding.name for binding in denying}
-        policies = [policy for policy in inventory.of_kind(policy_kind) if policy.name in enforced]
-        self._enforced = {policy.name: policy.obj.get("spec") for policy in policies}
+        self._wanted_specs = {obj["metadata"]["name"]: obj["spec"] for obj in rendered if obj["kind"] == policy_kind}
+        # Each of nsgate's policies has a binding of the same name.
+        denying = {binding.name for binding in inventory.of_kind(binding_kind) if _denies(binding.obj.get("spec"))}
+        enforced = [policy for policy in inventory.of_kind(policy_kind) if policy.name in denying]
+        self._enforced_specs = {policy.name: policy.obj.get("spec") for policy in enforced}
         self.were_read = inventory.unread_kinds.isdisjoint(POLICY_KINDS)
 
     def missing_for(self, account: str) -> list[str]:
-        """The policies that should hold an account, and are absent, not enforced, or written for other accounts."""
-        wanted = [name for name, spec in self._wanted.items() if _applies_to(account, spec)]
-        return [name for name in wanted if not _applies_to(account, self._enforced.get(name))]
+        """Names the policies that should apply to an account, and are absent, not enforced, or written for others."""
+        wanted = [name for name, spec in self._wanted_specs.items() if _applies_to(account, spec)]
+        return [name for name in wanted if not _applies_to(account, self._enforced_specs.get(name))]
 
-    def held_routes(self, account: str, adoption: Adoption) -> list[Route]:
-        """The closed routes, less those that a missing policy was to hold."""
-        specs = [self._wanted[name] for name in self.missing_for(account)]
-        unguarded = [{**rule, "verbs": ["*"]} for spec in specs for rule in spec["matchConstraints"]["resourceRules"]]
-        opened = routes.routes_in(unguarded)
-        return [route for route in adoption.closed_routes if route not in opened]
-
-
-def _denies(binding: object) -> bool:
-    return isinstance(binding, dict) and "Deny" in str(binding.get("validationActions"))
+    def routes_really_closed(self, account: str, adoption: Adoption) -> list[Route]:
+        """Returns the routes that the adoption has closed, less those that depend on a missing policy."""
+        unguarded_rules = []
+        for name in self.missing_for(account):
+            for rule in self._wanted_specs[name]["matchConstraints"]["resourceRules"]:
+                unguarded_rules.append({**rule, "verbs": ["*"]})
+        reopened = routes.routes_in(unguarded_rules)
+        return [route for route in adoption.closed_routes if route not in reopened]
 
 
-def _applies_to(account: str, policy: Json | None) -> bool:
-    return isinstance(policy, dict) and cel(install.account_username(account)) in str(policy.get("matchConditions"))
+def _denies(binding_spec: object) -> bool:
+    return isinstance(binding_spec, dict) and "Deny" in str(binding_spec.get("validationActions"))
+
+
+def _applies_to(account: str, policy_spec: Json | None) -> bool:
+    """Whether a policy's match conditions name the account. Its CEL is not evaluated."""
+    if not isinstance(policy_spec, dict):
+        return False
+    return cel(install.account_username(account)) in str(policy_spec.get("matchConditions"))
 
 
 def members_of_scopes(inventory: Inventory) -> dict[str, set[str]]:
-    """By scope. A namespace that has a scope's grant counts too, as one that drains or is on a live list has."""
+    """Returns the member namespaces of each scope that has grants.
+
+    Any namespace with one of the scope's grants counts. That includes those that are draining or on a live list.
+    """
     members: defaultdict[str, set[str]] = defaultdict(set)
     for binding in inventory.of_kind("RoleBinding"):
-        if scope_name := grants.scope_of(binding.obj):
+        scope_name = grants.scope_of(binding.obj)
+        if scope_name:
             members[scope_name].add(binding.namespace or "")
-    for scope in inventory.config.scopes if inventory.config else ():
+    for scope in inventory.scopes:
         for name, labels in inventory.namespaces.items():
             if scope.grants and is_member(scope, name, labels, inventory.system_ns):
                 members[scope.name].add(name)
@@ -63,10 +72,14 @@ def members_of_scopes(inventory: Inventory) -> dict[str, set[str]]:
 
 
 def privileged_members(inventory: Inventory, members: dict[str, set[str]]) -> list[PrivilegedMember]:
-    """A namespace with no level has the API server's default, which cannot be read and is privileged unless set."""
+    """Returns the members in which Pod Security allows privileged Pods.
+
+    A namespace with no level counts. It has the API server's default, which cannot be read and is usually privileged.
+    """
     found = []
     for name, labels in sorted(inventory.namespaces.items()):
         scopes = sorted(scope for scope, namespaces in members.items() if name in namespaces)
-        if scopes and labels.get(ENFORCE_LABEL) not in _SAFE_LEVELS:
-            found.append(PrivilegedMember(name, labels.get(ENFORCE_LABEL), scopes))
+        level = labels.get(ENFORCE_LABEL)
+        if scopes and level not in _SAFE_LEVELS:
+            found.append(PrivilegedMember(name, level, scopes))
     return found

@@ -1,17 +1,17 @@
-"""The commands that end what an audit has found. Each is built as a list of words, and quoted for a POSIX shell."""
+"""Builds the commands that an audit suggests. Each is built as a list of words, and quoted for a POSIX shell."""
 
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from nsgate.admin.audit.access import Bound
+from nsgate.admin.audit.access import BoundRole
 from nsgate.admin.audit.accounts import Account, can_be_on_demand
 from nsgate.admin.audit.adoption import ENFORCE_LABEL
 from nsgate.admin.audit.inventory import Inventory
-from nsgate.admin.audit.results import Finding, Fix, PrivilegedMember, Verdict
+from nsgate.admin.audit.results import Fix, PrivilegedMember, Verdict
+from nsgate.admin.audit.verdicts import Case
 from nsgate.core.model import install, routes
 from nsgate.deploy.adopt.identify.accounts import is_shared_namespace, namespace_of
 
@@ -20,23 +20,17 @@ _GENERIC_ENDING = re.compile(r"(-(controller-manager|cluster-operator|operator|c
 _GENERIC_NAMES = ("", "controller", "controller-manager", "default", "manager", "operator")
 
 
-@dataclass(frozen=True)
-class Case:
-    """A finding, with what its fixes depend on."""
-
-    account: Account
-    finding: Finding
-    causes: list[Bound]  # the ClusterRoleBindings that give it too much
-    needs_adopting: bool  # whether adopting it, for the first time or again, takes something away
-    lacks_policy: bool
-    outside: list[Bound]  # the RoleBindings by which an adopted account reaches Secrets outside its members
-    reopening: list[Bound]  # the roles that give an adopted account a closed route within a namespace
-
-
-def adopt_command(source: list[str], scope: str, members: list[str], output: str) -> str:
-    """`source` are the flags that say what to adopt, and `members` those that say which namespaces it is to serve."""
-    words = ["nsgate", "adopt", *source, "--scope", scope, *members, "--config-out", f"scopes/{scope}.yaml"]
-    return f"{shlex.join(words)} > {shlex.quote(output)}"
+def add_fixes(cases: list[Case], inventory: Inventory) -> None:
+    """Adds the fixes to each case's result: first the `nsgate adopt` command, if that helps, and then any others."""
+    scope_names = {scope.name for scope in inventory.scopes}
+    operators = _group_into_operators([case for case in cases if case.needs_adopting], inventory)
+    for operator in operators:
+        fix = _adoption_fix(operator, inventory, scope_names, is_only_operator=len(operators) == 1)
+        for case in operator:
+            case.result.fixes.append(fix)
+    for case in cases:
+        fixes = [*_install_fixes(case, inventory), *_rbac_fixes(case, inventory)]
+        case.result.fixes += dict.fromkeys(fixes)  # drops repeats, and keeps the order
 
 
 def pod_security_fix(members: Collection[PrivilegedMember]) -> Fix:
@@ -45,141 +39,160 @@ def pod_security_fix(members: Collection[PrivilegedMember]) -> Fix:
     return Fix("Enforce the baseline level, unless their Pods need more", command)
 
 
-def add_fixes(cases: list[Case], inventory: Inventory) -> None:
-    taken = set(inventory.config.by_name if inventory.config else ())
-    operators = _operators([case for case in cases if case.needs_adopting], inventory)
-    for operator in operators:
-        fix = _adoption_fix(operator, inventory, taken, is_alone=len(operators) == 1)
-        for case in operator:
-            case.finding.fixes.append(fix)
-    for case in cases:
-        case.finding.fixes += dict.fromkeys(_other_fixes(case, inventory))
+def _group_into_operators(cases: list[Case], inventory: Inventory) -> list[list[Case]]:
+    """Groups the accounts that one command adopts together, which are those of one namespace and one scope.
 
-
-def _operators(cases: list[Case], inventory: Inventory) -> list[list[Case]]:
-    """The accounts that one command adopts together, which are those of one namespace.
-
-    In a cluster, that holds only for accounts with a Deployment, and not in `default` or `kube-*`, which many share.
+    In a cluster, an account stays alone if it has no Deployment, or is in `default` or `kube-*`, which many share.
     """
-    together: defaultdict[tuple[str, str | None], list[Case]] = defaultdict(list)
+    groups: defaultdict[tuple[str, str | None], list[Case]] = defaultdict(list)
     for case in cases:
-        home = namespace_of(case.account.name)
-        has_company = inventory.is_offline or (_deployment_of(case.account) and not is_shared_namespace(home))
-        together[home if has_company else case.account.name, case.finding.scope].append(case)
-    return list(together.values())
+        namespace = namespace_of(case.account.name)
+        is_grouped = inventory.is_offline or (_deployment_of(case.account) and not is_shared_namespace(namespace))
+        owner = namespace if is_grouped else case.account.name
+        groups[owner, case.result.scope].append(case)
+    return list(groups.values())
 
 
-def _adoption_fix(operator: list[Case], inventory: Inventory, taken: set[str], *, is_alone: bool) -> Fix:
-    """Adds the name of a new scope to `taken`."""
-    first = operator[0].account
-    source, hint = _source(operator, inventory, is_alone=is_alone)
-    source += _namespace_flag(inventory)
-    if first.scope:
-        scope, members, advice = first.scope.name, [], "Adopt it again with its stored choices"
-        if all(case.finding.verdict != Verdict.DRIFTED for case in operator):
+def _adoption_fix(operator: list[Case], inventory: Inventory, scope_names: set[str], *, is_only_operator: bool) -> Fix:
+    """Builds the `nsgate adopt` command for one operator. Adds the name of a new scope to `scope_names`."""
+    accounts = [case.account for case in operator]
+    member_flags = []
+    if accounts[0].scope:
+        scope = accounts[0].scope.name
+        if any(case.result.verdict == Verdict.DRIFTED for case in operator):
+            advice = "Adopt it again with its stored choices"
+        else:
             advice = f"Take what it can do without out of `choices` in scopes/{scope}.yaml, and adopt it again"
     else:
-        scope = _new_scope_name(first, taken)
-        taken.add(scope)
-        if can_be_on_demand([case.account for case in operator], inventory):
-            members, advice = ["--on-demand"], "Confine it to the namespaces that hold its objects"
+        scope = _new_scope_name(accounts[0], scope_names)
+        scope_names.add(scope)
+        if can_be_on_demand(accounts, inventory):
+            member_flags = ["--on-demand"]
+            advice = "Confine it to the namespaces that hold its objects"
         else:
-            members = ["--selector", f"{scope}.nsgate.io/enabled=true"]
+            member_flags = ["--selector", f"{scope}.nsgate.io/enabled=true"]
             advice = "Confine it to the namespaces that you label"
-    # The shell empties the output before `adopt` reads its input.
-    overwrites_input = any(Path(path).name == f"{scope}.yaml" or Path(path).is_dir() for path in inventory.paths)
-    output = f"{scope}.adopted.yaml" if overwrites_input else f"{scope}.yaml"
-    return Fix(advice + hint, adopt_command(source, scope, members, output))
+
+    source_flags, hint = _source_flags(accounts, inventory, is_only_operator=is_only_operator)
+    words = ["nsgate", "adopt", *source_flags, *_namespace_flag(inventory), "--scope", scope, *member_flags]
+    words += ["--config-out", f"scopes/{scope}.yaml"]
+    return Fix(advice + hint, f"{shlex.join(words)} > {shlex.quote(_output_file(scope, inventory))}")
 
 
-def _source(operator: list[Case], inventory: Inventory, *, is_alone: bool) -> tuple[list[str], str]:
-    """The flags by which `adopt` finds an operator, and what the user has to add to them."""
-    accounts = [word for case in operator for word in ("--account", case.account.name)]
-    first = operator[0].account
-    if not inventory.is_offline:
-        if deployments := list(filter(None, (_deployment_of(case.account) for case in operator))):
-            return [word for deployment in deployments for word in ("--deployment", deployment)], ""
-        return ["-f", "MANIFESTS", *accounts], ". It has no Deployment, so name its manifests"
-    flags = _file_flags(inventory)
-    if not is_alone or not first.workloads:
-        flags += accounts
-    return flags, _hint_for_stdin(inventory)
+def _output_file(scope: str, inventory: Inventory) -> str:
+    """The shell empties the output file before `adopt` reads its input, so the output must not be an input."""
+    name = f"{scope}.yaml"
+    may_be_input = any(Path(path).name == name or Path(path).is_dir() for path in inventory.paths)
+    return f"{scope}.adopted.yaml" if may_be_input else name
+
+
+def _source_flags(accounts: list[Account], inventory: Inventory, *, is_only_operator: bool) -> tuple[list[str], str]:
+    """Returns the flags by which `adopt` finds an operator, and a hint on what the user has to add to them."""
+    account_flags = _repeat_flag("--account", [account.name for account in accounts])
+    if inventory.is_offline:
+        flags = _file_flags(inventory)
+        if not is_only_operator or not accounts[0].workloads:
+            flags += account_flags
+        return flags, _hint_for_stdin(inventory)
+    deployments = list(filter(None, map(_deployment_of, accounts)))
+    if deployments:
+        return _repeat_flag("--deployment", deployments), ""
+    return ["-f", "MANIFESTS", *account_flags], ". It has no Deployment, so name its manifests"
 
 
 def _deployment_of(account: Account) -> str | None:
-    """One of the account's Deployments, as namespace/name. `adopt` finds the others by it."""
+    """Returns one of the account's Deployments, as namespace/name. From that one, `adopt` finds the others."""
     names = [workload.name for workload in account.workloads if workload.kind == "Deployment"]
     return f"{namespace_of(account.name)}/{names[0]}" if names else None
 
 
 def _new_scope_name(account: Account, taken: Collection[str]) -> str:
-    """A DNS label that no other scope has, from the first name that says more than "controller-manager"."""
-    namespace, _, name = account.name.partition("/")
-    stem = "operator"
-    for candidate in (*(workload.name for workload in account.workloads[:1]), name, namespace):
-        word = _GENERIC_ENDING.sub("", re.sub(r"[^a-z0-9]+", "-", candidate.lower()))[:_MAX_SCOPE_LENGTH].strip("-")
-        if word not in _GENERIC_NAMES:
-            stem = word
-            break
-    scope, number = stem, 1
-    while scope in taken:
+    stem = _descriptive_name(account)
+    name = stem
+    number = 1
+    while name in taken:
         number += 1
-        scope = f"{stem}-{number}"
-    return scope
+        name = f"{stem}-{number}"
+    return name
 
 
-def _other_fixes(case: Case, inventory: Inventory) -> Iterator[Fix]:
-    """For what adopting does not change."""
-    render = shlex.join(["nsgate", "manifests", "-f", "scopes", *_namespace_flag(inventory), "--image", "YOUR_IMAGE"])
-    lacks_config = case.account.is_rewritten and case.finding.is_exposed
+def _descriptive_name(account: Account) -> str:
+    """Makes a DNS label from the workload's, the account's or the namespace's name, whichever first is not generic."""
+    namespace, _, account_name = account.name.partition("/")
+    workload_names = [workload.name for workload in account.workloads[:1]]
+    for candidate in (*workload_names, account_name, namespace):
+        label = re.sub(r"[^a-z0-9]+", "-", candidate.lower())
+        label = _GENERIC_ENDING.sub("", label)
+        label = label[:_MAX_SCOPE_LENGTH].strip("-")
+        if label not in _GENERIC_NAMES:
+            return label
+    return "operator"
+
+
+def _install_fixes(case: Case, inventory: Inventory) -> Iterator[Fix]:
+    """Yields the fixes that concern nsgate's own install."""
+    namespace_flag = _namespace_flag(inventory)
+    render = shlex.join(["nsgate", "manifests", "-f", "scopes", *namespace_flag, "--image", "YOUR_IMAGE"])
+    lacks_config = case.account.is_adopted_without_config and case.result.is_exposed
     if lacks_config and inventory.is_offline:
-        again = shlex.join(
-            ["nsgate", "audit", *_file_flags(inventory), "-f", "nsgate.yaml", *_namespace_flag(inventory)]
-        )
-        yield Fix(
-            "Audit it together with nsgate's manifests" + _hint_for_stdin(inventory),
-            f"{render} > nsgate.yaml && {again}",
-        )
+        audit = shlex.join(["nsgate", "audit", *_file_flags(inventory), "-f", "nsgate.yaml", *namespace_flag])
+        advice = "Audit it together with nsgate's manifests" + _hint_for_stdin(inventory)
+        yield Fix(advice, f"{render} > nsgate.yaml && {audit}")
     elif lacks_config or case.lacks_policy:
         yield Fix("Apply nsgate's manifests, which hold its policies", f"{render} | kubectl apply -f -")
-    if case.account.is_nsgates(inventory.system_ns) and case.finding.reads_all_secrets:
+    if case.account.is_nsgates(inventory.system_ns) and case.result.reads_all_secrets:
         command = shlex.join(["kubectl", "get", "configmap", install.CONFIG_MAP, "-n", inventory.system_ns, "-oyaml"])
         yield Fix("Find the scope that tags Secrets, and give them `watch: namespaced`", command)
-    for bound in case.causes:
-        if bound.group:
-            yield _edit_binding(f"Take the group {bound.group} out of this binding", bound, inventory)
-        elif not case.needs_adopting and routes.OWN_WEBHOOK in routes.routes_in(bound.rules):
+
+
+def _rbac_fixes(case: Case, inventory: Inventory) -> Iterator[Fix]:
+    """Yields the edits of roles and bindings that `adopt` would not make."""
+    for role in case.excessive_roles:
+        if role.group:
+            yield _edit_binding(f"Take the group {role.group} out of this binding", role, inventory)
+        elif not case.needs_adopting and routes.OWN_WEBHOOK in routes.routes_in(role.rules):
             advice = "If it can work without writing its own registration, take that rule out of its role"
-            yield _edit(advice, "clusterrole", bound.role, inventory)
-    for bound in case.reopening:
+            yield _edit(advice, "clusterrole", role.name, inventory)
+    for role in case.reopening_roles:
         advice = "Take `bind`, `escalate` and `impersonate` out of this role, or out of the part that it aggregates"
-        namespace = bound.namespace if bound.role_kind == "Role" else None
-        yield _edit(advice, bound.role_kind.lower(), bound.role, inventory, namespace)
-    for bound in case.outside:
-        yield _edit_binding("Take it out of this binding, unless it needs that namespace", bound, inventory)
+        namespace = role.namespace if role.kind == "Role" else None
+        yield _edit(advice, role.kind.lower(), role.name, inventory, namespace)
+    for role in case.roles_outside_members:
+        yield _edit_binding("Take it out of this binding, unless it needs that namespace", role, inventory)
+
+
+def _edit_binding(advice: str, role: BoundRole, inventory: Inventory) -> Fix:
+    return _edit(advice, role.binding.kind.lower(), role.binding.name, inventory, role.namespace)
+
+
+def _edit(advice: str, resource: str, name: str, inventory: Inventory, namespace: str | None = None) -> Fix:
+    """For a cluster, the command opens the object in an editor. For manifests, it finds the object in the files."""
+    if inventory.is_offline:
+        return Fix(advice + _hint_for_stdin(inventory), shlex.join(["grep", "-rnF", "--", name, *inventory.paths]))
+    words = ["kubectl", "edit", f"{resource}/{name}"]
+    if namespace:
+        words += ["-n", namespace]
+    return Fix(advice, shlex.join(words))
 
 
 def _namespace_flag(inventory: Inventory) -> list[str]:
     return [] if inventory.system_ns == install.DEFAULT_NAMESPACE else ["--namespace", inventory.system_ns]
 
 
-def _hint_for_stdin(inventory: Inventory) -> str:
-    return ". Pipe the same manifests in" if "-" in inventory.paths else ""
-
-
 def _file_flags(inventory: Inventory) -> list[str]:
-    flags = [word for path in inventory.paths for word in ("-f", path)]
+    """Returns the flags with which the audit was given its manifests."""
+    flags = _repeat_flag("-f", inventory.paths)
     if inventory.operator_namespace:
         flags += ["--operator-namespace", inventory.operator_namespace]
     return flags
 
 
-def _edit_binding(advice: str, bound: Bound, inventory: Inventory) -> Fix:
-    return _edit(advice, bound.binding.kind.lower(), bound.binding.name, inventory, bound.namespace)
+def _repeat_flag(flag: str, values: Iterable[str]) -> list[str]:
+    words = []
+    for value in values:
+        words += [flag, value]
+    return words
 
 
-def _edit(advice: str, resource: str, name: str, inventory: Inventory, namespace: str | None = None) -> Fix:
-    """With manifests, the command finds the object in them."""
-    if inventory.is_offline:
-        return Fix(advice + _hint_for_stdin(inventory), shlex.join(["grep", "-rnF", "--", name, *inventory.paths]))
-    return Fix(advice, shlex.join(["kubectl", "edit", f"{resource}/{name}", *(["-n", namespace] if namespace else [])]))
+def _hint_for_stdin(inventory: Inventory) -> str:
+    return ". Pipe the same manifests in" if "-" in inventory.paths else ""

@@ -1,4 +1,4 @@
-"""An inventory from a cluster. Every request is a GET, and none is for Secrets, not even for their metadata."""
+"""Fills an Inventory from a cluster. Every request is a GET, and none is for Secrets, not even for their metadata."""
 
 import asyncio
 from collections.abc import Callable, Collection
@@ -20,7 +20,7 @@ from nsgate.core.model.provided import is_provided
 from nsgate.deploy.adopt.identify.kinds import Kinds
 from nsgate.deploy.adopt.manifest import Manifest
 
-Progress = Callable[[str, int, int], None]  # takes what was read last, the lists that are done, and all lists
+Progress = Callable[[str, int, int], None]  # is told the resource just read, and how many lists are done and begun
 
 _LISTS_AT_ONCE = 8
 _WORKLOADS = (
@@ -59,19 +59,24 @@ class _Reader:
     """Fills an inventory. A list that fails becomes a gap, and stops no other."""
 
     def __init__(self, api: Api, inventory: Inventory, progress: Progress) -> None:
-        self._api, self._inventory, self._progress = api, inventory, progress
+        self._api = api
+        self._inventory = inventory
+        self._progress = progress
         self._turns = asyncio.Semaphore(_LISTS_AT_ONCE)
         self._started = self._finished = 0
         self._workloads: dict[tuple[str, str, str], Workload] = {}
 
     async def read_rights(self) -> None:
+        """Reads the RBAC objects, the namespaces, nsgate's install and the workloads, several lists at a time."""
         rbac = [self._read_rbac(built_in(f"{RBAC}/v1", kind)) for kind in RBAC_KINDS]
-        await together(*rbac, self._read_namespaces(), self._read_install(), *map(self._read_workloads, _WORKLOADS))
+        workloads = [self._read_workloads(kind) for kind in _WORKLOADS]
+        await together(*rbac, self._read_namespaces(), self._read_install(), *workloads)
         self._inventory.workloads = list(self._workloads.values())
         if "ClusterRole" in self._inventory.unread_kinds:
             self._inventory.assume_kubernetes_roles()
 
     async def find_holders(self, kind: Kind) -> None:
+        """Finds the namespaces that hold an object of this kind, other than those that Kubernetes puts everywhere."""
         holders: set[str] = set()
 
         def add(obj: Json) -> None:
@@ -79,44 +84,51 @@ class _Reader:
                 holders.add(obj["metadata"]["namespace"])
 
         error = await self._list(kind, add, METADATA_LIST)
-        if error is None or isinstance(error, NotFound):  # its CRD has just been deleted
+        if error is None or isinstance(error, NotFound):  # the kind's CRD has just been deleted
             self._inventory.holders[kind.resource] = holders
         else:
-            self._miss(kind, error, "Its operator may have work in more namespaces.")
+            self._note_unread(kind, error, "Its operator may have work in more namespaces.")
 
     async def _read_rbac(self, kind: Kind) -> None:
         fields = ("rules", "roleRef", "subjects")  # the API server judges an aggregated role by its stored rules
-        if error := await self._list(kind, partial(self._keep, kind, fields)):
-            self._miss(kind, error, "Any account may have more rights than are shown.", hides_rights=True)
+        error = await self._list(kind, partial(self._keep, kind, fields))
+        if error:
+            self._note_unread(kind, error, "Any account may have more rights than are shown.", hides_rights=True)
 
     async def _read_namespaces(self) -> None:
         def add(obj: Json) -> None:
             self._inventory.namespaces[obj["metadata"]["name"]] = obj["metadata"].get("labels") or {}
 
-        if error := await self._list(NAMESPACES, add, METADATA_LIST):
-            self._miss(NAMESPACES, error, "They are not counted, and members' Pod Security levels are not known.")
+        error = await self._list(NAMESPACES, add, METADATA_LIST)
+        if error:
+            self._note_unread(
+                NAMESPACES, error, "They are not counted, and members' Pod Security levels are not known."
+            )
 
     async def _read_install(self) -> None:
+        """Reads nsgate's config and, if that has an adopted operator, the admission policies."""
         inventory = self._inventory
         try:
             config_map = await self._api.get(CONFIG_MAPS.path(inventory.system_ns, install.CONFIG_MAP))
         except ApiError as error:
-            inventory.miss_config(_reason(error))
+            inventory.note_unread_config(_reason(error))
             return
         if config_map:
             inventory.take_config(config_map)
-        if not (inventory.config and any(scope.adopted for scope in inventory.config.scopes)):
+        if not any(scope.adopted for scope in inventory.scopes):
             return
         for name in POLICY_KINDS:
             kind = built_in("admissionregistration.k8s.io/v1", name)
-            if refusal := await self._list(kind, partial(self._keep, kind, ("spec",))):
-                self._miss(kind, refusal, "A route that nsgate's policies close is shown as open.")
+            refusal = await self._list(kind, partial(self._keep, kind, ("spec",)))
+            if refusal:
+                self._note_unread(kind, refusal, "A route that nsgate's policies close is shown as open.")
 
     async def _read_workloads(self, kind: Kind) -> None:
-        if error := await self._list(kind, partial(self._add_workload, kind.kind)):
+        error = await self._list(kind, partial(self._add_workload, kind.kind))
+        if error:
             self._inventory.has_all_workloads = False
             effect = "Every account that a ClusterRoleBinding names is taken to be in use, and others may be missing."
-            self._miss(kind, error, effect, hides_rights=True)
+            self._note_unread(kind, error, effect, hides_rights=True)
 
     def _add_workload(self, kind: str, obj: Json) -> None:
         meta, spec = obj["metadata"], obj["spec"]
@@ -128,10 +140,12 @@ class _Reader:
         pod = spec if kind == "Pod" else spec["template"]["spec"]
         account = f"{meta['namespace']}/{pod.get('serviceAccountName') or 'default'}"
         workload = Workload(kind, meta["name"], account, images_of(pod), is_owned=bool(owner))
-        self._workloads.setdefault((account, kind, owner["uid"] if owner else meta["name"]), workload)
+        # Of the many Pods or Jobs that one owner makes, only the first is kept.
+        identity = owner["uid"] if owner else meta["name"]
+        self._workloads.setdefault((account, kind, identity), workload)
 
     def _keep(self, kind: Kind, fields: Collection[str], obj: Json) -> None:
-        """Keeps what the audit reads of an object. The last applied configuration alone would double its size."""
+        """Keeps only the parts of an object that the audit reads. kubectl's last-applied annotation would double it."""
         meta = {key: obj["metadata"].get(key) for key in ("name", "namespace", "labels")}
         annotations = obj["metadata"].get("annotations") or {}
         meta["annotations"] = {key: value for key, value in annotations.items() if key.startswith("nsgate.dev/")}
@@ -140,7 +154,7 @@ class _Reader:
         self._inventory.objects.append(Manifest(kept))
 
     async def _list(self, kind: Kind, take: Callable[[Json], None], accept: str = JSON) -> ApiError | None:
-        """Passes each object of all namespaces to `take`. Returns the error that ended the list, if one did."""
+        """Passes every object of a kind to `take`. Returns the error that ended the list early, or None."""
         self._started += 1
         try:
             async with self._turns:
@@ -155,7 +169,7 @@ class _Reader:
             self._progress(kind.resource, self._finished, self._started)
         return None
 
-    def _miss(self, kind: Kind, error: ApiError, effect: str, *, hides_rights: bool = False) -> None:
+    def _note_unread(self, kind: Kind, error: ApiError, effect: str, *, hides_rights: bool = False) -> None:
         self._inventory.unread_kinds.add(kind.kind)
         self._inventory.gaps.add(Gap(kind.resource, _reason(error), effect, hides_rights))
 

@@ -1,4 +1,4 @@
-"""An inventory from manifests, with no cluster. They are read as `adopt` reads them."""
+"""Fills an Inventory from manifests, for `nsgate audit -f`. The manifests are read as `adopt` reads them."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,32 +21,39 @@ def inventory_of_manifests(paths: list[str], system_ns: str, operator_namespace:
     choices = Choices.model_construct(operator_namespace=operator_namespace)
     complete_subjects(manifests, operator_namespace)
     accounts = find_accounts(manifests, choices)
-    home = operator_namespace or namespaces.home_of(accounts) or "default"
+    default_namespace = operator_namespace or namespaces.home_of(accounts) or "default"  # for objects that name none
 
     source = ", ".join("stdin" if path == "-" else path for path in paths)
     inventory = Inventory(source, system_ns, Kinds(manifests, choices), paths, operator_namespace)
-    _add_workloads(inventory, accounts, home)
-    _add_holders(inventory, manifests, home)
+    _add_workloads(inventory, accounts, default_namespace)
+    _add_holders(inventory, manifests, default_namespace)
     for manifest in manifests:
         if manifest.kind in ("Role", "RoleBinding") and not manifest.namespace:
-            manifest.obj["metadata"]["namespace"] = home
-        if manifest.kind in (*RBAC_KINDS, *POLICY_KINDS):
-            manifest.load_fully()
-            inventory.objects.append(manifest)
-        elif manifest.kind == "Namespace":
-            inventory.namespaces[manifest.name] = {key: str(value) for key, value in manifest.labels.items()}
-        elif (manifest.kind, manifest.namespace, manifest.name) == ("ConfigMap", system_ns, install.CONFIG_MAP):
-            inventory.take_config(manifest.load_fully())
+            manifest.obj["metadata"]["namespace"] = default_namespace
+        _add_if_relevant(inventory, manifest)
     inventory.assume_kubernetes_roles()
     inventory.gaps.update(_passed_over(paths, manifests))
     return inventory
 
 
+def _add_if_relevant(inventory: Inventory, manifest: Manifest) -> None:
+    """Adds a manifest if it is an RBAC object, an admission policy, a Namespace or nsgate's config."""
+    if manifest.kind in (*RBAC_KINDS, *POLICY_KINDS):
+        manifest.load_fully()
+        inventory.objects.append(manifest)
+    elif manifest.kind == "Namespace":
+        inventory.namespaces[manifest.name] = {key: str(value) for key, value in manifest.labels.items()}
+    elif (manifest.kind, manifest.namespace, manifest.name) == ("ConfigMap", inventory.system_ns, install.CONFIG_MAP):
+        inventory.take_config(manifest.load_fully())
+
+
 def _passed_over(paths: list[str], manifests: list[Manifest]) -> Iterator[Gap]:
-    """What may give rights and is not read, so that a check in CI does not pass because of it."""
+    """Yields a gap for each part of the input that may give rights and is not read, so that a check in CI fails."""
     effect = "Rights that are given there are not shown."
     for path in map(Path, paths):
-        for folder in path.iterdir() if path.is_dir() else ():
+        if not path.is_dir():
+            continue
+        for folder in path.iterdir():
             if folder.is_dir() and not folder.name.startswith(".") and any(folder.rglob("*.y*ml")):
                 yield Gap(str(folder), "a folder in a folder needs an -f of its own", effect, hides_rights=True)
     for manifest in manifests:
@@ -55,23 +62,29 @@ def _passed_over(paths: list[str], manifests: list[Manifest]) -> Iterator[Gap]:
             yield Gap(f"{kind} {manifest.name}", "it is in OpenShift's old API", effect, hides_rights=True)
 
 
-def _add_workloads(inventory: Inventory, accounts: Accounts, home: str) -> None:
-    for found in accounts.workloads:
-        account = home + found.account if found.account.startswith("/") else found.account
-        inventory.workloads.append(Workload(found.manifest.kind, found.manifest.name, account, images_of(found.pod)))
+def _add_workloads(inventory: Inventory, accounts: Accounts, default_namespace: str) -> None:
+    for workload in accounts.workloads:
+        account = workload.account
+        if account.startswith("/"):  # the workload names no namespace
+            account = default_namespace + account
+        manifest = workload.manifest
+        inventory.workloads.append(Workload(manifest.kind, manifest.name, account, images_of(workload.pod)))
     if not inventory.workloads:
         inventory.has_all_workloads = False
         effect = "Every account that a ClusterRoleBinding names is taken to be in use."
         inventory.gaps.add(Gap("workloads", "there is none in the input", effect, hides_rights=True))
 
 
-def _add_holders(inventory: Inventory, manifests: list[Manifest], home: str) -> None:
-    definitions = [manifest.obj["spec"] for manifest in manifests if manifest.kind == "CustomResourceDefinition"]
-    plurals = {(spec["group"], str(spec["names"].get("kind"))): spec["names"]["plural"] for spec in definitions}
+def _add_holders(inventory: Inventory, manifests: list[Manifest], default_namespace: str) -> None:
+    """Notes for each resource the namespaces in which the manifests have an object of it."""
+    crd_specs = [manifest.obj["spec"] for manifest in manifests if manifest.kind == "CustomResourceDefinition"]
+    plurals = {(spec["group"], str(spec["names"].get("kind"))): spec["names"]["plural"] for spec in crd_specs}
     inventory.holders = {resource: set() for resource in inventory.kinds.known}
     for manifest in manifests:
-        group, kind = str(manifest.obj["apiVersion"]).rpartition("/")[0], str(manifest.obj["kind"])
-        resource = resources.join(plurals.get((group, kind)) or resources.plural_of(kind), group)
+        group = str(manifest.obj["apiVersion"]).rpartition("/")[0]
+        kind = str(manifest.obj["kind"])
+        plural = plurals.get((group, kind)) or resources.plural_of(kind)
+        resource = resources.join(plural, group)
         meta: Json = {**manifest.obj["metadata"], "name": manifest.name}
         if not is_provided(resource, meta):
-            inventory.holders.setdefault(resource, set()).add(manifest.namespace or home)
+            inventory.holders.setdefault(resource, set()).add(manifest.namespace or default_namespace)

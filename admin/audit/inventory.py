@@ -1,5 +1,6 @@
-"""What an audit has read, in the same form for a cluster and for manifests."""
+"""`Inventory`: all that an audit has read, in the same form whether it comes from a cluster or from manifests."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.resources import as_file, files
 
@@ -9,6 +10,7 @@ from nsgate.core.kube.selector import Labels
 from nsgate.core.model import install
 from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import parse_config
+from nsgate.core.model.scope import Scope
 from nsgate.deploy.adopt.identify.kinds import Kinds
 from nsgate.deploy.adopt.manifest import Manifest
 from nsgate.deploy.adopt.read.files import read_manifests
@@ -29,15 +31,19 @@ class Gap:
 
 @dataclass(frozen=True)
 class Workload:
+    """A Pod, or an object that makes Pods."""
+
     kind: str
     name: str
     account: str  # namespace/name
     images: tuple[str, ...]
-    is_owned: bool = False  # by another object, as a Deployment's Pod is
+    is_owned: bool = False  # whether another object controls it, as a ReplicaSet controls its Pods
 
 
 @dataclass
 class Inventory:
+    """The RBAC objects, workloads and namespaces to be judged, with nsgate's config and the gaps in all that."""
+
     source: str  # the cluster or the files, for the report's title
     system_ns: str
     kinds: Kinds
@@ -58,26 +64,31 @@ class Inventory:
 
     @property
     def namespace_count(self) -> int | None:
-        """Manifests do not tell how many namespaces their cluster has."""
+        """The number of namespaces, or None if they were not listed. Manifests never tell that number."""
         return None if self.is_offline or "Namespace" in self.unread_kinds else len(self.namespaces)
+
+    @property
+    def scopes(self) -> Sequence[Scope]:
+        return self.config.scopes if self.config else ()
 
     def of_kind(self, kind: str) -> list[Manifest]:
         return [manifest for manifest in self.objects if manifest.kind == kind]
 
     def assume_kubernetes_roles(self) -> None:
-        """For when the ClusterRoles of the cluster cannot be seen."""
+        """Adds stand-ins for `cluster-admin`, `admin`, `edit` and `view`, for when the real ones cannot be read."""
         with as_file(files("nsgate.admin.audit").joinpath("kubernetes_roles.yaml")) as stand_ins:
             self.objects += read_manifests([str(stand_ins)])
 
     def take_config(self, config_map: Json) -> None:
+        """Parses nsgate's ConfigMap. A broken config becomes a gap."""
         data = config_map.get("data")
         text = data.get(install.CONFIG_KEY) if isinstance(data, dict) else None
         try:
             self.config = parse_config(str(text or ""), install.CONFIG_KEY)
         except Problem as error:
-            self.miss_config(str(error))
+            self.note_unread_config(str(error))
 
-    def miss_config(self, reason: str) -> None:
+    def note_unread_config(self, reason: str) -> None:
         effect = "A route that nsgate's policies close is shown as open, and drift is not recognised."
         self.gaps.add(Gap(f"ConfigMap {self.system_ns}/{install.CONFIG_MAP}", reason, effect))
 

@@ -1,4 +1,4 @@
-"""An audit as one HTML page that has no script and loads nothing.
+"""Prints an Audit as one HTML page, for `-o html`. The page has no script and loads nothing.
 
 The page is built as a tree of elements, so a name from the cluster can only ever be a text node.
 """
@@ -8,18 +8,18 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from nsgate.admin.audit import report
 from nsgate.admin.audit.fixes import pod_security_fix
-from nsgate.admin.audit.results import Audit, Finding, Fix
+from nsgate.admin.audit.results import AccountResult, Audit, Fix
 from nsgate.core.base.logs import printable
 from nsgate.core.model import routes
 
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
 def as_html(audit: Audit) -> str:
     page = Element("html", lang="en")
     head = SubElement(page, "head")
     SubElement(head, "meta", charset="utf-8")
-    SubElement(head, "meta", {"http-equiv": "Content-Security-Policy", "content": _POLICY})
+    SubElement(head, "meta", {"http-equiv": "Content-Security-Policy", "content": _CONTENT_SECURITY_POLICY})
     SubElement(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
     _add(head, "title", f"nsgate audit of {audit.source}")
     SubElement(head, "style").text = files("nsgate.admin.audit").joinpath("page.css").read_text()
@@ -28,28 +28,29 @@ def as_html(audit: Audit) -> str:
     _add(body, "p", f"nsgate audit of {audit.source}", "muted")
     _add(body, "h1", report.headline(audit))
     if audit.unread:
-        _add_warning(body, "Not read, and not counted as safe", report.unread_lines(audit))
-    findings = report.notable(audit)
-    if findings:
-        _add_picture(body, findings, audit)
+        _add_warning(body, report.UNREAD_TITLE, report.unread_lines(audit))
+    results = report.accounts_with_section(audit)
+    if results:
+        _add_picture(body, results, audit)
     if audit.privileged_members:
-        warning = _add_warning(body, report.PRIVILEGED_MEMBERS, report.privileged_lines(audit))
+        warning = _add_warning(body, report.PRIVILEGED_MEMBERS_TITLE, report.privileged_lines(audit))
         _add_fix(warning, pod_security_fix(audit.privileged_members))
-    for number, finding in enumerate(findings):
-        _add_account(body, number, finding, audit)
-    for title, others in report.others(audit):
+    for number, result in enumerate(results):
+        _add_account(body, number, result, audit)
+    for title, others in report.other_accounts(audit):
         _add_others(body, title, others, audit)
     return f"<!doctype html>\n{tostring(page, encoding='unicode', method='html')}\n"
 
 
-def _add(parent: Element, tag: str, text: str = "", style: str = "") -> Element:
-    element = SubElement(parent, tag, {"class": style} if style else {})
+def _add(parent: Element, tag: str, text: str = "", css_class: str = "") -> Element:
+    """Appends an element with some text, and returns the element."""
+    element = SubElement(parent, tag, {"class": css_class} if css_class else {})
     element.text = printable(text)
     return element
 
 
 def _add_warning(body: Element, title: str, lines: list[str]) -> Element:
-    section = _add(body, "section", style="warning")
+    section = _add(body, "section", css_class="warning")
     _add(section, "h2", title)
     listing = _add(section, "ul")
     for line in lines:
@@ -57,69 +58,79 @@ def _add_warning(body: Element, title: str, lines: list[str]) -> Element:
     return section
 
 
-def _add_picture(body: Element, findings: list[Finding], audit: Audit) -> None:
-    """Two bars for each account, on one scale whose end is all namespaces."""
+def _add_picture(body: Element, results: list[AccountResult], audit: Audit) -> None:
+    """Draws two bars for each account, on one scale whose end stands for all namespaces."""
     section = _add(body, "section")
     _add(section, "h2", "Reach against need")
-    legend = _add(section, "p", style="legend")
+    legend = _add(section, "p", css_class="legend")
     _add(legend, "span", "Namespaces whose Secrets it reads", "reach")
     _add(legend, "span", "Namespaces in which it has work", "need")
-    largest = max(max(len(finding.reads_secrets_in), len(finding.namespaces_in_use)) for finding in findings)
-    scale = audit.namespaces or max(2 * largest, 10)  # with no count, "all" is drawn as clearly more than any other
-    picture = _add(section, "div", style="picture")
-    for number, finding in enumerate(findings):
-        row = _add(picture, "div", style="row")
-        _add(row, "a", finding.account).set("href", f"#account-{number}")
-        _add(row, "span", finding.verdict, f"verdict {finding.verdict}")
-        bars = _add(row, "div", style="bars")
-        bars.attrib |= {"role": "img", "aria-label": report.reach_and_need(finding, audit)}
-        if finding.reads_all_secrets:
-            _add_bar(bars, "reach", 1, f"{audit.namespaces:,}" if audit.namespaces else "all")
-        else:
-            count = len(finding.reads_secrets_in)
-            _add_bar(
-                bars, "reach", count / scale, _figure(count, "none seen", is_whole=audit.complete and not audit.offline)
-            )
-        count = len(finding.namespaces_in_use)
-        _add_bar(
-            bars,
-            "need",
-            count / scale,
-            _figure(count, "not known", is_whole=finding.is_use_known and not audit.offline),
-        )
-        _add(row, "span", report.counted(len(finding.routes), "route") if finding.routes else "", "routes")
+    scale = audit.namespaces or _guess_scale(results)
+    picture = _add(section, "div", css_class="picture")
+    for number, result in enumerate(results):
+        row = _add(picture, "div", css_class="row")
+        link = _add(row, "a", result.account)
+        link.set("href", f"#account-{number}")
+        _add(row, "span", result.verdict, f"verdict {result.verdict}")
+        _add_bars(row, result, audit, scale)
+        route_count = report.counted(len(result.routes), "route") if result.routes else ""
+        _add(row, "span", route_count, "routes")
 
 
-def _figure(count: int, if_none: str, *, is_whole: bool) -> str:
-    if is_whole:
+def _guess_scale(results: list[AccountResult]) -> int:
+    """If the namespaces were not counted, "all" is drawn as clearly more than any number in the picture."""
+    counts = [max(len(result.reads_secrets_in), len(result.namespaces_in_use)) for result in results]
+    return max(2 * max(counts), 10)
+
+
+def _add_bars(row: Element, result: AccountResult, audit: Audit, scale: int) -> None:
+    bars = _add(row, "div", css_class="bars")
+    bars.attrib |= {"role": "img", "aria-label": report.reach_and_need(result, audit)}
+    if result.reads_all_secrets:
+        _add_bar(bars, "reach", 1, f"{audit.namespaces:,}" if audit.namespaces else "all")
+    else:
+        readable = len(result.reads_secrets_in)
+        label = _bar_label(readable, "none seen", is_exact=audit.knows_all_role_bindings)
+        _add_bar(bars, "reach", readable / scale, label)
+    in_use = len(result.namespaces_in_use)
+    label = _bar_label(in_use, "not known", is_exact=audit.knows_all_work_of(result))
+    _add_bar(bars, "need", in_use / scale, label)
+
+
+def _bar_label(count: int, if_none: str, *, is_exact: bool) -> str:
+    if is_exact:
         return f"{count:,}"
     return f"{count:,} or more" if count else if_none
 
 
-def _add_bar(bars: Element, style: str, share: float, label: str) -> None:
-    line = _add(bars, "div", style="line")
+def _add_bar(bars: Element, css_class: str, share: float, label: str) -> None:
+    line = _add(bars, "div", css_class="line")
     if share:
-        _add(line, "span", style=f"bar {style}").set("style", f"--share: {min(share, 1):.4f}")
+        bar = _add(line, "span", css_class=f"bar {css_class}")
+        bar.set("style", f"--share: {min(share, 1):.4f}")
     _add(line, "span", label)
 
 
-def _add_account(body: Element, number: int, finding: Finding, audit: Audit) -> None:
-    section = _add(body, "section", style="account")
+def _add_account(body: Element, number: int, result: AccountResult, audit: Audit) -> None:
+    section = _add(body, "section", css_class="account")
     section.set("id", f"account-{number}")
-    title = _add(section, "h2", f"{finding.account} ")
-    _add(title, "span", finding.verdict, f"verdict {finding.verdict}")
-    summary = report.reach_and_need(finding, audit)
-    _add(section, "p", " ".join([f"{summary[0].upper()}{summary[1:]}.", *finding.notes]))
+    title = _add(section, "h2", f"{result.account} ")
+    _add(title, "span", result.verdict, f"verdict {result.verdict}")
+    summary = report.reach_and_need(result, audit)
+    first_sentence = f"{summary[0].upper()}{summary[1:]}."
+    _add(section, "p", " ".join([first_sentence, *result.notes]))
     facts = _add(section, "dl")
-    for name, value in report.details(finding):
+    for name, value in report.details(result):
         _add(facts, "dt", name)
         if name != "Routes":
             _add(facts, "dd", value)
             continue
         listing = _add(facts, "dd")
-        for route in finding.routes:
-            _add(_add(listing, "div"), "b", route).tail = f": it can {routes.BY_NAME[route].effect}"
-    for fix in finding.fixes:
+        for route in result.routes:
+            line = _add(listing, "div")
+            bold_name = _add(line, "b", route)
+            bold_name.tail = f": it can {routes.BY_NAME[route].effect}"
+    for fix in result.fixes:
         _add_fix(section, fix)
 
 
@@ -128,10 +139,10 @@ def _add_fix(section: Element, fix: Fix) -> None:
     _add(section, "pre", fix.command)
 
 
-def _add_others(body: Element, title: str, findings: list[Finding], audit: Audit) -> None:
+def _add_others(body: Element, title: str, results: list[AccountResult], audit: Audit) -> None:
     folded = _add(body, "details")
     _add(folded, "summary", title)
     listing = _add(folded, "ul")
-    for finding in findings:
-        with_routes = f". Routes: {', '.join(finding.routes)}" if finding.routes else ""
-        _add(listing, "li", f"{finding.account}: {report.reach_and_need(finding, audit)}{with_routes}")
+    for result in results:
+        with_routes = f". Routes: {', '.join(result.routes)}" if result.routes else ""
+        _add(listing, "li", f"{result.account}: {report.reach_and_need(result, audit)}{with_routes}")

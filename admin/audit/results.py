@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 
 class Verdict(StrEnum):
-    """From the worst to the best."""
+    """How far an account reaches, from the worst to the best."""
 
     DRIFTED = "drifted"  # adopted, and has rights again that the adoption took away
     EXPOSED = "exposed"  # reads all Secrets, or has a route
@@ -17,23 +17,25 @@ class Verdict(StrEnum):
 
 
 class Fix(Struct, frozen=True):
+    """A shell command that the audit suggests, with the sentence that introduces it."""
+
     advice: str
     command: str
 
 
-class Finding(Struct, rename="camel", kw_only=True):
-    """What holds of one ServiceAccount."""
+class AccountResult(Struct, rename="camel", kw_only=True):
+    """What the audit has found out about one ServiceAccount."""
 
-    account: str
+    account: str  # namespace/name
     verdict: Verdict
     reads_all_secrets: bool
     routes: list[str]
     namespaces_in_use: list[str]
-    is_use_known: bool  # whether `namespaces_in_use` is whole
-    kinds: list[str]  # whose objects make a namespace one in use
-    reads_secrets_in: list[str]  # by RoleBindings
+    is_use_known: bool  # whether `namespaces_in_use` is complete
+    kinds: list[str]  # the resources whose objects count as the account's work
+    reads_secrets_in: list[str]  # the namespaces in which RoleBindings let it read Secrets
     workloads: list[str]
-    scope: str | None
+    scope: str | None  # the scope that has adopted it
     bindings: list[str]  # the ClusterRoleBindings that the verdict rests on
     notes: list[str]
     fixes: list[Fix] = field(default_factory=list)
@@ -44,7 +46,7 @@ class Finding(Struct, rename="camel", kw_only=True):
 
 
 class PrivilegedMember(Struct):
-    """A member in which a Pod may take its node."""
+    """A member namespace in which Pod Security allows privileged Pods. Such a Pod can take over its node."""
 
     namespace: str
     level: str | None
@@ -52,26 +54,39 @@ class PrivilegedMember(Struct):
 
 
 class Unread(Struct):
+    """Something that the audit could not read, and what the report therefore cannot say."""
+
     what: str
     reason: str
     effect: str
 
 
 class Audit(Struct, rename="camel", kw_only=True):
+    """The whole result of one run."""
+
     source: str
-    offline: bool
+    offline: bool  # whether manifests were read in place of a cluster
     namespaces: int | None  # how many there are, if that is known
     complete: bool  # whether every right and workload was read
-    accounts: list[Finding]  # worst first
-    kubernetes: list[Finding]  # Kubernetes' own components
-    nsgate: list[Finding]  # nsgate's own processes
-    unused: list[Finding]  # exposed, but used by no workload
+    accounts: list[AccountResult]  # worst first
+    kubernetes: list[AccountResult]  # Kubernetes' own components
+    nsgate: list[AccountResult]  # nsgate's own processes
+    unused: list[AccountResult]  # exposed, but used by no workload
     privileged_members: list[PrivilegedMember]
     unread: list[Unread]
 
     @property
+    def knows_all_role_bindings(self) -> bool:
+        """Manifests are never enough for this, as they hold no grant and no other program's RoleBindings."""
+        return self.complete and not self.offline
+
+    def knows_all_work_of(self, result: AccountResult) -> bool:
+        """Whether the account has work in no other namespaces than those in its result."""
+        return result.is_use_known and not self.offline
+
+    @property
     def exit_code(self) -> int:
-        """2 is for a wrong flag, as with every command."""
-        if any(finding.is_exposed for finding in self.accounts):
+        """1 if an account is exposed, else 3 if something was not read, else 0. 2 is taken by a wrong flag."""
+        if any(result.is_exposed for result in self.accounts):
             return 1
         return 0 if self.complete else 3

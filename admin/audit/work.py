@@ -1,4 +1,7 @@
-"""Which kinds' objects are an operator's work. Its rules tell, as they do for the drain that `adopt` writes."""
+"""Guesses from an operator's RBAC rules which kinds it works on. An audit counts the namespaces that hold such objects.
+
+The guess starts from the kinds that `adopt` would make a drain wait for, and narrows them to the operator's own.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -13,51 +16,65 @@ from nsgate.deploy.adopt.identify.kinds import Kinds, is_platform_group
 from nsgate.deploy.adopt.identify.own_kinds import own_custom_kinds
 from nsgate.deploy.adopt.identify.profile import Profile
 
-_CHANGES = {"*", "update", "patch"}
+_CHANGING_VERBS = {"*", "update", "patch"}
 
 
 @dataclass(frozen=True)
 class Work:
-    kinds: tuple[str, ...] = ()  # empty if nothing tells them
-    has_own_kind: bool = False
+    kinds: tuple[str, ...] = ()  # empty if the rules do not tell
+    has_own_kind: bool = False  # whether one of the kinds is a custom kind that belongs to this operator
 
 
-def work_of(given: list[Json], kinds: Kinds, profile: Profile | None, served: Collection[str] | None) -> Work:
+def work_of(given_rules: list[Json], kinds: Kinds, profile: Profile | None, served: Collection[str] | None) -> Work:
     """`served` are the resources that the cluster has, or None if there is no cluster to ask."""
-    # A right to everything says nothing of what an operator does.
-    telling = [rule for rule in given if not ("*" in rules.groups_of(rule) and "*" in (rule.get("resources") or ()))]
-    verbs = rules.verbs_on(telling, kinds, namespaced=True)
+    specific_rules = [rule for rule in given_rules if not _allows_everything(rule)]
+    verbs = rules.verbs_on(specific_rules, kinds, namespaced=True)
     if served is not None:
         verbs = {name: verbs[name] for name in verbs if name.partition("/")[0] in served}
     awaited = drain.awaited_kinds(verbs, kinds, profile)
     if profile and profile.objects:
         return Work(tuple(awaited), has_own_kind=bool(awaited))
 
-    if custom := _custom_work(awaited, verbs, kinds):
+    custom = _custom_work(awaited, verbs, kinds)
+    if custom:
+        # A built-in kind counts beside those only if the operator writes its status, as an Ingress controller does.
         built_in = [name for name in awaited if not resources.is_custom(name)]
-        answered = [name for name in built_in if verbs.get(f"{name}/status", set()) & _CHANGES]  # such as Ingresses
-        return Work(tuple(sorted(custom + answered)), has_own_kind=True)
-    if len(telling) < len(given):
+        with_status = [name for name in built_in if verbs.get(f"{name}/status", set()) & _CHANGING_VERBS]
+        return Work(tuple(sorted(custom + with_status)), has_own_kind=True)
+    if len(specific_rules) < len(given_rules):
+        # The operator may do everything, so only the CRDs in its manifests can tell.
         defined = sorted(name for name, is_namespaced in kinds.defined.items() if is_namespaced)
         return Work(tuple(defined), has_own_kind=bool(defined))
     return Work(tuple(awaited))
 
 
+def _allows_everything(rule: Json) -> bool:
+    """Such a rule says nothing of what an operator does."""
+    return "*" in rules.groups_of(rule) and "*" in (rule.get("resources") or ())
+
+
 def _custom_work(awaited: list[str], verbs: rules.Verbs, kinds: Kinds) -> list[str]:
-    """The custom kinds that an operator serves, or none if not one of them is its own."""
-    custom = list(filter(resources.is_custom, awaited))
+    """Returns the custom kinds that an operator serves, or none at all if every one of them is another program's."""
+    custom = [name for name in awaited if resources.is_custom(name)]
     in_own_groups = own_custom_kinds(custom, verbs, kinds)
-    found = in_own_groups or [name for name in custom if verbs[name] & _CHANGES] or custom
+    changed = [name for name in custom if verbs[name] & _CHANGING_VERBS]
+    candidates = in_own_groups or changed or custom
     if kinds.defined:
-        own = [name for name in found if name in kinds.defined]
+        has_own = any(name in kinds.defined for name in candidates)
     elif in_own_groups:
-        own = [name for name in found if not (name in _well_known() and is_platform_group(resources.split(name)[1]))]
+        has_own = not all(map(_is_platforms, candidates))
     else:
-        own = [name for name in found if name not in _well_known()]
-    return found if own else []
+        has_own = any(name not in _well_known_kinds() for name in candidates)
+    return candidates if has_own else []
+
+
+def _is_platforms(resource: str) -> bool:
+    """Whether a custom kind comes with Kubernetes or OpenShift, as Routes do."""
+    _, group = resources.split(resource)
+    return resource in _well_known_kinds() and is_platform_group(group)
 
 
 @cache
-def _well_known() -> Collection[str]:
-    """The kinds that many operators have rights to, such as ServiceMonitors and Routes."""
+def _well_known_kinds() -> Collection[str]:
+    """Returns the kinds that many operators have rights to, such as ServiceMonitors and Routes."""
     return Kinds([], Choices()).known.keys()
