@@ -1,49 +1,77 @@
-"""The objects by which cert-manager issues nsgate's certificates, and the one case in which it cannot."""
+"""Renders the objects by which cert-manager issues nsgate's certificates, for `--cert-manager`.
+
+It also detects the one config with which cert-manager cannot do that: a config that puts cert-manager behind the proxy.
+"""
 
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.kinds import built_in
+from nsgate.core.kube.kinds import Kind, built_in
 from nsgate.core.model import install
 from nsgate.core.model.config import Config
 from nsgate.core.model.scope import Scope
 from nsgate.deploy.render.objects import manifest
 
-CA = "nsgate-ca"
-ALL_SECRETS = (*install.CERTIFICATE_SECRETS, CA)  # of an install, whoever issues its certificates
+CA = "nsgate-ca"  # the name of the CA's Certificate, Secret and Issuer
+ALL_SECRETS = (*install.CERTIFICATE_SECRETS, CA)  # the Secrets that an install may have, whoever issues certificates
 CERTIFICATES = built_in("cert-manager.io/v1", "Certificate")
 ISSUERS = built_in("cert-manager.io/v1", "Issuer")
 WAY_OUT = "render without --cert-manager or certManager.enabled, so that the keeper issues them"
+_SELF_SIGNED = "nsgate-self-signed"
 
 
 def why_it_cannot_issue(config: Config) -> str | None:
-    """The reason, if the config puts cert-manager itself behind the proxy."""
-    for scope in filter(_serves_cert_manager, config.scopes):
-        return (
-            f"cert-manager cannot issue nsgate's certificates, as scope {scope.name} puts it behind the proxy: "
-            "it does not see nsgate's namespace, and it cannot start until the proxy has a certificate"
-        )
+    """Returns why cert-manager cannot issue the certificates of this install, or None if it can."""
+    for scope in config.scopes:
+        if _serves_cert_manager(scope):
+            return (
+                f"cert-manager cannot issue nsgate's certificates, as scope {scope.name} puts it behind the proxy: "
+                "it does not see nsgate's namespace, and it cannot start until the proxy has a certificate"
+            )
     return None
 
 
 def _serves_cert_manager(scope: Scope) -> bool:
-    """Many operators have rights on cert-manager's kinds, so the name of a viewer's account must agree."""
+    """Whether cert-manager is a viewer. Many operators have rights to its kinds, so the account's name must fit too."""
     kinds = {resource.name for resource in scope.resources}
-    is_named_so = any("cert-manager" in viewer.partition("/")[2] for viewer in scope.viewers)
-    return is_named_so and {CERTIFICATES.resource, ISSUERS.resource} <= kinds
+    account_names = [viewer.partition("/")[2] for viewer in scope.viewers]
+    has_its_name = any("cert-manager" in name for name in account_names)
+    return has_its_name and {CERTIFICATES.resource, ISSUERS.resource} <= kinds
 
 
 def issuers_and_certificates(system_ns: str) -> list[Json]:
-    """A lasting CA of our own, so that renewing the leaf changes no caBundle and no operator's kubeconfig."""
-    common = {"secretTemplate": {"labels": dict(install.LABELS)}, "privateKey": {"algorithm": "ECDSA"}}
-    ca = {"isCA": True, "commonName": "nsgate CA", "duration": "87600h", "secretName": CA}
-    # From cert-manager 1.18, a renewal makes a new key by default. Running operators would not trust what it signs.
-    ca["privateKey"] = {"algorithm": "ECDSA", "rotationPolicy": "Never"}
-    leaf = {"dnsNames": install.served_hosts(system_ns), "secretName": install.TLS_SECRET}
+    """Returns a long-lived CA and the serving certificate that it signs.
+
+    With that CA, renewing the serving certificate changes no caBundle and no operator's kubeconfig.
+    """
+    secret_template = {"labels": dict(install.LABELS)}
+    ca = {
+        "secretTemplate": secret_template,
+        # From cert-manager 1.18, a renewal makes a new key by default. Running operators would not trust what it signs.
+        "privateKey": {"algorithm": "ECDSA", "rotationPolicy": "Never"},
+        "isCA": True,
+        "commonName": "nsgate CA",
+        "duration": "87600h",
+        "secretName": CA,
+        "issuerRef": {"name": _SELF_SIGNED},
+    }
+    serving = {
+        "dnsNames": install.served_hosts(system_ns),
+        "secretName": install.TLS_SECRET,
+        "secretTemplate": secret_template,
+        "privateKey": {"algorithm": "ECDSA"},
+        "issuerRef": {"name": CA},
+    }
     return [
-        manifest(kind.api_version, kind.kind, name, system_ns, spec=spec)
-        for kind, name, spec in (
-            (ISSUERS, "nsgate-self-signed", {"selfSigned": {}}),
-            (CERTIFICATES, CA, {**common, **ca, "issuerRef": {"name": "nsgate-self-signed"}}),
-            (ISSUERS, CA, {"ca": {"secretName": CA}}),
-            (CERTIFICATES, install.TLS_SECRET, {**leaf, **common, "issuerRef": {"name": CA}}),
-        )
+        _object(ISSUERS, _SELF_SIGNED, system_ns, {"selfSigned": {}}),
+        _object(CERTIFICATES, CA, system_ns, ca),
+        _object(ISSUERS, CA, system_ns, {"ca": {"secretName": CA}}),
+        _object(CERTIFICATES, install.TLS_SECRET, system_ns, serving),
     ]
+
+
+def injection_annotations(system_ns: str) -> Json:
+    """Returns the annotations that have cert-manager write the CA into a webhook registration."""
+    return {"cert-manager.io/inject-ca-from": f"{system_ns}/{CA}"}
+
+
+def _object(kind: Kind, name: str, system_ns: str, spec: Json) -> Json:
+    return manifest(kind.api_version, kind.kind, name, system_ns, spec=spec)

@@ -1,4 +1,8 @@
-"""The ValidatingAdmissionPolicies that close the routes which RBAC cannot close for an adopted account."""
+"""Renders the ValidatingAdmissionPolicies that close the routes which RBAC cannot close for an adopted operator.
+
+A route is a right that leads out of a scope; core/model/routes.py lists them. `adopt` stores the operator's accounts
+and objects in the scope, and these policies are rendered from that record. They judge only those accounts' requests.
+"""
 
 from collections.abc import Iterable
 
@@ -9,9 +13,12 @@ from nsgate.core.model.adoptions import Adoption
 from nsgate.core.model.config import Config
 from nsgate.core.model.grants import RBAC
 from nsgate.core.model.membership import NAME_LABEL, cel
-from nsgate.deploy.render.objects import ADMISSION, REQUESTED, admission_rules, manifest
+from nsgate.core.model.routes import Closure, Route
+from nsgate.deploy.render.objects import admission_rules
+from nsgate.deploy.render.policy_objects import REQUESTED_RESOURCE, policy_and_binding, policy_spec, validation
 
 _POD_SECURITY = "pod-security.kubernetes.io/"
+# CEL for the subjects of a binding, and for whether the binding had one `subject` before this request.
 _SUBJECTS = "dyn(object).?subjects.orValue([])"
 _WAS_BOUND = "(oldObject != null && subject in dyn(oldObject).?subjects.orValue([]))"
 
@@ -27,165 +34,172 @@ def confinement_policies(config: Config) -> list[Json]:
 
 
 def _label_policy(config: Config) -> list[Json]:
-    """No adopted account sets, changes or removes a label that any scope selects, or a Pod Security label.
+    """No adopted account may set, change or remove a label that any scope selects, or a Pod Security label.
 
     This holds accounts with no cluster-wide right to Namespaces too, as a wildcard in a grant covers that Namespace.
     """
-    route = routes.NAMESPACE_LABELS
-    adoptions = [adoption for scope in config.scopes for adoption in scope.adopted]
-    accounts = [account for adoption in adoptions if route in adoption.closed_routes for account in adoption.accounts]
+    accounts: list[str] = []
+    selected_keys: set[str] = set()
+    for scope in config.scopes:
+        selected_keys.update(term.key for term in scope.namespaces.selector)
+        for adoption in scope.adopted:
+            if routes.NAMESPACE_LABELS in adoption.closed_routes:
+                accounts += adoption.accounts
     if not accounts:
         return []
-    selected = {term.key for scope in config.scopes for term in scope.namespaces.selector} - {NAME_LABEL}
-    is_guarded = f"(key in {cel(sorted(selected))} || key.startsWith({cel(_POD_SECURITY)}))"
+    guarded_keys = sorted(selected_keys - {NAME_LABEL})
+    is_guarded = f"(key in {cel(guarded_keys)} || key.startsWith({cel(_POD_SECURITY)}))"
     variables = {
         "now": "dyn(object).metadata.?labels.orValue({})",
         "was": "oldObject == null ? {} : dyn(oldObject).metadata.?labels.orValue({})",
     }
-    is_unchanged = "variables.now[?key] == variables.was[?key]"
-    check = " && ".join(f"variables.{labels}.all(key, !{is_guarded} || {is_unchanged})" for labels in variables)
+    is_allowed = f"!{is_guarded} || variables.now[?key] == variables.was[?key]"
+    check = f"variables.now.all(key, {is_allowed}) && variables.was.all(key, {is_allowed})"
     refusal = "an adopted operator may not change a label that a scope selects, or a Pod Security label"
+    validations = [_closing(routes.NAMESPACE_LABELS, check, refusal)]
     rules = admission_rules(["namespaces"], ["CREATE", "UPDATE"], ["status", "finalize"], scope="Cluster")
-    spec = _spec(accounts, rules, [_validation(check, refusal, route)])
-    spec["variables"] = [{"name": name, "expression": text} for name, text in variables.items()]
-    return _enforced("nsgate-adopted-labels", spec)
+    return policy_and_binding("nsgate-adopted-labels", policy_spec(rules, _sent_by(accounts), validations, variables))
 
 
 def _ownership_policy(name: str, adoption: Adoption) -> list[Json]:
-    """An adopted account writes only its own CRDs, APIServices, ClusterRoles and ClusterRoleBindings."""
-    held: dict[str, routes.Route] = {}
+    """An adopted account may write only its own CRDs, APIServices, ClusterRoles and ClusterRoleBindings."""
+    routes_by_resource = {}
     for route in adoption.closed_routes:
-        if route.closure is routes.Closure.OWN_NAMES:
-            held |= {resource: route for resource in route.resources if resource in routes.NAMED_BY_POLICY}
-    if not held:
+        for resource in route.resources:
+            if route.closure is Closure.OWN_NAMES and resource in routes.NAMED_BY_POLICY:
+                routes_by_resource[resource] = route
+    if not routes_by_resource:
         return []
     validations = []
-    for resource, route in held.items():
-        is_other_resource = f"{REQUESTED} != {cel(resource)}"
-        is_own = f"dyn(object == null ? oldObject : object).metadata.name in {cel(adoption.owned.get(resource, ()))}"
+    for resource, route in routes_by_resource.items():
+        is_other_resource = f"{REQUESTED_RESOURCE} != {cel(resource)}"
+        own_names = adoption.owned.get(resource, ())
+        is_own = f"dyn(object == null ? oldObject : object).metadata.name in {cel(own_names)}"
         refusal = f"an adopted operator may write only the {resource} in its own manifests"
-        validations.append(_validation(f"{is_other_resource} || {is_own}", refusal, route))
+        validations.append(_closing(route, f"{is_other_resource} || {is_own}", refusal))
         if resource == routes.CLUSTER_ROLE_BINDINGS:
             refusal = "an adopted operator may bind a ClusterRole only to its own accounts"
             check = f"{is_other_resource} || object == null || {_adds_no_stranger(adoption)}"
-            validations.append(_validation(check, refusal, route))
+            validations.append(_closing(route, check, refusal))
         if resource == routes.CLUSTER_ROLES:
             refusal = "an adopted operator may not pass on a right that only a policy holds"
             check = f"{is_other_resource} || object == null || {_passes_on_no_held_right()}"
-            validations.append(_validation(check, refusal, route))
-    rules = admission_rules(held, ["CREATE", "UPDATE", "DELETE"], scope="Cluster")
-    return _enforced(name, _spec(list(adoption.accounts), rules, validations))
+            validations.append(_closing(route, check, refusal))
+    rules = admission_rules(routes_by_resource, ["CREATE", "UPDATE", "DELETE"], scope="Cluster")
+    return policy_and_binding(name, policy_spec(rules, _sent_by(adoption.accounts), validations))
 
 
 def _delegation_policies(name: str, adoption: Adoption) -> list[Json]:
-    """An adopted account hands no closed route on within a namespace, where no policy would hold the receiver."""
+    """An adopted account may not hand a closed route on within a namespace, as no policy would hold the receiver."""
     closed = [route for route in adoption.closed_routes if route in routes.WITHIN_A_NAMESPACE]
     if not adoption.guard_bindings or not closed:
         return []
+    return [
+        *_role_policy(f"{name}.roles", adoption, closed),
+        *_binding_policy(f"{name}.bound-roles", adoption, closed, "Role"),
+        *_binding_policy(f"{name}.bound-cluster-roles", adoption, closed, "ClusterRole"),
+    ]
+
+
+def _role_policy(name: str, adoption: Adoption, closed: list[Route]) -> list[Json]:
+    """An adopted account may not write a Role that opens a closed route, unless the Role's rules stay as they were."""
     validations = []
     for route in closed:
         check = f"!{_opens('object', route)} || (oldObject != null && {_keeps_its_rules()})"
         refusal = f"an adopted operator may not write a Role by which its holder can {route.effect}"
-        validations.append(_validation(check, refusal, route))
+        validations.append(_closing(route, check, refusal))
     rules = admission_rules([routes.ROLES], ["CREATE", "UPDATE"])
-    objects = _enforced(f"{name}.roles", _spec(list(adoption.accounts), rules, validations))
-    objects += _binding_policy(f"{name}.bound-roles", adoption, closed, "Role")
-    objects += _binding_policy(f"{name}.bound-cluster-roles", adoption, closed, "ClusterRole")
-    return objects
+    return policy_and_binding(name, policy_spec(rules, _sent_by(adoption.accounts), validations))
 
 
-def _binding_policy(name: str, adoption: Adoption, closed: list[routes.Route], role_kind: str) -> list[Json]:
-    """A RoleBinding shows only its role's name, so each role of the kind is a parameter, and the named one is judged.
+def _binding_policy(name: str, adoption: Adoption, closed: list[Route], role_kind: str) -> list[Json]:
+    """An adopted account may not bind a role that opens a closed route.
 
-    The API server takes the Roles from the namespace of the request.
+    A RoleBinding shows only its role's name. So every role of the kind is a parameter of the policy, and a condition
+    picks the role that is named. The API server takes the Roles from the namespace of the request.
     """
     validations = []
     for route in closed:
-        if route.closure is routes.Closure.POLICY:
-            is_harmless, receiver = _adds_no_stranger(adoption), "another account"
+        if route.closure is Closure.POLICY:
+            # The operator's own accounts may have this right, since a policy holds them.
+            is_harmless = _adds_no_stranger(adoption)
+            receiver = "another account"
         else:
-            is_harmless, receiver = f"{_SUBJECTS}.all(subject, {_WAS_BOUND})", "an account"
+            is_harmless = f"{_SUBJECTS}.all(subject, {_WAS_BOUND})"
+            receiver = "an account"
         refusal = f"an adopted operator may not bind a role by which {receiver} can {route.effect}"
-        validations.append(_validation(f"!{_opens('params', route)} || {is_harmless}", refusal, route))
-    spec = _spec(list(adoption.accounts), admission_rules([routes.ROLE_BINDINGS], ["CREATE", "UPDATE"]), validations)
+        validations.append(_closing(route, f"!{_opens('params', route)} || {is_harmless}", refusal))
+    conditions = _sent_by(adoption.accounts)
+    conditions["bound"] = f"object.roleRef.kind == {cel(role_kind)} && object.roleRef.name == params.metadata.name"
+    spec = policy_spec(admission_rules([routes.ROLE_BINDINGS], ["CREATE", "UPDATE"]), conditions, validations)
     spec["paramKind"] = {"apiVersion": f"{RBAC}/v1", "kind": role_kind}
-    is_bound = f"object.roleRef.kind == {cel(role_kind)} && object.roleRef.name == params.metadata.name"
-    spec["matchConditions"].append({"name": "bound", "expression": is_bound})
-    policy, binding = _enforced(name, spec)
+    policy, binding = policy_and_binding(name, spec)
     binding["spec"]["paramRef"] = {"selector": {}, "parameterNotFoundAction": "Allow"}
     return [policy, binding]
 
 
+def _sent_by(accounts: Iterable[str]) -> dict[str, str]:
+    """Returns the match conditions for a request from any of these accounts."""
+    usernames = sorted({install.account_username(account) for account in accounts})
+    return {"adopted": f"request.userInfo.username in {cel(usernames)}"}
+
+
+def _closing(route: Route, check: str, refusal: str) -> Json:
+    """Returns a validation whose message names the flag that keeps the route open."""
+    return validation(check, f"{refusal}; `nsgate adopt --keep-route {route.name}` allows it")
+
+
 def _adds_no_stranger(adoption: Adoption) -> str:
-    """CEL for a binding that gains no subject but the adoption's accounts. No policy would hold any other."""
+    """Returns CEL for a binding that gains no subject but the adoption's accounts. No policy would hold any other."""
     namespace = "subject.?namespace.orValue(dyn(object).metadata.?namespace.orValue(''))"
     is_adopted = f"subject.kind == 'ServiceAccount' && {namespace} + '/' + subject.name in {cel(adoption.accounts)}"
     return f"{_SUBJECTS}.all(subject, ({is_adopted}) || {_WAS_BOUND})"
 
 
 def _passes_on_no_held_right() -> str:
-    """CEL for a ClusterRole that writes no resource which the policies hold, or keeps its rules and its labels.
+    """Returns CEL for a ClusterRole that writes no resource which the policies hold, or keeps its rules and labels.
 
-    Others may be bound to the role, or to one that aggregates it by its labels.
+    Others may be bound to the role, or to a role that aggregates it by its labels.
     """
-    writes_held = _gives("object", (*routes.NAMESPACE_LABELS.resources, *routes.NAMED_BY_POLICY), routes.WRITES)
+    held_resources = (*routes.NAMESPACE_LABELS.resources, *routes.NAMED_BY_POLICY)
+    writes_held = _gives("object", held_resources, routes.WRITES)
     same_labels = "dyn(object).metadata.?labels.orValue({}) == dyn(oldObject).metadata.?labels.orValue({})"
     return f"!{writes_held} || (oldObject != null && {_keeps_its_rules()} && {same_labels})"
 
 
-def _opens(role: str, route: routes.Route) -> str:
-    """CEL for a role that opens a route where a RoleBinding binds it. No RoleBinding lets anyone create a Namespace."""
-    return _gives(role, route.resources, [verb for verb in route.verbs if verb != "create"])
+def _opens(role: str, route: Route) -> str:
+    """Returns CEL for a role that opens a route where a RoleBinding binds it."""
+    verbs = [verb for verb in route.verbs if verb != "create"]  # no RoleBinding lets anyone create a Namespace
+    return _gives(role, route.resources, verbs)
 
 
 def _gives(role: str, targets: Iterable[str], verbs: Iterable[str]) -> str:
-    """CEL for a role that gives any of the verbs on any of the resources. `role` is the variable that holds it."""
+    """Returns CEL for a role that gives any of the verbs on any of the targets. `role` is a CEL variable."""
     patterns_by_group: dict[str, set[str]] = {}
     for target in targets:
         name, slash, subresource = target.partition("/")
         plural, group = resources.split(name)
         patterns = patterns_by_group.setdefault(group, set())
         patterns.update(("*", plural + slash + subresource, "*" + slash + subresource))
-    covers = [
-        f"({_lists('apiGroups', ['*', group])} && {_lists('resources', sorted(patterns))})"
-        for group, patterns in patterns_by_group.items()
-    ]
-    return f"{_rules_of(role)}.exists(rule, {_lists('verbs', ['*', *verbs])} && ({' || '.join(covers)}))"
+    alternatives = []
+    for group, patterns in patterns_by_group.items():
+        has_group = _rule_lists("apiGroups", ["*", group])
+        has_resource = _rule_lists("resources", sorted(patterns))
+        alternatives.append(f"({has_group} && {has_resource})")
+    has_verb = _rule_lists("verbs", ["*", *verbs])
+    has_target = " || ".join(alternatives)
+    return f"{_rules_of(role)}.exists(rule, {has_verb} && ({has_target}))"
 
 
-def _lists(field: str, values: list[str]) -> str:
-    """CEL for a rule that has any of the values in one of its lists."""
+def _rule_lists(field: str, values: list[str]) -> str:
+    """Returns CEL for a `rule` that has any of the values in one of its lists."""
     return f"rule.?{field}.orValue([]).exists(value, value in {cel(values)})"
 
 
 def _rules_of(role: str) -> str:
-    """CEL for a role's rules. The API server shows a role that has none with a null."""
+    """Returns CEL for a role's rules. The API server shows a role that has none with a null."""
     return f"(dyn({role}).?rules.orValue(null) == null ? [] : dyn({role}).rules)"
 
 
 def _keeps_its_rules() -> str:
     return f"{_rules_of('object')} == {_rules_of('oldObject')}"
-
-
-def _validation(check: str, refusal: str, route: routes.Route) -> Json:
-    message = f"{refusal}; `nsgate adopt --keep-route {route.name}` allows it"
-    return {"expression": check, "message": message, "reason": "Forbidden"}
-
-
-def _spec(accounts: list[str], rules: list[Json], validations: list[Json]) -> Json:
-    usernames = sorted(set(map(install.account_username, accounts)))
-    return {
-        "failurePolicy": "Fail",
-        "matchConstraints": {"matchPolicy": "Exact", "resourceRules": rules},
-        "matchConditions": [{"name": "adopted", "expression": f"request.userInfo.username in {cel(usernames)}"}],
-        "validations": validations,
-    }
-
-
-def _enforced(name: str, spec: Json) -> list[Json]:
-    """A policy, and the binding that enforces it."""
-    binding = {"policyName": name, "validationActions": ["Deny"]}
-    return [
-        manifest(ADMISSION, "ValidatingAdmissionPolicy", name, spec=spec),
-        manifest(ADMISSION, "ValidatingAdmissionPolicyBinding", name, spec=binding),
-    ]

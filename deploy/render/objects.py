@@ -1,4 +1,4 @@
-"""The frame that every rendered object shares."""
+"""Builds the parts that rendered objects share: their metadata, and the rules that name resources by API group."""
 
 import json
 from collections.abc import Iterable
@@ -9,40 +9,60 @@ from nsgate.core.kube import resources
 from nsgate.core.model import install
 
 ADMISSION = "admissionregistration.k8s.io/v1"
-# CEL for the resource of an admission request, as plural.group.
-REQUESTED = "request.resource.resource + (request.resource.group == '' ? '' : '.' + request.resource.group)"
 
 
-def manifest(api_version: str, kind: str, name: str, system_ns: str | None = None, /, **body: Any) -> Json:
-    meta = {"name": name, **({"namespace": system_ns} if system_ns else {}), "labels": dict(install.LABELS)}
-    return {"apiVersion": api_version, "kind": kind, "metadata": meta, **body}
+def manifest(api_version: str, kind: str, name: str, namespace: str | None = None, /, **body: Any) -> Json:
+    """Returns an object with the labels of the install. The keyword arguments are its top-level fields."""
+    metadata: Json = {"name": name}
+    if namespace:
+        metadata["namespace"] = namespace
+    metadata["labels"] = dict(install.LABELS)
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
+
+
+def labels_apart(name: str) -> dict[str, str]:
+    """Returns labels for an object that `prune` and `uninstall` must not take for a part of the install."""
+    return dict.fromkeys(install.LABELS, name)
 
 
 def applied_size(obj: Json) -> int:
-    """In kubectl's last-applied annotation, where Go spells these three in six bytes."""
+    """Returns the bytes that an object takes in kubectl's last-applied annotation."""
     text = json.dumps(obj, separators=(",", ":"))
-    return len(text) + 5 * sum(map(text.count, "<>&"))
+    escaped = sum(text.count(character) for character in "<>&")  # Go's JSON spells each of these in six bytes
+    return len(text) + 5 * escaped
 
 
-def by_group(names: Iterable[str]) -> list[Json]:
-    """The `apiGroups` and `resources` of one rule for each group."""
+def plurals_by_group(names: Iterable[str]) -> dict[str, list[str]]:
+    """Sorts resources into their API groups, since a rule covers every pair of its groups and its resources."""
     groups: dict[str, list[str]] = {}
-    for plural, group in map(resources.split, sorted(set(names))):
+    for name in sorted(set(names)):
+        plural, group = resources.split(name)
         groups.setdefault(group, []).append(plural)
-    return [{"apiGroups": [group], "resources": plurals} for group, plurals in sorted(groups.items())]
+    return dict(sorted(groups.items()))
 
 
 def admission_rules(
     names: Iterable[str], operations: Iterable[str], subresources: Iterable[str] = (), scope: str = "Namespaced"
 ) -> list[Json]:
-    suffixes = ["", *(f"/{each}" for each in subresources)]
-    return [
-        {
-            "apiGroups": rule["apiGroups"],
+    """Returns the rules by which a webhook or a policy matches some resources, with these subresources of each."""
+    suffixes = [f"/{subresource}" for subresource in subresources]
+    rules = []
+    for group, plurals in plurals_by_group(names).items():
+        matched = []
+        for plural in plurals:
+            matched.append(plural)
+            matched += [plural + suffix for suffix in suffixes]
+        rule = {
+            "apiGroups": [group],
             "apiVersions": ["*"],
-            "resources": [plural + suffix for plural in rule["resources"] for suffix in suffixes],
+            "resources": matched,
             "operations": list(operations),
             "scope": scope,
         }
-        for rule in by_group(names)
-    ]
+        rules.append(rule)
+    return rules
+
+
+def named_expressions(expressions: dict[str, str]) -> list[Json]:
+    """Returns CEL expressions in the form that `matchConditions` and `variables` take."""
+    return [{"name": name, "expression": expression} for name, expression in expressions.items()]

@@ -1,4 +1,8 @@
-"""ValidatingAdmissionPolicies that narrow writes further than RBAC can: nsgate's own, and tenants' to its grants."""
+"""Renders the ValidatingAdmissionPolicies that limit writes further than RBAC can.
+
+Most of them hold nsgate's own processes, so that a process in bad hands can do little more than its job. One keeps
+tenants from removing a grant. `confinement.py` adds the policies for adopted operators.
+"""
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import LEASES, ROLE_BINDINGS
@@ -7,119 +11,158 @@ from nsgate.core.model import install
 from nsgate.core.model.config import Config
 from nsgate.core.model.grants import RBAC, wanted_bindings
 from nsgate.core.model.membership import cel, cel_label, compile_cel
+from nsgate.core.model.scope import Scope
 from nsgate.deploy.render.confinement import confinement_policies
-from nsgate.deploy.render.objects import ADMISSION, REQUESTED, admission_rules, manifest
+from nsgate.deploy.render.objects import admission_rules
+from nsgate.deploy.render.policy_objects import REQUESTED_RESOURCE, policy_and_binding, policy_spec, validation
 
-_SCOPES_PER_EXPRESSION = 25  # CEL takes 100,000 characters in one
+_SCOPES_PER_EXPRESSION = 25  # one CEL expression may have at most 100,000 characters
 
 
-def policies(config: Config, system_ns: str) -> list[Json]:
+def validating_policies(config: Config, system_ns: str) -> list[Json]:
     return [
-        *_tags_only(config, system_ns),
-        *_own_bindings_only(config, system_ns),
-        *_grants_untouched(config, system_ns),
-        *_plain_secret_only(system_ns),
-        *_membership_untouched(config, system_ns),
-        *_shard_leases_only(config, system_ns),
+        *_keeper_changes_only_tags(config, system_ns),
+        *_keeper_binds_only_grants(config, system_ns),
+        *_tenants_leave_grants_alone(config, system_ns),
+        *_keeper_makes_only_plain_secrets(system_ns),
+        *_decorator_leaves_membership_alone(config, system_ns),
+        *_proxy_deletes_only_shard_leases(config, system_ns),
         *confinement_policies(config),
     ]
 
 
-def _tags_only(config: Config, system_ns: str) -> list[Json]:
+def _keeper_changes_only_tags(config: Config, system_ns: str) -> list[Json]:
+    """The keeper may patch every object of a tagged kind. This policy limits those patches to the tag."""
     if not config.tagging:
         return []
-    tags = {name: {each.tag.key: each.tag.value for each in scopes} for name, scopes in config.tagging.items()}
-    own = [
-        f"configmaps/{install.STATUS_MAP}",
-        *(f"secrets/{name}" for name in install.CERTIFICATE_SECRETS),
-        f"{LEASES.resource}/{install.process_name('keeper')}",
+    tags_by_resource = {}
+    for resource, scopes in config.tagging.items():
+        tags_by_resource[resource] = {scope.tag.key: scope.tag.value for scope in scopes}
+    variables = {
+        "tags": f"{cel(tags_by_resource)}[{REQUESTED_RESOURCE}]",
+        "now": "dyn(object).metadata.?labels.orValue({})",
+        "was": "dyn(oldObject).metadata.?labels.orValue({})",
+    }
+    same_body = _is_unchanged("", apart_from=["metadata"])
+    same_metadata = _is_unchanged(".metadata", apart_from=["labels", "managedFields"])
+    removes_only_tags = "variables.was.all(k, k in variables.now || k in variables.tags)"
+    sets_only_tags = (
+        "variables.now.all(k, (k in variables.was && variables.was[k] == variables.now[k]) || "
+        "(k in variables.tags && variables.tags[k] == variables.now[k]))"
+    )
+    validations = [
+        validation(
+            f"{same_body} && {same_metadata}",
+            "nsgate's keeper may change only a tag, and this write, as mutated, changes more",
+        ),
+        validation(
+            f"{removes_only_tags} && {sets_only_tags}",
+            "nsgate's keeper may change no label but a tag, and this write, as mutated, changes another",
+        ),
     ]
-    target = f"{REQUESTED} + '/' + request.name"
-    spared = f"request.namespace == {cel(system_ns)} && {target} in {cel(own)}"
+    conditions = {"keeper": f"{_is_sent_by('keeper', system_ns)} && !({_is_keepers_own_object(config, system_ns)})"}
+    spec = policy_spec(admission_rules(config.tagging, ["UPDATE"]), conditions, validations, variables)
+    return policy_and_binding("nsgate-keeper-tags", spec)
+
+
+def _is_keepers_own_object(config: Config, system_ns: str) -> str:
+    """Returns CEL for a request about an object that the keeper writes in full, although its kind may be tagged."""
+    own_objects = [f"configmaps/{install.STATUS_MAP}"]
+    own_objects += [f"secrets/{name}" for name in install.CERTIFICATE_SECRETS]
+    own_objects.append(f"{LEASES.resource}/{install.process_name('keeper')}")
+    target = f"{REQUESTED_RESOURCE} + '/' + request.name"
+    expression = f"request.namespace == {cel(system_ns)} && {target} in {cel(own_objects)}"
     if config.viewer_namespaces:
-        published = cel(f"configmaps/{install.CA_MAP}")
-        spared += f" || request.namespace in {cel(config.viewer_namespaces)} && {target} == {published}"
-    return _policy(
-        "tags",
-        system_ns,
-        admission_rules(config.tagging, ["UPDATE"]),
-        condition=f"!({spared})",
-        variables={
-            "tags": f"{cel(tags)}[{REQUESTED}]",
-            "now": "dyn(object).metadata.?labels.orValue({})",
-            "was": "dyn(oldObject).metadata.?labels.orValue({})",
-        },
-        checks={
-            f"{_same('', ['metadata'])} && {_same('.metadata', ['labels', 'managedFields'])}": (
-                "nsgate's keeper may change only a tag, and this write, as mutated, changes more"
-            ),
-            "variables.was.all(k, k in variables.now || k in variables.tags) && variables.now.all(k, "
-            "(k in variables.was && variables.was[k] == variables.now[k]) || "
-            "(k in variables.tags && variables.tags[k] == variables.now[k]))": (
-                "nsgate's keeper may change no label but a tag, and this write, as mutated, changes another"
-            ),
-        },
-    )
+        ca_map = cel(f"configmaps/{install.CA_MAP}")
+        expression += f" || request.namespace in {cel(config.viewer_namespaces)} && {target} == {ca_map}"
+    return expression
 
 
-def _same(field: str, but: list[str]) -> str:
-    new, old = f"dyn(object){field}", f"dyn(oldObject){field}"
-    return (
-        f"{new}.all(k, k in {cel(but)} || (k in {old} && {new}[k] == {old}[k])) && "
-        f"{old}.all(k, k in {cel(but)} || k in {new})"
-    )
+def _is_unchanged(field: str, apart_from: list[str]) -> str:
+    """Returns CEL that compares a mapping in the old object and in the new, key by key, except for some keys."""
+    new = f"dyn(object){field}"
+    old = f"dyn(oldObject){field}"
+    adds_or_changes_none = f"{new}.all(k, k in {cel(apart_from)} || (k in {old} && {new}[k] == {old}[k]))"
+    removes_none = f"{old}.all(k, k in {cel(apart_from)} || k in {new})"
+    return f"{adds_or_changes_none} && {removes_none}"
 
 
-def _own_bindings_only(config: Config, system_ns: str) -> list[Json]:
-    variables = {"name": "(object == null ? oldObject : object).metadata.name"}
+def _keeper_binds_only_grants(config: Config, system_ns: str) -> list[Json]:
+    """RBAC's `bind` limits neither the subject nor the namespace. This policy limits both to what the config says."""
     subjects = "object.?subjects.orValue([]).map(s, s.kind + '/' + s.?namespace.orValue('') + '/' + s.name)"
-    variables["bound"] = f"[object.roleRef.kind + '/' + object.roleRef.name] + {subjects}"
-    rendered = [
+    variables = {
+        "name": "(object == null ? oldObject : object).metadata.name",
+        "bound": f"[object.roleRef.kind + '/' + object.roleRef.name] + {subjects}",
+    }
+    # One expression in each of these lists must be true. The first ones pass a write that gives nobody anything new.
+    has_right_content = [
         "object == null",
         "(oldObject != null && object.?subjects.orValue([]) == oldObject.?subjects.orValue([]))",
     ]
-    admitted = ["request.operation != 'CREATE'"]
-    granting = [(scope, bindings) for scope in config.scopes if (bindings := wanted_bindings(scope, system_ns))]
+    has_right_namespace = ["request.operation != 'CREATE'"]
+    granting = _scopes_with_grants(config, system_ns)
     for start in range(0, len(granting), _SCOPES_PER_EXPRESSION):
-        wanted, places = {}, []
-        for scope, bindings in granting[start : start + _SCOPES_PER_EXPRESSION]:
-            for each in bindings:
-                wanted[each.name] = [f"ClusterRole/{each.role}", *(f"ServiceAccount/{a}" for a in each.accounts)]
-            eligible = compile_cel(scope, system_ns, "namespaceObject", named=bool(scope.namespaces.from_config_map))
-            places.append(f"(variables.name in {cel([each.name for each in bindings])} && {eligible})")
-        variables |= {f"wanted{start}": cel(wanted), f"admitted{start}": " || ".join(places)}
-        known = f"variables.wanted{start}"
-        rendered.append(f"(variables.name in {known} && {known}[variables.name] == variables.bound)")
-        admitted.append(f"variables.admitted{start}")
-    return _policy(
-        "grants",
-        system_ns,
-        admission_rules([ROLE_BINDINGS.resource], ["CREATE", "UPDATE", "DELETE"]),
-        variables=variables,
-        checks={
-            f"variables.name.startsWith({cel(install.GRANT_PREFIX)})": (
-                "nsgate's keeper may touch only its own RoleBindings"
-            ),
-            " || ".join(rendered): "nsgate's keeper may bind only the roles and subjects in its rendered config",
-            " || ".join(admitted): (
-                "nsgate's keeper may grant only in a namespace that the scope's selector and names admit"
-            ),
-        },
-    )
+        scopes = granting[start : start + _SCOPES_PER_EXPRESSION]
+        variables[f"wanted{start}"] = cel(_contents_of_grants(scopes, system_ns))
+        variables[f"admitted{start}"] = " || ".join(
+            _is_grant_in_eligible_namespace(scope, system_ns) for scope in scopes
+        )
+        wanted = f"variables.wanted{start}"
+        has_right_content.append(f"(variables.name in {wanted} && {wanted}[variables.name] == variables.bound)")
+        has_right_namespace.append(f"variables.admitted{start}")
+
+    validations = [
+        validation(
+            f"variables.name.startsWith({cel(install.GRANT_PREFIX)})",
+            "nsgate's keeper may touch only its own RoleBindings",
+        ),
+        validation(
+            " || ".join(has_right_content),
+            "nsgate's keeper may bind only the roles and subjects in its rendered config",
+        ),
+        validation(
+            " || ".join(has_right_namespace),
+            "nsgate's keeper may grant only in a namespace that the scope's selector and names admit",
+        ),
+    ]
+    rules = admission_rules([ROLE_BINDINGS.resource], ["CREATE", "UPDATE", "DELETE"])
+    spec = policy_spec(rules, {"keeper": _is_sent_by("keeper", system_ns)}, validations, variables)
+    return policy_and_binding("nsgate-keeper-grants", spec)
 
 
-def _grants_untouched(config: Config, system_ns: str) -> list[Json]:
+def _scopes_with_grants(config: Config, system_ns: str) -> list[Scope]:
+    return [scope for scope in config.scopes if wanted_bindings(scope, system_ns)]
+
+
+def _contents_of_grants(scopes: list[Scope], system_ns: str) -> dict[str, list[str]]:
+    """Returns each grant's role and subjects by the grant's name, in the form of the policy's variable `bound`."""
+    contents = {}
+    for scope in scopes:
+        for grant in wanted_bindings(scope, system_ns):
+            subjects = [f"ServiceAccount/{account}" for account in grant.accounts]
+            contents[grant.name] = [f"ClusterRole/{grant.role}", *subjects]
+    return contents
+
+
+def _is_grant_in_eligible_namespace(scope: Scope, system_ns: str) -> str:
+    """Returns CEL for one of a scope's grants, in a namespace that the config allows to be a member."""
+    names = [grant.name for grant in wanted_bindings(scope, system_ns)]
+    is_eligible = compile_cel(scope, system_ns, "namespaceObject", named=bool(scope.namespaces.from_config_map))
+    return f"(variables.name in {cel(names)} && {is_eligible})"
+
+
+def _tenants_leave_grants_alone(config: Config, system_ns: str) -> list[Json]:
     """A member whose grant is gone fails the operator's lists, so one tenant could otherwise stop all the others."""
-    granting = [scope.name for scope in config.scopes if wanted_bindings(scope, system_ns)]
-    if not granting:
+    scope_names = tuple(scope.name for scope in _scopes_with_grants(config, system_ns))
+    if not scope_names:
         return []
     scope_name = f"{cel_label('oldObject', install.GRANT_LABEL)}.orValue('')"
     name_start = f"{cel(install.GRANT_PREFIX)} + {scope_name} + ':' + oldObject.roleRef.name"
-    origin = f"{cel_label('oldObject', install.GRANTED_IN_LABEL)}.orValue(request.namespace)"
+    granted_in = f"{cel_label('oldObject', install.GRANTED_IN_LABEL)}.orValue(request.namespace)"
     conditions = {
         "not-the-keeper": f"request.userInfo.username != {cel(install.username('keeper', system_ns))}",
         "a-grant": f"oldObject.metadata.name.startsWith({name_start})",
-        "not-a-copy": f"{origin} == request.namespace",
+        "not-a-copy": f"{granted_in} == request.namespace",
     }
     everywhere = f"authorizer.group({cel(RBAC)}).resource({cel(ROLE_BINDINGS.plural)})"
     may_delete = f"has(namespaceObject.metadata.deletionTimestamp) || {everywhere}.check('delete').allowed()"
@@ -128,73 +171,51 @@ def _grants_untouched(config: Config, system_ns: str) -> list[Json]:
         "this RoleBinding is a grant, which nsgate keeps for an operator that serves the namespace; "
         "to remove it, opt the namespace out, or ask someone who manages RoleBindings in all namespaces"
     )
-    checks = [f"request.operation != 'DELETE' || {may_delete}", f"request.operation != 'UPDATE' || {may_change}"]
-    spec = {
-        "failurePolicy": "Fail",
-        "matchConstraints": {
-            "matchPolicy": "Exact",
-            "resourceRules": admission_rules([ROLE_BINDINGS.resource], ["UPDATE", "DELETE"]),
-            "objectSelector": {"matchExpressions": [Term(install.GRANT_LABEL, "In", tuple(granting)).expression()]},
-        },
-        "matchConditions": [{"name": name, "expression": text} for name, text in conditions.items()],
-        "validations": [{"expression": check, "message": message, "reason": "Forbidden"} for check in checks],
-    }
-    return _bound("nsgate-grants", spec)
+    validations = [
+        validation(f"request.operation != 'DELETE' || {may_delete}", message),
+        validation(f"request.operation != 'UPDATE' || {may_change}", message),
+    ]
+    spec = policy_spec(admission_rules([ROLE_BINDINGS.resource], ["UPDATE", "DELETE"]), conditions, validations)
+    has_grant_label = Term(install.GRANT_LABEL, "In", scope_names)
+    spec["matchConstraints"]["objectSelector"] = {"matchExpressions": [has_grant_label.expression()]}
+    return policy_and_binding("nsgate-grants", spec)
 
 
-def _plain_secret_only(system_ns: str) -> list[Json]:
-    """Kubernetes fills a Secret of another type with the token of any ServiceAccount that it names."""
+def _keeper_makes_only_plain_secrets(system_ns: str) -> list[Json]:
+    """Kubernetes fills a Secret of another type with the token of any ServiceAccount that the Secret names."""
+    is_plain = validation("object.type == 'Opaque'", "nsgate's keeper makes Opaque Secrets")
     rules = admission_rules(["secrets"], ["CREATE"])
-    return _policy(
-        "secret", system_ns, rules, checks={"object.type == 'Opaque'": "nsgate's keeper makes Opaque Secrets"}
-    )
+    spec = policy_spec(rules, {"keeper": _is_sent_by("keeper", system_ns)}, [is_plain])
+    return policy_and_binding("nsgate-keeper-secret", spec)
 
 
-def _membership_untouched(config: Config, system_ns: str) -> list[Json]:
-    keys = sorted({term.key for scope in config.scopes for term in scope.namespaces.selector})
-    if not (keys and config.decorators):
+def _decorator_leaves_membership_alone(config: Config, system_ns: str) -> list[Json]:
+    """A decorator may patch the Namespace that it decorates, so a hook could otherwise opt that in to other scopes."""
+    keys: set[str] = set()
+    for scope in config.scopes:
+        keys.update(term.key for term in scope.namespaces.selector)
+    if not keys or not config.decorators:
         return []
-    same = " && ".join(f"{cel_label('object', key)} == {cel_label('oldObject', key)}" for key in keys)
+    comparisons = [f"{cel_label('object', key)} == {cel_label('oldObject', key)}" for key in sorted(keys)]
+    keeps_labels = validation(
+        " && ".join(comparisons), "nsgate's decorator may not change a label that a scope selects"
+    )
     rules = admission_rules(["namespaces"], ["UPDATE"], scope="Cluster")
-    checks = {same: "nsgate's decorator may not change a label that a scope selects"}
-    return _policy("membership", system_ns, rules, checks, process="decorator")
+    spec = policy_spec(rules, {"decorator": _is_sent_by("decorator", system_ns)}, [keeps_labels])
+    return policy_and_binding("nsgate-decorator-membership", spec)
 
 
-def _shard_leases_only(config: Config, system_ns: str) -> list[Json]:
+def _proxy_deletes_only_shard_leases(config: Config, system_ns: str) -> list[Json]:
+    """The proxy may delete Leases in every namespace. This policy limits that to the Leases of sharded operators."""
     if not config.shard_maps("proxy"):
         return []
-    checks = {
-        f"{cel_label('oldObject', install.SHARD_LABEL)}.hasValue()": "nsgate's proxy deletes only replicas' Leases"
-    }
-    return _policy("leases", system_ns, admission_rules([LEASES.resource], ["DELETE"]), checks, process="proxy")
+    has_shard_label = f"{cel_label('oldObject', install.SHARD_LABEL)}.hasValue()"
+    is_shard_lease = validation(has_shard_label, "nsgate's proxy deletes only replicas' Leases")
+    rules = admission_rules([LEASES.resource], ["DELETE"])
+    spec = policy_spec(rules, {"proxy": _is_sent_by("proxy", system_ns)}, [is_shard_lease])
+    return policy_and_binding("nsgate-proxy-leases", spec)
 
 
-def _policy(
-    subject: str,
-    system_ns: str,
-    rules: list[Json],
-    checks: dict[str, str],
-    variables: dict[str, str] | None = None,
-    condition: str | None = None,
-    process: str = "keeper",
-) -> list[Json]:
-    name = f"nsgate-{process}-{subject}"
-    who = f"request.userInfo.username == {cel(install.username(process, system_ns))}"
-    spec: Json = {
-        "failurePolicy": "Fail",
-        "matchConstraints": {"matchPolicy": "Exact", "resourceRules": rules},
-        "matchConditions": [{"name": process, "expression": f"{who} && {condition}" if condition else who}],
-        "validations": [{"expression": text, "message": says, "reason": "Forbidden"} for text, says in checks.items()],
-    }
-    if variables:
-        spec["variables"] = [{"name": each, "expression": text} for each, text in variables.items()]
-    return _bound(name, spec)
-
-
-def _bound(name: str, spec: Json) -> list[Json]:
-    """A policy, and the binding that enforces it."""
-    binding = {"policyName": name, "validationActions": ["Deny"]}
-    return [
-        manifest(ADMISSION, "ValidatingAdmissionPolicy", name, spec=spec),
-        manifest(ADMISSION, "ValidatingAdmissionPolicyBinding", name, spec=binding),
-    ]
+def _is_sent_by(process: str, system_ns: str) -> str:
+    """Returns CEL for a request from one of nsgate's processes."""
+    return f"request.userInfo.username == {cel(install.username(process, system_ns))}"

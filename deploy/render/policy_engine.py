@@ -1,4 +1,8 @@
-"""`engine: policy`: a scope's tagging as MutatingAdmissionPolicies, with the conditions of its webhook entries."""
+"""Renders the MutatingAdmissionPolicies that tag objects in place of the webhook, for a scope with `engine: policy`.
+
+Each policy takes its rules and conditions from the webhook entry that it replaces, so both engines act on the same
+writes. The webhook's validating entries stay.
+"""
 
 import re
 
@@ -8,67 +12,91 @@ from nsgate.core.kube.kinds import built_in
 from nsgate.core.model import install
 from nsgate.core.model.config import Config
 from nsgate.core.model.membership import NAME_LABEL, cel, cel_label, compile_cel
+from nsgate.core.model.scope import Scope
 from nsgate.core.model.tags import Tag
-from nsgate.deploy.render.objects import admission_rules, manifest
-from nsgate.deploy.render.registrations import foreign, inside
+from nsgate.deploy.render.objects import admission_rules, manifest, named_expressions
+from nsgate.deploy.render.tag_entries import TagEntries
 
 VERSIONS = ("v1", "v1beta1")
+# An API server before Kubernetes 1.36 needs both of these flags.
 FLAGS = ("--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true")
-KINDS = tuple(
-    built_in(f"admissionregistration.k8s.io/{version}", kind)
-    for kind in ("MutatingAdmissionPolicyBinding", "MutatingAdmissionPolicy")
-    for version in VERSIONS
+KINDS = (
+    built_in("admissionregistration.k8s.io/v1", "MutatingAdmissionPolicyBinding"),
+    built_in("admissionregistration.k8s.io/v1beta1", "MutatingAdmissionPolicyBinding"),
+    built_in("admissionregistration.k8s.io/v1", "MutatingAdmissionPolicy"),
+    built_in("admissionregistration.k8s.io/v1beta1", "MutatingAdmissionPolicy"),
 )
-PROBE = "nsgate.dev/probe"
+PROBE = "nsgate.dev/probe"  # the label by which a dry run asks whether the policies work
+_FIRST_MINOR_WITH_V1 = 36
 
 
 def version_for(kubernetes: str) -> str:
-    if not (found := re.match(r"v?1\.([0-9]{1,3})($|[-+.])", kubernetes.strip())):
+    """Returns the API version in which a release of Kubernetes serves MutatingAdmissionPolicies."""
+    match = re.match(r"v?1\.([0-9]{1,3})($|[-+.])", kubernetes.strip())
+    if not match:
         raise Problem(f"--kubernetes-version: {quote(kubernetes)} is not a version such as 1.36")
-    return "v1" if int(found[1]) >= 36 else "v1beta1"
+    return "v1" if int(match[1]) >= _FIRST_MINOR_WITH_V1 else "v1beta1"
 
 
 def tagging_policies(config: Config, system_ns: str, version: str) -> list[Json]:
-    """Always the same two for a scope: `kubectl apply` removes nothing, so one left over would go on acting."""
     objects = []
-    for scope in (each for each in config.scopes if each.engine == "policy" and each.tagged):
-        name, tag = f"nsgate.{scope.name}", scope.tag
-        strip = f"({compile_cel(scope, system_ns, 'namespaceObject')}) ? [] : ({_undo(tag)})"
-        objects += _policy(f"{name}.outside", version, foreign("mutate", scope, system_ns, "outside"), strip)
-        objects += _policy(f"{name}.inside", version, inside("mutate", scope, system_ns), _set(tag.key, cel(tag.value)))
-    return objects + (_probe(system_ns, version) if objects else [])
+    for scope in config.scopes:
+        if scope.engine == "policy" and scope.tagged:
+            objects += _policies_of(scope, system_ns, version)
+    if objects:
+        objects += _probe_policy(system_ns, version)
+    return objects
 
 
-def _path(key: str) -> str:
+def _policies_of(scope: Scope, system_ns: str, version: str) -> list[Json]:
+    """Returns one policy that tags in members, and one that undoes a change of the tag elsewhere.
+
+    A scope always has just these two, since `kubectl apply` removes nothing, and a left-over policy would go on acting.
+    """
+    entries = TagEntries("mutate", scope, system_ns)
+    is_member = compile_cel(scope, system_ns, "namespaceObject")
+    undo_outside = f"({is_member}) ? [] : ({_undo_patch(scope.tag)})"
+    add_tag = _set_label_patch(scope.tag.key, cel(scope.tag.value))
+    return [
+        *_policy(f"nsgate.{scope.name}.outside", version, entries.wrong_outside("outside"), undo_outside),
+        *_policy(f"nsgate.{scope.name}.inside", version, entries.inside(), add_tag),
+    ]
+
+
+def _label_path(key: str) -> str:
+    """Returns CEL for the JSON Pointer to a label."""
     return cel("/metadata/labels/" + key.replace("/", "~1"))
 
 
-def _set(key: str, value: str) -> str:
-    return (
-        f"(has(object.metadata.labels) ? [JSONPatch{{op: 'add', path: {_path(key)}, value: {value}}}] : "
-        f"[JSONPatch{{op: 'add', path: '/metadata/labels', value: {{{cel(key)}: {value}}}}}])"
-    )
+def _set_label_patch(key: str, value: str) -> str:
+    """Returns CEL for a patch that sets a label to the CEL `value`. A patch into absent labels would fail the write."""
+    add_label = "[JSONPatch{op: 'add', path: " + _label_path(key) + ", value: " + value + "}]"
+    add_all_labels = "[JSONPatch{op: 'add', path: '/metadata/labels', value: {" + cel(key) + ": " + value + "}}]"
+    return f"(has(object.metadata.labels) ? {add_label} : {add_all_labels})"
 
 
-def _undo(tag: Tag) -> str:
+def _undo_patch(tag: Tag) -> str:
+    """Returns CEL for a patch that gives the tag's key its stored value again, or removes the key if it had none."""
     old = cel_label("oldObject", tag.key)
-    removal = f"[JSONPatch{{op: 'remove', path: {_path(tag.key)}}}]"
-    return f"oldObject != null && {old}.hasValue() ? {_set(tag.key, f'{old}.value()')} : {removal}"
+    restore = _set_label_patch(tag.key, f"{old}.value()")
+    remove = "[JSONPatch{op: 'remove', path: " + _label_path(tag.key) + "}]"
+    return f"oldObject != null && {old}.hasValue() ? {restore} : {remove}"
 
 
-def _probe(system_ns: str, version: str) -> list[Json]:
-    """Without its feature gate, a server accepts policies and ignores them. This lets a dry run find out."""
+def _probe_policy(system_ns: str, version: str) -> list[Json]:
+    """Returns a policy that answers a dry run. Without its feature gate, a server accepts policies and ignores them."""
     asked = f"request.dryRun && request.name == {cel(install.CONFIG_MAP)} && {cel_label('object', PROBE)}.hasValue()"
     entry = {
         "rules": admission_rules(["configmaps"], ["UPDATE"]),
         "namespaceSelector": {"matchLabels": {NAME_LABEL: system_ns}},
-        "matchConditions": [{"name": "asked", "expression": asked}],
+        "matchConditions": named_expressions({"asked": asked}),
         "failurePolicy": "Ignore",
     }
-    return _policy("nsgate-probe", version, entry, _set(PROBE, cel("answered")))
+    return _policy("nsgate-probe", version, entry, _set_label_patch(PROBE, cel("answered")))
 
 
 def _policy(name: str, version: str, entry: Json, patch: str) -> list[Json]:
+    """Returns a policy and its binding, which apply the CEL `patch` to the writes that a webhook `entry` matches."""
     selectors: Json = {key: entry[key] for key in ("namespaceSelector", "objectSelector") if key in entry}
     spec = {
         "matchConstraints": {**selectors, "resourceRules": entry["rules"]},

@@ -1,7 +1,10 @@
-"""The rights of each process. docs/security.md says what they amount to."""
+"""Decides the rights of each of nsgate's processes. A process gets no right that the config does not need.
+
+Each process has a Role in nsgate's namespace and a ClusterRole. Its rights in the members come from grants, which the
+keeper binds. `nsgate status` compares a cluster with these same functions, and docs/security.md sums the rights up.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
@@ -10,179 +13,214 @@ from nsgate.core.model import install, needs
 from nsgate.core.model.config import Config
 from nsgate.core.model.controllers import OwnController
 from nsgate.core.model.decorators import Decorator
-from nsgate.core.model.grants import RBAC, readers, subject, wanted_bindings
+from nsgate.core.model.grants import RBAC, readers, wanted_bindings
 from nsgate.core.model.scope import Scope
-from nsgate.deploy.render.objects import by_group, manifest
+from nsgate.deploy.render.roles import READ, binding, bound_role, lease_rules, role, rules
 
-READ = ("get", "list", "watch")
 RELATED_ROLE = "nsgate-decorator-related"
 CLUSTERS_ROLE = "nsgate-controller-clusters"
 CANARIES_ROLE = "nsgate-proxy-canaries"
 GRANTS_ROLE = "nsgate-keeper-grants"
-
-
-def rules(
-    kinds: Iterable[str], verbs: Sequence[str], names: Iterable[str] | None = None, subresource: str = ""
-) -> list[Json]:
-    only = {} if names is None else {"resourceNames": sorted(set(names))}
-    if only and not only["resourceNames"]:
-        return []  # to RBAC, no names would mean all
-    suffix = f"/{subresource}" if subresource else ""
-    return [
-        {**rule, "resources": [each + suffix for each in rule["resources"]], **only, "verbs": list(verbs)}
-        for rule in by_group(kinds)
-    ]
-
-
-def holding(leases: Iterable[str]) -> list[Json]:
-    return rules([LEASES.resource], ("get", "create", "update"), leases)
-
-
-def role(name: str, namespace: str | None, allowed: list[Json], account: str | None) -> list[Json]:
-    """A Role, or without a namespace a ClusterRole, and its binding to `account`."""
-    kind = "Role" if namespace else "ClusterRole"
-    objects = [manifest(f"{RBAC}/v1", kind, name, namespace, rules=allowed)]
-    if account:
-        reference = {"apiGroup": RBAC, "kind": kind, "name": name}
-        objects.append(
-            manifest(f"{RBAC}/v1", f"{kind}Binding", name, namespace, roleRef=reference, subjects=[subject(account)])
-        )
-    return objects
+_READ_AND_APPLY = (*READ, "create", "patch")
+_ROLES = f"roles.{RBAC}"
 
 
 def system_rights(
     process: str, config: Config, system_ns: str, issuing: bool = True, *, reads_ca: bool = False
 ) -> list[Json]:
-    """`issuing` says that the keeper issues the certificates, and `reads_ca` that it finds the CAs in their Secret."""
+    """Returns a process's Role in nsgate's own namespace, and its binding.
+
+    `issuing` says that the keeper issues the certificates. `reads_ca` says that it finds the CAs in the serving Secret.
+    Here `create` can be limited to a name, because these objects are made by PUT or by server-side apply.
+    """
+    name = install.process_name(process)
     allowed = rules(["configmaps"], READ, [install.CONFIG_MAP, install.STATUS_MAP, *config.lists])
-    # `create` can be held to a name because these objects are made by PUT or by server-side apply.
     if process == "controller":
-        allowed += holding(config.leases(process))
+        allowed += lease_rules(config.leases(process))
         if config.clusters.enabled:
             allowed += rules(["secrets"], ("list", "watch"))
     elif process == "decorator" or process.startswith("operator-"):
-        allowed += holding([install.process_name(process)])
+        allowed += lease_rules([name])
     elif process == "keeper":
-        allowed += holding([install.process_name(process)])
+        allowed += lease_rules([name])
         allowed += rules(["configmaps"], ("create", "patch"), [install.STATUS_MAP])
         if issuing and needs.needs_certificates(config):
-            allowed += rules(["secrets"], (*READ, "create", "patch"), install.CERTIFICATE_SECRETS)
+            allowed += rules(["secrets"], _READ_AND_APPLY, install.CERTIFICATE_SECRETS)
         elif reads_ca:
             allowed += rules(["secrets"], READ, [install.TLS_SECRET])
-    else:
+    else:  # the webhook and the proxy, which serve TLS
         allowed += rules(["secrets"], READ, [install.TLS_SECRET])
         if process == "proxy":
-            allowed += rules(["configmaps"], (*READ, "create", "patch"), [install.FENCE_MAP])
-    if maps := config.shard_maps(process):
-        allowed += rules(["configmaps"], (*READ, "create", "patch"), maps) + rules(["events"], ["create"])
+            allowed += rules(["configmaps"], _READ_AND_APPLY, [install.FENCE_MAP])
+
+    shard_maps = config.shard_maps(process)
+    if shard_maps:
+        allowed += rules(["configmaps"], _READ_AND_APPLY, shard_maps)
+        allowed += rules(["events"], ["create"])
     if config.sharding(process).canaries:
         allowed += rules(["pods"], ("list", "watch"))
-    return role(install.process_name(process), system_ns, allowed, install.account(process, system_ns))
+    return bound_role(name, system_ns, allowed, install.account(process, system_ns))
 
 
 def cluster_rights(process: str, config: Config, system_ns: str, issuing: bool = True) -> list[Json]:
+    """Returns a process's ClusterRole and its binding. `issuing` says that the keeper issues the certificates."""
+    own_controllers = {controller.process: controller for controller in config.controllers}
     allowed = rules(["namespaces"], READ)
     if process == "controller":
-        allowed += rules((kind for scope in needs.controller_scopes(config) for kind in scope.tagged), READ)
-        allowed += definitions(config)
+        allowed += _controller_everywhere(config)
     elif process == "decorator":
-        allowed += [rule for each in config.decorators if each.has_cluster_parents for rule in _on_parents(each)]
-        # For an owner reference to a Namespace, OpenShift asks for this outside any namespace.
-        owners = {rule.name for each in config.decorators for rule in each.controller.parents} & {"namespaces"}
-        allowed += rules(owners, ["update"], subresource="finalizers")
-    elif own := next((each for each in config.controllers if each.process == process), None):
-        scope = config.by_name[own.scope]
+        allowed += _decorator_everywhere(config)
+    elif process in own_controllers:
+        scope = config.by_name[own_controllers[process].scope]
         allowed += rules(scope.tagged, READ)
-        allowed += rules([CRDS.resource], ["get"], {each.name for each in scope.resources} - resources.BUILT_IN)
+        allowed += crd_rules([scope])
     elif process == "proxy":
-        viewed = [scope for scope in config.scopes if scope.viewers]
-        allowed += rules((resource for scope in viewed for resource in scope.tagged), ("list", "watch"))
-        allowed += rules([CLUSTER_ROLES.resource], ["get"], (each.cluster_role for s in viewed for each in s.grants))
-        allowed += rules(["tokenreviews.authentication.k8s.io"], ["create"])
-        if config.shard_maps(process):  # wherever an operator keeps its Lease; a policy narrows this
-            allowed += rules([LEASES.resource], ["delete"])
+        allowed += _proxy_everywhere(config)
     elif process == "keeper":
-        allowed += rules(config.tagging, (*READ, "patch"))
-        allowed += rules(config.holding_kinds, ("list", "watch"))
-        # A drain must tell a CRD that is gone, whose kind has no objects, from one that is not served for now.
-        awaited = (resource for scope in config.scopes for resource in scope.drain_objects)
-        allowed += rules([CRDS.resource], ["get"], filter(resources.is_custom, (*awaited, *config.holding_kinds)))
-        allowed += rules(["events"], ["create"])
-        if any(scope.adopted for scope in config.scopes):  # to see whether an operator has regained its rights
-            allowed += rules(["subjectaccessreviews.authorization.k8s.io"], ["create"])
-        if config.viewer_namespaces:  # which need not exist yet, so no Role can be made in them
-            allowed += rules(["configmaps"], (*READ, "create", "patch"), [install.CA_MAP])
-        allowed += _on_registrations(config, issuing)
-    return role(install.process_name(process), None, allowed, install.account(process, system_ns))
+        allowed += _keeper_everywhere(config)
+        allowed += _keeper_on_registrations(config, issuing)
+    return bound_role(install.process_name(process), None, allowed, install.account(process, system_ns))
 
 
-def _on_registrations(config: Config, issuing: bool) -> list[Json]:
-    """The keeper's rights on webhook registrations. It has none in an install that has no webhook."""
+def crd_rules(scopes: list[Scope]) -> list[Json]:
+    """Returns the right to get the CRDs of some scopes, by which a controller tells a deleted CRD from an outage."""
+    names: set[str] = set()
+    for scope in scopes:
+        names.update(resource.name for resource in scope.resources)
+    return rules([CRDS.resource], ["get"], names - resources.BUILT_IN)
+
+
+def _controller_everywhere(config: Config) -> list[Json]:
+    scopes = needs.controller_scopes(config)
+    tagged: list[str] = []
+    for scope in scopes:
+        tagged += scope.tagged
+    return rules(tagged, READ) + crd_rules(scopes)
+
+
+def _decorator_everywhere(config: Config) -> list[Json]:
+    allowed = []
+    parents = []
+    for decorator in config.decorators:
+        parents += _parents_of(decorator)
+        if decorator.has_cluster_parents:
+            allowed += _decorator_on_parents(decorator)
+    if "namespaces" in parents:
+        # For an owner reference to a Namespace, OpenShift asks for this right outside any namespace.
+        allowed += _owner_rules(["namespaces"])
+    return allowed
+
+
+def _proxy_everywhere(config: Config) -> list[Json]:
+    tagged: list[str] = []
+    granted_roles = []
+    for scope in config.scopes:
+        if scope.viewers:
+            tagged += scope.tagged
+            granted_roles += [grant.cluster_role for grant in scope.grants]
+    allowed = rules(tagged, ("list", "watch"))
+    allowed += rules([CLUSTER_ROLES.resource], ["get"], granted_roles)
+    allowed += rules(["tokenreviews.authentication.k8s.io"], ["create"])
+    if config.shard_maps("proxy"):
+        # An operator may keep its Lease in any namespace. A policy limits this right to the Leases of shards.
+        allowed += rules([LEASES.resource], ["delete"])
+    return allowed
+
+
+def _keeper_everywhere(config: Config) -> list[Json]:
+    allowed = rules(config.tagging, (*READ, "patch"))
+    allowed += rules(config.holding_kinds, ("list", "watch"))
+    # A drain must tell a CRD that is gone, whose kind has no objects, from a CRD that is not served for now.
+    awaited = list(config.holding_kinds)
+    for scope in config.scopes:
+        awaited += scope.drain_objects
+    allowed += rules([CRDS.resource], ["get"], filter(resources.is_custom, awaited))
+    allowed += rules(["events"], ["create"])
+    if any(scope.adopted for scope in config.scopes):
+        # By these reviews, the keeper sees whether an adopted operator has regained its rights.
+        allowed += rules(["subjectaccessreviews.authorization.k8s.io"], ["create"])
+    if config.viewer_namespaces:
+        # The viewers' namespaces need not exist yet, so no Role can be made in them.
+        allowed += rules(["configmaps"], _READ_AND_APPLY, [install.CA_MAP])
+    return allowed
+
+
+def _keeper_on_registrations(config: Config, issuing: bool) -> list[Json]:
+    """Returns the keeper's rights on webhook registrations. It has none in an install that has no webhook."""
     if not needs.needs_webhook(config):
         return []
     registrations = [kind.resource for kind in REGISTRATIONS]
+    restricts_opt_in = any(scope.opt_in == "restricted" for scope in config.scopes)
     allowed = []
-    if issuing or config.viewer_namespaces or any(scope.opt_in == "restricted" for scope in config.scopes):
+    if issuing or config.viewer_namespaces or restricts_opt_in:
         allowed += rules(registrations, READ)
     if issuing:
         allowed += rules(registrations, ["patch"], install.REGISTRATION_PARTS)
     return allowed
 
 
-def definitions(config: Config) -> list[Json]:
-    """Lets a controller tell a deleted CRD from an API that is away."""
-    named = {resource.name for scope in needs.controller_scopes(config) for resource in scope.resources}
-    return rules([CRDS.resource], ["get"], named - resources.BUILT_IN)
-
-
 def grant_rights(config: Config, system_ns: str) -> list[Json]:
-    """The roles that the keeper binds in member namespaces, and its right to.
+    """Returns the ClusterRoles that the keeper binds in the members, and the keeper's right to bind them.
 
-    The right to take a grant back is always there, or GitOps would prune it along with the last scope that has one.
+    The right to take a grant back is always there, or GitOps would prune it along with the last scope that has a grant.
     """
     objects = []
+    granted_roles = []
     for scope in config.scopes:
-        # The role may have no rule. It is bound all the same, as a drain that later needs it could not get it bound.
-        if readers(scope):
-            objects += role(install.reader_role(scope.name), None, rules(needs.kinds_of_reader_role(scope), READ), None)
-        if scope.decorators:
-            objects += role(install.decorator_role(scope.name), None, _decorating(scope), None)
-        for controller in scope.controllers:
-            objects += role(controller.role, None, _operating(scope, controller), None)
-    bound = [binding.role for scope in config.scopes for binding in wanted_bindings(scope, system_ns)]
-    allowed = rules([ROLE_BINDINGS.resource], (*READ, *(["create"] if bound else []), "patch", "delete"))
-    allowed += rules([CLUSTER_ROLES.resource], ["bind"], bound)
-    return objects + role(GRANTS_ROLE, None, allowed, install.account("keeper", system_ns))
+        objects += _roles_for_members(scope)
+        granted_roles += [grant.role for grant in wanted_bindings(scope, system_ns)]
+    writes = ("create", "patch", "delete") if granted_roles else ("patch", "delete")
+    allowed = rules([ROLE_BINDINGS.resource], (*READ, *writes))
+    allowed += rules([CLUSTER_ROLES.resource], ["bind"], granted_roles)
+    return objects + bound_role(GRANTS_ROLE, None, allowed, install.account("keeper", system_ns))
 
 
-def _decorating(scope: Scope) -> list[Json]:
-    """Bound in member namespaces only. There, a right to "namespaces" covers that one Namespace."""
-    allowed, roles = rules(["events"], ["create"]), [CLUSTER_ROLES.resource, f"roles.{RBAC}"]
+def _roles_for_members(scope: Scope) -> list[Json]:
+    """Returns the ClusterRoles that nsgate's own processes get in each member of a scope."""
+    roles = []
+    if readers(scope):
+        # This role may have no rule. It is bound all the same, as a drain that later needs it could not get it bound.
+        readable = rules(needs.kinds_of_reader_role(scope), READ)
+        roles.append(role(install.reader_role(scope.name), None, readable))
+    if scope.decorators:
+        roles.append(role(install.decorator_role(scope.name), None, _decorator_in_members(scope)))
+    for controller in scope.controllers:
+        roles.append(role(controller.role, None, _own_controller_in_members(scope, controller)))
+    return roles
+
+
+def _decorator_in_members(scope: Scope) -> list[Json]:
+    """Returns the decorator's rules for a member. There, a right to "namespaces" covers that one Namespace."""
+    allowed = rules(["events"], ["create"])
     for decorator in scope.decorators:
-        allowed += rules([rule.name for rule in decorator.controller.children], (*READ, "create", "patch", "delete"))
-        allowed += rules((name for name, where in decorator.related_resources if not where), READ)
-        allowed += [] if decorator.has_cluster_parents else _on_parents(decorator)
-        allowed += rules(roles, ["bind"], None if "*" in decorator.bind else decorator.bind)
-        allowed += rules(roles[1:], ["escalate"]) if decorator.escalate else []
+        children = [rule.name for rule in decorator.controller.children]
+        allowed += rules(children, (*READ, "create", "patch", "delete"))
+        related = [resource for resource, fixed_namespace in decorator.related_resources if not fixed_namespace]
+        allowed += rules(related, READ)
+        if not decorator.has_cluster_parents:
+            allowed += _decorator_on_parents(decorator)
+        bindable = None if "*" in decorator.bind else decorator.bind
+        allowed += rules([CLUSTER_ROLES.resource, _ROLES], ["bind"], bindable)
+        if decorator.escalate:
+            allowed += rules([_ROLES], ["escalate"])
     return allowed
 
 
-def _operating(scope: Scope, controller: OwnController) -> list[Json]:
-    allowed = rules(scope.namespaced, READ) + rules(["events"], ("create", "patch"))
+def _own_controller_in_members(scope: Scope, controller: OwnController) -> list[Json]:
+    allowed = rules(scope.namespaced, READ)
+    allowed += rules(["events"], ("create", "patch"))
     for write in controller.writes:
-        allowed += rules([write.name], write.verbs if write.verbs == ("create",) else ("get", *write.verbs))
-    patched = [each.name for each in controller.writes if "patch" in each.verbs]
-    # Some clusters ask for the second of whoever sets blockOwnerDeletion.
-    owners = (each.name for each in scope.resources)
-    return (
-        allowed + rules(patched, ["patch"], subresource="status") + rules(owners, ["update"], subresource="finalizers")
-    )
+        only_creates = write.verbs == ("create",)
+        allowed += rules([write.name], write.verbs if only_creates else ("get", *write.verbs))
+    patched = [write.name for write in controller.writes if "patch" in write.verbs]
+    allowed += rules(patched, ["patch"], subresource="status")
+    allowed += _owner_rules([resource.name for resource in scope.resources])
+    return allowed
 
 
-def _on_parents(decorator: Decorator) -> list[Json]:
-    parents = [rule.name for rule in decorator.controller.parents]
-    # Some clusters ask for the second of whoever sets blockOwnerDeletion.
-    allowed = rules(parents, READ) + rules(parents, ["update"], subresource="finalizers")
+def _decorator_on_parents(decorator: Decorator) -> list[Json]:
+    parents = _parents_of(decorator)
+    allowed = rules(parents, READ) + _owner_rules(parents)
     if decorator.writable or decorator.finalizer:
         allowed += rules(parents, ["patch"])
     if "status" in decorator.writable:
@@ -190,45 +228,63 @@ def _on_parents(decorator: Decorator) -> list[Json]:
     return allowed
 
 
+def _parents_of(decorator: Decorator) -> list[str]:
+    return [rule.name for rule in decorator.controller.parents]
+
+
+def _owner_rules(owners: list[str]) -> list[Json]:
+    """Returns the right that some clusters ask of whoever sets blockOwnerDeletion in a reference to these kinds."""
+    return rules(owners, ["update"], subresource="finalizers")
+
+
 def related_rights(config: Config, system_ns: str) -> list[Json]:
-    """For related resources in a fixed namespace, hooks' credentials, and Events about cluster-scoped parents."""
-    wanted: defaultdict[str, list[Json]] = defaultdict(list)
+    """Returns the decorator's Roles in fixed namespaces.
+
+    They cover related resources, the credentials of hooks, and Events about cluster-scoped parents.
+    """
+    by_namespace: defaultdict[str, list[Json]] = defaultdict(list)
     for decorator in config.decorators:
-        for name, where in decorator.related_resources:
-            if where:
-                wanted[where] += rules([name], READ)
+        for resource, fixed_namespace in decorator.related_resources:
+            if fixed_namespace:
+                by_namespace[fixed_namespace] += rules([resource], READ)
         for endpoint in decorator.controller.spec.endpoint_configs:
             for resource, reference in endpoint.references():
-                wanted[reference.namespace] += rules([resource], ["get"], [reference.name])
+                by_namespace[reference.namespace] += rules([resource], ["get"], [reference.name])
         if decorator.has_cluster_parents:
-            wanted["default"] += rules(["events"], ["create"])
-    account = install.account("decorator", system_ns)
-    return [obj for where in sorted(wanted) for obj in role(RELATED_ROLE, where, wanted[where], account)]
+            by_namespace["default"] += rules(["events"], ["create"])
+    return _role_in_each(RELATED_ROLE, by_namespace, install.account("decorator", system_ns))
 
 
 def cluster_secret_rights(config: Config, system_ns: str) -> list[Json]:
-    """For clusters' Secrets in other namespaces than nsgate's."""
-    if not needs.needs_controller(config):
+    """Returns the controller's Roles for the Secrets of other clusters, where those are outside nsgate's namespace."""
+    if not needs.needs_controller(config) or not config.clusters.enabled:
         return []
-    places = {where for _, where in config.clusters.secret_namespaces(system_ns) if config.clusters.enabled} - {
-        system_ns
-    }
-    allowed, account = rules(["secrets"], ("list", "watch")), install.account("controller", system_ns)
-    return [obj for where in sorted(places) for obj in role(CLUSTERS_ROLE, where, allowed, account)]
+    namespaces = {namespace for _, namespace in config.clusters.secret_namespaces(system_ns)} - {system_ns}
+    by_namespace = {namespace: rules(["secrets"], ("list", "watch")) for namespace in namespaces}
+    return _role_in_each(CLUSTERS_ROLE, by_namespace, install.account("controller", system_ns))
 
 
 def canary_rights(config: Config, system_ns: str) -> list[Json]:
-    """For the labels of a viewer's Pods."""
-    viewers = (each for scope in config.scopes for each in scope.sharded.values() if each.canaries)
-    allowed, account = rules(["pods"], ("list", "watch")), install.account("proxy", system_ns)
-    places = sorted({each.service_account.partition("/")[0] for each in viewers})
-    return [obj for where in places for obj in role(CANARIES_ROLE, where, allowed, account)]
+    """Returns the Roles by which the proxy reads the labels of a viewer's Pods, to tell which Pods are canaries."""
+    by_namespace = {}
+    for scope in config.scopes:
+        for viewer in scope.sharded.values():
+            if viewer.canaries:
+                namespace = viewer.service_account.partition("/")[0]
+                by_namespace[namespace] = rules(["pods"], ("list", "watch"))
+    return _role_in_each(CANARIES_ROLE, by_namespace, install.account("proxy", system_ns))
+
+
+def _role_in_each(name: str, rules_by_namespace: dict[str, list[Json]], account: str) -> list[Json]:
+    objects = []
+    for namespace in sorted(rules_by_namespace):
+        objects += bound_role(name, namespace, rules_by_namespace[namespace], account)
+    return objects
 
 
 def tenant_rights(system_ns: str) -> list[Json]:
-    """Lets every signed-in user read the published scopes, for `nsgate explain`."""
+    """Returns the Role that lets every signed-in user read the published scopes, for `nsgate explain`."""
     name = install.PUBLISHED_MAP
     everyone = {"apiGroup": RBAC, "kind": "Group", "name": "system:authenticated"}
-    reference = {"apiGroup": RBAC, "kind": "Role", "name": name}
-    binding = manifest(f"{RBAC}/v1", "RoleBinding", name, system_ns, roleRef=reference, subjects=[everyone])
-    return [*role(name, system_ns, rules(["configmaps"], ["get"], [name]), None), binding]
+    allowed = rules(["configmaps"], ["get"], [name])
+    return [role(name, system_ns, allowed), binding(name, system_ns, everyone)]

@@ -1,8 +1,10 @@
-"""Places in a manifest that a value decides. `fill` puts values in, and `chart` turns them into templates."""
+"""A slot marks a field of a rendered object that one of the install's values decides, such as the image.
 
-from dataclasses import dataclass
-from functools import reduce
-from operator import getitem
+`fill` puts the values into the slots, for `nsgate manifests`. `chart.py` turns the same slots into Helm templates.
+A slot names its value by a path such as "webhook.replicas".
+"""
+
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nsgate.core.base.yamlio import Json
@@ -10,7 +12,7 @@ from nsgate.core.base.yamlio import Json
 
 @dataclass(frozen=True)
 class Value:
-    """With a `prefix` it is text."""
+    """Stands for the value at `path`. With a `prefix`, it stands for a string of the prefix and that value."""
 
     path: str
     prefix: str = ""
@@ -18,40 +20,62 @@ class Value:
 
 @dataclass(frozen=True)
 class If:
-    """A key or an entry that is there only if the value at `path` is set; or, unless `holds`, only if it is empty."""
+    """Stands for a key or a list's entry that is there only if the value at `path` is set.
+
+    With `is_set=False`, the key or entry is there only if the value is empty.
+    """
 
     path: str
     then: Any
-    holds: bool = True
+    is_set: bool = True
 
 
 @dataclass(frozen=True)
-class Labelled:
-    """Our labels, and the user's."""
+class Labels:
+    """Stands for the user's labels together with nsgate's own, which win."""
 
     ours: dict[str, str]
 
 
 def if_set(path: str) -> If:
+    """Returns a slot for a key that has the value at `path`, and is left out if that is empty."""
     return If(path, Value(path))
 
 
+def with_users_labels(obj: Json | If) -> Json | If:
+    """Returns an object whose labels are a slot, so that it gets the user's labels too."""
+    if isinstance(obj, If):
+        return replace(obj, then=with_users_labels(obj.then))
+    metadata = {**obj["metadata"], "labels": Labels(obj["metadata"]["labels"])}
+    return {**obj, "metadata": metadata}
+
+
 def fill(node: Any, values: Json) -> Any:
-    def at(path: str) -> Any:
-        return reduce(getitem, path.split("."), values)
-
-    def present(each: Any) -> bool:
-        return not isinstance(each, If) or (bool(at(each.path)) == each.holds and present(each.then))
-
+    """Returns a copy of an object, or of any part of one, with the values in place of the slots."""
     match node:
         case Value(path, prefix):
-            return f"{prefix}{at(path)}" if prefix else at(path)
+            value = _value_at(path, values)
+            return f"{prefix}{value}" if prefix else value
         case If(_, then):
             return fill(then, values)
-        case Labelled(ours):
+        case Labels(ours):
             return {**values["labels"], **ours}
         case dict():
-            return {key: fill(each, values) for key, each in node.items() if present(each)}
+            return {key: fill(child, values) for key, child in node.items() if _is_present(child, values)}
         case list():
-            return [fill(each, values) for each in node if present(each)]
+            return [fill(child, values) for child in node if _is_present(child, values)]
     return node
+
+
+def _is_present(node: Any, values: Json) -> bool:
+    if not isinstance(node, If):
+        return True
+    is_set = bool(_value_at(node.path, values))
+    return is_set == node.is_set and _is_present(node.then, values)
+
+
+def _value_at(path: str, values: Json) -> Any:
+    value: Any = values
+    for key in path.split("."):
+        value = value[key]
+    return value

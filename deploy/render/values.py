@@ -1,4 +1,8 @@
-"""How an install runs, as opposed to what it does: the Helm chart's values, which `manifests --values` takes too."""
+"""The values of an install: how its processes run, such as their image and replicas. The config says what they do.
+
+These are the Helm chart's values, and `nsgate manifests --values` takes the same. The models have no docstrings, as
+those would be copied into the chart's schema.
+"""
 
 import re
 from importlib.metadata import version
@@ -44,7 +48,7 @@ class _Webhook(_Process):
 
 
 def _sized(replicas: int, cpu: str, memory: str, limit: str) -> Json:
-    """docs/performance.md has the measurements behind these."""
+    """Returns the default size of a process. docs/performance.md has the measurements behind the numbers."""
     resources = {"requests": {"cpu": cpu, "memory": memory}, "limits": {"memory": limit}}
     return {"replicas": replicas, "resources": resources}
 
@@ -75,20 +79,26 @@ class Values(Model):
 
     @property
     def data(self) -> Json:
+        """The values as plain data, under the keys that the chart has."""
         return self.model_dump(mode="json", by_alias=True)
 
 
 def read_values(path: str) -> Values:
+    """Reads a values file, which needs to hold only what differs from the defaults."""
     data = read_bytes(path, MAX_BYTES)
-    if not load_yaml(data, path):
+    is_empty = not load_yaml(data, path)
+    if is_empty:
         return Values()
     document = load_document(data, path)
-    return validate(Values, _over(Values().data, document.value), origin_in(document, path))
+    merged = _merged(Values().data, document.value)
+    return validate(Values, merged, origin_in(document, path))
 
 
-def _over(defaults: Any, given: Any) -> Any:
-    """As Helm merges: key by key, and null removes one."""
-    if not (isinstance(defaults, dict) and isinstance(given, dict)):
+def _merged(defaults: Any, given: Any) -> Any:
+    """Merges values into their defaults as Helm does: key by key, and a null removes its key."""
+    if not isinstance(defaults, dict) or not isinstance(given, dict):
         return given
-    merged = {**defaults, **{key: _over(defaults.get(key), value) for key, value in given.items()}}
+    merged = dict(defaults)
+    for key, value in given.items():
+        merged[key] = _merged(defaults.get(key), value)
     return {key: value for key, value in merged.items() if value is not None}

@@ -1,4 +1,4 @@
-"""Deployments and Services."""
+"""Renders the Deployment and the Service of each process, and a PodDisruptionBudget for the webhook and the proxy."""
 
 from collections.abc import Sequence
 
@@ -6,98 +6,149 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.model import install
 from nsgate.core.model.controllers import OwnController
 from nsgate.deploy.render.objects import manifest
-from nsgate.deploy.render.slots import If, Labelled, Value, if_set
+from nsgate.deploy.render.slots import If, Labels, Value, if_set
 
-_SERVERS = ("webhook", "proxy")
-_PROXY_VARIABLES = {"HTTP_PROXY": "httpProxy", "HTTPS_PROXY": "httpsProxy", "NO_PROXY": "noProxy"}
-# A leader has 10 s to renew its Lease, and waits on a frozen proxy until that is killed. These probes fail within 5 s.
-# The kubelet then takes 3 s to kill it, by when the Service must lead to another proxy.
-_FROZEN_PROXY = {"periodSeconds": 1, "timeoutSeconds": 2, "failureThreshold": 2}
+SERVERS = ("webhook", "proxy")  # the processes that others call, over TLS
+_POD_VALUES = ("imagePullSecrets", "priorityClassName", "nodeSelector", "tolerations", "affinity")
+_HTTP_PROXY_VALUES = {"HTTP_PROXY": "httpProxy", "HTTPS_PROXY": "httpsProxy", "NO_PROXY": "noProxy"}
+_WEBHOOK_PORT_VALUES = {"https": "webhook.port", "health": "webhook.healthPort"}
+# An operator's leader has 10 s to renew its Lease, and waits on a frozen proxy until that is killed. These probes fail
+# within 5 s. The kubelet then takes 3 s to kill the proxy, and by then the Service must lead to another proxy.
+_FAST_PROBE = {"periodSeconds": 1, "timeoutSeconds": 2, "failureThreshold": 2}
 
 
 def labels_of(process: str) -> dict[str, str]:
     return {**install.LABELS, "app.kubernetes.io/component": process}
 
 
-def pod_of(name: str, args: list[object], **container: object) -> Json:
-    """It pins no user, as OpenShift chooses one. The image's own is not root."""
-    confined = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": True}
-    common = {"name": name, "image": Value("image"), "imagePullPolicy": if_set("imagePullPolicy"), "args": args}
-    mounts = [{"name": "tmp", "mountPath": "/tmp"}]
-    return {
-        "serviceAccountName": install.process_name(name),
-        "enableServiceLinks": False,
-        **{
-            key: if_set(key)
-            for key in ("imagePullSecrets", "priorityClassName", "nodeSelector", "tolerations", "affinity")
+def workload(process: str, system_ns: str, flags: Sequence[str] = (), own: OwnController | None = None) -> list[Json]:
+    """Returns the objects that run one process. `own` is given if the process runs the user's own handlers."""
+    name = install.process_name(process)
+    # The user's own handlers run by the command `controller`, and take that process's values.
+    command = "controller" if own else process
+    if own:
+        flags = [f"--handlers={own.module}", f"--name={own.name}"]
+    container = _container(process, command)
+    if own and own.image:
+        container["image"] = own.image
+    pod = pod_spec(process, _arguments(process, command, flags), container)
+
+    objects = [
+        manifest("v1", "Service", name, system_ns, spec=_service(process)),
+        manifest("apps/v1", "Deployment", name, system_ns, spec=_deployment(process, command, pod)),
+    ]
+    if process in SERVERS:
+        budget = {"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": _selector(process)}
+        objects.append(manifest("policy/v1", "PodDisruptionBudget", name, system_ns, spec=budget))
+    return objects
+
+
+def pod_spec(process: str, args: list[object], container_fields: Json) -> Json:
+    """Returns a Pod that meets the restricted Pod Security level, and runs nsgate's image with these arguments.
+
+    The Pod pins no user, as OpenShift chooses one. The image's own user is not root.
+    """
+    container = {
+        "name": process,
+        "image": Value("image"),
+        "imagePullPolicy": if_set("imagePullPolicy"),
+        "args": args,
+        **container_fields,
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
         },
+        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+    }
+    from_values = {key: if_set(key) for key in _POD_VALUES}
+    return {
+        "serviceAccountName": install.process_name(process),
+        "enableServiceLinks": False,
+        **from_values,
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        "containers": [{**common, **container, "securityContext": confined, "volumeMounts": mounts}],
-        # In memory, because a private key passes through it on its way to OpenSSL.
+        "containers": [container],
+        # /tmp is in memory, because a private key passes through it on its way to OpenSSL.
         "volumes": [{"name": "tmp", "emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}}],
     }
 
 
-def workload(
-    process: str, system_ns: str, flags: Sequence[object] = (), own: OwnController | None = None
-) -> list[Json]:
-    name, server, labels = install.process_name(process), process in _SERVERS, labels_of(process)
-    ports = {**({"https": install.TLS_PORT} if server else {}), "health": install.HEALTH_PORT}
+def _selector(process: str) -> Json:
+    return {"matchLabels": labels_of(process)}
 
-    command = "controller" if own else process
-    flags = [f"--handlers={own.module}", f"--name={own.name}"] if own else flags
 
-    def port(which: str, prefix: str = "") -> object:
-        """The webhook's may be on its node, and so can be chosen."""
-        if process == "webhook":
-            return Value("webhook.port" if which == "https" else "webhook.healthPort", prefix)
-        return f"{prefix}{ports[which]}" if prefix else ports[which]
+def _service_ports(process: str) -> dict[str, int]:
+    if process in SERVERS:
+        return {"https": install.TLS_PORT, "health": install.HEALTH_PORT}
+    return {"health": install.HEALTH_PORT}
 
-    args = [command, port("health", "--health-address=:"), *flags, *([port("https", "--address=:")] if server else [])]
+
+def _container_port(process: str, port_name: str, prefix: str = "") -> object:
+    """Returns a port's number, or with a `prefix` a flag that ends in that number.
+
+    The webhook may run on its node's network, so its ports are values that the user can choose.
+    """
+    if process == "webhook":
+        return Value(_WEBHOOK_PORT_VALUES[port_name], prefix)
+    number = _service_ports(process)[port_name]
+    return f"{prefix}{number}" if prefix else number
+
+
+def _arguments(process: str, command: str, flags: Sequence[str]) -> list[object]:
+    args = [command, _container_port(process, "health", "--health-address=:"), *flags]
+    if process in SERVERS:
+        args.append(_container_port(process, "https", "--address=:"))
+    return args
+
+
+def _container(process: str, command: str) -> Json:
+    """Returns the fields of a process's container that `pod_spec` does not give."""
+    ports = [{"name": name, "containerPort": _container_port(process, name)} for name in _service_ports(process)]
     container: Json = {
-        "ports": [{"name": each, "containerPort": port(each)} for each in ports],
+        "ports": ports,
         "startupProbe": {**_probe("/healthz", 2), "failureThreshold": 30},
         "livenessProbe": {**_probe("/healthz", 10), "failureThreshold": 6},
         "readinessProbe": _probe("/readyz", 3),
         "resources": Value(f"{command}.resources"),
-        **({"image": own.image} if own and own.image else {}),
     }
     if process == "proxy":
-        container["livenessProbe"] |= {**_FROZEN_PROXY, "terminationGracePeriodSeconds": 1}
-        container["readinessProbe"] |= _FROZEN_PROXY
-    if command in ("controller", "decorator"):  # which alone call anything outside the cluster
-        container["env"] = [{"name": key, "value": Value(path)} for key, path in _PROXY_VARIABLES.items()]
-    if server:  # keeps answering while the Pod is taken out of the Service
+        container["livenessProbe"] |= {**_FAST_PROBE, "terminationGracePeriodSeconds": 1}
+        container["readinessProbe"] |= _FAST_PROBE
+    if command in ("controller", "decorator"):
+        # Only these two call anything outside the cluster.
+        container["env"] = [{"name": name, "value": Value(path)} for name, path in _HTTP_PROXY_VALUES.items()]
+    if process in SERVERS:
+        # The server keeps answering while its Pod is taken out of the Service.
         container["lifecycle"] = {"preStop": {"sleep": {"seconds": 5}}}
-    pod, selector, extras = pod_of(process, args, **container), {"matchLabels": labels}, []
+    return container
+
+
+def _probe(path: str, period_seconds: int) -> Json:
+    return {"httpGet": {"path": path, "port": "health"}, "periodSeconds": period_seconds, "timeoutSeconds": 3}
+
+
+def _deployment(process: str, command: str, pod: Json) -> Json:
+    selector = _selector(process)
+    deployment: Json = {
+        "replicas": Value(f"{command}.replicas"),
+        "selector": selector,
+        "template": {"metadata": {"labels": Labels(labels_of(process))}, "spec": pod},
+    }
     if process == "webhook":
         pod["hostNetwork"] = if_set("hostNetwork")
-    if server:
+        # With a webhook on every node's network, a new Pod gets its ports only once an old Pod has gone.
+        deployment["strategy"] = If("hostNetwork", {"rollingUpdate": {"maxUnavailable": 1}})
+    if process in SERVERS:
         pod["topologySpreadConstraints"] = [
             {"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": selector}
             for key in ("kubernetes.io/hostname", "topology.kubernetes.io/zone")
         ]
-        budget = {"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": selector}
-        extras.append(manifest("policy/v1", "PodDisruptionBudget", name, system_ns, spec=budget))
-    service: Json = {
-        "selector": labels,
-        "ports": [{"name": each, "port": number, "targetPort": each} for each, number in ports.items()],
-    }
-    if process == "proxy":  # a merged watch resumes only on the replica that began it
-        service["sessionAffinity"] = "ClientIP"
-    deployment: Json = {
-        "replicas": Value(f"{command}.replicas"),
-        "selector": selector,
-        "template": {"metadata": {"labels": Labelled(labels)}, "spec": pod},
-    }
-    if process == "webhook":  # with a replica on every node, a new Pod gets its ports only once an old one has gone
-        deployment["strategy"] = If("hostNetwork", {"rollingUpdate": {"maxUnavailable": 1}})
-    return [
-        manifest("v1", "Service", name, system_ns, spec=service),
-        manifest("apps/v1", "Deployment", name, system_ns, spec=deployment),
-        *extras,
-    ]
+    return deployment
 
 
-def _probe(path: str, period: int) -> Json:
-    return {"httpGet": {"path": path, "port": "health"}, "periodSeconds": period, "timeoutSeconds": 3}
+def _service(process: str) -> Json:
+    ports = [{"name": name, "port": number, "targetPort": name} for name, number in _service_ports(process).items()]
+    service: Json = {"selector": labels_of(process), "ports": ports}
+    if process == "proxy":
+        service["sessionAffinity"] = "ClientIP"  # a merged watch resumes only on the proxy that began it
+    return service
