@@ -123,7 +123,7 @@ class Cluster:
 
         members = Members(api, process.sources, override=self._shared.override, admits=has_credentials_for)
         self._members = members
-        served = ServedNamespaces(self.name, api, process.sources, members, tags=remote.tagged, drains=False)
+        served = ServedNamespaces(self.name, members, tags=remote.tagged, drains=False)
         runtime = Runtime(process, served, self._shared.handlers)
 
         async def follow_secret() -> None:

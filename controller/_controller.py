@@ -184,7 +184,7 @@ class Controller:
                 handlers.scope = own[options.name]
             _check(handlers, running.sources.config, options.name)
             members = Members(running.api, running.sources, override=override, fixed=fixed)
-            served = ServedNamespaces(LOCAL, running.api, running.sources, members, tags=not fixed, drains=not fixed)
+            served = ServedNamespaces(LOCAL, members, tags=not fixed, drains=not fixed)
             election = Leadership(
                 running,
                 identity,

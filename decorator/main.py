@@ -34,7 +34,7 @@ _PREVIEW_PATIENCE = 20
 class _Shared:
     def __init__(self, process: Process, module: ModuleType | None) -> None:
         self.process, self._module = process, module
-        self.served = ServedNamespaces(LOCAL, process.api, process.sources, Members(process.api, process.sources))
+        self.served = ServedNamespaces(LOCAL, Members(process.api, process.sources))
         self._namespaces = Store(Packer().pack)  # whole, as hooks are sent them
 
     async def run(self) -> None:

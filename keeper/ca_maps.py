@@ -55,9 +55,8 @@ class CaMaps:
             await together(self._watches.run(), self._queue.run())
 
     def _choose_source(self) -> None:
-        config, config_map = self._sources.config, self._sources.config_source.target
-        data = self._sources.config_source.store.get(config_map.namespace, config_map.name) or {}
-        source = ca_source(config, config_map.namespace, config_map.name, data)
+        config, config_map = self._sources.config, self._sources.config_source.config_map
+        source = ca_source(config, self._sources.system_ns, config_map.name, config_map.data or {})
         self._watches.want([source] if config.viewer_namespaces else [])
 
     async def _follow(self, source: CaSource) -> None:

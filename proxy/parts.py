@@ -17,7 +17,7 @@ class Parts:
     def __init__(self, process: Process) -> None:
         self.api, self.sources = process.api, process.sources
         members = Members(self.api, self.sources)
-        self._served = ServedNamespaces(LOCAL, self.api, self.sources, members)
+        self._served = ServedNamespaces(LOCAL, members)
         self.callers = Callers(self.api)
         self.scopes = Scopes(self.sources, self._served)
         self.sharded = ShardedViewers(process, self._served)

@@ -1,4 +1,8 @@
-"""Asking the API server whether an adopted account has cluster-wide rights that its adoption took away."""
+"""Checks whether an adopted account has regained cluster-wide rights that its adoption took away.
+
+That happens when someone applies the operator's original manifests again. The keeper checks it for a metric, and
+`nsgate status` reports the details.
+"""
 
 from dataclasses import dataclass
 
@@ -8,8 +12,9 @@ from nsgate.core.model.adoptions import Adoption
 from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.access import is_allowed, resource_attributes
 
-_MAX_KINDS = 10  # a role comes back whole, so a few of its kinds show it
-_UNASKED_VERBS = ("list", "watch", "delete", "deletecollection")  # of a route, these come with its other verbs
+_MAX_KINDS = 10  # a role comes back with all its rules, so a few of its kinds are enough to show it
+# A role that gives these verbs of a route gives the route's other verbs too, so asking about them would add nothing.
+_UNASKED_VERBS = ("list", "watch", "delete", "deletecollection")
 
 
 @dataclass(frozen=True)
@@ -29,10 +34,12 @@ async def may_everywhere(api: Api, account: str, verb: str, resource: str) -> bo
 
 
 async def may_read_everywhere(api: Api, account: str, resource: str) -> bool:
+    """Whether a ServiceAccount may list or get a resource in every namespace."""
     return await may_everywhere(api, account, "list", resource) or await may_everywhere(api, account, "get", resource)
 
 
 async def regained(api: Api, scope: Scope, adoption: Adoption, account: str) -> Regained:
+    """Asks the API server which of the rights that the adoption took away one of its accounts has."""
     # An optional kind may be cluster-scoped after all, or one that the platform lets everyone read.
     certain = [resource.name for resource in scope.resources if not resource.optional]
     asked = sorted({"secrets", *certain[:_MAX_KINDS]})
@@ -42,6 +49,7 @@ async def regained(api: Api, scope: Scope, adoption: Adoption, account: str) -> 
 
 
 async def _is_open(api: Api, account: str, route: routes.Route) -> bool:
+    """Whether the account has a right that opens the route in spite of nsgate's admission policies."""
     for resource in route.resources:
         for verb in routes.unheld_verbs(route, resource):
             if verb not in _UNASKED_VERBS and await may_everywhere(api, account, verb, resource):

@@ -1,4 +1,8 @@
-"""The live membership of every scope in one cluster."""
+"""Keeps the members of every scope in one cluster current, as namespaces, the config and the live lists change.
+
+Every process has a `Members`, and the controller has one more for each remote cluster. The decision about a single
+namespace is `nsgate.core.model.membership.is_member`.
+"""
 
 import asyncio
 from collections.abc import Callable, Set
@@ -18,6 +22,8 @@ from nsgate.core.runtime.sources import Sources
 
 
 class Namespace(NamedTuple):
+    """What is cached of a Namespace object."""
+
     uid: str
     version: str
     labels: Labels
@@ -30,11 +36,15 @@ class Namespace(NamedTuple):
 
 
 class Members:
-    """`moved` is sent the scope and the namespace whenever one joins or leaves, also as scopes come and go.
+    """The members of every scope, in the cluster that `api` reaches.
 
-    A scope whose live list has never been readable is undecided: it keeps the members it had, and no
-    process adds or removes anything for it. `override` replaces every scope's live list, and `admits` narrows
-    every scope. With `fixed`, namespaces are not read at all, and those that the config names are taken to exist.
+    A scope whose live list has never been readable is undecided: it keeps the members that it had, and no process adds
+    or removes anything for it.
+
+    - `override` replaces every scope's live list.
+    - With `fixed`, Namespaces are not read at all, and those that the config names are taken to exist.
+    - `admits` can keep a namespace out of a scope whose rule it meets. By default, that is the keeper's verdict on
+      restricted scopes whose guard is not registered.
     """
 
     def __init__(
@@ -46,83 +56,113 @@ class Members:
         fixed: bool = False,
         admits: Callable[[Scope, str], bool] | None = None,
     ) -> None:
+        # Sent the scope and the namespace whenever a namespace joins or leaves, also as scopes come and go.
         self.moved: Signal[str, str] = Signal()
-        self.reviewed: Signal[[]] = Signal()  # after a new config or list has been applied
+        # Sent after a new config or list has been applied to all namespaces.
+        self.reviewed: Signal[[]] = Signal()
         self.ready = asyncio.Event()
         self.namespaces = Store(Namespace.of)
         self.override = override
-        self._api, self._sources, self._fixed = api, sources, fixed
-        self._members: dict[str, set[str]] = {}
-        self._admits = admits or (lambda *each: api is not sources.api or sources.status.admits(*each))
+        self.api = api
+        self.sources = sources
+        self._fixed = fixed
+        self._admits = admits or self._keeper_admits
+        self._members: dict[str, set[str]] = {}  # by scope
 
     def of(self, scope: str) -> Set[str]:
         return self._members.get(scope, frozenset())
 
     def get(self, name: str) -> Namespace | None:
+        """The namespace as the cache has it."""
         return self.namespaces.get("", name)
 
     async def fetch(self, name: str, seconds: float | None = None) -> Namespace | None:
-        """The namespace as it is now, which the cache may not know yet."""
-        obj = await self._api.get(NAMESPACES.path(name=name), accept=METADATA, seconds=seconds)
+        """The namespace as the API server has it now, which the cache may not know yet."""
+        obj = await self.api.get(NAMESPACES.path(name=name), accept=METADATA, seconds=seconds)
         return Namespace.of(obj) if obj else None
 
     def listed(self, scope: Scope) -> Names | None:
-        if scope.namespaces.holding and self._api is not self._sources.api:
-            return self.override or Names([])  # the keeper sees only the objects of its own cluster
-        return self.override or self._sources.readable_lists.get(scope.namespaces.live_list)
+        """The live list that applies to a scope, or None if the scope has none or the list has never been readable."""
+        if self.override:
+            return self.override
+        if scope.namespaces.holding and self._is_remote:
+            return Names([])  # the keeper sees only the objects of its own cluster
+        return self.sources.readable_lists.get(scope.namespaces.live_list)
 
     def is_decided(self, scope: Scope) -> bool:
+        """False while the scope needs a live list that has never been readable."""
         return not scope.namespaces.live_list or self.listed(scope) is not None
 
     def judge(self, scope: Scope, name: str, labels: Labels) -> bool:
-        allowed = self._admits(scope, name)
-        return allowed and is_member(scope, name, labels, self._sources.system_ns, self.listed(scope))
+        """Whether a namespace would be a member with these labels."""
+        return self._admits(scope, name) and is_member(scope, name, labels, self.sources.system_ns, self.listed(scope))
 
     async def run(self) -> None:
-        await self._sources.ready.wait()
-        with self._sources.changed.connected(self.review_all):
+        """Follows the config and the namespaces until cancelled."""
+        await self.sources.ready.wait()
+        with self.sources.changed.connected(self.review_all):
             if self._fixed:
                 self.review_all()
                 await asyncio.Future()
-            with self.namespaces.updated.connected(self._review), self.namespaces.settled.connected(self._start):
-                await Watcher(self._api, Target(NAMESPACES, metadata_only=True), self.namespaces).run()
-
-    def _start(self) -> None:
-        if not self.ready.is_set():
-            self.review_all()
-
-    def _review(self, _: str, name: str) -> None:
-        if not self.ready.is_set():
-            return
-        found = self.get(name)
-        moved = []
-        for scope in self._sources.config.scopes:
-            members = self._members[scope.name]
-            wanted = found is not None and (
-                self.judge(scope, name, found.labels) if self.is_decided(scope) else name in members
-            )
-            if wanted != (name in members):
-                members.symmetric_difference_update([name])
-                moved.append(scope.name)
-        for each in moved:
-            self.moved.send(each, name)
+            with (
+                self.namespaces.updated.connected(self._review_namespace),
+                self.namespaces.settled.connected(self._review_first_list),
+            ):
+                await Watcher(self.api, Target(NAMESPACES, metadata_only=True), self.namespaces).run()
 
     def review_all(self) -> None:
+        """Works out every scope's members anew, and announces the differences."""
         if not (self._fixed or self.namespaces.ready.is_set()):
             return
         before = self._members
-        self._members = {scope.name: self._find(scope) for scope in self._sources.config.scopes}
+        self._members = {scope.name: self._find_members(scope) for scope in self.sources.config.scopes}
         self.ready.set()
         for scope in before | self._members:
             for name in before.get(scope, set()) ^ self._members.get(scope, set()):
                 self.moved.send(scope, name)
         self.reviewed.send()
 
-    def _find(self, scope: Scope) -> set[str]:
+    @property
+    def _is_remote(self) -> bool:
+        return self.api is not self.sources.api
+
+    def _keeper_admits(self, scope: Scope, name: str) -> bool:
+        return self._is_remote or self.sources.status.admits(scope, name)
+
+    def _review_first_list(self) -> None:
+        if not self.ready.is_set():
+            self.review_all()
+
+    def _review_namespace(self, _: str, name: str) -> None:
+        """Judges one namespace that has changed. All scopes are updated before any listener hears of a move."""
+        if not self.ready.is_set():
+            return
+        namespace = self.get(name)
+        changed_scopes = []
+        for scope in self.sources.config.scopes:
+            members = self._members[scope.name]
+            if namespace is None:
+                belongs = False
+            elif self.is_decided(scope):
+                belongs = self.judge(scope, name, namespace.labels)
+            else:
+                continue
+            if belongs and name not in members:
+                members.add(name)
+                changed_scopes.append(scope.name)
+            elif not belongs and name in members:
+                members.remove(name)
+                changed_scopes.append(scope.name)
+        for scope_name in changed_scopes:
+            self.moved.send(scope_name, name)
+
+    def _find_members(self, scope: Scope) -> set[str]:
         if not self.is_decided(scope):
             return set(self.of(scope.name))
         if self._fixed:
-            patterns = scope.namespaces.patterns
-            named = patterns.exact if patterns and not scope.namespaces.selector else ()
-            return {name for name in named if self.judge(scope, name, {})}
-        return {name for name, ns in self.namespaces.within("").items() if self.judge(scope, name, ns.labels)}
+            rule = scope.namespaces
+            if rule.selector or not rule.patterns:
+                return set()  # only a look at the Namespaces could tell
+            return {name for name in rule.patterns.exact if self.judge(scope, name, {})}
+        namespaces = self.namespaces.within("")
+        return {name for name, namespace in namespaces.items() if self.judge(scope, name, namespace.labels)}

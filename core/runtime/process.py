@@ -1,4 +1,7 @@
-"""The shell around every process: connection, sources, health, live settings and signals."""
+"""The shell around every process: its connection, config, health endpoints, log settings and shutdown.
+
+The command line calls `run(serve(name, options, main))`, and `main` gets a `Process` with all that it needs to start.
+"""
 
 import asyncio
 import gc
@@ -25,6 +28,8 @@ log = logging.getLogger("nsgate")
 
 @dataclass(frozen=True)
 class Process:
+    """What `serve` hands to a process's main function. `system_ns` is nsgate's own namespace."""
+
     api: Api
     system_ns: str
     options: Options
@@ -33,26 +38,29 @@ class Process:
 
     @property
     def workers(self) -> int:
-        given = self.options.workers if isinstance(self.options, WorkerOptions) else None
-        return given or self.sources.config.settings.workers
+        """The number of workers: that of the flag if it was given, and otherwise that of the config as it is now."""
+        if isinstance(self.options, WorkerOptions) and self.options.workers:
+            return self.options.workers
+        return self.sources.config.settings.workers
 
 
 async def serve(
     name: str, options: Options, main: Callable[[Process], Coroutine[Any, Any, None]], *, follow_lists: bool = True
 ) -> None:
-    """Runs `main` until it ends or is cancelled. It starts before the config is there: `sources.ready` says when."""
+    """Runs `main` as the process with that name, until `main` ends or is cancelled.
+
+    `main` starts before the config has been read, and must wait for `sources.ready` before it uses the config.
+    """
     log.setLevel((options.log_level or "info").upper())
     set_format(options.log_format or "plain")
     async with AsyncExitStack() as stack:
-        api, system_ns = await stack.enter_async_context(
-            connect(install.process_name(name), options.kubeconfig, options.namespace)
-        )
+        connection = connect(install.process_name(name), options.kubeconfig, options.namespace)
+        api, system_ns = await stack.enter_async_context(connection)
         log.info("%s starting in namespace %s", name, system_ns)
+
         sources = Sources(api, system_ns, options.configmap, follow_lists=follow_lists)
-        if not options.log_level:
-            sources.changed.connect(lambda: log.setLevel(sources.config.settings.log_level.upper()))
-        if not options.log_format:
-            sources.changed.connect(lambda: set_format(sources.config.settings.log_format))
+        sources.changed.connect(lambda: _apply_log_settings(options, sources))
+
         health = Health()
         health.needs["the config"] = sources.ready.is_set
         if options.health_address:
@@ -60,31 +68,47 @@ async def serve(
             # its loop hangs, which the other processes leave to their probes.
             listen = listening_in_thread if name == "proxy" else listening
             await stack.enter_async_context(listen(health.app(), options.health_address, "--health-address"))
-        await alongside(main(Process(api, system_ns, options, sources, health)), sources.run())
+
+        process = Process(api, system_ns, options, sources, health)
+        await alongside(main(process), sources.run())
 
 
-def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """uvloop calls it fatal when TLS has bytes left for a socket that has just closed, where asyncio drops them.
-
-    Whoever used the connection has been cancelled or is told that it is lost, so there is nothing to add.
-    """
-    if not str(context.get("exception")).endswith(f"{context.get('transport')!r}; the handler is closed"):
-        loop.default_exception_handler(context)
+def _apply_log_settings(options: Options, sources: Sources) -> None:
+    """Follows the config's log settings, except where a flag was given."""
+    settings = sources.config.settings
+    if not options.log_level:
+        log.setLevel(settings.log_level.upper())
+    if not options.log_format:
+        set_format(settings.log_format)
 
 
 def run(process: Coroutine[Any, Any, None]) -> None:
     """Runs a process until SIGTERM or SIGINT. A second signal cuts its clean-up short."""
-
-    async def until_signalled() -> None:
-        loop, task = asyncio.get_running_loop(), asyncio.create_task(process)
-        loop.set_exception_handler(_report)
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, task.cancel)
-        with suppress(asyncio.CancelledError):
-            await task
-        log.info("stopped")
-
     log_to_stderr()
-    gc.freeze()  # or each full collection, as a cache fills, would walk all that has been imported
-    gc.set_threshold(20_000)  # decoded JSON is freed by its counts, long before that
-    uvloop.run(until_signalled())
+    # Without this, each full garbage collection that a filling cache causes would walk all that has been imported.
+    gc.freeze()
+    # Reference counting frees decoded JSON long before a collection would, so collections can be rare.
+    gc.set_threshold(20_000)
+    uvloop.run(_run_until_signalled(process))
+
+
+async def _run_until_signalled(process: Coroutine[Any, Any, None]) -> None:
+    loop = asyncio.get_running_loop()
+    task = asyncio.create_task(process)
+    loop.set_exception_handler(_handle_loop_error)
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(signal_number, task.cancel)
+    with suppress(asyncio.CancelledError):
+        await task
+    log.info("stopped")
+
+
+def _handle_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Logs the event loop's errors as usual, except one that is harmless.
+
+    uvloop calls it fatal when TLS has bytes left for a socket that has just closed, where asyncio drops those bytes.
+    Whoever used the connection has been cancelled or is told that it is lost, so there is nothing to add.
+    """
+    write_after_close = f"{context.get('transport')!r}; the handler is closed"
+    if not str(context.get("exception")).endswith(write_after_close):
+        loop.default_exception_handler(context)

@@ -1,4 +1,8 @@
-"""Which namespaces of one cluster are served."""
+"""The namespaces that a process works in: a scope's members, and those that have left and are still draining.
+
+The controller, the decorator and the proxy ask a `Served`, and not `Members`, so that an operator can finish its
+clean-up after an opt-out. `nsgate.core.sharding` has further subclasses, which narrow that to one replica's share.
+"""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -10,59 +14,73 @@ from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.discovery import Discovery
 from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.members import Members
-from nsgate.core.runtime.sources import Sources
 
-_LINGER_SECONDS = 10
-_NOTHING = nullcontext()
+_GRACE_SECONDS = 10  # for the keeper to record a namespace that left just after it had joined
+_NO_CONTEXT = nullcontext()
 
 
 class Served(ABC):
-    """The namespaces that a process works in. `moved` is sent a scope and a namespace that comes or goes."""
+    """The namespaces of one cluster that a process works in, for each scope.
+
+    `tags` says that objects in that cluster get tags. Where they do not, every resource is watched per namespace.
+    """
 
     is_sharded = False
 
-    def __init__(self, cluster: str, api: Api, members: Members, discovery: Discovery, *, tags: bool) -> None:
+    def __init__(self, cluster: str, members: Members, discovery: Discovery, *, tags: bool) -> None:
+        # Sent the scope and the namespace whenever a namespace begins or ceases to be served.
         self.moved: Signal[str, str] = Signal()
-        self.cluster, self.api, self.members, self.discovery, self.tags = cluster, api, members, discovery, tags
+        self.cluster = cluster
+        self.api: Api = members.api
+        self.members = members
+        self.discovery = discovery
+        self.tags = tags
 
     @abstractmethod
-    def of(self, scope: str) -> Set[str]: ...
+    def of(self, scope: str) -> Set[str]:
+        """The served namespaces of the scope with that name."""
 
     def is_tagged(self, scope: Scope, resource: str) -> bool:
+        """Whether a resource is watched cluster-wide, by the scope's tag."""
         return self.tags and resource in scope.tagged
 
     def is_deleted(self, namespace: str) -> bool:
+        """Whether a namespace is known not to exist."""
         return self.members.namespaces.ready.is_set() and self.members.get(namespace) is None
 
     def is_elsewhere(self, scope: str, namespace: str) -> bool:
-        """Whether it is another replica's, or about to be. No work may start there, and nothing has left the scope."""
+        """Whether a namespace belongs to another replica, or is about to.
+
+        No work may start there, and yet its objects have not left the scope.
+        """
         return False
 
     def working(self, namespace: str) -> AbstractContextManager[None]:
-        """Around all that may write there."""
-        return _NOTHING
+        """Wraps any work that may write in a namespace, which then does not move to another replica meanwhile."""
+        return _NO_CONTEXT
 
 
 class ServedNamespaces(Served):
-    """A scope serves its members, and the namespaces that the keeper holds.
+    """Every scope's members, and the namespaces that the keeper records as held in the status.
 
-    The keeper holds a namespace from when it joins, so none can look as if it were out in the moment
-    between its opt-out and the keeper's verdict. One that leaves before that is stored lingers a little.
+    The keeper holds a namespace from when it joins, so a namespace never looks as if it were out in the moment between
+    its opt-out and the keeper's verdict. A namespace that leaves before even its joining is recorded stays served for
+    a grace period. With `drains` false, only members are served.
     """
 
-    def __init__(
-        self, cluster: str, api: Api, sources: Sources, members: Members, *, tags: bool = True, drains: bool = True
-    ) -> None:
-        super().__init__(cluster, api, members, Discovery(api), tags=tags)
-        self._sources, self._drains = sources, drains
-        self._served: dict[str, set[str]] = {}
-        self._held: dict[str, frozenset[str]] = {}
-        self._lingering: dict[tuple[str, str], asyncio.TimerHandle] = {}
+    def __init__(self, cluster: str, members: Members, *, tags: bool = True, drains: bool = True) -> None:
+        super().__init__(cluster, members, Discovery(members.api), tags=tags)
+        self._sources = members.sources
+        self._drains = drains
+        self._served: dict[str, set[str]] = {}  # by scope
+        self._held: dict[str, frozenset[str]] = {}  # by scope
+        self._grace_timers: dict[tuple[str, str], asyncio.TimerHandle] = {}  # by scope and namespace
 
     def of(self, scope: str) -> Set[str]:
         return self._served.get(scope, frozenset())
 
     async def run(self) -> None:
+        """Runs the members too, and follows them and the status until cancelled."""
         with (
             self.members.moved.connected(self._note_move),
             self.members.reviewed.connected(self._review_held),
@@ -71,34 +89,48 @@ class ServedNamespaces(Served):
             try:
                 await self.members.run()
             finally:
-                for timer in self._lingering.values():
+                for timer in self._grace_timers.values():
                     timer.cancel()
 
     def _review_held(self) -> None:
+        """Takes the held namespaces from the status. While the status is missing, the last known ones stand."""
         if not self.members.ready.is_set():
             return
-        status, before = self._sources.status, self._held
-        held = status.held if status.is_written else before
-        drained = (scope.name for scope in self._sources.config.scopes if scope.drains and self._drains)
-        self._held = {scope: held[scope] for scope in drained if scope in held}
+        before = self._held
+        status = self._sources.status
+        recorded = status.held if status.is_written else before
+        draining_scopes = [scope.name for scope in self._sources.config.scopes if self._drains and scope.drains]
+        self._held = {scope: recorded[scope] for scope in draining_scopes if scope in recorded}
         for scope in before | self._held:
             for name in before.get(scope, frozenset()) ^ self._held.get(scope, frozenset()):
                 self._review(scope, name)
 
     def _note_move(self, scope: str, name: str) -> None:
-        known = self._sources.config.by_name.get(scope)
-        left = name not in self.members.of(scope) and self.members.get(name)
-        if self._drains and known and known.drains and left and name not in self._held.get(scope, ()):
+        if self._may_yet_be_held(scope, name):
             loop = asyncio.get_running_loop()
-            self._lingering[scope, name] = loop.call_later(_LINGER_SECONDS, self._review, scope, name)
+            self._grace_timers[scope, name] = loop.call_later(_GRACE_SECONDS, self._review, scope, name)
         else:
             self._review(scope, name)
 
+    def _may_yet_be_held(self, scope_name: str, name: str) -> bool:
+        """Whether a namespace has opted out of a scope that drains, before the keeper has recorded it as held."""
+        scope = self._sources.config.by_name.get(scope_name)
+        if not (self._drains and scope and scope.drains):
+            return False
+        has_opted_out = name not in self.members.of(scope_name) and self.members.get(name) is not None
+        return has_opted_out and name not in self._held.get(scope_name, ())
+
     def _review(self, scope: str, name: str) -> None:
-        if timer := self._lingering.pop((scope, name), None):
+        """Begins or ceases to serve a namespace, if that has changed, and ends any grace period of that namespace."""
+        if timer := self._grace_timers.pop((scope, name), None):
             timer.cancel()
         override = self.members.override
-        held = name in self._held.get(scope, ()) and (override is None or override.matches(name))
-        if (held or name in self.members.of(scope)) != (name in self.of(scope)):
-            self._served.setdefault(scope, set()).symmetric_difference_update([name])
-            self.moved.send(scope, name)
+        is_held = name in self._held.get(scope, ()) and (override is None or override.matches(name))
+        should_serve = is_held or name in self.members.of(scope)
+        if should_serve == (name in self.of(scope)):
+            return
+        if should_serve:
+            self._served.setdefault(scope, set()).add(name)
+        else:
+            self._served[scope].remove(name)
+        self.moved.send(scope, name)

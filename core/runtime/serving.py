@@ -1,4 +1,4 @@
-"""Running an HTTP server, and the health and metrics endpoints of every process."""
+"""Runs HTTP servers: the webhook's, the proxy's, and the health and metrics endpoints of every process."""
 
 import asyncio
 import logging
@@ -18,11 +18,11 @@ from nsgate.core.runtime.options import parse_address
 
 T = TypeVar("T")
 log = logging.getLogger("nsgate")
-TASKS = Gauge("nsgate_tasks", "Running asyncio tasks.")
+TASKS = Gauge("nsgate_tasks", "How many asyncio tasks the process is running.")
 
 
 def _hide_request(record: logging.LogRecord) -> bool:
-    """The parser's errors quote the line that it stumbled on, which may hold a token."""
+    """Replaces the log record of a malformed request. The parser's error quotes a line, which may hold a token."""
     if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError):
         record.msg, record.args, record.exc_info = "a request was not valid HTTP", (), None
     return True
@@ -40,7 +40,10 @@ async def listening(
     tls: ssl.SSLContext | None = None,
     **options: Any,
 ) -> AsyncIterator[None]:
-    """Serves until the block ends, and then lets requests in flight finish."""
+    """Serves an app, or a bare handler, until the block ends, and then lets requests in flight finish.
+
+    `flag` names the address in errors, and `options` go to aiohttp's server.
+    """
     host, port = parse_address(address, flag)
     # Go clients drop idle connections after 90 seconds. Closing first would race their next request.
     options |= {"keepalive_timeout": 300, "access_log": None, "logger": _server_log}
@@ -63,8 +66,9 @@ async def listening(
 
 @asynccontextmanager
 async def listening_in_thread(app: web.Application, address: str, flag: str) -> AsyncIterator[None]:
-    """As `listening`, on an event loop of its own, which answers however busy the caller's loop is."""
-    loop, stack = uvloop.new_event_loop(), AsyncExitStack()
+    """Serves as `listening` does, but on an event loop of its own, which answers however busy the caller's is."""
+    loop = uvloop.new_event_loop()
+    stack = AsyncExitStack()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
     try:
@@ -78,6 +82,7 @@ async def listening_in_thread(app: web.Application, address: str, flag: str) -> 
 
 
 async def _run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine on a loop that may be another thread's, and waits for its result."""
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
 
@@ -87,7 +92,11 @@ async def _collect_metrics() -> bytes:
 
 
 class Health:
-    """A process is ready when every one of its `needs` holds. The app may be served from another thread."""
+    """The endpoints /healthz, /readyz and /metrics. The app may be served from another thread.
+
+    Each part of a process adds a test to `needs`, under words that complete "waiting for ...". The process is ready
+    when all these tests pass.
+    """
 
     def __init__(self) -> None:
         self.needs: dict[str, Callable[[], bool]] = {}
@@ -104,7 +113,9 @@ class Health:
         return web.Response(text="ok\n")
 
     async def _ready(self, _: web.Request) -> web.Response:
-        if missing := [need for need, holds in self.needs.copy().items() if not holds()]:
+        needs = self.needs.copy()  # the process's own thread may be adding one
+        missing = [need for need, is_met in needs.items() if not is_met()]
+        if missing:
             return web.Response(status=503, text=f"waiting for {', '.join(missing)}\n")
         return web.Response(text="ok\n")
 

@@ -135,7 +135,7 @@ class Share(Served):
     is_sharded = True
 
     def __init__(self, whole: ServedNamespaces, replica: _Replica) -> None:
-        super().__init__(whole.cluster, whole.api, whole.members, whole.discovery, tags=whole.tags)
+        super().__init__(whole.cluster, whole.members, whole.discovery, tags=whole.tags)
         self.cluster_scoped_moved: Signal[[]] = Signal()
         self.unsharded, self._replica, self._gate = whole, replica, replica.gate
         self._shares: dict[str, set[str]] = {}
@@ -199,7 +199,7 @@ class Spanning(Served):
     """Every served namespace, for work that cannot be split. It goes with the cluster-scoped objects."""
 
     def __init__(self, share: Share) -> None:
-        super().__init__(share.cluster, share.api, share.members, share.discovery, tags=share.tags)
+        super().__init__(share.cluster, share.members, share.discovery, tags=share.tags)
         self.moved, self._share = share.unsharded.moved, share
 
     def of(self, scope: str) -> Set[str]:
