@@ -112,7 +112,8 @@ class Clients:
         for client in self:
             client.positions.expire()
             is_viewer = self._scopes.is_viewer(client.id)
-            if client.open_requests or (is_viewer and time.monotonic() < client.fence.heard_at + _SILENT_SECONDS):
+            was_heard_lately = time.monotonic() < client.fence.contact.heard_at + _SILENT_SECONDS
+            if client.open_requests or (is_viewer and was_heard_lately):
                 continue
             if is_viewer and client.fence.is_watching:
                 client.positions.shrink()
@@ -120,7 +121,7 @@ class Clients:
             else:
                 del self._clients[client.id]
         for clients in with_watches.values():
-            clients.sort(key=lambda client: (client.fence.heard_at, client.id))
+            clients.sort(key=lambda client: (client.fence.contact.heard_at, client.id))
             for client in clients[:-_MAX_SILENT]:
                 del self._clients[client.id]
 

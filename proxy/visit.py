@@ -1,5 +1,6 @@
 """A request from a viewer, with all that the proxy has found out about its caller."""
 
+import time
 from dataclasses import dataclass, field
 
 from aiohttp import web
@@ -20,6 +21,7 @@ class Visit:
     caller: Caller
     scope: Scope
     client: Client
+    received_at: float = field(default_factory=time.monotonic)
 
     @property
     def target(self) -> str:

@@ -1,16 +1,21 @@
 """The fence at work: it judges each write, and tells the watches when a fence has lifted."""
 
 import asyncio
+import time
 
 from nsgate.core.model.names import DNS_LABEL
 from nsgate.core.model.scope import Scope
 from nsgate.proxy.clients import Client, Clients
+from nsgate.proxy.fence.freshness import Freshness
 from nsgate.proxy.fence.peers import Peers
 from nsgate.proxy.fence.watch import WatchState
 from nsgate.proxy.requests import WriteTarget
 from nsgate.proxy.scopes import Scopes
+from nsgate.proxy.view.encoding import metadata_of
 
 _TICK_SECONDS = 0.5
+_CONFIRM_SECONDS = 3.5  # within which a live proxy reports
+_CONFIRM_POLL_SECONDS = 0.05
 _NOTICE_SECONDS = 0.3  # for the other proxies to read our report
 
 
@@ -26,8 +31,22 @@ class Fence:
             return "it is leaving the scope" if is_leaving else None
         reason = client.fence.refusal(namespace) or self._blindness(client)
         if reason:
-            client.troubles.write_refused(target.resource, namespace, is_deletion=target.is_deletion)
+            # Most refused deletions are of children whose parent the operator has yet to be shown.
+            client.troubles.write_refused(target.resource, namespace, must_be_repeated=not target.is_deletion)
         return reason
+
+    async def refusal_of_create(self, client: Client, target: WriteTarget, body: bytes, sent_at: float) -> str | None:
+        """Why a create must not pass, as it may repeat one whose answer was lost. `freshness` explains that."""
+        freshness = client.fence.freshness(target.resource, sent_at)
+        if freshness is Freshness.FRESH or metadata_of(body).name:
+            return None
+        while freshness is Freshness.UNCONFIRMED and time.monotonic() < sent_at + _CONFIRM_SECONDS:
+            await asyncio.sleep(_CONFIRM_POLL_SECONDS)
+            freshness = client.fence.freshness(target.resource, sent_at)
+        if freshness is Freshness.FRESH:
+            return None
+        client.troubles.write_refused(target.resource, target.namespace, must_be_repeated=False)
+        return f"your watch of {target.resource} was cut off, so an object with a generated name could be made twice"
 
     async def is_joining(self, scope: Scope, client: Client, namespace: str) -> bool:
         """Whether a namespace that is not served here has opted in. The keeper or another proxy may know already."""

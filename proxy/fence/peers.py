@@ -134,7 +134,7 @@ class Peers:
         for client in self._clients:
             if watches := client.fence.report():
                 report.viewers[str(client.id)] = watches
-            if time.monotonic() < client.fence.heard_here_at + TIMINGS.contact_gap / 2:
+            if time.monotonic() < client.fence.contact.heard_here_at + TIMINGS.contact_gap / 2:
                 report.callers.append(str(client.id))
         for (client_id, namespace), at in self._lifted.items():
             report.lifted.setdefault(str(client_id), {})[namespace] = at
@@ -143,7 +143,7 @@ class Peers:
     def _troubles(self) -> list[Trouble]:
         troubles = []
         for client in self._clients:
-            silence = time.monotonic() - client.fence.heard_at
+            silence = time.monotonic() - client.fence.contact.heard_at
             if silence < _TROUBLED_SECONDS:
                 fenced = client.fence.missing() if silence < _WRITING_SECONDS else {}
                 troubles += client.troubles.report(client.id.viewer, fenced)
@@ -187,7 +187,7 @@ class Peers:
             client_name = str(client.id)
             client.fence.peer_reported(name, report.viewers.get(client_name))
             if client_name in report.callers:
-                client.fence.heard_by_peer()
+                client.fence.heard(by_peer=True)
             newly_lifted = report.lifted.get(client_name, {}).items() - before.lifted.get(client_name, {}).items()
             for namespace, _ in newly_lifted:
                 client.show_anew.send(namespace)

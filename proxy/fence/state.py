@@ -14,20 +14,13 @@ until the Pod has had every chance to bring it back. Time in which the Pod canno
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Set
-from dataclasses import dataclass
 
 from nsgate.core.model.proxy_reports import PodWatches, resource_of
+from nsgate.proxy.fence.contact import Contact
+from nsgate.proxy.fence.freshness import CacheCheck, Freshness
+from nsgate.proxy.fence.patience import Patience
 from nsgate.proxy.fence.timings import Timings
-from nsgate.proxy.fence.watch import NEVER, Absence, WatchState
-
-
-@dataclass
-class _Peer:
-    """The last report of another proxy about this Pod."""
-
-    watches: PodWatches
-    synced: dict[str, float]
-    read_at: float
+from nsgate.proxy.fence.watch import NEVER, Absence, PeerState, WatchState
 
 
 class FenceState:
@@ -46,11 +39,11 @@ class FenceState:
         self._names_pod = names_pod
         self._open: list[WatchState] = []
         self._absent: dict[str, WatchState] = {}
-        self._peers: dict[str, _Peer] = {}
+        self._peers: dict[str, PeerState] = {}
         self._gained_at: dict[str, float] = {}  # when a watch, here or elsewhere, last stopped lacking a namespace
         self._shown_at: dict[str, float] = {}  # when a deferred watch last sent objects of a namespace
-        self.heard_at = self.heard_here_at = NEVER
-        self._heard_by_peer_at = self._contact_began = self._last_request = self._gap_ended = NEVER
+        self.contact = Contact(clock, timings)
+        self._patience = Patience(timings, self.contact, names_pod=names_pod)
 
     # Events of the Pod's lists and watches
 
@@ -60,8 +53,12 @@ class FenceState:
         A new informer's first list needs no settling, because the operator waits for it before it acts.
         """
         watch = WatchState(key, stage, self._settled(namespaces), opened_at=self._clock())
-        if earlier := self._absent.pop(key, None):
+        earlier = self._absent.pop(key, None)
+        if earlier:
             self._inherit(watch, earlier)
+        was_elsewhere = any(key in peer.watches.watches for peer in self._peers.values())
+        if was_elsewhere or (earlier and earlier.is_broken):
+            watch.returned_at = watch.opened_at
         self._open.append(watch)
         self._changed("")
         return watch
@@ -169,20 +166,15 @@ class FenceState:
     # Signs of life
 
     def requested(self) -> None:
-        now = self._clock()
-        if now > self._last_request + self._timings.request_gap:
-            self._gap_ended = now
-        self._last_request = now
+        self.contact.note_request()
         self.heard()
 
-    def heard(self) -> None:
-        """The Pod can reach this proxy with a token that works."""
-        self.heard_here_at = self._clock()
-        self._note_contact()
-
-    def heard_by_peer(self) -> None:
-        self._heard_by_peer_at = self._clock()
-        self._note_contact()
+    def heard(self, *, by_peer: bool = False) -> None:
+        """The Pod can reach this proxy, or another, with a token that works."""
+        self.contact.note_heard(by_peer=by_peer)
+        for watch in self._absent.values():
+            if watch.outage is None:
+                watch.outage = self.contact.heard_at - watch.absent_since
 
     # Events of the other proxies
 
@@ -196,9 +188,9 @@ class FenceState:
         now = self._clock()
         known = before.synced if before else dict.fromkeys(watches.synced, NEVER)
         synced = {namespace: known.get(namespace, now) for namespace in watches.synced}
-        self._peers[name] = _Peer(watches, synced, now)
+        self._peers[name] = PeerState(watches, synced, now)
         if watches.open:
-            self.heard_by_peer()
+            self.heard(by_peer=True)
         self._hand_over(watches.open)
         for namespace in synced.keys() - known.keys():
             self._gained_at[namespace] = now
@@ -226,8 +218,9 @@ class FenceState:
     def tick(self) -> None:
         """Forgets the absent watches that will not come back. To be called about twice a second."""
         now = self._clock()
-        for key in [key for key, watch in self._absent.items() if self._is_given_up(watch, now)]:
-            self.abandoned(key)
+        for key, watch in list(self._absent.items()):
+            if self._patience.is_over(watch, self._open, now):
+                self.abandoned(key)
         horizon = now - self._timings.busy_settle - self._timings.peer_notice
         self._gained_at = {namespace: at for namespace, at in self._gained_at.items() if at > horizon}
         self._shown_at = {namespace: at for namespace, at in self._shown_at.items() if at > horizon}
@@ -250,12 +243,17 @@ class FenceState:
         if not self.is_watching:
             watches = [watch for watch in watches if namespace in watch.causes]
         for watch in watches:
-            if namespace not in watch.deferred and not self._has_settled(watch.synced.get(namespace)):
+            if namespace not in watch.deferred and not self.contact.has_settled(watch.synced.get(namespace)):
                 return watch.describe(namespace)
         for peer in self._peers.values():
-            if not self._has_settled(peer.synced.get(namespace)):
+            if not self.contact.has_settled(peer.synced.get(namespace)):
                 return "your watches on another proxy have not caught up with it"
         return None
+
+    def freshness(self, resource: str, sent_at: float) -> Freshness:
+        """Whether the Pod's cache of a resource was live when the Pod sent a create."""
+        check = CacheCheck(self._timings, sent_at=sent_at, here_since=self.contact.began_here_at)
+        return check.freshness(resource, self._watches(), self._peers.values())
 
     def seconds_until_turn(self, watch: WatchState, namespace: str) -> float:
         """How long a deferred watch should wait before it asks again: 0 at its turn, and infinite until a change."""
@@ -267,7 +265,7 @@ class FenceState:
             return math.inf
         gained_at = self._gained_at.get(namespace, NEVER)
         turn_at = self._shown_at.get(namespace, NEVER) + timings.settle if watch.stage > 1 else NEVER
-        if self._peers or now < self._heard_by_peer_at + timings.contact_gap:
+        if self._peers or now < self.contact.heard_by_peer_at + timings.contact_gap:
             # The write may go to another proxy, whose fence opens by its own count of the Pod's requests.
             turn_at = max(turn_at, gained_at + timings.busy_settle + timings.peer_notice)
         if self.refusal(namespace):
@@ -307,7 +305,7 @@ class FenceState:
             return None
         # A watch whose list is held here counts as open, or the others would go on waiting for it, and we for them.
         absent = [watch for watch in watches if watch.absence and self._clock() >= watch.held_until]
-        keys: dict[str, float | None] = {watch.key: self._patience(watch) for watch in absent}
+        keys: dict[str, float | None] = {watch.key: self._patience.seconds_for(watch, self._open) for watch in absent}
         keys |= dict.fromkeys(watch.key for watch in watches if watch not in absent)
         synced = set.intersection(*(watch.synced.keys() | watch.deferred for watch in watches))
         hanging = [watch.key for watch in absent if watch.absence is Absence.HANGING]
@@ -357,41 +355,3 @@ class FenceState:
             watch = self._absent.get(key)
             if watch and self._clock() > watch.absent_since + self._timings.peer_staleness:
                 del self._absent[key]
-
-    def _note_contact(self) -> None:
-        now = self._clock()
-        if now > self.heard_at + self._timings.contact_gap:
-            self._contact_began = now
-        self.heard_at = now
-        for watch in self._absent.values():
-            if watch.outage is None:
-                watch.outage = now - watch.absent_since
-
-    def _is_given_up(self, watch: WatchState, now: float) -> bool:
-        timings, absent_for = self._timings, now - watch.absent_since
-        if watch.absence is Absence.LISTED:
-            return absent_for > timings.list_to_watch
-        if not self._names_pod and absent_for > timings.podless_memory:
-            return True
-        out_of_touch_until = max(watch.absent_since + (watch.outage or 0), self._contact_began)
-        return self.heard_at > out_of_touch_until + self._patience(watch)
-
-    def _patience(self, watch: WatchState) -> float:
-        """For how long a Pod that is in touch may take to bring a watch back. Its backoff doubles during an outage."""
-        timings = self._timings
-        if any(other.key == watch.key and other.opened_at > watch.opened_at for other in self._open):
-            return timings.quick_return  # it came back before its old connection was found to be dead
-        if watch.absence is Absence.HANGING:
-            return timings.hanging_return
-        if watch.absence is not Absence.ENDED or watch.outage is None:
-            return timings.slow_return
-        longest = timings.slow_return if self._names_pod else timings.podless_return
-        return min(timings.quick_return + 4 * watch.outage, longest)
-
-    def _has_settled(self, since: float | None) -> bool:
-        if since is None:
-            return False
-        now, timings = self._clock(), self._timings
-        gap_ended = now if now > self._last_request + timings.request_gap else self._gap_ended
-        has_paused = gap_ended > since + timings.request_gap
-        return now >= since + (timings.settle if has_paused else timings.busy_settle)

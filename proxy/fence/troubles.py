@@ -49,10 +49,10 @@ class Troubles:
         if failure and not failure.has_recovered:
             failure.has_recovered, failure.last = True, self._clock()
 
-    def write_refused(self, resource: str, namespace: str, *, is_deletion: bool = False) -> None:
-        """A deletion need not be repeated. Most are of children whose parent the operator has yet to be shown."""
+    def write_refused(self, resource: str, namespace: str, *, must_be_repeated: bool = True) -> None:
+        """Notes a refusal. One that `must_be_repeated` is reported if the operator never writes that resource again."""
         refusal = self._refusals.setdefault(namespace, _Refusal())
-        if not is_deletion:
+        if must_be_repeated:
             refusal.resources.add(resource)
         refusal.lifted_at = None
 

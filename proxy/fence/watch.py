@@ -1,10 +1,10 @@
-"""What the fence knows of one watch. Others may read it, and only `FenceState` changes it."""
+"""What the fence knows of an operator's watches. Others may read these records, and only `FenceState` changes them."""
 
 import math
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from nsgate.core.model.proxy_reports import resource_of
+from nsgate.core.model.proxy_reports import PodWatches, resource_of
 
 NEVER = -math.inf
 
@@ -28,12 +28,18 @@ class WatchState:
     deferred: set[str] = field(default_factory=set)
     causes: dict[str, str] = field(default_factory=dict)  # why a namespace is missing, where that is known
     opened_at: float = NEVER
+    returned_at: float = NEVER  # when it opened, if it took the place of a broken watch or of another proxy's
     absence: Absence | None = None
     absent_since: float = NEVER
     failed_at: float = NEVER  # when it, or the watch before it, last met an error
     has_listed: bool = False  # since its end
     held_until: float = NEVER  # until when a list that would bring it back may wait for its turn
     outage: float | None = None  # for how long after its end the Pod was not heard
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether the watch was cut off, so that the Pod's cache is falling behind."""
+        return self.absence in (Absence.FAILED, Absence.HANGING)
 
     def lacks(self, namespace: str) -> bool:
         return namespace not in self.synced and namespace not in self.deferred
@@ -47,3 +53,12 @@ class WatchState:
         if self.absence and self.absence is not Absence.LISTED:
             return f"{sentence} (the watch has ended, and is expected back)"
         return sentence
+
+
+@dataclass
+class PeerState:
+    """The last report of another proxy about one Pod."""
+
+    watches: PodWatches
+    synced: dict[str, float]  # for each namespace that those watches have, when its settling began
+    read_at: float

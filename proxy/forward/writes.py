@@ -11,6 +11,7 @@ from prometheus_client import Counter
 
 from nsgate.core.kube.client.api import TIMEOUT
 from nsgate.core.kube.errors import ApiError, NoAnswer
+from nsgate.core.kube.watch.store import version_number
 from nsgate.core.sharding.assignment import CLUSTER_SCOPED
 from nsgate.proxy.fence.fence import Fence
 from nsgate.proxy.forward.budget import Budget
@@ -19,7 +20,7 @@ from nsgate.proxy.forward.request import BUFFER_BYTES, CONNECT_SECONDS, Forwarde
 from nsgate.proxy.replies import own_error
 from nsgate.proxy.requests import EVENTS, LEASES, WriteTarget, is_proxied, parse_write
 from nsgate.proxy.sharding.replicas import ShardedViewers, ViewerShards
-from nsgate.proxy.view.encoding import version_of_reply
+from nsgate.proxy.view.encoding import metadata_of
 from nsgate.proxy.visit import Visit
 
 FENCED = Counter("nsgate_proxy_fenced_writes", "Writes that were refused because their viewer saw a part.")
@@ -65,6 +66,10 @@ class Writes:
         body = await _read_up_to(request.content, _MAX_BODY_BYTES)  # first, so that a stalled caller holds up no move
         if len(body) > _MAX_BODY_BYTES:
             raise _too_large()
+        if request.method == "POST" and target.is_fenced and not target.name and "dryRun" not in request.query:
+            reason = await self._fence.refusal_of_create(visit.client, target, body, visit.received_at)
+            if reason:
+                raise _fenced(target, reason)
         headers = end_to_end(request.headers)
         outgoing = Outgoing(request.method, visit.target, headers, body or None, None)
         is_collection = target.is_deletion and not target.name
@@ -79,7 +84,7 @@ class Writes:
                 await stack.enter_async_context(self._budgets[visit.client.id.viewer].large_replies)
                 start += await _read_up_to(reply.content, _MAX_BODY_BYTES)
             if reply.ok:
-                own_write.version = version_of_reply(start)
+                own_write.version = version_number(metadata_of(start).resource_version)
         return reply, start
 
     async def _admit(self, visit: Visit, target: WriteTarget) -> None:

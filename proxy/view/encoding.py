@@ -10,7 +10,6 @@ from nsgate.core.base.jsonio import decode
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.errors import NoAnswer, refusal
 from nsgate.core.kube.kinds import Kind
-from nsgate.core.kube.watch.store import version_number
 from nsgate.proxy.protobuf import MAGIC, field
 from nsgate.proxy.requests import Form, Read
 
@@ -136,12 +135,12 @@ class Codec:
         return encode({"type": what, "object": {**self._type, "metadata": meta, **table}})
 
 
-def version_of_reply(body: bytes) -> int:
-    """The version of the object that answers a write, in JSON or protobuf. 0 if there is none, as in a Status."""
+def metadata_of(body: bytes) -> Meta:
+    """The name and version of the object in a write or its reply, in JSON or protobuf. Both are empty if unreadable."""
     try:
         if body.startswith(MAGIC):
             metadata = field(field(body[len(MAGIC) :], 2), 1)
-            return version_number(field(metadata, 6).decode())
-        return version_number(decode(body, _OBJECT.decode).metadata.resource_version)
+            return Meta(name=field(metadata, 1).decode(), resource_version=field(metadata, 6).decode())
+        return decode(body, _OBJECT.decode).metadata
     except (msgspec.DecodeError, LookupError, ValueError):
-        return 0
+        return Meta()

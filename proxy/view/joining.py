@@ -9,13 +9,15 @@ import asyncio
 from contextlib import suppress
 
 from nsgate.core.kube import resources
-from nsgate.core.kube.errors import ApiError
+from nsgate.core.kube.errors import ApiError, Forbidden
 from nsgate.core.kube.kinds import NAMESPACES
 from nsgate.core.model.scope import Scope
 from nsgate.proxy.clients import Client
 from nsgate.proxy.requests import Read
 from nsgate.proxy.view.upstream import Survey, Upstream
 
+_GRANT_SECONDS = 5  # in which the keeper has made the grants of a namespace that joins
+_GRANT_POLL_SECONDS = 0.25
 _TAKEOVER_SECONDS = 9  # in which a silent proxy is given up
 
 
@@ -58,25 +60,41 @@ async def wait_for_turn_to_list(client: Client, scope: Scope, read: Read, upstre
         async with asyncio.timeout(longest_wait(read.resource)):
             while joined := client.fence.unsent(read.key) - looked_at:
                 looked_at |= joined
-                counts = await _count_parents(scope, upstream, joined)
-                await _wait_for_turns(client, read.key, stage, counts)
+                held = await _without_children(scope, upstream, joined)
+                await _wait_for_turns(client, read.key, stage, held)
 
 
-async def _count_parents(scope: Scope, upstream: Upstream, namespaces: set[str]) -> dict[str, int]:
-    """How many objects each namespace holds. One that holds children is left out, as they are sent first."""
-    counts = {}
+async def _without_children(scope: Scope, upstream: Upstream, namespaces: set[str]) -> set[str]:
+    """The namespaces in which this kind must wait for its turn. That includes empty ones, which may fill at once.
+
+    A namespace that has just joined may get its grant between this look and the list. So a 403 is tried again.
+    """
+    loop = asyncio.get_running_loop()
+    give_up_at = loop.time() + _GRANT_SECONDS
+    found = set()
     for namespace in sorted(namespaces):
-        with suppress(ApiError):  # the list meets the same error, and knows what it means
-            survey = await upstream.survey(namespace)
-            if not holds_children(scope, survey):
-                counts[namespace] = survey.count
-    return counts
+        survey = await _survey_once_granted(upstream, namespace, give_up_at)
+        if survey is not None and not holds_children(scope, survey):
+            found.add(namespace)
+    return found
 
 
-async def _wait_for_turns(client: Client, key: str, stage: int, counts: dict[str, int]) -> None:
+async def _survey_once_granted(upstream: Upstream, namespace: str, give_up_at: float) -> Survey | None:
+    """None if the namespace cannot be read. The list then meets the same error, and knows what it means."""
+    while True:
+        try:
+            return await upstream.survey(namespace)
+        except Forbidden:
+            if asyncio.get_running_loop().time() >= give_up_at:
+                return None
+        except ApiError:
+            return None
+        await asyncio.sleep(_GRANT_POLL_SECONDS)
+
+
+async def _wait_for_turns(client: Client, key: str, stage: int, held: set[str]) -> None:
     """Raises TimeoutError once the list has waited long enough."""
     fence = client.fence
-    held = [namespace for namespace, count in counts.items() if count]
     # While the watch is still another proxy's, that proxy either sends the namespace, or is found to be gone.
     async with asyncio.timeout(_TAKEOVER_SECONDS):
         for namespace in held:
@@ -85,7 +103,7 @@ async def _wait_for_turns(client: Client, key: str, stage: int, counts: dict[str
     watch = fence.absent(key)
     if not watch or not held:
         return
-    seconds = fence.list_held(watch, stage, counts.keys())
+    seconds = fence.list_held(watch, stage, held)
     async with asyncio.timeout(seconds):
         for namespace in held:
             if namespace in watch.deferred:

@@ -9,7 +9,6 @@ import random
 
 import pytest
 
-from nsgate.proxy.fence import state
 from nsgate.proxy.fence.state import FenceState
 from nsgate.proxy.fence.timings import Timings
 
@@ -78,7 +77,7 @@ class World:
                     proxy.read[name] = at
                     proxy.fence.peer_reported(name, report)
                     if self.now >= self.token_works_at:
-                        proxy.fence.heard_by_peer()
+                        proxy.fence.heard(by_peer=True)
         for name in [name for name, (at, _) in self.reports.items() if self.now > at + 7]:
             del self.reports[name]
             for proxy in self.running:
@@ -156,12 +155,12 @@ def test_no_write_passes_on_a_partial_picture_and_in_the_end_all_pass(seed):
 @pytest.mark.parametrize(
     ("rule", "without"),
     [
-        ("_is_given_up", lambda self, watch, now: now > watch.absent_since + 70),
-        ("_patience", lambda self, watch: 10),
-        ("peer_gone", lambda self, name, fell_silent: self._peers.pop(name, None)),
+        ("patience.Patience.is_over", lambda self, watch, others, now: now > watch.absent_since + 70),
+        ("patience.Patience.seconds_for", lambda self, watch, others: 10),
+        ("state.FenceState.peer_gone", lambda self, name, fell_silent: self._peers.pop(name, None)),
     ],
     ids=["time out of touch does not count", "a failed watch backs off", "a silent proxy's watches are taken over"],
 )
 def test_the_model_finds_a_wrong_write_when_a_rule_is_taken_out(monkeypatch, rule, without):
-    monkeypatch.setattr(state.FenceState, rule, without)
+    monkeypatch.setattr(f"nsgate.proxy.fence.{rule}", without)
     assert any(play(seed)[1] for seed in range(40))

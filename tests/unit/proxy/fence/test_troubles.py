@@ -67,7 +67,7 @@ def test_a_refused_write_lifts_once_and_is_told_of_until_it_is_repeated(clock, t
 
 
 def test_a_refused_deletion_has_the_namespace_shown_anew_and_need_not_be_repeated(clock, troubles):
-    troubles.write_refused("configmaps", "a", is_deletion=True)
+    troubles.write_refused("configmaps", "a", must_be_repeated=False)
     assert troubles.take_lifted(lambda _: True) == ["a"]
     clock.now = 100
     assert told(troubles) == []

@@ -64,8 +64,8 @@ def test_the_operator_sees_its_own_objects_only_once_its_writes_pass(given_up_at
 
 @pytest.mark.parametrize(
     ("new_widgets", "answered_at"),
-    [(Survey(), 0), (refusal(403, {}), 0), (Survey(count=1, owners={"jobs.example.com"}), 0), (Survey(count=1), 70)],
-    ids=["nothing-to-show", "no-grant-yet", "children", "pods-never-return"],
+    [(Survey(), 70), (refusal(403, {}), 5), (Survey(count=1, owners={"jobs.example.com"}), 0), (Survey(count=1), 70)],
+    ids=["empty-so-far", "no-grant", "children", "pods-never-return"],
 )
 def test_a_list_waits_only_for_parents_and_not_for_ever_and_the_fence_still_holds(new_widgets, answered_at):
     async def scenario():
@@ -75,6 +75,20 @@ def test_a_list_waits_only_for_parents_and_not_for_ever_and_the_fence_still_hold
 
     at, refused = in_virtual_time(scenario)
     assert at == answered_at and refused
+
+
+def test_a_list_that_comes_between_the_label_and_the_grant_waits_for_its_turn_too():
+    async def scenario():
+        operator = Operator(refusal(403, {}))
+        operator.fence.peer_gone("other", fell_silent=False)
+        operator.loop.call_later(0.1, setattr, operator, "new_widgets", Survey(count=1))
+        widgets = asyncio.create_task(operator.list_and_watch(WIDGETS))
+        await asyncio.sleep(3)
+        await operator.list_and_watch("pods")
+        return await widgets
+
+    at, refused = in_virtual_time(scenario)
+    assert 3 < at < 6 and refused is None
 
 
 def test_a_client_that_times_out_and_lists_again_is_answered_in_the_end():
