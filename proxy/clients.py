@@ -14,7 +14,7 @@ from nsgate.proxy.fence.timings import Timings
 from nsgate.proxy.fence.troubles import Troubles
 from nsgate.proxy.fence.watch import WatchState
 from nsgate.proxy.scopes import Scopes
-from nsgate.proxy.sharding.replicas import ShardedViewers
+from nsgate.proxy.sharding.viewers import ShardedViewers
 from nsgate.proxy.view.order import OwnWrites
 from nsgate.proxy.view.resume import Positions
 
@@ -92,7 +92,7 @@ class Clients:
         self._clients: dict[ClientId, Client] = {}
         scopes.moved.connect(self._note_move)
         scopes.retagged.connect(self._note_retagging)
-        sharded.shown.connect(self._note_share)
+        sharded.share_changed.connect(self._note_share)
 
     def __iter__(self) -> Iterator[Client]:
         return iter(list(self._clients.values()))

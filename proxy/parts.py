@@ -10,10 +10,12 @@ from nsgate.proxy.clients import Clients
 from nsgate.proxy.fence.fence import Fence
 from nsgate.proxy.fence.peers import Peers
 from nsgate.proxy.scopes import Scopes
-from nsgate.proxy.sharding.replicas import ShardedViewers
+from nsgate.proxy.sharding.viewers import ShardedViewers
 
 
 class Parts:
+    """Holds the parts that all requests share, and runs their background work."""
+
     def __init__(self, process: Process) -> None:
         self.api, self.sources = process.api, process.sources
         members = Members(self.api, self.sources)

@@ -1,4 +1,7 @@
-"""What a request asks for. Whatever is not plainly a cluster-wide list or watch goes upstream as its caller sent it."""
+"""Reading from a request's path, query and headers what it asks for: a cluster-wide read, or a write to some object.
+
+Whatever is not plainly a cluster-wide list or watch goes to the API server as its caller sent it.
+"""
 
 import hashlib
 import random
@@ -45,7 +48,7 @@ class Read:
         return self.query.get(name, "0").lower() not in ("0", "false")
 
     def count(self, name: str) -> int:
-        """0 for none."""
+        """A parameter that is a number, or 0 if it is missing."""
         text = self.query.get(name, "")
         return int(text) if text.isdecimal() and len(text) < 10 else 0
 
@@ -75,12 +78,12 @@ class Read:
 
     @cached_property
     def key(self) -> str:
-        """The same for an informer's list and for each of its watches."""
+        """Names the informer that reads: the key is the same for its list and for each of its watches."""
         asked = self.path, self.form, self.query.get("labelSelector", ""), self.query.get("fieldSelector", "")
         return f"{self.resource} {hashlib.sha256(repr(asked).encode()).hexdigest()[:12]}"
 
     def narrowed(self, tag: Tag) -> dict[str, str]:
-        """Selectors know only AND. The tag comes first, so nothing that follows can cut it off."""
+        """The query with the tag added to its selector. The tag comes first, so nothing that follows can cut it off."""
         theirs = self.query.get("labelSelector", "").strip()
         return {**self.query, "labelSelector": f"{tag},{theirs}" if theirs else str(tag)}
 
@@ -123,7 +126,10 @@ class Read:
 
 
 def parse_read(method: str, path: str, query: str, headers: Mapping[str, str]) -> Read | None:
-    """`path` and `query` are as they were sent. Both go on rebuilt, so upstream reads them as we do."""
+    """The cluster-wide read that a request asks for, or None if it is anything else.
+
+    The proxy builds its own requests from the result, so the API server cannot read the text in another way.
+    """
     match = _COLLECTION.fullmatch(path)
     if method != "GET" or not match or impersonates(headers):
         return None
@@ -137,11 +143,18 @@ def parse_read(method: str, path: str, query: str, headers: Mapping[str, str]) -
         return None
     if match["watch"]:
         parameters["watch"] = "true"
-    asked = _FORM.search(headers.get("Accept", "").partition(",")[0])
-    form: Form = "" if not asked else "Table" if asked[1] == "Table" else "PartialObjectMetadata"
+    form = _form_of(headers.get("Accept", ""))
     api_version = f"{match['group']}/{match['version']}" if match["group"] else "v1"
     resource = resources.join(match["plural"], match["group"] or "")
     return Read(f"{match['prefix']}/{match['plural']}", api_version, resource, parameters, form)
+
+
+def _form_of(accept: str) -> Form:
+    """In which form the client wants its objects first: whole (""), as metadata alone, or as kubectl's Table."""
+    asked = _FORM.search(accept.partition(",")[0])
+    if not asked:
+        return ""
+    return "Table" if asked[1] == "Table" else "PartialObjectMetadata"
 
 
 def impersonates(headers: Mapping[str, str]) -> bool:
@@ -163,12 +176,12 @@ class WriteTarget(NamedTuple):
 
     @property
     def is_fenced(self) -> bool:
-        """A fenced operator must still lead, and say what it does."""
+        """Whether the fence judges the write. Leases and Events always pass, so that a fenced operator still leads."""
         return bool(self.namespace) and self.resource not in (*EVENTS, LEASES)
 
 
 def parse_write(path: str) -> WriteTarget | None:
-    """None for a review or a token, which are not stored."""
+    """What a write changes, or None for a review or a token, which are not stored."""
     path = unquote(path)
     if _REVIEW.fullmatch(path):
         return None

@@ -1,4 +1,12 @@
-"""The way that each request takes: passed on, answered from the view, written through the fence, or a Lease."""
+"""Choosing the way that a request takes through the proxy.
+
+The router asks the API server whose token the request carries, and finds the scope that this caller views. Then:
+
+    a cluster-wide list or watch       is answered by `view`, with the scope's objects alone
+    a write                            goes through `forward.writes`, which asks the fence
+    a Lease of a sharded operator      is renamed by `sharding.leases`
+    anything else                      goes to the API server unchanged, under the caller's token
+"""
 
 import logging
 import re
@@ -17,12 +25,12 @@ from nsgate.proxy.parts import Parts
 from nsgate.proxy.replies import being_replaced, error_reply, failure, is_for_lack_of_rights, turn_away
 from nsgate.proxy.requests import impersonates, parse_read
 from nsgate.proxy.sharding.leases import LeaseRequest, parse_lease, pass_lease
-from nsgate.proxy.sharding.replicas import ViewerShards
+from nsgate.proxy.sharding.shards import ViewerShards
 from nsgate.proxy.view.reads import Reads
 from nsgate.proxy.visit import Visit, target_of
 
 log = logging.getLogger("nsgate")
-OPEN = Gauge("nsgate_proxy_open_requests", "Requests in flight, watches included.")
+OPEN = Gauge("nsgate_proxy_open_requests", "Requests that the proxy is answering now, open watches included.")
 
 _TARGET = re.compile(r"(?=/)(/scopes/(?P<scope>[^/?]+))?(?P<path>/[^?]*)?(\?(?P<query>.*))?")
 _BEARER = re.compile(r"bearer +([!-~]+)", re.IGNORECASE)
@@ -31,6 +39,8 @@ _NAMESPACE = re.compile(r"/api/v1/namespaces/([-a-z0-9]+)")
 
 
 class Router:
+    """`handle` answers every request that reaches the proxy."""
+
     def __init__(self, parts: Parts, forwarder: Forwarder, max_merged_watches: int) -> None:
         self._parts, self._forwarder = parts, forwarder
         self._reads = Reads(parts, forwarder, max_merged_watches)
@@ -39,8 +49,8 @@ class Router:
         OPEN.set_function(lambda: self._open)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        given = request.headers.getall("Authorization", [])
-        bearer = _BEARER.fullmatch(given[0]) if len(given) == 1 else None
+        authorizations = request.headers.getall("Authorization", [])
+        bearer = _BEARER.fullmatch(authorizations[0]) if len(authorizations) == 1 else None
         if not bearer:
             return failure(401, "send one bearer token; client certificates cannot pass through a proxy")
         target = _TARGET.fullmatch(request.raw_path)
@@ -69,14 +79,15 @@ class Router:
         if not caller:
             return failure(401, "the API server does not accept this token")
         viewed = self._parts.sources.config.viewed_by.get(caller.username, [])
-        match [scope for scope in viewed if scope_name in (None, scope.name)]:
-            case [scope]:
-                client = self._parts.clients.get(ClientId(scope.name, caller.username, caller.pod))
-                return await self._serve(Visit(request, path, query, token, caller, scope, client))
-            case _ if scope_name:
-                return await self._forwarder.pass_on(request, target_of(path, query))
-            case []:
-                return turn_away(path, f"{caller.username} is no scope's viewer; apply the config that names it")
+        candidates = [scope for scope in viewed if scope_name in (None, scope.name)]
+        if len(candidates) == 1:
+            [scope] = candidates
+            client = self._parts.clients.get(ClientId(scope.name, caller.username, caller.pod))
+            return await self._serve(Visit(request, path, query, token, caller, scope, client))
+        if scope_name:  # the caller is no viewer of that scope, and gets just what its own rights allow
+            return await self._forwarder.pass_on(request, target_of(path, query))
+        if not candidates:
+            return turn_away(path, f"{caller.username} is no scope's viewer; apply the config that names it")
         return turn_away(path, f"{caller.username} views {len(viewed)} scopes; choose one by the path /scopes/NAME")
 
     async def _serve(self, visit: Visit) -> web.StreamResponse:
@@ -96,6 +107,7 @@ class Router:
         return response
 
     async def _serve_replica(self, visit: Visit, shards: ViewerShards) -> web.StreamResponse:
+        """Serves one Pod of a sharded viewer, and takes its watches and Leases as signs that the Pod is alive."""
         request, caller = visit.request, visit.caller
         if not caller.pod:
             return turn_away(
@@ -107,7 +119,7 @@ class Router:
         if lease and shards.elects_in(lease.namespace):
             return await self._serve_lease(visit, shards, lease)
         is_watch = request.method == "GET" and request.query.get("watch", "0").lower() not in ("0", "false")
-        with shards.life(caller.replica).watching() if is_watch else nullcontext():
+        with shards.presence(caller.replica).watching() if is_watch else nullcontext():
             if not shards.ready.is_set():  # or a restart of the proxy would empty the replica's caches
                 try:
                     await with_timeout(shards.ready.wait(), 10)
@@ -116,17 +128,17 @@ class Router:
             return await self._route(visit)
 
     async def _serve_lease(self, visit: Visit, shards: ViewerShards, lease: LeaseRequest) -> web.StreamResponse:
-        request, life = visit.request, shards.life(visit.caller.replica)
+        request, presence = visit.request, shards.presence(visit.caller.replica)
         is_write = request.method != "GET" and "dryRun" not in request.query
-        life.elects |= is_write
+        presence.elects |= is_write
         api = self._forwarder.acting_as(request)
         try:
             response, stored = await pass_lease(request, api, lease, visit.caller, visit.client.own_namespace)
         except Forbidden:
-            life.elects = True  # and it will never lead
+            presence.elects = True  # so the replica never counts as a leader, and gets no share
             raise
         if is_write and "spec" in stored:
-            life.note_lease(stored)
+            presence.note_lease(stored)
         return response
 
     async def _route(self, visit: Visit) -> web.StreamResponse:
@@ -141,14 +153,17 @@ class Router:
             response = await self._reads.answer(visit, read)
             if response is not None:
                 return response
-        elif method not in ("GET", "HEAD") or ("Upgrade" in headers and "watch" not in request.query):
+        elif _may_write(request):
             return await self._writes.answer(visit)
-        elif (named := _NAMESPACE.fullmatch(path)) and named[1] in visit.client.served and not impersonates(headers):
+        elif _is_for_served_namespace(visit):
             return await self._forwarder.get_as_proxy(request, path)
         return await self._forwarder.pass_on(request, visit.target)
 
     async def _review_access(self, visit: Visit) -> web.Response:
-        """The question may be protobuf. The API server's answer repeats it, in JSON."""
+        """Answers `kubectl auth can-i`, with a yes also for the reads that only the proxy can serve.
+
+        The question may be protobuf. The API server's answer repeats the question in JSON, so the proxy reads it there.
+        """
         request = visit.request
         api, body = self._forwarder.acting_as(request), await request.read()
         content_type = request.headers.get("Content-Type", "application/json")
@@ -157,3 +172,16 @@ class Router:
         if not review["status"]["allowed"] and await self._reads.allows(visit, asked):
             review["status"] = {"allowed": True, "reason": f"nsgate proxy: within scope {visit.scope.name}"}
         return web.json_response(review, status=201)
+
+
+def _may_write(request: web.BaseRequest) -> bool:
+    """An upgraded GET that is no watch is an exec, an attach or a port-forward, which can change things too."""
+    if request.method not in ("GET", "HEAD"):
+        return True
+    return "Upgrade" in request.headers and "watch" not in request.query
+
+
+def _is_for_served_namespace(visit: Visit) -> bool:
+    """Whether a read is for one of the Namespace objects that the viewer is shown, but has no right of its own to."""
+    named = _NAMESPACE.fullmatch(visit.path)
+    return named is not None and named[1] in visit.client.served and not impersonates(visit.request.headers)

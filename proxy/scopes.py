@@ -4,6 +4,8 @@ import math
 import time
 from collections.abc import Mapping, Set
 
+from cachetools import TTLCache
+
 from nsgate.core.base.tasks import Signal
 from nsgate.core.model.proxy_reports import ClientId
 from nsgate.core.model.scope import Scope
@@ -16,7 +18,11 @@ _TOKEN_CACHE_SECONDS = 30  # the API server's and the proxy's together
 
 
 class Scopes:
-    """`retagged` is sent a scope and a namespace when the keeper begins or ends changing the tags there."""
+    """Follows the config and the keeper's status for the rest of the proxy.
+
+    `moved` is sent a scope and a namespace that joins or leaves it. `retagged` is sent the same when the keeper begins
+    or ends changing the tags there.
+    """
 
     def __init__(self, sources: Sources, served: ServedNamespaces) -> None:
         self.retagged: Signal[str, str] = Signal()
@@ -28,7 +34,7 @@ class Scopes:
         self._retagging: dict[str, Retagging] = {}
         self._backfilled: dict[str, dict[str, str]] = {}
         self._replaced: dict[str, tuple[Replacing, float]] = {}  # by scope, with when it stops counting
-        self._left_until: dict[tuple[str, str], float] = {}
+        self._just_left: TTLCache[tuple[str, str], bool] = TTLCache(math.inf, _LEFT_SECONDS)  # by scope and namespace
         served.moved.connect(self._note_move)
         sources.status_changed.connect(self._refresh)
         sources.changed.connect(self._refresh)
@@ -52,25 +58,25 @@ class Scopes:
         if resource not in scope.tagged:
             return frozenset()
         retagging = self._retagging.get(scope.name, Retagging())
-        return retagging.namespaces & self.served(scope.name) if resource in retagging.resources else frozenset()
+        if resource not in retagging.resources:
+            return frozenset()
+        return retagging.namespaces & self.served(scope.name)
 
     def released_namespace(self, client: ClientId) -> str | None:
         """The namespace that this Pod must not see vanish, if `nsgate release` is replacing the Pod."""
         replacing, until = self._replaced.get(client.scope, (None, 0))
         if not replacing or time.monotonic() > until or not replacing.covers(client.pod):
             return None
-        return replacing.namespace if client.pod or until == math.inf else None
+        is_under_way = until == math.inf
+        return replacing.namespace if client.pod or is_under_way else None
 
     def is_leaving(self, scope: str, namespace: str) -> bool:
         """Whether an operator may still see, or act on, a namespace that is not served."""
-        return namespace in self.backfilled(scope) or time.monotonic() < self._left_until.get((scope, namespace), 0)
+        return namespace in self.backfilled(scope) or (scope, namespace) in self._just_left
 
     def note_leaving(self, scope: str, namespace: str) -> None:
-        now = time.monotonic()
-        self._left_until.pop((scope, namespace), None)
-        self._left_until[scope, namespace] = now + _LEFT_SECONDS
-        while self._left_until[oldest := next(iter(self._left_until))] < now:
-            del self._left_until[oldest]
+        """Keeps writes in a namespace that is not served fenced for a few seconds from now."""
+        self._just_left[scope, namespace] = True
 
     def _note_move(self, scope: str, namespace: str) -> None:
         if namespace not in self.served(scope):

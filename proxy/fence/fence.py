@@ -1,4 +1,7 @@
-"""The fence at work: it judges each write, and tells the watches when a fence has lifted."""
+"""Judging each write by the state of its Pod's watches, and telling the watches when a fence has lifted.
+
+`FenceState` holds the rules. This module adds what needs the outside: the other proxies, the API server and timers.
+"""
 
 import asyncio
 import time
@@ -20,6 +23,8 @@ _NOTICE_SECONDS = 0.3  # for the other proxies to read our report
 
 
 class Fence:
+    """The one fence of this proxy, for all its clients."""
+
     def __init__(self, scopes: Scopes, clients: Clients, peers: Peers) -> None:
         self._scopes, self._clients, self._peers = scopes, clients, peers
 
@@ -29,7 +34,7 @@ class Fence:
         if namespace not in client.served:
             is_leaving = client.fence.is_watching and self._scopes.is_leaving(client.id.scope, namespace)
             return "it is leaving the scope" if is_leaving else None
-        reason = client.fence.refusal(namespace) or self._blindness(client)
+        reason = client.fence.refusal(namespace) or self._lost_track(client)
         if reason:
             # Most refused deletions are of children whose parent the operator has yet to be shown.
             client.troubles.write_refused(target.resource, namespace, must_be_repeated=not target.is_deletion)
@@ -72,7 +77,7 @@ class Fence:
             await asyncio.sleep(_TICK_SECONDS)
             for client in self._clients:
                 client.fence.tick()
-                if not self._blindness(client):
+                if not self._lost_track(client):
                     self._show_lifted(client)
             self._clients.forget_silent()
 
@@ -81,8 +86,11 @@ class Fence:
             client.show_anew.send(namespace)
             self._peers.note_lifted(client, namespace)
 
-    def _blindness(self, client: Client) -> str | None:
-        """A proxy that is cut off still knows what it has sent itself, but not what the others have."""
+    def _lost_track(self, client: Client) -> str | None:
+        """Why this proxy cannot judge the client's writes, if it is cut off from the API server.
+
+        It still knows what it has sent itself, but not what the other proxies have.
+        """
         failure = self._scopes.members.namespaces.failure or self._peers.failure
         if failure and client.fence.is_watching and client.fence.rests_on_peers:
             return f"the proxy has lost track of changes ({failure})"

@@ -45,6 +45,8 @@ class _Heard(NamedTuple):
 
 
 class Peers:
+    """Writes this proxy's report, and passes those of the others to each client's `FenceState`."""
+
     def __init__(self, api: Api, system_ns: str, clients: Clients) -> None:
         self._api, self._system_ns, self._clients = api, system_ns, clients
         self._name, self._path = uuid.uuid4().hex[:12], CONFIG_MAPS.path(system_ns, install.FENCE_MAP)

@@ -24,7 +24,10 @@ from nsgate.proxy.fence.watch import NEVER, Absence, PeerState, WatchState
 
 
 class FenceState:
-    """`changed` is called with the namespace whose state has changed, or with "" when any may have."""
+    """What one Pod has been sent. A watch's `key` names its resource and selectors, and outlives the connection.
+
+    `changed` is called with the namespace whose state has changed, or with "" when any may have.
+    """
 
     def __init__(
         self,
@@ -210,8 +213,12 @@ class FenceState:
         for key, seconds in peer.watches.watches.items():
             if key in returned:
                 continue
-            has_ended = seconds is not None and seconds < self._timings.slow_return
-            absence = Absence.HANGING if key in hanging else Absence.ENDED if has_ended else Absence.FAILED
+            if key in hanging:
+                absence = Absence.HANGING
+            elif seconds is not None and seconds < self._timings.slow_return:
+                absence = Absence.ENDED
+            else:
+                absence = Absence.FAILED
             self._keep_absent(WatchState(key, synced=dict(peer.synced)), absence)
         self._changed("")
 
@@ -276,7 +283,10 @@ class FenceState:
         """The served namespaces that the Pod may lack for this key, if its watch has ended or is on another proxy."""
         known = [peer.synced for peer in self._peers.values() if key in peer.watches.watches]
         known += [watch.synced for watch in self._watches() if watch.key == key and watch.absence]
-        return {namespace for synced in known for namespace in self._served() - synced.keys()}
+        unsent: set[str] = set()
+        for synced in known:
+            unsent |= self._served() - synced.keys()
+        return unsent
 
     def absent(self, key: str) -> WatchState | None:
         """The watch with this key that has ended, and that the Pod is expected to bring back."""

@@ -31,6 +31,8 @@ class _Refusal:
 
 
 class Troubles:
+    """Collects one Pod's failed reads and refused writes, and reports those that have not ended by themselves."""
+
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._failures: dict[tuple[str, str], _Failure] = {}  # by resource and namespace, which is "" for a list

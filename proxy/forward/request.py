@@ -23,7 +23,7 @@ from nsgate.proxy.replies import failure
 from nsgate.proxy.requests import is_proxied
 
 log = logging.getLogger("nsgate")
-REQUESTS = Counter("nsgate_proxy_requests", "Requests sent upstream, by whose identity.", ["identity"])
+REQUESTS = Counter("nsgate_proxy_requests", "Requests to the API server, by whose token they carried.", ["identity"])
 
 BUFFER_BYTES = 64 << 10  # unread, on one connection
 CONNECT_SECONDS = 10.0
@@ -47,7 +47,10 @@ class Outgoing(NamedTuple):
 
 
 class Forwarder:
-    """`anonymous` and `tls` present no client certificate, so that only the caller's token counts."""
+    """Sends requests under the caller's token, or for a few reads under the proxy's own.
+
+    `anonymous` and `tls` present no client certificate, so that only the caller's token counts.
+    """
 
     def __init__(self, api: Api, anonymous: aiohttp.ClientSession, tls: ssl.SSLContext) -> None:
         self._api, self._anonymous, self._tls = api, anonymous, tls
@@ -114,7 +117,7 @@ async def relay(request: web.BaseRequest, reply: aiohttp.ClientResponse, start: 
     Each chunk is written before the next is read, so a slow client slows the API server down and fills no memory.
     """
     response = web.StreamResponse(status=reply.status, headers=end_to_end(reply.headers))
-    is_whole = False
+    is_complete = False
     try:
         if start and reply.content.at_eof():  # one write to the socket, as most replies are small
             response = web.Response(status=reply.status, headers=response.headers, body=start)
@@ -126,11 +129,11 @@ async def relay(request: web.BaseRequest, reply: aiohttp.ClientResponse, start: 
             if len(chunk) < _SMALL_BYTES and not reply.content.is_eof():
                 await asyncio.sleep(_GATHER_SECONDS)
         await response.write_eof()
-        is_whole = True
+        is_complete = True
     except (aiohttp.ClientError, OSError) as error:
         log.debug("%s %s failed: %s", request.method, request.path, type(error).__name__)
     finally:
-        if not is_whole and request.transport:  # ending in good order would pass half a list off as a whole one
+        if not is_complete and request.transport:  # ending in good order would pass half a list off as a whole one
             request.transport.abort()
     return response
 
@@ -148,6 +151,7 @@ async def forwarding(api: Api) -> AsyncIterator[Forwarder]:
 
 
 def _time_limit(request: web.BaseRequest, target: str) -> float | None:
+    """The seconds that a request may take. A read, or a request for a Pod's own server, has no limit unless it asks."""
     if request.method not in ("GET", "HEAD") and not is_proxied(target.partition("?")[0]):
         return TIMEOUT
     asked = request.query.get("timeoutSeconds", "")[:9]
@@ -163,6 +167,7 @@ async def _only_once(request: aiohttp.ClientRequest, handler: aiohttp.ClientHand
 
 
 def _impatient_socket(address: tuple[Any, ...]) -> socket.socket:
+    """A socket that gives up on data which the other side does not acknowledge in time."""
     family, socket_type, protocol, _, _ = address
     made = socket.socket(family, socket_type, protocol)
     if sys.platform == "linux":

@@ -2,7 +2,9 @@
 
 import asyncio
 import ssl
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -15,52 +17,73 @@ from nsgate.proxy.replies import failure
 _CHUNK_BYTES = 64 << 10
 
 
+class _Connection(NamedTuple):
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+
+
 async def tunnel(request: web.BaseRequest, api: Api, tls: ssl.SSLContext, target: str) -> web.StreamResponse:
-    """`tls` must present no client certificate."""
+    """Sends the request over a connection of its own, and then copies bytes both ways until one side closes.
+
+    `tls` must present no client certificate, so that only the caller's token counts.
+    """
     server = urlsplit(api.host)
     if request.body_exists or server.scheme != "https" or api.kubeconfig.proxy:
         return failure(400, "an upgrade must have no body, and needs a direct https:// way to the API server")
-    # With "close", a refusal ends the connection, so it cannot be used for requests that we do not see.
-    headers = [*end_to_end(request.headers).items(), ("Host", server.netloc), ("Connection", "Upgrade, close")]
-    lines = [f"{request.method} {server.path}{target} HTTP/1.1", *(f"{name}: {value}" for name, value in headers)]
-    far_out = None
-    try:
+    with ExitStack() as stack:
         try:
             async with asyncio.timeout(TIMEOUT):
-                far_in, far_out = await asyncio.open_connection(
+                reader, writer = await asyncio.open_connection(
                     server.hostname, server.port or 443, ssl=tls, server_hostname=api.kubeconfig.server_name
                 )
-                far_out.write("\r\n".join([*lines, "", ""]).encode(errors="surrogateescape"))
-                head = await far_in.readuntil(b"\r\n\r\n")
+                stack.callback(writer.close)
+                writer.write(_request_head(request, server.netloc, server.path + target))
+                reply_head = await reader.readuntil(b"\r\n\r\n")
         except (OSError, EOFError, asyncio.LimitOverrunError) as error:
             return failure(503, f"the API server did not answer ({type(error).__name__})")
         if request.transport:
-            await _join(request.transport, head, far_in, far_out)
-    finally:
-        if far_out:
-            far_out.close()
+            with _taken_from_aiohttp(request.transport) as caller:
+                await _relay(caller, _Connection(reader, writer), reply_head)
     return web.Response()  # to a connection that has ended
 
 
-async def _join(
-    transport: asyncio.Transport, head: bytes, far_in: asyncio.StreamReader, far_out: asyncio.StreamWriter
-) -> None:
-    http, near_in = transport.get_protocol(), asyncio.StreamReader()
-    transport.set_protocol(raw := asyncio.StreamReaderProtocol(near_in))
-    raw.connection_made(transport)
-    near_out = asyncio.StreamWriter(transport, raw, near_in, asyncio.get_running_loop())
+def _request_head(request: web.BaseRequest, host: str, target: str) -> bytes:
+    # With "close", a refusal ends the connection, so it cannot be used for requests that the proxy does not see.
+    headers = [*end_to_end(request.headers).items(), ("Host", host), ("Connection", "Upgrade, close")]
+    head = f"{request.method} {target} HTTP/1.1\r\n"
+    for name, value in headers:
+        head += f"{name}: {value}\r\n"
+    return f"{head}\r\n".encode(errors="surrogateescape")
 
-    async def send_up() -> None:
-        await (_copy(near_in, far_out) if head.split()[1:2] == [b"101"] else near_in.read(1))
+
+@contextmanager
+def _taken_from_aiohttp(transport: asyncio.Transport) -> Iterator[_Connection]:
+    """The caller's connection as plain bytes. aiohttp could carry a WebSocket, but not SPDY."""
+    http_protocol, reader = transport.get_protocol(), asyncio.StreamReader()
+    raw_protocol = asyncio.StreamReaderProtocol(reader)
+    transport.set_protocol(raw_protocol)
+    raw_protocol.connection_made(transport)
+    writer = asyncio.StreamWriter(transport, raw_protocol, reader, asyncio.get_running_loop())
+    try:
+        yield _Connection(reader, writer)
+    finally:
+        writer.close()
+        http_protocol.connection_lost(None)
+
+
+async def _relay(caller: _Connection, server: _Connection, reply_head: bytes) -> None:
+    is_upgraded = reply_head.split()[1:2] == [b"101"]
+
+    async def send_to_server() -> None:
+        if is_upgraded:
+            await _copy(caller.reader, server.writer)
+        else:  # nothing more may pass, so the caller's next byte ends the connection
+            await caller.reader.read(1)
         raise ConnectionResetError
 
-    try:
-        near_out.write(head)
-        with suppress(OSError):
-            await alongside(_copy(far_in, near_out), send_up())
-    finally:
-        near_out.close()
-        http.connection_lost(None)
+    caller.writer.write(reply_head)
+    with suppress(OSError):
+        await alongside(_copy(server.reader, caller.writer), send_to_server())
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -19,16 +19,19 @@ from nsgate.proxy.forward.headers import end_to_end
 from nsgate.proxy.forward.request import BUFFER_BYTES, CONNECT_SECONDS, Forwarder, Outgoing, no_answer, relay
 from nsgate.proxy.replies import own_error
 from nsgate.proxy.requests import EVENTS, LEASES, WriteTarget, is_proxied, parse_write
-from nsgate.proxy.sharding.replicas import ShardedViewers, ViewerShards
+from nsgate.proxy.sharding.shards import ViewerShards
+from nsgate.proxy.sharding.viewers import ShardedViewers
 from nsgate.proxy.view.encoding import metadata_of
 from nsgate.proxy.visit import Visit
 
-FENCED = Counter("nsgate_proxy_fenced_writes", "Writes that were refused because their viewer saw a part.")
+FENCED = Counter("nsgate_proxy_fenced_writes", "Writes refused because the operator's cache was incomplete.")
 
 _MAX_BODY_BYTES = 4 << 20  # the API server's own limit is 3 MiB
 
 
 class Writes:
+    """Answers the writes of viewers. The fence is asked when a write arrives, and again just before it is sent."""
+
     def __init__(self, forwarder: Forwarder, fence: Fence, sharded: ShardedViewers) -> None:
         self._forwarder, self._fence, self._sharded = forwarder, fence, sharded
         self._budgets: defaultdict[str, Budget] = defaultdict(Budget)
@@ -88,11 +91,12 @@ class Writes:
         return reply, start
 
     async def _admit(self, visit: Visit, target: WriteTarget) -> None:
-        """Raises a refusal, as the write arrives. It was decided on what the operator saw by then."""
+        """Raises if the write is fenced as it arrives, since the operator decided on what it had seen by then."""
         shards, client = self._shards_for(visit, target), visit.client
-        is_outside_members = shards and shards.unit(target.namespace) == CLUSTER_SCOPED
-        if shards and is_outside_members and not (client.fence.is_watching or CLUSTER_SCOPED in shards.gate.held):
-            await shards.admit_early(visit.caller.replica)
+        if shards and shards.unit(target.namespace) == CLUSTER_SCOPED:
+            is_starting = not client.fence.is_watching and CLUSTER_SCOPED not in shards.gate.held
+            if is_starting:
+                await shards.admit_early(visit.caller.replica)
         self._check(visit, target)
         if target.is_fenced and await self._fence.is_joining(visit.scope, client, target.namespace):
             raise _fenced(target, "it is joining the scope")
@@ -107,7 +111,7 @@ class Writes:
             raise _fenced(target, reason)
 
     def _shards_for(self, visit: Visit, target: WriteTarget) -> ViewerShards | None:
-        """Any replica may write Events outside the members."""
+        """The shards that must admit a write, if any. Every replica may write Events outside the members."""
         shards = self._sharded.of(visit.client.id)
         if shards and target.resource in EVENTS and not shards.is_shared(target.namespace):
             return None
@@ -118,7 +122,7 @@ class Writes:
         if not shards:
             self._pass(visit, target)
             return await self._forwarder.send(outgoing)
-        # It is seen through even if its caller dies, as only the answer says that it will not land later.
+        # The write is seen through even if its caller dies, as only the answer says that it will not land later.
         task = asyncio.create_task(self._send_through_gate(visit, target, outgoing, shards))
         shards.writes.add(task)
         task.add_done_callback(shards.writes.discard)

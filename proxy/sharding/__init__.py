@@ -1,4 +1,6 @@
-"""Sharding spreads a scope's namespaces over the replicas of an operator.
+"""Sharding spreads a scope's namespaces over the replicas of an unmodified operator.
 
-`replicas` knows which replicas are alive, and what each may see and write. `leases` lets every replica lead.
+`leases` gives each replica a Lease of its own, so that all of them lead. From those Leases and from their watches,
+`presence` tells which replicas are alive. `shards` gives each live replica a share of the namespaces, together with the
+other proxies, and says what it may see and write. `viewers` runs that for each viewer that the config shards.
 """

@@ -1,4 +1,8 @@
-"""Giving each replica of a sharded viewer a Lease of its own, under the name that all of them ask for."""
+"""Giving each replica of a sharded operator a Lease of its own, so that all of them become leaders.
+
+Every replica asks for the Lease that the operator elects its leader by. The proxy adds the Pod's name to the Lease's
+name on the way to the API server, and takes it off again in the reply.
+"""
 
 import re
 from typing import NamedTuple
@@ -8,63 +12,94 @@ from aiohttp import web
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import Api
-from nsgate.core.kube.errors import refusal
 from nsgate.core.kube.kinds import LEASES
 from nsgate.core.model import install
+from nsgate.proxy import protobuf
 from nsgate.proxy.callers import Caller
-from nsgate.proxy.protobuf import MAGIC, field, fields
+from nsgate.proxy.protobuf import read_field, write_field
+from nsgate.proxy.replies import own_error
 
 _PATH = re.compile(r"/apis/coordination\.k8s\.io/v1/namespaces/([-a-z0-9]+)/leases(?:/([-a-z0-9.]+))?")
+_MALFORMED = (msgspec.DecodeError, LookupError, ValueError, TypeError, AttributeError, RecursionError)
 
 
 class LeaseRequest(NamedTuple):
+    """The Lease that a request's path names. The name is empty for a create, which has it in the body."""
+
     namespace: str
-    name: str  # empty for a POST
+    name: str
 
 
 def parse_lease(method: str, path: str) -> LeaseRequest | None:
-    """For a request about one Lease. Those of nodes elect nobody."""
+    """None unless the request is about one Lease that may elect a leader. The Leases of nodes never do."""
     match = _PATH.fullmatch(path)
-    if not match or bool(match[2]) == (method == "POST") or match[1] == "kube-node-lease":
+    if not match:
         return None
-    return LeaseRequest(match[1], match[2] or "")
+    lease = LeaseRequest(namespace=match[1], name=match[2] or "")
+    is_about_one = not lease.name if method == "POST" else bool(lease.name)
+    return lease if is_about_one and lease.namespace != "kube-node-lease" else None
 
 
 def own_name(name: str, caller: Caller) -> str:
-    return f"{name}-{caller.pod_name}"[:240].rstrip("-.") + f"-{caller.pod[:5]}"
+    """The name under which the caller's Lease is stored. The start of the Pod's uid tells Pods of one name apart."""
+    prefix = f"{name}-{caller.pod_name}"[:240].rstrip("-.")
+    return f"{prefix}-{caller.pod[:5]}"
 
 
 def renamed(body: bytes, caller: Caller, *, owned: bool) -> tuple[bytes, str]:
-    """The body about the caller's own Lease, and the name that it had. If `owned`, that goes with the Pod."""
-    owner = {"apiVersion": "v1", "kind": "Pod", "name": caller.pod_name, "uid": caller.pod}
-    if body.startswith(MAGIC):
-        lease = field(body[len(MAGIC) :], 2)
-        name = field(field(lease, 1), 1).decode()
-        meta = fields((1, own_name(name, caller)), (11, fields((1, install.SHARD_LABEL), (2, caller.pod))))
-        if owned:
-            meta += fields((13, fields((1, "Pod"), (3, caller.pod_name), (4, caller.pod), (5, "v1"))))
-        return body + fields((2, lease + fields((1, meta)))), name
-    obj = msgspec.json.decode(body or b"null")
-    if not (isinstance(obj, dict) and (name := (given := obj.get("metadata") or {}).get("name", ""))):
+    """Returns a body that is about the caller's own Lease, and the name that the body had.
+
+    With `owned`, the caller's Pod becomes the Lease's owner, so that Kubernetes deletes the two together.
+    """
+    if body.startswith(protobuf.MAGIC):
+        return _renamed_in_protobuf(body, caller, owned=owned)
+    lease = msgspec.json.decode(body or b"null")
+    metadata = (lease.get("metadata") or {}) if isinstance(lease, dict) else {}
+    name = metadata.get("name")
+    if not name:
         return body, ""  # a patch, or the options of a deletion
-    labels = {**(given.get("labels") or {}), install.SHARD_LABEL: caller.pod}
-    owners = {"ownerReferences": [*(given.get("ownerReferences") or ()), owner]} if owned else {}
-    obj["metadata"] = {**given, "name": own_name(name, caller), "labels": labels, **owners}
-    return msgspec.json.encode(obj), name
+    metadata["name"] = own_name(name, caller)
+    metadata["labels"] = {**(metadata.get("labels") or {}), install.SHARD_LABEL: caller.pod}
+    if owned:
+        owner = {"apiVersion": "v1", "kind": "Pod", "name": caller.pod_name, "uid": caller.pod}
+        metadata["ownerReferences"] = [*(metadata.get("ownerReferences") or ()), owner]
+    return msgspec.json.encode(lease), name
+
+
+def _renamed_in_protobuf(body: bytes, caller: Caller, *, owned: bool) -> tuple[bytes, str]:
+    """Nothing is cut out of the body: the new fields are appended, and override the old ones."""
+    lease = protobuf.object_in(body)
+    name = read_field(read_field(lease, protobuf.OBJECT_METADATA), protobuf.METADATA_NAME).decode()
+    label = write_field(1, install.SHARD_LABEL) + write_field(2, caller.pod)  # key and value
+    changes = write_field(protobuf.METADATA_NAME, own_name(name, caller))
+    changes += write_field(protobuf.METADATA_LABEL, label)
+    if owned:
+        owner = {1: "Pod", 3: caller.pod_name, 4: caller.pod, 5: "v1"}  # kind, name, uid and apiVersion
+        reference = b"".join(write_field(number, value) for number, value in owner.items())
+        changes += write_field(protobuf.METADATA_OWNER, reference)
+    lease += write_field(protobuf.OBJECT_METADATA, changes)
+    return body + write_field(protobuf.ENVELOPE_OBJECT, lease), name
 
 
 async def pass_lease(
-    request: web.BaseRequest, api: Api, asked: LeaseRequest, caller: Caller, home: str
+    request: web.BaseRequest, api: Api, asked: LeaseRequest, caller: Caller, pod_namespace: str
 ) -> tuple[web.Response, Json]:
-    """The reply, which is JSON, and the Lease as it is stored. `api` acts as the caller."""
+    """Sends the request on for the caller's own Lease, through an `api` that acts as the caller.
+
+    Returns the reply for the caller, which is JSON, and the object as the API server has sent it.
+    """
+    is_created_beside_pod = not asked.name and asked.namespace == pod_namespace
     try:
-        body, name = renamed(await request.read(), caller, owned=not asked.name and asked.namespace == home)
-    except (msgspec.DecodeError, LookupError, ValueError, TypeError, AttributeError, RecursionError):
-        message = "nsgate proxy: a sharded viewer must send its Lease as JSON or protobuf"
-        raise refusal(400, {"message": message, "reason": "BadRequest"}) from None
-    path = LEASES.path(asked.namespace, asked.name and own_name(asked.name, caller))
-    kind = request.headers.get("Content-Type", "application/json")
-    async with api.open(request.method, path, query=request.query, body=body or None, content_type=kind) as reply:
+        body, name_in_body = renamed(await request.read(), caller, owned=is_created_beside_pod)
+    except _MALFORMED:
+        raise own_error(400, "a sharded viewer must send its Lease as JSON or protobuf") from None
+    path = LEASES.path(asked.namespace, own_name(asked.name, caller) if asked.name else "")
+    content_type = request.headers.get("Content-Type", "application/json")
+    async with api.open(
+        request.method, path, query=request.query, body=body or None, content_type=content_type
+    ) as reply:
         stored: Json = msgspec.json.decode(await reply.read())
-    shown = {"metadata": {**stored["metadata"], "name": asked.name or name}} if stored["kind"] == LEASES.kind else {}
-    return web.json_response({**stored, **shown}, status=reply.status), stored
+    shown = dict(stored)
+    if stored["kind"] == LEASES.kind:
+        shown["metadata"] = {**stored["metadata"], "name": asked.name or name_in_body}
+    return web.json_response(shown, status=reply.status), stored

@@ -10,7 +10,7 @@ from nsgate.core.base.jsonio import decode
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.errors import NoAnswer, refusal
 from nsgate.core.kube.kinds import Kind
-from nsgate.proxy.protobuf import MAGIC, field
+from nsgate.proxy import protobuf
 from nsgate.proxy.requests import Form, Read
 
 _INITIAL_EVENTS_END = {"k8s.io/initial-events-end": "true"}
@@ -57,7 +57,11 @@ class ListPage(NamedTuple):
     token: str  # of the next page
 
 
-_OBJECT, _ROW, _TABLE, _EVENT, _LIST = Decoder(_Object), Decoder(_Row), Decoder(_Table), Decoder(_Event), Decoder(_List)
+_OBJECT = Decoder(_Object)
+_ROW = Decoder(_Row)
+_TABLE = Decoder(_Table)
+_EVENT = Decoder(_Event)
+_LIST = Decoder(_List)
 
 
 class Codec:
@@ -82,11 +86,13 @@ class Codec:
         return ListPage(found.items or found.rows or [], meta.get("resourceVersion", ""), meta.get("continue", ""))
 
     def read_item(self, item: Raw) -> Meta:
-        found = decode(bytes(item), _ROW.decode).object if self._table else decode(bytes(item), _OBJECT.decode)
-        return found.metadata if found else Meta()
+        if not self._table:
+            return decode(bytes(item), _OBJECT.decode).metadata
+        row = decode(bytes(item), _ROW.decode)
+        return row.object.metadata if row.object else Meta()
 
     def read_event(self, line: bytes) -> tuple[str, Meta]:
-        """Raises the error that an ERROR event holds."""
+        """Returns an event's type and its object's metadata. Raises the error that an ERROR event holds."""
         try:
             event = decode(line, _EVENT.decode)
             if event.type == "ERROR":
@@ -101,25 +107,30 @@ class Codec:
         return event.type, row.metadata if row else table.metadata
 
     def list_start(self) -> bytes:
+        """The beginning of a list, up to the bracket that opens its items."""
         head = encode({**self._type, "kind": self._list_kind})
         return head[:-1] + (b',"rows":[' if self._table else b',"items":[')
 
     def list_end(self, version: str, token: str) -> bytes:
-        meta = {"resourceVersion": version, **({"continue": token} if token else {})}
+        """The rest of a list after its items, from the bracket that closes them."""
+        meta = {"resourceVersion": version}
+        if token:
+            meta["continue"] = token
         columns = {"columnDefinitions": self._columns} if self._table else {}
         return b"]," + encode({"metadata": meta, **columns})[1:] + b"\n"
 
-    def event(self, what: str, item: Raw, meta: Meta) -> bytes:
+    def event(self, event_type: str, item: Raw, meta: Meta) -> bytes:
         """Makes an event of a list's item. Items of built-in kinds lack the type that they have in a watch."""
         if self._table:
-            return self._line(what, {"resourceVersion": meta.resource_version}, [item])
+            return self._line(event_type, {"resourceVersion": meta.resource_version}, [item])
         typed = bytes(item)
         if not decode(typed, _OBJECT.decode).kind:
             typed = encode(self._type)[:-1] + b"," + typed[1:]
-        return b'{"type":"%b","object":%b}' % (what.encode(), typed)
+        return b'{"type":"%b","object":%b}' % (event_type.encode(), typed)
 
-    def retyped(self, what: str, line: bytes) -> bytes:
-        return encode({"type": what, "object": decode(line, _EVENT.decode).object})
+    def retyped(self, event_type: str, line: bytes) -> bytes:
+        """The same event with another type, such as MODIFIED."""
+        return encode({"type": event_type, "object": decode(line, _EVENT.decode).object})
 
     def bookmark(self, version: str) -> bytes:
         return self._line("BOOKMARK", {"resourceVersion": version}, [])
@@ -130,17 +141,19 @@ class Codec:
             return self.bookmark(version)
         return self._line("BOOKMARK", {"resourceVersion": version, "annotations": _INITIAL_EVENTS_END}, [])
 
-    def _line(self, what: str, meta: Json, rows: list[Raw]) -> bytes:
+    def _line(self, event_type: str, meta: Json, rows: list[Raw]) -> bytes:
         table = {"columnDefinitions": self._columns, "rows": rows} if self._table else {}
-        return encode({"type": what, "object": {**self._type, "metadata": meta, **table}})
+        return encode({"type": event_type, "object": {**self._type, "metadata": meta, **table}})
 
 
 def metadata_of(body: bytes) -> Meta:
     """The name and version of the object in a write or its reply, in JSON or protobuf. Both are empty if unreadable."""
     try:
-        if body.startswith(MAGIC):
-            metadata = field(field(body[len(MAGIC) :], 2), 1)
-            return Meta(name=field(metadata, 1).decode(), resource_version=field(metadata, 6).decode())
+        if body.startswith(protobuf.MAGIC):
+            metadata = protobuf.read_field(protobuf.object_in(body), protobuf.OBJECT_METADATA)
+            name = protobuf.read_field(metadata, protobuf.METADATA_NAME)
+            version = protobuf.read_field(metadata, protobuf.METADATA_RESOURCE_VERSION)
+            return Meta(name=name.decode(), resource_version=version.decode())
         return decode(body, _OBJECT.decode).metadata
     except (msgspec.DecodeError, LookupError, ValueError):
         return Meta()

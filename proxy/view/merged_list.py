@@ -18,7 +18,10 @@ _GZIP_BYTES = 128 << 10  # as on the API server, a smaller reply is not compress
 
 
 class _ListReply:
-    """Nothing is sent until the buffer is full, so the error of a short list still gets a status of its own."""
+    """Writes a list's items as they come.
+
+    Nothing is sent until the buffer is full, so the error of a short list still gets an HTTP status of its own.
+    """
 
     def __init__(self, request: web.BaseRequest, codec: Codec) -> None:
         self.response = web.StreamResponse(headers={"Content-Type": "application/json"})
@@ -53,11 +56,12 @@ class _ListReply:
 
 
 async def merged_list(request: web.BaseRequest, view: View) -> web.StreamResponse:
+    """Answers a list request with one page, and remembers what the client has, for the watch that will follow."""
     read, client = view.read, view.client
     reply = _ListReply(request, view.upstream.codec)
     if token := read.query.get("continue"):
         start = ContinueToken.decode(token)
-        known = client.positions.get(read.key, start.version)
+        known = client.positions.get(read.key, start.version)  # None if another proxy sent the first page
         position = known or position_at(start.version, view.namespaces())
         if not known and start.digest != _digest(view.namespaces()):
             raise ListAgain("the scope's namespaces have changed since this list began")
@@ -68,10 +72,11 @@ async def merged_list(request: web.BaseRequest, view: View) -> web.StreamRespons
         read.check_version(probe.version)
         reply.response.headers.extend(("Warning", warning) for warning in probe.warnings)
         is_exact = read.query.get("resourceVersionMatch") == "Exact"
-        start = ContinueToken(read.query["resourceVersion"] if is_exact else probe.version, digest=_digest(namespaces))
+        version = read.query["resourceVersion"] if is_exact else probe.version
+        start = ContinueToken(version, digest=_digest(namespaces))
         position = known = position_at(start.version, namespaces)
     try:
-        following = await _fill(reply, Snapshot(view, position, start), read.count("limit"))
+        next_token = await _fill(reply, Snapshot(view, position, start), read.count("limit"))
     except ApiError as error:
         if not (reply.response.prepared and request.transport):
             raise
@@ -80,11 +85,12 @@ async def merged_list(request: web.BaseRequest, view: View) -> web.StreamRespons
         client.troubles.read_failed(read.resource, "", str(error))
         return reply.response
     if known and not token:
-        position.doubtful = {name for name in position.cursors if not view.is_required(name)} if following else set()
+        if next_token:
+            position.doubtful = {namespace for namespace in position.cursors if not view.is_required(namespace)}
         client.positions.keep_list(read.key, position)
-    if known and not following:
-        _note_whole_list(view, position)
-    await reply.end(start.version, following)
+    if known and not next_token:
+        _note_finished_list(view, position)
+    await reply.end(start.version, next_token)
     return reply.response
 
 
@@ -102,7 +108,7 @@ async def _fill(reply: _ListReply, snapshot: Snapshot, limit: int) -> str:
     return ""
 
 
-def _note_whole_list(view: View, position: Position) -> None:
+def _note_finished_list(view: View, position: Position) -> None:
     read, client = view.read, view.client
     client.positions.note_latest(read.key, position)
     client.troubles.read_worked(read.resource, "")

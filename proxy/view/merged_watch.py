@@ -1,4 +1,7 @@
-"""One watch out of one for each namespace. A join arrives on it as ADDED events, and a leave as DELETED ones."""
+"""A cluster-wide watch that the proxy makes from one watch in each served namespace.
+
+When a namespace joins, the client gets its objects as ADDED events. When one leaves, it gets them as DELETED events.
+"""
 
 import asyncio
 from contextlib import ExitStack, aclosing, suppress
@@ -22,6 +25,8 @@ _LAST_BOOKMARK_SECONDS = 2
 
 
 class MergedWatch:
+    """Serves one client's watch: `prepare` before the reply begins, and then `run` until the watch ends."""
+
     def __init__(self, view: View, fence: Fence, stream: Stream) -> None:
         self._view, self._client, self._read = view, view.client, view.read
         self._fence, self._stream = fence, stream

@@ -57,6 +57,8 @@ class Merge:
 
 
 class NamespaceWatch:
+    """Keeps the client's cache of one namespace true. The cursor is the version up to which it has been sent."""
+
     def __init__(self, merge: Merge, namespace: str) -> None:
         self._merge, self._namespace = merge, namespace
         self._view, self._outbox, self._client = merge.view, merge.outbox, merge.view.client
@@ -65,7 +67,7 @@ class NamespaceWatch:
         self._failures = 0
 
     def wake(self) -> None:
-        """Has it look again at what is to be done. A namespace that is half sent is finished first."""
+        """Makes `run` choose its step anew. A namespace that is half sent is finished first."""
         self._is_woken = True
         if self._waiting and not self._waiting.expired():
             self._waiting.reschedule(0)
@@ -116,8 +118,9 @@ class NamespaceWatch:
             self._lose(STILL_TAGGING)
             await self._unless_woken(asyncio.Event().wait())
             return
-        is_last = bool(view.stage) and namespace in self._client.served
-        is_last = is_last and not holds_children(view.scope, await self._survey())
+        is_last = False
+        if view.stage and namespace in self._client.served:
+            is_last = not holds_children(view.scope, await self._survey())
         if is_last:
             turn = self._client.wait_for_turn(self._merge.state, namespace, longest_wait(view.read.resource))
             await self._unless_woken(turn)
@@ -235,7 +238,7 @@ class NamespaceWatch:
             return is_unchecked or self._namespace in self._outbox.position.stranded
 
     async def _holds_operators_object(self) -> bool:
-        """It counts what the keeper's drain counts, and so not what the platform puts into every namespace."""
+        """Looks for the same objects as the keeper's drain, so not for those that every namespace is given."""
         view = self._view
         async with self._merge.listing, aclosing(view.upstream.metadata(self._namespace)) as objects:
             async for meta in objects:

@@ -22,6 +22,8 @@ _PATIENCE_SECONDS = 5.0
 
 @dataclass(eq=False)
 class OwnWrite:
+    """One write that the client has sent through this proxy."""
+
     namespace: str
     version: int = 0  # stays 0 if the write stored nothing
     answered: asyncio.Event = field(default_factory=asyncio.Event)
@@ -83,7 +85,7 @@ class WriteOrder:
         """Waits for the answers to the writes in other namespaces that may be older than an event which is here."""
         if not self._pending:
             return []
-        writes = [write for write in self._pending if not write.answered.is_set() or self._is_due(write)]
+        writes = [write for write in self._pending if not write.answered.is_set() or self._is_event_to_come(write)]
         self._pending.clear()
         self._pending.extend(writes)
         writes = [write for write in writes if write.namespace != namespace]
@@ -97,15 +99,14 @@ class WriteOrder:
         loop = asyncio.get_running_loop()
         give_up_at = loop.time() + _PATIENCE_SECONDS
         for write in writes:
-            while write.version <= version and self._is_due(write):
+            while write.version <= version and self._is_event_to_come(write):
                 if loop.time() >= give_up_at:
                     raise ListAgain(f"the event for your write in namespace {write.namespace} has not come")
                 until = write.answered_at + _FILTERED_SECONDS if self._has_selectors else give_up_at
                 with suppress(TimeoutError):
                     await with_timeout(self._progress.wait(), until - loop.time())
 
-    def _is_due(self, write: OwnWrite) -> bool:
-        """Whether the write's event is still to come."""
+    def _is_event_to_come(self, write: OwnWrite) -> bool:
         if not write.version or self._has_sent(write.namespace, write.version):
             return False
         return not self._has_selectors or asyncio.get_running_loop().time() < write.answered_at + _FILTERED_SECONDS

@@ -93,24 +93,24 @@ class Outbox:
     async def _pass_on(self, namespace: str, lines: list[bytes]) -> None:
         writes, cursors = await self._order.writes_before_now(namespace), self.position.cursors
         for line in lines:
-            what, meta = self._codec.read_event(line)
+            event_type, meta = self._codec.read_event(line)
             version = meta.resource_version
-            if what != "BOOKMARK":
+            if event_type != "BOOKMARK":
                 if writes:
                     await self._order.wait_for_older(writes, version_number(version))
                 self._put(line, version, can_resume=version not in self._bookmarked)
             cursor = cursors[namespace]
-            objects = None if cursor.objects is None else cursor.objects + _COUNTED.get(what, 0)
+            objects = None if cursor.objects is None else cursor.objects + _COUNTED.get(event_type, 0)
             cursors[namespace] = Cursor(version or cursor.version, objects)
             self._order.note_progress()
 
-    async def send_items(self, namespace: str, what: str, items: Iterable[Raw]) -> None:
+    async def send_items(self, namespace: str, event_type: str, items: Iterable[Raw]) -> None:
         """Sends objects from a list as events."""
         writes = await self._order.writes_before_now(namespace)
         for item in items:
             meta = self._codec.read_item(item)
             await self._order.wait_for_older(writes, version_number(meta.resource_version))
-            self._put(self._codec.event(what, item, meta), meta.resource_version, can_resume=False)
+            self._put(self._codec.event(event_type, item, meta), meta.resource_version, can_resume=False)
             await self._stream.nearly_flushed()
 
     def set_cursor(self, namespace: str, cursor: Cursor | None) -> None:

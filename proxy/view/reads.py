@@ -18,6 +18,7 @@ from nsgate.core.kube.errors import ApiError, NoAnswer, NotFound, Unauthorized
 from nsgate.core.kube.kinds import NAMESPACES, Kind
 from nsgate.core.kube.selector import SUBDOMAIN
 from nsgate.core.model.scope import Scope
+from nsgate.core.model.tags import Tag
 from nsgate.proxy.clients import Client
 from nsgate.proxy.forward.request import REQUESTS, Forwarder
 from nsgate.proxy.parts import Parts
@@ -39,6 +40,8 @@ _INVALID = (400, 422)
 
 
 class Reads:
+    """Takes each cluster-wide list or watch, and hands it to the tagged or the merged view."""
+
     def __init__(self, parts: Parts, forwarder: Forwarder, max_merged_watches: int) -> None:
         self._parts, self._api, self._scopes = parts, parts.api, parts.scopes
         self._forwarder, self._max_watches = forwarder, max_merged_watches
@@ -47,7 +50,7 @@ class Reads:
         self._merged: dict[Client, list[Stream]] = {}  # oldest first
 
     async def answer(self, visit: Visit, read: Read) -> web.StreamResponse | None:
-        """None for a read that is to go upstream as its caller sent it."""
+        """Returns the reply, or None if the read is to go to the API server as its caller sent it."""
         try:
             return await self._answer(visit, read)
         except ApiError as error:
@@ -193,9 +196,8 @@ class Reads:
         if not self._scopes.is_viewer(client_id):
             return own_error(403, f"{client_id.username} is no longer a viewer of scope {client_id.scope}")
         before, now = visit.scope, self._scopes.by_name[client_id.scope]
-        tags = [scope.tag if read.resource in scope.tagged else None for scope in (before, now)]
-        is_sharded = [client_id.username in scope.sharded for scope in (before, now)]
-        if tags[0] != tags[1] or is_sharded[0] != is_sharded[1]:
+        was_sharded, is_sharded = client_id.username in before.sharded, client_id.username in now.sharded
+        if _tag_of(before, read) != _tag_of(now, read) or was_sharded != is_sharded:
             return ListAgain("the scope has changed")
         return None
 
@@ -219,3 +221,8 @@ class Reads:
             "or with shards add replicas"
         )
         return own_error(403, message)
+
+
+def _tag_of(scope: Scope, read: Read) -> Tag | None:
+    """The tag by which the read selects, or None if its kind is not tagged."""
+    return scope.tag if read.resource in scope.tagged else None

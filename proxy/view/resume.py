@@ -8,12 +8,13 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from nsgate.core.kube.watch.store import version_number
 
 _KEPT_SECONDS = 120
 _MAX_KEPT = 128
+_Key = TypeVar("_Key")
 
 
 class Cursor(NamedTuple):
@@ -29,6 +30,8 @@ class Cursor(NamedTuple):
 
 @dataclass
 class Position:
+    """What a client has been sent of every namespace, for one list or watch."""
+
     version: str  # by which the client can resume here; "" if by none
     cursors: dict[str, Cursor] = field(default_factory=dict)  # by namespace
     stranded: set[str] = field(default_factory=set)  # namespaces that have left with objects that must not vanish
@@ -37,8 +40,10 @@ class Position:
 
     def for_watch(self) -> "Position":
         """A copy to go on from. A doubtful namespace that was not listed here is sent as if it had just joined."""
-        unsent = {name for name in self.doubtful if name in self.cursors and self.cursors[name].objects is None}
-        cursors = {name: cursor for name, cursor in self.cursors.items() if name not in unsent}
+        cursors = dict(self.cursors)
+        for namespace in self.doubtful & cursors.keys():
+            if cursors[namespace].objects is None:
+                del cursors[namespace]
         return Position(self.version, cursors, set(self.stranded), self.highest)
 
     def has_objects_in(self, namespace: str) -> bool:
@@ -57,17 +62,23 @@ class Sender:
         return all(version > sender.highest for sender in self.twins or [self])
 
 
+class _Kept(NamedTuple):
+    at: float
+    position: Position
+
+
 class Positions:
     """The positions of one client, by `Read.key` and version."""
 
     def __init__(self, clock: Callable[[], float], *, names_pod: bool) -> None:
         self._clock, self._names_pod = clock, names_pod
-        self._kept: OrderedDict[tuple[str, str], tuple[float, Position]] = OrderedDict()
+        self._kept: OrderedDict[tuple[str, str], _Kept] = OrderedDict()
         self._senders: dict[str, list[Sender]] = {}
-        self._latest: OrderedDict[str, tuple[float, Position]] = OrderedDict()
+        self._latest: OrderedDict[str, _Kept] = OrderedDict()
 
     @contextmanager
-    def watching(self, key: str) -> Iterator["Sender"]:
+    def watching(self, key: str) -> Iterator[Sender]:
+        """Counts one open watch with this key."""
         sender, senders = Sender(), self._senders.setdefault(key, [])
         senders.append(sender)
         if len(senders) > 1:
@@ -84,17 +95,18 @@ class Positions:
 
     def get(self, key: str, version: str) -> Position | None:
         kept = self._kept.get((key, version))
-        return kept[1] if kept else None
+        return kept.position if kept else None
 
     def latest(self, key: str) -> Position:
         """What the client's cache holds, as far as this proxy knows."""
         kept = self._latest.get(key)
-        return kept[1] if kept else Position("")
+        return kept.position if kept else Position("")
 
     def keep_list(self, key: str, position: Position) -> None:
         """The client is listing anew. Of its earlier positions only the last stays, for a second informer."""
-        for place in [place for place in self._kept if place[0] == key][:-1]:
-            del self._kept[place]
+        earlier_versions = [version for kept_key, version in self._kept if kept_key == key]
+        for version in earlier_versions[:-1]:
+            self.forget(key, version)
         self._keep(key, position)
 
     def keep_watch(self, key: str, position: Position) -> None:
@@ -104,7 +116,7 @@ class Positions:
 
     def note_latest(self, key: str, position: Position) -> None:
         self._latest.pop(key, None)
-        self._latest[key] = self._clock(), position
+        self._latest[key] = _Kept(self._clock(), position)
         if len(self._latest) > _MAX_KEPT:
             self._latest.popitem(last=False)
 
@@ -113,21 +125,27 @@ class Positions:
         self._kept.pop((key, version), None)
 
     def expire(self) -> None:
-        """Callers whose token names no Pod may be anyone, so what one of them had is not held against the next."""
+        """Forgets old positions.
+
+        Callers whose token names no Pod may be anyone, so what one of them had in its cache is forgotten too.
+        """
         oldest = self._clock() - _KEPT_SECONDS
-        for place in [place for place, (at, _) in self._kept.items() if at < oldest]:
-            del self._kept[place]
+        self._kept = _newer_than(oldest, self._kept)
         if not self._names_pod:
-            for key in [key for key, (at, _) in self._latest.items() if at < oldest]:
-                del self._latest[key]
+            self._latest = _newer_than(oldest, self._latest)
 
     def shrink(self) -> None:
-        """For a Pod that is probably gone. The keeper's record of grants still keeps its lists whole."""
-        for key in [key for key, (_, position) in self._latest.items() if not position.stranded]:
-            del self._latest[key]
+        """Frees the memory of a Pod that is probably gone. The keeper's record of grants still keeps its lists true."""
+        for key, kept in list(self._latest.items()):
+            if not kept.position.stranded:
+                del self._latest[key]
 
     def _keep(self, key: str, position: Position) -> None:
         self.forget(key, position.version)
-        self._kept[key, position.version] = self._clock(), position
+        self._kept[key, position.version] = _Kept(self._clock(), position)
         if len(self._kept) > _MAX_KEPT:
             self._kept.popitem(last=False)
+
+
+def _newer_than(oldest: float, positions: OrderedDict[_Key, _Kept]) -> OrderedDict[_Key, _Kept]:
+    return OrderedDict((key, kept) for key, kept in positions.items() if kept.at >= oldest)

@@ -1,8 +1,15 @@
-"""Which cluster-wide reads a viewer gets from the proxy. Lists, watches and `kubectl auth can-i` all ask here."""
+"""Deciding in which way the proxy answers a viewer's cluster-wide read. Lists, watches and `can-i` all ask here.
+
+as the caller    the request goes to the API server unchanged, and succeeds or fails by the caller's own rights
+tagged           the proxy reads under its own token, with the scope's tag as a selector
+merged           the proxy reads each served namespace under the caller's token, and every one must be readable
+where allowed    the same, but a namespace that answers 403 counts as empty
+"""
 
 import asyncio
-import time
 from typing import Literal
+
+from cachetools import TLRUCache, TTLCache
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
@@ -14,10 +21,10 @@ from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.access import is_allowed, resource_attributes
 from nsgate.proxy.clients import Client
 
-# A "merged" kind must be readable in every served namespace. One that is merged "where allowed" need not be.
 Way = Literal["as the caller", "tagged", "merged", "where allowed"]
 
 _ROLE_SECONDS = 10
+_MAX_REMEMBERED = 4096
 _REVIEWS_AT_ONCE = 8
 _REVIEWS_PER_SECOND = 50  # on average, for a client that keeps asking for a kind that it may read nowhere
 
@@ -28,13 +35,18 @@ def is_read_as_proxy(way: Way, kind: Kind) -> bool:
 
 
 class Rights:
+    """Finds the way of a read from the scope's grants, and failing that from access reviews."""
+
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._roles: dict[str, tuple[float, list[Json]]] = {}
-        self._refused_until: dict[tuple[ClientId, str, str], float] = {}
+        self._role_rules: TTLCache[str, list[Json]] = TTLCache(_MAX_REMEMBERED, _ROLE_SECONDS)
+        # The values are the seconds for which the answer "in no namespace" stands.
+        self._refused: TLRUCache[tuple[ClientId, str, str], float] = TLRUCache(
+            _MAX_REMEMBERED, lambda _question, seconds, now: now + seconds
+        )
 
     async def way(self, scope: Scope, client: Client, caller: Api, verb: str, resource: str) -> Way:
-        """For a resource that is namespaced, or for Namespaces."""
+        """The way for a namespaced resource, or for Namespaces. `caller` is the API under the caller's token."""
         if resource in scope.tagged:
             return "tagged"
         username, is_listed = client.id.username, resource in scope.namespaced
@@ -49,18 +61,19 @@ class Rights:
         return "as the caller"
 
     async def _may_anywhere(self, client: Client, caller: Api, verb: str, resource: str) -> bool:
-        asked, now = (client.id, verb, resource), time.monotonic()
-        self._refused_until = {key: until for key, until in self._refused_until.items() if now < until}
+        """Whether the caller may read the resource in its own namespace, or in at least one that it is served."""
+        question = client.id, verb, resource
         if await _may(caller, verb, resource, client.own_namespace):
             return True
-        if asked in self._refused_until:
+        if question in self._refused:
             return False
         namespaces = sorted(client.served)
         for start in range(0, len(namespaces), _REVIEWS_AT_ONCE):
             batch = namespaces[start : start + _REVIEWS_AT_ONCE]
-            if any(await asyncio.gather(*(_may(caller, verb, resource, namespace) for namespace in batch))):
+            answers = await asyncio.gather(*(_may(caller, verb, resource, namespace) for namespace in batch))
+            if any(answers):
                 return True
-        self._refused_until[asked] = time.monotonic() + len(namespaces) / _REVIEWS_PER_SECOND
+        self._refused[question] = len(namespaces) / _REVIEWS_PER_SECOND
         return False
 
     async def _is_granted(self, scope: Scope, username: str, verb: str, resource: str) -> bool:
@@ -72,18 +85,23 @@ class Rights:
         return False
 
     async def _rules(self, role: str) -> list[Json]:
-        until, rules = self._roles.get(role, (0, []))
-        if time.monotonic() >= until:
-            rules = (await self._api.get(CLUSTER_ROLES.path(name=role), seconds=10) or {}).get("rules") or []
-            if rules:
-                self._roles[role] = time.monotonic() + _ROLE_SECONDS, rules
-        return rules
+        if rules := self._role_rules.get(role):
+            return rules
+        cluster_role = await self._api.get(CLUSTER_ROLES.path(name=role), seconds=10) or {}
+        found: list[Json] = cluster_role.get("rules") or []
+        self._role_rules[role] = found  # with no rules, the role is read again the next time
+        return found
 
 
 def _allows(rule: Json, verb: str, resource: str) -> bool:
     plural, group = resources.split(resource)
-    asked = {"verbs": verb, "apiGroups": group, "resources": plural}
-    return not rule.get("resourceNames") and all({"*", word} & {*rule.get(key, ())} for key, word in asked.items())
+    if rule.get("resourceNames"):
+        return False
+    for key, wanted in (("verbs", verb), ("apiGroups", group), ("resources", plural)):
+        listed = rule.get(key, ())
+        if wanted not in listed and "*" not in listed:
+            return False
+    return True
 
 
 async def _may(caller: Api, verb: str, resource: str, namespace: str) -> bool:

@@ -1,9 +1,13 @@
-"""The objects of many namespaces, all read at one version. No namespace that the client may know is left out."""
+"""Reading the objects of many namespaces as one list: all at one version, and in the API server's order.
+
+A namespace whose objects the client may have seen is never left out, as the client would take them for deleted. If such
+a namespace cannot be read, the list fails.
+"""
 
 import asyncio
 import base64
 from collections import deque
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from itertools import islice
 from typing import NamedTuple
@@ -92,14 +96,12 @@ class Snapshot:
 
     async def _pages(self, namespaces: list[str]) -> AsyncGenerator[_Fetched]:
         """Every page in order, with a few namespaces read ahead."""
-        first_token = self._start.token if namespaces[:1] == [self._start.namespace] else ""
-        firsts: Iterator[tuple[str, str]] = (
-            (name, "" if index else first_token) for index, name in enumerate(namespaces)
-        )
+        unread = iter(namespaces)
         ahead: deque[asyncio.Task[_Fetched]] = deque()
 
         def read_ahead(count: int) -> None:
-            for namespace, token in islice(firsts, max(count - len(ahead), 0)):
+            for namespace in islice(unread, max(count - len(ahead), 0)):
+                token = self._start.token if namespace == self._start.namespace else ""
                 ahead.append(asyncio.create_task(self._fetch(namespace, token)))
 
         try:
@@ -116,7 +118,8 @@ class Snapshot:
                 yield fetched
         finally:
             for task in ahead:
-                if not task.cancel() and not task.cancelled():
+                task.cancel()
+                if task.done() and not task.cancelled():
                     task.exception()  # or asyncio would log it as never seen
 
     async def _fetch(self, namespace: str, token: str) -> _Fetched:

@@ -1,4 +1,4 @@
-"""The client's end of a watch, over HTTP or a WebSocket."""
+"""Writing a watch's events to the client, over HTTP or a WebSocket, through a buffer of limited size."""
 
 import asyncio
 from collections import deque
@@ -20,7 +20,11 @@ _BATCH_BYTES = 256 << 10
 
 
 class Stream:
-    """`put` never waits, so an event and the note of it cannot come apart. Whoever puts then waits for room."""
+    """The reply to one watch.
+
+    `put` never waits, so a watch can queue an event and record it as sent with no cancellation in between. To keep the
+    buffer small, the watch then awaits `room` or `nearly_flushed`.
+    """
 
     def __init__(self, request: web.BaseRequest) -> None:
         self.response: web.StreamResponse
@@ -30,11 +34,11 @@ class Stream:
             headers = {"Content-Type": "application/json", "Cache-Control": "no-cache, private"}
             self.response = web.StreamResponse(headers=headers)
         self.ending = asyncio.Event()  # the watch is to end in good order
-        self.failed = False  # it has ended in a way after which clients back off
-        self.error: ApiError | None = None  # what its last event said
+        self.failed = False  # the watch has ended in a way after which clients back off
+        self.error: ApiError | None = None  # what its ERROR event said
         self._request = request
         self._waiting: deque[bytes] = deque()
-        self._put = self._sent = 0
+        self._queued_bytes = self._sent_bytes = 0
         self._wake, self._progress, self._broken_off = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
     def put(self, event: bytes) -> None:
@@ -52,14 +56,16 @@ class Stream:
             self._broken_off.set()
 
     async def flushed(self) -> None:
-        await self._wait_until_sent(self._put)
+        """Waits until all that has been put so far is written."""
+        await self._wait_until_sent(self._queued_bytes)
 
     async def nearly_flushed(self) -> None:
-        await self._wait_until_sent(self._put - _BATCH_BYTES)
+        """Waits until at most one batch is left to write."""
+        await self._wait_until_sent(self._queued_bytes - _BATCH_BYTES)
 
     async def room(self) -> None:
-        """Cuts the client off if the buffer is full and it does not read."""
-        while self._put - self._sent > _MAX_BYTES:
+        """Waits while the buffer is full. Cuts the client off if it reads nothing meanwhile."""
+        while self._queued_bytes - self._sent_bytes > _MAX_BYTES:
             try:
                 await with_timeout(self._progress.wait(), _STALL_SECONDS)
             except TimeoutError:
@@ -68,24 +74,24 @@ class Stream:
 
     async def serve(self, work: Coroutine[Any, Any, None]) -> None:
         """Sends what `work` puts, and its error if it raises one. The reply is left to be ended."""
-        is_whole = False
+        has_ended_in_order = False
         try:
             with suppress(OSError):
                 await self.response.prepare(self._request)
                 await alongside(self._work_and_flush(work), self._write(), self._listen())
-                is_whole = True
+                has_ended_in_order = True
         finally:
             work.close()
-            if not is_whole and self.response.prepared and self._request.transport:
+            if not has_ended_in_order and self.response.prepared and self._request.transport:
                 self._request.transport.abort()
 
     def _append(self, event: bytes) -> None:
         self._waiting.append(event)
-        self._put += len(event)
+        self._queued_bytes += len(event)
         self._wake.set()
 
     async def _wait_until_sent(self, size: int) -> None:
-        while self._sent < size:
+        while self._sent_bytes < size:
             await self._progress.wait()
 
     async def _work_and_flush(self, work: Coroutine[Any, Any, None]) -> None:
@@ -117,7 +123,7 @@ class Stream:
                 await self.response.send_frame(event + b"\n", WSMsgType.TEXT)
         else:
             await self.response.write(b"\n".join([*batch, b""]))
-        self._sent += size
+        self._sent_bytes += size
 
     async def _listen(self) -> None:
         if isinstance(self.response, web.WebSocketResponse):

@@ -29,6 +29,8 @@ _HOLD_SECONDS = 5  # the longest that one joining namespace keeps the others wai
 
 
 class TaggedWatch:
+    """Serves one client's watch: `prepare` before the reply begins, and then `run` until the watch ends."""
+
     _state: WatchState
     _tasks: Tasks
 
@@ -70,7 +72,7 @@ class TaggedWatch:
                 self._client.fence.closed(self._state, failed=self._stream.failed)
 
     async def _send_initial_events(self) -> None:
-        """Made from a list, as not every API server can stream one."""
+        """Makes the ADDED events from a list, as not every API server can stream one."""
         async for page in self._upstream.pages("", self._version):
             for item in page.items:
                 self._stream.put(self._codec.event("ADDED", item, self._codec.read_item(item)))
@@ -107,11 +109,12 @@ class TaggedWatch:
         """Most kinds need a look only at the last event of a batch, as an ERROR is always the last."""
         try:
             async for lines in lines_of(upstream):
-                is_plain = not self._view.stage and self._read.flag("allowWatchBookmarks")
+                passes_unread = not self._view.stage and self._read.flag("allowWatchBookmarks")
+                first_to_read = -1 if passes_unread else 0
                 async with self._sending:
-                    for line in lines[:-1] if is_plain else ():
+                    for line in lines[:first_to_read]:
                         self._stream.put(line)
-                    for line in lines[-1:] if is_plain else lines:
+                    for line in lines[first_to_read:]:
                         await self._pass_event(line)
                 await self._stream.nearly_flushed()  # the API server ends a watch that stays behind
         except (NoAnswer, ClientError, TimeoutError):
@@ -119,16 +122,16 @@ class TaggedWatch:
         self._stream.end()
 
     async def _pass_event(self, line: bytes) -> None:
-        what, meta = self._codec.read_event(line)
-        if what == "ADDED" and meta.uid in self._tag_restored:
+        event_type, meta = self._codec.read_event(line)
+        if event_type == "ADDED" and meta.uid in self._tag_restored:
             self._tag_restored.remove(meta.uid)
             line = self._codec.retyped("MODIFIED", line)
-        elif what == "ADDED" and self._view.stage:
+        elif event_type == "ADDED" and self._view.stage:
             await self._hold_if_joining(meta.namespace)
-        elif what == "DELETED" and await self._lost_only_its_tag(meta):
+        elif event_type == "DELETED" and await self._lost_only_its_tag(meta):
             self._tag_restored.add(meta.uid)
             return
-        if what != "BOOKMARK" or self._read.flag("allowWatchBookmarks"):
+        if event_type != "BOOKMARK" or self._read.flag("allowWatchBookmarks"):
             self._stream.put(line)
         self._version = meta.resource_version or self._version
         self._progress.set()
@@ -180,6 +183,7 @@ class TaggedWatch:
             self._catching_up[namespace] = task
 
     async def _catch_up(self, namespace: str) -> None:
+        """Tells the fence once the client has been sent the newest object that the namespace holds now."""
         survey = await self._survey(namespace)
         if self._view.stage:
             if not holds_children(self._view.scope, survey):
@@ -215,13 +219,12 @@ class TaggedWatch:
             async for page in self._upstream.pages(namespace):
                 for item in page.items:
                     meta = self._codec.read_item(item)
-                    if version_number(meta.resource_version) <= version_number(
-                        self._version
-                    ):  # or its event is still to come
-                        if not self._read.flag("allowWatchBookmarks"):
-                            raise ListAgain(f"namespace {namespace} is to be shown anew")
-                        self._stream.put(self._codec.event("MODIFIED", item, meta))
-                        is_behind = True
+                    if version_number(meta.resource_version) > version_number(self._version):
+                        continue  # its event is still to come
+                    if not self._read.flag("allowWatchBookmarks"):
+                        raise ListAgain(f"namespace {namespace} is to be shown anew")
+                    self._stream.put(self._codec.event("MODIFIED", item, meta))
+                    is_behind = True
                 if is_behind:
                     self._stream.put(self._codec.bookmark(self._version))
                 await self._stream.nearly_flushed()

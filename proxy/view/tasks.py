@@ -9,12 +9,14 @@ from nsgate.core.base.tasks import task_group
 
 
 class Tasks:
+    """A task group that knows which of its tasks are running."""
+
     def __init__(self, group: asyncio.TaskGroup) -> None:
         self.running: set[asyncio.Task[None]] = set()
         self._group = group
 
     def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None] | None:
-        """None if another task has failed, and the watch is ending."""
+        """Returns the task, or None if another task has failed, and the watch is ending."""
         try:
             task = self._group.create_task(work)
         except RuntimeError:

@@ -22,7 +22,7 @@ from nsgate.proxy.view.encoding import Codec, ListPage, Meta
 
 PAGE_BYTES = 512 << 10
 GRACE_SECONDS = 60  # a watch that outlives the time it asked for by this has gone silent
-_MOST_TIMES = 32
+_MAX_SCALE = 32
 
 
 class _Owner(Struct, rename="camel"):
@@ -57,6 +57,8 @@ class Survey:
 
 
 class Probe(NamedTuple):
+    """What a list of one object has shown."""
+
     version: str  # the API server's present one
     warnings: list[str]
 
@@ -67,7 +69,9 @@ def stays_local(error: ApiError) -> bool:
 
 
 class Upstream:
-    """The namespace "" means all. For the kind Namespace, a namespace holds itself.
+    """Lists and watches one kind with a client's selectors.
+
+    The namespace "" means all of them. For the kind Namespace, each namespace holds one object, which is itself.
 
     A `multiplexer` saves memory: each connection that has carried a large page keeps half a MiB of buffers.
     """
@@ -89,20 +93,20 @@ class Upstream:
             page = self.codec.read_page(await reply.read())
             return Probe(page.version, reply.headers.getall("Warning", []))
 
-    async def page(self, namespace: str, *, version: str = "", token: str = "", times: int = 1) -> ListPage:
+    async def page(self, namespace: str, *, version: str = "", token: str = "", scale: int = 1) -> ListPage:
         """A page that turns out too large is dropped unread and asked for again, so memory ignores objects' size.
 
-        `times` multiplies the number of its objects, and the bytes that it may have.
+        `scale` multiplies the number of its objects, and the bytes that it may have.
         """
         path, query = self._target(namespace)
         if token:
             query["continue"] = token
         elif version:
             query |= {"resourceVersion": version, "resourceVersionMatch": "Exact"}
-        room = PAGE_BYTES * times
+        room = PAGE_BYTES * scale
         while True:
             asked = self._limit
-            data = await self._read(path, {**query, "limit": asked * times}, room if asked > 1 else None)
+            data = await self._read(path, {**query, "limit": asked * scale}, room if asked > 1 else None)
             if data is not None:
                 break
             self._limit = min(self._limit, max(asked // 4, 1))
@@ -112,20 +116,21 @@ class Upstream:
         return page
 
     async def pages(self, namespace: str, version: str = "") -> AsyncGenerator[ListPage]:
-        """Those of a long list grow, for the reason that `pages_by` gives."""
+        """All pages of a list. They grow as it goes on, since each page costs the API server a pass over the rest."""
         page = await self.page(namespace, version=version)
         yield page
         count = 0
         while page.token:
             count += len(page.items)
-            page = await self.page(namespace, token=page.token, times=min(count // PAGE_SIZE + 1, _MOST_TIMES))
+            scale = min(count // PAGE_SIZE + 1, _MAX_SCALE)
+            page = await self.page(namespace, token=page.token, scale=scale)
             yield page
 
     async def survey(self, namespace: str) -> Survey:
         return (await self.surveys(namespace))[namespace]
 
     async def surveys(self, namespace: str) -> defaultdict[str, Survey]:
-        """Reads only metadata. With "", it gives a survey of every namespace."""
+        """Surveys one namespace, or with "" every namespace, from a list of metadata."""
         metadata = Upstream(self._api, self.kind, "PartialObjectMetadata", self._query, self._multiplexer)
         version = ""
         found: defaultdict[str, Survey] = defaultdict(lambda: Survey(version))
@@ -163,7 +168,7 @@ class Upstream:
         return self.kind.path(), {**self._query, "fieldSelector": ",".join(fields)}
 
     async def _read(self, path: str, query: Query, most_bytes: int | None) -> bytes | None:
-        """None for a reply that is too large."""
+        """The body of the reply, or None if it has more than `most_bytes`."""
         accept, data = self.codec.list_accept, bytearray()
         if self._multiplexer:
             opening = self._multiplexer.get(path, query, accept)

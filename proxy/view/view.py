@@ -30,6 +30,8 @@ class Access(Enum):
 
 @dataclass
 class View:
+    """One list or watch of one client, with all that is needed to answer it. `own_api` has the proxy's token."""
+
     read: Read
     client: Client
     scopes: Scopes
