@@ -53,7 +53,7 @@ def _our_webhook(cluster):
 def _review(cluster, namespace, operation, size):
     """About `size` bytes, around an untagged Pod as the API server fills it in."""
     eventually(lambda: cluster.api.get("serviceaccounts", namespace, "default"))
-    kind, resource = ({"group": "", "version": "v1", **each} for each in ({"kind": "Pod"}, {"resource": "pods"}))
+    kind, resource = ({"group": "", "version": "v1", **fields} for fields in ({"kind": "Pod"}, {"resource": "pods"}))
 
     def with_variables(count):
         spec = pod_spec()
@@ -169,7 +169,7 @@ def _create_times(connection, ways, count):
             milliseconds, reply = connection.time("POST", path("configmaps", namespace), obj)
             took[name].append(milliseconds)
             assert _is_tagged(reply) == (name != "none"), reply
-    return {name: median(each) for name, each in took.items()}
+    return {name: median(times) for name, times in took.items()}
 
 
 def _calls_made(cluster, way, prefix):

@@ -57,9 +57,9 @@ def scale(report):
 def _memory(report, cluster, objects):
     peaks = []
     for running in (controllers.nsgate(cluster), controllers.controller_runtime(cluster)):
-        with running as each:
-            each.list(objects)
-            peaks.append(peak_memory(each.pid))
+        with running as program:
+            program.list(objects)
+            peaks.append(peak_memory(program.pid))
     report.add(f"Memory for {objects:,} cached objects", "MiB", peaks[0], "controller-runtime", peaks[1], at_most=0.3)
 
 

@@ -28,14 +28,14 @@ def controller(report):
         for turn in range(rounds):
             with ExitStack() as stack:
                 running = {name: stack.enter_context(start(cluster)) for name, start in _PEERS.items()}
-                listing.update({name: each.list(count)[0] for name, each in running.items()})
-                before = {name: cpu_when_quiet(each.pid) for name, each in running.items()}
+                listing.update({name: program.list(count)[0] for name, program in running.items()})
+                before = {name: cpu_when_quiet(program.pid) for name, program in running.items()}
                 started = time.monotonic()
                 touch(cluster, namespace, events, turn)
                 rate = events / (time.monotonic() - started)
-                for name, each in running.items():
-                    each.wait_for(count + events)
-                    watching[name] += cpu_when_quiet(each.pid) - before[name]
+                for name, program in running.items():
+                    program.wait_for(count + events)
+                    watching[name] += cpu_when_quiet(program.pid) - before[name]
     for work, done, spent, targets in (
         ("Objects listed", count, listing, {"controller-runtime": 2.5, "kopf": 8}),
         ("Watch events", events, watching, {"controller-runtime": 2, "kopf": 8}),
@@ -59,8 +59,8 @@ def writing(report):
         cluster.kubectl("create", "clusterrolebinding", "writing", "--clusterrole=cluster-admin", account)
         namespace = filled_namespace(cluster, count, member=True)
         for name, start in [*starters.items()] * rounds:
-            with start(cluster) as each:
-                spent = each.list(count)
+            with start(cluster) as program:
+                spent = program.list(count)
             cpu[name], took[name] = cpu[name] + spent[0], took[name] + spent[1]
             assert len(cluster.api.call("DELETE", path("secrets", namespace))["items"]) == count
     for work, spent in (("per CPU-second", cpu), ("per second", took)):

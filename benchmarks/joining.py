@@ -88,7 +88,7 @@ def backfill(report):
             return cluster.api.call("GET", f"{path('configmaps', namespace)}?labelSelector=!{TAG}")["items"]
 
         for _ in range(rounds):
-            bare, large, small = (filled_namespace(cluster, each, member=False) for each in (count, count, _SMALL))
+            bare, large, small = (filled_namespace(cluster, size, member=False) for size in (count, count, _SMALL))
             cluster.api.label(bare, **MEMBER)
             with _bystander(cluster, others["bare"]):
                 took["bare"] += _bare_patches(cluster, bare) / count

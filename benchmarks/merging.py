@@ -24,7 +24,7 @@ _IDLE_SECONDS = 20
 def merged(report):
     count = report.count(500, step=10)
     config = scope_config(
-        resources=[{"name": each, "watch": "namespaced"} for each in _KINDS],
+        resources=[{"name": kind, "watch": "namespaced"} for kind in _KINDS],
         grants=[{"clusterRole": "operator", "serviceAccount": "default/operator"}],
         viewers=["default/operator"],
     )
@@ -86,7 +86,7 @@ def _synced(cluster, viewer, count):
     def sync(kind):
         lines = iter(stack.enter_context(viewer.stream(path(kind) + _STREAM)))
         assert next(number for number, line in enumerate(lines) if b'"BOOKMARK"' in line[:30]) == count
-        return (each for each in events(lines) if each["type"] != "BOOKMARK")
+        return (event for event in events(lines) if event["type"] != "BOOKMARK")
 
     with ExitStack() as stack:
         started = time.monotonic()
@@ -130,7 +130,7 @@ def _delay(cluster, spaces, proxied):
     """The milliseconds that the proxy adds to a lone event."""
 
     def arrival(stream):
-        next(each for each in stream if each["type"] == "MODIFIED")
+        next(event for event in stream if event["type"] == "MODIFIED")
         return time.perf_counter()
 
     version = cluster.api.call("GET", path("configmaps") + "?limit=1")["metadata"]["resourceVersion"]
@@ -143,9 +143,9 @@ def _delay(cluster, spaces, proxied):
     ):
         direct = events(reply)
         for ns in spaces[:200]:
-            waiting = [pool.submit(arrival, each) for each in (proxied, direct)]
+            waiting = [pool.submit(arrival, stream) for stream in (proxied, direct)]
             time.sleep(0.01)
             cluster.api.patch("configmaps", ns, "o", data={"touched": "1"})
-            ours, theirs = (each.result(60) for each in waiting)
+            ours, theirs = (future.result(60) for future in waiting)
             samples.append(ours - theirs)
     return 1000 * median(samples)

@@ -56,7 +56,7 @@ def _until_pods(cluster, count, cause):
     target = f"{path('pods')}?watch=true&timeoutSeconds=300&resourceVersion={version}"
     with cluster.api.stream(target, Accept=METADATA) as reply, ThreadPoolExecutor() as pool:
         started, causing = time.monotonic(), pool.submit(cause)
-        assert len(list(islice((each for each in events(reply) if each["type"] == "ADDED"), count))) == count
+        assert len(list(islice((event for event in events(reply) if event["type"] == "ADDED"), count))) == count
         took = time.monotonic() - started
         causing.result()
     return took
@@ -171,17 +171,17 @@ def shards(report):
 def _largest_shares(cluster, name, spaces):
     """Three informers stand in for the replicas, as KubeRay does not say what it is sent."""
     names = [unique("informer") for _ in range(3)]
-    clients = (cluster.behind_proxy(pod_token(cluster, each, *reversed(RAY_ACCOUNT.split("/")))) for each in names)
+    clients = (cluster.behind_proxy(pod_token(cluster, pod, *reversed(RAY_ACCOUNT.split("/")))) for pod in names)
     with ExitStack() as stack:
         informers = [stack.enter_context(Informer(client, _RAY)) for client in clients]
         cluster.shared_out(name, names, spaces)
-        becomes(lambda: sum(len(each.cache) for each in informers), len(spaces))
+        becomes(lambda: sum(len(informer.cache) for informer in informers), len(spaces))
         stored, change = cluster.api.items(_RAY), {"metadata": {"labels": {"touched": "yes"}}}
         for obj in stored:
             cluster.api.patch(_RAY, obj["metadata"]["namespace"], obj["metadata"]["name"], **change)
 
         def sent():
-            return [sum(what == "MODIFIED" for what, *_ in each.log) for each in informers]
+            return [sum(what == "MODIFIED" for what, *_ in informer.log) for informer in informers]
 
         becomes(lambda: sum(sent()), len(stored))
-        return [(max(each), sum(each)) for each in ([len(it.cache) for it in informers], sent())]
+        return [(max(counts), sum(counts)) for counts in ([len(it.cache) for it in informers], sent())]

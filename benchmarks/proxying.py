@@ -27,7 +27,7 @@ def writes(report):
         with Cluster(scope_config(watch="namespaced", grants=[grant], viewers=[viewer]), without=["controller"]) as c:
             took = _write_times(c, report.count(2000))
         report.add(f"{title}, median", "ms", median(took["proxy"]), "direct", median(took["direct"]), at_most=1.2)
-        ours, theirs = (quantiles(each, n=100)[-1] for each in (took["proxy"], took["direct"]))
+        ours, theirs = (quantiles(times, n=100)[-1] for times in (took["proxy"], took["direct"]))
         report.add(f"{title}, 99th percentile", "ms", ours, "direct", theirs, at_most=1.5)
     report.add(
         "The same through Go's bare reverse proxy, median", "ms", median(took["bare"]), "direct", median(took["direct"])

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from e2e.day_two.tenants import Tenants
 from e2e.evidence import evidence
 from e2e.kube import Kube
 from e2e.node.machine import complaint
@@ -92,3 +93,10 @@ def user(kube, tmp_path):
         someone.clean_up()
     yield someone
     someone.clean_up()
+
+
+@pytest.fixture(scope="module")
+def tenants(release):
+    """Tenants who keep the operators of a module's `release` at work."""
+    with Tenants(release.user).at_work() as tenants:
+        yield tenants

@@ -3,7 +3,6 @@
 import pytest
 
 from e2e.day_two.release import BUSY, OPERATORS, TAG, TAGGED_SCOPE, Release, authority_of, container_of, name_of
-from e2e.day_two.tenants import Tenants
 from e2e.user import TIMEOUT, User, until
 from support import SYSTEM_NS
 
@@ -19,12 +18,6 @@ def release(kube, tmp_path_factory):
         yield release
     finally:
         release.remove()
-
-
-@pytest.fixture(scope="module")
-def tenants(release):
-    with Tenants(release.user).at_work() as tenants:
-        yield tenants
 
 
 def send_signal(kube, pod, signal):
@@ -71,7 +64,8 @@ def test_a_deleted_proxy_pod_harms_no_operator(kube, release, tenants):
 @pytest.mark.parametrize("signal", ["SIGKILL", "SIGSTOP"], ids=["killed", "frozen"])
 def test_a_failed_proxy_is_replaced_and_the_leader_keeps_its_lease(kube, release, tenants, signal):
     for pod in release.pods("proxy"):
-        send_signal(kube, pod, signal)
+        with tenants.between_orders():
+            send_signal(kube, pod, signal)
         wait_for_restart(kube, pod)
         tenants.assert_unharmed()
     until(release.problems, [])

@@ -8,7 +8,6 @@ import pytest
 from e2e import manual
 from e2e.day_two import earlier
 from e2e.day_two.release import BUSY, OPERATORS, RAY, Release, authority_of, container_of, name_of
-from e2e.day_two.tenants import Tenants
 from e2e.user import User, until
 from support import SYSTEM_NS
 
@@ -30,12 +29,6 @@ def release(kube, old_image, tmp_path_factory):
         yield release
     finally:
         release.remove()
-
-
-@pytest.fixture(scope="module")
-def tenants(release):
-    with Tenants(release.user).at_work() as tenants:
-        yield tenants
 
 
 def image_of(pod):

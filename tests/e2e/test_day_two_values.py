@@ -5,7 +5,6 @@ from collections import Counter
 import pytest
 
 from e2e.day_two.release import BUSY, TAGGED_SCOPE, Release, name_of
-from e2e.day_two.tenants import Tenants
 from e2e.user import TIMEOUT, User, until
 from support import SYSTEM_NS
 
@@ -45,12 +44,6 @@ def release(kube, tmp_path_factory):
         yield release
     finally:
         release.remove()
-
-
-@pytest.fixture(scope="module")
-def tenants(release):
-    with Tenants(release.user).at_work() as tenants:
-        yield tenants
 
 
 def process_of(pod):

@@ -114,9 +114,7 @@ def kuberay_manifests(cluster):
 
 
 def install_kuberay(cluster, without=("ClusterRoleBinding",)):
-    objects = [
-        each for each in yaml.load_all(kuberay_manifests(cluster), yaml.CSafeLoader) if each["kind"] not in without
-    ]
+    objects = [obj for obj in yaml.load_all(kuberay_manifests(cluster), yaml.CSafeLoader) if obj["kind"] not in without]
     cluster.api.create("namespaces", None, "ray-system")
     cluster.kubectl("create", "-f", "-", input="".join(map(json.dumps, objects)))
     cluster.kubectl("wait", "crd", "--all", "--for=condition=Established")
@@ -160,7 +158,7 @@ def ray_cluster(cluster, namespace, name, workers=2, **spec):
 
 def install_manager(cluster):
     kinds = ["deployments", "replicasets", "statefulsets", "jobs", "pods"]
-    kinds += [*(f"{each}/status" for each in kinds), "controllerrevisions", "persistentvolumeclaims", "events"]
+    kinds += [*(f"{kind}/status" for kind in kinds), "controllerrevisions", "persistentvolumeclaims", "events"]
     rule = {"apiGroups": ["", "apps", "batch", "events.k8s.io"], "resources": kinds, "verbs": ["*"]}
     cluster.api.create(f"clusterroles.{RBAC}", None, "manager", rules=[rule])
     cluster.new_account("manager")

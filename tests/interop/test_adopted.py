@@ -21,7 +21,7 @@ CONTROLLERS = ("garbagecollector", "serviceaccount")
 def test_an_installed_kuberay_is_adopted_follows_the_label_and_shows_in_status(cluster, tmp_path):
     def viewer():
         report = json.loads(cluster.cli("status", "-o", "json").stdout)
-        return {**report["viewers"][0], "problems": [each["problem"] for each in report["problems"]]}
+        return {**report["viewers"][0], "problems": [finding["problem"] for finding in report["problems"]]}
 
     install_kuberay(cluster, without=())
     original, started = kuberay_manifests(cluster), time.monotonic()
@@ -48,7 +48,7 @@ def test_an_installed_kuberay_is_adopted_follows_the_label_and_shows_in_status(c
             403,
             403,
         ]
-        found = eventually(lambda: f"GET {path('secrets', outside)}" in (each := viewer())["refused"] and each)
+        found = eventually(lambda: f"GET {path('secrets', outside)}" in (row := viewer())["refused"] and row)
         assert (found["connected"], found["clusterWide"], found["problems"]) == (True, [], [])
         assert {"pods", "rayclusters.ray.io"} <= {*found["watches"]}
     becomes(lambda: viewer()["problems"], [f"scope ray: viewer {RAY_ACCOUNT} is not connected to the proxy"])

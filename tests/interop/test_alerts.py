@@ -36,7 +36,7 @@ SERIES = {
 
 def case(broken):
     """No series has a label that a scrape config would add."""
-    series = [{"series": name, "values": f"{each[1 + (name == broken)]}x{HOURS * 60}"} for name, each in SERIES.items()]
+    series = [{"series": name, "values": f"{row[1 + (name == broken)]}x{HOURS * 60}"} for name, row in SERIES.items()]
     firing = [{"labels": f'{{alertname="Nsgate{SERIES[broken][0]}"}}', "value": 1}] if broken else []
     check = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "25h", "exp_samples": firing}
     return {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
@@ -62,7 +62,7 @@ def find_promtool():
 
 def test_none_fires_while_all_is_well_and_each_fires_for_its_cause(tmp_path):
     rules = yaml.safe_load(RULES.read_text())["groups"][0]["rules"]
-    assert {each["alert"] for each in rules} == {f"Nsgate{each[0]}" for each in SERIES.values()}
+    assert {row["alert"] for row in rules} == {f"Nsgate{row[0]}" for row in SERIES.values()}
     tests = {"rule_files": [str(RULES)], "tests": [case(broken) for broken in (None, *SERIES)]}
     (tmp_path / "tests.yaml").write_text(yaml.safe_dump(tests))
     assert "SUCCESS" in run(find_promtool(), "test", "rules", tmp_path / "tests.yaml")

@@ -27,12 +27,12 @@ VALUES = {
     "httpsProxy": "http://proxy.example:3128",
     "noProxy": "{{ not a template }}",
     "webhook": {"replicas": 3, "port": 10260, "resources": {"limits": {"memory": None, "cpu": 2}}},
-    **{each: {"enabled": True} for each in SWITCHES},
+    **{switch: {"enabled": True} for switch in SWITCHES},
 }
 
 
 def helm_command(folder, *args, kubeconfig="none"):
-    places = [f"HELM_{each}_HOME={folder / each}" for each in ("CACHE", "CONFIG", "DATA")]
+    places = [f"HELM_{home}_HOME={folder / home}" for home in ("CACHE", "CONFIG", "DATA")]
     search = f"PATH={Path(sys.executable).parent}"
     return [shutil.which("env"), *places, search, f"KUBECONFIG={kubeconfig}", packages.helm(), *args]
 
@@ -49,8 +49,8 @@ def write_chart(folder, text):
 
 
 def objects(text):
-    found = (each for each in yaml.load_all(text, yaml.CSafeLoader) if each and each["kind"] != "Namespace")
-    return {(each["kind"], each["metadata"].get("namespace"), each["metadata"]["name"]): each for each in found}
+    found = (obj for obj in yaml.load_all(text, yaml.CSafeLoader) if obj and obj["kind"] != "Namespace")
+    return {(obj["kind"], obj["metadata"].get("namespace"), obj["metadata"]["name"]): obj for obj in found}
 
 
 @pytest.mark.parametrize("values", [{}, VALUES], ids=["defaults", "every-value"])
@@ -91,7 +91,7 @@ def test_the_post_renderer_adopts_a_chart(tmp_path):
     (templates / "all.yaml").write_text(text.replace("app: manager, app: manager", "app: manager"))
     helm(tmp_path, "plugin", "install", ROOT / "deploy/helm-plugin")
     given = "--scope=w", "--selector=w=on", f"--config-out={tmp_path / 'w.yaml'}"
-    flags = "--post-renderer=nsgate-adopt", *(f"--post-renderer-args={each}" for each in given)
+    flags = "--post-renderer=nsgate-adopt", *(f"--post-renderer-args={flag}" for flag in given)
     assert ("ClusterRole", None, "manager-granted") in objects(helm(tmp_path, "template", templates.parent, *flags))
     assert "ops/manager" in (tmp_path / "w.yaml").read_text()
 

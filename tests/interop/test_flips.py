@@ -33,7 +33,7 @@ def config(watch, order):
         return {
             "name": name,
             "namespaces": {"selector": f"{name}=yes"},
-            "resources": [{"name": each, "watch": watch} for each in resources[::order]],
+            "resources": [{"name": resource, "watch": watch} for resource in resources[::order]],
             "grants": [{"clusterRole": role, "serviceAccount": account}],
             "viewers": [account],
             **more,
@@ -45,7 +45,7 @@ def config(watch, order):
 
 @pytest.fixture(
     params=[(watch, order) for watch in ("namespaced", "tagged") for order in (1, -1)],
-    ids=lambda each: f"{each[0]}-{'parents' if each[1] == 1 else 'children'}-first",
+    ids=lambda case: f"{case[0]}-{'parents' if case[1] == 1 else 'children'}-first",
 )
 def cluster(request):
     running = Cluster(config(*request.param), without=["controller"])

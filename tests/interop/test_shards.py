@@ -52,7 +52,7 @@ class Manager:
         cluster.api.create("deployments.apps", namespace, name, spec=spec)
 
 
-@pytest.fixture(params=[KubeRay, Manager], ids=lambda each: each.__name__)
+@pytest.fixture(params=[KubeRay, Manager], ids=lambda operator: operator.__name__)
 def operator(request):
     return request.param
 
@@ -90,7 +90,9 @@ def test_no_namespace_has_two_writers_and_no_pod_is_created_twice_or_deleted(clu
                 operator.create(cluster, namespace, unique("probe"))
         busy = {pod for pod, share in shares.items() if share - {""}}
         becomes(
-            lambda: {pod for each in turns(tmp_path, spaces).values() for pod, _, end in each if end > since} >= busy,
+            lambda: (
+                {pod for writers in turns(tmp_path, spaces).values() for pod, _, end in writers if end > since} >= busy
+            ),
             True,
         )
 
@@ -131,7 +133,7 @@ def test_no_namespace_has_two_writers_and_no_pod_is_created_twice_or_deleted(clu
         end(signal.SIGKILL)
         done.set()
         loading.result()
-        wanted = 3 * sum(key(each)[0] in spaces for each in cluster.api.items(operator.resources[0]))
+        wanted = 3 * sum(key(obj)[0] in spaces for obj in cluster.api.items(operator.resources[0]))
         becomes(lambda: sum(ns in spaces for ns, _ in list(witness.cache)) >= wanted, True, 120)
         leases = f"{path(LEASES, operator.lease_namespace)}?labelSelector=nsgate.dev/shard"
         becomes(lambda: len(cluster.api.call("GET", leases)["items"]), 2)
@@ -139,6 +141,6 @@ def test_no_namespace_has_two_writers_and_no_pod_is_created_twice_or_deleted(clu
     changes = [what for what, namespace, _ in witness.log if namespace in spaces]
     assert (changes.count("ADDED"), changes.count("DELETED"), witness.lists) == (wanted, 0, 1)
     assert not any("deletionTimestamp" in obj["metadata"] for obj in witness.cache.values())
-    handovers = sum(len(each) - 1 for each in turns(tmp_path, spaces).values())
+    handovers = sum(len(writers) - 1 for writers in turns(tmp_path, spaces).values())
     assert handovers >= 10
     print(f"\n{operator.__name__}: {wanted} Pods, {handovers} changes of writer; seconds to hand over: {took}")

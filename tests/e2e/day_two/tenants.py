@@ -63,6 +63,16 @@ class Tenants:
                 thread.join()
                 watch.terminate()
 
+    @contextmanager
+    def between_orders(self):
+        """A moment with no create under way. Sealed Secrets tries a failed one for a sixth of a second, and gives up.
+
+        tests/interop/test_lost_answer.py kills a proxy in the middle of one of KubeRay's.
+        """
+        with self._ordering:
+            until(self._missing_children, {})
+            yield
+
     def assert_unharmed(self, *, operators_replaced=False, old_proxy=False):
         """Every order is carried out just once, also in a namespace that joins now, and no operator has restarted.
 
