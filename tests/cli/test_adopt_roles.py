@@ -131,3 +131,60 @@ def test_such_an_operator_adds_no_kind_to_anothers_scope_and_is_not_undone_with_
 def test_an_operator_with_no_route_and_nothing_to_grant_is_refused(adopt):
     with pytest.raises(Problem, match="render the operator for all namespaces"):
         adopt(operator(" nodes get"))
+
+
+def missing_role(name):
+    """A RoleBinding in the operator's namespace to a Role that is not in the input."""
+    bound = at_home(name, "ops/op")
+    bound["roleRef"]["kind"] = "Role"
+    return bound
+
+
+def selecting(labels, name="whole", meta=None):
+    return obj("ClusterRole", name, meta, aggregationRule={"clusterRoleSelectors": [{"matchLabels": labels}]})
+
+
+TO_EDIT = {f"{RBAC}/aggregate-to-edit": "true"}
+INNER = selecting({"elsewhere": "yes"}, "inner", {"labels": {"part": "yes"}})
+
+
+@pytest.mark.parametrize(
+    ("more", "unknown"),
+    [
+        ([binding("foreign", "ops/op")], "ClusterRole foreign"),
+        ([at_home("foreign", "ops/op")], "ClusterRole foreign"),
+        ([missing_role("foreign")], "Role foreign"),
+        ([missing_role("view")], "Role view"),
+        ([selecting({"elsewhere": "yes"}), binding("whole", "ops/op")], "ClusterRole whole-granted"),
+        ([*aggregated(SECRETS), INNER, at_home("whole", "ops/op")], "ClusterRole whole"),
+        (
+            [selecting(TO_EDIT), role("part", SECRETS, meta={"labels": TO_EDIT}), at_home("whole", "ops/op")],
+            "ClusterRole whole",
+        ),
+    ],
+    ids=["granted", "at home", "a Role", "a Role named view", "no part", "a part with no part", "Kubernetes' parts"],
+)
+def test_the_verdict_is_not_confined_while_the_input_lacks_rules_of_a_role(adopt, more, unknown):
+    first = adopt([*operator(SECRETS), *more])
+    for report in (first.report, adopt(first.text).report):
+        assert report["verdict"] == f"Scoped, but a route may be open: the input lacks rules of {unknown}."
+        assert report["unknownRoles"] == [unknown]
+        assert not report["confined"]
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        binding("view", "ops/op"),
+        at_home("view", "ops/op"),
+        binding("system:auth-delegator", "ops/op"),
+        missing_role("extension-apiserver-authentication-reader"),
+    ],
+)
+def test_kubernetes_well_known_roles_are_known(adopt, more):
+    assert adopt([*operator(SECRETS), more]).report["verdict"].startswith("Confined")
+
+
+def test_an_unknown_role_that_stays_bound_cluster_wide_leaves_the_operator_open(adopt):
+    done = adopt([*operator(SECRETS), binding("foreign", "ops/op")], "--keep-role=foreign")
+    assert done.report["verdict"] == "Open: the operator keeps rights in every namespace."

@@ -9,7 +9,7 @@ import hashlib
 from nsgate.core.base.yamlio import Json
 from nsgate.deploy.adopt.confine.close_routes import RouteCloser
 from nsgate.deploy.adopt.identify import rules
-from nsgate.deploy.adopt.identify.roles import ClusterRoles
+from nsgate.deploy.adopt.identify.roles import EXCLUSION_LABEL_PREFIX, ClusterRoles
 from nsgate.deploy.adopt.manifest import Manifest
 from nsgate.deploy.adopt.new_objects import NewObjects
 
@@ -29,7 +29,7 @@ def close_parts(role: Manifest, roles: ClusterRoles, closer: RouteCloser, new_ob
 
     The part itself only gets a label, so other roles that aggregate the part lose nothing.
     """
-    exclusion_label = f"nsgate.dev/not-in-{_label_text(role.name)}"
+    exclusion_label = EXCLUSION_LABEL_PREFIX + _label_text(role.name)
     excluded_parts = []
     excluded_rules = []
     for part in roles.parts_of(role):

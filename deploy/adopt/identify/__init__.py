@@ -2,5 +2,6 @@
 
 `operator.py` is the entry. It finds the operator's `accounts` and `workloads`, learns which `kinds` are namespaced,
 and fills in missing `namespaces`. The later steps ask the other modules: `rules` and `roles` read RBAC, `access` says
-what an account can do, `own_kinds` tells which custom kinds are the operator's, and `profile` knows some operators.
+what an account can do, and `unknown_roles` says where that cannot be told. `own_kinds` tells which custom kinds are the
+operator's, and `profile` holds what is known of some operators.
 """

@@ -46,8 +46,9 @@ class ClusterAccess:
         return routes.reads_all_secrets(self.rules) or "cluster-admin" in self.unread_roles
 
     @property
-    def is_confined(self) -> bool:
-        return not (self.routes or self.unread_roles or self.has_namespaced_rules)
+    def reaches_into_namespaces(self) -> bool:
+        """Whether the account has, or by an unread role may have, rights to namespaced kinds everywhere."""
+        return self.has_namespaced_rules or bool(self.unread_roles)
 
 
 @dataclass
@@ -70,7 +71,7 @@ def cluster_access(account: str, manifests: list[Manifest], kinds: Kinds, held: 
     """Returns an account's cluster-wide access. `held` are the routes that nsgate's policies close for the account."""
     roles = ClusterRoles(manifests)
     bindings = of_kind("ClusterRoleBinding", with_additions(manifests))
-    role_names = {binding.role_name for binding in bindings if _include(subjects_of(binding), account)}
+    role_names = {binding.role_name for binding in bindings if includes_account(subjects_of(binding), account)}
     given = []
     for name in sorted(role_names):
         given += roles.rules_by_name(name)
@@ -89,7 +90,7 @@ def namespace_access(
     roles = ClusterRoles(manifests)
     by_namespace: dict[str, NamespaceAccess] = {}
     for binding in of_kind("RoleBinding", with_additions(manifests)):
-        if not binding.namespace or not _include(placed_subjects(binding), account):
+        if not binding.namespace or not includes_account(placed_subjects(binding), account):
             continue
         if binding.is_temporary and not with_hooks:
             continue
@@ -125,7 +126,7 @@ def _creates_pods(rule: Json) -> bool:
     return any(routes.verbs_given(rule, resource, ["create"]) for resource in _WORKLOAD_RESOURCES)
 
 
-def _include(subjects: list[Json], account: str) -> bool:
+def includes_account(subjects: list[Json], account: str) -> bool:
     """Whether a binding's subjects name the account, or a group that the account is in."""
     for subject in subjects:
         if account_of(subject) == account:

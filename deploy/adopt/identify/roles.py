@@ -21,14 +21,17 @@ HARMLESS_ROLES = (
     "system:public-info-viewer",
     "system:service-account-issuer-discovery",
 )
+AUTHENTICATION_READER = "extension-apiserver-authentication-reader"  # Kubernetes' Role for one ConfigMap
 # Kubernetes' own roles that read no Secret and have no route.
-READER_ROLES = ("extension-apiserver-authentication-reader", "view")
+READER_ROLES = (AUTHENTICATION_READER, "view")
 # What some of Kubernetes' own roles give in every cluster, as far as adoption has to know it.
 KNOWN_RULES: dict[str, list[Json]] = {
     "cluster-admin": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}],
     "admin": [{"apiGroups": [""], "resources": ["serviceaccounts"], "verbs": ["impersonate"]}],
     "edit": [{"apiGroups": [""], "resources": ["serviceaccounts"], "verbs": ["impersonate"]}],
 }
+# Adoption puts a label with this prefix on a part that an aggregated role is to leave out.
+EXCLUSION_LABEL_PREFIX = "nsgate.dev/not-in-"
 
 
 @dataclass(frozen=True)

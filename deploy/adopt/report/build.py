@@ -14,6 +14,7 @@ from nsgate.deploy.adopt.identify.access import cluster_access, namespace_access
 from nsgate.deploy.adopt.identify.accounts import unshared_namespaces
 from nsgate.deploy.adopt.identify.operator import Operator
 from nsgate.deploy.adopt.identify.profile import Profile
+from nsgate.deploy.adopt.identify.unknown_roles import unknown_roles
 from nsgate.deploy.adopt.manifest import Manifest, of_kind
 from nsgate.deploy.adopt.options import Options
 from nsgate.deploy.adopt.report import warnings
@@ -38,9 +39,11 @@ def build_report(result: Result, options: Options, notes: list[str]) -> Report:
     # This is read before the accounts are judged, which adds the unknown kinds of the roles that were not split.
     unknown_kinds = sorted(operator.kinds.unknown)
     accounts = [*result.confinement.rights, *sorted(operator.accounts.left_out)]
+    account_reports = [_judge_account(account, result) for account in accounts]
     managers = options.managers or ()
 
     all_warnings = [manager.warning() for manager in managers]
+    all_warnings += warnings.on_unknown_roles(account_reports)
     all_warnings += warnings.on_unknown_kinds(unknown_kinds)
     all_warnings += warnings.on_accounts(operator, result.confinement.rights)
     all_warnings += warnings.on_bindings(operator)
@@ -58,7 +61,7 @@ def build_report(result: Result, options: Options, notes: list[str]) -> Report:
         from_cluster=options.managers is not None,
         managed_by=[manager.title for manager in managers],
         profile=result.profile.name if result.profile else None,
-        accounts=[_judge_account(account, result) for account in accounts],
+        accounts=account_reports,
         unknown_kinds=unknown_kinds,
         drain_objects=list(scope.drain_objects),
         drain_finalizers=list(scope.drain.finalizers) if scope.drain else [],
@@ -83,12 +86,16 @@ def _judge_account(account: str, result: Result) -> AccountReport:
 
     with_secrets = {namespace for namespace, access in by_namespace.items() if access.reaches_secrets}
     secrets_elsewhere = sorted(with_secrets - unshared_namespaces([account]))
+    unknown = unknown_roles(account, rights.grants, operator.manifests)
+    may_get_out = cluster.reaches_into_namespaces or still_open or secrets_elsewhere or unknown
     return AccountReport(
         account=account,
         adopted=is_adopted,
-        confined=cluster.is_confined and not still_open and not secrets_elsewhere,
+        confined=not may_get_out,
         reads_all_secrets=cluster.reads_all_secrets,
         reaches_secrets_in=secrets_elsewhere,
+        keeps_rights_everywhere=cluster.reaches_into_namespaces,
+        unknown_roles=unknown,
         routes=[route.name for route in routes.ROUTES if route in still_open],
         closed_routes=[route.name for route in now_closed],
         own_namespace=is_adopted and operator.keeps_own_namespace(account),

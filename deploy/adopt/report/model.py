@@ -14,6 +14,8 @@ class AccountReport(msgspec.Struct, rename="camel"):
     confined: bool
     reads_all_secrets: bool
     reaches_secrets_in: list[str]  # the namespaces, other than the members and the operator's own
+    keeps_rights_everywhere: bool  # whether a cluster-wide binding may still give rights to namespaced kinds
+    unknown_roles: list[str]  # the roles whose rules are not all in the input, and so may open a route
     routes: list[str]  # the routes that are still open
     closed_routes: list[str]  # the routes that the account had, and has no more
     own_namespace: bool  # whether the account has its granted rights in its own namespace too
@@ -54,6 +56,13 @@ class Report(msgspec.Struct, rename="camel"):
         return _in_order_of_table(names)
 
     @property
+    def unknown_roles(self) -> list[str]:
+        titles: set[str] = set()
+        for account in self.accounts:
+            titles.update(account.unknown_roles)
+        return sorted(titles)
+
+    @property
     def has_grants(self) -> bool:
         return any(account.granted for account in self.accounts)
 
@@ -63,7 +72,7 @@ class Report(msgspec.Struct, rename="camel"):
 
     @property
     def verdict(self) -> str:
-        """The report's first line. It has the word "confined" only if every account is confined."""
+        """The report's first line. It has the word "confined" only if every account is known to be confined."""
         if self.is_confined and not self.has_grants:
             return "Confined: the operator is held to its own RoleBindings, and has no route out."
         if self.is_confined:
@@ -79,7 +88,9 @@ class Report(msgspec.Struct, rename="camel"):
             elsewhere.update(account.reaches_secrets_in)
         if elsewhere:
             return f"Scoped, but the operator can also reach the Secrets of {first_few(sorted(elsewhere), 1)}."
-        return "Open: the operator keeps rights in every namespace."
+        if any(account.keeps_rights_everywhere for account in self.accounts):
+            return "Open: the operator keeps rights in every namespace."
+        return f"Scoped, but a route may be open: the input lacks rules of {first_few(self.unknown_roles, 1)}."
 
 
 def _in_order_of_table(route_names: set[str]) -> list[str]:

@@ -19,6 +19,7 @@ def as_json(report: Report) -> str:
         "confined": report.is_confined,
         "openRoutes": report.open_routes,
         "closedRoutes": report.closed_routes,
+        "unknownRoles": report.unknown_roles,
         **msgspec.to_builtins(report),
         # By these two keys, `nsgate manifests -f DIRECTORY` tells the saved report from a config.
         "apiVersion": "nsgate.dev/v1",

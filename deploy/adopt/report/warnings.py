@@ -15,9 +15,20 @@ from nsgate.deploy.adopt.identify import rules
 from nsgate.deploy.adopt.identify.accounts import accounts_named_by, namespace_of, subjects_of
 from nsgate.deploy.adopt.identify.operator import Operator
 from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.report.model import AccountReport
 
 _MAX_NAMED_KINDS = 20
 _MAX_NAMED_WRITES = 4
+
+
+def on_unknown_roles(accounts: list[AccountReport]) -> Iterator[str]:
+    for account in accounts:
+        if account.unknown_roles:
+            yield (
+                f"ServiceAccount {account.account} has {', '.join(account.unknown_roles)}, whose rules are not all in "
+                "the input. Those rules may let the operator get out of its scope. Once the output is applied, "
+                "`nsgate audit` judges them in the cluster"
+            )
 
 
 def on_unknown_kinds(unknown: list[str]) -> Iterator[str]:
@@ -96,7 +107,7 @@ def _on_granted_roles(account: str, rights: AccountRights) -> Iterator[str]:
         yield (
             f"ClusterRole {role} is not in the input, so it could not be split. ServiceAccount {account} now has that "
             "role only in the members, where its rules for cluster-scoped kinds do nothing. To leave the role bound "
-            "cluster-wide, pass --keep-role. `nsgate status` says whether the role opens a route"
+            "cluster-wide, pass --keep-role"
         )
 
 
