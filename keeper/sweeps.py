@@ -6,9 +6,10 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import for_each
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.client.api import METADATA_LIST, Page
+from nsgate.core.kube.client.api import METADATA_LIST
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import Expired, NoAnswer, NotFound
+from nsgate.core.kube.watch.pager import Page
 from nsgate.core.kube.watch.store import key_of
 from nsgate.core.runtime.process import Process
 from nsgate.keeper.failures import Failures

@@ -1,28 +1,39 @@
-"""The one error that is shown to users without a traceback."""
+"""`Problem`, the one error that users see without a traceback, and the helpers for wording its messages."""
 
 import difflib
 import json
 from collections.abc import Collection, Iterable
 
+_MAX_QUOTED_LENGTH = 120
+
 
 class Problem(Exception):
-    """Names the thing, the cause and the way out."""
+    """An error that is expected. Its message names the thing, the cause and the way out."""
 
 
 def quote(text: object) -> str:
-    """Users' text for a message: in quotes, on one line, and of bounded length."""
+    """Returns users' text as a message shows it: in quotes, on one line, and of bounded length."""
     shown = str(text)
-    quoted = json.dumps(shown if len(shown) <= 120 else shown[:117] + "...", ensure_ascii=False)
-    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in quoted)
+    if len(shown) > _MAX_QUOTED_LENGTH:
+        shown = shown[: _MAX_QUOTED_LENGTH - 3] + "..."
+    quoted = json.dumps(shown, ensure_ascii=False)
+    return "".join(map(_escape_if_unprintable, quoted))
+
+
+def _escape_if_unprintable(character: str) -> str:
+    return character if character.isprintable() else character.encode("unicode_escape").decode()
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:
-    by_lower = {each.lower(): each for each in known}
-    matches = difflib.get_close_matches(word.lower()[:100], by_lower, n=1, cutoff=0.7)
-    return by_lower[matches[0]] if matches else None
+    """Returns the known word that a misspelt word most likely means, or None if none is similar. Case is ignored."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    matches = difflib.get_close_matches(word.lower()[:100], by_lower_case, n=1, cutoff=0.7)
+    return by_lower_case[matches[0]] if matches else None
 
 
 def first_few(names: Collection[str], most: int = 5) -> str:
-    """The first few names for a message, and how many more there are."""
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(sorted(names)[:most]) + more
+    """Returns the first names in alphabetical order, and how many more there are, as in "a, b and 3 more"."""
+    shown = ", ".join(sorted(names)[:most])
+    if len(names) > most:
+        return f"{shown} and {len(names) - most} more"
+    return shown

@@ -1,7 +1,7 @@
-"""Decoding JSON that may nest deeper than Python can follow.
+"""Reading JSON from the API server, which may nest deeper than Python can follow, and may have very long lines.
 
-The API server accepts 10,000 levels, and one such object must not take its whole list down with it. What
-lies below `MAX_DEPTH` in such a document is replaced by `TOO_DEEP`.
+The API server accepts 10,000 levels of nesting, and one such object must not take its whole list down with it. In a
+document that is too deep, whatever lies below `MAX_DEPTH` is replaced by the text `TOO_DEEP`.
 """
 
 import re
@@ -13,54 +13,66 @@ import msgspec
 T = TypeVar("T")
 MAX_DEPTH = 200
 TOO_DEEP = "nsgate: nested too deeply"
-_TOKEN = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|(?P<open>[\[{])|(?P<close>[\]}])')
+# Matches a bracket, or a whole string, so that brackets inside strings are passed over.
+_STRING_OR_BRACKET = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|(?P<open>[\[{])|(?P<close>[\]}])')
 
 
 def decode(data: bytes, decoder: Callable[[bytes], T] = msgspec.json.decode) -> T:
+    """Decodes JSON. A document that is too deep for the decoder is cut at `MAX_DEPTH`, and decoded again."""
     try:
         return decoder(data)
     except RecursionError:
-        return decoder(_cut(data))
+        return decoder(_cut_text(data))
 
 
-def _cut(data: bytes) -> bytes:
-    kept, start, depth = [], 0, 0
-    for token in _TOKEN.finditer(data):
+def _cut_text(data: bytes) -> bytes:
+    """Returns JSON text in which `TOO_DEEP` stands for each list or object below `MAX_DEPTH`."""
+    kept = []
+    keep_from = 0
+    depth = 0
+    for token in _STRING_OR_BRACKET.finditer(data):
         if token.lastgroup == "open":
             depth += 1
             if depth == MAX_DEPTH + 1:
-                kept += [data[start : token.start()], msgspec.json.encode(TOO_DEEP)]
-                start = len(data)
+                kept.append(data[keep_from : token.start()])
+                kept.append(msgspec.json.encode(TOO_DEEP))
+                keep_from = len(data)  # Nothing more is kept, unless this bracket is closed.
         elif token.lastgroup == "close":
             if depth == MAX_DEPTH + 1:
-                start = token.end()
+                keep_from = token.end()
             depth -= 1
-    return b"".join([*kept, data[start:]])
+    kept.append(data[keep_from:])
+    return b"".join(kept)
 
 
-def flatten(value: Any) -> None:
-    """Cuts a value in place that was just shallow enough to decode, and too deep to use."""
-    level = [value]
+def cut_in_place(value: Any) -> None:
+    """Cuts a decoded value at `MAX_DEPTH`. This is for a value that was shallow enough to decode, but not to use."""
+    containers = [value]
     for depth in range(1, MAX_DEPTH + 1):
-        below = []
-        for holder in level:
-            for key, inner in holder.items() if isinstance(holder, dict) else enumerate(holder):
-                if isinstance(inner, dict | list):
-                    below.append(inner)
+        deeper_containers = []
+        for container in containers:
+            children = container.items() if isinstance(container, dict) else enumerate(container)
+            for key, child in children:
+                if isinstance(child, dict | list):
+                    deeper_containers.append(child)
                     if depth == MAX_DEPTH:
-                        holder[key] = TOO_DEEP
-        level = below
+                        container[key] = TOO_DEEP
+        containers = deeper_containers
 
 
 async def lines_of(read: Callable[[], Awaitable[bytes]]) -> AsyncIterator[list[bytes]]:
-    """Whole lines of any length, as many as have come. aiohttp's own line reader fails on a large object."""
-    start: list[bytes] = []
+    """Yields the lines that each call of `read` completes, as a list that is valid until the next one is asked for.
+
+    A line may have any length, whereas aiohttp's own line reader fails on a large object.
+    """
+    unfinished_line: list[bytes] = []
     while chunk := await read():
         *lines, rest = chunk.split(b"\n")
         if lines:
-            lines[0] = b"".join([*start, lines[0]])
-            start.clear()
+            lines[0] = b"".join([*unfinished_line, lines[0]])
+            unfinished_line.clear()
             yield lines
-        start.append(rest)
-        lines.clear()  # an idle watch must not keep its last event
+        unfinished_line.append(rest)
+        # An idle watch must not keep its last events in memory.
+        lines.clear()
         del chunk

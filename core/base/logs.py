@@ -1,4 +1,4 @@
-"""Log lines on stderr."""
+"""How every process logs: one line for each message on stderr, as plain text or as JSON."""
 
 import json
 import logging
@@ -7,60 +7,71 @@ import time
 from collections.abc import Hashable
 from contextvars import ContextVar
 
-CLUSTER: ContextVar[str | None] = ContextVar("cluster", default=None)  # the remote one that a task works on
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+# The remote cluster that the current task works on. Each log line of that task names the cluster.
+CLUSTER: ContextVar[str | None] = ContextVar("cluster", default=None)
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_handler = logging.StreamHandler()
+
+
+def log_to_stderr() -> None:
+    """Sets logging up, unless the program has done so. Libraries log only warnings, as they may log request bodies."""
+    logging.basicConfig(handlers=[_handler], level=logging.WARNING)
+
+
+def set_format(name: str) -> None:
+    """Switches the log lines to "json" or to "plain"."""
+    _handler.setFormatter(_JsonFormatter() if name == "json" else _PlainFormatter())
 
 
 def printable(text: str) -> str:
-    """Text from outside cannot start a line of its own or steer a terminal."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    """Escapes control characters, so that text from outside cannot start a line of its own or steer a terminal."""
+    return _CONTROL_CHARACTER.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 class LogOnce:
-    """Logs a message about a subject only if it is not the last one about that subject."""
+    """Keeps a retry loop from repeating itself in the log. It remembers the last message about each subject."""
 
     def __init__(self) -> None:
         self.last: dict[Hashable, str] = {}
 
     def say(self, message: str, subject: Hashable = None, level: int = logging.WARNING) -> bool:
-        if is_new := self.last.get(subject) != message:
-            self.last[subject] = message
-            logging.getLogger("nsgate").log(level, "%s", message)
-        return is_new
+        """Logs the message unless it was also the last about this subject. Returns whether the message was logged."""
+        if self.last.get(subject) == message:
+            return False
+        self.last[subject] = message
+        logging.getLogger("nsgate").log(level, "%s", message)
+        return True
 
     def forget(self, subject: Hashable = None) -> bool:
-        """Says whether anything had been said."""
+        """Lets the next message about the subject through. Returns whether there was a message to forget."""
         return self.last.pop(subject, None) is not None
 
 
-class _Plain(logging.Formatter):
+class _PlainFormatter(logging.Formatter):
+    """Writes the time, the level and the message. A traceback follows on indented lines."""
+
     def formatMessage(self, record: logging.LogRecord) -> str:
-        when = _when(record)
-        where = f"cluster {name}: " if (name := CLUSTER.get()) else ""
-        return f"{when} {record.levelname.lower():7} {printable(where + record.message)}"
+        cluster = CLUSTER.get()
+        message = f"cluster {cluster}: {record.message}" if cluster else record.message
+        return f"{_time_of(record)} {record.levelname.lower():7} {printable(message)}"
 
     def formatException(self, ei: "logging._SysExcInfoType") -> str:
-        return "\n".join(f"    {printable(line)}" for line in super().formatException(ei).split("\n"))
+        lines = super().formatException(ei).split("\n")
+        return "\n".join(f"    {printable(line)}" for line in lines)
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
+    """Writes one JSON object for each message."""
+
     def format(self, record: logging.LogRecord) -> str:
-        line = {"time": _when(record), "level": record.levelname.lower(), "message": record.getMessage()}
-        trace = record.exc_info and self.formatException(record.exc_info)
-        return json.dumps(line | {key: value for key, value in (("cluster", CLUSTER.get()), ("trace", trace)) if value})
+        line = {"time": _time_of(record), "level": record.levelname.lower(), "message": record.getMessage()}
+        cluster = CLUSTER.get()
+        if cluster:
+            line["cluster"] = cluster
+        if record.exc_info:
+            line["trace"] = self.formatException(record.exc_info)
+        return json.dumps(line)
 
 
-def _when(record: logging.LogRecord) -> str:
+def _time_of(record: logging.LogRecord) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
-
-
-_handler = logging.StreamHandler()
-
-
-def set_format(name: str) -> None:
-    _handler.setFormatter(_Json() if name == "json" else _Plain())
-
-
-def log_to_stderr() -> None:
-    """Leaves logging alone if the program has set it up. Libraries log warnings only: they may log bodies."""
-    logging.basicConfig(handlers=[_handler], level=logging.WARNING)

@@ -1,4 +1,7 @@
-"""A work queue of keys."""
+"""The work queue, which calls a function for each key that is added, as client-go's rate-limited workqueue does.
+
+The keeper, the controller and the decorator add the key of whatever has changed, and reconcile it when its turn comes.
+"""
 
 import asyncio
 import contextvars
@@ -11,14 +14,17 @@ from typing import Generic, TypeVar
 from nsgate.core.base.tasks import backoff, hold_if_overdue
 
 K = TypeVar("K", bound=Hashable)
-_TURN_SECONDS = 0.001
+_WORKER_SECONDS = 0.001  # how long one worker task goes on taking keys, so that other tasks get their turn
 
 
 class WorkQueue(Generic[K]):
-    """Duplicates collapse, and a key never runs twice at once: added while it runs, it runs once more after.
+    """Runs `work` for each added key, for up to `workers` keys at once.
 
-    `work` returns None, or the seconds after which it wants the key again. If it raises, `failed` is told
-    and the key is retried, each time later up to `ceiling` seconds. Of two delays the earlier wins.
+    A key that is added twice while it waits runs once. A key never runs twice at the same time: if it is added while
+    it runs, it runs once more afterwards. Of two delays for one key, the earlier wins.
+
+    `work` returns None, or the seconds after which the key should run again. If `work` raises, `failed` is called with
+    the key and the error, and the key is retried after a wait that doubles up to `ceiling` seconds.
     """
 
     def __init__(
@@ -29,14 +35,18 @@ class WorkQueue(Generic[K]):
         workers: int,
         ceiling: float,
     ) -> None:
-        self._work, self._failed, self._workers, self._ceiling = work, failed, workers, ceiling
-        self._ready: OrderedDict[K, float] = OrderedDict()  # and since when
+        self._work = work
+        self._failed = failed
+        self._max_workers = workers
+        self._max_backoff = ceiling
+        self._ready: OrderedDict[K, float] = OrderedDict()  # the keys that wait for a worker, and since when
         self._running: set[K] = set()
-        self._again: set[K] = set()
-        self._timers: dict[K, asyncio.TimerHandle] = {}
-        self._failures: dict[K, int] = {}
-        self._hired = 0  # tasks, each of which has one key or is about to take one
-        self._start: Callable[[], object] | None = None
+        self._added_while_running: set[K] = set()
+        self._timers: dict[K, asyncio.TimerHandle] = {}  # the keys that wait for a delay to end
+        self._failures: dict[K, int] = {}  # in a row
+        self._worker_count = 0  # Each worker is a task that has a key, or is about to take one.
+        self._group: asyncio.TaskGroup | None = None  # owns the workers, while the queue runs
+        self._context = contextvars.Context()
 
     def __contains__(self, key: K) -> bool:
         return key in self._ready or key in self._running or key in self._timers
@@ -46,66 +56,84 @@ class WorkQueue(Generic[K]):
 
     @property
     def backlog(self) -> tuple[int, float]:
-        """How many keys wait for a worker, and for how many seconds the first has."""
+        """How many keys wait for a worker, and how many seconds the first of them has waited."""
         now = time.monotonic()
-        return len(self._ready), now - next(iter(self._ready.values()), now)
+        first_ready_at = next(iter(self._ready.values()), now)
+        return len(self._ready), now - first_ready_at
 
     def add(self, key: K, delay: float = 0) -> None:
-        if key in self._ready or key in self._again:
+        """Has the key run as soon as a worker is free, but not before `delay` seconds have passed."""
+        if key in self._ready or key in self._added_while_running:
             return
-        if timer := self._timers.get(key):
+        timer = self._timers.get(key)
+        if timer:
             if delay > 0 and timer.when() <= asyncio.get_running_loop().time() + delay:
                 return
             self._timers.pop(key).cancel()
         if delay > 0:
             self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
         elif key in self._running:
-            self._again.add(key)
+            self._added_while_running.add(key)
         else:
             self._ready[key] = time.monotonic()
-            self._hire()
+            self._start_workers()
 
     def resize(self, workers: int) -> None:
-        self._workers = workers
-        self._hire()
+        """Changes how many keys may run at once. Work that has begun is never interrupted."""
+        self._max_workers = workers
+        self._start_workers()
 
     async def run(self) -> None:
-        """Works until cancelled, and then forgets every key."""
-        context = contextvars.copy_context()  # work is done under our Lease, whoever adds its key
+        """Works until it is cancelled, and then forgets every key."""
+        # Work gets the context of this call, with its Lease and its cluster, and not that of whoever adds the key.
+        self._context = contextvars.copy_context()
         try:
             async with asyncio.TaskGroup() as group:
-                self._start = lambda: group.create_task(self._turn(), context=context.copy())
+                self._group = group
                 try:
-                    self._hire()
+                    self._start_workers()
                     await asyncio.Future()
                 finally:
-                    self._start = None
+                    self._group = None
         finally:
-            self._hired = 0
-            for timer in self._timers.values():
-                timer.cancel()
-            for keys in (self._ready, self._running, self._again, self._timers, self._failures):
-                keys.clear()
+            self._forget_all()
 
-    def _hire(self) -> None:
-        while self._hired < self._workers and self._start and self._hired < len(self._running) + len(self._ready):
-            self._hired += 1
-            self._start()
+    def _forget_all(self) -> None:
+        self._worker_count = 0
+        for timer in self._timers.values():
+            timer.cancel()
+        for keys in (self._ready, self._running, self._added_while_running, self._timers, self._failures):
+            keys.clear()
 
-    async def _turn(self) -> None:
-        """A task takes its key only once it runs, so that until then duplicates still collapse.
+    def _workers_needed(self) -> int:
+        return min(self._max_workers, len(self._running) + len(self._ready))
 
-        A new task costs as much as quick work does, so it goes on while the work has left no trace on it.
+    def _start_workers(self) -> None:
+        while self._group and self._worker_count < self._workers_needed():
+            self._worker_count += 1
+            self._group.create_task(self._worker(), context=self._context.copy())
+
+    async def _worker(self) -> None:
+        """Runs one key or a few. The worker takes a key only once its task runs, so duplicates collapse until then.
+
+        A new task costs as much as quick work does. So a worker goes on to the next key, unless the work may have left
+        a trace on its task, by failing or by setting a context variable.
         """
-        context, until = contextvars.copy_context(), time.monotonic() + _TURN_SECONDS
-        while await self._run_one() and self._hired <= min(self._workers, len(self._running) + len(self._ready)):
-            if time.monotonic() > until or not _is_same(context):
+        first_context = contextvars.copy_context()
+        stop_at = time.monotonic() + _WORKER_SECONDS
+        while True:
+            succeeded = await self._run_next_key()
+            if not succeeded or not self._group or self._worker_count > self._workers_needed():
                 break
-        self._hired -= 1
-        self._hire()
+            if time.monotonic() > stop_at or not _is_current_context(first_context):
+                break
+        self._worker_count -= 1
+        self._start_workers()
 
-    async def _run_one(self) -> bool:
-        self._running.add(key := self._ready.popitem(last=False)[0])
+    async def _run_next_key(self) -> bool:
+        """Runs the key that has waited longest, and adds it again if that is needed. Returns whether it succeeded."""
+        key, _ = self._ready.popitem(last=False)
+        self._running.add(key)
         try:
             await hold_if_overdue()
             delay = await self._work(key)
@@ -113,23 +141,23 @@ class WorkQueue(Generic[K]):
         except (Exception, asyncio.CancelledError) as error:
             # While the queue runs, a cancellation is the work's own failure. `Task.cancelling` cannot tell the
             # two apart: before Python 3.13, a TaskGroup whose child fails leaves it set.
-            if not self._start:
+            if not self._group:
                 raise asyncio.CancelledError from None
             self._failures[key] = self._failures.get(key, 0) + 1
-            delay = backoff(self._failures[key], self._ceiling)
+            delay = backoff(self._failures[key], self._max_backoff)
             self._failed(key, error)
-        succeeded = key not in self._failures
         self._running.remove(key)
-        if key in self._again:
-            self._again.remove(key)
+        if key in self._added_while_running:
+            self._added_while_running.remove(key)
             delay = 0
         if delay is not None:
             self.add(key, delay)
-        return succeeded and self._start is not None
+        return key not in self._failures
 
 
-def _is_same(before: contextvars.Context) -> bool:
+def _is_current_context(context: contextvars.Context) -> bool:
+    """Tells whether every context variable still has the value that it has in `context`."""
     try:
-        return contextvars.copy_context() == before
-    except Exception:  # a variable's new value cannot be compared
+        return contextvars.copy_context() == context
+    except Exception:  # A variable's new value cannot be compared.
         return False

@@ -1,4 +1,8 @@
-"""Owning tasks: running several as one, retrying, waking on change, and the supervisor."""
+"""What nsgate adds to asyncio, so that every task has an owner that cancels it and hears of its failure.
+
+`together`, `alongside` and `for_each` run a fixed set of coroutines, and a `Supervisor` runs a set that changes.
+A `Signal` tells several listeners of a change. `hold_if_overdue` keeps a leader from working past its Lease.
+"""
 
 import asyncio
 import logging
@@ -13,123 +17,142 @@ K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 P = ParamSpec("P")
 
+_FIRST_BACKOFF_SECONDS = 0.1
+_MAX_RESTART_SECONDS = 30
 
-# When the Lease that this task works under runs out.
+# The timeout that cancels the current task when the Lease that it works under runs out.
 LEASE_DEADLINE: ContextVar[asyncio.Timeout | None] = ContextVar("deadline", default=None)
 
 
 async def hold_if_overdue() -> None:
-    """A leader that wakes from a pause has work ready before the cancellation reaches it. That work waits here."""
-    if (deadline := LEASE_DEADLINE.get()) and asyncio.get_running_loop().time() >= (deadline.when() or 0):
+    """Waits to be cancelled, if the Lease that the current task works under has run out.
+
+    A leader that wakes from a pause has work ready to run before the cancellation reaches that work. So each request
+    and each key of a queue calls this function first.
+    """
+    deadline = LEASE_DEADLINE.get()
+    if deadline and asyncio.get_running_loop().time() >= (deadline.when() or 0):
         await asyncio.Future()
 
 
 @asynccontextmanager
 async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
-    """Raises its first error bare, so that a plain `except` further up catches it."""
+    """Yields a TaskGroup that raises its first error and no ExceptionGroup, so that a plain `except` catches it."""
     try:
         async with asyncio.TaskGroup() as group:
             yield group
     except ExceptionGroup as errors:
-        raise errors.exceptions[0] from errors.exceptions[0].__cause__
+        first_error = errors.exceptions[0]
+        raise first_error from first_error.__cause__
 
 
 async def together(*coroutines: Coroutine[Any, Any, object]) -> None:
-    """Runs all to their end. The first error cancels the others and is raised bare."""
+    """Runs all coroutines to their end. The first error cancels the others, and is raised."""
     async with task_group() as group:
         for coroutine in coroutines:
             group.create_task(coroutine)
 
 
 async def alongside(main: Coroutine[Any, Any, object], *helpers: Coroutine[Any, Any, object]) -> None:
-    """As `together`, but the helpers are cancelled when `main` ends.
+    """Does what `together` does, but cancels the helpers when `main` ends.
 
-    Ending them by an exception would lose a cancellation of ours that came at the same moment.
+    The helpers are not ended by raising an exception, which would lose a cancellation that came at the same moment.
     """
 
-    def end_helpers(task: asyncio.Task[object]) -> None:
-        if not (task.cancelled() or task.exception()):  # or the group has cancelled them already
-            for each in others:
-                each.cancel()
+    def cancel_helpers(main_task: asyncio.Task[object]) -> None:
+        if main_task.cancelled() or main_task.exception():
+            return  # The group has cancelled the helpers already.
+        for task in helper_tasks:
+            task.cancel()
 
     async with task_group() as group:
-        group.create_task(main).add_done_callback(end_helpers)
-        others = [group.create_task(each) for each in helpers]
+        group.create_task(main).add_done_callback(cancel_helpers)
+        helper_tasks = [group.create_task(helper) for helper in helpers]
 
 
 async def with_timeout(work: Awaitable[T], seconds: float) -> T:
-    """As `asyncio.wait_for`, which in Python 3.11 loses a cancellation that comes just as the work ends."""
+    """Replaces `asyncio.wait_for`, which in Python 3.11 loses a cancellation that comes just as the work ends."""
     async with asyncio.timeout(seconds):
         return await work
 
 
 async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
+    """Calls `work` for every item, for up to `at_once` items at a time. The first error ends all calls."""
     remaining = iter(items)
 
     async def worker() -> None:
         for item in remaining:
             await work(item)
 
-    await together(*(worker() for _ in range(at_once)))
+    workers = [worker() for _ in range(at_once)]
+    await together(*workers)
 
 
 def backoff(failures: int, ceiling: float) -> float:
-    """Seconds to wait after so many failures in a row: 0.1, doubling up to `ceiling`, less some jitter."""
-    return min(ceiling, 0.1 * 2.0 ** min(failures - 1, 20)) * random.uniform(0.7, 1)
-
-
-class Signal(Generic[P]):
-    """Calls its listeners at once and in order, so none of them sees a state that has since passed."""
-
-    def __init__(self) -> None:
-        self._listeners: tuple[Callable[P, object], ...] = ()
-
-    def connect(self, listener: Callable[P, object]) -> None:
-        self._listeners += (listener,)
-
-    @contextmanager
-    def connected(self, listener: Callable[P, object]) -> Iterator[None]:
-        self.connect(listener)
-        try:
-            yield
-        finally:
-            at = self._listeners.index(listener)
-            self._listeners = self._listeners[:at] + self._listeners[at + 1 :]
-
-    def send(self, *args: P.args, **kwargs: P.kwargs) -> None:
-        for listener in self._listeners:
-            listener(*args, **kwargs)
+    """Returns the seconds to wait after so many failures in a row: 0.1, doubling up to `ceiling`, less some jitter."""
+    doublings = min(failures - 1, 20)
+    seconds = min(ceiling, _FIRST_BACKOFF_SECONDS * 2.0**doublings)
+    return seconds * random.uniform(0.7, 1)
 
 
 async def wakings(event: asyncio.Event) -> AsyncIterator[None]:
-    """Yields now, and again whenever the event has been set since."""
+    """Yields at once, and then again whenever the event has been set since the last time. It clears the event."""
     while True:
         event.clear()
         yield
         await event.wait()
 
 
-class Supervisor(Generic[K]):
-    """Keeps one task running for each wanted key.
+class Signal(Generic[P]):
+    """A list of listeners. `send` calls them at once and in order, so none of them sees a state that has passed."""
 
-    A task that fails starts again after a wait and disturbs no other. A key's next task starts only
-    after its last one has ended; with `one_at_a_time`, after any other has.
+    def __init__(self) -> None:
+        # A tuple, so that a listener can connect or disconnect another while `send` goes through them.
+        self._listeners: tuple[Callable[P, object], ...] = ()
+
+    def connect(self, listener: Callable[P, object]) -> None:
+        """Adds a listener for good."""
+        self._listeners += (listener,)
+
+    @contextmanager
+    def connected(self, listener: Callable[P, object]) -> Iterator[None]:
+        """Adds a listener until the block ends."""
+        self.connect(listener)
+        try:
+            yield
+        finally:
+            remaining = list(self._listeners)
+            remaining.remove(listener)
+            self._listeners = tuple(remaining)
+
+    def send(self, *args: P.args, **kwargs: P.kwargs) -> None:
+        for listener in self._listeners:
+            listener(*args, **kwargs)
+
+
+class Supervisor(Generic[K]):
+    """Keeps one task running `work(key)` for each key that is wanted.
+
+    Work that fails or ends starts again after a wait, and disturbs no other key. A key's next task starts only after
+    its last task has ended. With `one_at_a_time`, the work for a key also waits until that for any other has ended.
     """
 
     def __init__(self, work: Callable[[K], Awaitable[object]], *, one_at_a_time: bool = False) -> None:
         self._work = work
         self._turn = asyncio.Lock() if one_at_a_time else nullcontext()
         self._wanted: set[K] = set()
-        self._stale: set[K] = set()
-        self._stopping: set[K] = set()  # cancelled once, so that their clean-up is not cut short
+        self._to_review: set[K] = set()  # the keys that may need a new task
+        self._stopping: set[K] = set()  # Their tasks are cancelled only once, so that clean-up is not cut short.
         self._running: dict[K, asyncio.Task[None]] = {}
         self._wake = asyncio.Event()
 
     def want(self, keys: Iterable[K]) -> None:
+        """Makes these keys the wanted ones, and no others."""
         for key in self._wanted.symmetric_difference(keys):
-            self.set(key, key not in self._wanted)
+            self.set(key, wanted=key not in self._wanted)
 
     def set(self, key: K, wanted: bool) -> None:
+        """Starts or stops the task for one key."""
         if wanted:
             self._wanted.add(key)
         else:
@@ -140,36 +163,39 @@ class Supervisor(Generic[K]):
         self._review(key)
 
     async def run(self) -> None:
-        self._stale |= self._wanted
+        """Owns the tasks until it is cancelled. No task starts before this call."""
+        self._to_review |= self._wanted
         async with asyncio.TaskGroup() as group:
             try:
                 async for _ in wakings(self._wake):
-                    for key in (self._stale & self._wanted).difference(self._running):
+                    candidates = self._to_review & self._wanted
+                    for key in candidates.difference(self._running):
                         self._start(group, key)
-                    self._stale.clear()
+                    self._to_review.clear()
             finally:
                 self._stopping.update(self._running)
 
     def _start(self, group: asyncio.TaskGroup, key: K) -> None:
-        def ended(_: object) -> None:
+        def note_end(_: object) -> None:
             del self._running[key]
             self._stopping.discard(key)
             self._review(key)
 
-        self._running[key] = group.create_task(self._keep(key))
-        self._running[key].add_done_callback(ended)
+        task = group.create_task(self._keep_working(key))
+        task.add_done_callback(note_end)
+        self._running[key] = task
 
     def _review(self, key: K) -> None:
-        self._stale.add(key)
+        self._to_review.add(key)
         self._wake.set()
 
-    async def _keep(self, key: K) -> None:
+    async def _keep_working(self, key: K) -> None:
         failures = 0
-        while key not in self._stopping:  # work that fails just as it is cancelled swallows the cancellation
+        while key not in self._stopping:  # Work that fails just as it is cancelled swallows the cancellation.
             try:
                 async with self._turn:
                     await self._work(key)
             except Exception:
                 log.exception("the task for %s failed and will start again", key)
             failures += 1
-            await asyncio.sleep(backoff(failures, 30))
+            await asyncio.sleep(backoff(failures, _MAX_RESTART_SECONDS))

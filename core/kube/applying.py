@@ -1,4 +1,7 @@
-"""What applying an object would change, for handlers and decorators alike."""
+"""Preparing an object for server-side apply, and finding out what applying it would change.
+
+The controller's handlers and the decorators both write their children with these functions.
+"""
 
 import base64
 import hashlib
@@ -16,42 +19,59 @@ _SET_BY_SERVER = ("resourceVersion", "generation", "managedFields")
 
 
 def owner_reference(owner: Json) -> Json:
-    identity = {key: owner[key] for key in ("apiVersion", "kind")} | {k: owner["metadata"][k] for k in ("name", "uid")}
-    return {**identity, "controller": True, "blockOwnerDeletion": True}
+    """Returns the reference that makes `owner` the controller of a child."""
+    return {
+        "apiVersion": owner["apiVersion"],
+        "kind": owner["kind"],
+        "name": owner["metadata"]["name"],
+        "uid": owner["metadata"]["uid"],
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
 
 
 def controller_of(obj: Json) -> Json | None:
-    return next((each for each in obj["metadata"].get("ownerReferences") or () if each.get("controller")), None)
+    """Returns the owner reference that names the object's controller, or None if it has no controller."""
+    references: list[Json] = obj["metadata"].get("ownerReferences") or []
+    for reference in references:
+        if reference.get("controller"):
+            return reference
+    return None
 
 
 def essence(obj: Json) -> Json:
-    """Without status and bookkeeping."""
-    meta = {key: value for key, value in obj["metadata"].items() if key not in _SET_BY_SERVER}
-    return {**{key: value for key, value in obj.items() if key != "status"}, "metadata": meta}
+    """Returns the object without its status and the server's bookkeeping, for telling whether it really changed."""
+    kept = {key: value for key, value in obj.items() if key != "status"}
+    kept["metadata"] = {key: value for key, value in obj["metadata"].items() if key not in _SET_BY_SERVER}
+    return kept
 
 
 def digest(*objects: Json) -> bytes:
-    return hashlib.sha256(msgspec.json.encode(list(map(essence, objects)), order="sorted")).digest()
+    """Returns a hash that changes whenever the `essence` of one of the objects does."""
+    encoded = msgspec.json.encode([essence(obj) for obj in objects], order="sorted")
+    return hashlib.sha256(encoded).digest()
 
 
 def merged(stored: Any, patch: Any) -> Any:
-    """By the rules of a JSON merge patch."""
+    """Returns `stored` after a JSON merge patch (RFC 7386). Neither argument is changed."""
     if not isinstance(patch, dict):
         return patch
-    found = stored if isinstance(stored, dict) else {}
-    changed = {key: merged(found.get(key), value) for key, value in patch.items() if value is not None}
-    return {**{key: value for key, value in found.items() if key not in patch}, **changed}
+    fields = stored if isinstance(stored, dict) else {}
+    untouched = {key: value for key, value in fields.items() if key not in patch}
+    changed = {key: merged(fields.get(key), value) for key, value in patch.items() if value is not None}
+    return untouched | changed
 
 
 def without_string_data(obj: Json) -> Json:
-    """A Secret with its `stringData` moved into `data`, as the API server would store it. Other objects are unchanged.
+    """Returns a Secret with its `stringData` moved into `data`, as it would be stored. Other objects are unchanged.
 
     Server-side apply records who owns a key of `stringData`, which is never stored. It would therefore never remove
     that key from `data`. A malformed Secret is left for the API server to refuse.
     """
     if (obj.get("apiVersion"), obj.get("kind")) != ("v1", "Secret"):
         return obj
-    texts, data = obj.get("stringData"), obj.get("data") or {}
+    texts = obj.get("stringData")
+    data = obj.get("data") or {}
     if not (isinstance(texts, dict) and isinstance(data, dict)):
         return obj
     if not all(isinstance(text, str | None) for text in texts.values()):
@@ -62,24 +82,27 @@ def without_string_data(obj: Json) -> Json:
 
 
 def only_if_unchanged(wanted: Json, stored: Json | None) -> Json:
-    """`wanted` with preconditions, so that writing it is a Conflict unless `stored` is still what is there.
+    """Returns `wanted` with preconditions, so that writing it is a Conflict unless `stored` is still what is there.
 
     With no `stored` object, the write can only create one.
     """
-    guard = {"resourceVersion": "1"}  # no stored object has that version, and a creation ignores it
     if stored:
-        guard = {key: stored["metadata"][key] for key in ("uid", "resourceVersion")}
-    return {**wanted, "metadata": {**wanted["metadata"], **guard}}
+        preconditions = {key: stored["metadata"][key] for key in ("uid", "resourceVersion")}
+    else:
+        preconditions = {"resourceVersion": "1"}  # No stored object has that version, and a creation ignores it.
+    return {**wanted, "metadata": {**wanted["metadata"], **preconditions}}
 
 
 async def dry_run_apply(api: Api, kind: Kind, wanted: Json) -> tuple[Literal["apply", "patch"], Json]:
-    """How to write it, and the outcome. The API server says that, so defaults never look like drift.
+    """Returns the way in which `wanted` must be written, and the object that would then be stored.
 
-    Applying adds a list entry whose key was edited, such as a port, beside the edited one. Where that is invalid,
-    a merge patch replaces the list.
+    A dry run on the API server gives the outcome, so that defaults never look like drift. If somebody has edited the
+    key of a list entry, such as a port, applying adds the wanted entry beside the edited one. Where the result is
+    invalid, a merge patch replaces the whole list instead.
     """
     path = kind.path(*key_of(wanted))
     try:
         return "apply", await api.apply(path, wanted, dry_run=True)
     except Invalid:
-        return "patch", await api.call("PATCH", path, query={"dryRun": "All"}, body=wanted, content_type=MERGE_PATCH)
+        outcome = await api.call("PATCH", path, query={"dryRun": "All"}, body=wanted, content_type=MERGE_PATCH)
+        return "patch", outcome

@@ -1,67 +1,89 @@
-"""The ways in which a request to the API server fails."""
+"""The ways in which a request to the API server fails. Callers tell them apart by class."""
 
 from http.client import responses
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
 
+_MAX_MESSAGE_LENGTH = 1000
+
 
 class ApiError(Problem):
-    """`body` is the server's Status, if it sent one."""
+    """A request has failed. `status` is the HTTP status, or 0 with no reply. `body` is the server's Status, if any."""
 
     def __init__(self, message: str, status: int = 0, body: Json | None = None) -> None:
         super().__init__(f"{status}: {message}" if status else message)
-        self.status, self.body = status, body or {}
+        self.status = status
+        self.body = body or {}
 
     @property
     def details(self) -> Json:
         return self.body.get("details") or {}
 
     def about(self, resource: str) -> "ApiError":
-        """The error as it may be shown. A refusal may quote the object, so a Secret's loses its message."""
+        """Returns the error as it may be shown. A refusal may quote the object, so a Secret's loses its message."""
         if resource != "secrets" or not self.status:
             return self
         return type(self)("refused; make the same change with kubectl to see why", self.status, self.body)
 
 
-class NoAnswer(ApiError): ...
+class NoAnswer(ApiError):
+    """The connection failed or timed out, or the reply made no sense. A write may still have been carried out."""
 
 
-class Unauthorized(ApiError): ...
+class Unauthorized(ApiError):
+    """401: the API server does not accept the credentials."""
 
 
-class Forbidden(ApiError): ...
+class Forbidden(ApiError):
+    """403: RBAC or admission does not allow the request."""
 
 
-class NotFound(ApiError): ...
+class NotFound(ApiError):
+    """404: there is nothing at the path. Unless the error is an ObjectMissing, the kind itself is not served."""
 
 
 class ObjectMissing(NotFound):
-    """The server looked for a named object and found none. A kind that is not served is a bare NotFound."""
+    """404: the API server serves the kind, has looked for the named object, and has found none."""
 
 
-class Conflict(ApiError): ...
+class Conflict(ApiError):
+    """409: the object exists already, or has changed since it was read."""
 
 
-class Expired(ApiError): ...
+class Expired(ApiError):
+    """410: a resourceVersion or a continue token is too old."""
 
 
-class Invalid(ApiError): ...
+class Invalid(ApiError):
+    """422: the object does not pass validation."""
 
 
-class Throttled(ApiError): ...
+class Throttled(ApiError):
+    """429: the API server is busy, and asks to be tried later."""
 
 
-class Unavailable(ApiError): ...
+class Unavailable(ApiError):
+    """503: the API server, or an extension server behind it, is not ready."""
 
 
-_BY_STATUS = {401: Unauthorized, 403: Forbidden, 404: NotFound, 409: Conflict, 410: Expired, 422: Invalid}
-_BY_STATUS |= {429: Throttled, 503: Unavailable}
+_ERROR_BY_STATUS: dict[int, type[ApiError]] = {
+    401: Unauthorized,
+    403: Forbidden,
+    404: NotFound,
+    409: Conflict,
+    410: Expired,
+    422: Invalid,
+    429: Throttled,
+    503: Unavailable,
+}
 
 
 def refusal(status: int, body: Json) -> ApiError:
-    kind = _BY_STATUS.get(status, ApiError)
-    if kind is NotFound and (body.get("details") or {}).get("name"):
-        kind = ObjectMissing
+    """Returns the error for an HTTP status and the Status object that came with it."""
+    error_class = _ERROR_BY_STATUS.get(status, ApiError)
+    details = body.get("details") or {}
+    if error_class is NotFound and details.get("name"):
+        error_class = ObjectMissing
     message = body.get("message") or body.get("reason") or responses.get(status) or "the server gave no reason"
-    return kind(str(message)[:1000], status, body)
+    return error_class(str(message)[:_MAX_MESSAGE_LENGTH], status, body)

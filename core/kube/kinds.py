@@ -1,4 +1,4 @@
-"""Where a kind lives in the API."""
+"""`Kind`, which builds the API paths of one kind of object, and the built-in kinds that several packages use."""
 
 from dataclasses import dataclass
 from urllib.parse import quote
@@ -8,15 +8,20 @@ from nsgate.core.kube import resources
 
 @dataclass(frozen=True)
 class Kind:
+    """One kind in one version, such as Kind("apps/v1", "Deployment", "deployments")."""
+
     api_version: str
     kind: str
     plural: str
 
     @property
     def resource(self) -> str:
-        return resources.join(self.plural, self.api_version.rpartition("/")[0])
+        """The name that a config uses for this kind, such as "deployments.apps"."""
+        group = self.api_version.rpartition("/")[0]
+        return resources.join(self.plural, group)
 
     def path(self, namespace: str = "", name: str = "") -> str:
+        """Returns the path of an object, or with no name of a collection. With no namespace it is cluster-wide."""
         parts = ["/apis" if "/" in self.api_version else "/api", self.api_version]
         if namespace:
             parts += ["namespaces", quote(namespace, safe="")]
@@ -27,6 +32,7 @@ class Kind:
 
 
 def built_in(api_version: str, kind: str) -> Kind:
+    """Returns one of Kubernetes' own kinds, whose plural needs no discovery."""
     return Kind(api_version, kind, resources.plural_of(kind))
 
 
@@ -37,6 +43,7 @@ LEASES = built_in("coordination.k8s.io/v1", "Lease")
 ROLE_BINDINGS = built_in("rbac.authorization.k8s.io/v1", "RoleBinding")
 CLUSTER_ROLES = built_in("rbac.authorization.k8s.io/v1", "ClusterRole")
 CRDS = built_in("apiextensions.k8s.io/v1", "CustomResourceDefinition")
+# The two kinds that register admission webhooks.
 REGISTRATIONS = (
     built_in("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration"),
     built_in("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration"),

@@ -1,4 +1,8 @@
-"""Leader election by one Lease. Only this process's monotonic clock is trusted."""
+"""Leader election by one Lease, for the keeper, the controller and the decorator.
+
+The protocol is client-go's, with the times in lease_times.py. The timestamps in the Lease are never compared with a
+clock: a process counts on its own monotonic clock from when it saw the Lease change.
+"""
 
 import asyncio
 import logging
@@ -12,10 +16,9 @@ from typing import Any
 
 from prometheus_client import Gauge
 
-from nsgate.core.base import tasks
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import LogOnce
-from nsgate.core.base.tasks import together
+from nsgate.core.base.tasks import LEASE_DEADLINE, together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.errors import Conflict
@@ -26,118 +29,142 @@ LEADING = Gauge("nsgate_leases_held", "Leases that this process holds.")
 
 _REQUEST_SECONDS = 4
 
+Work = Callable[[], Coroutine[Any, Any, None]]
 
-class _Lost(Exception):
-    pass
+
+class _LeaseLost(Exception):
+    """Another process holds the Lease, or may hold it by now."""
 
 
 class Lease:
+    """This process's part in the election for one Lease."""
+
     def __init__(self, api: Api, namespace: str, name: str) -> None:
         self.leading = False
         self.failure: Problem | None = None  # why the Lease cannot be read or written
         self.annotations: Callable[[], Mapping[str, str | None]] = dict  # to set at each renewal; None removes one
-        self._api, self._name = api, name
+        self._api = api
+        self._name = name
         self._path = LEASES.path(namespace, name)
         self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:12]}"
-        self._seen: Json = {}
-        self._seen_at = 0.0
+        self._last_spec: Json = {}  # the Lease's spec as it was last read or written
+        self._changed_at = 0.0  # when a read last found that spec changed
         self._log = LogOnce()
 
-    async def lead(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Runs `work` whenever the Lease is ours, and cancels it before another can take over.
+    async def lead(self, work: Work) -> None:
+        """Runs `work` whenever this process holds the Lease, and cancels it before another process can take over.
 
         On cancellation the Lease is given up once `work` has ended, so that the next leader need not wait.
         """
         try:
             while True:
-                while (since := await self._claim()) is None:
+                claimed_at = await self._try_to_claim()
+                if claimed_at is None:
                     await asyncio.sleep(RETRY * random.uniform(0.5, 1))
-                await self._term(work, since)
+                else:
+                    await self._serve_term(work, claimed_at)
         finally:
             await self._release()
 
     async def outlast(self) -> None:
         """Returns once no other process leads, and leaves the Lease free."""
         try:
-            while await self._claim() is None:
+            while await self._try_to_claim() is None:
                 await asyncio.sleep(RETRY * random.uniform(0.1, 0.5))
         finally:
             await self._release()
 
-    async def _term(self, work: Callable[[], Coroutine[Any, Any, None]], since: float) -> None:
+    async def _serve_term(self, work: Work, claimed_at: float) -> None:
+        """Runs `work` and renews the Lease, until the Lease is lost."""
         self._say(logging.INFO, "leading")
         self.leading = True
-        deadline = asyncio.timeout_at(since + DEADLINE)
-        outside = tasks.LEASE_DEADLINE.set(deadline)
+        deadline = asyncio.timeout_at(claimed_at + DEADLINE)
+        context_token = LEASE_DEADLINE.set(deadline)
         try:
             with LEADING.track_inprogress():
                 async with deadline:
-                    await together(work(), self._renew(deadline))
-        except (TimeoutError, _Lost) as error:
+                    await together(work(), self._keep_renewing(deadline))
+        except (TimeoutError, _LeaseLost) as error:
             if isinstance(error, TimeoutError) and not deadline.expired():
-                raise
+                raise  # The timeout is the work's own.
             self._say(logging.WARNING, "lost; work has stopped until it is won again")
         finally:
-            tasks.LEASE_DEADLINE.reset(outside)
+            LEASE_DEADLINE.reset(context_token)
             self.leading = False
 
-    async def _renew(self, deadline: asyncio.Timeout) -> None:
+    async def _keep_renewing(self, deadline: asyncio.Timeout) -> None:
+        """Moves the term's deadline on after each renewal."""
         while True:
             await asyncio.sleep(RETRY)
-            since = await self._claim()
-            if asyncio.get_running_loop().time() >= (deadline.when() or 0):  # too late: work may be held up for good
-                raise _Lost
-            if since is not None:
-                deadline.reschedule(since + DEADLINE)
-            elif self._seen.get("holderIdentity") not in (self._identity, None, ""):
-                raise _Lost
+            claimed_at = await self._try_to_claim()
+            if asyncio.get_running_loop().time() >= (deadline.when() or 0):
+                # Even a successful renewal is too late, as `hold_if_overdue` may have stopped some work for good.
+                raise _LeaseLost
+            if claimed_at is not None:
+                deadline.reschedule(claimed_at + DEADLINE)
+            elif self._is_anothers(self._last_spec):
+                raise _LeaseLost
 
-    async def _claim(self) -> float | None:
-        """Takes or renews the Lease, and returns the time from which that counts."""
+    async def _try_to_claim(self) -> float | None:
+        """Takes or renews the Lease. Returns the loop's time from which the claim counts, or None if it failed."""
         clock = asyncio.get_running_loop().time
-        began = clock()
+        began_at = clock()
         try:
             lease = await self._api.get(self._path, seconds=_REQUEST_SECONDS)
             self.failure = None
-            # A Lease that vanished stays its last holder's, who may not have noticed, until it would expire.
-            spec = (lease.get("spec") or {}) if lease else self._seen
-            if spec != self._seen:
-                self._seen, self._seen_at = spec, clock()
-            holder = spec.get("holderIdentity")
-            ours = self._is_ours(spec)
-            if holder and not ours and clock() < self._seen_at + spec.get("leaseDurationSeconds", DURATION):
-                self._say(logging.INFO, f"held by {holder}; standing by")
+            # A Lease that has vanished stays its last holder's, who may not have noticed, until it would expire.
+            spec = (lease.get("spec") or {}) if lease else self._last_spec
+            if spec != self._last_spec:
+                self._last_spec = spec
+                self._changed_at = clock()
+            if self._is_anothers(spec) and clock() < self._changed_at + spec.get("leaseDurationSeconds", DURATION):
+                self._say(logging.INFO, f"held by {spec['holderIdentity']}; standing by")
                 return None
-            now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-            spec = {**spec, "holderIdentity": self._identity, "leaseDurationSeconds": DURATION, "renewTime": now}
-            if not ours:
-                spec |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
-            await self._write(lease or {"metadata": {"name": self._name}}, spec)
+            await self._write(lease or {"metadata": {"name": self._name}}, self._claimed(spec))
         except Problem as error:
             self.failure = error
             self._say(logging.WARNING, str(error))
             return None
-        return began
+        return began_at
+
+    def _claimed(self, spec: Json) -> Json:
+        """Returns the spec as it is after this process has taken or renewed the Lease."""
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        claimed = {**spec, "holderIdentity": self._identity, "leaseDurationSeconds": DURATION, "renewTime": now}
+        if not self._is_ours(spec):
+            claimed["acquireTime"] = now
+            claimed["leaseTransitions"] = spec.get("leaseTransitions", -1) + 1
+        return claimed
 
     async def _write(self, lease: Json, spec: Json) -> None:
-        # PUT creates a Lease too, and unlike POST it can be allowed for one name.
-        notes = {**lease["metadata"].get("annotations", {}), **self.annotations()}
-        meta = {**lease["metadata"], "annotations": {key: value for key, value in notes.items() if value is not None}}
+        """Stores a new spec. That is a Conflict if the Lease has changed since `lease` was read."""
+        wanted = {**lease["metadata"].get("annotations", {}), **self.annotations()}
+        annotations = {key: value for key, value in wanted.items() if value is not None}
+        meta = {**lease["metadata"], "annotations": annotations}
         body = {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": meta, "spec": spec}
-        self._seen = (await self._api.call("PUT", self._path, body=body, seconds=_REQUEST_SECONDS))["spec"]
+        # A PUT also creates a Lease, and unlike a POST it can be allowed for one name.
+        stored = await self._api.call("PUT", self._path, body=body, seconds=_REQUEST_SECONDS)
+        self._last_spec = stored["spec"]
 
     async def _release(self) -> None:
-        if not self._is_ours(self._seen):
+        """Frees the Lease if this process holds it. If that fails, the Lease expires by itself."""
+        if not self._is_ours(self._last_spec):
             return
         with suppress(Problem, TimeoutError):
             async with asyncio.timeout(RETRY):
-                while (lease := await self._api.get(self._path)) and self._is_ours(lease["spec"]):
-                    with suppress(Conflict):  # with a renewal that was on its way when it was cancelled
+                while True:
+                    lease = await self._api.get(self._path)
+                    if not lease or not self._is_ours(lease["spec"]):
+                        return
+                    with suppress(Conflict):  # A renewal was on its way when it was cancelled, and has landed.
                         await self._write(lease, {**lease["spec"], "holderIdentity": "", "leaseDurationSeconds": 1})
                         return
 
     def _is_ours(self, spec: Json) -> bool:
         return spec.get("holderIdentity") == self._identity
+
+    def _is_anothers(self, spec: Json) -> bool:
+        return bool(spec.get("holderIdentity")) and not self._is_ours(spec)
 
     def _say(self, level: int, message: str) -> None:
         self._log.say(f"Lease {self._name}: {message}", level=level)

@@ -1,5 +1,9 @@
-"""The times of leader election, which are client-go's. The gates of shards keep to them too."""
+"""The times of leader election in seconds, which are client-go's defaults.
 
-DURATION = 15  # others wait this long after the last renewal that they saw
-DEADLINE = 10.0  # the leader stops this long after the last renewal that it began
-RETRY = 2.0
+lease.py keeps to them, and so does the handover of shards. They have a module of their own so that the handover's pure
+decisions need not import a client.
+"""
+
+DURATION = 15  # Other processes wait this long after the last renewal that they saw.
+DEADLINE = 10.0  # The leader stops this long after it began its last successful renewal.
+RETRY = 2.0  # A process tries to take or renew the Lease this often.

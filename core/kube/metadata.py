@@ -1,4 +1,7 @@
-"""Changing the labels and finalizers of a stored object."""
+"""Changing the labels and finalizers of a stored object, as the keeper and the teardown do.
+
+Each patch names the resourceVersion that the caller saw, so it is a Conflict if the object has changed since.
+"""
 
 from collections.abc import Mapping
 
@@ -9,19 +12,20 @@ from nsgate.core.kube.errors import ApiError
 from nsgate.core.kube.kinds import Kind
 from nsgate.core.kube.watch.store import key_of
 
-_STRATEGIC = "application/strategic-merge-patch+json"  # means the same for labels, and costs the API server less
+# For labels this means the same as a merge patch, and costs the API server less. Only built-in kinds take it.
+_STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 
 async def relabel(
     api: Api, kind: Kind, obj: Json, changes: Mapping[str, str | None], seconds: float | None = None
 ) -> Json:
-    """Returns the stored metadata. None removes a label. An object that has since changed is a Conflict."""
+    """Sets labels, removes those whose value is None, and returns the object's metadata as it is then stored."""
     try:
         patched = await api.call(
             "PATCH",
             kind.path(*key_of(obj)),
             body={"metadata": {"resourceVersion": obj["metadata"]["resourceVersion"], "labels": changes}},
-            content_type=_STRATEGIC if kind.resource in resources.BUILT_IN else MERGE_PATCH,
+            content_type=_STRATEGIC_PATCH if kind.resource in resources.BUILT_IN else MERGE_PATCH,
             accept=METADATA,
             seconds=seconds,
         )
@@ -32,7 +36,8 @@ async def relabel(
 
 
 async def remove_finalizer(api: Api, path: str, obj: Json, finalizer: str) -> None:
+    """Removes one finalizer from the object at `path`, if the object has it."""
     meta = obj["metadata"]
     if finalizer in meta.get("finalizers", ()):
-        others = [each for each in meta["finalizers"] if each != finalizer]
+        others = [name for name in meta["finalizers"] if name != finalizer]
         await api.patch(path, {"metadata": {"resourceVersion": meta["resourceVersion"], "finalizers": others}})

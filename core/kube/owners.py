@@ -1,8 +1,8 @@
-"""When a controller may make an object its owner's child.
+"""Deciding whether the controller or the decorator may still write an owner's children.
 
 Deleting an owner hands its children to the garbage collector, which deletes them or removes their owner references. To
 a controller whose cache is behind, that looks like damage to repair. So, as Kubernetes' own controllers do before they
-adopt, it first reads the owner from the API server.
+adopt an object, nsgate first reads the owner from the API server.
 """
 
 from nsgate.core.base.errors import quote
@@ -21,12 +21,14 @@ class OwnerDeleted(Conflict):
 
 
 def is_deleting(obj: Json) -> bool:
+    """Tells whether the object has been deleted, and waits for its finalizers."""
     return "deletionTimestamp" in obj["metadata"]
 
 
 def is_being_collected(owner: Json) -> bool:
-    """Whether the garbage collector is still orphaning the owner's children, or deleting them in the foreground."""
-    return is_deleting(owner) and not COLLECTOR_FINALIZERS.isdisjoint(owner["metadata"].get("finalizers") or ())
+    """Tells whether the garbage collector is still orphaning or foreground-deleting the owner's children."""
+    finalizers = owner["metadata"].get("finalizers") or ()
+    return is_deleting(owner) and not COLLECTOR_FINALIZERS.isdisjoint(finalizers)
 
 
 def is_owned_by(obj: Json, owner: Json) -> bool:

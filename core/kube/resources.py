@@ -1,7 +1,12 @@
-"""Resource names (plural.group), checked as far as that can be done without a cluster."""
+"""Resource names, which nsgate writes as plural.group, and what is known of Kubernetes' built-in resources.
+
+The config and the command line check their resource names here, as far as that can be done without a cluster. A bad
+name raises a ValueError that says what to write instead.
+"""
 
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from nsgate.core.base.errors import closest, quote
 from nsgate.core.kube.selector import SUBDOMAIN
@@ -51,7 +56,7 @@ _VERSION = re.compile(r"v[0-9]+((alpha|beta)[0-9]+)?")
 
 
 def split(resource: str) -> tuple[str, str]:
-    """The plural and the group."""
+    """Returns a resource's plural and its group. The core group is the empty string."""
     plural, _, group = resource.partition(".")
     return plural, group
 
@@ -61,18 +66,35 @@ def join(plural: str, group: str) -> str:
 
 
 def plural_of(kind: str) -> str:
+    """Returns a kind's plural by the rules of English. That is right for built-in kinds, and a guess for others."""
     word = kind.lower()
     if word == "endpoints":
         return word
-    return re.sub(r"(?<=[^aeiou])y$", "ie", word) + ("es" if word.endswith(("s", "x", "ch", "sh")) else "s")
+    if word.endswith(("s", "x", "ch", "sh")):
+        return word + "es"
+    return re.sub(r"(?<=[^aeiou])y$", "ie", word) + "s"
 
 
-_BUILT_IN = [
-    (join(plural_of(kind), group), kind.lower(), short)
-    for group, kinds in _KINDS.items()
-    for kind, _, short in (entry.partition(":") for entry in kinds.split())
-]
-BUILT_IN = frozenset(resource for resource, _, _ in _BUILT_IN)
+class _BuiltIn(NamedTuple):
+    """The words by which a user may refer to a built-in namespaced resource, all in lower case."""
+
+    plural: str
+    group: str
+    kind: str
+    short_name: str
+
+    @property
+    def resource(self) -> str:
+        return join(self.plural, self.group)
+
+
+def _read_built_ins() -> list[_BuiltIn]:
+    built_ins = []
+    for group, entries in _KINDS.items():
+        for entry in entries.split():
+            kind, _, short_name = entry.partition(":")
+            built_ins.append(_BuiltIn(plural_of(kind), group, kind.lower(), short_name))
+    return built_ins
 
 
 def _names_in(plurals_by_group: dict[str, str]) -> frozenset[str]:
@@ -82,30 +104,37 @@ def _names_in(plurals_by_group: dict[str, str]) -> frozenset[str]:
     return frozenset(names)
 
 
+_BUILT_INS = _read_built_ins()
+BUILT_IN = frozenset(built_in.resource for built_in in _BUILT_INS)  # the namespaced resources that can be watched
 _REFUSED_IN_SCOPES = _names_in(_REFUSED_CLUSTER_SCOPED)
 CLUSTER_SCOPED = _REFUSED_IN_SCOPES | _names_in(_OTHER_CLUSTER_SCOPED)
 
 
 def is_custom(name: str) -> bool:
-    """Whether a namespaced resource comes from a CRD or an extension server, and not from Kubernetes itself."""
-    return name not in BUILT_IN and split(name)[1] not in (*_KINDS, "events.k8s.io")
+    """Tells whether a namespaced resource comes from a CRD or an extension server, and not from Kubernetes itself."""
+    _, group = split(name)
+    return name not in BUILT_IN and group not in (*_KINDS, "events.k8s.io")
 
 
 def is_cluster_scoped(name: str) -> bool:
-    """As far as is known without a cluster."""
+    """Tells whether a config may take the resource for cluster-scoped without asking a cluster."""
     return name in _REFUSED_IN_SCOPES
 
 
 def resource_name(text: str) -> str:
-    """The name in lower case, or an error that says what to write in its place."""
+    """Checks the name of a namespaced resource, and returns it in lower case."""
     name = any_resource_name(text)
-    if mistake := version_mistake(name):
+    mistake = version_mistake(name)
+    if mistake:
         raise ValueError(mistake)
     return name
 
 
 def version_mistake(name: str) -> str | None:
-    """What to tell someone whose custom group begins with a version. A few real ones do, as v1.edp.epam.com."""
+    """Returns the advice for a name whose custom group begins with a version, or None for any other name.
+
+    Such a name is usually a mistake, but a few real groups look so, such as v1.edp.epam.com.
+    """
     plural, group = split(name)
     version, rest = split(group)
     if not (_VERSION.fullmatch(version) and "." in rest):
@@ -117,7 +146,7 @@ def version_mistake(name: str) -> str | None:
 
 
 def any_resource_name(text: str) -> str:
-    """As `resource_name`, but a custom group may begin with what looks like a version."""
+    """Does what `resource_name` does, but lets a custom group begin with what looks like a version."""
     name = text.lower()
     if name in BUILT_IN:
         return name
@@ -129,24 +158,43 @@ def any_resource_name(text: str) -> str:
     version, rest = split(group)
     if _VERSION.fullmatch(version) and rest in _KINDS:
         raise ValueError(f"{quote(text)} names a version; write {quote(join(plural, rest))}")
-    # A custom resource's group always has a dot, so one without is a built-in's, or a mistake.
-    for resource, kind, short in _BUILT_IN:
-        if "." not in group or group == split(resource)[1]:
-            cause = {kind: "is a kind", short: "is a short name", split(resource)[0]: "needs its right group"}
-            if plural in cause:
-                raise ValueError(f"{quote(text)} {cause[plural]}; write {quote(resource)}")
+    _refuse_misnamed_built_in(text)
     if "." not in group:
         guess = closest(name, BUILT_IN)
         fix = f"did you mean {quote(guess)}?" if guess else 'write plural.group, as in "rayclusters.ray.io"'
         raise ValueError(f"{quote(text)} is not a built-in resource; {fix}")
-    if split(text)[0] != plural and not plural.endswith("s"):
+    has_capitals = split(text)[0] != plural
+    if has_capitals and not plural.endswith("s"):
         guess = join(plural_of(plural), group)
         raise ValueError(f"{quote(text)} is a kind; write its plural, probably {quote(guess)}")
     return name
 
 
+def _refuse_misnamed_built_in(text: str) -> None:
+    """Raises a ValueError if the text is a built-in resource's kind or short name, or its plural in a wrong group."""
+    word, group = split(text.lower())
+    for built_in in _BUILT_INS:
+        # A custom resource's group always has a dot, so a group without a dot is meant as a built-in's.
+        if "." in group and group != built_in.group:
+            continue
+        if word == built_in.plural:
+            cause = "needs its right group"
+        elif word == built_in.short_name:
+            cause = "is a short name"
+        elif word == built_in.kind:
+            cause = "is a kind"
+        else:
+            continue
+        raise ValueError(f"{quote(text)} {cause}; write {quote(built_in.resource)}")
+
+
 def lookup(word: str, among: Iterable[str]) -> str | None:
-    """The resource that kubectl would take a word for: its name, plural, kind or short name."""
-    head, group = split(word.lower())
-    plurals = {head, plural_of(head), *(split(resource)[0] for resource, _, short in _BUILT_IN if short == head)}
-    return next((each for each in sorted(among) if split(each)[0] in plurals and group in ("", split(each)[1])), None)
+    """Returns the resource that kubectl would take a word for, which may be its name, plural, kind or short name."""
+    head, wanted_group = split(word.lower())
+    possible_plurals = {head, plural_of(head)}
+    possible_plurals.update(built_in.plural for built_in in _BUILT_INS if built_in.short_name == head)
+    for resource in sorted(among):
+        plural, group = split(resource)
+        if plural in possible_plurals and wanted_group in ("", group):
+            return resource
+    return None

@@ -1,27 +1,37 @@
-"""What the namespace controller says is left in a namespace that is being deleted."""
+"""Reading what is left in a namespace that is being deleted, from the conditions that Kubernetes sets on it.
+
+The keeper keeps a grant while an operator's finalizers remain, and `nsgate status` explains a namespace that sticks.
+"""
 
 import re
 from typing import NamedTuple
 
 from nsgate.core.base.yamlio import Json
 
+_FINALIZER = re.compile(r"(\S+) in \d+ resource instances")
+_RESOURCE = re.compile(r"(\S+?)\.? has \d+ resource instances")
+
 
 class Remains(NamedTuple):
-    finalizers: list[str]
-    resources: list[str]
-    failures: list[str]
-    undeleted: bool  # whether deleting some kind has failed, which is then not among `resources`
+    """What keeps a terminating namespace from going."""
+
+    finalizers: list[str]  # the finalizers that objects in the namespace still have
+    resources: list[str]  # the resources that still have objects there
+    failures: list[str]  # the namespace controller's messages about what it could not do
+    undeleted: bool  # whether deleting some resource has failed, which is then not among `resources`
 
 
 def remains_of(namespace: Json) -> Remains | None:
-    """None until the controller has been through it once."""
-    conditions = namespace.get("status", {}).get("conditions") or ()
-    said = {each["type"]: each.get("message", "") if each["status"] == "True" else "" for each in conditions}
-    if "NamespaceFinalizersRemaining" not in said:
+    """Returns what is left, or None until the namespace controller has been through the namespace once."""
+    messages = {}  # by the condition's type, and empty for a condition that does not hold
+    for condition in namespace.get("status", {}).get("conditions") or ():
+        holds = condition["status"] == "True"
+        messages[condition["type"]] = condition.get("message", "") if holds else ""
+    if "NamespaceFinalizersRemaining" not in messages:
         return None
     return Remains(
-        re.findall(r"(\S+) in \d+ resource instances", said["NamespaceFinalizersRemaining"]),
-        re.findall(r"(\S+?)\.? has \d+ resource instances", said.get("NamespaceContentRemaining", "")),
-        [message for kind, message in said.items() if message and kind.endswith("Failure")],
-        bool(said.get("NamespaceDeletionContentFailure")),
+        finalizers=_FINALIZER.findall(messages["NamespaceFinalizersRemaining"]),
+        resources=_RESOURCE.findall(messages.get("NamespaceContentRemaining", "")),
+        failures=[message for name, message in messages.items() if message and name.endswith("Failure")],
+        undeleted=bool(messages.get("NamespaceDeletionContentFailure")),
     )

@@ -52,8 +52,9 @@ class ClaimMap:
         data = base.data.patch_for(records, time.time())
         body = {"metadata": {"resourceVersion": base.meta.get("resourceVersion", "1")}, "data": data}
         try:
-            options = {"content_type": MERGE_PATCH, "seconds": _REQUEST_SECONDS}
-            self._note(await self._api.call("PATCH", self._path, body=body, **options))
+            self._note(
+                await self._api.call("PATCH", self._path, body=body, content_type=MERGE_PATCH, seconds=_REQUEST_SECONDS)
+            )
         except ObjectMissing:
             await self._create()
             raise Conflict("it has only now been made", 409) from None

@@ -12,10 +12,11 @@ from msgspec.json import Decoder
 from nsgate.core.base.jsonio import decode
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube import resources
-from nsgate.core.kube.client.api import PAGE_SIZE, TIMEOUT, Api, Query
+from nsgate.core.kube.client.api import TIMEOUT, Api, Query
 from nsgate.core.kube.client.multiplex import Multiplexer, Reader, stream_over_http1
 from nsgate.core.kube.errors import ApiError, Forbidden, Throttled
 from nsgate.core.kube.kinds import NAMESPACES, Kind
+from nsgate.core.kube.watch.pager import PAGE_SIZE
 from nsgate.core.kube.watch.store import version_number
 from nsgate.proxy.requests import Form
 from nsgate.proxy.view.encoding import Codec, ListPage, Meta

@@ -1,8 +1,17 @@
-"""One HTTP/2 connection to the API server, for reading.
+"""One HTTP/2 connection to the API server, over which a `Multiplexer` sends GET requests and reads their replies.
 
-An API server sends GOAWAY when it shuts down, and at random under `--goaway-chance`. The frame names the last stream
-that the server will answer. Streams up to that one go on to their end, later ones are turned away, and the connection
-takes no new stream. It closes when its last stream has been released.
+The library h2 keeps the protocol's state. This module adds what long watches need:
+
+- Pings. A watch may be quiet for minutes, so only a ping tells a quiet connection from a dead one.
+- GOAWAY. An API server sends this frame when it shuts down, and at random under `--goaway-chance`. The frame names the
+  last stream that the server will answer. Streams up to that one go on to their end, later ones are turned away, and
+  the connection takes no new stream. It closes when its last stream has been released.
+- Gathering. Waking the process costs more than handling an event does. So while small reads follow each other closely,
+  the connection stops reading for a moment, and then takes all that has come.
+
+No complete HTTP/2 client that we know can take this module's place. pyqwest 0.16 sends no pings, and cannot override
+the TLS server name. httpx (httpcore 1.0) sends no pings, and after a GOAWAY it fails the streams that should go on.
+urllib3-future 2.25 pings from a task that polls idle connections, and installs itself over the environment's urllib3.
 """
 
 import asyncio
@@ -20,39 +29,50 @@ from h2.settings import SettingCodes
 from hyperframe.frame import WindowUpdateFrame
 
 _MAX_STREAMS = 250
-_WINDOW_BYTES = 1 << 20  # unread, on one connection
-_PING_SECONDS = 15  # a connection that is silent for two of these is dead
-# Waking up costs more than an event does. So while small reads follow each other closely, the next one waits.
-_CLOSE_SECONDS, _SMALL_BYTES = 0.005, 64 << 10
-_CONFIG = H2Configuration(
+_WINDOW_BYTES = 1 << 20  # how much may lie unread on one connection
+_CREDIT_BYTES = _WINDOW_BYTES // 8  # how much is read before the server is told that it may send more
+_PING_SECONDS = 15  # A connection that is silent for two such periods is dead.
+# A read starts the gathering if it is smaller than so many bytes, and comes within so many seconds of the last read.
+_SMALL_READ_BYTES = 64 << 10
+_CLOSE_READ_SECONDS = 0.005
+_H2_CONFIG = H2Configuration(
     validate_outbound_headers=False, normalize_outbound_headers=False, validate_inbound_headers=False
 )
-_HEAD = struct.Struct(">IBI")  # a frame's length and type, its flags, and its stream
+
+# The wire format, from RFC 9113.
+_FRAME_HEADER = struct.Struct(">IBI")  # 24 bits of length with 8 bits of type, the flags, and the stream's id
 _GOAWAY_BODY = struct.Struct(">II")  # the last stream that will be answered, and an error code
-_DATA, _GOAWAY = 0, 7
-_END_STREAM, _PADDED = 1, 8
-_HIGHEST_STREAM = 0x7FFFFFFF
+_DATA_FRAME = 0
+_GOAWAY_FRAME = 7
+_END_STREAM_FLAG = 1
+_PADDED_FLAG = 8
+_MAX_STREAM_ID = 0x7FFFFFFF  # also the mask that clears a stream id's reserved bit
 
 
-class Stream:
-    """One request, and as much of its reply as has come and has not been read."""
+class Http2Stream:
+    """One request, and the part of its reply that has come but has not been read."""
 
-    def __init__(self, number: int) -> None:
-        self.number = number
-        self.status = 0
+    def __init__(self, stream_id: int) -> None:
+        self.id = stream_id
+        self.status = 0  # until the reply's headers have come
         self.chunks: list[bytes] = []
-        self.uncredited = 0
-        self.ended = False
+        self.uncredited_bytes = 0  # read, but not yet reported to the server's flow control
+        self.ended = False  # The reply is complete.
         self.failure = ""  # why the rest of the reply will not come
-        self.unprocessed = False  # the server has said that it did nothing with the request
-        self.waiter: asyncio.Future[None] | None = None
+        self.unprocessed = False  # The server has said that it did nothing with the request.
+        self._waiter: asyncio.Future[None] | None = None
+
+    def wait(self) -> asyncio.Future[None]:
+        """Returns a future that is done at the stream's next change."""
+        self._waiter = asyncio.get_running_loop().create_future()
+        return self._waiter
 
     def wake(self) -> None:
-        if self.waiter and not self.waiter.done():
-            self.waiter.set_result(None)
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
 
-    def break_off(self, cause: str) -> None:
-        """Fails the stream, unless its reply is whole. The first cause is kept."""
+    def fail(self, cause: str) -> None:
+        """Fails the stream, unless its reply is complete. The first cause is kept."""
         if not (self.ended or self.failure):
             self.failure = cause
         self.wake()
@@ -60,212 +80,242 @@ class Stream:
     def turn_away(self, cause: str) -> None:
         """Fails the stream in a way that allows its request to be sent again."""
         self.unprocessed = not self.status
-        self.break_off(cause)
+        self.fail(cause)
 
-    def wait(self) -> asyncio.Future[None]:
-        self.waiter = asyncio.get_running_loop().create_future()
-        return self.waiter
+    def apply(self, event: events.Event) -> None:
+        """Updates the stream by an event that h2 has reported for it."""
+        if isinstance(event, events.ResponseReceived):
+            self.status = int(dict(event.headers)[b":status"])
+        elif isinstance(event, events.StreamEnded):
+            self.ended = True
+        elif isinstance(event, events.StreamReset):
+            cause = f"the server reset the stream with {_error_name(event.error_code)}"
+            if event.error_code == ErrorCodes.REFUSED_STREAM:
+                self.turn_away(cause)
+            else:
+                self.fail(cause)
+        self.wake()
 
 
 class Connection(asyncio.Protocol):
-    """The client's end of a connection. h2 handles all frames but two.
+    """The client's end of a connection. It handles DATA and GOAWAY frames itself, and leaves all others to h2.
 
-    On DATA and its flow control, h2 would spend more than the rest of an event. After GOAWAY, it would refuse the
-    frames of the streams that go on.
+    On DATA and its flow control, h2 would spend more time than the rest of an event takes. After a GOAWAY, h2 would
+    refuse the frames of the streams that go on.
+
+    `socket` is the TCP transport below TLS. `seconds_to_gather` returns how long to pause its reading.
     """
 
-    transport: asyncio.Transport
+    transport: asyncio.Transport  # The TLS transport, which the multiplexer sets after the handshake.
 
-    def __init__(self, socket: asyncio.Transport, gather: Callable[[], float]) -> None:
-        self.h2 = H2Connection(_CONFIG)
-        self.streams: dict[int, Stream] = {}
-        self.greeted = asyncio.Event()
-        self.opening = 0  # streams that wait for their headers
-        self.is_going_away = False  # it takes no new stream
-        self.loss = "connection lost"  # what streams are told when the connection ends
-        self._socket, self._loop = socket, asyncio.get_running_loop()
-        self._rest, self._uncredited, self._gather = b"", 0, gather
-        self._silent, self._last_read = False, 0.0
-        self._timer: asyncio.TimerHandle | None = None
-        self._pause: asyncio.TimerHandle | None = None
+    def __init__(self, socket: asyncio.Transport, seconds_to_gather: Callable[[], float]) -> None:
+        self.greeted = asyncio.Event()  # set when the server's settings have come, or the connection is lost
+        self.streams_awaiting_status = 0  # While there are any, reading is not paused.
+        self.is_going_away = False  # The connection takes no new stream.
+        self.loss_cause = "connection lost"  # what streams are told when the connection ends
+        self._socket = socket
+        self._seconds_to_gather = seconds_to_gather
+        self._loop = asyncio.get_running_loop()
+        self._h2 = H2Connection(_H2_CONFIG)
+        self._streams: dict[int, Http2Stream] = {}
+        self._unparsed = b""  # the start of a frame that has not come in full
+        self._uncredited_bytes = 0
+        self._last_read_at = 0.0
+        self._is_silent_since_ping = False
+        self._ping_timer: asyncio.TimerHandle | None = None  # None until `greet`
+        self._gather_timer: asyncio.TimerHandle | None = None  # set while reading is paused
 
     @property
     def has_room(self) -> bool:
+        """Whether the connection can take another request."""
         if self.is_going_away or self.transport.is_closing():
             return False
-        return len(self.streams) < min(self.h2.remote_settings.max_concurrent_streams, _MAX_STREAMS)
+        return len(self._streams) < min(self._h2.remote_settings.max_concurrent_streams, _MAX_STREAMS)
 
     def greet(self) -> None:
-        self.h2.initiate_connection()
-        self.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: _WINDOW_BYTES // 2})
-        self.h2.increment_flow_control_window(_WINDOW_BYTES)
+        """Starts HTTP/2 and the pings, and handles whatever the server has sent already."""
+        self._h2.initiate_connection()
+        self._h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: _WINDOW_BYTES // 2})
+        self._h2.increment_flow_control_window(_WINDOW_BYTES)
         self._ping()
         self.data_received(b"")
 
-    def request(self, headers: list[Any]) -> Stream:
+    def request(self, headers: list[Any]) -> Http2Stream:
         """Sends a request with no body. The caller must `release` the stream."""
-        stream = Stream(self.h2.get_next_available_stream_id())
-        self.streams[stream.number] = stream
-        if stream.number == _HIGHEST_STREAM:
+        stream = Http2Stream(self._h2.get_next_available_stream_id())
+        self._streams[stream.id] = stream
+        if stream.id == _MAX_STREAM_ID:
             self.is_going_away = True
         try:
-            self.h2.send_headers(stream.number, headers, end_stream=True)
+            self._h2.send_headers(stream.id, headers, end_stream=True)
         except ProtocolError as error:
             self._abort(f"HTTP/2 failed with {type(error).__name__}")
-        self.flush()
-        self.resume()
+        self._flush()
+        self._resume_reading()
         return stream
 
-    def _abort(self, cause: str) -> None:
-        self.loss = cause
-        self.transport.abort()
-        for stream in self.streams.values():
-            stream.break_off(cause)
+    def credit(self, stream_id: int, size: int) -> None:
+        """Notes that `size` bytes of a stream have been read, so that the server may send as many more."""
+        self._uncredited_bytes += size
+        if self._uncredited_bytes > _CREDIT_BYTES:
+            self._flush(WindowUpdateFrame(0, self._uncredited_bytes).serialize())
+            self._uncredited_bytes = 0
+        stream = self._streams.get(stream_id)
+        if stream:
+            stream.uncredited_bytes += size
+            if stream.uncredited_bytes > _CREDIT_BYTES and not (stream.ended or stream.failure):
+                self._flush(WindowUpdateFrame(stream_id, stream.uncredited_bytes).serialize())
+                stream.uncredited_bytes = 0
 
-    def _ping(self) -> None:
-        if self._silent:
-            self._abort(f"the connection has been silent for {_PING_SECONDS} s after a ping")
-            return
-        self._silent, self._timer = True, self._loop.call_later(_PING_SECONDS, self._ping)
-        self.h2.ping(bytes(8))
-        self.flush()
+    def cut_off(self, stream: Http2Stream, cause: str) -> None:
+        """Fails a stream whose reply is incomplete, and frees what it holds, whether or not anybody reads it."""
+        if not stream.ended:
+            stream.fail(cause)
+            self._discard(stream)
 
-    def flush(self, more: bytes = b"") -> None:
-        if (data := self.h2.data_to_send() + more) and not self.transport.is_closing():
-            self.transport.write(data)
+    def release(self, stream: Http2Stream) -> None:
+        """Forgets a stream that its caller has finished with."""
+        del self._streams[stream.id]
+        self._discard(stream)
+        self._close_if_finished()
 
     def data_received(self, data: bytes) -> None:
-        if not self._timer:  # the server may greet first
-            self._rest += data
+        """Splits what has come into frames, and handles each complete frame. asyncio calls this method."""
+        if not self._ping_timer:  # The server has greeted before we have.
+            self._unparsed += data
             return
-        self._silent, now = False, self._loop.time()
-        if now < self._last_read + _CLOSE_SECONDS and len(data) < _SMALL_BYTES and not (self.opening or self._pause):
-            self._socket.pause_reading()
-            self._pause = self._loop.call_later(self._gather(), self.resume)
-        self._last_read, data, at = now, self._rest + data, 0
-        while len(data) - at >= _HEAD.size:
-            head, flags, number = _HEAD.unpack_from(data, at)
-            if (end := at + _HEAD.size + (head >> 8)) > len(data):
+        self._is_silent_since_ping = False
+        self._gather_if_busy(len(data))
+        data = self._unparsed + data
+        frame_start = 0
+        while len(data) - frame_start >= _FRAME_HEADER.size:
+            length_and_type, flags, stream_id = _FRAME_HEADER.unpack_from(data, frame_start)
+            body_start = frame_start + _FRAME_HEADER.size
+            frame_end = body_start + (length_and_type >> 8)
+            if frame_end > len(data):
                 break
-            frame_type = head & 0xFF
-            if frame_type == _DATA:
-                self._take(number & _HIGHEST_STREAM, flags, data[at + _HEAD.size : end])
-            elif frame_type == _GOAWAY:
-                self._go_away(data[at + _HEAD.size : end])
+            frame_type = length_and_type & 0xFF
+            if frame_type == _DATA_FRAME:
+                self._handle_data(stream_id & _MAX_STREAM_ID, flags, data[body_start:frame_end])
+            elif frame_type == _GOAWAY_FRAME:
+                self._handle_goaway(data[body_start:frame_end])
             else:
-                self._pass_to_h2(data[at:end])
-            at = end
-        self._rest = data[at:]
+                self._pass_to_h2(data[frame_start:frame_end])
+            frame_start = frame_end
+        self._unparsed = data[frame_start:]
 
-    def resume(self) -> None:
-        if self._pause:
-            self._pause.cancel()
-            self._pause, self._last_read = None, self._loop.time()
-            if not self._socket.is_closing():
-                self._socket.resume_reading()
+    def connection_lost(self, exc: Exception | None) -> None:
+        """Fails every stream that is incomplete. asyncio calls this method."""
+        for timer in (self._ping_timer, self._gather_timer):
+            if timer:
+                timer.cancel()
+        self.greeted.set()
+        for stream in self._streams.values():
+            stream.fail(self.loss_cause)
 
-    def _take(self, number: int, flags: int, data: bytes) -> None:
-        kept = data[1 : len(data) - data[0]] if flags & _PADDED and data else data
-        stream = self.streams.get(number)
-        if stream and stream.failure:
-            stream = None
-        if stream:
-            stream.chunks.append(kept)
-            stream.wake()
-        if not stream or kept is not data:
-            self.credit(number, len(data) - (len(kept) if stream else 0))
-        if stream and flags & _END_STREAM:
+    def _handle_data(self, stream_id: int, flags: int, body: bytes) -> None:
+        stream = self._streams.get(stream_id)
+        if not stream or stream.failure:  # Nobody will read these bytes.
+            self.credit(stream_id, len(body))
+            return
+        content = body
+        if flags & _PADDED_FLAG and body:
+            padding = body[0]
+            content = body[1 : len(body) - padding]
+            self.credit(stream_id, len(body) - len(content))
+        stream.chunks.append(content)
+        stream.wake()
+        if flags & _END_STREAM_FLAG:
             stream.ended = True
-            # h2 has seen none of the body, and would dispute its length. So it forgets the stream, in silence.
-            self.flush()
+            # h2 has seen none of the body, and would dispute its length. So h2 is made to forget the stream by a
+            # reset, which is then never sent.
+            self._flush()
             with suppress(ProtocolError):
-                self.h2.reset_stream(number)
-            self.h2.clear_outbound_data_buffer()
+                self._h2.reset_stream(stream_id)
+            self._h2.clear_outbound_data_buffer()
 
-    def _go_away(self, body: bytes) -> None:
+    def _handle_goaway(self, body: bytes) -> None:
         if len(body) < _GOAWAY_BODY.size:
             self._abort("the server sent a malformed GOAWAY")
             return
-        last_stream, code = _GOAWAY_BODY.unpack_from(body)
-        cause = f"the server sent GOAWAY with {_name_of(code)}"
+        last_stream_id, error_code = _GOAWAY_BODY.unpack_from(body)
+        cause = f"the server sent GOAWAY with {_error_name(error_code)}"
         self.is_going_away = True
-        self.loss = f"connection lost after {cause}"
-        for stream in self.streams.values():
-            if stream.number > last_stream & _HIGHEST_STREAM:
+        self.loss_cause = f"connection lost after {cause}"
+        for stream in self._streams.values():
+            if stream.id > last_stream_id & _MAX_STREAM_ID:
                 stream.turn_away(cause)
-        self._close_if_spent()
-
-    def _close_if_spent(self) -> None:
-        if self.is_going_away and not self.streams:
-            self.transport.abort()
+        self._close_if_finished()
 
     def _pass_to_h2(self, frame: bytes) -> None:
         try:
-            received = self.h2.receive_data(frame)
+            received = self._h2.receive_data(frame)
         except ProtocolError as error:
             self._abort(f"HTTP/2 failed with {type(error).__name__}")
             return
         for event in received:
             if isinstance(event, events.RemoteSettingsChanged):
                 self.greeted.set()
-            elif stream := self.streams.get(getattr(event, "stream_id", 0)):
-                _note(stream, event)
-        self.flush()
+                continue
+            stream = self._streams.get(getattr(event, "stream_id", 0))
+            if stream:
+                stream.apply(event)
+        self._flush()
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        for timer in filter(None, (self._timer, self._pause)):
-            timer.cancel()
-        self.greeted.set()
-        for stream in self.streams.values():
-            stream.break_off(self.loss)
+    def _gather_if_busy(self, bytes_read: int) -> None:
+        """Pauses reading for a moment, if a small read has closely followed the last read."""
+        now = self._loop.time()
+        is_busy = now < self._last_read_at + _CLOSE_READ_SECONDS and bytes_read < _SMALL_READ_BYTES
+        if is_busy and not (self.streams_awaiting_status or self._gather_timer):
+            self._socket.pause_reading()
+            self._gather_timer = self._loop.call_later(self._seconds_to_gather(), self._resume_reading)
+        self._last_read_at = now
 
-    def credit(self, number: int, size: int) -> None:
-        """So many bytes have been read, and the server may send as many more."""
-        self._uncredited += size
-        if self._uncredited > _WINDOW_BYTES // 8:
-            self.flush(WindowUpdateFrame(0, self._uncredited).serialize())
-            self._uncredited = 0
-        if stream := self.streams.get(number):
-            stream.uncredited += size
-            if stream.uncredited > _WINDOW_BYTES // 8 and not (stream.ended or stream.failure):
-                self.flush(WindowUpdateFrame(number, stream.uncredited).serialize())
-                stream.uncredited = 0
+    def _resume_reading(self) -> None:
+        if self._gather_timer:
+            self._gather_timer.cancel()
+            self._gather_timer = None
+            self._last_read_at = self._loop.time()
+            if not self._socket.is_closing():
+                self._socket.resume_reading()
 
-    def cut_off(self, stream: Stream, cause: str) -> None:
-        """Fails a stream whose reply is not whole, and frees what it holds, whether or not anybody reads it."""
-        if not stream.ended:
-            stream.break_off(cause)
-            self._discard(stream)
+    def _ping(self) -> None:
+        """Sends the next ping, or gives the connection up if nothing has come since the last ping."""
+        if self._is_silent_since_ping:
+            self._abort(f"the connection has been silent for {_PING_SECONDS} s after a ping")
+            return
+        self._is_silent_since_ping = True
+        self._ping_timer = self._loop.call_later(_PING_SECONDS, self._ping)
+        self._h2.ping(bytes(8))
+        self._flush()
 
-    def release(self, stream: Stream) -> None:
-        del self.streams[stream.number]
-        self._discard(stream)
-        self._close_if_spent()
+    def _flush(self, own_frame: bytes = b"") -> None:
+        """Sends what h2 has queued, and then a frame that h2 does not know of."""
+        data = self._h2.data_to_send() + own_frame
+        if data and not self.transport.is_closing():
+            self.transport.write(data)
 
-    def _discard(self, stream: Stream) -> None:
-        with suppress(ProtocolError):  # it has ended
-            self.h2.reset_stream(stream.number)
-        unread = sum(map(len, stream.chunks))
+    def _discard(self, stream: Http2Stream) -> None:
+        """Tells the server to stop sending on a stream, and gives back the window that its unread bytes took."""
+        with suppress(ProtocolError):  # The stream has ended already.
+            self._h2.reset_stream(stream.id)
+        unread_bytes = sum(map(len, stream.chunks))
         stream.chunks.clear()
-        self.credit(stream.number, unread)
-        self.flush()
+        self.credit(stream.id, unread_bytes)
+        self._flush()
+
+    def _close_if_finished(self) -> None:
+        if self.is_going_away and not self._streams:
+            self.transport.abort()
+
+    def _abort(self, cause: str) -> None:
+        self.loss_cause = cause
+        self.transport.abort()
+        for stream in self._streams.values():
+            stream.fail(cause)
 
 
-def _note(stream: Stream, event: events.Event) -> None:
-    if isinstance(event, events.ResponseReceived):
-        stream.status = int(dict(event.headers)[b":status"])
-    elif isinstance(event, events.StreamEnded):
-        stream.ended = True
-    elif isinstance(event, events.StreamReset):
-        cause = f"the server reset the stream with {_name_of(event.error_code)}"
-        if event.error_code == ErrorCodes.REFUSED_STREAM:
-            stream.turn_away(cause)
-        else:
-            stream.break_off(cause)
-    stream.wake()
-
-
-def _name_of(code: int) -> str:
+def _error_name(code: int) -> str:
     try:
         return ErrorCodes(code).name
     except ValueError:

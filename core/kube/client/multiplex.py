@@ -1,28 +1,37 @@
-"""Many watches over few connections, by HTTP/2. With a TLS connection each, 5,000 take 280 MiB and 27 s to open."""
+"""Running many watches over a few HTTP/2 connections, for the caches and for the proxy's merged views.
+
+With a TLS connection each, as aiohttp would give them, 5,000 watches take 280 MiB and 27 s to open. Only reads go this
+way. Where HTTP/2 is not to be had, the multiplexer falls back to one aiohttp connection for each watch.
+"""
 
 import asyncio
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import Any, cast
 from urllib.parse import urlencode, urlsplit
 
 from aiohttp import ClientError
 from hpack import NeverIndexedHeaderTuple
 
-from nsgate.core.kube.client.api import TIMEOUT, Api, Page, Query, no_answer, page_in, pages_by, refusal_in
-from nsgate.core.kube.client.http2 import Connection, Stream
+from nsgate.core.kube.client.api import TIMEOUT, Api, Query
+from nsgate.core.kube.client.http2 import Connection, Http2Stream
+from nsgate.core.kube.client.replies import decode_refusal, no_answer
 from nsgate.core.kube.errors import NoAnswer, Throttled, Unauthorized
+from nsgate.core.kube.watch.pager import Page, decode_page, read_pages
 
+# Returns the next bytes of a reply's body, and no bytes at its end.
 Reader = Callable[[], Awaitable[bytes]]
 
-GATHER_SECONDS = 0.02  # how long a read waits, when it follows others closely
-_RETRY_STEP_SECONDS = 0.02  # a request that is turned away again waits this much longer each time
+GATHER_SECONDS = 0.02  # how long a busy connection lets events gather before it reads them; see http2.py
+_CONNECT_SECONDS = 10
+_RETRY_STEP_SECONDS = 0.02  # A request that is turned away again waits this much longer each time.
 
 
 @asynccontextmanager
 async def stream_over_http1(api: Api, path: str, query: Query, accept: str, seconds: float) -> AsyncIterator[Reader]:
-    """Gives a function that returns the next bytes, and none at the end. Fails as `Api` does, after `seconds` too."""
+    """Sends a GET by aiohttp, and yields a reader of the body. It fails as `Api.open` does, at the time limit too."""
     async with api.open("GET", path, query=query, accept=accept, seconds=seconds) as reply:
 
         async def read() -> bytes:
@@ -35,67 +44,107 @@ async def stream_over_http1(api: Api, path: str, query: Query, accept: str, seco
 
 
 class Multiplexer:
-    """For one caller, whose token the connections remember. Without HTTP/2 on the way, each watch gets a connection."""
+    """A pool of HTTP/2 connections to one API server.
+
+    A multiplexer serves only one user, because each connection keeps that user's token in its header table.
+    """
 
     def __init__(self, api: Api, tls: ssl.SSLContext, gather: float = GATHER_SECONDS) -> None:
-        self._gather, self._pages = gather, 0  # a page that is being read waits less
-        self._api, self._tls, self._server = api, tls, urlsplit(api.host)
-        self._offered = self._server.scheme == "https" and not api.kubeconfig.proxy
+        self._api = api
+        self._tls = tls
+        self._gather_seconds = gather
+        self._server = urlsplit(api.host)
+        self._uses_http2 = self._server.scheme == "https" and not api.kubeconfig.proxy  # until the server declines
         self._connections: list[Connection] = []
-        self._lock = asyncio.Lock()
+        self._pool_lock = asyncio.Lock()
+        self._pages_in_flight = 0
 
     def close(self) -> None:
+        """Closes every connection at once."""
         while self._connections:
             self._connections.pop().transport.abort()
 
     @property
     def is_pinging(self) -> bool:
-        return self._offered
+        """Whether watches run over HTTP/2, where pings detect a dead connection."""
+        return self._uses_http2
 
     @asynccontextmanager
     async def watch(self, path: str, query: Query, accept: str, seconds: float) -> AsyncIterator[Reader]:
-        """As `stream_over_http1`. A GOAWAY neither ends the watch nor fails its opening."""
+        """Does what `stream_over_http1` does, over a shared connection. A GOAWAY does not fail or end the watch."""
         authorization = await self._api.authorization()
         loop = asyncio.get_running_loop()
         deadline = loop.time() + seconds
-        opened = await self._open(self._headers(path, query, accept, authorization), min(seconds, TIMEOUT))
+        headers = self._headers(path, query, accept, authorization)
+        opened = await self._open_stream(headers, min(seconds, TIMEOUT))
         if not opened:
-            async with stream_over_http1(self._api, path, query, accept, seconds) as alone:
-                yield alone
+            async with stream_over_http1(self._api, path, query, accept, seconds) as read_over_http1:
+                yield read_over_http1
             return
         connection, stream = opened
 
         async def read() -> bytes:
-            while not (data := b"".join(stream.chunks)) and not stream.ended:
+            data = b"".join(stream.chunks)
+            while not data and not stream.ended:
                 if stream.failure:
                     raise self._no_answer(stream.failure)
                 await stream.wait()
+                data = b"".join(stream.chunks)
             stream.chunks.clear()
-            connection.credit(stream.number, len(data))
+            connection.credit(stream.id, len(data))
             return data
 
-        overdue = loop.call_at(deadline, connection.cut_off, stream, "timed out")
+        cut_off_timer = loop.call_at(deadline, connection.cut_off, stream, "timed out")
         try:
             if stream.status != 200:
-                refusal = refusal_in(stream.status, await _read_all(read))
+                refusal = decode_refusal(stream.status, await _read_all(read))
                 if isinstance(refusal, Unauthorized):
-                    await self._api.renew(authorization)  # for the next try
+                    await self._api.renew(authorization)  # for the caller's next try
                 raise refusal
             yield read
         finally:
-            overdue.cancel()
+            cut_off_timer.cancel()
             connection.release(stream)
 
+    @asynccontextmanager
+    async def get(self, path: str, query: Query, accept: str) -> AsyncIterator[Reader]:
+        """Like `watch`, but for a reply that ends by itself, such as a page of a list."""
+        self._pages_in_flight += 1
+        try:
+            async with AsyncExitStack() as stack:
+                try:
+                    read = await stack.enter_async_context(self.watch(path, query, accept, TIMEOUT))
+                except (Throttled, Unauthorized):  # `Api` knows how to try again after these.
+                    read = await stack.enter_async_context(stream_over_http1(self._api, path, query, accept, TIMEOUT))
+                yield read
+        finally:
+            self._pages_in_flight -= 1
+
+    def pages(self, path: str, query: Query, accept: str) -> AsyncIterator[Page]:
+        """Does what `Api.pages` does. The server sends a list an object at a time, and this way reads it in batches."""
+        return read_pages(partial(self._page, path, accept), query)
+
+    async def _page(self, path: str, accept: str, query: Query) -> Page:
+        async with self.get(path, query, accept) as read:
+            return decode_page(await _read_all(read))
+
     def _headers(self, path: str, query: Query, accept: str, authorization: dict[str, str]) -> list[Any]:
-        # Kept out of the header table, where it would push out the token.
-        target = NeverIndexedHeaderTuple(b":path", f"{self._server.path}{path}?{urlencode(query)}".encode())
-        headers: list[Any] = [(":method", "GET"), (":scheme", "https"), (":authority", self._server.netloc), target]
-        headers += [("accept", accept), ("user-agent", self._api.agent)]
-        headers += [("authorization", value) for value in authorization.values()]
+        target = f"{self._server.path}{path}?{urlencode(query)}"
+        headers: list[Any] = [
+            (":method", "GET"),
+            (":scheme", "https"),
+            (":authority", self._server.netloc),
+            # The path stays out of the header table, where it would push out the token.
+            NeverIndexedHeaderTuple(b":path", target.encode()),
+            ("accept", accept),
+            ("user-agent", self._api.agent),
+        ]
+        if authorization:
+            headers.append(("authorization", authorization["Authorization"]))
         return headers
 
-    async def _open(self, headers: list[Any], seconds: float) -> tuple[Connection, Stream] | None:
-        """Returns a stream whose status has come, or None without HTTP/2.
+    async def _open_stream(self, headers: list[Any], seconds: float) -> tuple[Connection, Http2Stream] | None:
+        """Returns a stream whose status has come, with its connection. Returns None if there is no HTTP/2.
 
         A request that the server turns away unprocessed is sent again. Of a large burst, each connection may take only
         a few requests before its GOAWAY, so the tries are limited by time and not by number.
@@ -103,8 +152,9 @@ class Multiplexer:
         turned_away = 0
         try:
             async with asyncio.timeout(seconds):
-                while connection := await self._find_room():
-                    if stream := await self._ask(connection, headers):
+                while connection := await self._connection_with_room():
+                    stream = await self._request(connection, headers)
+                    if stream:
                         return connection, stream
                     await asyncio.sleep(turned_away * _RETRY_STEP_SECONDS)
                     turned_away += 1
@@ -113,12 +163,12 @@ class Multiplexer:
             raise self._no_answer(f"timed out{detail}") from None
         return None
 
-    async def _ask(self, connection: Connection, headers: list[Any]) -> Stream | None:
-        """Sends the request once, and waits for its status. Returns None if the server did not process it."""
-        if connection.is_going_away:  # GOAWAY came with the greeting
+    async def _request(self, connection: Connection, headers: list[Any]) -> Http2Stream | None:
+        """Sends the request once, and waits for its status. Returns None if the server did not process the request."""
+        if connection.is_going_away:  # The GOAWAY came with the server's greeting.
             return None
         stream = connection.request(headers)
-        connection.opening += 1
+        connection.streams_awaiting_status += 1
         try:
             while not (stream.status or stream.failure or stream.ended):
                 await stream.wait()
@@ -126,7 +176,7 @@ class Multiplexer:
             connection.release(stream)
             raise
         finally:
-            connection.opening -= 1
+            connection.streams_awaiting_status -= 1
         if stream.status:
             return stream
         connection.release(stream)
@@ -134,61 +184,50 @@ class Multiplexer:
             return None
         raise self._no_answer(stream.failure or "the reply has no status")
 
-    def _no_answer(self, cause: str) -> NoAnswer:
-        return NoAnswer(f"no answer from {self._api.host}: {cause}")
-
-    @asynccontextmanager
-    async def get(self, path: str, query: Query, accept: str) -> AsyncIterator[Reader]:
-        """For a reply that ends, such as a page."""
-        self._pages += 1
-        try:
-            async with AsyncExitStack() as stack:
-                try:
-                    read = await stack.enter_async_context(self.watch(path, query, accept, TIMEOUT))
-                except (Throttled, Unauthorized):  # `Api` knows how to try again
-                    read = await stack.enter_async_context(stream_over_http1(self._api, path, query, accept, TIMEOUT))
-                yield read
-        finally:
-            self._pages -= 1
-
-    def pages(self, path: str, query: Query, accept: str) -> AsyncIterator[Page]:
-        """As `Api.pages`. A list comes an object at a time, and this way wakes nobody for each."""
-        return pages_by(self._page, path, query, accept)
-
-    async def _page(self, path: str, query: Query, accept: str) -> Page:
-        async with self.get(path, query, accept) as read:
-            return page_in(await _read_all(read))
-
-    async def _find_room(self) -> Connection | None:
-        async with self._lock:
+    async def _connection_with_room(self) -> Connection | None:
+        """Returns a connection that can take another stream, opening one if need be. Returns None without HTTP/2."""
+        async with self._pool_lock:
             self._connections = [known for known in self._connections if not known.transport.is_closing()]
-            found = next((connection for connection in self._connections if connection.has_room), None)
-            return found or (await self._connect() if self._offered else None)
+            for connection in self._connections:
+                if connection.has_room:
+                    return connection
+            if not self._uses_http2:
+                return None
+            try:
+                async with asyncio.timeout(_CONNECT_SECONDS):
+                    return await self._connect()
+            except OSError as error:
+                raise no_answer(self._api.host, error) from None
 
     async def _connect(self) -> Connection | None:
-        host, name = str(self._server.hostname), self._api.kubeconfig.server_name
+        """Adds a connection to the pool. Returns None if the server does not speak HTTP/2."""
+        host = str(self._server.hostname)
+        server_name = self._api.kubeconfig.server_name or host
         loop = asyncio.get_running_loop()
-        try:
-            async with asyncio.timeout(10):
-                # In two steps, as only the socket's own transport can keep the process from waking.
-                socket, _ = await loop.create_connection(asyncio.Protocol, host, self._server.port or 443)
-                if socket.is_closing():  # uvloop's `start_tls` would not say so
-                    raise ConnectionResetError("connection lost")
-                connection = Connection(socket, lambda: GATHER_SECONDS / 2 if self._pages else self._gather)
-                transport = await loop.start_tls(socket, connection, self._tls, server_hostname=name or host)
-                connection.transport = transport = cast(asyncio.Transport, transport)
-                self._connections.append(connection)
-                if transport.get_extra_info("ssl_object").selected_alpn_protocol() != "h2":
-                    self._offered = False
-                    transport.abort()
-                    return None
-                connection.greet()
-                await connection.greeted.wait()
-                if transport.is_closing() and not connection.is_going_away:
-                    raise ConnectionResetError(connection.loss)
-        except OSError as error:
-            raise no_answer(self._api.host, error) from None
+        # TLS starts in a second step, because only pausing the socket's own transport keeps the process from waking.
+        socket, _ = await loop.create_connection(asyncio.Protocol, host, self._server.port or 443)
+        if socket.is_closing():  # uvloop's `start_tls` would not say so.
+            raise ConnectionResetError("connection lost")
+        connection = Connection(socket, self._seconds_to_gather)
+        transport = await loop.start_tls(socket, connection, self._tls, server_hostname=server_name)
+        connection.transport = cast(asyncio.Transport, transport)
+        self._connections.append(connection)
+        if connection.transport.get_extra_info("ssl_object").selected_alpn_protocol() != "h2":
+            self._uses_http2 = False
+            connection.transport.abort()
+            return None
+        connection.greet()
+        await connection.greeted.wait()
+        if connection.transport.is_closing() and not connection.is_going_away:
+            raise ConnectionResetError(connection.loss_cause)
         return connection
+
+    def _seconds_to_gather(self) -> float:
+        """Returns how long a busy connection may pause its reading. That is less while somebody waits for a page."""
+        return GATHER_SECONDS / 2 if self._pages_in_flight else self._gather_seconds
+
+    def _no_answer(self, cause: str) -> NoAnswer:
+        return NoAnswer(f"no answer from {self._api.host}: {cause}")
 
 
 async def _read_all(read: Reader) -> bytes:

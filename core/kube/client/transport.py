@@ -1,8 +1,8 @@
-"""TLS and connection pools, for reaching an API server."""
+"""What lies below a request to an API server: TLS settings, the choice of an HTTP proxy, and connection pools."""
 
 import ssl
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from ipaddress import ip_address, ip_network
 from typing import Any
@@ -14,10 +14,12 @@ import aiohttp
 from nsgate.core.base.errors import Problem
 from nsgate.core.kube.client.kubeconfig import Kubeconfig
 
+_LOOPBACK_NETWORKS = ("127.0.0.0/8", "::1")
+
 
 @contextmanager
 def as_file(content: bytes) -> Iterator[str | None]:
-    """For what takes keys from files only, as OpenSSL does. No content needs no file."""
+    """Yields the path of a temporary file with this content, or None for no content. OpenSSL takes keys only so."""
     if not content:
         yield None
         return
@@ -28,15 +30,16 @@ def as_file(content: bytes) -> Iterator[str | None]:
 
 
 def tls_context(kubeconfig: Kubeconfig, *, identified: bool = True) -> ssl.SSLContext:
-    """Unless `identified`, it presents no client certificate."""
+    """Returns the TLS settings for a kubeconfig's server. Without `identified`, they hold no client certificate."""
+    trusted = None  # the system's CAs
+    if kubeconfig.ca:
+        # The space keeps a CA that holds no ASCII at all from being empty, which would mean the system's CAs.
+        trusted = kubeconfig.ca.decode("ascii", "ignore") + " "
     try:
-        # The space keeps a CA that holds no ASCII at all from meaning "trust the system's".
-        context = ssl.create_default_context(
-            cadata=kubeconfig.ca.decode("ascii", "ignore") + " " if kubeconfig.ca else None
-        )
+        context = ssl.create_default_context(cadata=trusted)
         if identified and kubeconfig.certificate:
-            with as_file(kubeconfig.certificate + b"\n" + kubeconfig.key) as pair:
-                context.load_cert_chain(str(pair), password="")  # or OpenSSL would ask the terminal
+            with as_file(kubeconfig.certificate + b"\n" + kubeconfig.key) as path:
+                context.load_cert_chain(str(path), password="")  # With no password, OpenSSL would ask the terminal.
     except ssl.SSLError:
         raise Problem("its CA, certificate or key is not usable PEM") from None
     except OSError as error:
@@ -44,35 +47,50 @@ def tls_context(kubeconfig: Kubeconfig, *, identified: bool = True) -> ssl.SSLCo
     # Many cluster CAs lack the key identifiers that Python 3.13 demands. Chain and host are still checked.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if not kubeconfig.verify:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
     return context
 
 
 def offering_http2(tls: ssl.SSLContext) -> ssl.SSLContext:
+    """Makes the TLS settings offer HTTP/2, as a `Multiplexer` needs, and returns them."""
     tls.set_alpn_protocols(["h2", "http/1.1"])
     return tls
 
 
 def proxy_for(url: str) -> str | None:
-    """By HTTPS_PROXY, HTTP_PROXY and NO_PROXY, as kubectl reads them: with address ranges, and never for loopback."""
-    proxies, parts = getproxies_environment(), urlsplit(url)
-    if not (proxy := proxies.get(parts.scheme)) or parts.hostname == "localhost":
+    """Returns the HTTP proxy for a URL, or None for a direct connection.
+
+    HTTPS_PROXY, HTTP_PROXY and NO_PROXY are read as kubectl reads them: NO_PROXY may hold address ranges, and loopback
+    is always reached directly.
+    """
+    settings = getproxies_environment()
+    parts = urlsplit(url)
+    proxy = settings.get(parts.scheme)
+    if not proxy or parts.hostname == "localhost":
         return None
-    spared = [each.strip() for each in proxies.get("no", "").split(",")]
-    for network in ("127.0.0.0/8", "::1", *spared):
-        with suppress(ValueError):
-            if ip_address(parts.hostname or "") in ip_network(network, strict=False):
-                return None
-    names = "*" if "*" in spared else ",".join(each.removeprefix("*") for each in spared)
-    if proxy_bypass_environment(parts.netloc, {"no": names}):
+    exceptions = [entry.strip() for entry in settings.get("no", "").split(",")]
+    if "*" in exceptions or _is_in_any_network(parts.hostname or "", (*_LOOPBACK_NETWORKS, *exceptions)):
+        return None
+    domains = ",".join(entry.removeprefix("*") for entry in exceptions)
+    if proxy_bypass_environment(parts.netloc, {"no": domains}):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _is_in_any_network(host: str, networks: Iterable[str]) -> bool:
+    for network in networks:
+        with suppress(ValueError):  # The host or the entry is a name, and no address.
+            if ip_address(host) in ip_network(network, strict=False):
+                return True
+    return False
 
 
 def new_session(
     tls: ssl.SSLContext, socket_factory: aiohttp.SocketFactoryType | None = None, **options: Any
 ) -> aiohttp.ClientSession:
-    # No limit, as each watch holds a connection and must not keep the Lease waiting. The pool reuses
-    # connections in turn, so with a long keep-alive a trickle of requests would hold a burst's open.
+    """Returns an aiohttp session for an API server. `options` go to `aiohttp.ClientSession`."""
+    # The pool has no limit, as each watch holds a connection and must not keep the Lease's renewal waiting. The pool
+    # reuses connections in turn, so with a long keep-alive a trickle of requests would keep all those of a burst open.
     connector = aiohttp.TCPConnector(limit=0, ssl=tls, keepalive_timeout=3, socket_factory=socket_factory)
     return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), **options)

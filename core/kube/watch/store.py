@@ -1,4 +1,4 @@
-"""A cache that a watcher keeps current."""
+"""The store, an in-memory copy of objects that one watcher keeps up to date."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping
@@ -9,55 +9,70 @@ from nsgate.core.base.tasks import Signal
 from nsgate.core.base.yamlio import Json
 
 T = TypeVar("T")
-_NONE: dict[str, Any] = {}
+_NO_ENTRIES: dict[str, Any] = {}
 
 
 class Store(Generic[T]):
-    """Holds what `keep` makes of each object, unless that is None. A list is swapped in whole.
+    """A watcher's sink, which holds one entry for each object.
 
-    `updated` is sent the namespace and name of each entry that changed, and `settled` after each list or
-    event. Cluster-scoped objects have the namespace "".
+    `keep` turns an object into its entry, or returns None to leave the object out. Readers never see half a list: its
+    entries are swapped in once it is complete. Cluster-scoped objects have the namespace "".
     """
 
     def __init__(self, keep: Callable[[Json], T | None]) -> None:
+        # For each entry that changes, `replaced` is sent its namespace, its name, the old entry and the new entry.
+        self.replaced: Signal[str, str, T | None, T | None] = Signal()
+        # Then `updated` is sent the namespace and the name.
         self.updated: Signal[str, str] = Signal()
-        self.replaced: Signal[str, str, T | None, T | None] = Signal()  # before `updated`, with the old and the new
+        # `settled` is sent after each list, and after each event that changed an entry.
         self.settled: Signal[[]] = Signal()
-        self.failed: Signal[[]] = Signal()  # `failure` has changed
-        self.ready = asyncio.Event()
-        self.failure: Problem | None = None
+        # `failed` is sent when `failure` has changed.
+        self.failed: Signal[[]] = Signal()
+        self.failure: Problem | None = None  # why the watcher is down
+        self.ready = asyncio.Event()  # set by the first complete list
         self._keep = keep
-        self._entries: dict[str, dict[str, T]] = {}
-        self._incoming: dict[str, dict[str, T]] = {}
+        self._entries: dict[str, dict[str, T]] = {}  # by namespace and name
+        self._incoming: dict[str, dict[str, T]] = {}  # the entries of the list that is being read
 
     def get(self, namespace: str, name: str) -> T | None:
-        return self._entries.get(namespace, _NONE).get(name)
+        return self._entries.get(namespace, _NO_ENTRIES).get(name)
 
     def within(self, namespace: str) -> Mapping[str, T]:
+        """Returns the entries of one namespace, by name."""
         return self._entries.get(namespace, {})
 
     def namespaces(self) -> Iterator[str]:
+        """Returns the namespaces that have entries."""
         return iter(self._entries)
+
+    # The watcher calls the methods below. `Sink` in watcher.py describes them.
 
     def begin(self) -> None:
         self._incoming = {}
 
     def listed(self, obj: Json) -> None:
         namespace, name = key_of(obj)
-        if (entry := self._keep(obj)) is not None:
-            known = self.get(namespace, name)
-            # Sharing what has not changed keeps a second list from doubling the memory.
-            self._incoming.setdefault(namespace, {})[name] = known if known and known == entry else entry
+        entry = self._keep(obj)
+        if entry is None:
+            return
+        known = self.get(namespace, name)
+        if known and known == entry:
+            entry = known  # Sharing what has not changed keeps a second list from doubling the memory.
+        self._incoming.setdefault(namespace, {})[name] = entry
 
     def synced(self) -> None:
-        old, self._entries, self._incoming = self._entries, self._incoming, {}
+        previous = self._entries
+        self._entries = self._incoming
+        self._incoming = {}
         self.ready.set()
-        for namespace in old | self._entries:
-            before, now = old.get(namespace, {}), self._entries.get(namespace, {})
-            for name in before | now:
-                old_entry, entry = before.get(name), now.get(name)
-                if old_entry is None or old_entry != entry:
-                    self.replaced.send(namespace, name, old_entry, entry)
+        for namespace in previous | self._entries:
+            old_entries = previous.get(namespace, {})
+            new_entries = self._entries.get(namespace, {})
+            for name in old_entries | new_entries:
+                old_entry = old_entries.get(name)
+                new_entry = new_entries.get(name)
+                if old_entry is None or old_entry != new_entry:
+                    self.replaced.send(namespace, name, old_entry, new_entry)
                     self.updated.send(namespace, name)
         self.settled.send()
 
@@ -72,7 +87,9 @@ class Store(Generic[T]):
         self.failed.send()
 
     def _put(self, namespace: str, name: str, entry: T | None) -> None:
-        if entry == (before := self.get(namespace, name)):
+        """Stores an entry, or with None removes the stored entry. Listeners are told only of a real change."""
+        old_entry = self.get(namespace, name)
+        if entry == old_entry:
             return
         if entry is not None:
             self._entries.setdefault(namespace, {})[name] = entry
@@ -80,15 +97,16 @@ class Store(Generic[T]):
             del self._entries[namespace][name]
             if not self._entries[namespace]:
                 del self._entries[namespace]
-        self.replaced.send(namespace, name, before, entry)
+        self.replaced.send(namespace, name, old_entry, entry)
         self.updated.send(namespace, name)
         self.settled.send()
 
 
 def key_of(obj: Json) -> tuple[str, str]:
+    """Returns an object's namespace and name."""
     return obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
 
 
 def version_number(version: str) -> int:
-    """A resourceVersion, for comparing. One that is no number, as from some aggregated APIs, counts as 0."""
+    """Returns a resourceVersion as a number, for comparing. Some aggregated APIs use other text, which counts as 0."""
     return int(version) if version.isdecimal() and len(version) < 40 else 0

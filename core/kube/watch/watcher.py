@@ -1,25 +1,49 @@
-"""List, then watch, for ever."""
+"""The watcher, which lists a target, watches it from that list's version, and hands each object to a sink.
+
+Every nsgate process follows the API server through watchers. A watcher does what client-go's Reflector does, as a state
+machine that never ends:
+
+    State      What the watcher does                 Next state
+    LIST       Reads all objects, a page at a time   WATCH, or BACK_OFF after an error
+    WATCH      Passes events on, until the server    WATCH again, or BACK_OFF after an error
+               ends the watch
+    BACK_OFF   Waits, for 0.1 s at first and for     WATCH if the last version is still usable, or else LIST
+               up to 10 s
+
+Recovery
+--------
+No error of the API server ends a watcher. The sink keeps its objects until a new list is complete.
+
+- After a lost connection, a 401, 403, 429 or 503, the last version is as good as before. The watcher resumes from that
+  version, as a list would only add load.
+- After any other error, such as a 410 for an expired version, the watcher lists again.
+- If a list expires before its last page, compaction has overtaken the paging. The next list takes larger pages.
+- After a 404 the resource is looked up again, as its CRD or its version may have gone. A resource that is not served
+  counts as empty.
+- The server is asked to end each watch after a set time. A watch that outlives that time has gone silent, and is cut
+  off. A watch that ends within a second counts as an error, so that the watcher never spins.
+
+health.py decides when such errors are reported.
+"""
 
 import asyncio
-import logging
 import random
 import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Protocol
+from enum import Enum, auto
+from typing import Protocol
 
 import msgspec
-from prometheus_client import Counter, Gauge
+from prometheus_client import Gauge
 
 from nsgate.core.base.errors import Problem
-from nsgate.core.base.jsonio import decode, flatten, lines_of
-from nsgate.core.base.logs import LogOnce
+from nsgate.core.base.jsonio import cut_in_place, lines_of
 from nsgate.core.base.tasks import backoff
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.client.api import JSON, METADATA, METADATA_LIST, PAGE_SIZE, Api
-from nsgate.core.kube.client.multiplex import Multiplexer, stream_over_http1
+from nsgate.core.kube.client.api import JSON, METADATA, METADATA_LIST, Api
+from nsgate.core.kube.client.multiplex import Multiplexer, Reader, stream_over_http1
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import (
     ApiError,
@@ -30,45 +54,51 @@ from nsgate.core.kube.errors import (
     Throttled,
     Unauthorized,
     Unavailable,
-    refusal,
 )
 from nsgate.core.kube.kinds import Kind
+from nsgate.core.kube.watch.decoding import decode_event, read_object
+from nsgate.core.kube.watch.health import WatchHealth
+from nsgate.core.kube.watch.pager import PAGE_SIZE, Query
 
-log = logging.getLogger("nsgate")
 WATCHES = Gauge("nsgate_watches", "Open watches.")
-ERRORS = Counter("nsgate_watch_errors", "Lists and watches that failed.", ["resource"])
 
-# We ask the server to end each watch. One that outlives its time has gone silent, so this bounds how long
-# silence can go unnoticed, and how long a watch outlives the right to it.
+# The range from which a watch's duration is drawn. The duration bounds how long a silent connection goes unnoticed,
+# and how long a watch outlives the right to it.
 WATCH_SECONDS = (40, 70)
-SHARED_SECONDS = (300, 600)  # where pings find silence
-GRACE_SECONDS = 5.0
-_RETRY_CEILING = 10
-_LARGEST_PAGE_SIZE = 32_000  # for a list that keeps expiring before its last page
-_QUIET_FAILURES = 3  # a new RoleBinding takes a moment to count
+PINGED_WATCH_SECONDS = (300, 600)  # over HTTP/2, where pings find a silent connection
+GRACE_SECONDS = 5.0  # how long a watch may outlive its duration
+_MAX_BACKOFF_SECONDS = 10
+_MAX_PAGE_SIZE = 32_000  # for a list that keeps expiring before its last page
+_RESUMABLE_ERRORS = (NoAnswer, Unauthorized, Forbidden, Throttled, Unavailable)
 
 
 class Sink(Protocol):
-    def begin(self) -> None:
-        """A list starts. Any that did not reach `synced` is void."""
+    """What a watcher hands its objects to. `Store` is the usual implementation."""
 
-    def listed(self, obj: Json) -> None: ...
+    def begin(self) -> None:
+        """A list starts. An earlier list that did not reach `synced` is void."""
+
+    def listed(self, obj: Json) -> None:
+        """The list holds this object."""
 
     def synced(self) -> None:
-        """The list is complete."""
+        """The list is complete, and replaces all that was known before."""
 
-    def changed(self, obj: Json) -> None: ...
+    def changed(self, obj: Json) -> None:
+        """The object was added or modified."""
 
     def removed(self, obj: Json) -> None:
-        """Deleted, or no longer matched by the label selector. The event does not say which."""
+        """The object was deleted, or no longer matches the label selector. The event does not say which."""
 
     def failing(self, error: Problem | None) -> None:
-        """Why the watch is down, or None once it is up."""
+        """The watcher is down because of `error`. None means that it is up again."""
 
 
 @dataclass(frozen=True)
 class Target:
-    kind: Kind | str  # a resource name is looked up, and may be absent
+    """The objects that a watcher follows. An empty namespace, name or label selector matches everything."""
+
+    kind: Kind | str  # A resource name is looked up by discovery, and need not be served.
     namespace: str = ""
     name: str = ""
     labels: str = ""
@@ -78,33 +108,40 @@ class Target:
     def resource(self) -> str:
         return self.kind if isinstance(self.kind, str) else self.kind.resource
 
+    def selectors(self) -> dict[str, str]:
+        """Returns the query parameters that narrow a list or a watch to this target."""
+        selectors = {}
+        if self.labels:
+            selectors["labelSelector"] = self.labels
+        if self.name:
+            selectors["fieldSelector"] = f"metadata.name={self.name}"
+        return selectors
+
     def __str__(self) -> str:
         name = f"/{self.name}" if self.name else ""
-        return self.resource + name + (f" in {self.namespace}" if self.namespace else "")
+        place = f" in {self.namespace}" if self.namespace else ""
+        return self.resource + name + place
 
 
-class _Event(msgspec.Struct, gc=False):
-    type: str
-    object: msgspec.Raw
+@dataclass(frozen=True)
+class WatcherOptions:
+    """What the many watchers of one cache share. A single watcher needs none of this."""
+
+    list_limit: asyncio.Semaphore | None = None  # held during a list, so that watchers that start together take turns
+    multiplexer: Multiplexer | None = None  # carries the watches over shared connections
+    read_object: Callable[[bytes, Kind], Json] = read_object  # turns an object's JSON into what the sink is given
 
 
-_EVENT = msgspec.json.Decoder(_Event)
+class State(Enum):
+    """What a watcher does next. The module's docstring has the transitions."""
 
-
-def read_object(data: bytes, kind: Kind) -> Json:
-    """Items of built-in kinds lack their type in a list, but have it in a watch."""
-    obj: Json = decode(data)
-    obj.setdefault("apiVersion", kind.api_version)
-    obj.setdefault("kind", kind.kind)
-    return obj
+    LIST = auto()
+    WATCH = auto()
+    BACK_OFF = auto()
 
 
 class Watcher:
-    """Feeds a sink. It outlasts every API error; a resource that is not served counts as empty.
-
-    `gate` is held while listing, so that watchers that start together can take turns. With a `multiplexer` they
-    share connections too.
-    """
+    """Keeps a sink up to date with the objects of one target."""
 
     def __init__(
         self,
@@ -112,145 +149,121 @@ class Watcher:
         target: Target,
         sink: Sink,
         discovery: Discovery | None = None,
-        gate: AbstractAsyncContextManager[object] | None = None,
-        multiplexer: Multiplexer | None = None,
-        read: Callable[[bytes, Kind], Json] = read_object,
+        options: WatcherOptions | None = None,
     ) -> None:
-        self._multiplexer, self._read = multiplexer, read
-        self._api, self._target, self._sink = api, target, sink
+        self._api = api
+        self._target = target
+        self._sink = sink
         self._discovery = discovery or Discovery(api)
-        self._gate = gate or nullcontext()
-        self._selectors = {"labelSelector": target.labels} if target.labels else {}
-        if target.name:
-            self._selectors["fieldSelector"] = f"metadata.name={target.name}"
-        self._version = ""  # where to watch from; empty when a list is due
+        self._options = options or WatcherOptions()
+        self._health = WatchHealth(str(target), target.resource, sink.failing, self._discovery.missing)
+        self._version = ""  # The resourceVersion to watch from. It is empty while a list is needed.
         self._page_size = PAGE_SIZE
-        self._errors = ERRORS.labels(target.resource)
-        self._failures = 0
-        self._opened = False  # this watch is open, and has yet to show that it works
-        self._down = LogOnce()
 
     async def run(self) -> None:
+        """Runs until it is cancelled."""
+        state = State.LIST
         while True:
-            broke_off, self._opened = self._opened, False
             try:
-                kind = self._target.kind
-                if isinstance(kind, str):
-                    kind = await self._discovery.find(kind)
-                if not self._version:
-                    async with self._gate:
-                        await self._list(kind)
-                await self._watch(kind, broke_off)
+                state = await self._step(state)
             except Problem as error:
-                self._failed(error)
-                await asyncio.sleep(backoff(self._failures, _RETRY_CEILING))
+                self._prepare_recovery(error)
+                state = State.BACK_OFF
 
-    def _failed(self, error: Problem) -> None:
-        self._failures += 1
-        # After these the version is as good as before, and listing would only add load.
-        if not isinstance(error, NoAnswer | Unauthorized | Forbidden | Throttled | Unavailable):
+    async def _step(self, state: State) -> State:
+        """Does the work of one state, and returns the next state."""
+        if state is State.BACK_OFF:
+            await asyncio.sleep(backoff(self._health.failures, _MAX_BACKOFF_SECONDS))
+        elif state is State.LIST:
+            await self._list(await self._find_kind())
+        else:
+            await self._watch(await self._find_kind())
+        return State.WATCH if self._version else State.LIST
+
+    def _prepare_recovery(self, error: Problem) -> None:
+        """Forgets whatever the error has shown to be outdated."""
+        if not isinstance(error, _RESUMABLE_ERRORS):
             self._version = ""
         if isinstance(error, NotFound | NotServed):
             self._discovery.forget(self._target.resource)
-        if isinstance(error, NotServed):
+        if isinstance(error, NotServed):  # The sink gets an empty list.
             self._sink.begin()
             self._sink.synced()
-        elif isinstance(error, Expired):  # the list that follows mends that
-            log.debug("watching %s failed: %s", self._target, error)
-            self._opened = False
-            return
-        else:
-            self._errors.inc()
-        log.debug("watching %s failed: %s", self._target, error)
-        if self._failures < _QUIET_FAILURES:
-            return
-        message, level = f"cannot watch {self._target}, and will keep trying: {error}", logging.WARNING
-        if isinstance(error, NotServed):
-            self._discovery.missing.say(f"cannot watch, and will keep trying: {error}", self._target.resource)
-            level = logging.DEBUG
-        if self._down.say(message, level=level):
-            self._sink.failing(error)
+        self._health.failed(error)
 
-    def _up(self) -> None:
-        if self._down.forget():
-            log.info("watching %s again", self._target)
-            self._failures = 0
-            self._sink.failing(None)
+    async def _find_kind(self) -> Kind:
+        kind = self._target.kind
+        return await self._discovery.find(kind) if isinstance(kind, str) else kind
 
     async def _list(self, kind: Kind) -> None:
-        self._sink.begin()
-        query: dict[str, str | int] = {**self._selectors, "limit": self._page_size}
+        client = self._options.multiplexer or self._api
+        query: Query = {**self._target.selectors(), "limit": self._page_size}
         accept = METADATA_LIST if self._target.metadata_only else JSON
-        try:
-            async for page in (self._multiplexer or self._api).pages(kind.path(self._target.namespace), query, accept):
-                for item in page.items or ():
-                    _deliver(self._sink.listed, self._object(item, kind))
-        except Expired:  # compaction overtook the paging: take fewer, larger steps
-            self._page_size = min(self._page_size * 4, _LARGEST_PAGE_SIZE)
-            raise
-        self._page_size = PAGE_SIZE
-        self._version = page.metadata["resourceVersion"]
-        self._sink.synced()
+        async with self._options.list_limit or nullcontext():
+            self._sink.begin()
+            try:
+                async for page in client.pages(kind.path(self._target.namespace), query, accept):
+                    for item in page.items or ():
+                        _deliver(self._sink.listed, self._read_object(item, kind))
+            except Expired:
+                self._page_size = min(self._page_size * 4, _MAX_PAGE_SIZE)
+                raise
+            self._page_size = PAGE_SIZE
+            self._version = page.metadata["resourceVersion"]
+            self._sink.synced()
 
-    async def _watch(self, kind: Kind, broke_off: bool) -> None:
-        seconds = random.randint(
-            *(SHARED_SECONDS if self._multiplexer and self._multiplexer.is_pinging else WATCH_SECONDS)
-        )
-        query: dict[str, str | int] = {
-            **self._selectors,
+    async def _watch(self, kind: Kind) -> None:
+        started = time.monotonic()
+        async with self._open_watch(kind) as read:
+            self._health.opened()
+            with WATCHES.track_inprogress():
+                async for lines in lines_of(read):
+                    for line in lines:
+                        self._handle_event(line, kind)
+                        if self._health.awaits_proof:
+                            self._health.worked()
+        if time.monotonic() - started < 1:
+            raise NoAnswer("the server ended the watch at once")
+        self._health.worked()
+
+    def _open_watch(self, kind: Kind) -> AbstractAsyncContextManager[Reader]:
+        multiplexer = self._options.multiplexer
+        is_pinged = multiplexer is not None and multiplexer.is_pinging
+        shortest, longest = PINGED_WATCH_SECONDS if is_pinged else WATCH_SECONDS
+        seconds = random.randint(shortest, longest)
+        query: Query = {
+            **self._target.selectors(),
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,
             "timeoutSeconds": seconds,
         }
-        accept = METADATA if self._target.metadata_only else JSON
         path = kind.path(self._target.namespace)
-        started = time.monotonic()
-        opening = self._multiplexer.watch if self._multiplexer else partial(stream_over_http1, self._api)
-        async with opening(path, query, accept, seconds + GRACE_SECONDS) as read:
-            # Opening proves that a refusal has ended. Of a watch that fails later, it proves nothing.
-            if not broke_off:
-                self._up()
-            self._opened = True
-            with WATCHES.track_inprogress():
-                async for lines in lines_of(read):
-                    for line in lines:
-                        self._handle(line, kind)
-                        if self._opened:
-                            self._working()
-        if time.monotonic() - started < 1:
-            raise NoAnswer("the server ended the watch at once")
-        self._working()
+        accept = METADATA if self._target.metadata_only else JSON
+        if multiplexer:
+            return multiplexer.watch(path, query, accept, seconds + GRACE_SECONDS)
+        return stream_over_http1(self._api, path, query, accept, seconds + GRACE_SECONDS)
 
-    def _working(self) -> None:
-        self._failures, self._opened = 0, False
-        self._up()
+    def _handle_event(self, line: bytes, kind: Kind) -> None:
+        event = decode_event(line)
+        obj = self._read_object(event.object, kind)
+        self._version = obj["metadata"]["resourceVersion"]
+        if event.type == "DELETED":
+            self._sink.removed(obj)
+        elif event.type != "BOOKMARK":
+            _deliver(self._sink.changed, obj)
 
-    def _object(self, data: msgspec.Raw, kind: Kind) -> Json:
+    def _read_object(self, data: msgspec.Raw, kind: Kind) -> Json:
         try:
-            return self._read(bytes(data), kind)
+            return self._options.read_object(bytes(data), kind)
         except (msgspec.DecodeError, UnicodeError, KeyError, AttributeError):
             raise ApiError("the API server sent something that is not an object") from None
 
-    def _handle(self, line: bytes, kind: Kind) -> None:
-        try:
-            event = decode(line, _EVENT.decode)
-            if (what := event.type) == "ERROR":
-                status = msgspec.json.decode(event.object, type=dict[str, Any])
-                raise refusal(status.get("code") or 500, status)
-        except (msgspec.DecodeError, UnicodeError):
-            raise ApiError("the watch sent something that is not an event") from None
-        obj = self._object(event.object, kind)
-        self._version = obj["metadata"]["resourceVersion"]
-        if what == "DELETED":
-            self._sink.removed(obj)
-        elif what != "BOOKMARK":
-            _deliver(self._sink.changed, obj)
-
 
 def _deliver(receive: Callable[[Json], None], obj: Json) -> None:
+    """Hands an object to the sink. If the object nests too deeply for the sink, it is cut and handed over again."""
     try:
         receive(obj)
     except RecursionError:
-        flatten(obj)
+        cut_in_place(obj)
         receive(obj)

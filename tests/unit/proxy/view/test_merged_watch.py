@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from multidict import CIMultiDict
 
-from nsgate.core.kube.client.api import Page
 from nsgate.core.kube.errors import ApiError, refusal
 from nsgate.core.kube.kinds import CONFIG_MAPS
+from nsgate.core.kube.watch.pager import Page
 from nsgate.core.model.proxy_reports import ClientId
 from nsgate.proxy.clients import Client
 from nsgate.proxy.replies import ListAgain

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from nsgate.core.kube.client.api import Page
 from nsgate.core.kube.errors import Expired, Forbidden, NoAnswer
 from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.kube.watch import watcher
+from nsgate.core.kube.watch.pager import Page
 from nsgate.core.kube.watch.store import Store
 from nsgate.core.kube.watch.watcher import Target, Watcher
 

@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nsgate.core.kube.watch.cache import WriteThroughStore
 from nsgate.core.kube.watch.entry import Packer
+from nsgate.core.kube.watch.write_through import WriteThroughStore
 
 
 @settings(max_examples=1000)

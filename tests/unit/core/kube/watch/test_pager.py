@@ -2,17 +2,17 @@
 
 import pytest
 
-from nsgate.core.kube.client.api import JSON, PAGE_SIZE, Page, pages_by
+from nsgate.core.kube.watch.pager import PAGE_SIZE, Page, read_pages
 
 
 async def sizes_of_pages(count, size, query):
-    async def read(path, asked, accept):
+    async def read(asked):
         assert asked["labelSelector"] == "a"
         start = int(asked.get("continue", 0))
         end = min(start + asked.get("limit", PAGE_SIZE), count)
         return Page({"continue": str(end) if end < count else ""}, [bytes(size)] * (end - start))
 
-    return [len(page.items) async for page in pages_by(read, "/", {"labelSelector": "a", **query}, JSON)]
+    return [len(page.items) async for page in read_pages(read, {"labelSelector": "a", **query})]
 
 
 @pytest.mark.parametrize(
