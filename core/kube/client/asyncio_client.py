@@ -1,4 +1,9 @@
-"""What kubernetes_asyncio does for us. Importing it costs 40 MiB, so this module is loaded on first use."""
+"""The two things for which a connection needs the library kubernetes_asyncio.
+
+The library logs a kubeconfig's user in, where that takes more than a token or a certificate. It also provides the
+client that handlers get as `ctx.client`. Importing the library costs 40 MiB, so connect.py loads this module only when
+one of the two is needed.
+"""
 
 import asyncio
 from contextlib import AsyncExitStack, ExitStack
@@ -13,45 +18,58 @@ from nsgate.core.kube.client.credentials import Credentials
 from nsgate.core.kube.client.kubeconfig import Context, Kubeconfig
 from nsgate.core.kube.client.transport import as_file
 
-_TOKEN = "BearerToken"
+_HEADER_KEY = "BearerToken"  # the key in `Configuration.api_key` that holds the whole Authorization header
+_LOGIN_SECONDS = 60
 
 
 async def authenticate(context: Context, kubeconfig: Kubeconfig) -> tuple[Kubeconfig, str]:
-    """For an exec plugin, an auth-provider or a password. Gives any client certificate, and the header."""
+    """Logs in by an exec plugin, an auth-provider or a password.
+
+    Returns the kubeconfig with any client certificate that the login gave, and the Authorization header.
+    """
     settings = Configuration()
     try:
-        async with asyncio.timeout(60):
+        async with asyncio.timeout(_LOGIN_SECONDS):
             await load_kube_config_from_dict(context.document(), client_configuration=settings)
     except Exception as error:
+        # Of any other error only the class is shown, as its text might hold a credential.
         cause = error if isinstance(error, ConfigException | OSError) else type(error).__name__
         raise Problem(f"its user cannot log in ({cause}); try it with kubectl") from None
-    certificate, key = (Path(each).read_bytes() if each else b"" for each in (settings.cert_file, settings.key_file))
-    return replace(kubeconfig, certificate=certificate, key=key), settings.api_key.get(_TOKEN, "").strip()
+    logged_in = replace(kubeconfig, certificate=_content_of(settings.cert_file), key=_content_of(settings.key_file))
+    return logged_in, settings.api_key.get(_HEADER_KEY, "").strip()
+
+
+def _content_of(path: str | None) -> bytes:
+    return Path(path).read_bytes() if path else b""
 
 
 def new_client(
     kubeconfig: Kubeconfig, credentials: Credentials, agent: str, owner: AsyncExitStack, *, keep_key: bool
 ) -> ApiClient:
-    """With `keep_key`, its configuration stays whole, so that further clients can be built from it."""
+    """Returns a kubernetes_asyncio client that shares our credentials, and that is closed together with `owner`.
 
-    async def refresh(settings: Configuration) -> None:
-        settings.api_key[_TOKEN] = await credentials.header()
+    The library reads certificates only from files. The client's key is removed from the disk at once, unless `keep_key`
+    is set so that further clients can be built from this client's configuration.
+    """
+
+    async def refresh_header(settings: Configuration) -> None:
+        settings.api_key[_HEADER_KEY] = await credentials.header()
 
     settings = Configuration()
-    settings.host, settings.tls_server_name, settings.proxy = (
-        kubeconfig.server,
-        kubeconfig.server_name,
-        kubeconfig.proxy,
-    )
-    settings.verify_ssl, settings.disable_strict_ssl_verification, settings.trust_env = kubeconfig.verify, True, False
-    if credentials.last:
-        settings.api_key[_TOKEN], settings.refresh_api_key_hook = credentials.last, refresh
+    settings.host = kubeconfig.server
+    settings.tls_server_name = kubeconfig.server_name
+    settings.proxy = kubeconfig.proxy
+    settings.trust_env = False  # `kubeconfig.proxy` already reflects the environment.
+    settings.verify_ssl = kubeconfig.verify
+    settings.disable_strict_ssl_verification = True  # for the reason given in `tls_context`
     settings.ssl_ca_cert = kubeconfig.ca_file or owner.enter_context(as_file(kubeconfig.ca))
-    with ExitStack() as briefly:
-        settings.cert_file, settings.key_file = (
-            (owner if keep_key else briefly).enter_context(as_file(each))
-            for each in (kubeconfig.certificate, kubeconfig.key)
-        )
+    if credentials.last:
+        settings.api_key[_HEADER_KEY] = credentials.last
+        settings.refresh_api_key_hook = refresh_header
+    with ExitStack() as until_built:
+        key_owner = owner if keep_key else until_built
+        settings.cert_file = key_owner.enter_context(as_file(kubeconfig.certificate))
+        settings.key_file = key_owner.enter_context(as_file(kubeconfig.key))
         client = ApiClient(settings)
     owner.push_async_callback(client.close)
     client.user_agent = agent

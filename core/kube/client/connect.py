@@ -1,4 +1,8 @@
-"""Opening a connection: to the local cluster, by a pod's account or a kubeconfig, or to a remote one."""
+"""Opening an `Api`, which is the first thing that every process and command does.
+
+`connect` reaches the local cluster, by the Pod's ServiceAccount or by our own user's kubeconfig. `connect_remote`
+reaches one of the controller's remote clusters, by a kubeconfig that has passed sanitise.py.
+"""
 
 import os
 from collections.abc import AsyncIterator
@@ -18,82 +22,106 @@ from nsgate.core.kube.client.transport import new_session, proxy_for, tls_contex
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient
 
-_POD_TOKEN_SECONDS = 60  # the kubelet replaces the file well before the token in it expires
-
-
-@asynccontextmanager
-async def _open(name: str, kubeconfig: Kubeconfig, credentials: Credentials, *, local: bool) -> AsyncIterator[Api]:
-    async with AsyncExitStack() as stack:
-
-        @cache
-        def client() -> "ApiClient":
-            from nsgate.core.kube.client.asyncio_client import new_client
-
-            return new_client(kubeconfig, credentials, name, stack, keep_key=local)
-
-        # Nearby, compressing a list costs both ends more than sending it does.
-        headers = {"Accept-Encoding": "identity"} if local else {}
-        session = await stack.enter_async_context(new_session(tls_context(kubeconfig), headers=headers))
-        yield Api(kubeconfig, credentials, session, name, client)
+_POD_TOKEN_SECONDS = 60  # How often the token is read. The kubelet replaces it well before it expires.
+_LOGIN_FIELDS = ("exec", "auth-provider", "username")  # A user with one of these is logged in by kubernetes_asyncio.
 
 
 @asynccontextmanager
 async def connect(name: str, paths: str | None, namespace: str | None) -> AsyncIterator[tuple[Api, str]]:
-    """The local cluster, and the namespace: the given one, else the pod's, else the context's, else "default"."""
-    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and Path(POD_ACCOUNT, "namespace").exists()
-    by_pod = in_pod and not (paths or os.environ.get("KUBECONFIG"))
+    """Yields a client for the local cluster, with `name` as its User-Agent, and the namespace to work in.
+
+    In a Pod it uses the ServiceAccount, unless `paths` or KUBECONFIG names a kubeconfig. The namespace is the given
+    one, or else the Pod's, or else the context's, or else "default".
+    """
+    is_in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and Path(POD_ACCOUNT, "namespace").exists()
+    uses_pod_account = is_in_pod and not (paths or os.environ.get("KUBECONFIG"))
     async with AsyncExitStack() as stack:
         try:
-            kubeconfig, credentials = await (_of_pod() if by_pod else _of_files(own_paths(paths)))
-            api = await stack.enter_async_context(_open(name, kubeconfig, credentials, local=True))
+            if uses_pod_account:
+                kubeconfig, credentials = await _load_pod_account()
+            else:
+                kubeconfig, credentials = await _load_kubeconfig(own_paths(paths))
+            api = await stack.enter_async_context(_open_api(name, kubeconfig, credentials, local=True))
         except Problem as error:
-            title = "the pod's ServiceAccount" if by_pod else f"the kubeconfig {own_paths(paths)}"
+            title = "the pod's ServiceAccount" if uses_pod_account else f"the kubeconfig {own_paths(paths)}"
             raise Problem(f"{title} cannot be used: {error}") from None
-        yield api, namespace or (_mounted("namespace") if in_pod else kubeconfig.namespace) or "default"
+        if not namespace:
+            namespace = _read_mounted("namespace") if is_in_pod else kubeconfig.namespace
+        yield api, namespace or "default"
 
 
 @asynccontextmanager
 async def connect_remote(name: str, kubeconfig: Kubeconfig) -> AsyncIterator[Api]:
-    fetch = partial(run_plugin, kubeconfig.command) if kubeconfig.command else None
-    credentials = Credentials(await fetch() if fetch else bearer(kubeconfig.token), fetch)
-    async with _open(name, _routed(kubeconfig), credentials, local=False) as api:
+    """Yields a client for a remote cluster. An exec plugin runs now, and again whenever its token is refused."""
+    if kubeconfig.command:
+        fetch_header = partial(run_plugin, kubeconfig.command)
+        credentials = Credentials(await fetch_header(), fetch_header)
+    else:
+        credentials = Credentials(bearer(kubeconfig.token))
+    async with _open_api(name, _with_proxy(kubeconfig), credentials, local=False) as api:
         yield api
 
 
-def _routed(kubeconfig: Kubeconfig) -> Kubeconfig:
+@asynccontextmanager
+async def _open_api(name: str, kubeconfig: Kubeconfig, credentials: Credentials, *, local: bool) -> AsyncIterator[Api]:
+    async with AsyncExitStack() as stack:
+
+        @cache
+        def asyncio_client() -> "ApiClient":
+            from nsgate.core.kube.client.asyncio_client import new_client
+
+            return new_client(kubeconfig, credentials, name, stack, keep_key=local)
+
+        # Within one cluster, compressing a list costs both ends more than sending it does.
+        headers = {"Accept-Encoding": "identity"} if local else {}
+        session = await stack.enter_async_context(new_session(tls_context(kubeconfig), headers=headers))
+        yield Api(kubeconfig, credentials, session, name, asyncio_client)
+
+
+def _with_proxy(kubeconfig: Kubeconfig) -> Kubeconfig:
+    """Adds the HTTP proxy that the environment names, unless the kubeconfig has its own."""
     return replace(kubeconfig, proxy=kubeconfig.proxy or proxy_for(kubeconfig.server))
 
 
-def _mounted(name: str) -> str:
-    if not (text := read_text(f"{POD_ACCOUNT}/{name}", MAX_BYTES).strip()):
+async def _load_pod_account() -> tuple[Kubeconfig, Credentials]:
+    async def fetch_header() -> str:
+        return bearer(_read_mounted("token"))
+
+    host = os.environ["KUBERNETES_SERVICE_HOST"]
+    port = os.environ.get("KUBERNETES_SERVICE_PORT") or 443
+    is_ipv6 = ":" in host
+    server = f"https://[{host}]:{port}" if is_ipv6 else f"https://{host}:{port}"
+    kubeconfig = Kubeconfig(server, ca=_read_mounted("ca.crt").encode(), ca_file=f"{POD_ACCOUNT}/ca.crt")
+    return kubeconfig, Credentials(await fetch_header(), fetch_header, _POD_TOKEN_SECONDS)
+
+
+def _read_mounted(name: str) -> str:
+    """Returns the text of one file of the Pod's ServiceAccount."""
+    text = read_text(f"{POD_ACCOUNT}/{name}", MAX_BYTES).strip()
+    if not text:
         raise Problem(f"{POD_ACCOUNT}/{name} is empty")
     return text
 
 
-async def _of_pod() -> tuple[Kubeconfig, Credentials]:
-    async def fetch() -> str:
-        return bearer(_mounted("token"))
+async def _load_kubeconfig(paths: str) -> tuple[Kubeconfig, Credentials]:
+    """Reads our own user's kubeconfig. Its credentials read the files again whenever a token is refused."""
+    kubeconfig, header = await _log_in(paths)
 
-    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT") or 443
-    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    kubeconfig = Kubeconfig(server, ca=_mounted("ca.crt").encode(), ca_file=f"{POD_ACCOUNT}/ca.crt")
-    return kubeconfig, Credentials(await fetch(), fetch, _POD_TOKEN_SECONDS)
-
-
-async def _of_files(paths: str) -> tuple[Kubeconfig, Credentials]:
-    async def load() -> tuple[Kubeconfig, str]:
-        found = Kubeconfig.of(context := read_context(paths))
-        if not any(map(context.user.get, ("exec", "auth-provider", "username"))):
-            return found, bearer(found.token)
-        from nsgate.core.kube.client.asyncio_client import authenticate
-
-        return await authenticate(context, found)
-
-    async def fetch() -> str:
-        now, header = await load()
-        if now.server != kubeconfig.server:  # as after `kubectl config use-context`
+    async def fetch_header() -> str:
+        current, new_header = await _log_in(paths)
+        if current.server != kubeconfig.server:  # as after `kubectl config use-context`
             raise Problem(f"the kubeconfig {paths} now names another server, whose credentials are not sent here")
-        return header
+        return new_header
 
-    kubeconfig, header = await load()
-    return _routed(kubeconfig), Credentials(header, fetch)
+    return _with_proxy(kubeconfig), Credentials(header, fetch_header)
+
+
+async def _log_in(paths: str) -> tuple[Kubeconfig, str]:
+    """Returns the settings of the current context, and its user's Authorization header."""
+    context = read_context(paths)
+    kubeconfig = Kubeconfig.of(context)
+    if not any(context.user.get(field) for field in _LOGIN_FIELDS):
+        return kubeconfig, bearer(kubeconfig.token)
+    from nsgate.core.kube.client.asyncio_client import authenticate
+
+    return await authenticate(context, kubeconfig)

@@ -85,7 +85,7 @@ async def test_the_lease_is_given_up_when_its_holder_stops(leader):
     assert (await leader.next(), leader.stored["spec"]["holderIdentity"]) == ("ended", "")
 
 
-async def test_so_it_is_when_a_cancelled_renewal_lands_first(leader, monkeypatch):
+async def test_the_lease_is_given_up_even_when_a_cancelled_renewal_lands_first(leader, monkeypatch):
     monkeypatch.setattr(lease, "RETRY", 10)
 
     async def conflict_once(*_, **__):

@@ -13,6 +13,7 @@ from h2.connection import H2Connection
 from h2.errors import ErrorCodes
 from hyperframe.frame import GoAwayFrame
 
+from nsgate.core.kube.client import http2
 from nsgate.core.kube.client.connect import connect_remote
 from nsgate.core.kube.client.kubeconfig import Kubeconfig
 from nsgate.core.kube.client.multiplex import Multiplexer
@@ -59,17 +60,20 @@ class Http2Peer:
 
     /cut hangs up in mid-reply, and /endless never ends its reply. /goaway is the last stream that the connection takes.
     /overloaded sends a GOAWAY with an error, and hangs up. /refused is reset as a stream that was not processed.
+    After /mute, the connection stays open and sends nothing more.
     """
 
     def __init__(self, server, number, writer):
         self.server, self.number, self.writer = server, number, writer
         self.h2 = H2Connection(H2Configuration(client_side=False))
         self.unsent = {}
-        self.going_away = self.hanging_up = False
+        self.going_away = self.hanging_up = self.mute = False
 
     async def serve(self, reader):
         self.h2.initiate_connection()
         while not self.hanging_up and (data := await reader.read(65536)):
+            if self.mute:
+                continue
             for event in self.h2.receive_data(data):
                 if isinstance(event, events.RequestReceived) and not self.going_away:
                     self.answer(event.stream_id, dict(event.headers)[b":path"].decode().strip("/?"))
@@ -81,6 +85,7 @@ class Http2Peer:
     def answer(self, stream, target):
         self.server.requests.append((self.number, target))
         self.hanging_up = target in ("cut", "overloaded")
+        self.mute = target == "mute"
         if target in ("goaway", "overloaded"):
             self.going_away = True
             code = ErrorCodes.ENHANCE_YOUR_CALM if target == "overloaded" else ErrorCodes.NO_ERROR
@@ -92,7 +97,7 @@ class Http2Peer:
             return
         status = target if target.isdigit() else "200"
         self.h2.send_headers(stream, [(":status", status)])
-        if target == "endless":
+        if target in ("endless", "mute"):
             self.h2.send_data(stream, b"start")
         else:
             self.unsent[stream] = {"200": BODY, "422": LONG_REFUSAL}.get(status, b"{}")
@@ -176,6 +181,16 @@ async def test_a_connection_that_goes_away_takes_no_new_stream_and_closes_after_
             assert server.ended.empty()
         assert await server.ended.get() == 0
         assert server.requests == [(0, "endless"), (0, "goaway"), (1, "200")]
+
+
+async def test_a_connection_that_answers_no_ping_is_given_up(monkeypatch):
+    monkeypatch.setattr(http2, "_PING_SECONDS", 3600)
+    async with multiplexing("h2") as (multiplexer, _), multiplexer.watch("/mute", {}, "*/*", 60) as read:
+        assert await read() == b"start"
+        monkeypatch.setattr(http2, "_PING_SECONDS", 0.01)
+        multiplexer._connections[0]._ping()
+        with pytest.raises(NoAnswer, match=r"silent for 0\.01 s after a ping"):
+            await read()
 
 
 async def test_a_refused_stream_is_sent_again():

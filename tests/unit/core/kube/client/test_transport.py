@@ -19,19 +19,20 @@ from support import json_server, server_tls
 
 def without_key_identifiers(pair, issuer):
     old, now = pair.certificate, datetime.now(UTC)
-    kept = [each for each in old.extensions if "KeyIdentifier" not in type(each.value).__name__]
+    kept = [extension for extension in old.extensions if "KeyIdentifier" not in type(extension.value).__name__]
     builder = x509.CertificateBuilder(
         old.issuer, old.subject, old.public_key(), 1, now - timedelta(1), now + timedelta(1)
     )
-    for each in kept:
-        builder = builder.add_extension(each.value, each.critical)
+    for extension in kept:
+        builder = builder.add_extension(extension.value, extension.critical)
     return Pair(builder.sign(issuer.key, hashes.SHA256()), pair.key)
 
 
 @pytest.mark.parametrize("fault", [None, "host", "chain"])
 async def test_a_ca_without_key_identifiers_verifies_with_host_and_chain_checks_intact(fault):
     now = datetime.now(UTC)
-    ca = without_key_identifiers(first := new_ca(now), first)
+    usual_ca = new_ca(now)
+    ca = without_key_identifiers(usual_ca, usual_ca)
     leaf = without_key_identifiers(new_leaf(ca, ["other" if fault == "host" else "127.0.0.1"], now), ca)
     trusted = base64.b64encode((new_ca(now) if fault == "chain" else ca).certificate_pem).decode()
     with json_server(lambda *_: (200, {"answered": True}), server_tls(leaf)) as url:
@@ -58,7 +59,7 @@ async def test_a_ca_without_key_identifiers_verifies_with_host_and_chain_checks_
     ],
 )
 def test_the_proxy_variables_mean_what_they_do_to_kubectl(monkeypatch, url, proxied):
-    for name in [each for each in os.environ if each.upper().endswith("_PROXY")]:
+    for name in [name for name in os.environ if name.upper().endswith("_PROXY")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HTTPS_PROXY", "127.0.0.1:3128")
     monkeypatch.setenv("NO_PROXY", ".corp.example, *.svc,10.0.0.0/8")

@@ -41,5 +41,6 @@ def test_threads_may_read_the_cache_at_once():
 
 def test_an_object_like_the_first_takes_little_room():
     packer, spec = Packer(), {f"key-{number}": str(number**9) for number in range(100)}
-    _, entry, *_ = (packer.pack({"metadata": {"resourceVersion": str(each)}, "spec": spec}) for each in range(100))
+    entries = [packer.pack({"metadata": {"resourceVersion": str(version)}, "spec": spec}) for version in range(100)]
+    entry = entries[1]
     assert sys.getsizeof(entry._data) < len(entry.json()) / 10
