@@ -10,6 +10,7 @@ from typing import Any
 from kubernetes_asyncio.client import ApiClient, Configuration
 from kubernetes_asyncio.client.rest import RESTResponse
 
+from nsgate.core.base.errors import Problem
 from nsgate.core.kube.client.api import JSON, MERGE_PATCH, Api
 
 
@@ -28,3 +29,10 @@ class TypedClient(ApiClient):
         content_type = MERGE_PATCH if method == "PATCH" else JSON
         async with self._api.open(method, url, query=query, body=options["body"], content_type=content_type) as reply:
             return RESTResponse(reply, await reply.read())
+
+    def deserialize(self, response: RESTResponse, response_type: str) -> Any:
+        """A model refuses an object that lacks a required field. An alpha field of another Kubernetes version may."""
+        try:
+            return super().deserialize(response, response_type)
+        except ValueError as error:
+            raise Problem(f"kubernetes_asyncio cannot read the API server's {response_type}: {error}") from None

@@ -7,6 +7,7 @@ import sys
 from contextlib import contextmanager
 
 from nsgate.admin.reading.installed import open_install
+from nsgate.admin.reading.pods import running_pods
 from nsgate.admin.removal.finalizers import plan_finalizer_removal
 from nsgate.admin.removal.grants import plan_revoke
 from nsgate.admin.removal.tags import plan_untag
@@ -15,7 +16,7 @@ from nsgate.core.kube.client.connect import connect
 from nsgate.core.kube.client.kubeconfig import Context
 from nsgate.core.model.install import GRANT_FINALIZER, GRANTED_IN_LABEL
 from nsgate.core.model.tags import Tag
-from support import RBAC, SYSTEM_NS, clean_env, eventually, labels, nsgate, scope_config
+from support import RBAC, SYSTEM_NS, clean_env, eventually, labels, nsgate, pod_spec, scope_config
 
 CONFIG = scope_config(resources=["configmaps", "services", "serviceaccounts"])
 WITHOUT = ["controller"]
@@ -114,3 +115,16 @@ async def test_a_step_goes_on_when_others_write_to_what_it_has_listed(cluster):
     assert "finalizers" not in cluster.api.items(BINDINGS, "default")[0]["metadata"]
     assert "finalizers" not in cluster.api.get("configmaps", ns, "parent")["metadata"]
     assert labels(cluster.api.get("configmaps", ns, "tagged")) == {}
+
+
+async def test_a_pod_that_has_ended_is_not_among_those_to_replace(cluster):
+    ns = cluster.api.new_namespace()
+    cluster.api.create("serviceaccounts", ns, "operator")
+    for phase in ("Pending", "Running", "Succeeded", "Failed"):
+        cluster.api.create("pods", ns, phase.lower(), spec={**pod_spec(), "serviceAccountName": "operator"})
+        cluster.api.call("PATCH", f"/api/v1/namespaces/{ns}/pods/{phase.lower()}/status", {"status": {"phase": phase}})
+    async with (
+        connect("test", str(cluster.kubeconfig), SYSTEM_NS) as (api, _),
+        open_install(api, SYSTEM_NS) as installed,
+    ):
+        assert [pod.metadata.name for pod in await running_pods(installed, f"{ns}/operator")] == ["pending", "running"]

@@ -1,0 +1,5 @@
+from nsgate.admin.plan.summary import MEANINGS, Verb
+
+
+def test_every_action_of_a_plan_is_explained():
+    assert MEANINGS.keys() == set(Verb)
