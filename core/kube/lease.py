@@ -39,10 +39,12 @@ class _LeaseLost(Exception):
 class Lease:
     """This process's part in the election for one Lease."""
 
-    def __init__(self, api: Api, namespace: str, name: str) -> None:
+    def __init__(
+        self, api: Api, namespace: str, name: str, annotations: Callable[[], Mapping[str, str | None]] = dict
+    ) -> None:
         self.leading = False
         self.failure: Problem | None = None  # why the Lease cannot be read or written
-        self.annotations: Callable[[], Mapping[str, str | None]] = dict  # to set at each renewal; None removes one
+        self.annotations = annotations  # to set at each renewal; None removes one
         self._api = api
         self._name = name
         self._path = LEASES.path(namespace, name)
