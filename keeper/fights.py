@@ -1,51 +1,74 @@
-"""Noticing that something keeps undoing a correction, and backing off."""
+"""Notices that another controller keeps undoing a correction of the keeper's, and makes the keeper back off.
+
+Without this, the two would rewrite one object as fast as the API server allows. Tags and grants both use it.
+"""
 
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, NamedTuple, TypeVar
+
+from cachetools import FIFOCache
 
 from nsgate.core.base.errors import Problem
 
 K = TypeVar("K", bound=Hashable)
 
-_ROUNDS = 8
-_CALM_SECONDS = 30  # for which a correction must stand, past any wait, for the count to start over
-_WAIT_SECONDS = (10, 600)
+_FIGHT_ROUNDS = 8  # this many equal corrections in a row count as a fight
+_CALM_SECONDS = 30  # the count starts over if a correction stands for this long after any wait
+_RETRY_SECONDS = 60  # a work queue retries up to this long after a wait has ended
+_FIRST_WAIT_SECONDS = 10
+_LONGEST_WAIT_SECONDS = 600
 _MAX_REMEMBERED = 4096
 
 
 class _Round(NamedTuple):
+    """The latest correction of one object."""
+
     correction: Hashable
-    number: int
-    until: float
-
-
-class Fight(Problem):
-    pass
+    number: int  # how often in a row the keeper has made this correction
+    wait_until: float
 
 
 class Fights(Generic[K]):
-    """A fight is the same correction of one object again and again. Opting in and out makes two take turns."""
+    """Counts how often in a row each object gets the same correction. `announce` is called once when a fight begins.
+
+    A namespace that opts in and out again and again is no fight, because two different corrections then take turns.
+    """
 
     def __init__(self, announce: Callable[[K], object]) -> None:
         self._announce = announce
-        self._last: OrderedDict[K, _Round] = OrderedDict()
+        self._latest: FIFOCache[K, _Round] = FIFOCache(_MAX_REMEMBERED)
 
     def check(self, key: K, correction: Hashable) -> None:
-        """Raises while the correction is to wait."""
-        if (last := self._last.get(key)) and last.correction == correction and time.monotonic() < last.until:
-            raise Fight("something keeps undoing the keeper's change, so it backs off; make that leave nsgate's alone")
+        """Raises a Problem while the keeper must wait before it makes this correction again."""
+        latest = self._latest.get(key)
+        if latest and latest.correction == correction and time.monotonic() < latest.wait_until:
+            raise Problem(
+                "something keeps undoing the keeper's change, so the keeper backs off; "
+                "find that controller, and make it leave nsgate's tags and grants alone"
+            )
 
     def note(self, key: K, correction: Hashable) -> None:
-        now, last = time.monotonic(), self._last.pop(key, None)
-        # A retry comes up to a minute after the wait has ended.
-        calm = _CALM_SECONDS + (60 if last and last.number >= _ROUNDS else 0)
-        number = last.number + 1 if last and last.correction == correction and now < last.until + calm else 1
-        least, most = _WAIT_SECONDS
-        wait = 0 if number < _ROUNDS else min(least * 2 ** min(number - _ROUNDS, 10), most)
-        self._last[key] = _Round(correction, number, now + wait)
-        if len(self._last) > _MAX_REMEMBERED:
-            self._last.popitem(last=False)
-        if number == _ROUNDS:
+        """Records that the correction has been made."""
+        now = time.monotonic()
+        latest = self._latest.pop(key, None)
+        number = 1
+        if latest and latest.correction == correction and now < _calm_from(latest):
+            number = latest.number + 1
+        self._latest[key] = _Round(correction, number, now + _wait_after(number))
+        if number == _FIGHT_ROUNDS:
             self._announce(key)
+
+
+def _calm_from(latest: _Round) -> float:
+    """The time from which another equal correction no longer continues the count."""
+    had_to_wait = latest.number >= _FIGHT_ROUNDS
+    return latest.wait_until + _CALM_SECONDS + (_RETRY_SECONDS if had_to_wait else 0)
+
+
+def _wait_after(number: int) -> float:
+    """The seconds to wait after so many equal corrections. The wait doubles with each round of a fight."""
+    if number < _FIGHT_ROUNDS:
+        return 0
+    doublings = min(number - _FIGHT_ROUNDS, 10)
+    return min(_FIRST_WAIT_SECONDS * 2.0**doublings, _LONGEST_WAIT_SECONDS)

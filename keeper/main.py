@@ -1,4 +1,7 @@
-"""The keeper process."""
+"""The keeper process, which `nsgate keeper` runs.
+
+Every keeper Pod follows the namespaces, so that it can take over at once. Only the Pod that holds the Lease writes.
+"""
 
 from prometheus_client import Gauge
 
@@ -7,58 +10,64 @@ from nsgate.core.kube.discovery import Discovery
 from nsgate.core.kube.lease import Lease
 from nsgate.core.model import install, status
 from nsgate.core.runtime.process import Process
-from nsgate.keeper.backfills import Backfills
-from nsgate.keeper.ca_maps import CaMaps
-from nsgate.keeper.certificates import Certificates
-from nsgate.keeper.changes import Changes
-from nsgate.keeper.confinement import count_unconfined
-from nsgate.keeper.demand import Demand
-from nsgate.keeper.drain import Drains
-from nsgate.keeper.events import Events
-from nsgate.keeper.grants import Grants
-from nsgate.keeper.guards import Guards
-from nsgate.keeper.status_writer import StatusWriter
-from nsgate.keeper.tags import Tags
-from nsgate.keeper.unserved import Unserved
+from nsgate.keeper.certificates.renewal import Renewal
+from nsgate.keeper.grants.confinement import count_unconfined
+from nsgate.keeper.leader import Leader
+from nsgate.keeper.members.guards import Guards
+from nsgate.keeper.status.events import NamespaceEvents
+from nsgate.keeper.status.writer import StatusWriter
+from nsgate.keeper.term import Term
 
 LEADING = Gauge("nsgate_keeper_leading", "Whether this keeper holds the Lease.")
 
 
 async def main(process: Process, external_certificates: bool) -> None:
-    guards = Guards(process)
-    members = guards.members
-    lease = Lease(process.api, process.system_ns, install.process_name("keeper"))
-    LEADING.set_function(lambda: lease.leading)
-    process.health.needs["the namespaces"] = members.ready.is_set
-    process.health.needs["access to the Lease"] = lambda: lease.failure is None
+    """Runs the keeper until cancelled. With `external_certificates`, someone else issues the serving certificate."""
+    await _Keeper(process, external_certificates).run()
 
-    async def keep_scopes(writer: StatusWriter) -> None:
+
+class _Keeper:
+    """What outlives a term as leader: the Lease, and the membership of every scope."""
+
+    def __init__(self, process: Process, external_certificates: bool) -> None:
+        self._process = process
+        self._external_certificates = external_certificates
+        self._guards = Guards(process)
+        self._writer: StatusWriter | None = None  # that of the latest term
+        name = install.process_name("keeper")
+        self._lease = Lease(process.api, process.system_ns, name, annotations=self._lease_annotations)
+
+    async def run(self) -> None:
+        LEADING.set_function(lambda: self._lease.leading)
+        self._process.health.needs["the namespaces"] = self._guards.members.ready.is_set
+        self._process.health.needs["access to the Lease"] = lambda: self._lease.failure is None
+        await together(self._guards.run(), self._lease.lead(self._lead))
+
+    def _lease_annotations(self) -> dict[str, str | None]:
+        """A keeper that cannot write the status reports that on its Lease."""
+        if self._writer is None:
+            return {}
+        return status.lease_notes([self._writer.failure] if self._writer.failure else [])
+
+    async def _lead(self) -> None:
+        """Runs one term. The certificates wait for neither the namespaces nor the status."""
+        self._writer = StatusWriter(self._process)
+        renewal = None if self._external_certificates else Renewal(self._process, self._writer)
+        work = [self._keep_scopes(self._writer, renewal), count_unconfined(self._process)]
+        if renewal:
+            work.append(renewal.run())
+        await together(*work)
+
+    async def _keep_scopes(self, writer: StatusWriter, renewal: Renewal | None) -> None:
+        """Starts from the stored status, because another keeper may have led since this keeper's last term."""
+        members = self._guards.members
         await members.ready.wait()
-        discovery = Discovery(process.api)
+        term = Term(
+            process=self._process,
+            members=members,
+            discovery=Discovery(self._process.api),
+            writer=writer,
+            events=NamespaceEvents(self._process.api, members),
+        )
         stored = await writer.read()
-        changes, events = Changes(process, members, writer, stored), Events(process, members)
-        drains = Drains(process, members, discovery, writer, stored)
-        drains.events.connect(events.tell)
-        tags = Tags(process, members, discovery, writer, drains, events)
-        backfills = Backfills(process, members, writer, drains, tags, stored)
-        drains.is_sweeping = backfills.is_changing
-        grants = Grants(process, members, writer, drains, events)
-        ca_maps = CaMaps(process, members, writer)
-        unserved = Unserved(process, members, discovery)
-        tags.seen.connect(unserved.note)
-        demand = Demand(process, discovery, writer, unserved, stored)
-        events.welcome(changes.new_scopes)
-        writer.entries.append(guards.entries)
-        writer.problems.insert(0, guards.problems)
-        with members.moved.connected(lambda *_: writer.touch() if guards.is_missing else None):
-            parts = (changes, demand, drains, tags, backfills, grants, ca_maps, writer, events, unserved)
-            await together(*(part.run() for part in parts))
-
-    async def term() -> None:
-        """Starts from what is stored, for another keeper may have led since our last."""
-        writer = StatusWriter(process)
-        lease.annotations = lambda: status.lease_notes(writer.failures)
-        certificates = [] if external_certificates else [Certificates(process, writer).run()]
-        await together(keep_scopes(writer), count_unconfined(process), *certificates)
-
-    await together(guards.run(), lease.lead(term))
+        await Leader(term, stored, self._guards, renewal).run()

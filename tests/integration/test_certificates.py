@@ -12,7 +12,7 @@ from nsgate.certs.renew import certificates, secret_data
 from nsgate.core.kube.client.connect import connect
 from nsgate.core.kube.errors import Conflict, ObjectMissing
 from nsgate.core.model import install
-from nsgate.keeper.certificate_secrets import store_secret
+from nsgate.keeper.certificates.secrets import store_secret
 from support import SYSTEM_NS, Client, becomes, encoded, eventually, labels, path, pod_spec, scope_config, unique
 
 CONFIG = scope_config(failurePolicy="Fail", viewers=["default/operator"])
