@@ -1,3 +1,5 @@
+"""What `nsgate adopt` makes of the roles, the Pods and the scope of operator.yaml, and how it refuses bad input."""
+
 import os
 from pathlib import Path
 
@@ -15,15 +17,19 @@ def adopt(out, text, *flags):
 
 
 def by_name(text):
-    return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each}
+    return {(obj["kind"], obj["metadata"]["name"]): obj for obj in yaml.safe_load_all(text) if obj}
 
 
 def unwrapped(report):
     return " ".join(report.split())
 
 
-def pairs(role):
-    return {each for rule in role["rules"] for each in rule.get("resources") or rule["nonResourceURLs"]}
+def targets(role):
+    """Returns the resources and URLs that a role's rules name."""
+    found = set()
+    for rule in role["rules"]:
+        found.update(rule.get("resources") or rule["nonResourceURLs"])
+    return found
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +43,7 @@ def done(tmp_path_factory):
 
 def test_a_role_keeps_its_name_and_only_what_is_in_no_namespace(done):
     roles = {name: obj for (kind, name), obj in done.objects.items() if kind == "ClusterRole"}
-    assert pairs(roles["manager"]) == {
+    assert targets(roles["manager"]) == {
         "nodes",
         "nodes/status",
         "fleets",
@@ -45,11 +51,11 @@ def test_a_role_keeps_its_name_and_only_what_is_in_no_namespace(done):
         "fleets/finalizers",
         "/metrics",
     }
-    assert pairs(roles["manager-granted"]) == {"secrets", "events", "*", "configmaps", "leases", "gadgets"}
+    assert targets(roles["manager-granted"]) == {"secrets", "events", "*", "configmaps", "leases", "gadgets"}
     [selector] = roles["helper"]["aggregationRule"]["clusterRoleSelectors"]
     parts = [role for role in roles.values() if selector["matchLabels"].items() <= labels(role).items()]
-    assert list(map(pairs, parts)) == [{"namespaces"}]
-    assert roles["helper-granted"]["aggregationRule"] and pairs(roles["helper-part"]) == {"pods", "namespaces"}
+    assert list(map(targets, parts)) == [{"namespaces"}]
+    assert roles["helper-granted"]["aggregationRule"] and targets(roles["helper-part"]) == {"pods", "namespaces"}
     assert done.objects["ClusterRoleBinding", "helper-admin"]["subjects"] == []
     assert done.objects["ClusterRoleBinding", "manager-granted"]["subjects"] == [{"kind": "User", "name": "auditor"}]
     at_home = done.objects["RoleBinding", "manager-manager-granted"]
@@ -59,8 +65,8 @@ def test_a_role_keeps_its_name_and_only_what_is_in_no_namespace(done):
 def test_the_scope_is_derived(done):
     [scope] = read_config(str(done.out)).scopes
     assert (scope.viewers, scope.tagged) == (("ops/helper", "ops/manager"), ())
-    assert [each.cluster_role for each in scope.grants] == ["helper-granted", "platform-admin", "manager-granted"]
-    listed = {each.name: each.optional for each in scope.resources}
+    assert [grant.cluster_role for grant in scope.grants] == ["helper-granted", "platform-admin", "manager-granted"]
+    listed = {resource.name: resource.optional for resource in scope.resources}
     assert listed == {"gadgets.other.example.org": True, "pods": False, "secrets": False, "widgets.example.com": False}
     assert scope.drain.finalizers == ()
     assert scope.drain.objects == ("gadgets.other.example.org", "widgets.example.com")
@@ -94,7 +100,8 @@ def with_rules(*rules):
     ids=["reads", "owns", "does not show what it owns", "mirrors"],
 )
 def test_a_drain_waits_for_the_kinds_that_tell_the_operator_what_to_do(tmp_path, rules, objects):
-    result = adopt(out := tmp_path / "w.yaml", with_rules(*rules))
+    out = tmp_path / "w.yaml"
+    result = adopt(out, with_rules(*rules))
     assert result.returncode == 0, result.stderr
     assert list(read_config(str(out)).scopes[0].drain.objects) == objects
 
@@ -108,7 +115,8 @@ def test_a_drain_waits_for_the_kinds_that_tell_the_operator_what_to_do(tmp_path,
     ],
 )
 def test_adopting_a_newer_version_adds_its_new_kinds_and_keeps_the_users_choice(tmp_path, chosen, objects):
-    adopt(out := tmp_path / "w.yaml", with_rules("a.io sites watch", " services watch"))
+    out = tmp_path / "w.yaml"
+    adopt(out, with_rules("a.io sites watch", " services watch"))
     document = yaml.safe_load(out.read_text())
     document["scopes"][0]["drain"] = chosen
     out.write_text(yaml.safe_dump(document))
@@ -117,18 +125,14 @@ def test_adopting_a_newer_version_adds_its_new_kinds_and_keeps_the_users_choice(
 
 
 def test_every_container_with_a_token_is_pointed_at_the_proxy_and_nothing_else_changes(done):
-    manager, helper = (
-        done.objects[each]["spec"]["template"]["spec"]
-        for each in (("Deployment", "manager"), ("StatefulSet", "helper"))
-    )
+    manager = done.objects["Deployment", "manager"]["spec"]["template"]["spec"]
+    helper = done.objects["StatefulSet", "helper"]["spec"]["template"]["spec"]
     for container in (*manager["initContainers"], *manager["containers"], helper["containers"][0]):
         assert container["env"][0] == {"name": "KUBERNETES_SERVICE_HOST", "value": "nsgate-proxy.nsgate-system.svc"}
-        assert [each["name"] for each in container["volumeMounts"]] == ["nsgate-api-access"]
+        assert [mount["name"] for mount in container["volumeMounts"]] == ["nsgate-api-access"]
     assert helper["containers"][1] == {"name": "tokenless", "image": "none"}
-    assert (manager["volumes"][0]["secret"]["defaultMode"], manager["containers"][0]["env"][-1]["value"]) == (
-        0o400,
-        "yes",
-    )
+    assert manager["volumes"][0]["secret"]["defaultMode"] == 0o400
+    assert manager["containers"][0]["env"][-1]["value"] == "yes"
     assert "# kept as it is" in done.stdout
     assert done.objects["ValidatingWebhookConfiguration", "widgets"]["webhooks"][0]["namespaceSelector"] == {
         "matchLabels": {"own": "term"},
@@ -151,7 +155,7 @@ def test_the_report_says_what_moved_what_stays_and_what_is_unknown(done):
 
 def test_a_flag_settles_an_unknown_kind(tmp_path):
     result = adopt(tmp_path / "w.yaml", OPERATOR, "--cluster-scoped=gadgets.other.example.org")
-    assert "gadgets" in pairs(by_name(result.stdout)["ClusterRole", "manager"]) and "cannot tell" not in result.stderr
+    assert "gadgets" in targets(by_name(result.stdout)["ClusterRole", "manager"]) and "cannot tell" not in result.stderr
 
 
 def test_adopting_twice_changes_nothing(done, tmp_path):
@@ -171,16 +175,13 @@ def test_an_existing_config_keeps_what_is_not_derived(tmp_path):
     }
     config = yaml.safe_load((ROOT / "examples/profiles/config.yaml").read_text())
     config["decorators"][0]["controller"] = str(ROOT / "examples/profiles/decorator.yaml")
-    (out := tmp_path / "w.yaml").write_text(yaml.dump({**config, "scopes": [*config["scopes"], scope]}))
+    out = tmp_path / "w.yaml"
+    out.write_text(yaml.dump({**config, "scopes": [*config["scopes"], scope]}))
     assert adopt(out, OPERATOR).returncode == 0
     other, ours = read_config(str(out)).scopes
-    assert (len(other.decorators), ours.brake, len(ours.viewers), len(ours.grants), len(ours.resources)) == (
-        1,
-        "5",
-        3,
-        4,
-        5,
-    )
+    assert len(other.decorators) == 1
+    assert ours.brake == "5"
+    assert (len(ours.viewers), len(ours.grants), len(ours.resources)) == (3, 4, 5)
 
 
 def test_two_accounts_that_share_a_role_can_be_adopted_in_turn(tmp_path):
@@ -192,7 +193,9 @@ def test_two_accounts_that_share_a_role_can_be_adopted_in_turn(tmp_path):
         == by_name(first.stdout)["ClusterRole", "manager-granted"]["rules"]
     )
     assert second["ClusterRoleBinding", "manager-granted"]["subjects"] == []
-    assert [each.cluster_role for each in read_config(str(tmp_path / "2.yaml")).scopes[0].grants] == ["manager-granted"]
+    assert [grant.cluster_role for grant in read_config(str(tmp_path / "2.yaml")).scopes[0].grants] == [
+        "manager-granted"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -209,7 +212,7 @@ def test_two_accounts_that_share_a_role_can_be_adopted_in_turn(tmp_path):
         (OPERATOR, "Error: no such chart", "document 1 (no kind with no name)"),
         ("kind: ClusterRoleBinding", "kind: RoleBinding", "no workload's ServiceAccount has a ClusterRoleBinding"),
     ],
-    ids=range(6),
+    ids=["a wrong type", "broken YAML", "no kind", "no input", "an error message", "nothing to scope"],
 )
 def test_bad_manifests_are_named_and_nothing_is_written(tmp_path, old, new, said):
     result = adopt(tmp_path / "w.yaml", OPERATOR.replace(old, new))
@@ -225,13 +228,15 @@ def test_text_passes_whatever_the_locale(tmp_path):
 
 def test_sharded_widens_a_named_lease_says_who_writes_nodes_and_keeps_canaries(tmp_path):
     text = OPERATOR.replace("resources: [leases], verbs", "resources: [leases], resourceNames: [leader], verbs")
-    first = adopt(out := tmp_path / "w.yaml", text, "--sharded")
+    out = tmp_path / "w.yaml"
+    first = adopt(out, text, "--sharded")
     wider = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]}
     assert wider in by_name(first.stdout)["ClusterRole", "manager-granted"]["rules"]
     assert "may write nodes, nodes/status, fleets.example.com" in unwrapped(first.stderr)
     document = yaml.safe_load(out.read_text())
     document["scopes"][0]["viewers"][1]["canaries"] = [{"namespaces": "ring=first", "pods": "track=new"}]
-    out.write_text(edited := yaml.safe_dump(document))
+    edited = yaml.safe_dump(document)
+    out.write_text(edited)
     for flags in (["--sharded"], []):
         assert (adopt(out, first.stdout, *flags).stdout, out.read_text()) == (first.stdout, edited)
     assert len(read_config(str(out)).scopes[0].sharded) == 2

@@ -54,10 +54,13 @@ def operator(*rules, account="ops/op", image="none"):
 
 
 class Adopted:
+    """One run of `nsgate adopt` in this process, with its output, its scope, and the rights before and after."""
+
     def __init__(self, folder, manifests, flags):
         self.config = folder / "scopes/w.yaml"
         text = manifests if isinstance(manifests, str) else "".join(f"---\n{json.dumps(obj)}\n" for obj in manifests)
-        (source := folder / "input.yaml").write_text(text)
+        source = folder / "input.yaml"
+        source.write_text(text)
         self.text, self.stderr = run("adopt", "--scope=w", f"--config-out={self.config}", "-f", source, *flags)
         self.objects = parse(self.text)
         self.scope = read_config(str(self.config)).scope("w")
@@ -176,7 +179,7 @@ def test_an_operator_keeps_its_own_namespace_unless_it_shares_it(adopt, home, fl
     assert done.may("coordination.k8s.io leases update", home, account)
 
 
-def test_the_fixed_places_give_only_what_the_operator_had(adopt):
+def test_the_roles_in_kube_system_and_default_give_only_what_the_operator_had(adopt):
     assert {place for _, place in adopt(operator(SECRETS)).rights} == {"", "members", "ops"}
     done = adopt(operator(" configmaps get", " events list,create"))
     client_cas = " configmaps {} extension-apiserver-authentication"
@@ -311,8 +314,10 @@ def test_a_scope_that_tags_goes_on_tagging_and_each_undo_leaves_what_was_there(a
         return read_config(str(config)).scope("w")
 
     scope = {"name": "w", "namespaces": {"selector": "w=on"}, "resources": ["configmaps"], "tag": "a.io/x=y"}
-    (config := tmp_path / "scopes/w.yaml").parent.mkdir()
-    config.write_text(json.dumps(original := {"version": 1, "scopes": [scope]}))
+    config = tmp_path / "scopes/w.yaml"
+    config.parent.mkdir()
+    original = {"version": 1, "scopes": [scope]}
+    config.write_text(json.dumps(original))
     adopt(operator(" configmaps,secrets,services *"))
     both = adopt(operator(" services,pods *", account="far/two"), "--keep-route=crds").scope
     assert (both.tagged, both.namespaced) == (("configmaps",), ("secrets", "services", "pods"))

@@ -63,7 +63,7 @@ def test_a_grant_that_kept_a_route_is_replaced_when_the_output_is_adopted_again(
     assert closed.report["confined"] and "edit" not in [grant.cluster_role for grant in closed.scope.grants]
 
 
-def test_a_stand_in_takes_no_name_that_the_input_has(adopt):
+def test_a_substitute_role_takes_no_name_that_the_input_has(adopt):
     done = adopt([*operator(SECRETS), role("edit-confined", " pods get"), binding("edit", "ops/op")])
     assert "edit-confined-2-granted" in [grant.cluster_role for grant in done.scope.grants]
 

@@ -1,3 +1,5 @@
+"""The commands `nsgate manifests` and `nsgate chart`: their flags, their input files and their errors."""
+
 import json
 import re
 import subprocess
@@ -18,7 +20,9 @@ FULL = scope_config(
 def test_the_output_is_deterministic_and_has_no_ca_bundle():
     outputs = {nsgate("manifests", "-f", "-", input=FULL, env=clean_env(PYTHONHASHSEED=seed)).stdout for seed in "12"}
     assert len(outputs) == 1
-    assert "caBundle" not in (text := outputs.pop()) and "kind: MutatingWebhookConfiguration" in text
+    [text] = outputs
+    assert "kind: MutatingWebhookConfiguration" in text
+    assert "caBundle" not in text
 
 
 @pytest.mark.parametrize("command", [["manifests"], ["replay", ROOT / "tests/recordings"]])
@@ -74,11 +78,13 @@ def test_every_controller_is_taken_from_a_file_and_the_rest_is_named(tmp_path):
 
 
 def test_files_and_directories_merge_and_a_clash_names_both(tmp_path):
-    (teams := tmp_path / "teams").mkdir()
+    teams = tmp_path / "teams"
+    teams.mkdir()
     for name in "ab":
         (teams / f"{name}.yaml").write_text(yaml.dump(json.loads(scope_config(name=name))))
     (teams / "kustomization.yaml").write_text("apiVersion: kustomize.config.k8s.io/v1beta1")
-    (other := tmp_path / "c.json").write_text(scope_config(name="c"))
+    other = tmp_path / "c.json"
+    other.write_text(scope_config(name="c"))
     rendered = nsgate("manifests", "-f", teams, "-f", other, "-f", teams / "a.yaml").stdout
     assert all(f"inside.{name}.nsgate.dev" in rendered for name in "abc")
     for text, where in (
@@ -96,14 +102,15 @@ def test_files_and_directories_merge_and_a_clash_names_both(tmp_path):
 
 
 def test_a_misspelt_value_is_named_with_its_line(tmp_path):
-    (values := tmp_path / "values.yaml").write_text("webhook:\n  replica: 3\nhostNetwork: True")
+    values = tmp_path / "values.yaml"
+    values.write_text("webhook:\n  replica: 3\nhostNetwork: True")
     said = nsgate("manifests", "-f", "-", "--values", values, input=scope_config()).stderr
     assert 'values.yaml:2: webhook.replica: unknown key; did you mean "replicas"?' in said and "hostNetwork" not in said
 
 
 def test_the_default_chart_is_current_and_anothers_is_not_overwritten(tmp_path):
     def files(folder):
-        return {each.relative_to(folder): each.read_text() for each in folder.rglob("*.*")}
+        return {file.relative_to(folder): file.read_text() for file in folder.rglob("*.*")}
 
     assert nsgate("chart", "-f", ROOT / "deploy/config.yaml", tmp_path).returncode == 0
     assert files(tmp_path) == files(ROOT / "deploy/chart"), "run `make base`"

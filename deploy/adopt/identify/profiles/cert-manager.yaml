@@ -6,5 +6,6 @@ finalizers: [finalizer.acme.cert-manager.io, acme.cert-manager.io/finalizer]
 objects: [certificaterequests.cert-manager.io, certificates.cert-manager.io, challenges.acme.cert-manager.io,
   issuers.cert-manager.io, orders.acme.cert-manager.io]
 notes:
-  - Its CA injector now fills in only cert-manager's own registrations and CRDs, and reads only Certificates in members.
-    For another operator's, pass --owns RESOURCE/NAME and opt that operator's namespace in.
+  - cert-manager's CA injector now fills in only cert-manager's own webhook registrations and CRDs, and reads only the
+    Certificates in members. To have it fill in another operator's object, pass --owns RESOURCE/NAME, and opt that
+    operator's namespace in.

@@ -1,3 +1,5 @@
+"""What holds of every rendered install."""
+
 import pytest
 
 from nsgate.core.base.errors import Problem
@@ -19,10 +21,10 @@ def test_no_role_has_a_wildcard_or_an_empty_list():
 def test_only_tagging_inside_can_be_made_to_fail_closed():
     objects = render(config(scope_config(failurePolicy="Fail")))
     closed = [
-        (obj["kind"], each["name"])
+        (obj["kind"], webhook["name"])
         for obj in objects
-        for each in obj.get("webhooks", ())
-        if each["failurePolicy"] == "Fail"
+        for webhook in obj.get("webhooks", ())
+        if webhook["failurePolicy"] == "Fail"
     ]
     assert closed == [("MutatingWebhookConfiguration", "inside.a.nsgate.dev")]
 

@@ -1,7 +1,7 @@
+"""The rights and the certificates of an install whose certificates cert-manager issues."""
+
 from nsgate.deploy.render.manifests import render
-from support import (
-    config,
-)
+from support import config
 
 CONFIG = """
 version: 1

@@ -1,3 +1,5 @@
+"""Which entries the webhook registrations have. tests/integration/test_agreement.py checks their CEL."""
+
 import pytest
 
 from nsgate.deploy.render.registrations import registrations
