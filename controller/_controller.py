@@ -31,7 +31,7 @@ from nsgate.core.runtime import process
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.options import ControllerOptions, check_name
 from nsgate.core.runtime.served import ServedNamespaces
-from nsgate.core.sharding.share import Leadership
+from nsgate.core.sharding.leadership import Leadership
 
 log = logging.getLogger("nsgate")
 R = TypeVar("R", bound=Callable[[Any, Context], Awaitable[timedelta | None]])

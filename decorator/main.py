@@ -23,7 +23,8 @@ from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.served import Served, ServedNamespaces
 from nsgate.core.sharding.assignment import CLUSTER_SCOPED
-from nsgate.core.sharding.share import Leadership, Share, Spanning
+from nsgate.core.sharding.leadership import Leadership
+from nsgate.core.sharding.share import Share, Spanning
 from nsgate.decorator.hooks import Hooks
 from nsgate.decorator.objects import Objects
 from nsgate.decorator.parents import Parents

@@ -1,8 +1,14 @@
 """The states of a namespace in a scope, and the decisions on where a drain begins and ends.
 
-A drain waits for two things. Clean-ups are objects with a listed finalizer, and a timeout may give up on them. The
-operator's own objects are those under `drain.objects`. An operator takes one that vanishes for deleted, and may then
-delete its data, so only a release that keeps the loss from every running operator gives up on those.
+A namespace that opts out first drains: it keeps its tags and grants until the operator has finished there. The keeper
+looks into the namespace from time to time, and feeds what it finds to `next_state`.
+
+A drain waits for two things:
+
+- Clean-ups, which are objects with a listed finalizer. A timeout may give up on them.
+- The operator's own objects, which are those under `drain.objects`. An operator takes an object that vanishes for
+  deleted, and may then delete its data. So only a release that keeps the loss from every running operator gives up on
+  those.
 """
 
 from enum import Enum, auto
@@ -15,20 +21,22 @@ from nsgate.core.model.scope import Scope
 
 
 class State(Enum):
+    """Where one namespace stands in one scope."""
+
     OUT = auto()
     MEMBER = auto()
-    DRAINING = auto()  # it has left, or is being deleted, and keeps its tags and grants
+    DRAINING = auto()  # the namespace has left, or is being deleted, and keeps its tags and grants
     CLOSING = auto()  # nothing was found to wait for: the tags go, and the grants stay for a second look
-    REOPENED = auto()  # that look found a finalizer or an object that came meanwhile: the tags come back
-    RELEASED = auto()  # it is being deleted, and needs its grants no more
+    REOPENED = auto()  # the second look found a finalizer or an object that came meanwhile: the tags come back
+    RELEASED = auto()  # the namespace is being deleted, and needs its grants no more
 
 
 class Look(Enum):
-    """What the keeper found in a namespace that is leaving."""
+    """What the keeper found when it looked into a namespace that is leaving."""
 
-    BLOCKED = auto()
+    BLOCKED = auto()  # there is something to wait for
     CLEAR = auto()
-    CUT_SHORT = auto()  # by `nsgate release`, or by the timeout
+    CUT_SHORT = auto()  # `nsgate release` or the timeout has ended the wait
 
 
 class Wait(Enum):
@@ -40,8 +48,8 @@ class Wait(Enum):
 
 
 LEAVING = (State.DRAINING, State.CLOSING, State.REOPENED)
-HELD = (State.MEMBER, State.DRAINING, State.REOPENED)  # in a scope that drains
-_AFTER = {
+HELD = (State.MEMBER, State.DRAINING, State.REOPENED)  # in a scope that drains, these keep their tags and are served
+_AFTER_LOOK = {  # any other look leaves the state as it is
     (State.DRAINING, Look.CLEAR): State.CLOSING,
     (State.REOPENED, Look.CLEAR): State.CLOSING,
     (State.CLOSING, Look.CLEAR): State.OUT,
@@ -52,24 +60,37 @@ _AFTER = {
 def next_state(
     state: State, *, member: bool | None, terminating: bool, drains: bool, grants: bool, look: Look | None = None
 ) -> State:
-    """`member` is None while the scope's live list cannot be read. `drains` and `grants` are the scope's."""
-    if state is State.RELEASED or (member is None and not terminating):
+    """The state that follows from the facts about a namespace, and from a look into it if one was just taken.
+
+    `member` is None while the scope's live list cannot be read. `terminating` says that the namespace is being deleted.
+    `drains` and `grants` say that the scope drains, and that it has grants.
+    """
+    if state is State.RELEASED:
+        return state
+    if member is None and not terminating:
         return state
     if member is False and (state is State.OUT or not drains):
         return State.OUT
-    if terminating and (drains or grants):  # without its list it may be a member, and its deletion must not wait
+    if terminating and (drains or grants):
+        # This includes a namespace whose list cannot be read: it may be a member, and its deletion must not wait.
         return State.RELEASED if look in (Look.CLEAR, Look.CUT_SHORT) else State.DRAINING
     if member is not False:
         return State.MEMBER
     if state is State.MEMBER:
         return State.DRAINING
+    if look is None:
+        return state
     if look is Look.CUT_SHORT:
         return State.OUT
-    return _AFTER.get((state, look), state) if look else state
+    return _AFTER_LOOK.get((state, look), state)
 
 
 def what_to_wait_for(*, guards_objects: bool, expired: bool, released: bool, operator_away: bool) -> Wait:
-    """`guards_objects` says that the scope has `drain.objects` and that the namespace is not being deleted."""
+    """Says how much of a drain's wait is left after a timeout (`expired`) or an `nsgate release` (`released`).
+
+    `guards_objects` says that the scope has `drain.objects` and that the namespace is not being deleted.
+    `operator_away` says that no running operator would see those objects vanish.
+    """
     if not expired and not released:
         return Wait.EVERYTHING
     if not guards_objects or (released and operator_away):
@@ -78,7 +99,10 @@ def what_to_wait_for(*, guards_objects: bool, expired: bool, released: bool, ope
 
 
 def is_operators(scope: Scope, resource: str, meta: Json) -> bool:
-    """Whether an object of one of the operator's kinds is the operator's. It need not have its tag yet."""
+    """Whether the object with this metadata belongs to the scope's operator, and not to another or to the platform.
+
+    The object need not have its tag yet.
+    """
     if resource in scope.tagged and scope.tag.has_other_value_in(meta.get("labels") or {}):
         return False
     return not is_provided(resource, meta)
@@ -106,13 +130,13 @@ def possibly_left(kinds: list[str], remains: Remains | None) -> list[str]:
 
 
 def ways_on(scope: Scope, namespace: str, *, holds_objects: bool, terminating: bool) -> str:
-    """What a person can do about a drain that waits, for Events and commands."""
+    """Advice on how a person can end a drain that waits, for Events and commands."""
     release = f"nsgate release {scope.name} {namespace}"
     if terminating:
         return f"let the operator finish, or run `{release}`"
     if not holds_objects:
         return f"let the operator finish, opt the namespace in again, or run `{release}`"
-    first = "delete the operator's objects, opt the namespace in again"
+    usual_ways = "delete the operator's objects, opt the namespace in again"
     if scope.viewers:
-        return f"{first}, or run `{release}`, which replaces the operator's Pods"
-    return f"{first}, or stop the operator and run `{release} --operator-stopped`"
+        return f"{usual_ways}, or run `{release}`, which replaces the operator's Pods"
+    return f"{usual_ways}, or stop the operator and run `{release} --operator-stopped`"

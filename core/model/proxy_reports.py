@@ -4,13 +4,11 @@ An operator's watches and its writes may pass through different proxies. From th
 what the operator has been shown by the others. `nsgate status` reads them too, for the viewers' activity and troubles.
 """
 
-import base64
 from typing import Literal, NamedTuple
 
 import msgspec
-import zstandard
 
-_MAX_BYTES = 64 << 20
+from nsgate.core.model.compressed import compress, decompress
 
 TroubleType = Literal["fenced", "unreadable", "unrepeated", "stranded"]
 
@@ -91,15 +89,17 @@ class ProxyReport(msgspec.Struct):
     troubles: list[Trouble] = []
 
     def encode(self) -> str:
-        return base64.b64encode(zstandard.compress(msgspec.json.encode(self))).decode()
+        return compress(self)
 
     @classmethod
     def decode(cls, text: str) -> "ProxyReport | None":
         """Returns None for a report that is corrupt."""
+        report = decompress(text, cls)
+        if report is None:
+            return None
         try:
-            report = msgspec.json.decode(zstandard.decompress(base64.b64decode(text), _MAX_BYTES), type=cls)
             for name in (*report.viewers, *report.callers, *report.lifted):
                 ClientId.parse(name)
-        except (ValueError, zstandard.ZstdError, msgspec.DecodeError):
+        except ValueError:
             return None
         return report

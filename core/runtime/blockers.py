@@ -1,4 +1,7 @@
-"""What a namespace that is leaving still waits for: the operator's own objects, and its clean-ups."""
+"""Looks into a namespace that is leaving a scope, to find what its drain still waits for.
+
+The keeper decides by these answers when a drain ends, and `nsgate explain` shows them.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -58,17 +61,14 @@ class Blockers:
         """The objects that hold a listed finalizer.
 
         In a terminating namespace any object counts: it may yet get a finalizer, and the namespace cannot go
-        before it anyway. With `untagged`, objects count that have lost their tag, but not those with another value.
+        before it anyway. With `untagged`, objects that have lost their tag count too, but not those with another value.
         """
         scope = self.scope
         if not terminating and not finalizer_globs(scope):
             return []
         on_namespace = await finalizers_on_namespace(self.api, scope, self.namespace)
         found = [f"namespaces/{self.namespace}: {finalizer}" for finalizer in on_namespace]
-        unread = kinds_unread(scope)
-        for resource in (*scope.tagged, *scope.namespaced):
-            if resource in unread:
-                continue
+        for resource in self._kinds_read():
             by_tag = resource in scope.tagged and not terminating
             query = {"labelSelector": str(scope.tag)} if by_tag and not untagged else {}
             try:
@@ -83,9 +83,9 @@ class Blockers:
                 continue
             except Forbidden:
                 # Where nothing was ever granted, nothing can be waiting on a grant.
-                reader = ROLE_BINDINGS.path(self.namespace, reader_binding(scope.name))
-                if resource in scope.tagged or await self.api.get(reader):
+                if resource in scope.tagged or await self._has_reader_binding():
                     raise
+        unread = kinds_unread(scope)
         if terminating and unread and not found:
             return await self._left_of(unread)
         return found
@@ -93,16 +93,18 @@ class Blockers:
     async def census(self) -> Census:
         """Counts the objects of the scope's kinds, to see whether the operator is still deleting any."""
         census = Census()
-        unread = kinds_unread(self.scope)
-        for resource in (*self.scope.tagged, *self.scope.namespaced):
-            if resource in unread:
-                continue
+        for resource in self._kinds_read():
             with suppress(NotServed, Forbidden):  # the other looks decide what these mean for the drain
                 async for meta in self._list(resource, {}):
                     census.count += 1
                     if meta.get("deletionTimestamp") and len(census.being_deleted) < _NAMED:
                         census.being_deleted.append(f"{resource}/{meta['name']}")
         return census
+
+    def _kinds_read(self) -> list[str]:
+        """The scope's resources that the keeper has the right to list."""
+        unread = kinds_unread(self.scope)
+        return [resource for resource in (*self.scope.tagged, *self.scope.namespaced) if resource not in unread]
 
     async def _left_of(self, unread: list[str]) -> list[str]:
         """Which of the kinds that the keeper does not read may still have objects in a namespace being deleted."""
@@ -117,7 +119,7 @@ class Blockers:
         if not terminating:
             finalizers = listed_finalizers(self.scope, finalizers)
         if GRANT_FINALIZER in finalizers:
-            return ""
+            return ""  # the grants themselves go last
         if terminating and not finalizers:
             return "deletion"
         return ", ".join(finalizers[:3])
@@ -132,14 +134,19 @@ class Blockers:
             self.discovery.forget(resource)
             raise
 
+    async def _has_reader_binding(self) -> bool:
+        path = ROLE_BINDINGS.path(self.namespace, reader_binding(self.scope.name))
+        return bool(await self.api.get(path))
+
     async def _has_grants(self) -> bool:
+        """Whether the namespace holds any of the scope's RoleBindings."""
         query = {"labelSelector": f"{GRANT_LABEL}={self.scope.name}"}
         page = await self.api.page(ROLE_BINDINGS.path(self.namespace), query, METADATA_LIST)
         return bool(page.items)
 
 
 async def require_no_definition(api: Api, resource: str) -> None:
-    """A resource that is not served still has its stored objects for as long as its CRD exists."""
+    """Raises Problem if a resource that is not served has a CRD, because its stored objects then still exist."""
     if not resources.is_custom(resource):
         return
     definition = await api.get(CRDS.path(name=resource))

@@ -1,4 +1,8 @@
-"""One gate at work: it assigns namespaces to the live replicas, and stores its claims on them."""
+"""The loop that runs one gate: it assigns namespaces to the live replicas, and keeps its claims on them stored.
+
+The rules are in `assignment` and `handover`, and this module adds the I/O and the timing. It has two subclasses: one in
+the proxy for a sharded viewer, and one in `leadership` for a replica of the controller or the decorator.
+"""
 
 import asyncio
 import math
@@ -23,185 +27,252 @@ from nsgate.core.model.canaries import Canary
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.served import ServedNamespaces
 from nsgate.core.sharding.assignment import CLUSTER_SCOPED, assign, pod_of
-from nsgate.core.sharding.claims import ClaimMap
+from nsgate.core.sharding.claims import ClaimMap, Stored
 from nsgate.core.sharding.handover import Gate
 from nsgate.core.sharding.records import GateRecord, Liveness, live_replicas
 from nsgate.core.sharding.reports import ShardReports
 
-LINGER_SECONDS = 2.0  # for a write that nobody waits for any more to land, or be dropped
-_TICK_SECONDS = 0.25
-_PAUSE_SECONDS = 0.02
+_PODS = built_in("v1", "Pod")
+_ABANDONED_WRITE_SECONDS = 2.0  # for a write that nobody waits for any more to land, or to be dropped
+_LIVENESS_POLL_SECONDS = 0.25
+_PAUSE_SECONDS = 0.02  # between two rounds, so that a burst of changes makes one write
+_FAILURE_PAUSE_SECONDS = 1
 
 
 class ShardCoordinator(ABC):
-    """`home` is the namespace of the Pods. `moved` is sent a replica and a namespace that it gains or loses."""
+    """Runs one gate. `name` is the name of the shards' ConfigMap, and `home` is the namespace of the replicas' Pods."""
 
     def __init__(self, process: Process, name: str, served: ServedNamespaces, home: str) -> None:
-        self.moved: Signal[str, str] = Signal()
-        self.renewed: Signal[[]] = Signal()
+        self.renewed: Signal[[]] = Signal()  # sent each time that the claims have been stored
         self.ready = asyncio.Event()  # the first claims are stored
         self.gate = Gate(uuid.uuid4().hex[:12])
-        self.replicas: list[str] = []
-        self.failure: Problem | None = None
-        self._process, self._served, self._home, self._name = process, served, home, name
-        self._map = ClaimMap(process.api, process.system_ns, name)
+        self.replicas: list[str] = []  # those that are alive
+        self.failure: Problem | None = None  # why the ConfigMap cannot be written
+
+        self._process = process
+        self._name = name
+        self._served = served
+        self._home = home
+        self._wake = asyncio.Event()
+        self._log = LogOnce()
+        self._map = ClaimMap(process.api, process.system_ns, name, on_change=self._wake.set)
         self._reports = ShardReports(process.api, name)
+
+        # The Pods' labels are watched only while there are canaries.
         self._pods: Store[Labels] = Store(lambda obj: obj["metadata"].get("labels") or {})
-        self._pod_watch: Supervisor[None] = Supervisor(self._watch_pods)
-        self._wanted: dict[str, str] | None = None
-        self._assigned_to: list[str] = []
-        self._busy: Counter[str] = Counter()
-        self._wake, self._log = asyncio.Event(), LogOnce()
-        self._written, self._stopping = -math.inf, False
-        self._map.changed.connect(self._wake.set)
         self._pods.settled.connect(self.review)
+        self._pod_watch: Supervisor[None] = Supervisor(self._watch_pods)
+
+        self._wanted: dict[str, str] | None = None  # the claims by the last assignment; None if that is out of date
+        self._assigned_to: list[str] = []  # the replicas that the last assignment was made for
+        self._writes_in_flight: Counter[str] = Counter()  # by namespace
+        self._stored_at = -math.inf
+        self._stopping = False
 
     @abstractmethod
-    def namespaces(self) -> Iterable[str]: ...
+    def namespaces(self) -> Iterable[str]:
+        """The namespaces to share out."""
 
     @abstractmethod
-    def canaries(self) -> Sequence[Canary]: ...
+    def canaries(self) -> Sequence[Canary]:
+        """The canaries, as the config has them now."""
 
     @abstractmethod
-    def liveness(self) -> dict[str, Liveness]: ...
+    def liveness(self) -> dict[str, Liveness]:
+        """What this gate itself knows about each replica."""
+
+    @abstractmethod
+    def note_move(self, replica: str, namespace: str) -> None:
+        """Called when a replica has gained or lost a namespace at this gate. `gate.held` says which of the two."""
 
     def problems(self) -> list[str]:
+        """Problems to put into this gate's record, for `nsgate status`."""
         return []
 
     def claimable(self, assigned: dict[str, str]) -> dict[str, str]:
+        """The part of an assignment that this gate claims. By default, that is all of it."""
         return assigned
 
     def review(self, *_: object) -> None:
-        """Something that the assignment rests on has changed."""
+        """Has the assignment worked out again, because something that it rests on has changed."""
         self._wanted = None
         self._wake.set()
 
     @contextmanager
     def writing(self, namespace: str) -> Iterator[None]:
-        """Keeps a namespace from moving on."""
-        self._busy[namespace] += 1
+        """Keeps a namespace from moving to another replica while a write is in flight."""
+        self._writes_in_flight[namespace] += 1
         try:
             yield
         except asyncio.CancelledError:
             self.keep_busy(namespace)
             raise
         finally:
-            self._done(namespace)
+            self._end_write(namespace)
 
     def keep_busy(self, namespace: str) -> None:
-        """For a write whose outcome is not known."""
-        self._busy[namespace] += 1
-        asyncio.get_running_loop().call_later(LINGER_SECONDS, self._done, namespace)
+        """Keeps a namespace from moving for a little longer, after a write whose outcome is not known."""
+        self._writes_in_flight[namespace] += 1
+        asyncio.get_running_loop().call_later(_ABANDONED_WRITE_SECONDS, self._end_write, namespace)
 
-    def _done(self, namespace: str) -> None:
-        self._busy[namespace] -= 1
-        if not self._busy[namespace]:
-            del self._busy[namespace]
+    def _end_write(self, namespace: str) -> None:
+        self._writes_in_flight[namespace] -= 1
+        if not self._writes_in_flight[namespace]:
+            del self._writes_in_flight[namespace]
             if namespace in self.gate.closing:
                 self._wake.set()
 
     async def run(self) -> None:
+        """Keeps this gate's claims right and stored, until cancelled."""
         members = self._served.members
         with (
             self._served.moved.connected(self.review),
             members.reviewed.connected(self.review),
-            members.namespaces.updated.connected(lambda *_: self.review() if self.canaries() else None),
+            members.namespaces.updated.connected(self._note_namespace_change),
         ):
-            await together(self._map.run(), self._pod_watch.run(), self._reports.run(), self._keep())
+            await together(self._map.run(), self._pod_watch.run(), self._reports.run(), self._keep_claims())
 
     async def sign_off(self) -> None:
-        """After `run`. What is still being written stays claimed, until the others give this gate up."""
-        self._stopping, self.gate.until = True, -math.inf
+        """Gives up this gate's claims, after `run` has ended.
+
+        A namespace that is still being written in stays claimed, until the other gates take this one for dead.
+        """
+        self._stopping = True
+        self.gate.until = -math.inf
         self.review()
         with suppress(Problem, TimeoutError):
-            async with asyncio.timeout(LINGER_SECONDS + 1):
+            async with asyncio.timeout(_ABANDONED_WRITE_SECONDS + 1):
                 while self.gate.name in self._map.stored.records:
                     with suppress(Conflict):
                         await self._step()
                         if not self.gate.held:
                             break
-                    await self._wait()
+                    await self._wait_for_next_round()
+
+    def _note_namespace_change(self, *_: str) -> None:
+        if self.canaries():  # which select namespaces by their labels
+            self.review()
 
     async def _watch_pods(self, _: None) -> None:
-        await Watcher(
-            self._process.api, Target(built_in("v1", "Pod"), self._home, metadata_only=True), self._pods
-        ).run()
+        target = Target(_PODS, self._home, metadata_only=True)
+        await Watcher(self._process.api, target, self._pods).run()
 
-    async def _keep(self) -> None:
+    async def _keep_claims(self) -> None:
         await self._map.ready.wait()
         await self._served.members.ready.wait()
-        if self.canaries():  # or it would be given namespaces before it can tell which to claim
+        if self.canaries():
+            # A gate that announced its replicas now would have them given namespaces that it cannot yet claim.
             self._pod_watch.set(None, True)
             with suppress(TimeoutError):
                 await with_timeout(self._pods.ready.wait(), RETRY)
-        self.replicas = self._assigned_to = live_replicas(self._map.stored.records.values())
+        self.replicas = live_replicas(self._map.stored.records.values())
+        self._assigned_to = self.replicas
         while True:
             try:
                 await self._step()
                 self.failure = None
                 self._log.forget()
-            except Conflict:
+            except Conflict:  # another gate wrote first
                 await asyncio.sleep(random.uniform(0, _PAUSE_SECONDS))
                 continue
             except Problem as error:
                 self.failure = error
                 self.gate.forget_heartbeats()
                 self._log.say(f"cannot write ConfigMap {self._name}: {error}")
-                await asyncio.sleep(1)
-            await self._wait()
+                await asyncio.sleep(_FAILURE_PAUSE_SECONDS)
+            await self._wait_for_next_round()
 
-    async def _wait(self) -> None:
+    async def _wait_for_next_round(self) -> None:
+        """Returns once something has changed, or the claims must be renewed."""
         await asyncio.sleep(_PAUSE_SECONDS)
-        while not self._wake.is_set() and time.monotonic() < self._written + RETRY:
-            if self.liveness() != self._map.stored.records.get(self.gate.name, GateRecord()).replicas:
-                break
+        while not self._wake.is_set() and time.monotonic() < self._stored_at + RETRY:
+            # Liveness changes with the mere passing of time, so it is polled.
+            own_record = self._map.stored.records.get(self.gate.name, GateRecord())
+            if self.liveness() != own_record.replicas:
+                return
             with suppress(TimeoutError):
-                await with_timeout(self._wake.wait(), _TICK_SECONDS)
+                await with_timeout(self._wake.wait(), _LIVENESS_POLL_SECONDS)
 
     async def _step(self) -> None:
+        """One round of the handover. Raises Conflict if another gate has written since the state that it began from."""
         self._wake.clear()
-        gate, base, began, signs = self.gate, self._map.stored, time.monotonic(), self.liveness()
-        wanted = self._assign({**base.records, gate.name: GateRecord(signs)})
-        claims = {name: each.claims for name, each in base.records.items()}
-        self._announce(gate.close(claims, wanted, self._busy))
-        ours = gate.propose(claims, wanted)
-        waiting = {name: replica for name, replica in wanted.items() if ours.get(name) != replica}
-        blind = [f"cannot read the Pods of canaries: {self._pods.failure}"] * bool(self._pods.failure)
-        record = GateRecord(signs, ours, waiting, blind + self.problems(), self._stopping)
-        stopped = [name for name, stored in base.records.items() if stored.stopped]
-        silent = gate.silent(base.data.beats, stopped, began)
-        is_stored = record == base.records.get(gate.name) and not gate.is_opening
-        if silent or not is_stored or began >= self._written + RETRY:
-            kept = None if self._stopping and not (signs or ours) else record
-            await self._map.swap(base, {**dict.fromkeys(silent), gate.name: kept})
-            self._written = began
-            if not self._stopping:
-                self._announce(opened := gate.confirm(began))
-                self._reports.count(len(opened))
-                self.renewed.send()
-                self.ready.set()
-        self._reports.measure(self.replicas, gate.held, len(waiting.keys() | gate.closing))
+        base = self._map.stored
+        began = time.monotonic()
+        liveness = self.liveness()
+        wanted = self._wanted_claims({**base.records, self.gate.name: GateRecord(liveness)})
 
-    def _assign(self, records: dict[str, GateRecord]) -> dict[str, str]:
+        stored_claims = {gate: record.claims for gate, record in base.records.items()}
+        freed = self.gate.close(stored_claims, wanted, self._writes_in_flight)
+        self._announce(freed)
+        claims = self.gate.propose(stored_claims, wanted)
+        waiting = {namespace: replica for namespace, replica in wanted.items() if claims.get(namespace) != replica}
+        own_record = GateRecord(liveness, claims, waiting, self._all_problems(), self._stopping)
+
+        stopped_gates = [gate for gate, record in base.records.items() if record.stopped]
+        silent_gates = self.gate.silent(base.data.beats, stopped_gates, began)
+        has_news = own_record != base.records.get(self.gate.name) or self.gate.is_opening
+        needs_renewal = began >= self._stored_at + RETRY
+        if silent_gates or has_news or needs_renewal:
+            await self._store(base, own_record, silent_gates, began)
+        moving = waiting.keys() | self.gate.closing
+        self._reports.measure(self.replicas, self.gate.held, len(moving))
+
+    async def _store(self, base: Stored, own_record: GateRecord, silent_gates: list[str], began: float) -> None:
+        """Stores this gate's record and removes those of the silent gates, and then opens the new claims."""
+        changes: dict[str, GateRecord | None] = dict.fromkeys(silent_gates)
+        has_nothing_left = self._stopping and not own_record.replicas and not own_record.claims
+        changes[self.gate.name] = None if has_nothing_left else own_record
+        await self._map.swap(base, changes)
+        self._stored_at = began
+        if self._stopping:
+            return
+        opened = self.gate.confirm(began)
+        self._announce(opened)
+        self._reports.count_handovers(len(opened))
+        self.renewed.send()
+        self.ready.set()
+
+    def _all_problems(self) -> list[str]:
+        if self._pods.failure:
+            return [f"cannot read the Pods of canaries: {self._pods.failure}", *self.problems()]
+        return self.problems()
+
+    def _wanted_claims(self, records: dict[str, GateRecord]) -> dict[str, str]:
+        """The claims that this gate should have, given every gate's record."""
         if self._stopping:
             return {}
-        before, self.replicas, canaries = self._assigned_to, live_replicas(records.values()), self.canaries()
+        self.replicas = live_replicas(records.values())
+        canaries = self.canaries()
         self._pod_watch.set(None, bool(canaries))
-        if canaries and not self._pods.ready.is_set():  # a canary must not pass for one of the rest
-            stored = self._map.stored.records.values()
-            return self.claimable({name: it for each in stored for name, it in each.claims.items()})
-        if self._wanted is None or before != self.replicas:
-            found = self._served.members.get
-            namespaces = {
-                name: it.labels if (it := found(name)) else {} for name in (*self.namespaces(), CLUSTER_SCOPED)
-            }
-            pods = {name: self._pods.get(self._home, pod_of(name)) or {} for name in self.replicas}
-            assigned = assign(namespaces, pods, canaries)
-            if self.gate.name == min(name for name, each in records.items() if not each.stopped):
-                self._reports.tell(self._map.stored.meta, before, self.replicas, assigned)
-            self._wanted, self._assigned_to = self.claimable(assigned), self.replicas
+        if canaries and not self._pods.ready.is_set():
+            # A canary's Pod would pass for an ordinary replica, so nothing moves until the Pods' labels are known.
+            stored_claims: dict[str, str] = {}
+            for record in self._map.stored.records.values():
+                stored_claims.update(record.claims)
+            return self.claimable(stored_claims)
+
+        if self._wanted is None or self._assigned_to != self.replicas:
+            assigned = assign(self._namespace_labels(), self._replica_labels(), canaries)
+            # Every gate sees the same replicas come and go, so only the first by name reports that.
+            first_gate = min(gate for gate, record in records.items() if not record.stopped)
+            if self.gate.name == first_gate:
+                self._reports.announce_replicas(self._map.stored.meta, self._assigned_to, self.replicas, assigned)
+            self._wanted = self.claimable(assigned)
+            self._assigned_to = self.replicas
         return self._wanted
 
+    def _namespace_labels(self) -> dict[str, Labels]:
+        labels: dict[str, Labels] = {}
+        for name in (*self.namespaces(), CLUSTER_SCOPED):
+            namespace = self._served.members.get(name)
+            labels[name] = namespace.labels if namespace else {}
+        return labels
+
+    def _replica_labels(self) -> dict[str, Labels]:
+        return {replica: self._pods.get(self._home, pod_of(replica)) or {} for replica in self.replicas}
+
     def _announce(self, moves: dict[str, str]) -> None:
-        for namespace, replica in moves.items() if not self._stopping else ():
-            self.moved.send(replica, namespace)
+        if self._stopping:
+            return
+        for namespace, replica in moves.items():
+            self.note_move(replica, namespace)

@@ -1,76 +1,117 @@
-"""How a namespace passes from one replica to another. docs/shards.md argues that it never has two writers.
+"""The rules by which a namespace passes from one replica to another, without ever having two writers.
 
 A gate is a process that lets a replica write: a proxy, or one of nsgate's own replicas for itself. At each gate a
 namespace is free, open or closing:
 
-    free    -> open     its claim is stored, by a compare-and-swap on a state where no gate has it for another
+    free    -> open     its claim is stored, by a compare-and-swap on a state where no gate has it for another replica
     open    -> closing  it is assigned elsewhere, or the stored claim is gone
-    closing -> free     no write is in flight; only now does the claim leave the gate's next write
+    closing -> free     no write is in flight; only now does the claim leave the gate's next record
+
+So the ConfigMap never gives a namespace to two replicas, and every write in flight has a stored claim. The claims of a
+gate that has gone silent are removed by the others, but only some seconds after that gate has stopped admitting writes.
+
+This module does no I/O. In each round, `coordinator` calls `close`, `propose` and `silent`, stores the result, and then
+calls `confirm`.
 """
 
 import math
 from collections.abc import Container, Mapping
+from typing import NamedTuple
 
 from nsgate.core.kube.lease_times import DEADLINE, DURATION
 
-Claims = Mapping[str, str]  # namespace to replica
-STOPPED_SECONDS = 5.0  # for the replicas of a gate that has stopped to find another
+Claims = Mapping[str, str]  # for each namespace, a replica
+STOPPED_SECONDS = 5.0  # for the replicas behind a gate that has stopped to find another gate
+
+
+class _Heartbeat(NamedTuple):
+    """Another gate's last heartbeat, and when this gate first saw it."""
+
+    value: object
+    seen_at: float
 
 
 class Gate:
-    """`held` are those that are open or closing. Times are of one monotonic clock."""
+    """One gate's view of the namespaces. All times are of one monotonic clock.
+
+    In the methods' arguments, `stored` is every gate's stored claims by the gate's name, and `wanted` is the claims
+    that this gate should have by the assignment.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.held: dict[str, str] = {}
+        self.held: dict[str, str] = {}  # the namespaces that are open or closing, each with its replica
         self.closing: set[str] = set()
-        self.until = -math.inf
-        self._opening: dict[str, str] = {}
-        self._heard: dict[str, tuple[object, float]] = {}
+        self.until = -math.inf  # after this, no write is admitted unless the claims have been stored again
+        self._opening: dict[str, str] = {}  # the new claims of the last proposal
+        self._heartbeats: dict[str, _Heartbeat] = {}  # by gate
 
     @property
     def is_opening(self) -> bool:
         return bool(self._opening)
 
     def admits(self, namespace: str, replica: str, now: float) -> bool:
+        """Whether a replica may begin a write in a namespace."""
         return now < self.until and self.held.get(namespace) == replica and namespace not in self.closing
 
     def close(self, stored: Mapping[str, Claims], wanted: Claims, busy: Container[str]) -> dict[str, str]:
-        """Returns those that have become free."""
-        ours = stored.get(self.name, {})
-        self.closing.update(name for name, it in self.held.items() if not wanted.get(name) == ours.get(name) == it)
-        freed = {name: self.held.pop(name) for name in self.closing if name not in busy}
+        """Starts closing the namespaces that this gate must give up, and returns those that have become free.
+
+        `busy` holds the namespaces with a write in flight, which stay closing.
+        """
+        own_stored = stored.get(self.name, {})
+        for namespace, replica in self.held.items():
+            if wanted.get(namespace) != replica or own_stored.get(namespace) != replica:
+                self.closing.add(namespace)
+        freed = {}
+        for namespace in self.closing:
+            if namespace not in busy:
+                freed[namespace] = self.held.pop(namespace)
         self.closing -= freed.keys()
         return freed
 
     def propose(self, stored: Mapping[str, Claims], wanted: Claims) -> dict[str, str]:
-        """After `close`: the claims to store, on the condition that `stored` is still what is there."""
-        ours, others = stored.get(self.name, {}), [each for name, each in stored.items() if name != self.name]
-        self._opening = {
-            name: replica
-            for name, replica in wanted.items()
-            if name not in self.held and all(each.get(name, replica) == replica for each in others)
-        }
-        return {name: replica for name, replica in self.held.items() if ours.get(name) == replica} | self._opening
+        """Returns the claims to store, on the condition that `stored` is still what is there. Call `close` first."""
+        own_stored = stored.get(self.name, {})
+        others = [claims for gate, claims in stored.items() if gate != self.name]
+        self._opening = {}
+        for namespace, replica in wanted.items():
+            if namespace in self.held:
+                continue
+            is_claimed_for_another = any(claims.get(namespace, replica) != replica for claims in others)
+            if not is_claimed_for_another:
+                self._opening[namespace] = replica
+        # A claim that another gate has removed is not renewed, as the namespace may have moved on meanwhile.
+        kept = {namespace: replica for namespace, replica in self.held.items() if own_stored.get(namespace) == replica}
+        return kept | self._opening
 
     def confirm(self, began: float) -> dict[str, str]:
-        """The last proposal, sent at `began`, is stored. Returns those that have opened."""
-        opened, self._opening = self._opening, {}
+        """Notes that the last proposal, which was sent at `began`, is stored. Returns the namespaces that opened."""
+        opened = self._opening
+        self._opening = {}
         self.held |= opened
         self.until = began + DEADLINE
         return opened
 
     def silent(self, beats: Mapping[str, object], stopped: Container[str], now: float) -> list[str]:
-        """The other gates whose claims may be removed, on the same condition. A beat changes with each write."""
-        before, self._heard = self._heard, {}
-        for name, beat in beats.items():
-            self._heard[name] = before[name] if name in before and before[name][0] == beat else (beat, now)
-        return [
-            name
-            for name, (_, since) in self._heard.items()
-            if name != self.name and now - since > (STOPPED_SECONDS if name in stopped else DURATION)
-        ]
+        """Returns the other gates whose claims may be removed, on the condition that nothing was stored meanwhile.
+
+        `beats` has a value for each gate that changes whenever the gate writes. `stopped` names the gates that have
+        said that they are shutting down.
+        """
+        before = self._heartbeats
+        self._heartbeats = {}
+        silent_gates = []
+        for gate, beat in beats.items():
+            heartbeat = before.get(gate)
+            if heartbeat is None or heartbeat.value != beat:
+                heartbeat = _Heartbeat(beat, now)
+            self._heartbeats[gate] = heartbeat
+            patience = STOPPED_SECONDS if gate in stopped else DURATION
+            if gate != self.name and now - heartbeat.seen_at > patience:
+                silent_gates.append(gate)
+        return silent_gates
 
     def forget_heartbeats(self) -> None:
-        """The API server has failed us, and so perhaps the others: their silence so far means nothing."""
-        self._heard = {}
+        """Starts timing the other gates anew, after the API server has failed. It may have failed them too."""
+        self._heartbeats = {}

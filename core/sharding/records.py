@@ -1,63 +1,67 @@
-"""What one gate stores about its shards."""
+"""The record that each gate stores in the shards' ConfigMap, and which replicas are alive by all the records.
 
-import base64
+`shard_map` says under which keys the records are stored. `nsgate status` reads them too.
+"""
+
 from collections.abc import Iterable
 from typing import Self
 
 import msgspec
-import zstandard
 
-_MAX_BYTES = 64 << 20
+from nsgate.core.model.compressed import compress, decompress
 
 
 class Liveness(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What one gate knows of a replica's life."""
+    """What one gate knows about whether one replica is alive."""
 
-    present: bool = False  # it has a watch open, or has just closed one or renewed its Lease
-    elects: bool = False  # it has asked for a Lease
-    leads: bool = False  # that Lease is held, and has not run out
-    leases: dict[str, str] = {}  # the path and the uid of each, for whichever gate outlives it
+    present: bool = False  # the replica has a watch open, or has just closed one or renewed its Lease
+    elects: bool = False  # the replica has asked for a Lease, so it uses leader election
+    leads: bool = False  # the replica holds that Lease, which has not run out
+    leases: dict[str, str] = {}  # the path and the uid of each Lease, so that any gate can delete them later
 
 
 class GateRecord(msgspec.Struct):
-    """What one gate stores in the ConfigMap of its shards. `shard_map` says under which keys."""
+    """All that one gate tells the other gates."""
 
     replicas: dict[str, Liveness] = {}
-    claims: dict[str, str] = {}  # namespace to replica
-    waiting: dict[str, str] = {}  # the same, for those that it would claim if they were free
-    problems: list[str] = []
-    stopped: bool = False
+    claims: dict[str, str] = {}  # for each namespace, the replica that this gate lets write there
+    waiting: dict[str, str] = {}  # the claims that this gate will make once another gate has dropped its own
+    problems: list[str] = []  # for `nsgate status`
+    stopped: bool = False  # the gate's process is shutting down
 
     def encode(self) -> str:
-        return base64.b64encode(zstandard.compress(msgspec.json.encode(self, order="deterministic"))).decode()
+        return compress(self, sort_keys=True)
 
     @classmethod
     def decode(cls, text: str) -> Self:
-        """A corrupt one is empty."""
-        try:
-            return msgspec.json.decode(zstandard.decompress(base64.b64decode(text), _MAX_BYTES), type=cls)
-        except (ValueError, zstandard.ZstdError, msgspec.DecodeError):
-            return cls()
+        """A record that is corrupt is read as an empty one."""
+        return decompress(text, cls) or cls()
 
 
 def split_entry(text: str) -> tuple[float, str]:
-    """A key holds the time of its writing, a space, and the record."""
-    at, _, record = text.partition(" ")
+    """Splits the value of one of the ConfigMap's keys into the time of its writing and the encoded record."""
+    written_at, _, record = text.partition(" ")
     try:
-        return float(at), record
+        return float(written_at), record
     except ValueError:
         return 0, record
 
 
 def live_replicas(records: Iterable[GateRecord]) -> list[str]:
-    """A replica's Lease and its watches may pass different gates."""
-    known: dict[str, list[Liveness]] = {}
+    """The replicas that are present, and that lead if they use leader election.
+
+    A replica's Lease and its watches may pass through different gates, so each fact may come from any record.
+    """
+    present: set[str] = set()
+    electing: set[str] = set()
+    leading: set[str] = set()
     for record in records:
-        for replica, signs in record.replicas.items():
-            known.setdefault(replica, []).append(signs)
-    return sorted(
-        replica
-        for replica, signs in known.items()
-        if any(each.present for each in signs)
-        and (any(each.leads for each in signs) or not any(each.elects for each in signs))
-    )
+        for replica, liveness in record.replicas.items():
+            if liveness.present:
+                present.add(replica)
+            if liveness.elects:
+                electing.add(replica)
+            if liveness.leads:
+                leading.add(replica)
+    without_their_lease = electing - leading
+    return sorted(present - without_their_lease)

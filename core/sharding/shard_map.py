@@ -1,11 +1,11 @@
-"""How the gates' records are laid out in the ConfigMap of one set of shards.
+"""Lays out the gates' records in the data of the shards' ConfigMap, and reads them back.
 
 Every proxy claims every namespace, and the names are most of a record. So the names are stored once, under the key
 "shared", and a gate's own key holds the rest of its record. Each write of a gate rewrites the shared key too.
 
-The shared key is itself a record, with the claims of all those gates. A process of a release that keeps claims in each
-gate's own key takes it for one more gate. That process therefore leaves those claims alone, and removes them only when
-none of their gates has written for as long as a silent gate is given. Its own key is read as it stands.
+The shared key is itself a valid record, with the claims of all gates. A reader that only wants to know who has which
+namespace, as `nsgate status` does, can therefore decode every key alike. A gate's own key may also hold its claims, as
+earlier releases stored them, and is then read as it stands.
 """
 
 from collections.abc import Mapping
@@ -16,26 +16,29 @@ from msgspec.structs import replace
 from nsgate.core.base.errors import Problem
 from nsgate.core.sharding.records import GateRecord, split_entry
 
-SHARED_KEY = "shared"  # gates are named in hexadecimal, and the first by name posts the Events
+SHARED_KEY = "shared"  # sorts after the gates' names, which are hexadecimal
 MAX_BYTES = 1 << 20  # of a ConfigMap
 
 
 class Portion(msgspec.Struct):
-    """One gate's claims, and the namespaces that it waits for. Both map a namespace to a replica."""
+    """One gate's part of the shared key: its claims, and those that it waits for. Both map namespaces to replicas."""
 
     claims: dict[str, str]
     waiting: dict[str, str]
 
 
 class _Columns(msgspec.Struct):
-    """A portion as it is stored: for each namespace of the shared record, in order, a position in its `holders`."""
+    """A portion as it is stored: for each of the shared record's namespaces, in order, an index into its `holders`."""
 
     claims: list[int]
     waiting: list[int]
 
 
 class _SharedRecord(GateRecord):
-    """`claims` and `waiting` unite those of the `gates`. Position 0 of `holders` stands for no replica."""
+    """The value of the shared key. Its `claims` and `waiting` are the union of those of all the `gates`.
+
+    `holders` lists the replicas, after an empty name at index 0 that stands for no replica.
+    """
 
     holders: list[str] = msgspec.field(default_factory=list)
     gates: dict[str, _Columns] = msgspec.field(default_factory=dict)
@@ -50,10 +53,11 @@ class ShardMap:
     def __init__(self, entries: Mapping[str, str], previous: "ShardMap | None" = None) -> None:
         self.entries = entries
         self.texts = {key: split_entry(entry)[1] for key, entry in entries.items()}  # without the times
-        self.beats = {key: entry for key, entry in entries.items() if key != SHARED_KEY}  # by gate
+        # Each gate's own entry. That holds the time of its writing, and so serves as the gate's heartbeat.
+        self.beats = {key: entry for key, entry in entries.items() if key != SHARED_KEY}
         self.records: dict[str, GateRecord] = {}  # by gate, each with its claims
-        self._portions: dict[str, Portion] = {}
-        self._decoded: dict[str, GateRecord] = {}
+        self._portions: dict[str, Portion] = {}  # by gate
+        self._decoded: dict[str, GateRecord] = {}  # by text
 
         shared_text = self.texts.get(SHARED_KEY)
         if previous and previous.texts.get(SHARED_KEY) == shared_text:
@@ -64,7 +68,8 @@ class ShardMap:
         for gate in self.beats:
             text = self.texts[gate]
             known = previous._decoded.get(text) if previous else None
-            record = self._decoded[text] = known or GateRecord.decode(text)
+            record = known or GateRecord.decode(text)
+            self._decoded[text] = record
             if portion := self._portions.get(gate):
                 record = replace(record, claims=portion.claims, waiting=portion.waiting)
             self.records[gate] = record
@@ -79,7 +84,8 @@ class ShardMap:
         for gate, record in changes.items():
             if record:
                 portions[gate] = Portion(record.claims, record.waiting)
-                patch[gate] = f"{now} {replace(record, claims={}, waiting={}).encode()}"
+                without_claims = replace(record, claims={}, waiting={})
+                patch[gate] = f"{now} {without_claims.encode()}"
             else:
                 portions.pop(gate, None)
                 patch[gate] = None
@@ -98,7 +104,9 @@ class ShardMap:
 
 
 def _too_large(size: int, portions: Mapping[str, Portion]) -> Problem:
-    namespaces = {name for portion in portions.values() for name in (*portion.claims, *portion.waiting)}
+    namespaces: set[str] = set()
+    for portion in portions.values():
+        namespaces.update(portion.claims, portion.waiting)
     return Problem(
         f"the claims on {len(namespaces):,} namespaces need {size >> 10:,} KiB, and a ConfigMap holds "
         f"{MAX_BYTES >> 10:,} KiB; opt namespaces out, or divide them among several scopes, each with its own operator"
@@ -106,6 +114,7 @@ def _too_large(size: int, portions: Mapping[str, Portion]) -> Problem:
 
 
 def _encode_portions(portions: Mapping[str, Portion]) -> str:
+    """Encodes all gates' portions as the shared record."""
     shared = _SharedRecord()
     holders: set[str] = set()
     for portion in portions.values():
@@ -125,7 +134,7 @@ def _encode_portions(portions: Mapping[str, Portion]) -> str:
 
 
 def _decode_portions(text: str) -> dict[str, Portion]:
-    """A corrupt shared record has no portions, as any corrupt record has no claims."""
+    """Decodes the shared record. If that is corrupt it has no portions, just as a corrupt record has no claims."""
     shared = _SharedRecord.decode(text)
     namespaces = shared.namespaces()
 

@@ -45,7 +45,6 @@ class ViewerShards(ShardCoordinator):
         self._share_changed = share_changed
         self._presences: defaultdict[str, Presence] = defaultdict(Presence)
         self._shares: dict[str, set[str]] = {}  # by the uid of a replica's Pod
-        self.moved.connect(self._update_share)
 
     def presence(self, replica: str) -> Presence:
         return self._presences[replica]
@@ -119,9 +118,9 @@ class ViewerShards(ShardCoordinator):
 
     def _note_join_or_leave(self, _scope: str, namespace: str) -> None:
         if holder := self.gate.held.get(self.unit(namespace)):
-            self._update_share(holder, namespace)
+            self.note_move(holder, namespace)
 
-    def _update_share(self, replica: str, unit: str) -> None:
+    def note_move(self, replica: str, unit: str) -> None:
         """Shows a namespace to a replica while the replica holds it and the scope serves it."""
         namespace = self._home if unit == CLUSTER_SCOPED else unit
         pod_uid = replica.partition("/")[2]

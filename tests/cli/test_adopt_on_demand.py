@@ -77,3 +77,8 @@ def test_a_later_version_that_acts_on_ingresses_is_refused_until_they_are_out_of
     config["scopes"][0]["drain"]["objects"] = [SITES]
     (tmp_path / "w.yaml").write_text(yaml.safe_dump(config))
     assert adopt(later, "--on-demand").holding == (SITES,)
+
+
+def test_a_selector_that_nothing_can_match_is_refused(adopt):
+    with pytest.raises(Problem, match=r"^--selector: no namespace can match a=1,a=2"):
+        adopt(with_kinds(SITES), "--selector=a=1,a=2")

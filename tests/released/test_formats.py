@@ -35,8 +35,8 @@ def test_a_version_1_config_keeps_its_tag_and_the_names_of_its_grants():
     [scope] = config(STATUS_V1["config.yaml"]).scopes
     bindings = wanted_bindings(scope, SYSTEM_NS)
     assert str(scope.tag) == "scope.nsgate.dev/ray=true"
-    assert [each.name for each in bindings] == ["nsgate:ray:system:x:a:b", "nsgate:ray:nsgate-read-ray"]
-    assert {scope_of(each.manifest("team-a")) for each in bindings} == {"ray"}
+    assert [binding.name for binding in bindings] == ["nsgate:ray:system:x:a:b", "nsgate:ray:nsgate-read-ray"]
+    assert {scope_of(binding.manifest("team-a")) for binding in bindings} == {"ray"}
 
 
 def test_a_shards_record_that_holds_its_own_claims_opens_whole():
@@ -44,8 +44,8 @@ def test_a_shards_record_that_holds_its_own_claims_opens_whole():
         "1798260477.5 KLUv/SDK1QMAMgcWF6C1OfmDLTYIWbnR/zQC+P6XtpHlURWH7YoXODaeqVZdAE4Tx0KtLARI2nQDl3bCcV+X4yMdIpfWmpm"
         "P0ZircUdddLzL2drjRa5fOTAzCKmcHOuhhPnlJAwATwgKyBMqAWACsjFcxIUDddc1VwgXhsnJmMQ6KEw="
     )
-    replica, signs = "op-1/u1", Liveness(True, True, True, {"/leases/l": "u"})
-    record = GateRecord({replica: signs}, {"": replica, "team-a": replica}, {"team-b": replica}, ["p"])
+    replica, liveness = "op-1/u1", Liveness(True, True, True, {"/leases/l": "u"})
+    record = GateRecord({replica: liveness}, {"": replica, "team-a": replica}, {"team-b": replica}, ["p"])
     assert ShardMap({"0123456789ab": entry}).records == {"0123456789ab": record}
 
 

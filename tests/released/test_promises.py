@@ -42,17 +42,17 @@ def test_the_config_means_what_it_meant(config, stored):
 def test_the_status_opens_whole(config, stored):
     found = status.Status(stored["nsgate-status"]["data"])
     assert (found.tags(), found.finalizers()) == (status.tags_of(config), status.finalizers_of(config))
-    assert dict(status.tag_entry(*each) for each in found.tags()).items() <= found.data.items()
+    assert dict(status.tag_entry(*applied) for applied in found.tags()).items() <= found.data.items()
     assert (found.held["a"], found.draining("a")["team-a"].waiting_for) == (
         {"team-a"},
         ["configmaps/held: example.com/x"],
     )
-    assert [each.message for each in found.problems()] == json.loads(found.data["problems"]) != []
+    assert [problem.message for problem in found.problems()] == json.loads(found.data["problems"]) != []
     assert (found.data[status.LIST + "teams"], status.GRANTED in found.data) == ("team-*", True)
 
 
 def test_the_grants_are_known_and_wanted_as_they_are(config, stored):
-    for binding in (each for name in ("a", "listed") for each in wanted_bindings(config.scope(name), SYSTEM_NS)):
+    for binding in wanted_bindings(config.scope("a"), SYSTEM_NS) + wanted_bindings(config.scope("listed"), SYSTEM_NS):
         found, wanted = stored[binding.name], binding.manifest("team-a")
         assert (scope_of(found), found["roleRef"], found["subjects"]) == (
             binding.scope,

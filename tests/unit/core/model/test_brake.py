@@ -4,7 +4,7 @@ from nsgate.core.model.brake import MembershipRule, exceeds, opted_out
 from nsgate.core.model.names import Names
 from nsgate.core.model.namespaces import Namespaces
 
-OLD, NEW = (MembershipRule(Namespaces.model_validate({"selector": each}), None) for each in ("a=yes", "a=yse"))
+OLD, NEW = (MembershipRule(Namespaces.model_validate({"selector": text}), None) for text in ("a=yes", "a=yse"))
 
 
 @pytest.mark.parametrize(

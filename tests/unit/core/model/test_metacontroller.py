@@ -14,9 +14,7 @@ def manifest(name, url, hooks=("sync",), method="InPlace", hook=None, **spec):
     spec = {
         "resources": [NAMESPACES],
         "attachments": [{"apiVersion": "v1", "resource": "configmaps", "updateStrategy": {"method": method}}],
-        "hooks": {
-            each: {"webhook": {"url": f"{url}/{name}/{each}", "timeout": "2s"}, **(hook or {})} for each in hooks
-        },
+        "hooks": {key: {"webhook": {"url": f"{url}/{name}/{key}", "timeout": "2s"}, **(hook or {})} for key in hooks},
         **spec,
     }
     return {
@@ -29,7 +27,7 @@ def manifest(name, url, hooks=("sync",), method="InPlace", hook=None, **spec):
 
 def config_of(scope, *decorators, **keys):
     scopes = [{"name": scope, "namespaces": {"selector": f"{scope}=true"}, **keys}]
-    return json.dumps({"version": 1, "scopes": scopes, "decorators": [{"scope": scope, **each} for each in decorators]})
+    return json.dumps({"version": 1, "scopes": scopes, "decorators": [{"scope": scope, **keys} for keys in decorators]})
 
 
 @pytest.mark.parametrize(

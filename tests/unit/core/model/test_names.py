@@ -38,4 +38,4 @@ def test_a_list_is_refused_or_holds_only_patterns(text):
     except Problem as refusal:
         assert str(refusal).startswith("list")
     else:
-        assert all(re.fullmatch(r"!?[-a-z0-9*?]+", each) for each in patterns)
+        assert all(re.fullmatch(r"!?[-a-z0-9*?]+", pattern) for pattern in patterns)

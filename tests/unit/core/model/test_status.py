@@ -1,7 +1,7 @@
 import json
 import random
 
-from nsgate.core.model.status import UNNAMED, Status
+from nsgate.core.model.status import UNNAMED, KeeperProblem, Status
 
 
 def drains(count):
@@ -47,3 +47,9 @@ def test_a_release_counts_for_its_own_drain_and_says_whether_the_operator_is_awa
 def test_a_removed_scope_keeps_its_record_of_grants_until_it_is_pruned():
     status = Status({"granted": "true", "granted.kept": "team", "granted.removed": "team"})
     assert status.orphans(["kept"]) == ["granted.removed"]
+
+
+def test_problems_open_with_their_types_and_as_the_plain_text_that_releases_stored():
+    typed = {"type": "Patch", "subject": "pods a/b", "message": "cannot patch"}
+    status = Status({"problems": json.dumps([typed, "cannot watch"])})
+    assert status.problems() == [KeeperProblem(**typed), KeeperProblem("", "", "cannot watch")]

@@ -31,7 +31,7 @@ def test_each_namespace_has_one_live_replica_whatever_their_order(spaces, pods, 
 @given(namespaces, replicas, st.sampled_from([{}, NEW]), st.booleans())
 def test_a_replica_that_joins_or_goes_moves_only_its_own_share(spaces, pods, labels, pinned):
     pods = {**pods, "stable": {}}
-    without, with_it = (assign(spaces, each, [CANARY] * pinned) for each in (pods, {**pods, "joiner": labels}))
+    without, with_it = (assign(spaces, replicas, [CANARY] * pinned) for replicas in (pods, {**pods, "joiner": labels}))
     assert all(with_it[name] in (without[name], "joiner") for name in spaces)
 
 
@@ -58,11 +58,11 @@ def test_three_replicas_get_at_most_45_percent_of_300_namespaces_each(seed):
 
 def test_releases_agree_on_the_assignment():
     assigned = assign({f"team-{n}": {} for n in range(8)}, {"a/1": {}, "b/2": {}, "c/3": {}})
-    assert "".join(each[0] for each in assigned.values()) == "bbcbcbcc"
+    assert "".join(replica[0] for replica in assigned.values()) == "bbcbcbcc"
 
 
 @pytest.mark.parametrize(
-    ("signs", "alive"),
+    ("seen", "alive"),
     [
         ([Liveness(present=True)], True),
         ([Liveness(present=True, elects=True)], False),
@@ -71,8 +71,8 @@ def test_releases_agree_on_the_assignment():
         ([Liveness(present=True), Liveness(elects=True)], False),
     ],
 )
-def test_a_replica_lives_by_its_watches_and_any_lease_wherever_they_pass(signs, alive):
-    assert live_replicas(GateRecord.decode(GateRecord({"r": each}).encode()) for each in signs) == ["r"] * alive
+def test_a_replica_lives_by_its_watches_and_any_lease_wherever_they_pass(seen, alive):
+    assert live_replicas(GateRecord.decode(GateRecord({"r": report}).encode()) for report in seen) == ["r"] * alive
 
 
 def test_both_forms_of_a_viewer_are_written_back_as_they_came():

@@ -100,10 +100,10 @@ class Proxy:
                 version, stored = world.version, world.stored
             began, outcome = world.now, []
             wanted = assign(SPACES, {name: {} for name in self.believed})
-            claims = {name: each[1] for name, each in stored.items()}
+            claims = {name: entry[1] for name, entry in stored.items()}
             gate.close(claims, wanted, +self.busy)
             ours = gate.propose(claims, wanted)
-            silent = gate.silent({name: each[0] for name, each in stored.items()}, (), began)
+            silent = gate.silent({name: entry[0] for name, entry in stored.items()}, (), began)
             world.start(world.swap(version, gate.name, ours, silent, outcome))
             yield 0.02 + world.delay()
             if outcome and (world.calm or world.dice.random() < 0.95):  # or the reply is late, or lost
@@ -127,12 +127,12 @@ class Proxy:
 def test_no_namespace_has_two_writers_and_each_gets_one_once_the_gates_agree(seed):
     world = World(seed)
     world.run(SECONDS)
-    handovers = sum(len(list(itertools.groupby(each))) - 1 for each in world.writers.values())
+    handovers = sum(len(list(itertools.groupby(writers))) - 1 for writers in world.writers.values())
     assert handovers > 5 and world.seen["removals"] > 0
     world.calm = True
     world.run(SECONDS + 90)
     wanted = assign(SPACES, {name: {} for name in world.alive})
-    assert all(each.gate.admits(*claim, world.now) for each in world.proxies for claim in wanted.items())
+    assert all(proxy.gate.admits(*claim, world.now) for proxy in world.proxies for claim in wanted.items())
 
 
 class Greedy(Gate):

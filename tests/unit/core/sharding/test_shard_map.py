@@ -16,7 +16,7 @@ from nsgate.core.sharding.records import GateRecord, Liveness, split_entry
 from nsgate.core.sharding.shard_map import MAX_BYTES, SHARED_KEY, ShardMap
 
 REPLICAS = [f"kuberay-operator-7d9c5b6f4-{number:05}/{uuid.UUID(int=7**45 + number)}" for number in range(13)]
-SIGNS = {replica: Liveness(True, True, True, {f"/leases/{replica}": replica[-36:]}) for replica in REPLICAS}
+LIVENESS = {replica: Liveness(True, True, True, {f"/leases/{replica}": replica[-36:]}) for replica in REPLICAS}
 
 
 def patched(entries, patch):
@@ -61,14 +61,14 @@ def claims_on(count, new_name, replicas):
 def test_10000_namespaces_fit_while_eight_proxies_move_all_of_them(new_name, most_kib):
     claims = claims_on(10_000, new_name, REPLICAS[:12])
     waiting = dict.fromkeys(claims, REPLICAS[12])
-    records = {f"{number:012x}": GateRecord(SIGNS, claims, waiting) for number in range(8)}
+    records = {f"{number:012x}": GateRecord(LIVENESS, claims, waiting) for number in range(8)}
     entries = SharedLayout().write({}, records, 1.0)
     assert sum(map(len, entries.values())) < most_kib << 10
     assert ShardMap(entries).records == records
 
 
 def test_during_an_upgrade_all_new_gates_together_take_the_room_of_one_old_gate():
-    record = GateRecord(SIGNS, claims_on(10_000, name_with_uuid, REPLICAS[:12]))
+    record = GateRecord(LIVENESS, claims_on(10_000, name_with_uuid, REPLICAS[:12]))
     entries = WholeLayout().write({}, {"old1": record, "old2": record}, 1.0)
     entries = SharedLayout().write(entries, {"new1": record, "new2": record}, 2.0)
     three_whole = WholeLayout().write({}, dict.fromkeys("abc", record), 1.0)
@@ -76,7 +76,7 @@ def test_during_an_upgrade_all_new_gates_together_take_the_room_of_one_old_gate(
 
 
 def test_claims_that_cannot_fit_are_refused_with_the_way_out():
-    record = GateRecord(SIGNS, claims_on(20_000, random_name, REPLICAS[:1]))
+    record = GateRecord(LIVENESS, claims_on(20_000, random_name, REPLICAS[:1]))
     with pytest.raises(Problem, match=r"20,000 namespaces need 1,\d+ KiB, .* holds 1,024 KiB; opt namespaces out"):
         ShardMap({}).patch_for({"gate": record}, 1.0)
 

@@ -1,0 +1,29 @@
+"""The encoding in which processes store records for each other in a ConfigMap: JSON, in zstd, in base64.
+
+The proxies' reports for the fence and the gates' records of the shards both use it. They list thousands of namespaces,
+and a ConfigMap holds 1 MiB.
+"""
+
+import base64
+from typing import TypeVar
+
+import msgspec
+import zstandard
+
+T = TypeVar("T")
+_MAX_BYTES = 64 << 20
+
+
+def compress(record: msgspec.Struct, *, sort_keys: bool = False) -> str:
+    """Encodes a record. With `sort_keys`, equal records get equal text."""
+    as_json = msgspec.json.encode(record, order="deterministic" if sort_keys else None)
+    return base64.b64encode(zstandard.compress(as_json)).decode()
+
+
+def decompress(text: str, shape: type[T]) -> T | None:
+    """Decodes a record, or returns None if the text is corrupt."""
+    try:
+        as_json = zstandard.decompress(base64.b64decode(text), _MAX_BYTES)
+        return msgspec.json.decode(as_json, type=shape)
+    except (ValueError, zstandard.ZstdError, msgspec.DecodeError):
+        return None
