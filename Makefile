@@ -9,7 +9,7 @@ PACKAGES := admin certs cli controller core decorator deploy keeper proxy webhoo
 SOURCES := $(sort $(shell find $(PACKAGES) -name '*.py'))
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo sandbox test quick interop e2e node slow soak lint faults bench base image
+.PHONY: install demo sandbox test quick interop e2e node slow soak lint faults bench base reference image
 
 # The tests start hundreds of processes, and spend much of their CPU on compiling Python and on Go's garbage collector.
 unexport PYTHONDONTWRITEBYTECODE
@@ -64,6 +64,9 @@ bench: install
 base: install
 	$(BIN)/nsgate manifests -f deploy/config.yaml > deploy/base/nsgate.yaml
 	$(BIN)/nsgate chart -f deploy/config.yaml deploy/chart
+
+reference: install
+	$(BIN)/python docs/generate.py
 
 image:
 	$(BUILDER) build $(BUILD_FLAGS) -f deploy/Dockerfile -t $(IMAGE) .

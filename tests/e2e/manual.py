@@ -1,12 +1,18 @@
 """The code blocks of the README and the docs, as they stand there."""
 
 import re
+import textwrap
 
 from support import ROOT
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+    return blocks_in((ROOT / page).read_text(), language)
+
+
+def blocks_in(text, language):
+    found = re.findall(rf"^ *```{language}\n(.*?)^ *```", text, re.DOTALL | re.MULTILINE)
+    return [textwrap.dedent(code) for code in found]  # a block in a list is indented
 
 
 def block(page, language, containing):
@@ -22,8 +28,9 @@ def commands(script):
     return [line for line in lines if line.strip() and not line.startswith("#")]
 
 
-def transcript(page):
-    """Each command of a page's console blocks, with the lines that the page shows as its output."""
-    for entry in re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]:
+def transcript(page, heading):
+    """Each console command in the section whose heading begins so, with the lines that the page shows as its output."""
+    [section] = [text for text in (ROOT / page).read_text().split("\n## ") if text.startswith(heading)]
+    for entry in re.split(r"^\$ ", "".join(blocks_in(section, "console")), flags=re.MULTILINE)[1:]:
         command, *shown = entry.splitlines()
         yield command, shown

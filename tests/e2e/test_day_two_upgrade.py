@@ -1,4 +1,4 @@
-"""From the last release to this one by the changelog, and back again by docs/operations.md, in this order."""
+"""From the last release to this one by the changelog, and back again by docs/guides/upgrade.md, in this order."""
 
 import json
 import shutil
@@ -57,7 +57,7 @@ def assert_last_release_runs(release, old_image):
 
 
 def roll_back(release):
-    release.user.type(manual.block("docs/operations.md", "sh", "helm rollback").replace("REVISION", "1"))
+    release.user.type(manual.block("docs/guides/upgrade.md", "sh", "helm rollback").replace("REVISION", "1"))
     release.wait_for_pods()
 
 

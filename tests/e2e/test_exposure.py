@@ -78,7 +78,9 @@ def test_the_audits_command_confines_kuberay_with_no_label_and_no_restart_of_a_r
     output = printed.rpartition(" > ")[2]
     user.delete_afterwards("-f", user.folder / output)
     user.type(printed)
-    _, install, _, apply = manual.commands(manual.block("docs/adopt.md", "sh", "--deployment"))
+    _, install, _, apply = manual.commands(
+        manual.block("docs/guides/adopt-a-running-operator.md", "sh", "--deployment")
+    )
     user.type(install)
     user.wait_for_deployments(SYSTEM_NS)
     until(lambda: [scope["members"] for scope in user.status()["scopes"]], [len(BUSY)])

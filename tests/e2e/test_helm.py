@@ -1,4 +1,4 @@
-"""The chart, installed by the commands in docs/install.md, and uninstalled by its own Job."""
+"""The chart, installed by the commands in docs/guides/install.md, and uninstalled by its own Job."""
 
 from e2e import manual
 from e2e.user import TIMEOUT, until
@@ -19,7 +19,7 @@ def test_an_uninstall_strands_nothing(kube, user):
     (user.folder / "scopes/a.yaml").write_text(scope_config(grants=[GRANT], viewers=["default/default"]))
     user.create_namespace("member", "a=on")
     kube.kubectl("create", "configmap", "stored", "-n", "member")
-    write_chart, install = manual.commands(manual.block("docs/install.md", "sh", "helm upgrade --install"))
+    write_chart, install = manual.commands(manual.block("docs/guides/install.md", "sh", "helm upgrade --install"))
     user.type(write_chart)
     user.delete_namespace_afterwards(SYSTEM_NS)  # Helm makes it, and leaves it
     user.type(f"{install} --set networkPolicy.enabled=true,flowSchema.enabled=true")

@@ -1,4 +1,4 @@
-"""A label's way to a controller: the commands of docs/first-steps.md, with a real install in the sandbox's place."""
+"""A label's way to a controller: part 2 of docs/tutorial.md, with a real install in the sandbox's place."""
 
 import json
 
@@ -33,7 +33,7 @@ def test_the_first_steps_work_in_a_cluster(kube, user):
     user.create_namespace("outsider")
     kube.kubectl("create", "configmap", "unseen", "-n", "outsider")
     user.delete_afterwards("serviceaccount/operator", "clusterrole/shop")
-    for command, shown in manual.transcript("docs/first-steps.md"):
+    for command, shown in manual.transcript("docs/tutorial.md", "Part 2"):
         if command.startswith("nsgate sandbox"):
             user.install((user.folder / "config.yaml").read_text())
             first_pods = kube.kubectl("get", "pods", "-n", SYSTEM_NS, "--output=name")
@@ -58,7 +58,7 @@ def test_the_first_steps_work_in_a_cluster(kube, user):
         lambda: "scope.nsgate.dev/shop" in kube.kubectl("get", "configmap/old", "-n", "team-a", "--show-labels"), True
     )
     until(lambda: len(kube.items("rolebindings", "-n", "team-a")), 1)
-    for command in manual.commands(manual.block("docs/install.md", "sh", "nsgate uninstall")):
+    for command in manual.commands(manual.block("docs/guides/uninstall.md", "sh", "nsgate uninstall")):
         user.type(command if "--dry-run" in command else f"{command} --yes")
     kube.kubectl("wait", "--for=delete", f"namespace/{SYSTEM_NS}", TIMEOUT)
     assert "nsgate" not in kube.kubectl("get", "configmaps,rolebindings", "-n", "team-a", "--show-labels")

@@ -1,4 +1,4 @@
-"""The config in docs/decorators.md, with the example's hook in a Pod behind a Service."""
+"""The config in docs/guides/run-a-decorator.md, with the example's hook in a Pod behind a Service."""
 
 from e2e import images, manual
 from e2e.user import TIMEOUT, until
@@ -43,7 +43,7 @@ def test_a_member_gets_attachments_that_run_and_come_back(kube, user):
     start_hook(kube)
     controller = (EXAMPLE / "decorator.yaml").read_text()
     (user.folder / "decorator-controller.yaml").write_text(controller.replace("127.0.0.1", "hook"))  # a bare host name
-    user.install(manual.block("docs/decorators.md", "yaml", "decorators:"))
+    user.install(manual.block("docs/guides/run-a-decorator.md", "yaml", "decorators:"))
     user.create_namespace("outsider", LABELS[1])
     user.create_namespace("member", *LABELS)
     until(lambda: "Welcome to nginx" in user.page_of("member", "viewer"), True)

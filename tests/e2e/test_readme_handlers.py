@@ -16,7 +16,7 @@ LABEL = "example.com/websites=true"
 
 @pytest.fixture
 def run_operator(kube, user):
-    """Builds a module into an image by the Dockerfile in docs/handlers.md, and installs a config that names it."""
+    """Builds a module into an image by the guide's Dockerfile, and installs a config that names it."""
     shutil.copytree(ROOT / "examples", user.folder / "examples")
     user.delete_afterwards("-f", user.folder / "examples/website-crd.yaml")
 
@@ -24,7 +24,9 @@ def run_operator(kube, user):
         context = user.folder / "image"
         context.mkdir()
         (context / "website.py").write_text(source)
-        dockerfile = manual.block("docs/handlers.md", "dockerfile", "FROM").replace("YOUR_IMAGE", kube.image)
+        dockerfile = manual.block("docs/guides/write-an-operator.md", "dockerfile", "FROM").replace(
+            "YOUR_IMAGE", kube.image
+        )
         (context / "Dockerfile").write_text(dockerfile)
         name, archive = f"{IMAGE}:{fingerprint(dockerfile, source)}", user.folder / "website.tar"
         images.build(name, context / "Dockerfile", context, archive)
@@ -36,9 +38,9 @@ def run_operator(kube, user):
 
 
 def website_config():
-    """The example's scope, with the controller as docs/handlers.md deploys it."""
+    """The example's scope, with the controller as docs/guides/write-an-operator.md deploys it."""
     config = yaml.safe_load((ROOT / "examples/website.yaml").read_text())
-    return config | yaml.safe_load(manual.block("docs/handlers.md", "yaml", "controllers:"))
+    return config | yaml.safe_load(manual.block("docs/guides/write-an-operator.md", "yaml", "controllers:"))
 
 
 def test_the_website_example_serves_a_site_and_cleans_up(kube, user, run_operator, request):
@@ -49,7 +51,7 @@ def test_the_website_example_serves_a_site_and_cleans_up(kube, user, run_operato
     run_operator((ROOT / "examples/website.py").read_text(), website_config())
     request.addfinalizer(lambda: kube.kubectl("label", "namespace", "default", "example.com/websites-"))
     user.delete_afterwards("secret/settings")
-    user.type(manual.block("docs/handlers.md", "sh", "website-crd.yaml"))
+    user.type(manual.block("docs/guides/write-an-operator.md", "sh", "website-crd.yaml"))
     kube.kubectl("wait", "website/shop", "--for=condition=Deployed", TIMEOUT)
     until(lambda: "Welcome to nginx" in user.page_of("default", "shop"), True)
     assert colour() == "blue\n"

@@ -1,4 +1,4 @@
-"""KubeRay, adopted by the README's commands, and sharded by those of docs/shards.md."""
+"""KubeRay, adopted by the README's commands, and sharded by those of docs/guides/shard-an-operator.md."""
 
 import json
 
@@ -154,7 +154,7 @@ def test_kubectl_scale_spreads_the_members_and_a_canary_takes_its_ring(kube, use
     for namespace in members:
         user.create_namespace(namespace, LABEL)
     (user.folder / "kuberay.yaml").write_text(manifests)
-    adopt, scale, status = manual.commands(manual.block("docs/shards.md", "sh", "adopt --sharded"))
+    adopt, scale, status = manual.commands(manual.block("docs/guides/shard-an-operator.md", "sh", "adopt --sharded"))
     user.type(adopt)
     # "Apply both, as for any adopted operator."
     adopting = manual.commands(manual.block("README.md", "sh", "nsgate adopt"))
@@ -170,7 +170,7 @@ def test_kubectl_scale_spreads_the_members_and_a_canary_takes_its_ring(kube, use
 
     config_file = user.folder / "scopes/ray.yaml"
     config = yaml.safe_load(config_file.read_text())
-    config["scopes"][0] |= yaml.safe_load(manual.block("docs/shards.md", "yaml", "viewers:"))
+    config["scopes"][0] |= yaml.safe_load(manual.block("docs/guides/shard-an-operator.md", "yaml", "viewers:"))
     config_file.write_text(yaml.safe_dump(config))
     user.type(apply_nsgate)
     ring = set(members[:2])

@@ -28,9 +28,9 @@ class User:
         return self.kube.shell(command.replace("YOUR_IMAGE", self.kube.image), self.folder, check)
 
     def install(self, config):
-        """Installs nsgate for the text of a config, by the command in docs/install.md."""
+        """Installs nsgate for the text of a config, by the command in docs/guides/install.md."""
         (self.folder / "config.yaml").write_text(config)
-        self.type(manual.block("docs/install.md", "sh", "manifests -f config.yaml --image"))
+        self.type(manual.block("docs/guides/install.md", "sh", "manifests -f config.yaml --image"))
         self.wait_for_deployments(SYSTEM_NS)
 
     def adopt(self, manifests, name, namespace=None):

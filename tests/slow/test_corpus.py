@@ -1,4 +1,7 @@
-"""`adopt` over a folder of real operators' manifests, which NSGATE_CORPUS names. docs/adopt.md has the figures."""
+"""`adopt` over a folder of real operators' manifests, which NSGATE_CORPUS names.
+
+docs/reference/adopt-results.md has the figures.
+"""
 
 import os
 from pathlib import Path

@@ -71,7 +71,7 @@ class Release:
         self.wait_for_pods()
 
     def start_upgrade(self, values=None, *, nsgate="nsgate"):
-        """Installs or upgrades by the commands in docs/install.md."""
+        """Installs or upgrades by the commands in docs/guides/install.md."""
         self.kube.run(nsgate, "chart", "-f", "scopes", "chart", cwd=self.folder)
         command = "upgrade", "--install", "nsgate", self.folder / "chart", "-n", SYSTEM_NS, "--create-namespace"
         self.kube.helm(*command, "--values=-", input=json.dumps({"image": self.kube.image, **(values or {})}))

@@ -26,5 +26,5 @@ def test_a_refused_request_is_traced_to_the_routes_that_it_needs(request_line, n
 
 
 def test_the_docs_describe_every_route():
-    page = (ROOT / "docs/adopt.md").read_text()
+    page = (ROOT / "docs/reference/routes.md").read_text()
     assert [name for name in BY_NAME if f"| `{name}` |" not in page] == []
