@@ -1,4 +1,4 @@
-"""Handlers for the objects of a scope. The names below are public; docs/handlers.md explains them."""
+"""Handlers for the objects of a scope. The names below are public; docs/reference/handlers.md explains them."""
 
 from nsgate.controller._context import Context, Key
 from nsgate.controller._controller import Controller

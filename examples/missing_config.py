@@ -1,6 +1,6 @@
 """Warns about Deployments whose Pods need a ConfigMap that does not exist, before they fail to start.
 
-It only reads, so it runs with the controller's own rights. docs/handlers.md shows how to try it.
+It only reads, so it runs with the controller's own rights. docs/reference/handlers.md says how it runs.
 """
 
 from datetime import timedelta

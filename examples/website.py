@@ -1,4 +1,4 @@
-"""A whole operator. docs/handlers.md explains it, and examples/website.yaml is its config."""
+"""A whole operator. docs/guides/write-an-operator.md explains it, and examples/website.yaml is its config."""
 
 from typing import Any
 

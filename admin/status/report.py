@@ -44,7 +44,9 @@ async def status_report(installed: Installed) -> Json:
         report["certificateExpires"] = expiry.isoformat() if expiry else None
     for cluster in report["clusters"]:
         if cluster["problem"]:
-            findings.append(Finding(f"cluster {cluster['name']}: {cluster['problem']}", "see docs/clusters.md"))
+            findings.append(
+                Finding(f"cluster {cluster['name']}: {cluster['problem']}", "see docs/reference/clusters.md")
+            )
 
     with _failure_as_finding("check for stuck namespaces", findings):
         report["terminating"], stuck = await leftovers.terminating_namespaces(snapshot)

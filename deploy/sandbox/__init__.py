@@ -1,4 +1,4 @@
-"""A real control plane on loopback, with nsgate installed. The names below are public: see docs/sandbox.md."""
+"""A real control plane on loopback, with nsgate installed. The public names: docs/reference/sandbox.md."""
 
 from nsgate.deploy.sandbox._sandbox import Sandbox
 

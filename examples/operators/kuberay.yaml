@@ -1,4 +1,5 @@
-# KubeRay 1.7 through the proxy (docs/proxy.md). Nothing is tagged, and nobody reads outside the members.
+# KubeRay 1.7 through the proxy (docs/guides/connect-an-operator-by-hand.md).
+# Nothing is tagged, and nobody reads outside the members.
 # Leave --watch-namespace empty, and delete its ClusterRoleBinding: the grant takes its place.
 # What it reads only for some features (Roles, Ingresses, Gateways, Certificates, PodGroups) needs no entry:
 # the proxy merges every kind that the grant covers.

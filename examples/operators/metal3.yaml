@@ -1,4 +1,5 @@
-# Metal3's baremetal-operator through the proxy (docs/proxy.md). Nothing is tagged, and nobody reads outside the members.
+# Metal3's baremetal-operator through the proxy (docs/guides/connect-an-operator-by-hand.md).
+# Nothing is tagged, and nobody reads outside the members.
 # Leave --namespace and WATCH_NAMESPACE empty, and delete baremetal-operator-manager-rolebinding: the grant takes
 # its place. Its list of Namespaces shows the members. Ironics and its other kinds need no entry, as the proxy merges
 # every kind that the grant covers; the namespace of its Ironic must be a member.

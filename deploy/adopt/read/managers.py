@@ -9,10 +9,11 @@ from typing import NamedTuple
 from nsgate.core.base.yamlio import Json
 
 _ADVICE_FOR_GIT = (
-    "Adopt the operator's manifests where they are rendered, with -f, and commit the output (docs/gitops.md)"
+    "Adopt the operator's manifests where they are rendered, with -f, and commit the output (docs/reference/gitops.md)"
 )
 _ADVICE_FOR_FLUX_HELM = (
-    "Render the operator's chart, adopt that with -f, and let a Kustomization apply the output (docs/gitops.md)"
+    "Render the operator's chart, adopt that with -f, and let a Kustomization apply the output "
+    "(docs/reference/gitops.md)"
 )
 _ADVICE_FOR_HELM = (
     "Upgrade the release with `adopt` as a post-renderer, the first time with --take-ownership --force-conflicts"
