@@ -1,4 +1,4 @@
-"""Finding etcd and the Kubernetes binaries, or fetching them once."""
+"""Finds etcd and the Kubernetes binaries for the sandbox, and fetches them from conda-forge on first use."""
 
 import fcntl
 import importlib.util
@@ -12,27 +12,34 @@ from pathlib import Path
 from nsgate.core.base.errors import Problem, quote
 
 DEFAULT_VERSION = "1.34"
-_NEEDED = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
-_WAY_OUT = f"set KUBEBUILDER_ASSETS to a folder that holds {', '.join(_NEEDED)}"
+_PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
+_OPTIONAL_PROGRAM = "kube-controller-manager"  # envtest's folder lacks it
+_SUPPORTED_PLATFORMS = (("Linux", "x86_64"), ("Linux", "aarch64"))
+_WAY_OUT = f"set KUBEBUILDER_ASSETS to a folder that holds {', '.join(_PROGRAMS)}"
 
 
 def find_binaries() -> Path:
-    """The folder with the binaries. Only kube-controller-manager may be missing, as it is from envtest's."""
-    if not (assets := os.environ.get("KUBEBUILDER_ASSETS")):
-        return _cached(os.environ.get("NSGATE_KUBERNETES_VERSION") or DEFAULT_VERSION)
+    """Returns the folder with the binaries: the user's KUBEBUILDER_ASSETS, or else nsgate's cache."""
+    assets = os.environ.get("KUBEBUILDER_ASSETS")
+    if not assets:
+        return _from_cache(os.environ.get("NSGATE_KUBERNETES_VERSION") or DEFAULT_VERSION)
     folder = Path(assets).expanduser().absolute()
-    needed = (name for name in _NEEDED if name != "kube-controller-manager")
-    if missing := [name for name in needed if not os.access(folder / name, os.X_OK)]:
+    required = [name for name in _PROGRAMS if name != _OPTIONAL_PROGRAM]
+    missing = [name for name in required if not os.access(folder / name, os.X_OK)]
+    if missing:
         raise Problem(f"KUBEBUILDER_ASSETS: {folder} lacks {', '.join(missing)}; add that, or unset the variable")
     return folder
 
 
-def _cached(version: str) -> Path:
+def _from_cache(version: str) -> Path:
+    """Returns the cached binaries of a Kubernetes version. If several processes miss them, only the first fetches."""
     if not re.fullmatch(r"1\.[0-9]+(\.[0-9]+)?", version):
         raise Problem(f"NSGATE_KUBERNETES_VERSION: {quote(version)} is not a version such as {DEFAULT_VERSION}")
-    if (system := (platform.system(), platform.machine())) not in (("Linux", "x86_64"), ("Linux", "aarch64")):
-        raise Problem(f"the sandbox fetches Kubernetes for Linux only, and this is {' '.join(system)}; {_WAY_OUT}")
-    prefix = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nsgate" / f"kubernetes-{version}"
+    system, machine = platform.system(), platform.machine()
+    if (system, machine) not in _SUPPORTED_PLATFORMS:
+        raise Problem(f"the sandbox fetches Kubernetes for Linux only, and this is {system} {machine}; {_WAY_OUT}")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    prefix = cache / "nsgate" / f"kubernetes-{version}"
     complete = prefix / "complete"
     try:
         prefix.mkdir(parents=True, exist_ok=True)
@@ -51,6 +58,7 @@ def _fetch(prefix: Path, version: str) -> None:
         raise Problem(f'fetching Kubernetes needs nsgate\'s "sandbox" extra; install that, or {_WAY_OUT}')
     print(f"Fetching Kubernetes {version} and etcd from conda-forge. This happens once.", file=sys.stderr)
     specs = [f"kubernetes-server={version}", f"kubernetes-client={version}", "etcd"]
-    command = [sys.executable, "-P", str(Path(__file__).with_name("_fetch.py")), str(prefix), *specs]
+    script = Path(__file__).with_name("_fetch.py")
+    command = [sys.executable, "-P", str(script), str(prefix), *specs]
     if subprocess.run(command, check=False).returncode:
         raise Problem(f"could not fetch Kubernetes {version} for {platform.machine()}; try again, or {_WAY_OUT}")

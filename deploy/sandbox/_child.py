@@ -1,4 +1,4 @@
-"""A process that the sandbox owns."""
+"""Starts, awaits and stops the processes of the sandbox, and sees to it that none outlives the sandbox."""
 
 import ctypes
 import os
@@ -14,40 +14,55 @@ from pathlib import Path
 from nsgate.core.base.errors import Problem
 
 _PR_SET_PDEATHSIG = 1
+_POLL_SECONDS = 0.05
+# Variables that could point a child at another cluster, config or proxy.
+_FOREIGN_PREFIXES = ("NSGATE_", "KUBECONFIG", "KUBERNETES_", "ETCD_", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 
 
 class Child:
+    """A running process, whose stdout and stderr are appended to NAME.out and NAME.log in `folder`."""
+
     def __init__(self, name: str, command: Sequence[str], folder: Path, env: Mapping[str, str] | None = None) -> None:
-        self.name, self.command = name, command
-        self.stdout, self.stderr = folder / f"{name}.out", folder / f"{name}.log"
-        with ExitStack() as interrupted:
-            with self.stdout.open("ab") as stdout, self.stderr.open("ab") as stderr, _forking() as prepare:
-                # In a session of its own, so that Ctrl-C reaches only us and things stop in order.
+        self.name = name
+        self.command = command
+        self.stdout = folder / f"{name}.out"
+        self.stderr = folder / f"{name}.log"
+        self._start({**environment(), "TMPDIR": str(folder), **(env or {})})
+
+    def _start(self, env: Mapping[str, str]) -> None:
+        # A Ctrl-C during the fork is raised as the inner block ends. The caller never gets the child then, so kill it.
+        with ExitStack() as on_interrupt:
+            with self.stdout.open("ab") as stdout, self.stderr.open("ab") as stderr, _tied_to_parent() as prepare:
+                # The child gets its own session, so that Ctrl-C reaches only the sandbox and things stop in order.
                 self.process = subprocess.Popen(
-                    command,
+                    self.command,
                     stdin=subprocess.DEVNULL,
                     stdout=stdout,
                     stderr=stderr,
-                    env={**environment(), "TMPDIR": str(folder), **(env or {})},
+                    env=env,
                     start_new_session=True,
                     preexec_fn=prepare,
                 )
-                interrupted.callback(self.stop, signal.SIGKILL)
-            interrupted.pop_all()
+                on_interrupt.callback(self.stop, signal.SIGKILL)
+            on_interrupt.pop_all()
 
     def check(self) -> None:
-        if (code := self.process.poll()) is not None:
-            raise Problem(f"{self.name} ended with status {code}. Its last lines:\n{self._tail()}")
+        """Raises a Problem with the end of the log if the process has ended."""
+        status = self.process.poll()
+        if status is not None:
+            raise Problem(f"{self.name} ended with status {status}. Its last lines:\n{self._tail()}")
 
     def wait_until(self, ready: Callable[[], bool], seconds: float = 120) -> None:
+        """Polls `ready`, and raises a Problem if the process ends or the time runs out first."""
         deadline = time.monotonic() + seconds
         while not ready():
             self.check()
             if time.monotonic() > deadline:
                 raise Problem(f"{self.name} was not ready in {seconds:.0f} s. Its last lines:\n{self._tail()}")
-            time.sleep(0.1)
+            time.sleep(_POLL_SECONDS)
 
     def stop(self, number: int = signal.SIGTERM) -> int:
+        """Sends a signal, kills the process if it is still there after 15 s, and returns its exit status."""
         self.process.send_signal(number)
         try:
             return self.process.wait(15)
@@ -60,16 +75,17 @@ class Child:
 
 
 def environment() -> dict[str, str]:
-    """Ours, without what could point a child at another cluster, config or proxy."""
-    foreign = ("NSGATE_", "KUBECONFIG", "KUBERNETES_", "ETCD_", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
-    return {key: value for key, value in os.environ.items() if not key.upper().startswith(foreign)}
+    """Returns this process's environment without the variables that a child must not inherit."""
+    return {key: value for key, value in os.environ.items() if not key.upper().startswith(_FOREIGN_PREFIXES)}
 
 
 @contextmanager
-def _forking() -> Iterator[Callable[[], None] | None]:
-    """Gives what makes a child die with us, even by kill -9. Linux ties that to a thread, so only the main one will do.
+def _tied_to_parent() -> Iterator[Callable[[], None] | None]:
+    """Yields a `preexec_fn` that makes the child die with this process, even if this process gets SIGKILL.
 
-    Signals wait meanwhile: Python runs hooks around such a fork, and drops a KeyboardInterrupt that comes in one.
+    Linux ties the child to the thread that forked, so any thread but the main one gets None.
+    Signals are blocked inside the block, because Python runs hooks around a fork that has a `preexec_fn`, and drops a
+    KeyboardInterrupt that arrives during a hook.
     """
     if sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
         yield None

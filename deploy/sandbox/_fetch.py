@@ -1,4 +1,7 @@
-"""Installs conda-forge packages into a folder. A process of its own, so its threads end with the download."""
+"""A script that installs conda-forge packages into a folder: `_fetch.py FOLDER SPEC...`.
+
+`_binaries` runs the script as a separate process, so that rattler's threads end with the download.
+"""
 
 import asyncio
 import os
@@ -10,8 +13,8 @@ import rattler
 async def _fetch(prefix: str, specs: list[str]) -> None:
     gateway = rattler.Gateway(show_progress=True)
     records = await rattler.solve(["conda-forge"], specs, gateway, virtual_packages=rattler.VirtualPackage.detect())
-    size = sum(record.size or 0 for record in records) >> 20
-    print(f"Installing {len(records)} packages ({size} MiB) into {prefix}", file=sys.stderr)
+    mebibytes = sum(record.size or 0 for record in records) >> 20
+    print(f"Installing {len(records)} packages ({mebibytes} MiB) into {prefix}", file=sys.stderr)
     await rattler.install(records, prefix, show_progress=True)
 
 

@@ -1,7 +1,8 @@
-"""etcd, kube-apiserver and kube-controller-manager, on loopback."""
+"""Runs the sandbox's control plane on loopback: etcd, kube-apiserver and kube-controller-manager."""
 
 import base64
 import http.client
+import json
 import random
 import secrets
 import signal
@@ -10,13 +11,15 @@ import ssl
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
 from cryptography.hazmat.primitives import serialization
 
 from nsgate.certs.issue import new_ca, new_leaf
-from nsgate.core.base.yamlio import dump_yaml
+from nsgate.core.base.errors import Problem
+from nsgate.core.base.yamlio import Json, dump_yaml
 from nsgate.core.kube.client.kubeconfig import Context
 from nsgate.deploy.sandbox._binaries import find_binaries
 from nsgate.deploy.sandbox._child import Child
@@ -28,24 +31,27 @@ CONTROLLERS = ("clusterrole-aggregation", "deployment", "garbagecollector", "nam
 
 
 def free_port() -> int:
-    """One from below the range that the kernel hands out, so that no connection takes it meanwhile.
+    """Returns a free port from below the kernel's ephemeral range, so that no outgoing connection takes it meanwhile.
 
-    It is left in TIME_WAIT. For a minute that keeps it from other calls, in any process, but not from a server.
+    The port is left in TIME_WAIT. For a minute, no other call in any process returns it, but a server can bind it.
     """
     while True:
+        port = random.SystemRandom().randrange(10000, 32000)
         with socket.socket() as probe:
             try:
-                probe.bind((HOST, port := random.SystemRandom().randrange(10000, 32000)))
+                probe.bind((HOST, port))
             except OSError:
                 continue
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             probe.listen()
             with socket.create_connection((HOST, port)):
-                probe.accept()[0].close()
+                accepted, _ = probe.accept()
+                accepted.close()
             return port
 
 
 def answers(connection: http.client.HTTPConnection, path: str) -> bool:
+    """Says whether a GET of `path` gets status 200, and closes the connection."""
     try:
         connection.request("GET", path)
         return connection.getresponse().status == 200
@@ -55,17 +61,31 @@ def answers(connection: http.client.HTTPConnection, path: str) -> bool:
         connection.close()
 
 
+def _message_of(refusal: bytes) -> str:
+    """Returns the message of a Status. Some refusals of the API server are plain text instead."""
+    try:
+        return str(json.loads(refusal)["message"])
+    except ValueError:
+        return refusal.decode(errors="replace").strip()
+
+
 class ControlPlane:
-    def __init__(self, folder: Path, flags: Sequence[str] = (), controllers: Sequence[str] = CONTROLLERS) -> None:
-        self.folder, self.binaries = folder, find_binaries()
-        self.port, self.etcd = free_port(), f"http://{HOST}:{free_port()}"
-        self.token = secrets.token_hex(16)
+    """The three servers, with their data, credentials and logs in `folder`. `flags` go to kube-apiserver."""
+
+    def __init__(self, folder: Path, flags: Sequence[str] = ()) -> None:
+        self.folder = folder
+        self.binaries = find_binaries()
+        self.port = free_port()
+        self.etcd = f"http://{HOST}:{free_port()}"
+        self.token = secrets.token_hex(16)  # the admin's
         self.children: dict[str, Child] = {}
-        self._flags, self._controllers = flags, controllers
+        self._flags = flags
         self._write_credentials()
+        self._tls = ssl.create_default_context(cafile=folder / "ca.crt")
         self.kubeconfig = self.write_kubeconfig("admin", self.token)
 
     def start(self) -> None:
+        """Starts etcd and kube-apiserver, and waits until the API is ready."""
         self._run(
             "etcd",
             f"--data-dir={self.folder / 'etcd'}",
@@ -75,13 +95,15 @@ class ControlPlane:
             "--unsafe-no-fsync",
         )
         self.start_api_server()
+
+    def start_controller_manager(self, controllers: Sequence[str]) -> None:
         if not (self.binaries / "kube-controller-manager").exists():
             print(f"{self.binaries} has no kube-controller-manager: deleted namespaces will stay.", file=sys.stderr)
             return
         self._run(
             "kube-controller-manager",
             f"--kubeconfig={self.kubeconfig}",
-            f"--controllers={','.join(self._controllers)}",
+            f"--controllers={','.join(controllers)}",
             "--secure-port=0",
             "--leader-elect=false",
             "--kube-api-qps=200",
@@ -106,17 +128,33 @@ class ControlPlane:
             "--authorization-mode=RBAC",
             *self._flags,
         )
-        tls = ssl.create_default_context(cafile=self.folder / "ca.crt")
 
         def ready() -> bool:
             self.children["etcd"].check()
-            return answers(http.client.HTTPSConnection(HOST, self.port, context=tls, timeout=5), "/readyz")
+            return answers(http.client.HTTPSConnection(HOST, self.port, context=self._tls, timeout=5), "/readyz")
 
         child.wait_until(ready)
 
     def stop(self) -> None:
         while self.children:
-            self.children.popitem()[1].stop(signal.SIGKILL)  # none of them has anything to save
+            _, child = self.children.popitem()
+            child.stop(signal.SIGKILL)  # no server has anything to save
+
+    def request(self, method: str, path: str, body: Json | None = None) -> Json:
+        """Sends a request to the API server as the admin. A refusal raises a Problem with the server's message."""
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": content_type}
+        with closing(http.client.HTTPSConnection(HOST, self.port, context=self._tls, timeout=70)) as connection:
+            try:
+                connection.request(method, path, None if body is None else json.dumps(body), headers)
+                response = connection.getresponse()
+                content = response.read()
+            except (OSError, http.client.HTTPException) as error:
+                raise Problem(f"{method} {path} failed: {error}") from None
+        if response.status >= 300:
+            raise Problem(f"{method} {path} failed: {_message_of(content)}")
+        reply: Json = json.loads(content)
+        return reply
 
     def write_kubeconfig(self, name: str, token: str, namespace: str = "default") -> Path:
         ca = base64.b64encode((self.folder / "ca.crt").read_bytes()).decode()
@@ -124,7 +162,8 @@ class ControlPlane:
         kubeconfig = Context("sandbox", cluster, {"token": token}, namespace).document()
         with tempfile.NamedTemporaryFile("w", dir=self.folder, delete=False) as draft:
             draft.write(dump_yaml(kubeconfig))
-        return Path(draft.name).replace(self.folder / f"{name}.kubeconfig")  # a process may be reading the last one
+        # A process may be reading the previous file, so replace it in one step.
+        return Path(draft.name).replace(self.folder / f"{name}.kubeconfig")
 
     def _run(self, name: str, *flags: str) -> Child:
         self.children[name] = Child(name, [str(self.binaries / name), *flags], self.folder)
@@ -133,16 +172,18 @@ class ControlPlane:
     def _write_credentials(self) -> None:
         now = datetime.now(UTC)
         ca = new_ca(now)
-        server, accounts = new_leaf(ca, [HOST, "localhost"], now), new_ca(now)
-        public = accounts.key.public_key().public_bytes(
+        server = new_leaf(ca, [HOST, "localhost"], now)
+        token_signer = new_ca(now)  # only its key is used, to sign the tokens of ServiceAccounts
+        public_key = token_signer.key.public_key().public_bytes(
             serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
         )
-        for name, content in {
+        files = {
             "ca.crt": ca.certificate_pem,
             "server.crt": server.certificate_pem,
             "server.key": server.key_pem,
-            "accounts.key": accounts.key_pem,
-            "accounts.pub": public,
+            "accounts.key": token_signer.key_pem,
+            "accounts.pub": public_key,
             "tokens.csv": f"{self.token},admin,admin,system:masters\n".encode(),
-        }.items():
+        }
+        for name, content in files.items():
             (self.folder / name).write_bytes(content)

@@ -1,7 +1,6 @@
-"""The public Sandbox."""
+"""The public `Sandbox`, which installs nsgate on a local control plane and runs its processes in place of Pods."""
 
 import http.client
-import json
 import os
 import shutil
 import socket
@@ -9,14 +8,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import Self
+from urllib.parse import quote as url_quote
 
 from nsgate.core.base.errors import Problem, quote
-from nsgate.core.base.yamlio import dump_yaml
+from nsgate.core.base.yamlio import Json, dump_yaml
 from nsgate.core.kube.kinds import REGISTRATIONS
 from nsgate.core.model import install
 from nsgate.core.model.authorities import ca_bundles
@@ -27,11 +27,15 @@ from nsgate.deploy.render.manifests import processes, render
 from nsgate.deploy.sandbox._child import Child, environment
 from nsgate.deploy.sandbox._plane import CONTROLLERS, HOST, ControlPlane, answers, free_port
 
-# A config may need these or not, and a caller of the sandbox does not have to know which.
-_ON_DEMAND = ("webhook", "controller")
+# A config may or may not need these processes, and a caller of the sandbox does not have to know which.
+_OPTIONAL_PROCESSES = ("webhook", "controller")
+# These processes cannot become ready until the keeper has issued their certificate.
+_TLS_SERVERS = ("webhook", "proxy")
+NSGATE = (sys.executable, "-m", "nsgate.cli")
 
 
 def _load(config: str | Path | None) -> Config:
+    """Reads a config that is given as a path or as text. None means the demo's config."""
     if isinstance(config, Path):
         return read_config(str(config))
     if config is None:
@@ -42,7 +46,7 @@ def _load(config: str | Path | None) -> Config:
 
 
 class Sandbox:
-    """Runs while its `with` block does, and then leaves no process and no file.
+    """A control plane with nsgate installed. It runs inside a `with` block, and leaves no process and no file.
 
     `config` is the config's text or path. The processes named in `without` are not started.
     """
@@ -52,8 +56,9 @@ class Sandbox:
     _controllers: tuple[str, ...] = CONTROLLERS
 
     def __init__(self, config: str | Path | None = None, *, without: Iterable[str] = ()) -> None:
-        self._config, self._without = _load(config), set(without)
-        for process in self._without.difference(_ON_DEMAND):
+        self._config = _load(config)
+        self._without = set(without)
+        for process in self._without.difference(_OPTIONAL_PROCESSES):
             self._check_name(process)
         self._children: dict[str, Child] = {}
         self._health_ports: dict[str, int] = {}
@@ -61,15 +66,11 @@ class Sandbox:
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
-            self._folder = Path(tempfile.mkdtemp(prefix="nsgate-"))
-            cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
-            policies = any(scope.engine == "policy" for scope in self._config.scopes)
-            self._plane = ControlPlane(
-                self._folder, (*self._api_server_flags, *(policy_engine.FLAGS if policies else ())), self._controllers
-            )
-            cleanup.callback(self._plane.stop)
+            flags = (*self._api_server_flags, *(policy_engine.FLAGS if self._uses_policies() else ()))
+            self._plane = cleanup.enter_context(self._control_plane(flags))
+            self._folder = self._plane.folder
             cleanup.callback(self._kill_children)
-            self._plane.start()
+            self._plane.start_controller_manager(self._controllers)
             self._install()
             self._cleanup = cleanup.pop_all()
         return self
@@ -79,11 +80,11 @@ class Sandbox:
 
     @property
     def kubeconfig(self) -> Path:
-        """An admin's."""
+        """The path of a kubeconfig for a cluster admin."""
         return self._plane.kubeconfig
 
     def kubeconfig_for(self, service_account: str) -> Path:
-        """A kubeconfig for an existing ServiceAccount, given as namespace/name."""
+        """Writes a kubeconfig for an existing ServiceAccount, given as namespace/name."""
         namespace, _, name = service_account.partition("/")
         return self._plane.write_kubeconfig(f"{namespace}.{name}", self._token(namespace, name), namespace)
 
@@ -100,10 +101,11 @@ class Sandbox:
         If that creates the Deployment of the webhook or the controller, the process starts, unless it is in `without`.
         """
         self._config = _load(config)
-        deployed = self.kubectl("get", "deployments", "-n", self.namespace, "-o", "jsonpath={.items[*].metadata.name}")
+        before = self._plane.request("GET", f"/apis/apps/v1/namespaces/{self.namespace}/deployments")
+        deployed = {deployment["metadata"]["name"] for deployment in before["items"]}
         self._apply()
-        needed = [process for process in processes(self._config) if process in _ON_DEMAND]
-        created = [process for process in needed if install.process_name(process) not in deployed.split()]
+        needed = [process for process in processes(self._config) if process in _OPTIONAL_PROCESSES]
+        created = [process for process in needed if install.process_name(process) not in deployed]
         for process in created:
             if process in self._children:  # it has outlived a prune, which deleted its ServiceAccount
                 self.stop(process)
@@ -116,21 +118,22 @@ class Sandbox:
         self._wait_until_ready(process)
 
     def stop(self, process: str) -> int:
-        """Sends SIGTERM, and returns the exit status."""
+        """Sends SIGTERM to a process, and returns its exit status."""
         if process not in self._children:
             raise Problem(f"{quote(process)} is not running")
         return self._children.pop(process).stop()
 
     def logs(self, process: str) -> str:
-        """All that it has written to stderr."""
+        """Returns all that a process has written to stderr."""
         return (self._folder / f"{process}.log").read_text()
 
     def output(self, process: str) -> str:
-        """All that it has written to stdout."""
+        """Returns all that a process has written to stdout."""
         return (self._folder / f"{process}.out").read_text()
 
     def _check_name(self, process: str) -> None:
-        if process not in (known := processes(self._config)):
+        known = processes(self._config)
+        if process not in known:
             raise Problem(f"there is no process {quote(process)}; this config needs {', '.join(known)}")
 
     def _kubectl(self, *args: str, input: str | None = None) -> subprocess.CompletedProcess[str]:
@@ -138,6 +141,7 @@ class Sandbox:
         return subprocess.run(command, input=input or "", capture_output=True, text=True, env=self._env(), timeout=300)
 
     def _env(self) -> dict[str, str]:
+        """Returns an environment in which kubectl and nsgate act on the sandbox as its admin."""
         return {
             **environment(),
             "KUBECONFIG": str(self.kubeconfig),
@@ -145,55 +149,76 @@ class Sandbox:
             "PATH": f"{self._plane.binaries}{os.pathsep}{os.environ.get('PATH', '')}",
         }
 
+    @contextmanager
+    def _control_plane(self, flags: tuple[str, ...]) -> Iterator[ControlPlane]:
+        """Runs etcd and an API server with these extra flags, in a new temporary folder."""
+        with ExitStack() as cleanup:
+            folder = Path(tempfile.mkdtemp(prefix="nsgate-"))
+            cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+            plane = ControlPlane(folder, flags)
+            cleanup.callback(plane.stop)
+            plane.start()
+            yield plane
+
+    def _uses_policies(self) -> bool:
+        return any(scope.engine == "policy" for scope in self._config.scopes)
+
     def _apply(self) -> None:
+        """Renders the manifests of the current config, and applies them."""
         version = policy_engine.VERSIONS[-1]
-        if any(scope.engine == "policy" for scope in self._config.scopes):
-            version = policy_engine.version_for(json.loads(self.kubectl("get", "--raw", "/version"))["gitVersion"])
-        objects = render(self._config, policy_version=version)
+        if self._uses_policies():
+            version = policy_engine.version_for(self._plane.request("GET", "/version")["gitVersion"])
+        manifests = render(self._config, policy_version=version)
         # In a real cluster, the admin would have made the viewers' namespaces first.
-        for name in {each["metadata"].get("namespace", self.namespace) for each in objects} - {self.namespace}:
+        namespaces = {manifest["metadata"].get("namespace", self.namespace) for manifest in manifests}
+        for name in namespaces - {self.namespace}:
             if not self.kubectl("get", "namespace", name, "--ignore-not-found"):
                 self.kubectl("create", "namespace", name)
-        self.kubectl("apply", "-f", "-", input=dump_yaml(*objects))
+        self.kubectl("apply", "-f", "-", input=dump_yaml(*manifests))
 
     def _install(self) -> None:
         self._apply()
         self._start_all(processes(self._config))
 
     def _start_all(self, candidates: list[str]) -> None:
-        """Starts those of the processes that are not in `without`, and waits until they work."""
+        """Starts the candidates that are not in `without`, and waits until they work."""
         wanted = [process for process in candidates if process not in self._without]
         for process in wanted:
             self._spawn(process)
         has_keeper = "keeper" in self._children
         for process in wanted:
-            if process not in ("webhook", "proxy") or has_keeper:  # those two need the keeper's certificate
+            if has_keeper or process not in _TLS_SERVERS:
                 self._wait_until_ready(process)
         if has_keeper and "webhook" in wanted:
             self._children["webhook"].wait_until(self._is_admitting)
 
     def _spawn(self, process: str, flags: Iterable[str] = (), alias: str | None = None) -> Child:
-        """With an `alias`, a further replica."""
-        name, alias = install.process_name(process), alias or process
+        """Runs the command of a process's Deployment, and does not wait. An `alias` names a further replica."""
+        alias = alias or process
         if alias in self._children:
             raise Problem(f"{alias} is already running; stop it first")
-        found = self.kubectl("get", f"deployment/{name}", f"service/{name}", "-n", self.namespace, "-o", "json")
-        deployment, service = (item["spec"] for item in json.loads(found)["items"])
-        pod = deployment["template"]["spec"]
-        port = self._health_ports[alias] = free_port()
+        deployment = f"/apis/apps/v1/namespaces/{self.namespace}/deployments/{install.process_name(process)}"
+        pod = self._plane.request("GET", deployment)["spec"]["template"]["spec"]
+        self._health_ports[alias] = free_port()
         args = []
         for arg in pod["containers"][0]["args"]:
             if arg.startswith("--health-address="):
-                arg = f"--health-address={HOST}:{port}"
+                arg = f"--health-address={HOST}:{self._health_ports[alias]}"
             elif arg.startswith("--address="):
-                arg = f"--address={_bindable(service['clusterIP'])}:{arg.rpartition(':')[2]}"
+                port = arg.rpartition(":")[2]
+                arg = f"--address={_bindable(self._cluster_ip(process))}:{port}"
             args.append(arg)
         kubeconfig = self.kubeconfig_for(f"{self.namespace}/{pod['serviceAccountName']}")
         args += [f"--kubeconfig={kubeconfig}", f"--namespace={self.namespace}", *flags]
-        self._children[alias] = Child(
-            alias, [sys.executable, "-m", "nsgate.cli", *args], self._folder, {"HOSTNAME": alias}
-        )
+        self._children[alias] = self._start_nsgate(alias, args)
         return self._children[alias]
+
+    def _start_nsgate(self, alias: str, args: list[str]) -> Child:
+        return Child(alias, [*NSGATE, *args], self._folder, {"HOSTNAME": alias})
+
+    def _cluster_ip(self, process: str) -> str:
+        service = f"/api/v1/namespaces/{self.namespace}/services/{install.process_name(process)}"
+        return str(self._plane.request("GET", service)["spec"]["clusterIP"])
 
     def _wait_until_ready(self, alias: str) -> None:
         port = self._health_ports[alias]
@@ -205,32 +230,42 @@ class Sandbox:
         self._children[alias].wait_until(ready)
 
     def _is_admitting(self) -> bool:
-        """Whether the API server reaches the webhook: it then refuses a dry run of a broken config."""
-        names = (f"{kind.resource}/{install.REGISTRATION}" for kind in REGISTRATIONS)
-        for registration in json.loads(self.kubectl("get", *names, "-o", "json"))["items"]:
+        """Says whether the API server reaches the webhook, which then refuses a dry run of a broken config."""
+        for kind in REGISTRATIONS:
+            path = f"/apis/admissionregistration.k8s.io/v1/{kind.plural}/{install.REGISTRATION}"
+            registration = self._plane.request("GET", path)
             if not all(ca_bundles(registration.get("webhooks"))):
                 return False
-        patch = json.dumps({"data": {install.CONFIG_KEY: str(time.time())}})
-        target = f"configmap/{install.CONFIG_MAP}"
-        return "denied" in self._kubectl("patch", target, "-n", self.namespace, "--dry-run=server", "-p", patch).stderr
+        config_map = f"/api/v1/namespaces/{self.namespace}/configmaps/{install.CONFIG_MAP}"
+        broken = {"data": {install.CONFIG_KEY: str(time.time())}}
+        try:
+            self._plane.request("PATCH", f"{config_map}?dryRun=All", broken)
+        except Problem as refusal:
+            return "denied" in str(refusal)
+        return False
 
     def _proxy_kubeconfig(self, scope: str, service_account: str) -> Path:
-        """What `nsgate kubeconfig` gives an operator, with the proxy's address and a token for this machine."""
+        """Writes what `nsgate kubeconfig` gives an operator, with a proxy address and a token that work here."""
         namespace, _, name = service_account.partition("/")
-        token, path = (self._folder / f"{namespace}.{name}.{scope}.{suffix}" for suffix in ("token", "kubeconfig"))
-        token.write_text(self._token(namespace, name))
-        service = f"service/{install.process_name('proxy')}"
-        address = self.kubectl("get", service, "-n", self.namespace, "-o", "jsonpath={.spec.clusterIP}")
-        flags = [f"--scope={scope}", f"--server={address}:{install.TLS_PORT}", f"--token-file={token}"]
-        command = [sys.executable, "-m", "nsgate.cli", "kubeconfig", *flags]
-        path.write_bytes(subprocess.check_output(command, env=self._env()))
-        return path
+        token_file = self._folder / f"{namespace}.{name}.{scope}.token"
+        token_file.write_text(self._token(namespace, name))
+        server = f"{self._cluster_ip('proxy')}:{install.TLS_PORT}"
+        flags = [f"--scope={scope}", f"--server={server}", f"--token-file={token_file}"]
+        kubeconfig = token_file.with_suffix(".kubeconfig")
+        kubeconfig.write_text(self._nsgate_output("kubeconfig", *flags))
+        return kubeconfig
+
+    def _nsgate_output(self, *args: str) -> str:
+        return subprocess.check_output([*NSGATE, *args], env=self._env(), text=True)
 
     def _token(self, namespace: str, name: str) -> str:
-        return self.kubectl("create", "token", name, "-n", namespace, "--duration=720h").strip()
+        """Returns a token of a ServiceAccount that is valid for 30 days."""
+        account = f"/api/v1/namespaces/{url_quote(namespace, safe='')}/serviceaccounts/{url_quote(name, safe='')}"
+        request: Json = {"spec": {"expirationSeconds": 30 * 24 * 3600}}
+        return str(self._plane.request("POST", f"{account}/token", request)["status"]["token"])
 
     def _check(self) -> None:
-        """Raises if a process has ended by itself."""
+        """Raises a Problem if any process of the sandbox has ended by itself."""
         for child in (*self._plane.children.values(), *self._children.values()):
             child.check()
 
@@ -238,10 +273,12 @@ class Sandbox:
         for child in self._children.values():
             child.process.kill()
         while self._children:
-            self._children.popitem()[1].process.wait()
+            _, child = self._children.popitem()
+            child.process.wait()
 
 
 def _bindable(address: str) -> str:
+    """Returns a Service's ClusterIP, after checking that a process on this system can listen there."""
     with socket.socket() as probe:
         try:
             probe.bind((address, 0))
