@@ -3,7 +3,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support", "informer", "replicas", "e2e.user")
 
-from support import Cluster  # noqa: E402
+from support import Cluster, QuickCluster, planes  # noqa: E402
 
 settings.register_profile("ci", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("ci")
@@ -11,8 +11,14 @@ settings.load_profile("ci")
 
 @pytest.fixture(scope="module")
 def cluster(request):
-    """A sandbox for the module's CONFIG, without the processes in its WITHOUT."""
-    running = Cluster(request.module.CONFIG, without=getattr(request.module, "WITHOUT", ()))
+    """A sandbox for the module's CONFIG.
+
+    The module may name processes not to start in WITHOUT, the controllers of kube-controller-manager in CONTROLLERS,
+    and flags of the API server in FLAGS. Outside tests/integration, tests measure or break their cluster, so they get
+    a control plane of their own and the real executable.
+    """
+    kind = QuickCluster if request.path.parent.name == "integration" else Cluster
+    running = kind(request.module.CONFIG, without=getattr(request.module, "WITHOUT", ()))
     running._controllers = getattr(request.module, "CONTROLLERS", running._controllers)
     running._api_server_flags = getattr(request.module, "FLAGS", ())
     with running:
@@ -21,8 +27,13 @@ def cluster(request):
             assert "will start again" not in running.logs(name), running.logs(name)
 
 
+def pytest_sessionfinish():
+    planes.remove_idle_plane()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
+    """Adds the end of each nsgate process's log to the report of a failed test."""
     report = yield
     running = getattr(item, "funcargs", {}).get("cluster")
     if report.failed and running:

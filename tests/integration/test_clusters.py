@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from nsgate.controller import Controller
-from support import SYSTEM_NS, Cluster, becomes, eventually, nsgate, unique
+from support import SYSTEM_NS, QuickCluster, becomes, eventually, nsgate, unique
 
 CONFIG = """
 version: 1
@@ -21,7 +21,7 @@ TAG = {"scope.nsgate.dev/a": "true"}
 LEASES = "leases.coordination.k8s.io"
 
 
-class Bare(Cluster):
+class Bare(QuickCluster):
     def _install(self):
         self.kubectl(
             "apply", "-f", "-", input=nsgate("manifests", "-f", "-", "--remote", "-n", "fleet", input=CONFIG).stdout

@@ -20,7 +20,7 @@ from support import (
     RBAC,
     ROOT,
     SYSTEM_NS,
-    Cluster,
+    QuickCluster,
     becomes,
     encoded,
     eventually,
@@ -191,7 +191,7 @@ def test_certificates_of_ones_own_are_served_and_trusted(tmp_path):
     (bundle := tmp_path / "ca.pem").write_bytes(ca.key_pem + ca.certificate_pem)
     text = nsgate("manifests", "-f", "-", "--external-certificates", "--ca-bundle", bundle, input=scope_config()).stdout
     assert set(re.findall(r"caBundle: (\S+)", text)) == {encoded(ca.certificate_pem)}
-    with Cluster(scope_config(), without=["keeper", "webhook", "controller"]) as own:
+    with QuickCluster(scope_config(), without=["keeper", "webhook", "controller"]) as own:
         own.kubectl("apply", "-f", "-", input=text)
         data = {"tls.crt": encoded(leaf.certificate_pem), "tls.key": encoded(leaf.key_pem)}
         own.api.create("secrets", SYSTEM_NS, install.TLS_SECRET, data=data)

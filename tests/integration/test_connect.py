@@ -18,7 +18,7 @@ from nsgate.core.kube.client.connect import connect, connect_remote
 from nsgate.core.kube.client.kubeconfig import Context
 from nsgate.core.kube.client.sanitise import sanitise
 from nsgate.core.kube.errors import ApiError
-from support import SYSTEM_NS, Cluster, clean_env, encoded, eventually, in_parallel, path, scope_config, unique
+from support import SYSTEM_NS, QuickCluster, clean_env, encoded, eventually, in_parallel, path, scope_config, unique
 
 NOW = datetime.now(UTC)
 CLIENT_CA = new_ca(NOW)
@@ -28,7 +28,7 @@ REVIEW = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     (trusted := tmp_path_factory.mktemp("clients") / "ca.crt").write_bytes(CLIENT_CA.certificate_pem)
-    running = Cluster(scope_config(viewers=["default/viewer"]), without=["controller", "proxy"])
+    running = QuickCluster(scope_config(viewers=["default/viewer"]), without=["controller", "proxy"])
     running._api_server_flags = (f"--client-ca-file={trusted}",)
     with running:
         yield running

@@ -1,0 +1,71 @@
+"""A script that imports nsgate's libraries once, and then forks to run the `nsgate` command. See `commands`.
+
+It reads one JSON request from each line of stdin, and writes one JSON reply to stdout:
+
+    {"args", "env", "cwd", "stdin", "stdout", "stderr"}   starts a command on these files, and returns its pid
+    {"poll": pid}                                         returns the exit status, or null while the command runs
+
+When stdin closes, however the tests ended, the script kills the commands that still run.
+"""
+
+import gc
+import importlib
+import json
+import os
+import runpy
+import signal
+import sys
+
+# Of nsgate, only what every process imports anyway. Importing a process's own package would register its metrics
+# in all the others.
+PRELOADED = (
+    "aiohttp.web",
+    "cryptography.x509",
+    "kubernetes_asyncio.client",
+    "kubernetes_asyncio.config",
+    "nsgate.cli",
+    "nsgate.core.runtime.process",
+    "rich.console",
+    "rich.table",
+)
+
+
+def serve():
+    """Answers requests. Only a forked child returns, with the request that it is to run."""
+    running = set()
+    for request in map(json.loads, sys.stdin):
+        if "poll" in request:
+            ended, status = os.waitpid(request["poll"], os.WNOHANG)
+            running.discard(ended)
+            reply = os.waitstatus_to_exitcode(status) if ended else None
+        else:
+            reply = os.fork()
+            if reply == 0:
+                return request
+            running.add(reply)
+        print(json.dumps(reply), flush=True)
+    for pid in running:
+        os.kill(pid, signal.SIGKILL)
+    os._exit(0)
+
+
+def become_command(request):
+    """Gives this process the files, folder, environment and arguments of the request, and runs `nsgate`."""
+    os.setsid()
+    appending = os.O_WRONLY | os.O_APPEND
+    for number, (name, mode) in enumerate({"stdin": os.O_RDONLY, "stdout": appending, "stderr": appending}.items()):
+        opened = os.open(request[name], mode)
+        os.dup2(opened, number)
+        os.close(opened)
+    os.chdir(request["cwd"])
+    os.environ.clear()
+    os.environ.update(request["env"])
+    sys.argv[1:] = request["args"]
+    runpy.run_module("nsgate.cli", run_name="__main__")
+
+
+if __name__ == "__main__":
+    for module in PRELOADED:
+        importlib.import_module(module)
+    gc.freeze()  # or each child's collector would touch, and so copy, all of this memory
+    become_command(serve())

@@ -1,0 +1,41 @@
+"""Waiting for a condition, which is what tests do in place of sleeping."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+_FIRST_PAUSE = 0.02
+_LONGEST_PAUSE = 0.25
+
+
+def eventually(check, seconds=60):
+    """Waits until `check` returns something true, and returns that value.
+
+    Most conditions hold almost at once. The pauses grow, so that a long wait costs little CPU.
+    """
+    deadline = time.monotonic() + seconds
+    pause = _FIRST_PAUSE
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"still {result!r} after {seconds} s"
+        time.sleep(pause)
+        pause = min(pause * 1.4, _LONGEST_PAUSE)
+    return result
+
+
+def becomes(read, wanted, seconds=60):
+    """Waits until `read` returns `wanted`. A failure shows the difference."""
+    with suppress(AssertionError):
+        eventually(lambda: read() == wanted, seconds)
+        return
+    assert read() == wanted
+
+
+async def until(check):
+    """`eventually` for a test whose event loop must keep running."""
+    await asyncio.to_thread(eventually, check)
+
+
+def in_parallel(work, items, threads=8):
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, items))
