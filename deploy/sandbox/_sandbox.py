@@ -174,7 +174,11 @@ class Sandbox:
         for name in namespaces - {self.namespace}:
             if not self.kubectl("get", "namespace", name, "--ignore-not-found"):
                 self.kubectl("create", "namespace", name)
-        self.kubectl("apply", "-f", "-", input=dump_yaml(*manifests))
+        self._apply_manifests(manifests)
+
+    def _apply_manifests(self, manifests: list[Json], *flags: str) -> None:
+        # kubectl knows all of these kinds. Computing its patches from the server's OpenAPI would take seconds.
+        self.kubectl("apply", "-f", "-", "--openapi-patch=false", *flags, input=dump_yaml(*manifests))
 
     def _install(self) -> None:
         self._apply()

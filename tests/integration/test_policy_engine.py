@@ -1,5 +1,7 @@
 """The tagging tests again, with MutatingAdmissionPolicies in place of the mutating webhook."""
 
+import pytest
+
 from integration import test_admission
 from integration.test_admission import (  # noqa: F401
     STRICT,
@@ -21,6 +23,13 @@ from support import becomes, labels, path
 CONFIG = test_admission.CONFIG.replace("    resources:", "    engine: policy\n    resources:").replace(
     "pods, ", "pods, widgets.example.com, "
 )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def tagging(cluster):
+    """The API server takes up to a second to start running a new policy."""
+    target = path("configmaps", member(cluster)) + "?dryRun=All"
+    becomes(lambda: labels(cluster.api.call("POST", target, {"metadata": {"name": "probe"}})), A)
 
 
 def test_objects_are_born_tagged_with_no_webhook_running(cluster):

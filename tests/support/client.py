@@ -67,5 +67,3 @@ class Client:
         asked = {"verb": verb, "group": group, "resource": plural, "namespace": namespace, "name": name}
         review = {"spec": {"resourceAttributes": asked}}
         return self.call("POST", path("selfsubjectaccessreviews.authorization.k8s.io"), review)["status"]["allowed"]
-
-

@@ -23,6 +23,8 @@ from support.objects import ADMISSION, RBAC, SYSTEM_NS, path, total, unique
 from support.servers import json_server, loopback_tls
 from support.waiting import eventually
 
+_validated_fields = set()  # the kinds and field paths that the API server has accepted in this process
+
 
 class Cluster(Sandbox):
     """A sandbox with a control plane of its own and nsgate's real executable. `api` is an admin's client."""
@@ -268,16 +270,31 @@ class QuickCluster(Cluster):
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    def _apply(self):
-        """Also waits for changed policies, as a fork is ready sooner than the API server enforces them."""
+    def _apply_manifests(self, manifests):
+        # Most of kubectl's CPU goes into validation, which only looks for unknown fields. Once is enough for a field.
+        fields = {(manifest["kind"], field) for manifest in manifests for field in _field_paths(manifest)}
+        flags = ["--validate=false"] if fields <= _validated_fields else []
         before = self._policy_versions()
-        super()._apply()
+        super()._apply_manifests(manifests, *flags)
+        _validated_fields.update(fields)
+        # A fork is ready sooner than the API server enforces a changed policy.
         if self._policy_versions() != before:
             planes.await_policies(self._plane)
 
     def _policy_versions(self):
         policies = self._plane.request("GET", f"{ADMISSION}/validatingadmissionpolicies")["items"]
         return [policy["metadata"]["resourceVersion"] for policy in policies]
+
+
+def _field_paths(value, prefix=""):
+    """Yields a path such as ".spec.ports.name" for each field of a manifest."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _field_paths(item, prefix)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield f"{prefix}.{key}"
+            yield from _field_paths(item, f"{prefix}.{key}")
 
 
 @asynccontextmanager
@@ -290,5 +307,3 @@ async def serving(cluster, account, controller):
         task.cancel()
         with suppress(asyncio.CancelledError):
             await task
-
-

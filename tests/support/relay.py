@@ -66,5 +66,3 @@ def through(relay, kubeconfig, port):
     copy = kubeconfig.with_name(unique("relayed"))
     copy.write_text(kubeconfig.read_text().replace(f"127.0.0.1:{port}", f"127.0.0.1:{relay.port}"))
     return copy
-
-

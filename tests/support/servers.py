@@ -59,5 +59,3 @@ def json_server(answer, tls=None, token=None):
             yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
-
-
