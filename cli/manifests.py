@@ -17,7 +17,7 @@ from nsgate.core.model import install
 from nsgate.core.model.configfile import MAX_BYTES, read_config
 from nsgate.core.runtime.options import check_namespace
 from nsgate.deploy.render import policy_engine
-from nsgate.deploy.render.manifests import render, render_namespaced, render_remote, too_large
+from nsgate.deploy.render.manifests import Certificates, render, render_namespaced, render_remote, too_large
 from nsgate.deploy.render.values import DEFAULT_IMAGE, Values, read_values
 
 
@@ -96,12 +96,12 @@ def manifests(
     elif namespaced:
         objects = render_namespaced(config, system_ns, given_values)
     else:
+        cas = _read_cas(ca_bundle) if ca_bundle else b""
         objects = render(
             config,
             system_ns,
             given_values,
-            certificates=_issuer(cert_manager, external_certificates),
-            ca_bundle=_read_cas(ca_bundle) if ca_bundle else b"",
+            certificates=Certificates(_issuer(cert_manager, external_certificates), cas),
             policy_version=policy_version or default_policy_version,
         )
     sys.stdout.write(dump_yaml(*objects))

@@ -19,7 +19,7 @@ from nsgate.core.base.yamlio import Json, dump_yaml
 from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import dump_config
 from nsgate.deploy.render import cert_manager
-from nsgate.deploy.render.manifests import objects_with_slots
+from nsgate.deploy.render.manifests import Certificates, objects_with_slots
 from nsgate.deploy.render.slots import If, Labels, Value, with_users_labels
 from nsgate.deploy.render.uninstall_hook import uninstall_hook
 from nsgate.deploy.render.values import Values
@@ -90,8 +90,8 @@ def _values_schema() -> str:
 
 def _for_either_issuer(config: Config, system_ns: str, policy_version: str) -> list[Json | If]:
     """Renders the install with and without cert-manager, and makes each object that differs depend on that value."""
-    with_keeper = objects_with_slots(config, system_ns, "keeper", b"", policy_version)
-    with_cert_manager = objects_with_slots(config, system_ns, "cert-manager", b"", policy_version)
+    with_keeper = objects_with_slots(config, system_ns, Certificates("keeper"), policy_version)
+    with_cert_manager = objects_with_slots(config, system_ns, Certificates("cert-manager"), policy_version)
     keepers_objects = _by_identity(with_keeper)
     objects: list[Json | If] = []
     for identity, obj in _by_identity(with_cert_manager).items():

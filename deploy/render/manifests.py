@@ -5,7 +5,7 @@ gives the account by which a controller in another cluster reads this cluster.
 """
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from nsgate.core.base.errors import Problem, quote
@@ -26,9 +26,16 @@ from nsgate.deploy.render.slots import If, fill, with_users_labels
 from nsgate.deploy.render.values import Values
 from nsgate.deploy.render.workloads import workload
 
-Certificates = Literal["keeper", "cert-manager", "external"]  # who issues the serving certificate
 MAX_SCOPES = 300
 _MAX_APPLIED_BYTES = 255 << 10  # all annotations of an object may take 256 KiB together
+
+
+@dataclass(frozen=True)
+class Certificates:
+    """Says who issues the serving certificate. For an external issuer, `ca_bundle` may hold its CAs in PEM."""
+
+    issuer: Literal["keeper", "cert-manager", "external"] = "keeper"
+    ca_bundle: bytes = b""
 
 
 def processes(config: Config) -> list[str]:
@@ -50,23 +57,23 @@ def render(
     system_ns: str = install.DEFAULT_NAMESPACE,
     values: Values | None = None,
     *,
-    certificates: Certificates = "keeper",
-    ca_bundle: bytes = b"",
+    certificates: Certificates | None = None,
     policy_version: str = policy_engine.VERSIONS[-1],
 ) -> list[Json]:
     """Returns the objects of a full install. `policy_version` is the API version of MutatingAdmissionPolicies."""
-    if certificates == "cert-manager":
+    certificates = certificates or Certificates()
+    if certificates.issuer == "cert-manager":
         reason = cert_manager.why_it_cannot_issue(config)
         if reason:
             raise Problem(f"{reason}; {cert_manager.WAY_OUT}")
     values = values or Values()
-    objects = objects_with_slots(config, system_ns, certificates, ca_bundle, policy_version)
+    objects = objects_with_slots(config, system_ns, certificates, policy_version)
     uses_host_network = values.host_network and needs.needs_webhook(config)
     return _filled([*_namespace(system_ns, privileged=uses_host_network), *objects], values)
 
 
 def objects_with_slots(
-    config: Config, system_ns: str, certificates: Certificates, ca_bundle: bytes, policy_version: str
+    config: Config, system_ns: str, certificates: Certificates, policy_version: str
 ) -> list[Json | If]:
     """Returns a full install but for its Namespace, with a slot wherever a value decides.
 
@@ -74,7 +81,8 @@ def objects_with_slots(
     """
     if len(config.scopes) > MAX_SCOPES:
         raise Problem(f"the config has {len(config.scopes)} scopes, and the limit is {MAX_SCOPES}; merge some")
-    issuing = certificates == "keeper"
+    ca_bundle = certificates.ca_bundle
+    issuing = certificates.issuer == "keeper"
     # With no registration to carry the CAs, the keeper finds them beside the config, or in the serving Secret.
     has_no_registration = needs.needs_proxy(config) and not needs.needs_webhook(config)
 
@@ -86,7 +94,7 @@ def objects_with_slots(
     objects += _workloads(config, system_ns, issuing=issuing)
 
     webhooks = registrations(config, system_ns, ca_bundle)
-    if certificates == "cert-manager" and needs.needs_certificates(config):
+    if certificates.issuer == "cert-manager" and needs.needs_certificates(config):
         objects += cert_manager.issuers_and_certificates(system_ns)
         for registration in webhooks:
             registration["metadata"]["annotations"] = cert_manager.injection_annotations(system_ns)

@@ -10,7 +10,7 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.model.configfile import dump_config, read_config
 from nsgate.core.model.grants import wanted_bindings
 from nsgate.deploy.render.chart import chart_files
-from nsgate.deploy.render.manifests import processes, render, render_namespaced
+from nsgate.deploy.render.manifests import Certificates, processes, render, render_namespaced
 from nsgate.deploy.render.values import Values
 from support import ROOT, SYSTEM_NS, config, nsgate, scope_config
 
@@ -70,7 +70,9 @@ def test_with_no_server_there_are_no_certificates():
     given = config(scope_config(watch="namespaced"))
     assert processes(given) == ["keeper", "controller"]
     assert rules_on(render(given), "secrets") == []
-    assert render(given, certificates="external") == render(given, certificates="cert-manager")
+    assert render(given, certificates=Certificates("external")) == render(
+        given, certificates=Certificates("cert-manager")
+    )
 
 
 def test_a_controller_for_another_scope_has_no_right_in_an_adopted_one():
@@ -107,7 +109,7 @@ def test_keys_that_cannot_be_honoured_are_refused():
 
 @pytest.mark.parametrize(("bundle", "secrets"), [(b"", [["nsgate-tls"]]), (b"CAs", [])])
 def test_with_another_issuer_the_keeper_reads_the_serving_secret_only_for_want_of_a_bundle(bundle, secrets):
-    objects = render(adopted(), certificates="external", ca_bundle=bundle)
+    objects = render(adopted(), certificates=Certificates("external", bundle))
     rules = [rule for role, rule in rules_on(objects, "secrets") if role == "nsgate-keeper"]
     assert [rule["resourceNames"] for rule in rules] == secrets
     assert all(rule["verbs"] == ["get", "list", "watch"] for rule in rules)
@@ -116,10 +118,12 @@ def test_with_another_issuer_the_keeper_reads_the_serving_secret_only_for_want_o
 def test_cert_manager_is_refused_as_the_issuer_when_it_is_itself_behind_the_proxy():
     given = adopted(resources=[WIDGETS, *CERT_MANAGER], viewers=["certs/my-cert-manager"])
     with pytest.raises(Problem, match=r"scope a puts it behind the proxy.*render without --cert-manager"):
-        render(given, certificates="cert-manager")
+        render(given, certificates=Certificates("cert-manager"))
     assert '{{ fail "cert-manager cannot issue' in chart_files(given, Values())["templates/nsgate.yaml"]
     asks_for_certificates = adopted(resources=[WIDGETS, *CERT_MANAGER])
-    assert "Certificate" in {obj["kind"] for obj in render(asks_for_certificates, certificates="cert-manager")}
+    assert "Certificate" in {
+        obj["kind"] for obj in render(asks_for_certificates, certificates=Certificates("cert-manager"))
+    }
 
 
 def test_host_network_relaxes_the_namespace_only_for_a_webhook():
