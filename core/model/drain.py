@@ -12,6 +12,7 @@ A drain waits for two things:
 """
 
 from enum import Enum, auto
+from typing import NamedTuple
 
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.terminating import Remains
@@ -57,24 +58,27 @@ _AFTER_LOOK = {  # any other look leaves the state as it is
 }
 
 
-def next_state(
-    state: State, *, member: bool | None, terminating: bool, drains: bool, grants: bool, look: Look | None = None
-) -> State:
-    """The state that follows from the facts about a namespace, and from a look into it if one was just taken.
+class Facts(NamedTuple):
+    """What is known about one namespace and one scope, without looking into the namespace."""
 
-    `member` is None while the scope's live list cannot be read. `terminating` says that the namespace is being deleted.
-    `drains` and `grants` say that the scope drains, and that it has grants.
-    """
+    member: bool | None  # None while the scope's live list cannot be read
+    terminating: bool  # the namespace is being deleted
+    drains: bool  # the scope drains
+    grants: bool  # the scope has grants
+
+
+def next_state(state: State, facts: Facts, look: Look | None = None) -> State:
+    """The state that follows from the facts, and from a look into the namespace if one was just taken."""
     if state is State.RELEASED:
         return state
-    if member is None and not terminating:
+    if facts.member is None and not facts.terminating:
         return state
-    if member is False and (state is State.OUT or not drains):
+    if facts.member is False and (state is State.OUT or not facts.drains):
         return State.OUT
-    if terminating and (drains or grants):
+    if facts.terminating and (facts.drains or facts.grants):
         # This includes a namespace whose list cannot be read: it may be a member, and its deletion must not wait.
         return State.RELEASED if look in (Look.CLEAR, Look.CUT_SHORT) else State.DRAINING
-    if member is not False:
+    if facts.member is not False:
         return State.MEMBER
     if state is State.MEMBER:
         return State.DRAINING

@@ -68,27 +68,27 @@ class Leadership:
             await modes.run()
 
     async def _work_on_share(self, assemble: Callable[[Served], Term]) -> None:
+        lease = Lease(self.process.api, self.process.system_ns, self.name)
+        self._election = lease
         # A leader that has not yet heard that shards are on would still write everywhere.
-        await self._new_lease().outlast()
+        await lease.outlast()
         replica = _OwnReplica(self)
         self._election = replica
         self._was_sharded = True
         await replica.lead(assemble(replica.share))
 
     async def _work_as_leader(self, assemble: Callable[[Served], Term]) -> None:
-        lease = self._new_lease()
+        lease = Lease(self.process.api, self.process.system_ns, self.name, annotations=self._lease_notes)
+        self._election = lease
         if self._was_sharded:
             # By then, each other replica has heard that shards are off, or is past its deadline.
             log.info("shards are turned off; waiting for the other replicas")
             await asyncio.sleep(lease_times.DURATION)
         self._was_sharded = False
-        lease.annotations = lambda: status.lease_notes(self.problems())
         await lease.lead(assemble(self.served))
 
-    def _new_lease(self) -> Lease:
-        lease = Lease(self.process.api, self.process.system_ns, self.name)
-        self._election = lease
-        return lease
+    def _lease_notes(self) -> dict[str, str | None]:
+        return status.lease_notes(self.problems())
 
     def _has_access(self) -> bool:
         """False while the Lease, or with shards the ConfigMap, cannot be written."""

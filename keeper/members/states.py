@@ -17,7 +17,7 @@ from prometheus_client import Gauge
 
 from nsgate.core.model import status
 from nsgate.core.model.clean_up import CleanUp
-from nsgate.core.model.drain import HELD, LEAVING, Look, State, next_state
+from nsgate.core.model.drain import HELD, LEAVING, Facts, Look, State, next_state
 from nsgate.core.model.scope import Scope
 from nsgate.core.model.status import Draining, Status
 from nsgate.keeper.status.writer import Entries
@@ -159,14 +159,13 @@ class NamespaceStates:
             return State.OUT
         is_recreated = record.uid not in ("", namespace.uid)
         is_member = name in members.of(scope.name)
-        return next_state(
-            State.OUT if is_recreated else record.state,
+        facts = Facts(
             member=is_member if members.is_decided(scope) else None,
             terminating=namespace.terminating,
             drains=scope.drains,
             grants=bool(scope.grants),
-            look=look,
         )
+        return next_state(State.OUT if is_recreated else record.state, facts, look)
 
     def _held_entries(self) -> Entries:
         entries: Entries = {}

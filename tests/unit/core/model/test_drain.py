@@ -4,6 +4,7 @@ import pytest
 
 from nsgate.core.kube.terminating import Remains
 from nsgate.core.model.drain import (
+    Facts,
     Look,
     State,
     Wait,
@@ -52,13 +53,14 @@ def test_each_state_leads_where_the_table_says(row):
     before, member, facts, look, after = row.split()
     given = {"drains": "drains" in facts, "grants": "grants" in facts, "terminating": "ending" in facts}
     member = {"member": True, "left": False, "unknown": None}[member]
-    assert next_state(State[before], member=member, look=Look.__members__.get(look), **given) is State[after]
+    assert next_state(State[before], Facts(member, **given), Look.__members__.get(look)) is State[after]
 
 
 def test_without_a_look_a_second_review_changes_nothing():
-    for state, member, *facts in itertools.product(State, (True, False, None), *[(True, False)] * 3):
-        given = {"member": member, **dict(zip(("terminating", "drains", "grants"), facts, strict=True))}
-        assert next_state(once := next_state(state, **given), **given) is once
+    for state, member, *switches in itertools.product(State, (True, False, None), *[(True, False)] * 3):
+        facts = Facts(member, *switches)
+        once = next_state(state, facts)
+        assert next_state(once, facts) is once
 
 
 @pytest.mark.parametrize(
