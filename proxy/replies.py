@@ -53,6 +53,13 @@ def failure(code: int, message: str, *, retry: bool = False) -> web.Response:
     return web.json_response(_status(code, message), status=code, headers={"Retry-After": "1"} if retry else None)
 
 
+def try_another_proxy() -> web.Response:
+    """The answer to a watch while this proxy stops. After a 429 an informer repeats its watch, and does not list."""
+    response = failure(429, "this proxy is stopping", retry=True)
+    response.force_close()
+    return response
+
+
 def turn_away(path: str, message: str) -> web.Response:
     """A 403 for the caller as such, which it meets on its first request."""
     if path in _READ_RAW:

@@ -41,9 +41,9 @@ _NAMESPACE = re.compile(r"/api/v1/namespaces/([-a-z0-9]+)")
 class Router:
     """`handle` answers every request that reaches the proxy."""
 
-    def __init__(self, parts: Parts, forwarder: Forwarder, max_merged_watches: int) -> None:
+    def __init__(self, parts: Parts, forwarder: Forwarder, reads: Reads) -> None:
         self._parts, self._forwarder = parts, forwarder
-        self._reads = Reads(parts, forwarder, max_merged_watches)
+        self._reads = reads
         self._writes = Writes(forwarder, parts.fence, parts.sharded)
         self._open = 0
         OPEN.set_function(lambda: self._open)

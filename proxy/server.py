@@ -11,6 +11,7 @@ from nsgate.core.runtime.serving import listening
 from nsgate.proxy.forward.request import BUFFER_BYTES, forwarding
 from nsgate.proxy.parts import Parts
 from nsgate.proxy.routing import Router
+from nsgate.proxy.view.reads import Reads
 
 _HUNG_SECONDS = 5  # half the time in which a leader must renew its Lease
 _HUNG_AT_START_SECONDS = 60  # no operator waits on a proxy that does not listen yet
@@ -52,13 +53,15 @@ async def main(process: Process, options: ProxyOptions) -> None:
     async def listen() -> None:
         await alongside(wait_for_needs(), end_if_hung(_HUNG_AT_START_SECONDS))
         async with forwarding(process.api) as forwarder:
-            router = Router(parts, forwarder, options.max_merged_watches)
+            reads = Reads(parts, forwarder, options.max_merged_watches)
+            router = Router(parts, forwarder, reads)
             async with listening(router.handle, options.address, "--address", certificate.context, **_SERVER_SETTINGS):
                 serving.set()
                 try:
                     await end_if_hung()
                 finally:
-                    await parts.peers.sign_off()  # while the watches are still open
+                    await reads.end_merged_watches()
+                    await parts.peers.sign_off()
 
     following = certificate.follow(process.api, process.system_ns, options.cert_dir)
     await together(following, parts.run(), listen())

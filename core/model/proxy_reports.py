@@ -62,6 +62,16 @@ class PodWatches(msgspec.Struct):
         return [key for key, seconds in self.watches.items() if seconds is None]
 
 
+class ResumePoint(msgspec.Struct):
+    """Where one merged watch ended when its proxy stopped. Another proxy can go on from there, with no new list."""
+
+    key: str  # the watch's
+    version: str  # the last that the client was sent, and by which it will ask
+    highest: int  # of all the versions that it was sent
+    cursors: dict[str, tuple[str, int | None]]  # by namespace: up to which version it was sent, and how many objects
+    stranded: list[str]  # the namespaces that have left with objects that must not vanish
+
+
 class Activity(msgspec.Struct):
     """What one viewer has asked of one proxy lately."""
 
@@ -87,6 +97,7 @@ class ProxyReport(msgspec.Struct):
     callers: list[str] = []  # the Pods that are in touch with this proxy
     lifted: dict[str, dict[str, float]] = {}  # for each Pod, when fences that had refused a write lifted lately
     troubles: list[Trouble] = []
+    resume_points: dict[str, list[ResumePoint]] = {}  # by operator Pod, in a last report
 
     def encode(self) -> str:
         return compress(self)
@@ -98,7 +109,7 @@ class ProxyReport(msgspec.Struct):
         if report is None:
             return None
         try:
-            for name in (*report.viewers, *report.callers, *report.lifted):
+            for name in (*report.viewers, *report.callers, *report.lifted, *report.resume_points):
                 ClientId.parse(name)
         except ValueError:
             return None

@@ -36,6 +36,7 @@ _TROUBLED_SECONDS = 70  # for which a Pod's troubles are reported after it was l
 _WRITING_SECONDS = 12  # a Pod that has been silent for longer may be gone, and then no write is being refused
 _ACTIVITY_SECONDS = 600
 _MAX_FORBIDDEN = 5
+_MAX_LAST_REPORT_BYTES = 400 << 10  # a ConfigMap holds 1 MiB, and two proxies may stop at once
 
 
 class _Heard(NamedTuple):
@@ -92,6 +93,7 @@ class Peers:
             await with_timeout(written.wait(), _SILENT_SECONDS)
 
     async def sign_off(self) -> None:
+        """Writes the last report, from which the other proxies take over at once."""
         with suppress(Problem, TimeoutError):
             await with_timeout(self._write(stopped=True), _BEAT_SECONDS)
 
@@ -115,6 +117,8 @@ class Peers:
 
     async def _write(self, *, stopped: bool = False) -> None:
         report = self._report(stopped=stopped)
+        if stopped:
+            self._add_resume_points(report)
         changes: dict[str, str | None] = dict.fromkeys(self._taken_over)
         if report.viewers or report.activity:
             changes[self._name] = report.encode()
@@ -141,6 +145,15 @@ class Peers:
         for (client_id, namespace), at in self._lifted.items():
             report.lifted.setdefault(str(client_id), {})[namespace] = at
         return report
+
+    def _add_resume_points(self, report: ProxyReport) -> None:
+        """Adds those of as many Pods as fit into the ConfigMap. The other Pods will list again."""
+        for client in self._clients:
+            points = client.positions.resume_points()
+            if client.id.pod and points:  # callers whose token names no Pod cannot be told apart
+                report.resume_points[str(client.id)] = points
+        while report.resume_points and len(report.encode()) > _MAX_LAST_REPORT_BYTES:
+            report.resume_points.popitem()
 
     def _troubles(self) -> list[Trouble]:
         troubles = []
@@ -190,6 +203,8 @@ class Peers:
             client.fence.peer_reported(name, report.viewers.get(client_name))
             if client_name in report.callers:
                 client.fence.heard(by_peer=True)
+            for point in report.resume_points.get(client_name, ()):
+                client.positions.take_over(point)
             newly_lifted = report.lifted.get(client_name, {}).items() - before.lifted.get(client_name, {}).items()
             for namespace, _ in newly_lifted:
                 client.show_anew.send(namespace)

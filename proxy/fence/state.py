@@ -292,6 +292,9 @@ class FenceState:
         """The watch with this key that has ended, and that the Pod is expected to bring back."""
         return next((watch for watch in self._watches() if watch.key == key and watch.absence), None)
 
+    def is_open_elsewhere(self, key: str) -> bool:
+        return any(key in peer.watches.open for peer in self._peers.values())
+
     def has_shown_all(self, namespace: str) -> bool:
         """Whether writes pass, no kind waits for its turn, and every watch is open to be sent more."""
         for watch in self._watches():

@@ -20,7 +20,8 @@ from nsgate.proxy.view.tasks import watch_tasks
 from nsgate.proxy.view.upstream import GRACE_SECONDS
 from nsgate.proxy.view.view import View
 
-_CLOSING_SECONDS = 0.1  # for the client's last watch to close, and leave its position
+_CLOSING_SECONDS = 0.1
+_LOOKS_FOR_POSITION = 10
 _LAST_BOOKMARK_SECONDS = 2
 
 
@@ -37,12 +38,10 @@ class MergedWatch:
         """Finds where the watch starts. Raises what is wrong with the request, before the reply has begun."""
         view, read = self._view, self._read
         if read.version:
-            if not self._client.positions.get(read.key, read.version):
-                await asyncio.sleep(_CLOSING_SECONDS)
-            if kept := self._client.positions.get(read.key, read.version):
+            if kept := await self._kept_position():
                 self._start = kept.for_watch()
                 return
-        if not read.version:
+        else:
             await wait_for_turn_to_list(self._client, view.scope, read, view.upstream)
         namespaces = view.namespaces()  # first, so that the version holds all that their last owners wrote
         probe = await view.probe()
@@ -50,6 +49,17 @@ class MergedWatch:
         if not read.version:
             read.check_version(probe.version)
             self._start = position_at(probe.version, namespaces)
+
+    async def _kept_position(self) -> Position | None:
+        """The position that the client asks to resume from. Its last watch may still be closing."""
+        client, read = self._client, self._read
+        for _ in range(_LOOKS_FOR_POSITION):
+            if client.positions.get(read.key, read.version):
+                break
+            await asyncio.sleep(_CLOSING_SECONDS)
+            if not client.fence.is_open_elsewhere(read.key):  # if it is, that proxy may be writing its last report
+                break
+        return client.positions.get(read.key, read.version)
 
     async def run(self) -> None:
         read, position = self._read, self._start

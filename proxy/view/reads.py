@@ -22,7 +22,7 @@ from nsgate.core.model.tags import Tag
 from nsgate.proxy.clients import Client
 from nsgate.proxy.forward.request import REQUESTS, Forwarder
 from nsgate.proxy.parts import Parts
-from nsgate.proxy.replies import ListAgain, being_replaced, own_error
+from nsgate.proxy.replies import ListAgain, being_replaced, own_error, try_another_proxy
 from nsgate.proxy.requests import Read
 from nsgate.proxy.view.joining import stage_of
 from nsgate.proxy.view.merged_list import merged_list
@@ -36,6 +36,7 @@ from nsgate.proxy.visit import Visit
 
 log = logging.getLogger("nsgate")
 _TOKEN_SECONDS = 5  # between looks at an open watch's token
+_ENDING_SECONDS = 2
 _INVALID = (400, 422)
 
 
@@ -48,6 +49,7 @@ class Reads:
         self._rights = Rights(parts.api)
         self._tls = {own: offering_http2(tls_context(parts.api.kubeconfig, identified=own)) for own in (True, False)}
         self._merged: dict[Client, list[Stream]] = {}  # oldest first
+        self._is_stopping = False
 
     async def answer(self, visit: Visit, read: Read) -> web.StreamResponse | None:
         """Returns the reply, or None if the read is to go to the API server as its caller sent it."""
@@ -56,6 +58,18 @@ class Reads:
         except ApiError as error:
             self._note_error(visit.client, read, error)
             raise
+
+    async def end_merged_watches(self) -> None:
+        """Ends them in good order as the proxy stops, so that each client has a version that it can resume from."""
+        self._is_stopping = True
+        for streams in self._merged.values():
+            for stream in streams:
+                stream.failed = True  # for the fence: the client may take long to find another proxy
+                stream.end()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_ENDING_SECONDS):
+                while self._merged:
+                    await asyncio.sleep(0.02)
 
     async def allows(self, visit: Visit, asked: Json) -> bool:
         """Whether the proxy answers what a SelfSubjectAccessReview asks about."""
@@ -140,6 +154,8 @@ class Reads:
         return response
 
     async def _watch_merged(self, visit: Visit, read: Read, kind: Kind, way: Way) -> web.StreamResponse:
+        if self._is_stopping:
+            return try_another_proxy()
         client, stream = visit.client, Stream(visit.request)
         streams = self._merged.setdefault(client, [])
 

@@ -2,6 +2,8 @@
 
 Events of different namespaces arrive out of order, so a version alone does not say what came before it. It does
 when it was the last thing sent, and was sent only once. From any other version the client must list again.
+
+A proxy that stops passes its positions on to the others, so a rolling restart makes no operator list again.
 """
 
 from collections import OrderedDict
@@ -11,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from nsgate.core.kube.watch.store import version_number
+from nsgate.core.model.proxy_reports import ResumePoint
 
 _KEPT_SECONDS = 120
 _MAX_KEPT = 128
@@ -123,6 +126,26 @@ class Positions:
     def forget(self, key: str, version: str) -> None:
         """The version is being sent again, so it no longer names one position."""
         self._kept.pop((key, version), None)
+
+    def resume_points(self) -> list[ResumePoint]:
+        """For each key whose watch has ended, the position from which the client will ask to go on."""
+        points = []
+        for key, latest in self._latest.items():
+            kept = self.get(key, latest.position.version)
+            if kept and key not in self._senders:
+                position = kept.for_watch()
+                cursors = {name: (cursor.version, cursor.objects) for name, cursor in position.cursors.items()}
+                points.append(ResumePoint(key, position.version, position.highest, cursors, sorted(position.stranded)))
+        return points
+
+    def take_over(self, point: ResumePoint) -> None:
+        """Keeps a position from a proxy that has stopped, unless the client is already watching that key here."""
+        if point.key in self._senders:
+            return
+        cursors = {namespace: Cursor(*cursor) for namespace, cursor in point.cursors.items()}
+        position = Position(point.version, cursors, set(point.stranded), point.highest)
+        self.keep_watch(point.key, position)
+        self.note_latest(point.key, position)
 
     def expire(self) -> None:
         """Forgets old positions.

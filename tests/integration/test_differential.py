@@ -5,6 +5,7 @@ The API server is the judge: each object that the proxy sends is read back from 
 
 import os
 import random
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -109,7 +110,7 @@ def write_one(cluster, client, dice, namespace):
 def play(cluster, operator, informers, steady, flipping):
     dice, outside = random.Random(SEED), cluster.api.new_namespace()
     steps = ["write"] * 200 + ["own write"] * 50 + ["flip"] * 14 + ["empty"] * 6 + ["hang up"] * 10
-    steps += ["restart the proxy"] * 2 + ["restart the API server"] + ["settle"] * 10
+    steps += ["restart the proxy", "kill the proxy", "restart the API server"] + ["settle"] * 10
     dice.shuffle(steps)
     for step in steps:
         namespace = dice.choice(flipping)
@@ -124,8 +125,8 @@ def play(cluster, operator, informers, steady, flipping):
             cluster.api.label(namespace, apps=None if is_member or step == "empty" else "yes")
         elif step == "hang up":
             dice.choice(informers).disconnect()
-        elif step == "restart the proxy":
-            with cluster.stopped("proxy"):
+        elif step in ("restart the proxy", "kill the proxy"):
+            with cluster.stopped("proxy", by=signal.SIGKILL if step == "kill the proxy" else signal.SIGTERM):
                 write_one(cluster, cluster.api, dice, steady[0])
         elif step == "restart the API server":  # which expires every version of its watches
             with cluster.api_server_down():

@@ -1,5 +1,7 @@
 """Whatever goes wrong under a merged watch, the client's cache ends equal to the truth."""
 
+import signal
+
 import pytest
 
 from informer import Informer, events, in_members, join, key, new_viewer, pod_token
@@ -42,10 +44,19 @@ def churn(cluster, members):
             cluster.api.create("secrets", ns, unique("s"))
 
 
-def test_a_restart_of_the_proxy_during_which_a_namespace_leaves(cluster, direct, members, informer):
+def test_after_a_restart_of_the_proxy_the_client_gets_what_it_missed_and_does_not_list(cluster, members, informer):
+    churn(cluster, members)
+    informer.agrees(lambda: in_members(cluster, "secrets"))
+    with cluster.stopped("proxy"):
+        churn(cluster, members)
+    informer.agrees(lambda: in_members(cluster, "secrets"))
+    assert informer.lists == 1
+
+
+def test_a_crash_of_the_proxy_during_which_a_namespace_leaves(cluster, direct, members, informer):
     leaving = join(cluster, direct)
     churn(cluster, [*members, leaving])
-    with cluster.stopped("proxy"):
+    with cluster.stopped("proxy", by=signal.SIGKILL):
         churn(cluster, members)
         cluster.api.label(leaving, apps=None)
     becomes(lambda: informer.lists, 2)
@@ -65,7 +76,9 @@ def test_a_restart_of_the_api_server_which_expires_every_version(cluster, member
         cluster.stop("proxy")
         kubeconfig = through(relay, cluster.kubeconfig_for("nsgate-system/nsgate-proxy"), cluster._plane.port)
         cluster.start("proxy", f"--kubeconfig={kubeconfig}")
-        becomes(lambda: informer.lists, 2)
+        churn(cluster, members)
+        informer.agrees(lambda: in_members(cluster, "secrets"))
+        lists = informer.lists
         relay.refusing = True
         relay.drop()
         churn(cluster, members)
@@ -73,7 +86,7 @@ def test_a_restart_of_the_api_server_which_expires_every_version(cluster, member
             pass
         relay.refusing = False
         informer.agrees(lambda: in_members(cluster, "secrets"))
-        assert informer.lists == 3  # the proxy cannot say what was deleted, so the client's own cache must
+        assert informer.lists == lists + 1  # the proxy cannot say what was deleted, so the client's own cache must
         with cluster.stopped("proxy"):
             pass
 
