@@ -14,13 +14,14 @@ def cluster(request):
     """A sandbox for the module's CONFIG.
 
     The module may name processes not to start in WITHOUT, the controllers of kube-controller-manager in CONTROLLERS,
-    and flags of the API server in FLAGS. Outside tests/integration, tests measure or break their cluster, so they get
-    a control plane of their own and the real executable.
+    flags of the API server in FLAGS, and other timings in TIMINGS (see QuickCluster). Outside tests/integration, tests
+    measure or break their cluster, so they get a control plane of their own and the real executable.
     """
     kind = QuickCluster if request.path.parent.name == "integration" else Cluster
     running = kind(request.module.CONFIG, without=getattr(request.module, "WITHOUT", ()))
     running._controllers = getattr(request.module, "CONTROLLERS", running._controllers)
     running._api_server_flags = getattr(request.module, "FLAGS", ())
+    running.timings = getattr(request.module, "TIMINGS", {})
     with running:
         yield running
         for name in running._children:

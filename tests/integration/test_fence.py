@@ -1,13 +1,11 @@
 """No write passes while its viewer sees only a part of the namespace."""
 
 import signal
-import time
 from contextlib import ExitStack
 
 import pytest
 
 from informer import Informer, join, new_viewer, pod_token, write
-from nsgate.proxy.fence.timings import Timings
 from support import SYSTEM_NS, becomes, eventually, in_parallel, unique
 
 CONFIG = """
@@ -21,6 +19,15 @@ scopes:
 """
 WITHOUT = ("controller",)
 CONTROLLERS = ("serviceaccount",)
+# The fence promises nothing to a client that is slower than these timings, so they leave room for a busy machine.
+# tests/unit/proxy/fence has the real ones, in virtual time.
+TIMINGS = {
+    "nsgate.proxy.clients:TIMINGS.settle": 3,
+    "nsgate.proxy.clients:TIMINGS.busy_settle": 3,
+    "nsgate.proxy.clients:TIMINGS.quick_return": 400,
+    "nsgate.proxy.clients:TIMINGS.slow_return": 800,
+    "nsgate.proxy.fence.fence:_NOTICE_SECONDS": 1,
+}
 KINDS = ("configmaps", "secrets")
 OBJECTS = 40
 
@@ -51,26 +58,26 @@ def filled(cluster):
 
 
 def seen(informers, ns):
-    return [sum(namespace == ns for namespace, _ in list(each.cache)) for each in informers]
+    return [sum(namespace == ns for namespace, _ in list(informer.cache)) for informer in informers]
 
 
 def flip_and_write(cluster, writer, informers, ns):
-    """Writes as fast as it can, each time noting what it saw when it decided."""
-    partial, starts = 0, [time.monotonic()] * 2
-    for wanted, last in (("yes", [OBJECTS] * 2), (None, [0] * 2)) * 2:
-        cluster.api.label(ns, apps=wanted)
+    """Opts the namespace in and out, and writes all the while. A write on a partial picture must be refused."""
+    empty, full = [0] * 2, [OBJECTS] * 2
+    partial_pictures = 0
+    for label, last_picture, last_status in (("yes", full, 201), (None, empty, 503)) * 2:
+        cluster.api.label(ns, apps=label)
         for _ in range(20_000):
-            starts.append(time.monotonic())
-            picture, reply = seen(informers, ns), write(writer, ns)
-            prompt = time.monotonic() - starts[-2] < Timings.settle / 2  # a slower client is promised nothing
-            if prompt and picture not in ([0] * 2, [OBJECTS] * 2):
-                partial += 1
-                assert (reply.status, reply.headers.get("Retry-After")) == (503, None), picture
-            if picture == last and reply.status == (201 if wanted else 503):
+            picture = seen(informers, ns)
+            if picture == last_picture:
                 break
-        else:
-            pytest.fail(f"stuck at {picture}: {reply.data}")
-    assert partial
+            reply = write(writer, ns)
+            if picture not in (empty, full):
+                partial_pictures += 1
+                assert (reply.status, reply.headers.get("Retry-After")) == (503, None), picture
+        assert picture == last_picture
+        becomes(lambda: write(writer, ns).status, last_status)
+    assert partial_pictures
 
 
 def test_writes_are_refused_while_tagged_and_merged_kinds_fill_and_empty(cluster, operator):
@@ -112,14 +119,13 @@ def test_a_watch_that_is_between_reconnects_still_counts(cluster, direct, operat
         for _ in range(2):  # the first write may have been under way before the watch opened
             before = eventually(lambda: cluster.api.get("configmaps", SYSTEM_NS, "nsgate-fence"))
             eventually(lambda old=before: cluster.api.get("configmaps", SYSTEM_NS, "nsgate-fence") != old)
-        gone = time.monotonic()
         if ending != "the client":
             outage.enter_context(cluster.stopped("proxy", by=ending))
     join(cluster, direct, ns)
     with Informer(operator, "configmaps") as maps:
         becomes(lambda: seen([maps], ns), [OBJECTS])
         becomes(lambda: write(operator, settled).status, 201)
-        assert write(operator, ns).status == 503 or time.monotonic() > gone + Timings.quick_return
+        assert write(operator, ns).status == 503
         with Informer(operator, "secrets") as secrets:
             becomes(lambda: write(operator, ns).status, 201, seconds=20)
             assert seen([secrets], ns) == [OBJECTS]
@@ -128,11 +134,11 @@ def test_a_watch_that_is_between_reconnects_still_counts(cluster, direct, operat
 def test_another_pod_of_the_viewer_is_fenced_by_its_own_watches_only(cluster, direct, operator):
     ns, standby = cluster.api.new_namespace(), cluster.behind_proxy(pod_token(cluster, "standby"))
     with Informer(standby, "secrets"):
-        gone = time.monotonic()
+        pass
     with Informer(operator, "secrets"):
         join(cluster, direct, ns)
         becomes(lambda: write(operator, ns).status, 201)
-        assert write(standby, ns).status == 503 or time.monotonic() > gone + Timings.quick_return
+        assert write(standby, ns).status == 503
 
 
 def test_a_corrupt_or_deleted_fence_map_is_written_again(cluster, direct, operator):

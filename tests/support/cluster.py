@@ -5,6 +5,7 @@ import itertools
 import json
 import signal
 import threading
+from types import MappingProxyType
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 import urllib3
@@ -253,8 +254,12 @@ class QuickCluster(Cluster):
     """A Cluster for tests that measure nothing: its control plane is shared, and nsgate's processes are forks.
 
     A cluster that needs other flags on the API server gets a control plane of its own.
+
+    `timings` replaces constants in the processes that start later, as in {"nsgate.keeper.demand:QUIET_SECONDS": 5}.
+    Each constant is replaced in the process whose package holds it.
     """
 
+    timings = MappingProxyType({})
     _run_nsgate = staticmethod(nsgate)
 
     def _control_plane(self, flags):
@@ -263,7 +268,9 @@ class QuickCluster(Cluster):
         return super()._control_plane(flags)
 
     def _start_nsgate(self, alias, args):
-        return ForkedChild(alias, args, self._folder, {"HOSTNAME": alias})
+        prefix = f"nsgate.{args[0]}."
+        timings = {name: value for name, value in self.timings.items() if name.startswith(prefix)}
+        return ForkedChild(alias, args, self._folder, timings)
 
     def _nsgate_output(self, *args):
         done = nsgate(*args, env=self._env())

@@ -34,7 +34,7 @@ def nsgate(*args, input="", env=None, cwd=None):
         files = {name: Path(folder, name) for name in ("stdin", "stdout", "stderr")}
         for name, file in files.items():
             file.write_text(input if name == "stdin" else "")
-        process = _Fork(args, env, cwd, files)
+        process = _Fork(args, env=env, cwd=cwd or os.getcwd(), timings={}, **files)
         try:
             status = process.wait(_TIMEOUT)
         finally:
@@ -57,20 +57,24 @@ def clean_env(**extra):
 class ForkedChild(Child):
     """One of nsgate's long-running processes. Its `command` is the arguments of `nsgate`."""
 
+    def __init__(self, name, args, folder, timings):
+        self._timings = timings
+        super().__init__(name, args, folder, {"HOSTNAME": name})
+
     def _start(self, env):
         self.stdout.touch()
         self.stderr.touch()
         files = {"stdin": os.devnull, "stdout": self.stdout, "stderr": self.stderr}
-        self.process = _Fork(self.command, env, None, files)
+        self.process = _Fork(self.command, env=env, cwd=os.getcwd(), timings=self._timings, **files)
 
 
 class _Fork:
     """A process of the fork server, with the methods of Popen that tests use."""
 
-    def __init__(self, args, env, cwd, files):
+    def __init__(self, args, **request):
         self.args = args
         self.returncode = None
-        self.pid = _ask_server({"args": args, "env": env, "cwd": cwd or os.getcwd(), **files})
+        self.pid = _ask_server({"args": args, **request})
         self._lock = threading.Lock()
 
     def poll(self):

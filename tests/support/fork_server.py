@@ -2,16 +2,18 @@
 
 It reads one JSON request from each line of stdin, and writes one JSON reply to stdout:
 
-    {"args", "env", "cwd", "stdin", "stdout", "stderr"}   starts a command on these files, and returns its pid
-    {"poll": pid}                                         returns the exit status, or null while the command runs
+    {"args", "env", "cwd", "timings", "stdin", "stdout", "stderr"}   starts a command, and returns its pid
+    {"poll": pid}                                                    returns the exit status, or null while it runs
 
 When stdin closes, however the tests ended, the script kills the commands that still run.
 """
 
+import dataclasses
 import gc
 import importlib
 import json
 import os
+import pkgutil
 import runpy
 import signal
 import sys
@@ -49,6 +51,14 @@ def serve():
     os._exit(0)
 
 
+def set_timing(name, value):
+    """Replaces a constant such as "package.module:SECONDS", or a field such as "package.module:TIMINGS.settle"."""
+    module_name, _, target = name.partition(":")
+    constant, _, field = target.partition(".")
+    current = pkgutil.resolve_name(f"{module_name}:{constant}")  # which fails if the constant has been renamed
+    setattr(sys.modules[module_name], constant, dataclasses.replace(current, **{field: value}) if field else value)
+
+
 def become_command(request):
     """Gives this process the files, folder, environment and arguments of the request, and runs `nsgate`."""
     os.setsid()
@@ -60,6 +70,8 @@ def become_command(request):
     os.chdir(request["cwd"])
     os.environ.clear()
     os.environ.update(request["env"])
+    for name, value in request["timings"].items():
+        set_timing(name, value)
     sys.argv[1:] = request["args"]
     runpy.run_module("nsgate.cli", run_name="__main__")
 
