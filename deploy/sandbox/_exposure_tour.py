@@ -43,39 +43,42 @@ items:
 _DATABASE = json.dumps({"apiVersion": "example.com/v1", "kind": "Database", "metadata": {"name": "orders"}})
 
 
-def exposure_tour(show: Narrator) -> None:
-    sandbox = show.sandbox
+def exposure_tour(narrator: Narrator) -> None:
+    sandbox = narrator.sandbox
 
     def reads_secrets(namespace: str) -> bool:
-        return not sandbox._kubectl("auth", "can-i", "list", "secrets", "-n", namespace, f"--as={_ACCOUNT}").returncode
+        answer = sandbox._kubectl("auth", "can-i", "list", "secrets", "-n", namespace, f"--as={_ACCOUNT}")
+        return answer.returncode == 0
 
     def audit(*, exit_code: int) -> list[str]:
         """Shows the operator's part of the report, and returns its lines."""
-        paragraphs = show.nsgate("nsgate audit", exit_code=exit_code).stdout.split("\n\n")
+        paragraphs = narrator.nsgate("nsgate audit", exit_code=exit_code).stdout.split("\n\n")
         about_operator = next(paragraph for paragraph in paragraphs if "databases/database-operator" in paragraph)
-        show.say(about_operator)
+        narrator.say(about_operator)
         return [line.strip() for line in about_operator.splitlines()]
 
-    show.step("An audit finds an operator that reads every Secret. It is only manifests, as no Pod runs here")
-    show.run("create -f -", _OPERATOR)
-    show.expect("its kind is served", lambda: not sandbox._kubectl("get", "databases.example.com").returncode)
-    show.run("create -n team-a -f -", _DATABASE)
+    narrator.step("An audit finds an operator that reads every Secret. It is only manifests, as no Pod runs here")
+    narrator.kubectl("create -f -", _OPERATOR)
+    narrator.expect("its kind is served", lambda: sandbox._kubectl("get", "databases.example.com").returncode == 0)
+    narrator.kubectl("create -n team-a -f -", _DATABASE)
     lines = audit(exit_code=1)
-    show.confirm("it reads the Secrets of team-b, where it has no work", reads_secrets("team-b"))
+    narrator.confirm("it reads the Secrets of team-b, where it has no work", reads_secrets("team-b"))
 
-    show.step("Run the command that the audit printed, and apply what it wrote")
+    narrator.step("Run the command that the audit printed, and apply what it wrote")
     command = next(line for line in lines if line.startswith("nsgate adopt "))
-    show.say(show.nsgate(command).stderr.partition("\n")[0])
+    summary, _, _ = narrator.nsgate(command).stderr.partition("\n")
+    narrator.say(summary)
     sandbox.apply(sandbox._folder / "scopes")
-    show.say("nsgate's manifests are applied with the new scope.")
-    output = sandbox._folder / command.rpartition(" > ")[2]
-    show.run("apply --server-side --force-conflicts -f -", output.read_text())
-    show.expect(
+    narrator.say("nsgate's manifests are applied with the new scope.")
+    adopted_manifests = sandbox._folder / command.rpartition(" > ")[2]
+    narrator.kubectl("apply --server-side --force-conflicts -f -", adopted_manifests.read_text())
+    narrator.expect(
         "it reads Secrets in team-a and not in team-b, and nobody has set a label",
         lambda: reads_secrets("team-a") and not reads_secrets("team-b"),
     )
 
-    show.step("Its rights follow its work, and the audit is clean")
-    show.run("create -n team-b -f -", _DATABASE)
-    show.expect("it reads Secrets in team-b now", lambda: reads_secrets("team-b"))
-    show.confirm("the audit calls it confined", audit(exit_code=0)[0].upper().startswith("CONFINED"))
+    narrator.step("Its rights follow its work, and the audit is clean")
+    narrator.kubectl("create -n team-b -f -", _DATABASE)
+    narrator.expect("it reads Secrets in team-b now", lambda: reads_secrets("team-b"))
+    verdict = audit(exit_code=0)[0]
+    narrator.confirm("the audit calls it confined", verdict.upper().startswith("CONFINED"))

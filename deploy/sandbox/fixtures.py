@@ -1,4 +1,7 @@
-"""Public pytest fixtures. In conftest.py: pytest_plugins = ["nsgate.deploy.sandbox.fixtures"]"""
+"""Public pytest fixtures that give a user's tests a sandbox.
+
+To use them, write in conftest.py: pytest_plugins = ["nsgate.deploy.sandbox.fixtures"]
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +13,7 @@ from nsgate.deploy.sandbox import Sandbox
 
 @pytest.fixture(scope="module")
 def nsgate_config() -> str | Path | None:
-    """Override this with the config's text, or its path."""
+    """Override this fixture to return the config's text or path. None means the demo's config."""
     return None
 
 

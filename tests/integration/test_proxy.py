@@ -10,7 +10,7 @@ import yaml
 
 from informer import pod_token
 from nsgate.core.base.errors import Problem
-from nsgate.deploy.sandbox._demo import start_operator
+from nsgate.deploy.sandbox._proxy_tour import start_operator
 from support import (
     RBAC,
     ROOT,
