@@ -67,35 +67,31 @@ def may(cluster, account, verb, resource, name=None):
             "name": name,
         },
     }
-    return cluster.api.call("POST", path("subjectaccessreviews.authorization.k8s.io"), {"spec": spec})["status"][
-        "allowed"
-    ]
+    review = cluster.api.call("POST", path("subjectaccessreviews.authorization.k8s.io"), {"spec": spec})
+    return review["status"]["allowed"]
 
 
 def reviewed(cluster, accounts, names=None):
-    """The exposure of accounts by access reviews alone. A review is about one name or all, so `names` gives the
-    objects to ask about for an account, beside all of them."""
+    """Returns the exposure of accounts, found by access reviews alone.
 
-    def opens(account, route, names):
-        return any(
-            may(cluster, account, verb, resource, name)
-            for name in names
-            for resource in route.resources
-            for verb in route.verbs
-        )
+    A review asks about one object or about all, so `names` gives the single objects to ask about for each account.
+    """
+
+    def is_open(account, route):
+        named = sorted((names or {}).get(account, ()))
+        requests = [(verb, resource) for resource in route.resources for verb in route.verbs]
+        if route is routes.OWN_WEBHOOK:  # a right that only a name gives
+            requests = [request for request in requests if named and not may(cluster, account, *request)]
+            targets = named
+        elif route.closure is routes.Closure.OWN_NAMES:
+            targets = [None]
+        else:
+            targets = [None, *named]
+        return any(may(cluster, account, *request, name) for name in targets for request in requests)
 
     def review(account):
-        named = sorted((names or {}).get(account, ()))
-        found = []
-        for route in routes.ROUTES:
-            if route is routes.OWN_WEBHOOK:  # a right that only a name gives
-                asked = [(verb, resource) for resource in route.resources for verb in route.verbs]
-                unnamed = {request for request in asked if named and may(cluster, account, *request)}
-                is_open = any(may(cluster, account, *request, name) for request in {*asked} - unnamed for name in named)
-            else:
-                is_open = opens(account, route, [None] if route.closure is routes.Closure.OWN_NAMES else [None, *named])
-            if is_open:
-                found.append(route.name)
-        return any(may(cluster, account, verb, "secrets") for verb in ("get", "list", "watch", "patch")), found
+        open_routes = [route.name for route in routes.ROUTES if is_open(account, route)]
+        reads_secrets = any(may(cluster, account, verb, "secrets") for verb in ("get", "list", "watch", "patch"))
+        return reads_secrets, open_routes
 
     return dict(zip(accounts, in_parallel(review, accounts, threads=4), strict=True))

@@ -24,15 +24,16 @@ def events(reply):
 
 
 class Informer:
-    """`log` has each event's type and key, and `lists` counts the times that it had to start over.
+    """Lists and watches a resource in a thread, while its `with` block runs.
 
-    `history` has all that it was sent: each event's type and object, and for each list "LIST" and a list object.
+    `log` has each event's type and key, and `lists` counts the times that the informer had to start over.
+    `history` has all that was sent: each event's type and object, and for each list "LIST" and a list object.
     """
 
     def __init__(self, client, resource, *, streaming=False, seconds=300):
         self.client, self.cache, self.log, self.lists = client, {}, [], 0
         self.resource, self.history = resource, []
-        self.reading, self.pause = threading.Event(), 0  # the seconds that it takes for an event
+        self.reading, self.pause = threading.Event(), 0  # `pause` is the seconds that each event takes
         self._path, self._streaming, self._seconds = path(resource), streaming, seconds
         self._version, self._reply, self._stopped = "", None, threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -120,7 +121,7 @@ class Informer:
 
 
 def new_viewer(cluster, kinds, name="operator"):
-    """An account with no right of its own, and the ClusterRole that the config grants it. Both are called `name`."""
+    """Creates an account with no right of its own, and the ClusterRole for its grant. Both are called `name`."""
     rule = {"apiGroups": ["", "apps", "example.com", "coordination.k8s.io"], "resources": kinds, "verbs": ["*"]}
     cluster.api.create(f"clusterroles.{RBAC}", None, name, rules=[rule])
     return cluster.new_account(name)
@@ -139,20 +140,20 @@ def join(cluster, direct, namespace=None, label="apps"):
 
 
 def in_members(cluster, resource, selector="apps%3Dyes"):
-    """The truth that a viewer is to see."""
+    """Returns the objects that a viewer should see, read directly from the API server."""
     found = cluster.api.call("GET", f"{path('namespaces')}?labelSelector={selector}")["items"]
-    members = {each["metadata"]["name"] for each in found}
+    members = {namespace["metadata"]["name"] for namespace in found}
     return [obj for obj in cluster.api.items(resource) if obj["metadata"]["namespace"] in members]
 
 
 def pod_token(cluster, name, account="operator", namespace="default", labels=None):
-    """A token that is bound to a new Pod of the account."""
+    """Creates a Pod of the account, and returns a token that is bound to the Pod."""
     spec = {"containers": [{"name": "c", "image": "none"}], "serviceAccountName": account}
     cluster.api.create("pods", namespace, name, labels, spec=spec)
-    bound = "--bound-object-kind=Pod", f"--bound-object-name={name}"
-    return cluster.kubectl("create", "token", account, "-n", namespace, *bound).strip()
+    request = {"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": name}}}
+    return cluster.api.call("POST", path("serviceaccounts", namespace, f"{account}/token"), request)["status"]["token"]
 
 
 def write(client, namespace, resource="endpoints", **body):
-    """The reply to a create that stores nothing."""
+    """Returns the reply to a dry run of a create."""
     return client.send("POST", path(resource, namespace) + "?dryRun=All", {"metadata": {"name": "w"}, **body})

@@ -3,6 +3,7 @@
 import itertools
 import json
 import threading
+from collections import namedtuple
 from contextlib import suppress
 from datetime import datetime
 
@@ -12,10 +13,11 @@ from support import eventually, path
 
 LEASES = "leases.coordination.k8s.io"
 _POD = "authentication.kubernetes.io/pod-name"
+_Write = namedtuple("_Write", "began ended pod")
 
 
 class Elector:
-    """Holds the Lease "leader" as client-go does, if faster. `lease` is the last that it wrote."""
+    """Holds the Lease "leader" as client-go does, if faster. `lease` is the last Lease that was written."""
 
     def __init__(self, client, identity, seconds=4):
         self.lease, self.awake = None, threading.Event()
@@ -47,6 +49,7 @@ class Elector:
 
 
 def audit_flags(folder, *users):
+    """Returns the API server's flags for a log of these users' writes, which `turns` reads."""
     rule = {"level": "Metadata", "users": users, "verbs": ["create", "update", "patch", "delete", "deletecollection"]}
     policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [rule]}
     (folder / "policy.json").write_text(json.dumps(policy))
@@ -54,20 +57,24 @@ def audit_flags(folder, *users):
 
 
 def turns(folder, namespaces):
-    """For each namespace, each Pod that wrote there in a row, with when its first write began and its last ended.
+    """Returns for each namespace the Pods that wrote there, in turn, as (pod, first write began, last write ended).
 
     Fails if the writes of two Pods overlap. Refused writes count too.
     """
     writes = {name: [] for name in namespaces}
-    for entry in map(json.loads, (folder / "audit.log").read_text().rpartition("\n")[0].splitlines()):
-        if (name := entry.get("objectRef", {}).get("namespace")) in writes:
-            span = (
-                datetime.fromisoformat(entry[key]).timestamp() for key in ("requestReceivedTimestamp", "stageTimestamp")
-            )
-            writes[name].append((*span, entry["user"]["extra"][_POD][0]))
+    whole_lines, _, _ = (folder / "audit.log").read_text().rpartition("\n")
+    for entry in map(json.loads, whole_lines.splitlines()):
+        namespace = entry.get("objectRef", {}).get("namespace")
+        if namespace in writes:
+            began = datetime.fromisoformat(entry["requestReceivedTimestamp"]).timestamp()
+            ended = datetime.fromisoformat(entry["stageTimestamp"]).timestamp()
+            writes[namespace].append(_Write(began, ended, entry["user"]["extra"][_POD][0]))
     found = {}
-    for name, spans in writes.items():
-        runs = ((pod, list(run)) for pod, run in itertools.groupby(sorted(spans), key=lambda each: each[2]))
-        found[name] = [(pod, run[0][0], max(end for _, end, _ in run)) for pod, run in runs]
-        assert all(one[2] < other[1] for one, other in itertools.pairwise(found[name])), (name, found[name])
+    for namespace, written in writes.items():
+        found[namespace] = []
+        for pod, group in itertools.groupby(sorted(written), key=lambda write: write.pod):
+            run = list(group)
+            found[namespace].append((pod, run[0].began, max(write.ended for write in run)))
+        for (_, _, ended), (_, next_began, _) in itertools.pairwise(found[namespace]):
+            assert ended < next_began, (namespace, found[namespace])
     return found

@@ -37,7 +37,7 @@ class Load:
         self.api, self.spaces = api, [api.new_namespace(a="yes") for _ in range(6)]
         self.deleted, self.blamed, self.passed, self.flips = set(), [], 0, 0
         self._done = threading.Event()
-        self._threads = [threading.Thread(target=each) for each in (self._write, self._flip)]
+        self._threads = [threading.Thread(target=work) for work in (self._write, self._flip)]
 
     def __enter__(self):
         for thread in self._threads:
@@ -112,7 +112,7 @@ class Rig:
     def leader(self, process, among=None):
         def leading():
             found = [
-                each for each in among or self.replicas[process] if self.cluster.metric(each, "nsgate_leases_held")
+                alias for alias in among or self.replicas[process] if self.cluster.metric(alias, "nsgate_leases_held")
             ]
             assert len(found) <= 1
             return found
@@ -191,7 +191,7 @@ def rotate_the_ca_under_fail_with_ca_bundle_late(rig, load):
         eventually(lambda: not cluster.client_for(f"{SYSTEM_NS}/nsgate-keeper").may("patch", MUTATING, None, "nsgate"))
         rig.api.delete("secrets", SYSTEM_NS, "nsgate-ca-key")
         rig.api.delete("secrets", SYSTEM_NS, "nsgate-tls")
-        eventually(lambda: any("cannot keep the certificates: 403" in each for each in cluster.keeper_problems()))
+        eventually(lambda: any("cannot keep the certificates: 403" in problem for problem in cluster.keeper_problems()))
         load.go_on()
         assert rig.served() == before, cluster.logs(keeper)
         rig.api.patch(f"clusterroles.{RBAC}", None, "nsgate-keeper", rules=rules)
@@ -255,7 +255,7 @@ def test_no_fault_fails_a_write_leaves_a_wrong_tag_or_misleads_a_handler(cluster
         for ns in load.spaces:
             api.label(ns, a="yes" if ns in members else None)
         objects = {(ns, obj["metadata"]["name"]) for ns in load.spaces for obj in api.items("configmaps", ns)}
-        due = {each for each in objects if each[0] in members}
+        in_members = {(ns, name) for ns, name in objects if ns in members}
 
         def tagged():
             return {
@@ -265,7 +265,7 @@ def test_no_fault_fails_a_write_leaves_a_wrong_tag_or_misleads_a_handler(cluster
                 if labels(obj)
             }
 
-        becomes(tagged, due, 150)
+        becomes(tagged, in_members, 150)
 
         def present():
             last = {
@@ -274,8 +274,8 @@ def test_no_fault_fails_a_write_leaves_a_wrong_tag_or_misleads_a_handler(cluster
             }
             return {key for key, state in last.items() if state == "present" and key[0] in load.spaces}
 
-        becomes(present, due, 150)
-        calls = list(itertools.chain(*(cluster.calls(None, each) for each in rig.controllers)))
+        becomes(present, in_members, 150)
+        calls = list(itertools.chain(*(cluster.calls(None, alias) for alias in rig.controllers)))
         assert {(call["namespace"], call["name"]) for call in calls if call["state"] == "deleted"} <= load.deleted
         for ns in load.spaces:
             api.delete("namespaces", None, ns)

@@ -5,8 +5,8 @@ import itertools
 import json
 import signal
 import threading
-from types import MappingProxyType
 from contextlib import asynccontextmanager, contextmanager, suppress
+from types import MappingProxyType
 
 import urllib3
 
