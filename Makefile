@@ -14,6 +14,7 @@ INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 # The tests start hundreds of processes, and spend much of their CPU on compiling Python and on Go's garbage collector.
 unexport PYTHONDONTWRITEBYTECODE
 test interop slow: export GOGC = 400
+test: export KUBERC = $(abspath tests/kuberc.yaml)
 
 install: $(INSTALLED)
 
@@ -25,8 +26,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo sandbox: install
 	@$(BIN)/nsgate $@
 
+# More workers than cores, as the integration tests spend much of their time waiting.
 test: lint
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --durations=15 --ignore tests/faults --ignore tests/interop --ignore tests/slow --ignore tests/soak --ignore tests/e2e
+	$(BIN)/pytest -n 5 --dist loadfile --no-loadscope-reorder --durations=15 --ignore tests/faults --ignore tests/interop --ignore tests/slow --ignore tests/soak --ignore tests/e2e
 
 quick: lint
 	$(BIN)/pytest -q -n 2 tests/unit tests/cli tests/released

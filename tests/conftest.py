@@ -8,6 +8,12 @@ from support import Cluster, QuickCluster, planes  # noqa: E402
 settings.register_profile("ci", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("ci")
 
+# The integration modules that take the longest, with those that mostly wait between those that mostly compute.
+LONGEST = (
+    "controller", "example_profiles", "fence", "guides", "decorators", "sandbox", "truthful", "sharded_viewers",
+    "admission", "tutorial", "sharded_processes", "policy_engine", "mistakes", "differential", "many_namespaces",
+)  # fmt: skip
+
 
 @pytest.fixture(scope="module")
 def cluster(request):
@@ -26,6 +32,18 @@ def cluster(request):
         yield running
         for name in running._children:
             assert "will start again" not in running.logs(name), running.logs(name)
+
+
+def pytest_collection_modifyitems(items):
+    """Puts the long modules first and the short ones last, so that the workers end together."""
+
+    def rank(item):
+        if item.path.parent.name != "integration":
+            return len(LONGEST) + 1
+        name = item.path.stem.removeprefix("test_")
+        return LONGEST.index(name) if name in LONGEST else len(LONGEST)
+
+    items.sort(key=rank)
 
 
 def pytest_sessionfinish():

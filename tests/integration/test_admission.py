@@ -34,6 +34,7 @@ scopes:
     resources: [configmaps]
     failurePolicy: Fail
 """
+CONTROLLERS = ("namespace", "serviceaccount")
 A, B, STRICT = {"scope.nsgate.dev/a": "true"}, {"example.com/instance": "blue"}, {"scope.nsgate.dev/strict": "true"}
 TAG = "scope.nsgate.dev/a"
 

@@ -8,6 +8,7 @@ from nsgate.deploy.render.registrations import registrations
 from support import SYSTEM_NS, config, eventually, in_parallel, json_server, loopback_tls, path, scope_config
 
 CONFIG = scope_config()
+CONTROLLERS = ("serviceaccount",)
 WITHOUT = ["webhook", "keeper", "controller"]
 KEYS, VALUES = ["k", "example.com/k", "n"], ["a", "b", "", "true"]
 GLOBS = ["*", "team-*", "*-a", "team-?", "team-a", "kube-*", "kube-extra", "n", "1e3", "t*m*", SYSTEM_NS, "kube-public"]

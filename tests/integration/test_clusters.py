@@ -16,6 +16,7 @@ version: 1
 scopes: [{name: a, namespaces: {selector: a=yes}, resources: [configmaps]}]
 clusters: {enabled: true, sources: [multicluster-runtime, cluster-api, argocd], namespaces: {argocd: [default]}}
 """
+CONTROLLERS = ("serviceaccount",)
 WITHOUT = ["webhook", "keeper"]
 TAG = {"scope.nsgate.dev/a": "true"}
 LEASES = "leases.coordination.k8s.io"

@@ -30,6 +30,7 @@ def cluster(tmp_path_factory):
     (trusted := tmp_path_factory.mktemp("clients") / "ca.crt").write_bytes(CLIENT_CA.certificate_pem)
     running = QuickCluster(scope_config(viewers=["default/viewer"]), without=["controller", "proxy"])
     running._api_server_flags = (f"--client-ca-file={trusted}",)
+    running._controllers = ("serviceaccount",)
     with running:
         yield running
 

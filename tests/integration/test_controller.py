@@ -18,6 +18,7 @@ scopes:
     namespaces: {selector: demo=yes}
     resources: [configmaps, deployments.apps, widgets.example.com]
 """
+CONTROLLERS = ("namespace", "serviceaccount")
 TAG = {"scope.nsgate.dev/demo": "true"}
 WIDGET = {"apiVersion": "example.com/v1", "kind": "Widget"}
 
@@ -85,7 +86,7 @@ def test_an_object_nested_too_deeply_for_python_stops_nothing(cluster):
     for depth in (*range(930, 1000, 2), 3000):
         body = '{"apiVersion":"example.com/v1","kind":"Widget","metadata":{"name":"w%d"},"spec":%s}'
         body %= depth, '{"a\\"[":' * depth + "1" + "}" * depth
-        cluster.kubectl("create", "--raw", path(widgets, ns), "-f", "-", input=body)
+        assert cluster.api.send("POST", path(widgets, ns), body.encode()).status == 201
     becomes(lambda: len({call["name"] for call in cluster.calls(ns)}), 36)
     with cluster.stopped("controller", "keeper"):
         seen = len(cluster.calls(ns))
@@ -200,8 +201,11 @@ async def test_more_workers_take_effect_at_once(cluster):
 
     async with serving(cluster, controller):
         await until(lambda: len(running) == 8)
-        with cluster.configured(CONFIG + "settings: {workers: 10}"):
+        try:  # in a thread, or the controller could not renew its Lease meanwhile
+            await asyncio.to_thread(cluster.apply, CONFIG + "settings: {workers: 10}")
             await until(lambda: len(running) == 10)
+        finally:
+            await asyncio.to_thread(cluster.apply, CONFIG)
 
 
 async def test_dropped_and_silent_connections_lose_nothing(cluster, monkeypatch):

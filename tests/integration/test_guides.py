@@ -14,8 +14,7 @@ from pathlib import Path
 import pytest
 
 from e2e import manual, packages
-from nsgate.deploy.sandbox import Sandbox
-from support import ROOT, SYSTEM_NS, becomes, clean_env, json_server
+from support import ROOT, SYSTEM_NS, QuickCluster, becomes, clean_env, json_server
 
 SHOP = """
 version: 1
@@ -85,7 +84,7 @@ class Reader:
 
 @pytest.fixture(scope="module")
 def reader(tmp_path_factory):
-    with Sandbox(SHOP, without=["controller"]) as sandbox:
+    with QuickCluster(SHOP, without=["controller"]) as sandbox:
         reader = Reader(sandbox, tmp_path_factory.mktemp("guides"))
         reader.write("scopes/shop.yaml", SHOP)
         reader.write_chart(replicas=1)

@@ -3,7 +3,7 @@
 import random
 import string
 
-from support import RBAC, SYSTEM_NS, becomes, eventually, in_parallel, path
+from support import RBAC, SYSTEM_NS, becomes, eventually, in_parallel, labels, path
 
 CONFIG = """
 version: 1
@@ -14,6 +14,7 @@ scopes:
     watch: namespaced
     grants: [{clusterRole: view, serviceAccount: default/operator}]
 """
+CONTROLLERS = ("clusterrole-aggregation",)
 BINDINGS = f"rolebindings.{RBAC}"
 READER = "nsgate:many:nsgate-read-many"
 
@@ -36,6 +37,14 @@ def in_state(cluster, state):
     return {ns for ns, last in {call["namespace"]: call["state"] for call in cluster.calls()}.items() if last == state}
 
 
+def remove_namespace(api, name):
+    """Does the work of Kubernetes' namespace controller, which would send over a hundred requests for each."""
+    terminating = api.delete("namespaces", None, name)
+    api.delete("secrets", name, "s")
+    finalized = {"metadata": {"name": name, "labels": labels(terminating)}, "spec": {"finalizers": []}}
+    api.call("PUT", path("namespaces", None, f"{name}/finalize"), finalized)
+
+
 def test_200_namespaces_come_and_go_and_one_that_answers_403_stops_no_other(cluster):
     api, dice = cluster.api, random.Random(7)
     names = ["".join(dice.choices(string.ascii_lowercase + string.digits, k=dice.randint(8, 63))) for _ in range(200)]
@@ -56,7 +65,8 @@ def test_200_namespaces_come_and_go_and_one_that_answers_403_stops_no_other(clus
 
     in_parallel(lambda ns: api.label(ns, many=None), names)
     becomes(lambda: in_state(cluster, "left"), set(names), 120)
-    in_parallel(lambda ns: api.delete("namespaces", None, ns), names)
+    becomes(lambda: len(api.items(BINDINGS)), bindings)
+    in_parallel(lambda ns: remove_namespace(api, ns), names)
     eventually(lambda: not {obj["metadata"]["name"] for obj in api.items("namespaces")} & set(names), 240)
 
     def excess():

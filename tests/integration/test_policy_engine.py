@@ -20,6 +20,7 @@ from integration.test_admission import (  # noqa: F401
 )
 from support import becomes, labels, path
 
+CONTROLLERS = test_admission.CONTROLLERS
 CONFIG = test_admission.CONFIG.replace("    resources:", "    engine: policy\n    resources:").replace(
     "pods, ", "pods, widgets.example.com, "
 )

@@ -23,7 +23,7 @@ class Client:
         headers = {"Content-Type": kind, **{key.replace("_", "-"): value for key, value in headers.items()}}
         if self.token:
             headers.setdefault("Authorization", f"Bearer {self.token}")
-        data = None if body is None else json.dumps(body)
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body)
         return self._pool.request(method, self.url + target, body=data, headers=headers)
 
     def call(self, method, target, body=None):

@@ -8,6 +8,7 @@ It reads one JSON request from each line of stdin, and writes one JSON reply to 
 When stdin closes, however the tests ended, the script kills the commands that still run.
 """
 
+import atexit
 import dataclasses
 import gc
 import importlib
@@ -30,6 +31,7 @@ PRELOADED = (
     "rich.console",
     "rich.table",
 )
+_exit_status = []
 
 
 def serve():
@@ -73,10 +75,23 @@ def become_command(request):
     for name, value in request["timings"].items():
         set_timing(name, value)
     sys.argv[1:] = request["args"]
-    runpy.run_module("nsgate.cli", run_name="__main__")
+    try:
+        runpy.run_module("nsgate.cli", run_name="__main__")
+    except SystemExit as ending:
+        _exit_status.append(1 if isinstance(ending.code, str) else ending.code or 0)
+        raise
+
+
+def exit_early():
+    """Skips the freeing of every module, a third of a short command's CPU. Threads and other exit hooks are done."""
+    if _exit_status:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(_exit_status[0])
 
 
 if __name__ == "__main__":
+    atexit.register(exit_early)  # first, so that it runs last
     for module in PRELOADED:
         importlib.import_module(module)
     gc.freeze()  # or each child's collector would touch, and so copy, all of this memory
