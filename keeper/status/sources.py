@@ -1,7 +1,7 @@
 """What the status says about the config and the live lists.
 
-It holds the last good copy of each, for a process that starts while the original is broken. It also records every tag
-and finalizer that the config uses, so that `nsgate prune` can find those after the config has dropped them.
+The status holds their last good copies, for a process that starts while the original is broken. It also records every
+tag and finalizer that the config uses, so that `nsgate prune` can find those after the config has dropped them.
 """
 
 from nsgate.core.model import install, status
