@@ -105,11 +105,11 @@ class WorkQueue(Generic[K]):
         for keys in (self._ready, self._running, self._added_while_running, self._timers, self._failures):
             keys.clear()
 
-    def _workers_needed(self) -> int:
-        return min(self._max_workers, len(self._running) + len(self._ready))
-
     def _start_workers(self) -> None:
-        while self._group and self._worker_count < self._workers_needed():
+        """Starts workers until each running or ready key has one, or the limit is reached."""
+        while self._worker_count < self._max_workers and self._group:
+            if self._worker_count >= len(self._running) + len(self._ready):
+                return
             self._worker_count += 1
             self._group.create_task(self._worker(), context=self._context.copy())
 
@@ -123,7 +123,8 @@ class WorkQueue(Generic[K]):
         stop_at = time.monotonic() + _WORKER_SECONDS
         while True:
             succeeded = await self._run_next_key()
-            if not succeeded or not self._group or self._worker_count > self._workers_needed():
+            workers_needed = min(self._max_workers, len(self._running) + len(self._ready))
+            if not succeeded or not self._group or self._worker_count > workers_needed:
                 break
             if time.monotonic() > stop_at or not _is_current_context(first_context):
                 break
