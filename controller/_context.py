@@ -1,4 +1,7 @@
-"""What handlers are given."""
+"""The public types that a handler is given: the `Key` of its object, and the `Context` for reading and writing.
+
+`_live_context.py` implements the context for a real cluster, and `_memory_context.py` for unit tests.
+"""
 
 import builtins
 import logging
@@ -12,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Key:
-    """Names one object as one scope sees it."""
+    """Identifies one object in one scope. An object that is in two scopes has two keys."""
 
     cluster: str
     scope: str
@@ -22,60 +25,72 @@ class Key:
 
 
 class Context(Protocol):
-    """A handler's view of its cluster. For a test, there is `MemoryContext`."""
+    """A handler's access to its cluster during one call. In a unit test, pass a `MemoryContext`.
+
+    `get`, `list` and `find` read the cache. The async methods call the API server, act in the namespace of this call,
+    and fail with an ApiError.
+    """
 
     @property
     def key(self) -> Key:
-        """The object that this call is about."""
+        """The key of the object that this call is about."""
 
     @property
     def cluster(self) -> str:
-        """The cluster's name: "local" for the one that the controller runs in."""
+        """The cluster's name: "local" for the cluster that the controller runs in."""
 
     @property
     def log(self) -> "logging.LoggerAdapter[logging.Logger]":
-        """Starts each line with the object's name."""
+        """A logger that starts each line with the object's resource, namespace and name."""
 
     @property
     def client(self) -> "ApiClient":
-        """The cluster's kubernetes_asyncio client, with the controller's rights. It sets no timeouts."""
+        """The cluster's kubernetes_asyncio client, with the controller's rights. The client sets no timeouts."""
 
     def get(self, resource: str, namespace: str, name: str) -> dict[str, Any] | None:
         """A copy of one of the scope's objects, from the cache.
 
-        Raises LookupError if the resource is not in the scope or its cache has not synced yet. Left
-        uncaught, that retries the call, so a cache that is still filling is never taken for empty.
+        Raises LookupError if the resource is not in the scope or its cache has not synced yet. If the handler does not
+        catch the error, the call is retried, so a cache that is still filling is never taken for empty.
         """
 
     def list(self, resource: str, namespace: str | None = None) -> builtins.list[dict[str, Any]]:
-        """Copies of the scope's objects, by namespace and name. Raises as `get` does."""
+        """Copies of the scope's objects, sorted by namespace and name. Raises as `get` does."""
 
     def find(self, index: Callable[[Any], Iterable[str]], value: str) -> builtins.list[Key]:
-        """The objects in this call's namespace for which a `Controller.index` gives the value. Raises as `get` does."""
+        """The keys of the objects in this call's namespace for which a `Controller.index` function gives `value`.
+
+        Raises as `get` does.
+        """
 
     async def fetch(self, resource: str, name: str) -> dict[str, Any] | None:
-        """From the API server. This and all below act in this call's namespace, and fail with an ApiError."""
+        """Reads an object from the API server. Returns None if there is no such object."""
 
     async def create(self, obj: dict[str, Any], *, owned: bool = True) -> dict[str, Any]:
-        """Sets the tag and, if `owned`, this call's object as the owner. Returns what is stored.
+        """Creates an object and returns it as stored. The object gets the scope's tag, if its kind is tagged.
 
-        An owner that is being deleted gets new children only from its cleanup handler. Otherwise this raises Conflict.
+        If `owned`, this call's object becomes the new object's owner. An owner that is being deleted gets new children
+        only from its cleanup handler; from any other handler, `create` then raises Conflict.
         """
 
     async def apply(self, obj: dict[str, Any], *, owned: bool = True) -> dict[str, Any]:
-        """As `create`, by server-side apply, and only if that changes something. A deleted owner adopts nothing."""
+        """Creates or updates an object by server-side apply, unless nothing would change. Returns it as stored.
+
+        The tag and the owner are set as in `create`, but an owner that is being deleted adopts nothing. Raises Conflict
+        if another owner controls the object.
+        """
 
     async def patch(self, resource: str, name: str, changes: dict[str, Any]) -> dict[str, Any]:
-        """A merge patch, sent only if it changes something. None removes a key."""
+        """Sends a merge patch, unless nothing would change. A value of None removes its key."""
 
     async def delete(self, resource: str, name: str) -> None:
-        """Does nothing if there is no such object."""
+        """Deletes an object. Does nothing if there is no such object."""
 
     async def set_status(self, status: dict[str, Any]) -> None:
-        """Merges into the status of this call's object, with `observedGeneration`. It causes no further call."""
+        """Merges `status` and `observedGeneration` into the status of this call's object. No further call results."""
 
     async def set_condition(self, type: str, status: bool | None, reason: str, message: str = "") -> None:
-        """As `set_status`, for one of `conditions`. None is Unknown."""
+        """Sets one entry of `status.conditions`, in the way of `set_status`. A `status` of None means Unknown."""
 
     async def event(self, reason: str, message: str, *, warning: bool = False) -> None:
-        """About this call's object. Repeats are counted in one Event, and a failure is only logged."""
+        """Posts an Event about this call's object. Repeats are counted in one Event, and a failure is only logged."""

@@ -1,295 +1,280 @@
-"""Calling the handlers for one resource in one scope."""
+"""Decides when the objects of one resource in one scope get a call of their handlers.
+
+`ClusterRuntime` keeps one dispatcher for each resource of each scope. A resource that has no handler gets one too,
+because handlers read its cache.
+"""
 
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import partial
 
-from prometheus_client import Counter
-
 from nsgate.controller._context import Context, Key
-from nsgate.controller._handlers import Handlers, Unfit, Why
-from nsgate.controller._metrics import STATES, measure
-from nsgate.core.base.errors import Problem
-from nsgate.core.base.queue import WorkQueue
-from nsgate.core.base.tasks import Signal, together
-from nsgate.core.base.yamlio import Json
+from nsgate.controller._departures import KnownObject, find_why_gone
+from nsgate.controller._handlers import Handler, Handlers
+from nsgate.controller._metrics import CALL_FAILURES, CALLS_BY_STATE, measure_queue
+from nsgate.controller._object_calls import call_handler
 from nsgate.core.kube.applying import essence
-from nsgate.core.kube.client.api import METADATA
-from nsgate.core.kube.discovery import NotServed
-from nsgate.core.kube.errors import Conflict, Forbidden, NotFound
-from nsgate.core.kube.kinds import CRDS
-from nsgate.core.kube.owners import COLLECTOR_FINALIZERS, OwnerDeleted, is_being_collected
+from nsgate.core.kube.errors import Conflict
+from nsgate.core.kube.owners import OwnerDeleted, is_deleting
 from nsgate.core.kube.watch.cache import Cache, Unsynced
 from nsgate.core.kube.watch.entry import Entry
-from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model.clusters import LOCAL
 from nsgate.core.model.scope import Scope
+from nsgate.core.runtime.process import Process
+from nsgate.core.runtime.reconciler import Reconciler, traceback_for
+from nsgate.core.runtime.scoped_cache import ScopedCache
 from nsgate.core.runtime.served import Served
 
 log = logging.getLogger("nsgate")
-FAILURES = Counter("nsgate_call_failures", "Calls that raised and will be retried.")
 
-_RETRY_CEILING = 300
-_Name = tuple[str, str]  # namespace, name
-
-
-@dataclass(slots=True)
-class _Shown:
-    """An object that handlers have been given, and have not yet been told is gone."""
-
-    uid: str
-    dropped: bool = False  # a watch has sent DELETED for it
-    why: Why | None = None  # decided once, so that a failing handler is retried with the same reason
-    passed: bool = False  # its last change has passed the predicate
-    agreed: dict[object, bytes] | None = None  # for its context, once a handler applies something
+NamespacedName = tuple[str, str]
+ChangeListener = Callable[[str, str, Entry | None, Entry | None], None]  # namespace, name, old entry and new entry
+_ASK_AGAIN_SECONDS = 1
 
 
-class Dispatcher:
-    """Outlives a term of leadership, so that what went in between is reported in the next.
+@dataclass(frozen=True)
+class DispatcherSettings:
+    """What all dispatchers of one cluster share."""
 
-    `emptied` is sent when a dispatcher that the config no longer wants has reported its last object.
+    process: Process
+    served: Served
+    handlers: Handlers
+    new_context: Callable[[Key, Entry | None, KnownObject | None], Context]
+    on_finished: Callable[[], None]  # called when a dispatcher's `is_finished` has become true
+
+
+class Dispatcher(Reconciler[NamespacedName]):
+    """Caches one resource of one scope, and calls `reconcile`, `cleanup` and `gone` for its objects.
+
+    A dispatcher outlives a term of leadership, so objects that vanish between two terms are reported in the second.
+    `on_change` is also told of every change in the cache.
     """
 
     def __init__(
-        self, served: Served, scope: str, resource: str, handlers: Handlers, context: Callable[..., Context]
+        self, settings: DispatcherSettings, scope_name: str, resource: str, on_change: ChangeListener | None
     ) -> None:
-        # A remote cluster's credentials are swapped under its watches, which only `Api` can do.
-        options = {"metadata_only": handlers.metadata_only, "multiplexed": served.cluster == LOCAL}
-        self.cache = Cache(served.api, served.discovery, resource, **options)
-        self.emptied: Signal[[]] = Signal()
-        self._served, self._scope_name, self._resource, self._context = served, scope, resource, context
-        self._reconcile, self._gone, self._cleanup = handlers.of(resource)
-        self._is_handled, self._finalizer = any(handlers.of(resource)), handlers.finalizer
-        self._writing: list[_Name] = []  # whose status a handler is writing
-        for index in (each for each in handlers.indexes if resource in each.resources):
-            self.cache.indexes[index.function] = partial(lambda it, entry: it.results(entry.decode()), index)
-        self._scope: Scope | None = None
-        self._shown: dict[str, dict[str, _Shown]] = {}
-        self._queue = WorkQueue(
-            self._call_in_share if served.is_sharded else self._call, self._failed, workers=1, ceiling=_RETRY_CEILING
+        super().__init__(settings.process, settings.served, scope_name)
+        self._settings = settings
+        self._resource = resource
+        self._on_change = on_change
+        self._handlers = settings.handlers.for_resource(resource)
+        self._has_handlers = any(self._handlers)
+        self._known: dict[str, dict[str, KnownObject]] = {}  # by namespace and name
+        self._status_writes: list[NamespacedName] = []  # the objects whose status a handler is writing now
+        self.cache = ScopedCache(self._new_cache(), settings.served, scope_name)
+        measure_queue(self._queue, [handler.name for handler in self._handlers if handler])
+
+    def _new_cache(self) -> Cache:
+        served = self._served
+        handlers = self._settings.handlers
+        cache = Cache(
+            served.api,
+            served.discovery,
+            self._resource,
+            metadata_only=handlers.metadata_only,
+            # A remote cluster's credentials are swapped under its watches, which the multiplexer does not support.
+            multiplexed=served.cluster == LOCAL,
         )
-        measure(self._queue, (each.name for each in handlers.of(resource) if each))
-        if self._is_handled:
-            self.cache.replaced.connect(self._note_change)
-            self.cache.dropped.connect(self._note_dropped)
-            self.cache.synced.connect(self._requeue_shown)
+        for index in handlers.indexes:
+            if self._resource in index.resources:
+                cache.indexes[index.function] = partial(_index_values, index)
+        cache.replaced.connect(self._note_change)
+        cache.dropped.connect(self._note_deleted_event)
+        cache.synced.connect(self._queue_known_objects)
+        return cache
 
     @property
     def is_finished(self) -> bool:
-        return self._scope is None and not self._shown
+        """Whether the config no longer lists this resource, and every object has been reported as gone."""
+        return self.cache.is_stopped and not self._known
 
     async def run(self) -> None:
-        await together(self.cache.run(), self._queue.run())
+        self._queue_unserved_objects()
+        await super().run()
 
-    def configure(self, scope: Scope | None, workers: int) -> None:
-        """With None, everything leaves."""
-        self._scope = scope
-        self._queue.resize(workers)
+    def configure(self, scope: Scope | None) -> None:
+        """Follows a new config. None means that the scope no longer lists this resource, so every object leaves."""
         if scope is None:
-            self.cache.follow(None, ())
+            self.cache.stop()
         elif self._served.is_tagged(scope, self._resource):
-            self.cache.follow(str(scope.tag), self._served.of(scope.name) if self._served.is_sharded else None)
+            self.cache.select(scope.tag)
         else:
-            self.cache.follow(None, self._served.of(scope.name))
-        for namespace in self._shown:
-            if not self._serves(namespace):
-                self._requeue_shown(namespace)
-
-    def review(self, namespace: str) -> None:
-        """The namespace has begun or ceased to be served."""
-        if not self.cache.is_cluster_wide:
-            self.cache.set(namespace, self._serves(namespace))
-        self._requeue_shown(namespace)
-        if self._is_handled and (store := self.cache.store_for(namespace)):
-            for name in store.within(namespace):
-                self._queue.add((namespace, name))
-
-    @property
-    def tag(self) -> dict[str, str]:
-        return {self._scope.tag.key: self._scope.tag.value} if self._scope and self.cache.is_filtered else {}
+            self.cache.select(None)
+        self._queue_unserved_objects()
 
     def wake(self, namespace: str, name: str, uid: str | None = None) -> None:
-        """With a `uid`, only if the object has that."""
-        entry = store.get(namespace, name) if (store := self.cache.store_for(namespace)) else None
-        if self._is_handled and entry and uid in (None, entry.uid):
+        """Queues a call for a cached object. If a `uid` is given, the object must have that uid."""
+        store = self.cache.synced_store(namespace)
+        entry = store.get(namespace, name) if store else None
+        if self._has_handlers and entry and uid in (None, entry.uid):
             self._queue.add((namespace, name))
 
     @contextmanager
-    def writing_status(self, at: _Name) -> Iterator[None]:
-        self._writing.append(at)
+    def writing_status(self, namespace: str, name: str) -> Iterator[None]:
+        """Inside this block, a change of only the object's status queues no call. A handler would else wake itself."""
+        self._status_writes.append((namespace, name))
         try:
             yield
         finally:
-            self._writing.remove(at)
+            self._status_writes.remove((namespace, name))
 
-    def note_write(self, before: Json | None, after: Json | None) -> None:
-        if not ((obj := after or before) and (store := self.cache.store_for(key_of(obj)[0]))):
-            return
-        if self.tag.items() <= (obj["metadata"].get("labels") or {}).items():
-            (store.written if after else store.deleted)(obj)
+    # What adds objects to the queue.
+
+    async def _watch(self) -> None:
+        await self.cache.run()
 
     def _note_change(self, namespace: str, name: str, old: Entry | None, new: Entry | None) -> None:
-        at, handler = (namespace, name), self._reconcile
-        if old and new and old.uid == new.uid and handler and (handler.when or at in self._writing):
-            before, after = old.decode(), new.decode()
-            if at in self._writing and essence(before) == essence(after):
-                return
-            passed = handler.passes(before, after)
-            if shown := self._shown.get(namespace, {}).get(name):  # one that waits for its call stays due
-                shown.passed = passed or (shown.passed and at in self._queue and not handler.passes(None, before))
-            if not (passed or (self._cleanup and "deletionTimestamp" in after["metadata"])):
-                return
-        self._queue.add(at)
+        queued_name = (namespace, name)
+        if self._has_handlers and self._needs_call(queued_name, old, new):
+            self._queue.add(queued_name)
+        if self._on_change:
+            self._on_change(namespace, name, old, new)
 
-    def _serves(self, namespace: str) -> bool:
-        return self._scope is not None and namespace in self._served.of(self._scope_name)
+    def _needs_call(self, queued_name: NamespacedName, old: Entry | None, new: Entry | None) -> bool:
+        """Every change needs a call, except a handler's own status write and an update that the predicate declines."""
+        if old is None or new is None or old.uid != new.uid:
+            return True
+        reconcile = self._handlers.reconcile
+        is_writing_status = queued_name in self._status_writes
+        if not reconcile or not (reconcile.when or is_writing_status):
+            return True  # without decoding either object
 
-    def _requeue_shown(self, namespace: str) -> None:
-        for each in [namespace] if namespace else self._shown:
-            for name in self._shown.get(each, ()):
-                self._queue.add((each, name))
+        before = old.decode()
+        after = new.decode()
+        if is_writing_status and essence(before) == essence(after):
+            return False
 
-    def _note_dropped(self, namespace: str, name: str, uid: str) -> None:
-        if (shown := self._shown.get(namespace, {}).get(name)) and shown.uid == uid:
-            shown.dropped = True
-            if not self.cache.is_filtered:  # with no selector to fall out of, the event is the confirmation
-                shown.why = shown.why or "deleted"
+        accepted = reconcile.accepts(before, after)
+        known = self._known_object(*queued_name)
+        if known and accepted:
+            known.last_change_accepted = True
+        elif known and known.last_change_accepted:
+            # An accepted change that still waits for its call keeps that call. The exception is an object that the
+            # predicate accepted by its state alone, such as its labels: there the newest state decides.
+            is_waiting = queued_name in self._queue
+            known.last_change_accepted = is_waiting and not reconcile.accepts(None, before)
 
-    async def _call_in_share(self, at: _Name) -> float | None:
-        if self._served.is_elsewhere(self._scope_name, at[0]):
-            self._forget(*at)
-            return None
-        with self._served.working(at[0]):
-            return await self._call(at)
+        needs_cleanup = self._handlers.cleanup is not None and is_deleting(after)
+        return accepted or needs_cleanup
 
-    def _forget(self, namespace: str, name: str) -> None:
-        if self._shown.get(namespace, {}).pop(name, None) and not self._shown[namespace]:
-            del self._shown[namespace]
-        if self.is_finished:
-            self.emptied.send()
+    def _note_deleted_event(self, namespace: str, name: str, uid: str) -> None:
+        known = self._known_object(namespace, name)
+        if not known or known.uid != uid:
+            return
+        known.saw_deleted_event = True
+        # Without a label selector that the object could have stopped matching, the event confirms the deletion.
+        if self.cache.tag is None and not known.why_gone:
+            known.why_gone = "deleted"
 
-    async def _call(self, at: _Name) -> float | None:
-        (namespace, name), entry = at, None
-        if self._serves(namespace):
-            if not (store := self.cache.store_for(namespace)):
-                return None  # the sync brings it back
+    def _note_move(self, namespace: str) -> None:
+        self._queue_known_objects(namespace)
+        # A watch of the whole cluster may already hold objects of a namespace that joins.
+        store = self.cache.synced_store(namespace)
+        if self._has_handlers and store and self.cache.includes(namespace):
+            for name in store.within(namespace):
+                self._queue.add((namespace, name))
+
+    def _queue_unserved_objects(self) -> None:
+        for namespace in self._known:
+            if not self.cache.includes(namespace):
+                self._queue_known_objects(namespace)
+
+    def _queue_known_objects(self, only_namespace: str) -> None:
+        """Queues the known objects of one namespace, or with "" of all, so that those which have gone are reported."""
+        namespaces = [only_namespace] if only_namespace else self._known
+        for namespace in namespaces:
+            for name in self._known.get(namespace, ()):
+                self._queue.add((namespace, name))
+
+    # What a worker does with an object.
+
+    async def _reconcile(self, queued_name: NamespacedName) -> float | None:
+        namespace, name = queued_name
+        entry = None
+        if self.cache.includes(namespace):
+            store = self.cache.synced_store(namespace)
+            if not store:
+                return None  # the object is queued again when the cache has synced
             entry = store.get(namespace, name)
+
         key = Key(self._served.cluster, self._scope_name, self._resource, namespace, name)
-        shown = self._shown.get(namespace, {}).get(name)
-        if shown and (shown.why or entry is None or entry.uid != shown.uid):
-            return await self._report_gone(key, shown)
+        known = self._known_object(namespace, name)
+        if known and (known.why_gone or entry is None or entry.uid != known.uid):
+            return await self._report_gone(key, known)
         if entry is None:
             return None
-        if shown:
-            shown.dropped = False
+
+        if known:
+            known.saw_deleted_event = False
         else:
-            shown = self._shown.setdefault(namespace, {})[name] = _Shown(entry.uid)
-        if not (self._reconcile or self._cleanup):
+            known = KnownObject(entry.uid)
+            self._known.setdefault(namespace, {})[name] = known
+
+        if not self._handlers.reconcile and not self._handlers.cleanup:
             return None
-        context = self._context(key, entry, shown)
-        try:
-            again = await self._handle(entry.decode(), context, shown.passed)
-        except Unfit as error:
-            context.log.warning("does not fit its handler's model: %s", error)
-            await context.event("Invalid", str(error), warning=True)
-            return None
-        if again is not None and not isinstance(again, timedelta):
-            raise TypeError(f"a handler returns a timedelta or None, not {type(again).__name__}")
-        return None if again is None else again.total_seconds()
-
-    async def _handle(self, obj: Json, context: Context, passed: bool) -> object:
-        meta, reconcile, cleanup = obj["metadata"], self._reconcile, self._cleanup
-        finalizers, version = meta.get("finalizers") or [], meta["resourceVersion"]
-        if cleanup and "deletionTimestamp" in meta:
-            if self._finalizer not in finalizers:
-                return None
-            if (again := await cleanup(cleanup.argument(obj), context)) is None:
-                await self._release(context)
-            return again
-        if is_being_collected(obj) and COLLECTOR_FINALIZERS.issuperset(finalizers):
-            return None  # any other finalizer may be one that the handler has to remove
-        if reconcile and reconcile.when and not (passed or reconcile.passes(None, obj)):
-            return None
-        argument = reconcile and reconcile.argument(obj)
-        if cleanup and self._finalizer not in finalizers:
-            changes = {"finalizers": [*finalizers, self._finalizer], "resourceVersion": version}
-            await context.patch(self._resource, context.key.name, {"metadata": changes})
-        STATES["present"] += 1
-        return await reconcile(argument, context) if reconcile else None
-
-    async def _release(self, context: Context) -> None:
-        """Reads it again, as the handler may have written its status."""
-        if meta := (await context.fetch(self._resource, context.key.name) or {}).get("metadata"):
-            others = [each for each in meta.get("finalizers", ()) if each != self._finalizer]
-            changes = {"finalizers": others, "resourceVersion": meta["resourceVersion"]}
-            await context.patch(self._resource, context.key.name, {"metadata": changes})
-
-    async def _report_gone(self, key: Key, shown: _Shown) -> float:
-        if self._gone:
-            why = shown.why or await self._find_why(key, shown)
-            if why is None:
-                return 1
-            shown.why = why
-            STATES[why] += 1
-            await self._gone(key, why, self._context(key))
-        self._forget(key.namespace, key.name)
-        return 0  # an object of that name may be there again
-
-    async def _find_why(self, key: Key, shown: _Shown) -> Why | None:
-        """None when the object is still ours and the cache is behind.
-
-        A watch says DELETED for an object that merely lost its tag, so only a GET can tell.
-        """
-        served, scope = self._served, self._scope
-        if scope is None:
-            return "left"
-        try:
-            kind = await served.discovery.find(key.resource)
-            obj = await served.api.get(kind.path(key.namespace, key.name), accept=METADATA)
-        except NotServed:
-            return await self._find_why_unserved(key, shown)
-        except NotFound:
-            served.discovery.forget(key.resource)
-            return None
-        except Forbidden:
-            if self._serves(key.namespace):
-                raise
-            return "deleted" if served.is_deleted(key.namespace) else "left"  # the grant went with the membership
-        if obj is None or obj["metadata"].get("uid", "") != shown.uid:
-            return "deleted"
-        matched = not self.cache.is_filtered or scope.tag.is_on(obj["metadata"].get("labels") or {})
-        return None if matched and self._serves(key.namespace) else "left"
-
-    async def _find_why_unserved(self, key: Key, shown: _Shown) -> Why | None:
-        """Deleting a CRD deletes its objects. An API that is merely away does not."""
-        try:
-            defined = await self._served.api.get(CRDS.path(name=key.resource), accept=METADATA)
-        except Forbidden:
-            return "left"
-        if defined:
-            return None if self._serves(key.namespace) else "left"
-        return "deleted" if shown.dropped else "left"
-
-    def _failed(self, at: _Name, error: BaseException) -> None:
-        if isinstance(error, Unsynced):  # usual at start; a watch that cannot sync says so itself
-            log.debug("%s %s/%s waits: %s", self._resource, *at, error)
-            return
-        if isinstance(error, OwnerDeleted):
-            log.info("%s %s/%s: %s", self._resource, *at, error)
-            return
-        if isinstance(error, Conflict) and error.details.get("name") and error.body.get("reason") == "Conflict":
-            log.debug("%s %s/%s has changed meanwhile: %s", self._resource, *at, error)
-            return
-        FAILURES.inc()
-        log.error(
-            "%s %s/%s in scope %s will be tried again: %s: %s",
-            self._resource,
-            *at,
-            self._scope_name,
-            type(error).__name__,
-            error,
-            exc_info=None if isinstance(error, Problem) else error,
+        context = self._settings.new_context(key, entry, known)
+        finalizer = self._settings.handlers.finalizer
+        return await call_handler(
+            self._handlers, finalizer, entry.decode(), context, change_accepted=known.last_change_accepted
         )
+
+    async def _report_gone(self, key: Key, known: KnownObject) -> float:
+        """Calls the gone handler and forgets the object. Returns the seconds until the name is looked at again."""
+        if self._handlers.gone:
+            why = known.why_gone or await find_why_gone(self._served, self.cache, key, known)
+            if why is None:
+                return _ASK_AGAIN_SECONDS
+            known.why_gone = why
+            CALLS_BY_STATE[why] += 1
+            await self._handlers.gone(key, why, self._settings.new_context(key, None, None))
+        self._forget((key.namespace, key.name))
+        return 0  # a new object of the same name may be in the cache already
+
+    def _known_object(self, namespace: str, name: str) -> KnownObject | None:
+        in_namespace = self._known.get(namespace)
+        return in_namespace.get(name) if in_namespace else None
+
+    def _namespace_of(self, queued_name: NamespacedName) -> str:
+        return queued_name[0]
+
+    def _forget(self, queued_name: NamespacedName) -> None:
+        namespace, name = queued_name
+        if self._known_object(namespace, name):
+            del self._known[namespace][name]
+            if not self._known[namespace]:
+                del self._known[namespace]
+        if self.is_finished:
+            self._settings.on_finished()
+
+    def _log_failure(self, queued_name: NamespacedName, error: BaseException) -> None:
+        namespace, name = queued_name
+        title = f"{self._resource} {namespace}/{name}"
+        if isinstance(error, Unsynced):  # usual at start, and a watch that cannot sync logs that itself
+            log.debug("%s waits: %s", title, error)
+        elif isinstance(error, OwnerDeleted):
+            log.info("%s: %s", title, error)
+        elif _is_version_conflict(error):
+            log.debug("%s has changed meanwhile: %s", title, error)
+        else:
+            CALL_FAILURES.inc()
+            log.error(
+                "%s in scope %s will be tried again: %s: %s",
+                title,
+                self._scope_name,
+                type(error).__name__,
+                error,
+                exc_info=traceback_for(error),
+            )
+
+
+def _index_values(index: Handler, entry: Entry) -> list[str]:
+    return index.results_for(entry.decode())
+
+
+def _is_version_conflict(error: BaseException) -> bool:
+    """Whether the API server refused a write because the object had changed. Other Conflicts are real failures."""
+    if not isinstance(error, Conflict):
+        return False
+    return bool(error.details.get("name")) and error.body.get("reason") == "Conflict"

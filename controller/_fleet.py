@@ -1,4 +1,7 @@
-"""Which remote clusters there are."""
+"""Keeps track of which remote clusters a controller serves, and runs a `ServedCluster` for each.
+
+Clusters come from kubeconfig Secrets in the local cluster, and from `Controller.add_cluster`. See docs/clusters.md.
+"""
 
 from collections.abc import Collection, Iterator
 from functools import partial
@@ -7,7 +10,7 @@ from prometheus_client import REGISTRY
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from nsgate.controller._cluster import Cluster, Shared
+from nsgate.controller._served_cluster import FleetSettings, ServedCluster
 from nsgate.core.base.logs import CLUSTER, LogOnce
 from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.kube.kinds import SECRETS
@@ -16,92 +19,123 @@ from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model.clusters import SELECTORS, RemoteCluster, read_secret
 from nsgate.core.model.config import ClusterSource
 
-_Place = tuple[ClusterSource, str]  # and a namespace
+_SecretSource = tuple[ClusterSource, str]  # a format of Secrets, and the namespace in which they are watched
 
 
-class Fleet(Collector):
-    """`added` are the program's own clusters, which beat a Secret of the same name."""
+class Fleet:
+    """The remote clusters of one controller.
 
-    def __init__(self, shared: Shared, added: dict[str, RemoteCluster], allowed_commands: Collection[str]) -> None:
-        self.clusters: dict[str, Cluster] = {}
-        self._shared, self._added, self._allowed = shared, added, allowed_commands
-        self._secrets: dict[_Place, Store[RemoteCluster]] = {}
-        self._shadowed = LogOnce()
-        self._watches: Supervisor[_Place] = Supervisor(self._watch)
-        self._running = Supervisor(Cluster.run)
+    `added_clusters` are those of `Controller.add_cluster`, and win over a Secret that gives the same name.
+    `allowed_commands` are the credential commands that `--allow-exec` permits.
+    """
+
+    def __init__(
+        self, settings: FleetSettings, added_clusters: dict[str, RemoteCluster], allowed_commands: Collection[str]
+    ) -> None:
+        self.allowed_commands = allowed_commands
+        self._settings = settings
+        self._process = settings.process
+        self._added_clusters = added_clusters
+        self._clusters: dict[str, ServedCluster] = {}
+        self._secret_stores: dict[_SecretSource, Store[RemoteCluster]] = {}
+        self._ignored_secrets_log = LogOnce()
+        self._secret_watches: Supervisor[_SecretSource] = Supervisor(self._watch_secrets)
+        self._cluster_tasks = Supervisor(ServedCluster.run)
 
     async def run(self) -> None:
-        sources = self._shared.process.sources
+        sources = self._process.sources
         await sources.ready.wait()
-        REGISTRY.register(self)
+        metrics = _ClusterMetrics(self._clusters)
+        REGISTRY.register(metrics)
         try:
-            with sources.changed.connected(self._configure):
-                self._configure()
-                await together(self._watches.run(), self._running.run())
+            with sources.changed.connected(self._follow_config):
+                self._follow_config()
+                await together(self._secret_watches.run(), self._cluster_tasks.run())
         finally:
-            REGISTRY.unregister(self)
-            for cluster in self.clusters.values():
+            REGISTRY.unregister(metrics)
+            for cluster in self._clusters.values():
                 cluster.stopped.set()
 
-    def describe(self) -> list[GaugeMetricFamily]:
-        return []  # claims no names, so that one process may run two controllers
+    def update_clusters(self) -> None:
+        """Starts, updates and removes clusters, so that they match the Secrets and the added clusters."""
+        if not self._process.sources.ready.is_set():
+            return
+        wanted = self._wanted_clusters()
+        for name in wanted.keys() - self._clusters.keys():
+            self._clusters[name] = ServedCluster(self._settings, wanted[name], on_removed=self._forget)
+        for name, cluster in self._clusters.items():
+            cluster.update(wanted.get(name))
+        self._cluster_tasks.want(self._clusters.values())
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        """Made afresh at each scrape, so a cluster's series go when it does."""
-        up = GaugeMetricFamily(
-            "nsgate_cluster_up", "Whether a remote cluster is in order.", labels=["cluster", "reason"]
-        )
-        led = GaugeMetricFamily("nsgate_cluster_leading", "Whether this replica serves it.", labels=["cluster"])
-        for name, cluster in self.clusters.items():
-            up.add_metric([name, cluster.reason], cluster.reason == "ok")
-            led.add_metric([name], cluster.is_leading)
-        yield from (up, led)
-
-    def _configure(self) -> None:
-        clusters = self._shared.process.sources.config.clusters
-        places = (
-            clusters.secret_namespaces(self._shared.process.system_ns)
-            if clusters.enabled and self._shared.reads_secrets
-            else []
-        )
-        self._secrets = {place: self._secrets.get(place) or self._new_store(place[0]) for place in places}
-        self._watches.want(self._secrets)
-        self.review()
-
-    def _new_store(self, source: ClusterSource) -> Store[RemoteCluster]:
-        store = Store(partial(read_secret, source, allowed_commands=self._allowed))
-        store.settled.connect(self.review)
-        return store
-
-    async def _watch(self, place: _Place) -> None:
-        target = Target(SECRETS, place[1], labels=SELECTORS[place[0]])
-        await Watcher(self._shared.process.api, target, self._secrets[place]).run()
-
-    async def drop(self, name: str) -> None:
-        cluster = self.clusters.get(name)
-        self.review()
-        # A handler that removes its own cluster would be waiting for itself.
-        if cluster and not cluster.is_wanted and CLUSTER.get() != name:
+    async def wait_for_removal(self, name: str) -> None:
+        """Stops a cluster that has been taken out of `added_clusters`, unless a Secret also gives that name."""
+        cluster = self._clusters.get(name)
+        self.update_clusters()
+        if CLUSTER.get() == name:
+            return  # a handler that removes its own cluster would wait for itself
+        if cluster and not cluster.is_wanted:
             await cluster.stopped.wait()
 
-    def review(self) -> None:
-        if not self._shared.process.sources.ready.is_set():
-            return
-        wanted = dict(self._added)
-        for (_, namespace), store in self._secrets.items():
-            for secret, remote in sorted(
-                (f"{namespace}/{name}", each) for name, each in store.within(namespace).items()
-            ):
-                if wanted.setdefault(remote.name, remote) != remote:
-                    self._shadowed.say(f"Secret {secret} is ignored: another cluster already has its name", secret)
+    def _wanted_clusters(self) -> dict[str, RemoteCluster]:
+        """Every cluster by its name. If several give the same name, the first wins."""
+        wanted = dict(self._added_clusters)
+        for (_, namespace), store in self._secret_stores.items():
+            for secret_name, remote in sorted(store.within(namespace).items()):
+                secret = f"{namespace}/{secret_name}"
+                winner = wanted.setdefault(remote.name, remote)
+                if winner == remote:
+                    self._ignored_secrets_log.forget(secret)
                 else:
-                    self._shadowed.forget(secret)
-        for name in wanted.keys() - self.clusters.keys():
-            self.clusters[name] = Cluster(self._shared, wanted[name], self._forget)
-        for name, cluster in self.clusters.items():
-            cluster.update(wanted.get(name))
-        self._running.want(self.clusters.values())
+                    message = f"Secret {secret} is ignored: another cluster already has its name"
+                    self._ignored_secrets_log.say(message, secret)
+        return wanted
 
-    def _forget(self, cluster: Cluster) -> None:
-        del self.clusters[cluster.name]
-        self.review()
+    def _forget(self, name: str) -> None:
+        del self._clusters[name]
+        self.update_clusters()
+
+    def _follow_config(self) -> None:
+        """Watches the Secrets that the config's `clusters` names. The watches that stay keep their stores."""
+        config = self._process.sources.config.clusters
+        stores = {}
+        if config.enabled and self._settings.reads_secrets:
+            for secret_format, namespace in config.secret_namespaces(self._process.system_ns):
+                existing = self._secret_stores.get((secret_format, namespace))
+                stores[secret_format, namespace] = existing or self._new_store(secret_format)
+        self._secret_stores = stores
+        self._secret_watches.want(stores)
+        self.update_clusters()
+
+    def _new_store(self, secret_format: ClusterSource) -> Store[RemoteCluster]:
+        store = Store(partial(read_secret, secret_format, allowed_commands=self.allowed_commands))
+        store.settled.connect(self.update_clusters)
+        return store
+
+    async def _watch_secrets(self, source: _SecretSource) -> None:
+        secret_format, namespace = source
+        target = Target(SECRETS, namespace, labels=SELECTORS[secret_format])
+        await Watcher(self._process.api, target, self._secret_stores[source]).run()
+
+
+class _ClusterMetrics(Collector):
+    """Builds the metrics afresh at each scrape, so that a removed cluster's series disappear."""
+
+    def __init__(self, clusters: dict[str, ServedCluster]) -> None:
+        self._clusters = clusters
+
+    def describe(self) -> list[GaugeMetricFamily]:
+        return []  # reserves no metric names, so that one process may run two controllers
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        up = GaugeMetricFamily(
+            "nsgate_cluster_up",
+            "Whether the remote cluster can be served. If not, the label `reason` says why.",
+            labels=["cluster", "reason"],
+        )
+        leading = GaugeMetricFamily(
+            "nsgate_cluster_leading", "Whether this replica serves the remote cluster.", labels=["cluster"]
+        )
+        for name, cluster in self._clusters.items():
+            up.add_metric([name, cluster.state], cluster.state == "ok")
+            leading.add_metric([name], cluster.is_leading)
+        yield from (up, leading)

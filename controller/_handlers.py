@@ -1,17 +1,20 @@
-"""The functions that a program has registered, each checked and with its place in the source."""
+"""The functions that a program has registered with its `Controller`.
+
+`Handler` wraps one function. It checks the function's signature at registration, and counts the calls for the metrics.
+`Handlers` holds all functions of one controller.
+"""
 
 import inspect
 import logging
 import time
-from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_type_hints
+from typing import Any, Literal, NamedTuple, get_type_hints
 
 from pydantic import BaseModel, ValidationError
 
-from nsgate.controller._metrics import BUCKETS, TALLIES
+from nsgate.controller._metrics import STATS_BY_HANDLER
 from nsgate.controller._predicates import When
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
@@ -20,126 +23,211 @@ from nsgate.core.kube.watch.store import key_of
 
 log = logging.getLogger("nsgate")
 
-Why = Literal["left", "deleted"]
-ANY_RESOURCE = "*"
+Why = Literal["left", "deleted"]  # what a gone handler is told
+ANY_RESOURCE = "*"  # only the built-in printing handlers are registered for this
+_MAX_FIELDS_REPORTED = 5
 
 
-class Unfit(Problem):
-    """An object does not fit its handler's model."""
+class Shape(NamedTuple):
+    """The signature that one sort of handler must have."""
+
+    parameters: tuple[str, ...]
+    is_async: bool
+
+    def __str__(self) -> str:
+        keyword = "async def" if self.is_async else "def"
+        return f"{keyword} handler({', '.join(self.parameters)})"
+
+
+OBJECT_SHAPE = Shape(("obj", "ctx"), is_async=True)
+GONE_SHAPE = Shape(("key", "why", "ctx"), is_async=True)
+NAMESPACE_SHAPE = Shape(("namespace", "ctx"), is_async=True)
+# Maps and indexes run while the cache takes in a change, so they cannot be async.
+MAP_SHAPE = Shape(("obj", "ctx"), is_async=False)
+INDEX_SHAPE = Shape(("obj",), is_async=False)
+
+
+class ModelMismatch(Problem):
+    """An object does not fit the pydantic model with which its handler's first parameter is annotated."""
 
 
 class Handler:
-    """`resources` are those that it needs in its scope."""
+    """One registered function. The constructor raises TypeError if the function or its predicate cannot be called.
+
+    `resources` must all be in the scope. The first is the resource that the function handles, and the others are those
+    of `owns`. `title` is what the handler is registered for: by default the first resource, else "joined" or "left".
+    """
 
     def __init__(
         self,
         function: Callable[..., Any],
-        title: str,
-        parameters: tuple[str, ...],
-        *resources: str,
-        is_async: bool = True,
+        shape: Shape,
+        resources: Sequence[str] = (),
+        *,
         when: When | None = None,
+        title: str = "",
     ) -> None:
-        self.function, self.resources, self.when = function, resources, when
+        self.title = title or resources[0]
+        _check_signature(function, shape, self.title)
+        if when:
+            _check_predicate(when)
+        self.function = function
+        self.resources = resources
+        self.when = when
         self.name: str = getattr(function, "__name__", type(function).__name__)
         code = getattr(inspect.unwrap(function), "__code__", None)
-        self.place = f"{code.co_filename}:{code.co_firstlineno}" if code else self.name
-        shape = f"{'async ' * is_async}def handler({', '.join(parameters)})"
-        found = any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function))))
-        if inspect.isfunction(function) and found != is_async:
-            raise TypeError(f"the handler for {title} is {'not ' * is_async}async; write {shape}")
-        if not accepts(function, len(parameters)):
-            raise TypeError(f"the handler for {title} takes other arguments; write {shape}")
-        if when and not (callable(when) and accepts(when, 2) and not inspect.iscoroutinefunction(when)):
-            raise TypeError("when takes generation_changed, labelled(selector), or def predicate(old, new)")
-        self._model = _model_of(function) if parameters[0] == "obj" else None
-        self._tally = TALLIES[self.name]
+        self.source_line = f"{code.co_filename}:{code.co_firstlineno}" if code else self.name
+        self._model = _model_of(function) if shape.parameters[0] == "obj" else None
+        self._stats = STATS_BY_HANDLER[self.name]
 
-    def argument(self, obj: Json) -> Any:
-        try:
-            return self._model.model_validate(obj) if self._model else obj
-        except ValidationError as error:  # whose own text quotes values, which may be a Secret's
-            fields = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
-            raise Unfit("; ".join(fields)) from None
+    @property
+    def owned_resources(self) -> Sequence[str]:
+        return self.resources[1:]
 
-    def results(self, obj: Json, *more: Any) -> list[Any]:
-        """Of an index or a map, which run as the cache changes and so must not fail."""
-        self._tally.calls += 1
+    def argument_for(self, obj: Json) -> Any:
+        """The object in the form that the function asks for: an instance of its model, or else the dict itself."""
+        if not self._model:
+            return obj
         try:
-            found = self.function(self.argument(obj), *more)
-            return [found] if isinstance(found, str) else list(found or ())
-        except (Unfit, Unsynced):  # its own handler reports the first, and a cache that syncs wakes all
-            return []
-        except Exception:
-            self._tally.errors += 1
-            log.exception("%s failed for %s/%s", self.name, *key_of(obj))
-            return []
-
-    def passes(self, old: Json | None, new: Json) -> bool:
-        try:
-            return not self.when or self.when(old, new)
-        except Exception:
-            self._tally.errors += 1
-            log.exception("the predicate of %s failed for %s/%s, and counts as true", self.name, *key_of(new))
-            return True
+            return self._model.model_validate(obj)
+        except ValidationError as error:
+            raise ModelMismatch(_describe_without_values(error)) from None
 
     async def __call__(self, *arguments: Any) -> Any:
-        started, tally = time.monotonic(), self._tally
-        tally.calls += 1
+        """Calls an async handler, and records the call in the metrics."""
+        started = time.monotonic()
+        self._stats.calls += 1
         try:
             return await self.function(*arguments)
         except Exception as error:
-            tally.errors += not isinstance(error, Unsynced)
+            if not isinstance(error, Unsynced):
+                self._stats.errors += 1
             raise
         finally:
-            seconds = time.monotonic() - started
-            tally.seconds += seconds
-            tally.buckets[bisect_left(BUCKETS, seconds)] += 1
+            self._stats.add_duration(time.monotonic() - started)
+
+    def results_for(self, obj: Json, *more_arguments: Any) -> list[Any]:
+        """Calls an index or a map function. This runs inside a cache update, so a failure counts as no results."""
+        self._stats.calls += 1
+        try:
+            results = self.function(self.argument_for(obj), *more_arguments)
+            if isinstance(results, str):
+                return [results]
+            return list(results or ())
+        except ModelMismatch:  # reported when the object's own handler is called
+            return []
+        except Unsynced:  # when that cache syncs, all its objects are queued anyway
+            return []
+        except Exception:
+            self._stats.errors += 1
+            log.exception("%s failed for %s/%s", self.name, *key_of(obj))
+            return []
+
+    def accepts(self, old: Json | None, new: Json) -> bool:
+        """Whether the handler's predicate accepts a change. No predicate, or one that raises, accepts every change."""
+        try:
+            return not self.when or self.when(old, new)
+        except Exception:
+            self._stats.errors += 1
+            log.exception("the predicate of %s failed for %s/%s, and counts as true", self.name, *key_of(new))
+            return True
 
 
-def accepts(function: Callable[..., Any], count: int) -> bool:
-    with suppress(TypeError):
-        inspect.signature(function).bind(*range(count))
-        return True
-    return False
+class ObjectHandlers(NamedTuple):
+    """The handlers that are called for the objects of one resource."""
 
-
-def _model_of(function: Callable[..., Any]) -> type[BaseModel] | None:
-    """Only the first annotation is evaluated, as the others may name what is imported for type checking alone."""
-    given = next(iter(inspect.signature(function).parameters.values())).annotation
-    with suppress(NameError, TypeError, SyntaxError, AttributeError):
-        holder = type("holder", (), {"__annotations__": {"obj": given}})
-        given = get_type_hints(holder, getattr(inspect.unwrap(function), "__globals__", {}))["obj"]
-    return given if inspect.isclass(given) and issubclass(given, BaseModel) else None
+    reconcile: Handler | None
+    gone: Handler | None
+    cleanup: Handler | None
 
 
 @dataclass
 class Handlers:
-    scope: str | None
+    """All that one controller has registered. `reconcile`, `gone` and `cleanup` are keyed by resource."""
+
+    scope: str | None  # None means every scope that the controller serves
     reconcile: dict[str, Handler] = field(default_factory=dict)
     gone: dict[str, Handler] = field(default_factory=dict)
     cleanup: dict[str, Handler] = field(default_factory=dict)
-    namespaces: dict[str, Handler] = field(default_factory=dict)  # "joined" and "left"
+    namespaces: dict[str, Handler] = field(default_factory=dict)  # under the keys "joined" and "left"
     maps: list[Handler] = field(default_factory=list)
     indexes: list[Handler] = field(default_factory=list)
     lifespan: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
-    metadata_only: bool = False  # they read no more than that of any object
-    finalizer: str = ""
+    metadata_only: bool = False  # whether caching the objects' metadata is enough for these handlers
+    finalizer: str = ""  # holds an object until its cleanup handler has run
 
     def __iter__(self) -> Iterator[Handler]:
-        for each in (self.reconcile, self.gone, self.cleanup, self.namespaces):
-            yield from each.values()
-        yield from (*self.maps, *self.indexes)
+        yield from self.reconcile.values()
+        yield from self.gone.values()
+        yield from self.cleanup.values()
+        yield from self.namespaces.values()
+        yield from self.maps
+        yield from self.indexes
 
     @property
     def resources(self) -> set[str]:
-        return {resource for each in self for resource in each.resources}
+        """Every resource that some handler needs."""
+        resources: set[str] = set()
+        for handler in self:
+            resources.update(handler.resources)
+        return resources
 
-    def index(self, function: Callable[..., Any]) -> Handler:
-        if not (found := [each for each in self.indexes if each.function is function]):
-            raise TypeError("find takes a function that is decorated with @controller.index(RESOURCE)")
-        return found[0]
+    def index_for(self, function: Callable[..., Any]) -> Handler:
+        """The registered index whose function a handler has passed to `ctx.find`."""
+        for index in self.indexes:
+            if index.function is function:
+                return index
+        raise TypeError("find takes a function that is decorated with @controller.index(RESOURCE)")
 
-    def of(self, resource: str) -> tuple[Handler | None, Handler | None, Handler | None]:
-        name = ANY_RESOURCE if ANY_RESOURCE in self.resources else resource
-        return self.reconcile.get(name), self.gone.get(name), self.cleanup.get(name)
+    def for_resource(self, resource: str) -> ObjectHandlers:
+        if ANY_RESOURCE in self.resources:
+            resource = ANY_RESOURCE
+        return ObjectHandlers(self.reconcile.get(resource), self.gone.get(resource), self.cleanup.get(resource))
+
+
+def takes_arguments(function: Callable[..., Any], count: int) -> bool:
+    """Whether the function can be called with this many positional arguments."""
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    return True
+
+
+def _check_signature(function: Callable[..., Any], shape: Shape, title: str) -> None:
+    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inspect.unwrap(function))
+    # Other callables than plain functions may return an awaitable without looking async.
+    if inspect.isfunction(function) and is_async != shape.is_async:
+        fault = "is async" if is_async else "is not async"
+        raise TypeError(f"the handler for {title} {fault}; write {shape}")
+    if not takes_arguments(function, len(shape.parameters)):
+        raise TypeError(f"the handler for {title} takes other arguments; write {shape}")
+
+
+def _check_predicate(when: When) -> None:
+    if not callable(when) or not takes_arguments(when, 2) or inspect.iscoroutinefunction(when):
+        raise TypeError("when takes generation_changed, labelled(selector), or def predicate(old, new)")
+
+
+def _model_of(function: Callable[..., Any]) -> type[BaseModel] | None:
+    """The pydantic model with which the function's first parameter is annotated, if there is one."""
+    first_parameter, *_ = inspect.signature(function).parameters.values()
+    annotation = first_parameter.annotation
+    # The annotation may be a string. It is evaluated alone, on a stand-in class, because the function's other
+    # annotations may name what is imported only for type checking.
+    with suppress(NameError, TypeError, SyntaxError, AttributeError):
+        stand_in = type("StandIn", (), {"__annotations__": {"obj": annotation}})
+        module_globals = getattr(inspect.unwrap(function), "__globals__", {})
+        annotation = get_type_hints(stand_in, module_globals)["obj"]
+    if inspect.isclass(annotation) and issubclass(annotation, BaseModel):
+        return annotation
+    return None
+
+
+def _describe_without_values(error: ValidationError) -> str:
+    """Names the fields that do not fit. pydantic's own text quotes their values, which may be a Secret's data."""
+    faults = []
+    for fault in error.errors()[:_MAX_FIELDS_REPORTED]:
+        path = ".".join(str(part) for part in fault["loc"])
+        faults.append(f"{path}: {fault['msg']}")
+    return "; ".join(faults)

@@ -1,64 +1,92 @@
-"""The calls of each handler and the queue before it, summed over scopes and clusters."""
+"""The Prometheus metrics about handlers: their calls, and the queues in front of them.
+
+Each series is labelled with a handler's function name, and is summed over all scopes and clusters.
+"""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
 from typing import Any
 from weakref import WeakSet
 
-from prometheus_client import REGISTRY, Gauge, Metric
+from prometheus_client import REGISTRY, Counter, Gauge, Metric
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from nsgate.core.base.queue import WorkQueue
 
-DEPTH = Gauge("nsgate_handler_queue_depth", "Calls that wait for a worker.", ["handler"])
-AGE = Gauge("nsgate_handler_queue_age_seconds", "How long the oldest has waited.", ["handler"])
-_QUEUES: dict[Hashable, WeakSet[WorkQueue[Any]]] = {}
-
-
-def measure(queue: WorkQueue[Any], names: Iterable[str]) -> None:
-    for name in names:
-        (queues := _QUEUES.setdefault(name, WeakSet())).add(queue)
-        DEPTH.labels(name).set_function(partial(lambda all_: sum(each.backlog[0] for each in all_), queues))
-        AGE.labels(name).set_function(partial(lambda all_: max((each.backlog[1] for each in all_), default=0), queues))
-
-
-BUCKETS = (0.001, 0.01, 0.1, 1, 10, 60, math.inf)
+CALL_FAILURES = Counter("nsgate_call_failures", "Calls for an object that raised an error and will be retried.")
+_QUEUE_DEPTH = Gauge("nsgate_handler_queue_depth", "Calls of the handler that wait for a worker.", ["handler"])
+_QUEUE_AGE = Gauge("nsgate_handler_queue_age_seconds", "How long the handler's oldest call has waited.", ["handler"])
+_BUCKET_SECONDS = (0.001, 0.01, 0.1, 1, 10, 60, math.inf)
 
 
 @dataclass(slots=True)
-class Tally:
-    """Plain numbers, as the client library's locks would cost a quick handler a tenth of its time."""
+class HandlerStats:
+    """The counts for one handler.
+
+    They are plain numbers, because prometheus_client's locks would add a tenth to a quick handler's time.
+    """
 
     calls: int = 0
     errors: int = 0
     seconds: float = 0
-    buckets: list[int] = field(default_factory=lambda: [0] * len(BUCKETS))
+    buckets: list[int] = field(default_factory=lambda: [0] * len(_BUCKET_SECONDS))
+
+    def add_duration(self, seconds: float) -> None:
+        self.seconds += seconds
+        self.buckets[bisect_left(_BUCKET_SECONDS, seconds)] += 1
 
 
-TALLIES: defaultdict[str, Tally] = defaultdict(Tally)  # by handler
-STATES: Counter[str] = Counter(present=0, left=0, deleted=0)
+STATS_BY_HANDLER: defaultdict[str, HandlerStats] = defaultdict(HandlerStats)
+CALLS_BY_STATE = {"present": 0, "left": 0, "deleted": 0}
+_QUEUES_BY_HANDLER: defaultdict[str, WeakSet[WorkQueue[Any]]] = defaultdict(WeakSet)
 
 
-class _Tallies(Collector):
+def measure_queue(queue: WorkQueue[Any], handler_names: Iterable[str]) -> None:
+    """Counts a queue in the queue metrics of these handlers, for as long as the queue exists."""
+    for name in handler_names:
+        queues = _QUEUES_BY_HANDLER[name]
+        queues.add(queue)
+        _QUEUE_DEPTH.labels(name).set_function(partial(_total_depth, queues))
+        _QUEUE_AGE.labels(name).set_function(partial(_longest_wait, queues))
+
+
+def _total_depth(queues: Iterable[WorkQueue[Any]]) -> float:
+    backlogs = [queue.backlog for queue in queues]
+    return sum(depth for depth, _ in backlogs)
+
+
+def _longest_wait(queues: Iterable[WorkQueue[Any]]) -> float:
+    backlogs = [queue.backlog for queue in queues]
+    return max((seconds for _, seconds in backlogs), default=0)
+
+
+class _StatsCollector(Collector):
+    """Turns the plain counts into metrics at each scrape."""
+
     def collect(self) -> Iterator[Metric]:
-        calls = CounterMetricFamily("nsgate_handler_calls", "Calls of each handler.", labels=["handler"])
-        errors = CounterMetricFamily("nsgate_handler_errors", "Those that raised.", labels=["handler"])
-        seconds = HistogramMetricFamily("nsgate_handler_seconds", "How long they took.", labels=["handler"])
-        states = CounterMetricFamily("nsgate_calls", "Objects handed to handlers.", labels=["state"])
-        for name, tally in TALLIES.items():
-            calls.add_metric([name], tally.calls)
-            errors.add_metric([name], tally.errors)
-            buckets = zip(map(floatToGoString, BUCKETS), accumulate(tally.buckets), strict=True)
-            seconds.add_metric([name], list(buckets), tally.seconds)
-        for state, count in STATES.items():
+        calls = CounterMetricFamily("nsgate_handler_calls", "Calls of the handler.", labels=["handler"])
+        errors = CounterMetricFamily("nsgate_handler_errors", "Calls of the handler that raised.", labels=["handler"])
+        durations = HistogramMetricFamily("nsgate_handler_seconds", "How long the handler ran.", labels=["handler"])
+        bounds: list[str] = list(map(floatToGoString, _BUCKET_SECONDS))
+        for name, stats in STATS_BY_HANDLER.items():
+            calls.add_metric([name], stats.calls)
+            errors.add_metric([name], stats.errors)
+            buckets = list(zip(bounds, accumulate(stats.buckets), strict=True))
+            durations.add_metric([name], buckets, stats.seconds)
+
+        states = CounterMetricFamily(
+            "nsgate_calls", "Objects handed to handlers, by state: present, left or deleted.", labels=["state"]
+        )
+        for state, count in CALLS_BY_STATE.items():
             states.add_metric([state], count)
-        yield from (calls, errors, seconds, states)
+        yield from (calls, errors, durations, states)
 
 
-REGISTRY.register(_Tallies())
+REGISTRY.register(_StatsCollector())

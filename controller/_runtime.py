@@ -1,19 +1,21 @@
-"""The dispatchers of one cluster, kept in step with the config."""
+"""Runs a controller's handlers in one cluster, and keeps the set of dispatchers in step with the live config.
+
+`_process.py` creates the runtime for the local cluster, and `_served_cluster.py` one for each remote cluster.
+"""
 
 import asyncio
 import logging
 from functools import partial
 
-from nsgate.controller._context import Key
-from nsgate.controller._dispatcher import Dispatcher
-from nsgate.controller._handlers import ANY_RESOURCE, Handler, Handlers
-from nsgate.controller._live import LiveContext
-from nsgate.controller._namespaces import NamespaceCalls
+from nsgate.controller._checks import resources_of
+from nsgate.controller._dispatcher import Dispatcher, DispatcherSettings
+from nsgate.controller._handlers import ANY_RESOURCE, Handlers
+from nsgate.controller._live_context import ClusterAccess, LiveContext
+from nsgate.controller._namespace_calls import NamespaceCalls
+from nsgate.controller._triggers import Triggers
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.tasks import Supervisor, together
-from nsgate.core.kube.applying import controller_of
 from nsgate.core.kube.events import Recorder, Throttle
-from nsgate.core.kube.watch.entry import Entry
 from nsgate.core.model.needs import controller_scopes
 from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.process import Process
@@ -22,103 +24,88 @@ from nsgate.core.runtime.served import Served
 log = logging.getLogger("nsgate")
 
 
-class Runtime:
+class ClusterRuntime:
+    """Owns one cluster's dispatchers, one for each resource of each served scope, and its `NamespaceCalls`."""
+
     def __init__(self, process: Process, served: Served, handlers: Handlers) -> None:
-        self.served = served
-        self.dispatchers: dict[tuple[str, str], Dispatcher] = {}
-        self._process, self.handlers = process, handlers
-        self.events = Recorder(served.api, Throttle(count_repeats_every=60))
-        self._context = partial(LiveContext, self)
-        self._namespaces = NamespaceCalls(served, handlers, self._context)
-        self._running: Supervisor[Dispatcher] = Supervisor(Dispatcher.run)
-        self._retired: asyncio.Event | None = None
+        self._process = process
+        self._served = served
+        self._handlers = handlers
+        self._dispatchers: dict[tuple[str, str], Dispatcher] = {}  # by scope and resource
+        events = Recorder(served.api, Throttle(count_repeats_every=60))
+        self._access = ClusterAccess(served, handlers, events, self._dispatchers)
+        self._dispatcher_settings = DispatcherSettings(
+            process, served, handlers, new_context=partial(LiveContext, self._access), on_finished=self._drop_finished
+        )
+        self._namespace_calls = NamespaceCalls(self._access)
+        self._dispatcher_tasks: Supervisor[Dispatcher] = Supervisor(Dispatcher.run)
+        self._is_retiring = False
+        self._retired = asyncio.Event()
+
+    async def run(self) -> None:
+        """Watches and calls handlers until cancelled. This is called once for each term of leadership."""
+        members = self._served.members
+        await members.ready.wait()
+        with (
+            members.reviewed.connected(self._follow_config),
+            self._served.moved.connected(self._namespace_calls.note_move),
+        ):
+            self._follow_config()
+            await together(self._dispatcher_tasks.run(), self._namespace_calls.run())
 
     async def retire(self) -> None:
-        """During a term: reports every object as having left."""
-        self._retired = asyncio.Event()
-        self._configure()
+        """Reports every object as having left, and returns when that is done. `run` must be running meanwhile."""
+        self._is_retiring = True
+        self._follow_config()
         await self._retired.wait()
 
-    async def term(self) -> None:
-        """Watches and calls handlers until cancelled."""
-        await self.served.members.ready.wait()
-        with self.served.members.reviewed.connected(self._configure), self.served.moved.connected(self._review):
-            self._configure()
-            await together(self._running.run(), self._namespaces.queue.run())
+    def _follow_config(self) -> None:
+        scopes = self._scopes_to_serve()
+        self._namespace_calls.configure([scope.name for scope in scopes], self._process.workers)
 
-    def _scopes(self) -> list[Scope]:
-        config, handlers = self._process.sources.config, self.handlers
-        if self._retired:
+        wanted: dict[tuple[str, str], Scope] = {}
+        for scope in scopes:
+            for resource in scope.resources:
+                wanted[scope.name, resource.name] = scope
+        for scope_name, resource_name in wanted.keys() - self._dispatchers.keys():
+            self._dispatchers[scope_name, resource_name] = self._new_dispatcher(scope_name, resource_name)
+
+        # A dispatcher that is no longer wanted stays until it has reported its objects as having left.
+        for scope_and_resource, dispatcher in self._dispatchers.items():
+            dispatcher.configure(wanted.get(scope_and_resource))
+        self._drop_finished()
+
+    def _scopes_to_serve(self) -> list[Scope]:
+        """The controller's scopes in the live config, without those in which no handler could be called."""
+        if self._is_retiring:
             return []
+        config = self._process.sources.config
+        handlers = self._handlers
         try:
             scopes = [config.scope(handlers.scope)] if handlers.scope else controller_scopes(config)
         except Problem as error:
             log.warning("nothing is served: %s", error)
             return []
-        if ANY_RESOURCE in handlers.resources:
-            return scopes
-        known = {resource.name for scope in scopes for resource in scope.resources}
-        for resource in sorted(handlers.resources - known):
-            log.warning("the handlers for %s are idle until the scope's resources list it", resource)
-        return [
-            each for each in scopes if handlers.namespaces or handlers.resources & {it.name for it in each.resources}
-        ]
 
-    def _configure(self) -> None:
-        scopes = self._scopes()
-        self._namespaces.configure([each.name for each in scopes], self._process.workers)
-        wanted = {(scope.name, resource.name): scope for scope in scopes for resource in scope.resources}
-        for key in wanted.keys() - self.dispatchers.keys():
-            self.dispatchers[key] = Dispatcher(self.served, *key, self.handlers, self._context)
-            self.dispatchers[key].emptied.connect(self._drop_finished)
-            owners = [each for each, handler in self.handlers.reconcile.items() if key[1] in handler.resources[1:]]
-            maps = [each for each in self.handlers.maps if key[1] in each.resources]
-            if owners or maps:
-                self.dispatchers[key].cache.replaced.connect(partial(self._note_change, owners, maps, *key))
-        for key, dispatcher in self.dispatchers.items():
-            dispatcher.configure(wanted.get(key), self._process.workers)
-        self._drop_finished()
+        handled = handlers.resources
+        if ANY_RESOURCE in handled:
+            return scopes
+        # All were listed at start, but a later config may have dropped some.
+        for resource in sorted(handled - resources_of(scopes)):
+            log.warning("the handlers for %s are idle, because the scope's resources no longer list it", resource)
+        if handlers.namespaces:
+            return scopes
+        return [scope for scope in scopes if handled & resources_of([scope])]
+
+    def _new_dispatcher(self, scope_name: str, resource: str) -> Dispatcher:
+        triggers = Triggers(self._access, scope_name, resource)
+        on_change = None if triggers.is_empty else triggers.note_change
+        return Dispatcher(self._dispatcher_settings, scope_name, resource, on_change)
 
     def _drop_finished(self) -> None:
-        self.dispatchers = {
-            key: dispatcher for key, dispatcher in self.dispatchers.items() if not dispatcher.is_finished
-        }
-        self._running.want(self.dispatchers.values())
-        if self._retired and not self.dispatchers:
+        for scope_and_resource, dispatcher in list(self._dispatchers.items()):
+            if dispatcher.is_finished:
+                del self._dispatchers[scope_and_resource]
+        self._dispatcher_tasks.want(self._dispatchers.values())
+        if self._is_retiring and not self._dispatchers:
             self._retired.set()
-
-    def _review(self, scope: str, namespace: str) -> None:
-        self._namespaces.review(scope, namespace)
-        for key, dispatcher in self.dispatchers.items():
-            if key[0] == scope:
-                dispatcher.review(namespace)
-
-    def _note_change(
-        self,
-        owners: list[str],
-        maps: list[Handler],
-        scope: str,
-        resource: str,
-        namespace: str,
-        name: str,
-        *entries: Entry | None,
-    ) -> None:
-        """Wakes what an object leads to, both as it was and as it is."""
-        if namespace not in self.served.of(scope):
-            return
-        old, new = (each.decode() if each else None for each in entries)
-        context = self._context(Key(self.served.cluster, scope, resource, namespace, name))
-        for obj in filter(None, (old, new)):
-            for each in owners if (owner := controller_of(obj)) else ():
-                if owner and (dispatcher := self.dispatchers.get((scope, each))):
-                    dispatcher.wake(namespace, owner["name"], owner["uid"])
-            for handler in (
-                each
-                for each in maps
-                if not new or each.passes(old, new) or each.passes(None, obj) != each.passes(None, new)
-            ):
-                for key in handler.results(obj, context):
-                    if not isinstance(key, Key):
-                        log.error("%s: a map returns Keys, such as those of ctx.find", handler.place)
-                    elif dispatcher := self.dispatchers.get((key.scope, key.resource)):
-                        dispatcher.wake(key.namespace, key.name)

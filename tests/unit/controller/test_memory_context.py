@@ -23,4 +23,4 @@ async def test_the_example_can_be_tested_with_no_cluster_and_its_second_call_wri
         ("status", "websites.example.com", "shop"),
     ]
     keys = website["sites_using"](SECRET, MemoryContext(website["controller"], SECRET, SITE))
-    assert [each.name for each in keys] == ["shop"]
+    assert [key.name for key in keys] == ["shop"]
