@@ -119,7 +119,8 @@ def decorator(options: DecoratorOptions) -> None:
 
     A sync hook of yours says which objects should exist, as it would for Metacontroller's DecoratorController.
     """
-    from nsgate.decorator import main
+    from nsgate.decorator.dry_run import preview
+    from nsgate.decorator.main import serve
 
     module = import_module(options.hooks, "--hooks") if options.hooks else None
-    _run("decorator", options, partial(main.preview if options.dry_run else main.serve, module=module))
+    _run("decorator", options, partial(preview if options.dry_run else serve, module=module))

@@ -1,206 +1,171 @@
-"""From a hook's reply to the changes that it asks for, and making them."""
+"""Pure decisions about attachments: which objects are a parent's, and what a hook's attachment is stored as.
 
-import difflib
+An attachment, in Metacontroller's words, is an object that a hook asks for and that the hook's parent object owns.
+nsgate marks attachments as Metacontroller does, so it takes over what Metacontroller made without creating it again.
+"""
+
 import re
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-import msgspec
 from pydantic import ValidationError
 
 from nsgate.core.base.errors import Problem, quote
-from nsgate.core.base.yamlio import Json, dump_yaml
-from nsgate.core.kube.applying import (
-    controller_of,
-    dry_run_apply,
-    essence,
-    only_if_unchanged,
-    owner_reference,
-    without_string_data,
-)
-from nsgate.core.kube.client.api import Api
-from nsgate.core.kube.errors import Conflict, Invalid
+from nsgate.core.base.yamlio import Json
+from nsgate.core.kube.applying import controller_of, owner_reference, without_string_data
 from nsgate.core.kube.kinds import Kind
+from nsgate.core.kube.owners import is_deleting
 from nsgate.core.kube.selector import Labels
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.model.fields import LabelSelector
 from nsgate.core.model.metacontroller import ChildRule
-from nsgate.decorator.wire import type_of
+from nsgate.decorator.keys import ObjectKey
+from nsgate.decorator.protocol import type_name_of
 
-# Metacontroller's marks, so that what it attached is ours without being made again.
-MARK = "metacontroller.k8s.io/decorator-controller"
-UID_LABEL = "controller-uid"
-_NAME = re.compile(r"(?!\.\.?\Z)[^/%\s]{1,253}")
+DECORATOR_ANNOTATION = "metacontroller.k8s.io/decorator-controller"  # holds the decorator's name
+PARENT_UID_LABEL = "controller-uid"  # set if the manifest has `generateSelector`
+_SAFE_NAME = re.compile(r"(?!\.\.?\Z)[^/%\s]{1,253}")  # cannot lead out of its segment of a URL's path
 
 
-class Slot(NamedTuple):
-    """A declared kind of attachment. `kind` is None while its CRD is absent."""
+class AttachmentType(NamedTuple):
+    """A type of attachment that the manifest declares. `kind` is None while the type's CRD is not installed."""
 
     rule: ChildRule
     kind: Kind | None
 
 
-class Place(NamedTuple):
-    resource: str
-    namespace: str
-    name: str
+class WantedAttachment(NamedTuple):
+    """One attachment of a hook's reply, with `obj` in the form in which it is applied."""
 
-    def __str__(self) -> str:
-        return f"{self.resource.partition('@')[0]} {'/'.join(filter(None, self[1:]))}"
+    key: ObjectKey
+    type: AttachmentType
+    obj: Json
 
 
-def is_owned(obj: Json, parent: Json, decorator: Decorator) -> bool:
-    meta, uid = obj["metadata"], parent["metadata"]["uid"]
-    if (controller_of(obj) or {}).get("uid") != uid:
+def is_attachment_of(obj: Json, parent: Json, decorator: Decorator) -> bool:
+    """Whether the parent controls the object, and this decorator made the object rather than another controller."""
+    metadata = obj["metadata"]
+    parent_uid = parent["metadata"]["uid"]
+    controller = controller_of(obj)
+    if not controller or controller.get("uid") != parent_uid:
         return False
-    mark = meta.get("annotations", {}).get(MARK)
-    labelled = meta.get("labels", {}).get(UID_LABEL) == uid or not decorator.controller.spec.generate_selector
-    return mark == decorator.name or (mark is None and decorator.controller.is_composite and labelled)
+    decorator_name = metadata.get("annotations", {}).get(DECORATOR_ANNOTATION)
+    if decorator_name is not None:
+        return bool(decorator_name == decorator.name)
 
-
-def is_orphan(obj: Json, parent: Json, decorator: Decorator) -> bool:
-    """Whether it has no controller, and is this decorator's by its mark, or by the parent's own selector."""
-    meta, manifest = obj["metadata"], decorator.controller
-    if "deletionTimestamp" in meta or controller_of(obj):
+    # Metacontroller does not annotate the children of a CompositeController.
+    manifest = decorator.controller
+    if not manifest.is_composite:
         return False
-    if mark := meta.get("annotations", {}).get(MARK):
-        return bool(mark == decorator.name)
-    selector = (parent.get("spec") or {}).get("selector") if manifest.is_composite else None
-    return bool(selector and not manifest.spec.generate_selector and selects(selector, meta.get("labels") or {}))
+    if manifest.spec.generate_selector:
+        return bool(metadata.get("labels", {}).get(PARENT_UID_LABEL) == parent_uid)
+    return True
 
 
-def selects(selector: Json | None, labels: Labels) -> bool:
+def is_adoptable(obj: Json, parent: Json, decorator: Decorator) -> bool:
+    """Whether the object has no controller, and has this decorator's annotation or fits the parent's selector."""
+    metadata = obj["metadata"]
+    if is_deleting(obj) or controller_of(obj):
+        return False
+    decorator_name = metadata.get("annotations", {}).get(DECORATOR_ANNOTATION)
+    if decorator_name:
+        return bool(decorator_name == decorator.name)
+
+    manifest = decorator.controller
+    if not manifest.is_composite or manifest.spec.generate_selector:
+        return False
+    selector = (parent.get("spec") or {}).get("selector")
+    return bool(selector) and selector_matches(selector, metadata.get("labels") or {})
+
+
+def selector_matches(selector: Json | None, labels: Labels) -> bool:
+    """Whether labels match a LabelSelector from a parent or a customize hook. No selector matches everything."""
     try:
-        terms = LabelSelector.model_validate({key: value for key, value in (selector or {}).items() if value}).terms
+        given_fields = {key: value for key, value in (selector or {}).items() if value}
+        terms = LabelSelector.model_validate(given_fields).terms
     except (ValidationError, AttributeError):
         raise Problem("a label selector, the parent's or the customize hook's, is not valid") from None
     return all(term.matches(labels) for term in terms)
 
 
-def adopted(obj: Json, parent: Json, decorator: Decorator) -> Json:
-    meta, uid = obj["metadata"], parent["metadata"]["uid"]
-    owners = [owner_reference(parent), *(each for each in meta.get("ownerReferences", ()) if each["uid"] != uid)]
-    labels = (
-        {"labels": {**meta.get("labels", {}), UID_LABEL: uid}} if decorator.controller.spec.generate_selector else {}
-    )
-    return {**obj, "metadata": {**meta, **labels, "ownerReferences": owners}}
-
-
-def prepare(
-    given: Json, parent: Json, namespace: str, slots: Mapping[str, Slot], decorator: Decorator
-) -> tuple[Slot, Json]:
-    """The object as it is to be applied. A hook may echo one whole, so what the server sets is dropped.
-
-    `namespace` is empty for a cluster-scoped parent.
-    """
-    meta = given.get("metadata")
-    if not isinstance(meta, dict) or not isinstance(meta.get("name"), str) or not _NAME.fullmatch(meta["name"]):
-        raise Problem(f"an attachment of type {quote(type_of(given))} has no valid metadata.name")
-    title = f"{quote(type_of(given))} {quote(meta['name'])}"
-    if not (slot := slots.get(type_of(given))):
-        raise Problem(f"{title} is of a kind that the manifest does not declare")
-    if not (namespace := namespace or meta.get("namespace") or "") or not isinstance(namespace, str):
-        raise Problem(f"{title} needs a namespace, as its parent has none")
-    if (meta.get("namespace") or namespace) != namespace:
-        raise Problem(f"{title} is in namespace {quote(meta['namespace'])}, not in its parent's")
-    if not all(isinstance(meta.get(key) or {}, dict) for key in ("labels", "annotations")):
-        raise Problem(f"{title} has labels or annotations that are not a mapping")
-    uid, labels = parent["metadata"]["uid"], dict(meta.get("labels") or {})
-    annotations = {**(meta.get("annotations") or {}), MARK: decorator.name}
+def with_parent_as_owner(obj: Json, parent: Json, decorator: Decorator) -> Json:
+    """A copy of an orphan, in the form that it has once the parent has adopted it."""
+    metadata = dict(obj["metadata"])
     if decorator.controller.spec.generate_selector:
-        labels[UID_LABEL] = uid
-    given_owners = meta.get("ownerReferences")
-    others = (
-        [each for each in given_owners if isinstance(each, dict) and each.get("uid") != uid]
-        if isinstance(given_owners, list)
-        else []
-    )
-    kept = {
-        "name": meta["name"],
-        "namespace": namespace,
-        "labels": labels,
-        "annotations": annotations,
-        "finalizers": meta.get("finalizers"),
-        "ownerReferences": [owner_reference(parent), *others],
-    }
-    body = {key: value for key, value in without_string_data(given).items() if key != "status"}
-    return slot, {**body, "metadata": {key: value for key, value in kept.items() if value}}
+        metadata["labels"] = {**metadata.get("labels", {}), PARENT_UID_LABEL: parent["metadata"]["uid"]}
+    metadata["ownerReferences"] = _owner_references(metadata.get("ownerReferences"), parent)
+    return {**obj, "metadata": metadata}
 
 
-@dataclass(frozen=True)
-class Change:
-    verb: Literal["create", "update", "patch", "adopt", "recreate", "delete"]
-    place: Place
-    kind: Kind
-    stored: Json | None = None
-    wanted: Json | None = None
-    outcome: Json | None = None  # what the API server would make of `wanted`
+def parse_attachment(
+    from_hook: Json, parent: Json, parent_namespace: str, types: Mapping[str, AttachmentType], decorator: Decorator
+) -> WantedAttachment:
+    """Checks one attachment of a hook's reply, and completes its metadata. Raises a Problem if it is not valid.
 
-    async def make(self, api: Api) -> Json | None:
-        """Returns the object as it is now stored."""
-        path = self.kind.path(self.place.namespace, self.place.name)
-        if self.stored and self.verb in ("recreate", "delete"):
-            # The deletion's event brings the parent back, and that pass creates the new one.
-            await api.delete(path, self.stored["metadata"]["uid"], propagation="Background")
-            return await api.get(path)
-        assert self.wanted
-        wanted = {"metadata": self.wanted["metadata"]} if self.verb == "adopt" else self.wanted
-        body = only_if_unchanged(wanted, self.stored)  # so a creation never takes over, and an update never creates
-        return await (api.patch if self.verb in ("patch", "adopt") else api.apply)(path, body)
+    `parent_namespace` is "" for a cluster-scoped parent.
+    """
+    type_name = type_name_of(from_hook)
+    metadata = from_hook.get("metadata")
+    if not isinstance(metadata, dict) or not _is_safe_name(metadata.get("name")):
+        raise Problem(f"an attachment of type {quote(type_name)} has no valid metadata.name")
+    title = f"{quote(type_name)} {quote(metadata['name'])}"
+    if type_name not in types:
+        raise Problem(f"{title} is of a kind that the manifest does not declare")
 
-    def diff(self) -> str:
-        return describe(f"{self.verb} {self.place}", self.stored, self.outcome or self.wanted)
+    given_namespace = metadata.get("namespace")
+    namespace = parent_namespace or given_namespace
+    if not namespace or not isinstance(namespace, str):
+        raise Problem(f"{title} needs a namespace, as its parent has none")
+    if given_namespace and given_namespace != namespace:
+        raise Problem(f"{title} is in namespace {quote(given_namespace)}, not in its parent's")
+    for field in ("labels", "annotations"):
+        if not isinstance(metadata.get(field) or {}, dict):
+            raise Problem(f"{title} has labels or annotations that are not a mapping")
 
-
-async def compare(api: Api, slot: Slot, kind: Kind, place: Place, stored: Json, wanted: Json) -> Change | None:
-    recreate = slot.rule.update_strategy.method.endswith("Recreate")
-    try:
-        how, outcome = await dry_run_apply(api, kind, wanted)
-    except Invalid:
-        if not recreate:
-            raise
-        # Either a field is immutable, or the new object is invalid and the old one must not go for it.
-        with suppress(Conflict):
-            await api.call("POST", kind.path(place.namespace), query={"dryRun": "All"}, body=wanted)
-        return Change("recreate", place, kind, stored, wanted)
-    if _essence(outcome) == _essence(stored):
-        return None
-    return Change("recreate" if recreate else "update" if how == "apply" else how, place, kind, stored, wanted, outcome)
+    obj = {key: value for key, value in without_string_data(from_hook).items() if key != "status"}
+    obj["metadata"] = _metadata_to_apply(metadata, namespace, parent, decorator)
+    attachment_type = types[type_name]
+    key = ObjectKey(attachment_type.rule.pinned, namespace, metadata["name"])
+    return WantedAttachment(key, attachment_type, obj)
 
 
 def is_ready(obj: Json, rule: ChildRule) -> bool:
-    """Whether a rolling update may go on past it."""
-    meta, seen = obj["metadata"], (obj.get("status") or {}).get("observedGeneration")
-    behind = "deletionTimestamp" in meta or (isinstance(seen, int) and 0 < seen < meta.get("generation", 0))
-    return not behind and all(each.holds(obj) for each in rule.update_strategy.status_checks.conditions)
+    """Whether a rolling update may go on past this attachment."""
+    if is_deleting(obj):
+        return False
+    observed_generation = (obj.get("status") or {}).get("observedGeneration")
+    if isinstance(observed_generation, int) and 0 < observed_generation < obj["metadata"].get("generation", 0):
+        return False
+    return all(condition.holds(obj) for condition in rule.update_strategy.status_checks.conditions)
 
 
-def _essence(obj: Json) -> Json:
-    """Without the mark either, which what Metacontroller attached may lack."""
-    meta = (found := essence(obj))["metadata"]
-    if annotations := {key: value for key, value in meta.pop("annotations", {}).items() if key != MARK}:
-        meta["annotations"] = annotations
-    return found
+def _is_safe_name(name: object) -> bool:
+    return isinstance(name, str) and _SAFE_NAME.fullmatch(name) is not None
 
 
-def describe(title: str, before: Json | None, after: Json | None) -> str:
-    def lines(obj: Json | None, other: Json | None, mark: str) -> list[str]:
-        if obj is None:
-            return []
-        shown = _essence(obj)
-        if obj.get("kind") == "Secret":
-            for holder, theirs, key in (
-                (shown, other or {}, "data"),
-                (shown, other or {}, "stringData"),
-                (shown["metadata"], (other or {}).get("metadata", {}), "annotations"),
-            ):
-                if key in holder:
-                    values = holder[key] if isinstance(holder[key], dict) else {}
-                    same = (theirs.get(key) or {}).items() if isinstance(theirs.get(key), dict) else ()
-                    holder[key] = {k: "(hidden)" if (k, v) in same else f"(hidden, {mark})" for k, v in values.items()}
-        return dump_yaml(msgspec.json.decode(msgspec.json.encode(shown, order="sorted"))).splitlines()
+def _metadata_to_apply(given: Json, namespace: str, parent: Json, decorator: Decorator) -> Json:
+    """A hook may echo a stored object whole, so only the fields that a client sets are kept."""
+    labels = dict(given.get("labels") or {})
+    if decorator.controller.spec.generate_selector:
+        labels[PARENT_UID_LABEL] = parent["metadata"]["uid"]
+    annotations = dict(given.get("annotations") or {})
+    annotations[DECORATOR_ANNOTATION] = decorator.name
+    metadata = {
+        "name": given["name"],
+        "namespace": namespace,
+        "labels": labels,
+        "annotations": annotations,
+        "finalizers": given.get("finalizers"),
+        "ownerReferences": _owner_references(given.get("ownerReferences"), parent),
+    }
+    return {key: value for key, value in metadata.items() if value}
 
-    body = list(difflib.unified_diff(lines(before, after, "old"), lines(after, before, "new"), lineterm=""))[2:]
-    return "\n".join([f"# {title}", *body])
+
+def _owner_references(given: object, parent: Json) -> list[Json]:
+    """The parent as the controller, and then the other owners in `given`, which may be anything that a hook sent."""
+    references = [owner_reference(parent)]
+    if isinstance(given, list):
+        for reference in given:
+            if isinstance(reference, dict) and reference.get("uid") != parent["metadata"]["uid"]:
+                references.append(reference)
+    return references

@@ -1,147 +1,83 @@
-"""The decorator process, and its dry run."""
+"""The entry point of `nsgate decorator`: takes the Lease, and runs each decorator that the live config lists."""
 
-import asyncio
-import time
 from contextlib import ExitStack
 from functools import partial
 from types import ModuleType
 
-import aiohttp
-
-from nsgate.core.base.errors import Problem
-from nsgate.core.base.logs import printable
-from nsgate.core.base.tasks import Supervisor, alongside, together, with_timeout
-from nsgate.core.kube.kinds import NAMESPACES
-from nsgate.core.kube.watch.cache import Unsynced
-from nsgate.core.kube.watch.entry import Packer
-from nsgate.core.kube.watch.store import Store
-from nsgate.core.kube.watch.watcher import Target, Watcher
+from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.model import install
-from nsgate.core.model.clusters import LOCAL
 from nsgate.core.model.decorators import Decorator
-from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
-from nsgate.core.runtime.served import Served, ServedNamespaces
+from nsgate.core.runtime.served import Served
 from nsgate.core.sharding.assignment import CLUSTER_SCOPED
-from nsgate.core.sharding.leadership import Leadership
-from nsgate.core.sharding.share import Share, Spanning
-from nsgate.decorator.hooks import Hooks
-from nsgate.decorator.objects import Objects
-from nsgate.decorator.parents import Parents
-
-_PREVIEW_PATIENCE = 20
-
-
-class _Shared:
-    def __init__(self, process: Process, module: ModuleType | None) -> None:
-        self.process, self._module = process, module
-        self.served = ServedNamespaces(LOCAL, Members(process.api, process.sources))
-        self._namespaces = Store(Packer().pack)  # whole, as hooks are sent them
-
-    async def run(self) -> None:
-        await together(self.served.run(), Watcher(self.process.api, Target(NAMESPACES), self._namespaces).run())
-
-    async def ready(self) -> None:
-        await self.served.members.ready.wait()
-        await self._namespaces.ready.wait()
-
-    def assemble(self, decorator: Decorator, session: aiohttp.ClientSession, served: Served) -> tuple[Objects, Parents]:
-        objects = Objects(served, self._namespaces, decorator)
-        return objects, Parents(
-            self.process, served, decorator, objects, Hooks(self.process.api, decorator, session, self._module)
-        )
-
-
-def _hook_session() -> aiohttp.ClientSession:
-    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=1)
-    return aiohttp.ClientSession(
-        connector=connector, cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout()
-    )
+from nsgate.core.sharding.share import Leadership, Share, Spanning
+from nsgate.decorator.hooks import open_hooks
+from nsgate.decorator.namespaces import NamespaceWatches
+from nsgate.decorator.reconciler import ParentReconciler
 
 
 async def serve(process: Process, module: ModuleType | None) -> None:
-    shared, sources = _Shared(process, module), process.sources
-    active: dict[str, Parents] = {}
-    process.health.needs["the namespaces"] = shared.served.members.ready.is_set
-    election = Leadership(
-        process,
-        "decorator",
-        install.process_name("decorator"),
-        shared.served,
-        lambda: {each.scope for each in sources.config.decorators},
-        lambda: [each for parents in active.values() for each in parents.problems()],
-    )
+    """Serves until cancelled. `module` holds the hooks that are Python functions, if `--hooks` names one."""
+    await _DecoratorProcess(process, module).run()
 
-    def wanted(served: Served) -> dict[str, Decorator]:
-        """By their whole text, so that one that changes starts afresh."""
-        spans = not isinstance(served, Share) or served.holds(CLUSTER_SCOPED)
-        return {it.model_dump_json(): it for it in sources.config.decorators if spans or not it.spans_namespaces}
 
-    async def decorate(served: Served, key: str) -> None:
-        decorator = wanted(served)[key]
-        served = Spanning(served) if isinstance(served, Share) and decorator.spans_namespaces else served
-        async with _hook_session() as session:
-            active[key] = shared.assemble(decorator, session, served)[1]
-            try:
-                await active[key].run()
-            finally:
-                del active[key]
+class _DecoratorProcess:
+    """Runs the decorators. Each is identified by its whole config as JSON, so one that changes starts afresh."""
 
-    async def term(served: Served) -> None:
-        await shared.ready()
-        running = Supervisor(partial(decorate, served))
+    def __init__(self, process: Process, module: ModuleType | None) -> None:
+        self._process = process
+        self._module = module
+        self._namespaces = NamespaceWatches(process)
+        self._reconcilers: dict[str, ParentReconciler] = {}
 
-        def review() -> None:
-            running.want(wanted(served))
+    async def run(self) -> None:
+        served = self._namespaces.served
+        self._process.health.needs["the namespaces"] = served.members.ready.is_set
+        lease_name = install.process_name("decorator")
+        leadership = Leadership(self._process, "decorator", lease_name, served, self._scope_names, self._problems)
+        await together(self._namespaces.run(), leadership.lead(lambda share: partial(self._lead, share)))
 
-        with ExitStack() as stack:
-            stack.enter_context(served.members.reviewed.connected(review))
+    def _scope_names(self) -> set[str]:
+        return {decorator.scope for decorator in self._process.sources.config.decorators}
+
+    def _problems(self) -> list[str]:
+        problems = []
+        for reconciler in self._reconcilers.values():
+            problems += reconciler.problems()
+        return problems
+
+    async def _lead(self, served: Served) -> None:
+        """One term of leadership over `served`: all served namespaces or, with shards, this replica's share."""
+        await self._namespaces.wait_until_synced()
+        tasks = Supervisor(partial(self._run_decorator, served))
+
+        def follow_config() -> None:
+            tasks.want(self._wanted_decorators(served))
+
+        with ExitStack() as subscriptions:
+            subscriptions.enter_context(served.members.reviewed.connected(follow_config))
             if isinstance(served, Share):
-                stack.enter_context(served.cluster_scoped_moved.connected(review))
-            review()
-            await running.run()
+                subscriptions.enter_context(served.cluster_scoped_moved.connected(follow_config))
+            follow_config()
+            await tasks.run()
 
-    await together(shared.run(), election.lead(lambda served: partial(term, served)))
+    def _wanted_decorators(self, served: Served) -> dict[str, Decorator]:
+        """A decorator that spans namespaces cannot be split. It runs on the replica with the cluster-scoped shard."""
+        may_span = not isinstance(served, Share) or served.holds(CLUSTER_SCOPED)
+        return {
+            decorator.model_dump_json(): decorator
+            for decorator in self._process.sources.config.decorators
+            if may_span or not decorator.spans_namespaces
+        }
 
-
-async def preview(process: Process, module: ModuleType | None) -> None:
-    """Calls the hooks for real, and writes nothing."""
-    shared, changes = _Shared(process, module), 0
-    problems: list[str] = []
-
-    async def show(decorator: Decorator, parents: Parents) -> None:
-        nonlocal changes
-        deadline = time.monotonic() + _PREVIEW_PATIENCE
-        for namespace in [""] if decorator.has_cluster_parents else sorted(shared.served.of(decorator.scope)):
-            while True:
-                diffs: list[str] = []
-                try:
-                    for place in list(parents.places(namespace)):
-                        if work := await parents.begin(place, diffs):
-                            await work.run()
-                            found = filter(None, work.refusals + work.failures)
-                            problems.extend(f"{decorator.name}, {place}: {each}" for each in found)
-                except Problem as error:
-                    if isinstance(error, Unsynced) and time.monotonic() < deadline:
-                        await asyncio.sleep(0.1)
-                        continue
-                    problems.append(f"{decorator.name}, namespace {namespace}: {error}")
-                break
-            for line in "\n".join(diffs).splitlines():
-                print(printable(line))
-            changes += len(diffs)
-
-    async def show_all() -> None:
-        try:
-            await with_timeout(shared.ready(), _PREVIEW_PATIENCE)
-        except TimeoutError:
-            raise Problem(f"found no config in namespace {process.system_ns}; pass --namespace") from None
-        for decorator in process.sources.config.decorators:
-            async with _hook_session() as session:
-                objects, parents = shared.assemble(decorator, session, shared.served)
-                await alongside(show(decorator, parents), objects.run())
-
-    await alongside(show_all(), shared.run())
-    print(f"# {changes} changes")
-    if problems:
-        raise Problem("\n".join(problems))
+    async def _run_decorator(self, served: Served, config_json: str) -> None:
+        decorator = self._wanted_decorators(served)[config_json]
+        if isinstance(served, Share) and decorator.spans_namespaces:
+            served = Spanning(served)
+        async with open_hooks(self._process.api, decorator, self._module) as hooks:
+            reconciler = ParentReconciler(self._process, served, decorator, self._namespaces.store, hooks)
+            self._reconcilers[config_json] = reconciler
+            try:
+                await reconciler.run()
+            finally:
+                del self._reconcilers[config_json]
