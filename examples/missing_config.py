@@ -1,6 +1,7 @@
 """Warns about Deployments whose Pods need a ConfigMap that does not exist, before they fail to start.
 
-It only reads, so it runs with the controller's own rights. docs/reference/handlers.md says how it runs.
+These handlers only read, so they need no account of their own. The config must have a scope "demo" that lists
+configmaps and deployments.apps. Run them with `nsgate controller --handlers examples/missing_config.py`.
 """
 
 from datetime import timedelta
@@ -9,10 +10,11 @@ from typing import Any, Literal
 from nsgate.controller import Context, Controller, Key
 
 controller = Controller(scope="demo")
-reported: dict[Key, list[str]] = {}
+reported: dict[Key, list[str]] = {}  # for each Deployment, the missing ConfigMaps that were last logged
 
 
 def needed_config_maps(deployment: dict[str, Any]) -> set[str]:
+    """The names of the ConfigMaps without which the Deployment's Pods cannot start."""
     pod = deployment["spec"]["template"]["spec"]
     references = [volume.get("configMap") for volume in pod.get("volumes", [])]
     for container in pod["containers"] + pod.get("initContainers", []):
@@ -31,7 +33,7 @@ async def check(deployment: dict[str, Any], ctx: Context) -> timedelta:
             ctx.log.warning("needs missing ConfigMaps: %s", ", ".join(missing))
         else:
             ctx.log.info("has all its ConfigMaps")
-    # A ConfigMap's change does not call this handler, so look again. That reads only the cache.
+    # A ConfigMap's change does not call this handler, so it asks to be called again. A call reads only the cache.
     return timedelta(seconds=2 if missing else 60)
 
 

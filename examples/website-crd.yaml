@@ -1,3 +1,4 @@
+# The custom resource that website.py handles.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata: {name: websites.example.com}

@@ -1,4 +1,4 @@
-"""A whole operator. docs/guides/write-an-operator.md explains it, and examples/website.yaml is its config."""
+"""A whole operator, which gives each Website a Deployment and a Service. Its config is examples/website.yaml."""
 
 from typing import Any
 
@@ -31,19 +31,25 @@ def sites_using(_: dict[str, Any], ctx: Context) -> list[Key]:
 
 @controller.reconcile(SITES, owns=["deployments.apps", "services"])
 async def deploy(site: Website, ctx: Context) -> None:
-    if not (secret := ctx.get("secrets", ctx.key.namespace, site.spec.secret)):
-        return await ctx.set_condition("Deployed", False, "NoSecret", f"Secret {site.spec.secret} does not exist")
-    meta, labels = {"name": ctx.key.name}, {"website": ctx.key.name}
+    secret = ctx.get("secrets", ctx.key.namespace, site.spec.secret)
+    if not secret:
+        await ctx.set_condition("Deployed", False, "NoSecret", f"Secret {site.spec.secret} does not exist")
+        return
+
+    metadata = {"name": ctx.key.name}
+    labels = {"website": ctx.key.name}
+    annotations = {"example.com/secret-version": secret["metadata"]["resourceVersion"]}  # a change restarts the Pods
     container = {"name": "web", "image": site.spec.image, "envFrom": [{"secretRef": {"name": site.spec.secret}}]}
-    version = {"example.com/secret-version": secret["metadata"]["resourceVersion"]}
-    template = {"metadata": {"labels": labels, "annotations": version}, "spec": {"containers": [container]}}
-    spec = {"selector": {"matchLabels": labels}, "template": template}
-    await ctx.apply({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": meta, "spec": spec})
-    service = {"selector": labels, "ports": [{"name": "http", "port": 80}]}
-    await ctx.apply({"apiVersion": "v1", "kind": "Service", "metadata": meta, "spec": service})
-    return await ctx.set_condition("Deployed", True, "Applied")
+    template = {"metadata": {"labels": labels, "annotations": annotations}, "spec": {"containers": [container]}}
+    deployment_spec = {"selector": {"matchLabels": labels}, "template": template}
+    await ctx.apply({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment_spec})
+
+    service_spec = {"selector": labels, "ports": [{"name": "http", "port": 80}]}
+    await ctx.apply({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service_spec})
+    await ctx.set_condition("Deployed", True, "Applied")
 
 
 @controller.cleanup(SITES)
 async def drop_cache(_: dict[str, Any], ctx: Context) -> None:
-    await ctx.delete("configmaps", f"{ctx.key.name}-cache")  # which the site makes itself, so it has no owner
+    # The site's Pods create this ConfigMap with no owner, so the garbage collector would leave it behind.
+    await ctx.delete("configmaps", f"{ctx.key.name}-cache")

@@ -1,3 +1,4 @@
+# The config for website.py: the namespaces that it serves, what it reads there, and what it may write.
 version: 1
 scopes:
   - name: websites

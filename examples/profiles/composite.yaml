@@ -1,3 +1,4 @@
+# The same as decorator.yaml in Metacontroller's other format, in which attachments are called children.
 apiVersion: metacontroller.k8s.io/v1alpha1
 kind: CompositeController
 metadata:

@@ -1,3 +1,4 @@
+# Gives every namespace with the label example.com/profile=true the objects that hook.py asks for.
 version: 1
 scopes:
   - name: profiles

@@ -1,3 +1,5 @@
+# A manifest of Metacontroller's, which nsgate takes as it is. `resources` selects the parents that hook.py is called for,
+# and `attachments` lists the kinds that the hook may ask for.
 apiVersion: metacontroller.k8s.io/v1alpha1
 kind: DecoratorController
 metadata:
