@@ -7,6 +7,7 @@ test as it does in a cluster. The public methods are documented on `Context`.
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import MutableMapping
+from contextlib import suppress
 from typing import Any, Literal
 
 from nsgate.controller._context import Key
@@ -62,8 +63,15 @@ class BaseContext(ABC):
         """Reads an object, from a cache if there is one."""
 
     @abstractmethod
+    def _is_absent_from_cache(self, resource: str, name: str) -> bool:
+        """Whether there is a synced cache that lacks the object. The object may exist all the same."""
+
+    @abstractmethod
     async def _write(self, verb: Verb, resource: str, body: Json, stored: Json | None) -> Json:
-        """Makes one write, and returns the object as it is then stored. An apply that changes nothing is left out."""
+        """Makes one write, and returns the object as it is then stored.
+
+        An apply that changes nothing is left out. Any other apply is a Conflict unless `stored` is still what exists.
+        """
 
     @abstractmethod
     def _subject(self) -> Json | None:
@@ -94,7 +102,15 @@ class BaseContext(ABC):
         if not name:
             raise ValueError("apply needs metadata.name; for generateName, use create")
 
-        stored = await self._read(resource, name)
+        if self._is_absent_from_cache(resource, name):
+            # The object is probably new, so the write is tried without asking first. It can only create an object: if
+            # there is one that the cache lacks, because the cache is behind or the object has no tag, nothing changes.
+            with suppress(Conflict):
+                return await self._apply_over(resource, wanted, None)
+            stored = await self.fetch(resource, name)
+        else:
+            stored = await self._read(resource, name)
+
         for _ in range(_APPLY_RETRIES):
             try:
                 return await self._apply_over(resource, wanted, stored)

@@ -95,6 +95,13 @@ class LiveContext(BaseContext):
                     return cached
         return await self.fetch(resource, name)
 
+    def _is_absent_from_cache(self, resource: str, name: str) -> bool:
+        try:
+            store = self._store(resource, self.key.namespace)
+        except LookupError:
+            return False
+        return store is not None and store.get(self.key.namespace, name) is None
+
     def _list_namespace(self, resource: str, namespace: str) -> builtins.list[Json]:
         store = self._store(resource, namespace)
         if not store:
@@ -218,8 +225,9 @@ class LiveContext(BaseContext):
                 digests[kind.resource, name] = stored_digest
                 return stored
 
-        # The garbage collector may have orphaned or deleted the child since `stored` was read.
-        body = only_if_unchanged(wanted, stored) if wanted["metadata"].get("ownerReferences") else wanted
+        # `stored` may be out of date: another owner may have created or adopted the object, or the garbage collector
+        # may have orphaned or deleted it.
+        body = only_if_unchanged(wanted, stored)
         write = api.apply if method == "apply" else api.patch
         result = _without_managed_fields(await write(kind.path(self.key.namespace, name), body))
         digests[kind.resource, name] = digest(result, wanted)

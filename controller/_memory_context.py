@@ -83,6 +83,9 @@ class MemoryContext(BaseContext):
     async def _read(self, resource: str, name: str) -> Json | None:
         return self.get(resource, self.key.namespace, name)
 
+    def _is_absent_from_cache(self, resource: str, name: str) -> bool:
+        return False  # there is no cache
+
     def _subject(self) -> Json | None:
         return self._given
 

@@ -1,10 +1,13 @@
 """The live context and the one in memory pass the same tests. Then what wakes a handler."""
 
-from contextlib import asynccontextmanager
+import asyncio
+from contextlib import ExitStack, asynccontextmanager
+from itertools import product
 
 import pytest
 
 from nsgate.controller import Conflict, Controller, MemoryContext, NotFound, generation_changed, labelled
+from nsgate.core.kube.client.api import Api
 from support import SYSTEM_NS, eventually, serving, unique, until
 
 CONFIG = """
@@ -223,3 +226,87 @@ async def test_a_predicate_may_want_changes_only(cluster, account, ns):
         cluster.api.patch("configmaps", ns, "c", data={"k": "v"})
         await until(lambda: calls)
     assert calls == [{"k": "v"}]
+
+
+ANOTHER_OWNER = {"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "u", "controller": True}
+RESOURCES = {"ConfigMap": "configmaps", "Secret": "secrets"}  # the first is watched by its tag, the second by namespace
+
+
+@asynccontextmanager
+async def context_of_a_gizmo(cluster, account, ns):
+    """A live context whose caches have synced. It has applied each kind once, so it needs no further discovery."""
+    controller, contexts = Controller(), []
+
+    @controller.reconcile(GIZMOS)
+    async def keep_context(_, ctx):
+        if ctx.key.namespace == ns:
+            for kind, resource in RESOURCES.items():
+                ctx.list(resource, ns)  # raises, and so retries the call, until that cache has synced
+                await ctx.apply(child(kind, "first"))
+            contexts.append(ctx)
+
+    cluster.api.create(GIZMOS, ns, "g", **GIZMO)
+    async with serving(cluster, account, controller):
+        await until(lambda: contexts)
+        yield contexts[0]
+
+
+async def test_apply_creates_a_child_without_reading_it_and_later_removes_dropped_fields(
+    cluster, account, ns, monkeypatch
+):
+    requests, call = [], Api.call
+
+    async def record(api, method, path, **options):
+        if f"/namespaces/{ns}/" in path:
+            requests.append((method, path.rpartition("/")[2]))
+        return await call(api, method, path, **options)
+
+    async with context_of_a_gizmo(cluster, account, ns) as ctx:
+        monkeypatch.setattr(Api, "call", record)
+        await ctx.apply({**child("ConfigMap", "owned"), "data": {"a": "1", "b": "2"}})
+        await ctx.apply({**child("ConfigMap", "unowned"), "data": {"a": "1", "b": "2"}}, owned=False)
+        # The one read is of the owner, which must not get a child while it is being deleted.
+        assert requests == [("GET", "g"), ("PATCH", "owned"), ("PATCH", "unowned")]
+        for name in ("owned", "unowned"):
+            await ctx.apply({**child("ConfigMap", name), "data": {"a": "1"}}, owned=name == "owned")
+            assert cluster.api.get("configmaps", ns, name)["data"] == {"a": "1"}
+
+
+async def assert_apply_leaves_it_alone(cluster, ctx, kind, name, owned):
+    before = cluster.api.get(RESOURCES[kind], ctx.key.namespace, name)
+    with pytest.raises(Conflict, match="belongs to Pod"):
+        await ctx.apply({**child(kind, name), "data": {"k": "b3Vycw=="}}, owned=owned)
+    assert cluster.api.get(RESOURCES[kind], ctx.key.namespace, name) == before
+
+
+async def test_apply_overwrites_nothing_of_anothers_when_the_cache_is_behind(cluster, account, ns):
+    """The test's own requests block the event loop, so the cache cannot learn of them before `apply` looks."""
+    async with context_of_a_gizmo(cluster, account, ns) as ctx:
+        for (kind, resource), owned in product(RESOURCES.items(), (True, False)):
+            created = unique("created")
+            cluster.api.create(resource, ns, created, meta={"ownerReferences": [ANOTHER_OWNER]})
+            assert ctx.get(resource, ns, created) is None
+            await assert_apply_leaves_it_alone(cluster, ctx, kind, created, owned)
+
+            adopted = unique("adopted")
+            await ctx.apply(child(kind, adopted), owned=False)
+            cluster.api.patch(resource, ns, adopted, metadata={"ownerReferences": [ANOTHER_OWNER]})
+            assert "ownerReferences" not in ctx.get(resource, ns, adopted)["metadata"]
+            await assert_apply_leaves_it_alone(cluster, ctx, kind, adopted, owned)
+
+
+async def test_apply_tells_its_own_untagged_child_from_anothers_although_the_cache_has_neither(cluster, account, ns):
+    with ExitStack() as outage:
+        async with context_of_a_gizmo(cluster, account, ns) as ctx:
+            await asyncio.to_thread(outage.enter_context, cluster.stopped("keeper", "webhook"))  # so nothing is tagged
+            cluster.api.create("configmaps", ns, "theirs", meta={"ownerReferences": [ANOTHER_OWNER]})
+            ours = await ctx.apply({**child("ConfigMap", "ours"), "data": {"a": "1", "b": "2"}})
+            cluster.api.patch("configmaps", ns, "ours", metadata={"labels": None})
+            await until(lambda: ctx.get("configmaps", ns, "ours") is None)
+            assert ctx.get("configmaps", ns, "theirs") is None
+
+            for owned in (True, False):
+                await assert_apply_leaves_it_alone(cluster, ctx, "ConfigMap", "theirs", owned)
+            updated = await ctx.apply({**child("ConfigMap", "ours"), "data": {"a": "1"}})
+            assert (updated["metadata"]["uid"], updated["data"]) == (ours["metadata"]["uid"], {"a": "1"})
+            assert ctx.get("configmaps", ns, "ours") == updated
