@@ -1,4 +1,4 @@
-"""The framework for writing an operator in Python. The names below are public, and docs/handlers.md explains them.
+"""The framework for writing an operator in Python. The names below are public; see docs/reference/handlers.md.
 
 A program registers handlers with a `Controller` and runs it. `_process.py` checks the handlers against the config and
 takes the Lease. Each cluster then gets a `ClusterRuntime`: the local cluster, and every remote one that `_fleet.py`

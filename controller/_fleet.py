@@ -1,6 +1,7 @@
 """Keeps track of which remote clusters a controller serves, and runs a `ServedCluster` for each.
 
-Clusters come from kubeconfig Secrets in the local cluster, and from `Controller.add_cluster`. See docs/clusters.md.
+Clusters come from kubeconfig Secrets in the local cluster, and from `Controller.add_cluster`.
+See docs/reference/clusters.md.
 """
 
 from collections.abc import Collection, Iterator

@@ -20,7 +20,7 @@ from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.options import ControllerOptions, check_name
 from nsgate.core.runtime.process import Process, serve
 from nsgate.core.runtime.served import ServedNamespaces
-from nsgate.core.sharding.share import Leadership
+from nsgate.core.sharding.leadership import Leadership
 
 log = logging.getLogger("nsgate")
 

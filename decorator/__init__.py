@@ -13,5 +13,5 @@ It speaks Metacontroller's protocol, and uses Metacontroller's words:
 `ObjectCache`, and queues each parent that depends on the changed object. `selection.py` decides whether the parent is
 to be synced, finalized or left alone. `sync.py` then collects the attachments and calls the hook, `attaching.py` brings
 the attachments in line with the reply, and `parent_updates.py` writes the parent. `dry_run.py` takes the same steps and
-prints the writes instead. See docs/decorators.md.
+prints the writes instead. See docs/reference/decorators.md.
 """

@@ -10,7 +10,8 @@ from nsgate.core.model.decorators import Decorator
 from nsgate.core.runtime.process import Process
 from nsgate.core.runtime.served import Served
 from nsgate.core.sharding.assignment import CLUSTER_SCOPED
-from nsgate.core.sharding.share import Leadership, Share, Spanning
+from nsgate.core.sharding.leadership import Leadership
+from nsgate.core.sharding.share import Share, Spanning
 from nsgate.decorator.hooks import open_hooks
 from nsgate.decorator.namespaces import NamespaceWatches
 from nsgate.decorator.reconciler import ParentReconciler
