@@ -34,10 +34,11 @@ def stored(folder):
         command = "cluster", "add", "far", f"--from={source}", f"--kubeconfig={box.kubeconfig}"
         subprocess.run([sys.executable, "-m", "nsgate.cli", *command], check=True)
         source.unlink()
-        secrets = "secret/nsgate-ca-key secret/nsgate-tls secret/far"
-        asked = f"configmap/nsgate configmap/nsgate-status {secrets} -n nsgate-system"
-        found = [json.loads(box.kubectl("get", "-ojson", *each.split())) for each in (asked, "rolebindings -n team-a")]
-    return {"at": datetime.now(UTC).isoformat(), "objects": [obj for each in found for obj in each["items"]]}
+        own = "configmap/nsgate configmap/nsgate-status secret/nsgate-ca-key secret/nsgate-tls secret/far"
+        objects = []
+        for query in (f"{own} -n nsgate-system", "rolebindings -n team-a"):
+            objects += json.loads(box.kubectl("get", "-ojson", *query.split()))["items"]
+    return {"at": datetime.now(UTC).isoformat(), "objects": objects}
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """What a release has stored must open in every later one. Add cases here; never edit one."""
 
+from nsgate.core.model import brake
 from nsgate.core.model.configfile import parse_config
 from nsgate.core.model.grants import scope_of, wanted_bindings
+from nsgate.core.model.names import Names
 from nsgate.core.model.proxy_reports import Activity, PodWatches, ProxyReport
 from nsgate.core.model.status import Status, tag_entry
 from nsgate.core.model.tags import Tag
@@ -65,3 +67,28 @@ def test_a_stored_config_whose_selector_nothing_can_match_opens_with_a_warning()
     stored = parse_config("{version: 1, scopes: [{name: a, namespaces: {selector: 'a=1,a=2'}, resources: [pods]}]}", "")
     [warning] = stored.warnings()
     assert warning.startswith("scope a can have no member: no namespace can match a=1,a=2")
+
+
+def test_an_edit_that_a_brake_holds_stays_held_and_can_still_be_confirmed():
+    stored = Status(
+        {
+            "rule.a": '{"fromConfigMap":"teams"}',
+            "list.teams": "team-*",
+            "change.a": (
+                '{"at":1798546252,"members":2,"joining":0,"leaving":2,"examples":["team-a","team-b"],'
+                '"held":"69f38200a9e3930a"}'
+            ),
+        }
+    )
+    written = config(
+        "{version: 1, scopes: [{name: a, namespaces: {fromConfigMap: teams}, resources: [pods], brake: 1}]}"
+    )
+    edited_lists = {"teams": Names(["taem-*"])}
+    _, lists_in_force = brake.in_force(written, edited_lists, stored)
+    assert lists_in_force["teams"].patterns == ("team-*",)
+    assert stored.change("a").held == brake.rule_of(written.scope("a"), edited_lists).digest
+
+
+def test_the_viewers_of_a_removed_scope_and_the_members_admitted_without_a_guard_open():
+    stored = Status({"removed.a": '["ops/op"]', "admitted.b": "team-a\nteam-b"})
+    assert (stored.former_viewers("a"), stored.admitted) == (["ops/op"], {"b": {"team-a", "team-b"}})

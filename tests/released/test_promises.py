@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from nsgate.certs.renew import Secrets, listed_cas, renew, secret_data
 from nsgate.cli import app
-from nsgate.core.model import install, status
+from nsgate.core.model import brake, install, status
 from nsgate.core.model.clusters import read_secret
 from nsgate.core.model.configfile import dump_config, parse_config, read_config
 from nsgate.core.model.grants import scope_of, wanted_bindings
@@ -79,3 +79,14 @@ def test_recordings_get_their_recorded_answers(release):
     folder = release / "recordings"
     done = CliRunner().invoke(app, ["replay", "-f", f"{release}/config.yaml", "--expect", str(folder), str(folder)])
     assert (done.exit_code, "with changes" in done.stdout) == (0, True), done.output
+
+
+def test_what_is_stored_for_viewers_brakes_and_controllers_opens(config, stored):
+    found = status.Status(stored["nsgate-status"]["data"])
+    for scope in config.scopes:
+        rule = brake.accepted(scope.name, found)
+        assert (rule and rule.namespaces) == (scope.namespaces if scope.brake else None)
+        if status.BACKFILLED + scope.name in found.data:
+            assert (list(found.backfilled(scope)), found.retagging(scope)) == (["team-a"], status.Retagging())
+    for controller in config.controllers:
+        assert controller.finalizer in {finalizer for _, finalizer in found.finalizers()}
