@@ -150,6 +150,7 @@ def test_adopt_with_helm(reader):
 
 def test_connect_an_operator_by_hand(reader):
     reader.write("scopes/ray.yaml", manual.block("docs/guides/connect-an-operator-by-hand.md", "yaml", "viewers:"))
+    reader.type(manual.block("docs/guides/connect-an-operator-by-hand.md", "sh", "nsgate manifests"))
     reader.type(manual.block("docs/guides/connect-an-operator-by-hand.md", "sh", "nsgate kubeconfig"))
     assert "/scopes/ray" in reader.kubectl("get", "configmap/nsgate-kubeconfig", "-n", "ray-system", "-o", "json")
 
