@@ -26,8 +26,8 @@ async def mark(obj, ctx):
             await asyncio.sleep(0.05)
         say("ended", ctx)
     elif obj["metadata"]["name"] == "o":
-        held = [sorted(each.cache._stores) for each in ctx._runtime.dispatchers.values()]
-        for other in (None, *(ctx._runtime.served.unsharded.of("a") - {*held[0]})):
+        held = [sorted(dispatcher.cache._cache._stores) for dispatcher in ctx._access.dispatchers.values()]
+        for other in (None, *(ctx._access.served.unsharded.of("a") - {*held[0]})):
             try:
                 say("partial", ctx, found=ctx.list("secrets", other))
             except LookupError:
