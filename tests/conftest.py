@@ -10,7 +10,7 @@ settings.load_profile("ci")
 
 # The integration modules that take the longest, with those that mostly wait between those that mostly compute.
 LONGEST = (
-    "controller", "example_profiles", "fence", "guides", "decorators", "sandbox", "truthful", "sharded_viewers",
+    "guides", "controller", "example_profiles", "fence", "decorators", "sandbox", "truthful", "sharded_viewers",
     "admission", "tutorial", "sharded_processes", "policy_engine", "mistakes", "differential", "many_namespaces",
 )  # fmt: skip
 

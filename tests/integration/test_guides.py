@@ -8,13 +8,12 @@ import json
 import re
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from e2e import manual, packages
 from support import ROOT, SYSTEM_NS, QuickCluster, becomes, clean_env, json_server
+from support.commands import on_path
 
 SHOP = """
 version: 1
@@ -41,13 +40,13 @@ def as_kuberay(file_name):
 class Reader:
     """Someone who types the guides' commands in one folder, as the admin of the sandbox."""
 
-    def __init__(self, sandbox, folder):
+    def __init__(self, sandbox, folder, nsgate_folder):
         self.sandbox, self.folder, self.kubectl = sandbox, folder, sandbox.kubectl
         shutil.copyfile(sandbox.kubeconfig, folder / "admin")
         self._env = clean_env(KUBECONFIG=str(folder / "admin"), HOME=str(folder))
         for place in ("CACHE", "CONFIG", "DATA"):
             self._env[f"HELM_{place}_HOME"] = str(folder / "helm" / place)
-        programs = Path(sys.executable).parent, sandbox._plane.binaries, packages.helm().parent, self._env["PATH"]
+        programs = nsgate_folder, sandbox._plane.binaries, packages.helm().parent, self._env["PATH"]
         self._env["PATH"] = ":".join(map(str, programs))
 
     def type(self, script, exit_code=0):
@@ -84,8 +83,8 @@ class Reader:
 
 @pytest.fixture(scope="module")
 def reader(tmp_path_factory):
-    with QuickCluster(SHOP, without=["controller"]) as sandbox:
-        reader = Reader(sandbox, tmp_path_factory.mktemp("guides"))
+    with QuickCluster(SHOP, without=["controller"]) as sandbox, on_path() as nsgate_folder:
+        reader = Reader(sandbox, tmp_path_factory.mktemp("guides"), nsgate_folder)
         reader.write("scopes/shop.yaml", SHOP)
         reader.write_chart(replicas=1)
         for team in ("team-a", "team-b"):

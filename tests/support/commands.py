@@ -7,14 +7,16 @@ environment, signals and exit status. A test of pipes, terminals or imports need
 import functools
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from socketserver import StreamRequestHandler, ThreadingUnixStreamServer
 
 from nsgate.deploy.sandbox._child import Child, environment
 from nsgate.deploy.sandbox._sandbox import NSGATE
@@ -46,6 +48,32 @@ def nsgate_executable(*args, input="", **options):
     """Runs a command in a new interpreter, on pipes."""
     command = [*NSGATE, *map(str, args)]
     return subprocess.run(command, input=input, capture_output=True, text=True, timeout=_TIMEOUT, **options)
+
+
+@contextmanager
+def on_path():
+    """Yields a folder for PATH whose `nsgate` runs as a fork, for tests that type many commands into a shell."""
+
+    class Handler(StreamRequestHandler):
+        def handle(self):
+            process = _Fork(timings={}, **json.loads(self.rfile.readline()))
+            try:
+                self.wfile.write(b"%d\n" % process.wait())
+            finally:
+                process.kill()
+
+    with tempfile.TemporaryDirectory(prefix="nsgate-") as folder:
+        address = f"{folder}/socket"
+        forwarder = [sys.executable, "-I", "-S", str(Path(__file__).with_name("forwarder.py")), address]
+        script = Path(folder, "nsgate")
+        script.write_text(f'#!/bin/sh\nexec {shlex.join(forwarder)} "$@"\n')
+        script.chmod(0o700)
+        with ThreadingUnixStreamServer(address, Handler) as server:
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            try:
+                yield Path(folder)
+            finally:
+                server.shutdown()
 
 
 def clean_env(**extra):
