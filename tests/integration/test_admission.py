@@ -34,7 +34,7 @@ scopes:
     resources: [configmaps]
     failurePolicy: Fail
 """
-CONTROLLERS = ("namespace", "serviceaccount")
+CONTROLLERS = ("deployment", "namespace", "replicaset", "serviceaccount")
 A, B, STRICT = {"scope.nsgate.dev/a": "true"}, {"example.com/instance": "blue"}, {"scope.nsgate.dev/strict": "true"}
 TAG = "scope.nsgate.dev/a"
 
