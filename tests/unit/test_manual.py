@@ -1,8 +1,9 @@
-"""The manual's links resolve, and every command in a guide belongs to a block that some test runs."""
+"""The manual's links resolve, its generated pages are fresh, and some test runs every command in a guide."""
 
 import ast
 import functools
 import re
+import runpy
 
 import pytest
 from markdown_it import MarkdownIt
@@ -108,3 +109,9 @@ def test_the_readme_shows_only_output_that_the_tutorial_checks():
     shown = list(manual.transcript("README.md", "The result"))
     assert shown
     assert [entry for entry in shown if entry not in tutorial] == []
+
+
+def test_the_generated_pages_are_up_to_date():
+    generator = runpy.run_path(str(ROOT / "docs/generate.py"))
+    stale = [name_of(page) for page, text in generator["pages"]().items() if page.read_text() != text]
+    assert stale == [], "run `make reference`"
