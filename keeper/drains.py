@@ -16,7 +16,7 @@ from datetime import UTC, datetime
 
 from nsgate.core.base.durations import seconds_of
 from nsgate.core.base.queue import WorkQueue
-from nsgate.core.model.clean_up import AFTER_OBJECTS, JUST_IN_CASE, Census, CleanUp
+from nsgate.core.model.clean_up import LONGEST_SECONDS, Census, CleanUp
 from nsgate.core.model.drain import LEAVING, Look, State, Wait, ways_on, what_to_wait_for
 from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.blockers import Blockers
@@ -133,6 +133,8 @@ class Drains:
             clean_up_seconds = self._wait_for_clean_up(key, drain, findings.census)
             if clean_up_seconds:
                 return min(clean_up_seconds, _CLEAN_UP_POLL_SECONDS, until_timeout)
+        if drain.clean_up and drain.clean_up.is_cut_short:
+            reason = f"objects were still being deleted after the limit of {LONGEST_SECONDS // 60} minutes"
         if findings.waiting_for:
             drain.clean_up = None
             self._report_wait(key, findings.waiting_for, holds_objects=findings.holds_objects)
@@ -183,16 +185,18 @@ class Drains:
         now = time.monotonic()
         if not drain.clean_up:
             had_objects = drain.has_waited or bool(self._states.scopes[key.scope].namespaces.holding)
-            drain.clean_up = CleanUp(AFTER_OBJECTS if had_objects else JUST_IN_CASE, now)
+            drain.clean_up = CleanUp(now, is_expected=had_objects)
         seconds = drain.clean_up.seconds_left(census, now)
         if seconds and census.being_deleted:
             self._report_wait(key, [f"{name}: deletion" for name in census.being_deleted], holds_objects=False)
-        elif seconds and drain.has_waited:
+        elif seconds and drain.clean_up.is_expected:
             self._report_wait(key, ["the operator's clean-up"], holds_objects=False)
         return seconds
 
     def _note_failed_look(self, key: ScopedNamespace, error: BaseException) -> None:
-        """An error is not absence, so the drain goes on waiting."""
+        """An error is not absence, so the drain goes on waiting. Nor does the time count as quiet."""
+        if drain := self._states.drain_of(key):
+            drain.clean_up = None
         waiting_for = [f"a look at its objects, which failed: {error}"]
         self._report_wait(key, waiting_for, holds_objects=self._waits_for_own_objects(key))
 

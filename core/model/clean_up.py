@@ -7,45 +7,40 @@ namespace instead, and ends the drain once nothing has been deleted there for a 
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-
-class Patience(NamedTuple):
-    """How long a drain waits for a clean-up, in seconds."""
-
-    quiet: float  # with no deletion, after which the clean-up counts as over
-    longest: float  # in all, as tenants may be deleting objects of their own all the time
-
-
-AFTER_OBJECTS = Patience(quiet=10, longest=600)
-"""For a namespace that is known to have held the operator's objects."""
-
-JUST_IN_CASE = Patience(quiet=1, longest=30)
-"""For any other namespace, whose last object may have been deleted just before it opted out."""
+QUIET_SECONDS = 10  # with no deletion, after which a clean-up counts as over
+GLANCE_SECONDS = 1  # the same, where nothing suggests a clean-up; the last object may have gone just before the opt-out
+LONGEST_SECONDS = 600  # in all, as tenants may be deleting objects of their own all the time
 
 
 @dataclass
 class Census:
     """One look at a namespace's objects of the scope's kinds."""
 
-    count: int = 0
+    uids: set[str] = field(default_factory=set)
     being_deleted: list[str] = field(default_factory=list)  # the first few, each as RESOURCE/NAME
 
 
 class CleanUp:
-    """The time after a namespace's last own object. It begins with the first look that finds none."""
+    """The time after a namespace's last own object. It begins with the first look that finds none.
 
-    def __init__(self, patience: Patience, now: float) -> None:
-        self.patience = patience
-        self._ends_by = now + patience.longest
-        self._quiet_since: float | None = None
-        self._count = 0
+    `is_expected` says that the namespace is known to have held such objects. A deletion that a look shows says so too.
+    """
+
+    def __init__(self, now: float, *, is_expected: bool) -> None:
+        self.is_expected = is_expected
+        self.is_cut_short = False  # whether the wait has reached its limit before the namespace was quiet
+        self._began_at = self._quiet_since = now
+        self._uids: set[str] = set()
 
     def seconds_left(self, census: Census, now: float) -> float:
         """Takes in a look, and returns how much longer the drain must wait if nothing more is deleted."""
-        has_shrunk = census.count < self._count
-        self._count = census.count
-        if self._quiet_since is None or has_shrunk or census.being_deleted:
+        has_lost_objects = not self._uids <= census.uids
+        self._uids = census.uids
+        if has_lost_objects or census.being_deleted:
+            self.is_expected = True
             self._quiet_since = now
-        ends_at = min(self._quiet_since + self.patience.quiet, self._ends_by)
-        return max(ends_at - now, 0)
+        quiet_at = self._quiet_since + (QUIET_SECONDS if self.is_expected else GLANCE_SECONDS)
+        limit_at = self._began_at + LONGEST_SECONDS
+        self.is_cut_short = limit_at <= now < quiet_at
+        return max(min(quiet_at, limit_at) - now, 0)

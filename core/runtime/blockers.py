@@ -4,7 +4,6 @@ The keeper decides by these answers when a drain ends, and `nsgate explain` show
 """
 
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from dataclasses import dataclass
 
 from nsgate.core.base.errors import Problem
@@ -20,6 +19,7 @@ from nsgate.core.model.drain import is_operators, possibly_left
 from nsgate.core.model.grants import finalizer_globs, listed_finalizers, reader_binding
 from nsgate.core.model.install import GRANT_FINALIZER, GRANT_LABEL
 from nsgate.core.model.needs import kinds_unread
+from nsgate.core.model.provided import is_provided
 from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.revoke import finalizers_on_namespace
 
@@ -91,14 +91,21 @@ class Blockers:
         return found
 
     async def census(self) -> Census:
-        """Counts the objects of the scope's kinds, to see whether the operator is still deleting any."""
+        """Notes the objects of the scope's kinds, to see whether the operator is still deleting any."""
         census = Census()
         for resource in self._kinds_read():
-            with suppress(NotServed, Forbidden):  # the other looks decide what these mean for the drain
+            try:
                 async for meta in self._list(resource, {}):
-                    census.count += 1
+                    if is_provided(resource, meta):
+                        continue
+                    census.uids.add(meta["uid"])
                     if meta.get("deletionTimestamp") and len(census.being_deleted) < _NAMED:
                         census.being_deleted.append(f"{resource}/{meta['name']}")
+            except NotServed:
+                continue
+            except Forbidden:
+                if resource in self.scope.tagged or await self._has_reader_binding():
+                    raise
         return census
 
     def _kinds_read(self) -> list[str]:
