@@ -41,7 +41,7 @@ class Served(ABC):
         """The served namespaces of the scope with that name."""
 
     def is_tagged(self, scope: Scope, resource: str) -> bool:
-        """Whether a resource is watched cluster-wide, by the scope's tag."""
+        """Whether a resource is watched by the scope's tag."""
         return self.tags and resource in scope.tagged
 
     def is_deleted(self, namespace: str) -> bool:
