@@ -8,7 +8,8 @@ from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from nsgate.core.base.tasks import Signal, with_timeout
-from nsgate.core.model.proxy_reports import ClientId
+from nsgate.core.kube.watch.store import version_number
+from nsgate.core.model.proxy_reports import ClientId, ResumePoint, resource_of
 from nsgate.proxy.fence.state import FenceState
 from nsgate.proxy.fence.timings import Timings
 from nsgate.proxy.fence.troubles import Troubles
@@ -62,6 +63,25 @@ class Client:
         self.troubles.moved(namespace)
         self.moved.send(namespace)
 
+    def resume_points(self) -> list[ResumePoint]:
+        """What another proxy needs to go on with this Pod's merged watches, once they have ended here."""
+        points = []
+        for point in self.positions.resume_points():
+            writes = self.own_writes.newest_versions(resource_of(point.key))
+            if writes is None:  # an event could overtake the write that is unanswered, so the Pod must list again
+                continue
+            for namespace, (sent_version, _) in point.cursors.items():
+                if writes.get(namespace, 0) > version_number(sent_version):
+                    point.unsent_writes[namespace] = writes[namespace]
+            points.append(point)
+        return points
+
+    def take_over(self, point: ResumePoint) -> None:
+        """Takes in where a watch has ended on a proxy that has stopped."""
+        self.positions.take_over(point)
+        for namespace, version in point.unsent_writes.items():
+            self.own_writes.note_elsewhere(resource_of(point.key), namespace, version)
+
     async def wait_for_change(self, namespace: str, seconds: float) -> None:
         """Waits until one of this Pod's watches gains or loses the namespace, for `seconds` at most."""
         change = self._changes.setdefault(namespace, asyncio.Event())
@@ -73,7 +93,7 @@ class Client:
         self.fence.deferred(watch, namespace)
         with suppress(TimeoutError):
             async with asyncio.timeout(longest):
-                while seconds := self.fence.seconds_until_turn(watch, namespace):
+                while namespace in self.served and (seconds := self.fence.seconds_until_turn(watch, namespace)):
                     await self.wait_for_change(namespace, min(seconds, longest))
 
     def _note_fence_change(self, namespace: str) -> None:

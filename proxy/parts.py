@@ -17,6 +17,7 @@ class Parts:
     """Holds the parts that all requests share, and runs their background work."""
 
     def __init__(self, process: Process) -> None:
+        self.is_stopping = False
         self.api, self.sources = process.api, process.sources
         members = Members(self.api, self.sources)
         self._served = ServedNamespaces(LOCAL, members)

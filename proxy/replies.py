@@ -54,7 +54,7 @@ def failure(code: int, message: str, *, retry: bool = False) -> web.Response:
 
 
 def try_another_proxy() -> web.Response:
-    """The answer to a watch while this proxy stops. After a 429 an informer repeats its watch, and does not list."""
+    """The answer to a watch or a write while this proxy stops. After a 429 a client sends the same request again."""
     response = failure(429, "this proxy is stopping", retry=True)
     response.force_close()
     return response

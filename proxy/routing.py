@@ -22,7 +22,14 @@ from nsgate.core.runtime.access import SELF_ACCESS_REVIEWS
 from nsgate.proxy.forward.request import Forwarder
 from nsgate.proxy.forward.writes import Writes
 from nsgate.proxy.parts import Parts
-from nsgate.proxy.replies import being_replaced, error_reply, failure, is_for_lack_of_rights, turn_away
+from nsgate.proxy.replies import (
+    being_replaced,
+    error_reply,
+    failure,
+    is_for_lack_of_rights,
+    try_another_proxy,
+    turn_away,
+)
 from nsgate.proxy.requests import impersonates, parse_read
 from nsgate.proxy.sharding.leases import LeaseRequest, parse_lease, pass_lease
 from nsgate.proxy.sharding.shards import ViewerShards
@@ -154,6 +161,8 @@ class Router:
             if response is not None:
                 return response
         elif _may_write(request):
+            if self._parts.is_stopping:  # the last report could not tell the other proxies of this write
+                return try_another_proxy()
             return await self._writes.answer(visit)
         elif _is_for_served_namespace(visit):
             return await self._forwarder.get_as_proxy(request, path)

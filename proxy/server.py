@@ -60,6 +60,7 @@ async def main(process: Process, options: ProxyOptions) -> None:
                 try:
                     await end_if_hung()
                 finally:
+                    parts.is_stopping = True
                     await reads.end_merged_watches()
                     await parts.peers.sign_off()
 

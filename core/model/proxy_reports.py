@@ -70,6 +70,7 @@ class ResumePoint(msgspec.Struct):
     highest: int  # of all the versions that it was sent
     cursors: dict[str, tuple[str, int | None]]  # by namespace: up to which version it was sent, and how many objects
     stranded: list[str]  # the namespaces that have left with objects that must not vanish
+    unsent_writes: dict[str, int] = {}  # by namespace: the version of the Pod's own write whose event is still to come
 
 
 class Activity(msgspec.Struct):

@@ -4,7 +4,7 @@ When a proxy dies during a create, the operator gets an error although the objec
 die with the same proxy, so its cache does not show the object, and it creates it again through the next proxy. The API
 server refuses a second object of the same name, but with `generateName` the operator would have two.
 
-So such a create passes only while the Pod's watches of that resource are known to be live.
+So such a create is refused while one of the Pod's watches of that resource is cut off, or has only just come back.
 """
 
 from collections.abc import Collection

@@ -22,7 +22,7 @@ from nsgate.core.kube.kinds import CONFIG_MAPS
 from nsgate.core.kube.watch.store import Store
 from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model import install
-from nsgate.core.model.proxy_reports import Activity, ClientId, ProxyReport, Trouble, TroubleType
+from nsgate.core.model.proxy_reports import Activity, ClientId, ProxyReport, Trouble, TroubleType, resource_of
 from nsgate.proxy.clients import TIMINGS, Client, Clients
 
 log = logging.getLogger("nsgate")
@@ -149,7 +149,7 @@ class Peers:
     def _add_resume_points(self, report: ProxyReport) -> None:
         """Adds those of as many Pods as fit into the ConfigMap. The other Pods will list again."""
         for client in self._clients:
-            points = client.positions.resume_points()
+            points = client.resume_points()
             if client.id.pod and points:  # callers whose token names no Pod cannot be told apart
                 report.resume_points[str(client.id)] = points
         while report.resume_points and len(report.encode()) > _MAX_LAST_REPORT_BYTES:
@@ -196,15 +196,17 @@ class Peers:
             report = ProxyReport(0, {}, stopped=True)
         before = self._heard[name].report if name in self._heard else ProxyReport(0, {})
         self._heard[name] = _Heard(time.monotonic(), text, report)
-        for client_name in report.viewers:
-            self._clients.get(ClientId.parse(client_name))
+        for client_name, watches in report.viewers.items():
+            client = self._clients.get(ClientId.parse(client_name))
+            for key in watches.watches:  # the watch may resume here, and must then keep behind these writes
+                client.own_writes.track(resource_of(key))
         for client in self._clients:
             client_name = str(client.id)
             client.fence.peer_reported(name, report.viewers.get(client_name))
             if client_name in report.callers:
                 client.fence.heard(by_peer=True)
             for point in report.resume_points.get(client_name, ()):
-                client.positions.take_over(point)
+                client.take_over(point)
             newly_lifted = report.lifted.get(client_name, {}).items() - before.lifted.get(client_name, {}).items()
             for namespace, _ in newly_lifted:
                 client.show_anew.send(namespace)

@@ -127,6 +127,7 @@ class FenceState:
 
     def closed(self, watch: WatchState, *, failed: bool) -> None:
         self._open.remove(watch)
+        watch.ended_in_order = not failed
         failed_lately = self._names_pod and self._clock() < watch.failed_at + self._timings.backoff_memory
         self._keep_absent(watch, Absence.FAILED if failed or failed_lately else Absence.ENDED)
         if self._open:
@@ -340,7 +341,8 @@ class FenceState:
 
     def _inherit(self, watch: WatchState, earlier: WatchState) -> None:
         """What the earlier watch lacked has to settle now."""
-        watch.failed_at = earlier.failed_at if earlier.absence is not Absence.FAILED else watch.opened_at
+        has_just_failed = earlier.absence is Absence.FAILED and not earlier.ended_in_order
+        watch.failed_at = watch.opened_at if has_just_failed else earlier.failed_at
         watch.deferred = earlier.deferred - watch.synced.keys()
         for namespace in watch.synced:
             if earlier.lacks(namespace):
@@ -361,6 +363,7 @@ class FenceState:
 
     def _note_failure(self, watch: WatchState) -> None:
         watch.absence, watch.absent_since = Absence.FAILED, self._clock()
+        watch.ended_in_order = False
 
     def _hand_over(self, open_elsewhere: Iterable[str]) -> None:
         """Forgets absent watches that are open on another proxy, once its report cannot be older than their end."""

@@ -32,6 +32,7 @@ class WatchState:
     absence: Absence | None = None
     absent_since: float = NEVER
     failed_at: float = NEVER  # when it, or the watch before it, last met an error
+    ended_in_order: bool = False  # even if it counts as FAILED, for an error shortly before
     has_listed: bool = False  # since its end
     held_until: float = NEVER  # until when a list that would bring it back may wait for its turn
     outage: float | None = None  # for how long after its end the Pod was not heard
@@ -39,7 +40,7 @@ class WatchState:
     @property
     def is_broken(self) -> bool:
         """Whether the watch was cut off, so that the Pod's cache is falling behind."""
-        return self.absence in (Absence.FAILED, Absence.HANGING)
+        return self.absence is Absence.HANGING or (self.absence is Absence.FAILED and not self.ended_in_order)
 
     def lacks(self, namespace: str) -> bool:
         return namespace not in self.synced and namespace not in self.deferred

@@ -21,7 +21,7 @@ from nsgate.proxy.view.upstream import GRACE_SECONDS
 from nsgate.proxy.view.view import View
 
 _CLOSING_SECONDS = 0.1
-_LOOKS_FOR_POSITION = 10
+_LOOKS_FOR_POSITION = 15
 _LAST_BOOKMARK_SECONDS = 2
 
 
@@ -113,7 +113,7 @@ class MergedWatch:
             return
         await alongside(self._watch_namespaces(merge), merge.outbox.keep_sending_bookmarks())
         with suppress(TimeoutError):
-            await with_timeout(merge.outbox.send_present_version(), _LAST_BOOKMARK_SECONDS)
+            await with_timeout(merge.outbox.send_present_version(is_last=True), _LAST_BOOKMARK_SECONDS)
 
     async def _watch_namespaces(self, merge: Merge) -> None:
         """Runs a `NamespaceWatch` for each namespace, until the stream is to end."""

@@ -57,6 +57,21 @@ class OwnWrites:
             write.answered_at = asyncio.get_running_loop().time()
             write.answered.set()
 
+    def note_elsewhere(self, resource: str, namespace: str, version: int) -> None:
+        """Notes a write that another proxy has answered."""
+        self.track(resource)
+        with self.writing(resource, namespace) as write:
+            write.version = version
+
+    def newest_versions(self, resource: str) -> dict[str, int] | None:
+        """The version of the last write in each namespace, or None while a write is unanswered."""
+        versions: dict[str, int] = {}
+        for write in self._recent.get(resource, ()):
+            if not write.answered.is_set():
+                return None
+            versions[write.namespace] = max(write.version, versions.get(write.namespace, 0))
+        return versions
+
     @contextmanager
     def following(self, resource: str) -> Iterator[deque[OwnWrite]]:
         """Gives a queue of the recent writes, to which later ones are added."""
@@ -93,6 +108,10 @@ class WriteOrder:
             with suppress(TimeoutError):
                 await with_timeout(_all_answered(writes), _ANSWER_SECONDS)
         return writes
+
+    def would_overtake(self, writes: list[OwnWrite], version: int) -> bool:
+        """Whether an event with this version must still wait for the event of one of the writes."""
+        return any(write.version <= version and self._is_event_to_come(write) for write in writes)
 
     async def wait_for_older(self, writes: list[OwnWrite], version: int) -> None:
         """Returns once an event with this version overtakes none of the writes."""

@@ -141,16 +141,21 @@ class Outbox:
                 self._disturbed.clear()
                 self._send_highest_version()
 
-    async def send_present_version(self) -> None:
-        """Sends a bookmark that the client can resume from, if the API server has a version that was never sent."""
+    async def send_present_version(self, *, is_last: bool = False) -> None:
+        """Sends a bookmark that the client can resume from, if the API server has a version that was never sent.
+
+        With `is_last`, no more events can come. The bookmark is then left out if it would have to wait for one.
+        """
         version = ""
         with suppress(ApiError):
             version = (await self._view.probe()).version
-        with suppress(ListAgain):
-            await self._order.wait_for_older(await self._order.writes_before_now(""), version_number(version))
-            if self._sender.is_first_to_send(version_number(version)) and not self.partial:
-                self._bookmarked.append(version)
-                self._put(self._codec.bookmark(version), version, can_resume=True)
+        writes, number = await self._order.writes_before_now(""), version_number(version)
+        if not (is_last and self._order.would_overtake(writes, number)):
+            with suppress(ListAgain):
+                await self._order.wait_for_older(writes, number)
+                if self._sender.is_first_to_send(number) and not self.partial:
+                    self._bookmarked.append(version)
+                    self._put(self._codec.bookmark(version), version, can_resume=True)
         self._send_highest_version()
 
     def _send_highest_version(self) -> None:

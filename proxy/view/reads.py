@@ -49,7 +49,6 @@ class Reads:
         self._rights = Rights(parts.api)
         self._tls = {own: offering_http2(tls_context(parts.api.kubeconfig, identified=own)) for own in (True, False)}
         self._merged: dict[Client, list[Stream]] = {}  # oldest first
-        self._is_stopping = False
 
     async def answer(self, visit: Visit, read: Read) -> web.StreamResponse | None:
         """Returns the reply, or None if the read is to go to the API server as its caller sent it."""
@@ -61,7 +60,6 @@ class Reads:
 
     async def end_merged_watches(self) -> None:
         """Ends them in good order as the proxy stops, so that each client has a version that it can resume from."""
-        self._is_stopping = True
         for streams in self._merged.values():
             for stream in streams:
                 stream.failed = True  # for the fence: the client may take long to find another proxy
@@ -154,7 +152,7 @@ class Reads:
         return response
 
     async def _watch_merged(self, visit: Visit, read: Read, kind: Kind, way: Way) -> web.StreamResponse:
-        if self._is_stopping:
+        if self._parts.is_stopping:
             return try_another_proxy()
         client, stream = visit.client, Stream(visit.request)
         streams = self._merged.setdefault(client, [])

@@ -3,7 +3,7 @@
 Events of different namespaces arrive out of order, so a version alone does not say what came before it. It does
 when it was the last thing sent, and was sent only once. From any other version the client must list again.
 
-A proxy that stops passes its positions on to the others, so a rolling restart makes no operator list again.
+A proxy that stops passes its positions on to the others, so that a rolling restart seldom makes an operator list again.
 """
 
 from collections import OrderedDict

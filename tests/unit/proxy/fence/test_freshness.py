@@ -60,3 +60,13 @@ def test_a_watch_that_is_back_here_does_not_wait_for_a_dead_proxy_to_be_given_up
     assert freshness(proxy) is Freshness.STALE
     proxy.wait(0.5)
     assert freshness(proxy) is Freshness.FRESH
+
+
+def test_one_failure_does_not_make_the_later_renewals_of_a_watch_stale(proxy):
+    proxy.fence.closed(proxy.open("pods"), failed=True)
+    watch = proxy.open("pods")
+    for _ in range(3):
+        proxy.wait(60)
+        proxy.fence.closed(watch, failed=False)
+        watch = proxy.open("pods")
+        assert freshness(proxy) is Freshness.FRESH

@@ -25,7 +25,8 @@ class Operator:
     def __init__(self, new_widgets):
         self.new_widgets, self.loop = new_widgets, asyncio.get_running_loop()
         client_id = ClientId("a", "system:serviceaccount:ops:operator", "pod")
-        self.client = Client(client_id, lambda: {"old", "new"}, lambda: None, self.loop.time)
+        self.served = {"old", "new"}
+        self.client = Client(client_id, lambda: self.served, lambda: None, self.loop.time)
         self.fence = self.client.fence
         self.fence.peer_reported("other", PodWatches(dict.fromkeys(KEYS.values()), ["old"], []))
 
@@ -89,6 +90,20 @@ def test_a_list_that_comes_between_the_label_and_the_grant_waits_for_its_turn_to
 
     at, refused = in_virtual_time(scenario)
     assert 3 < at < 6 and refused is None
+
+
+def test_a_list_is_answered_when_the_namespace_that_it_waits_for_leaves():
+    async def scenario():
+        operator = Operator(Survey())
+        operator.fence.peer_gone("other", fell_silent=False)
+        widgets = asyncio.create_task(operator.list_and_watch(WIDGETS))
+        await asyncio.sleep(2)
+        operator.served.remove("new")
+        operator.client.note_move("new")
+        return await widgets
+
+    at, _ = in_virtual_time(scenario)
+    assert at == 2
 
 
 def test_a_client_that_times_out_and_lists_again_is_answered_in_the_end():

@@ -1,3 +1,5 @@
+from nsgate.core.model.proxy_reports import ClientId
+from nsgate.proxy.clients import Client
 from nsgate.proxy.view.resume import Cursor, Position, Positions
 
 
@@ -29,3 +31,21 @@ def test_nothing_is_passed_on_for_a_watch_that_is_open_or_has_no_version_to_resu
     positions = ended_at(Position("9", {"a": Cursor("7", 2)}))
     with positions.watching("pods 0"):
         assert positions.resume_points() == []
+
+
+def new_client():
+    return Client(ClientId("a", "system:serviceaccount:ops:operator", "pod"), set, lambda: None)
+
+
+async def test_the_next_proxy_learns_of_the_writes_whose_events_are_still_to_come():
+    stopping, successor = new_client(), new_client()
+    stopping.positions = ended_at(Position("9", {"sent": Cursor("9", 1), "unsent": Cursor("5", 0)}))
+    stopping.own_writes.track("pods")
+    for namespace, version in (("sent", 9), ("unsent", 12)):
+        with stopping.own_writes.writing("pods", namespace) as write:
+            assert stopping.resume_points() == []
+            write.version = version
+    [point] = stopping.resume_points()
+    successor.take_over(point)
+    with successor.own_writes.following("pods") as pending:
+        assert [(write.namespace, write.version) for write in pending] == [("unsent", 12)]
