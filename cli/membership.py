@@ -113,14 +113,17 @@ def release(
     from nsgate.admin.reading.snapshot import Snapshot
     from nsgate.admin.release import Release
     from nsgate.admin.removal.finalizers import plan_stray_finalizers
+    from nsgate.core.model.clean_up import CLEAN_UP_LINE
 
     async def run(installed: "Installed") -> list[str]:
         config = await installed.config()
         waited_for = await Release(installed, config.scope(scope), name, timeout, say).run(operator_stopped)
         print(f"Released {name} from scope {scope}.")
         await run_steps(await plan_stray_finalizers(await Snapshot.take(installed), name))
+        if CLEAN_UP_LINE in waited_for:
+            print("The operator may not have finished cleaning up after its last object there.")
         # The steps above have removed the decorators' finalizers, which have this prefix.
-        return [line for line in waited_for if "metacontroller.io/" not in line]
+        return [line for line in waited_for if line != CLEAN_UP_LINE and "metacontroller.io/" not in line]
 
     left_behind = on_install(kubeconfig, namespace, run)
     if left_behind:

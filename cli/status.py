@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _MAX_ROWS = 50
 _MAX_NAMES = 5
 _SCOPES_LEGEND = (
-    "Namespaces: MEMBERS have opted in. DRAINING ones have opted out, and wait for the operator to finish.\n"
+    "Namespaces: MEMBERS have opted in. DRAINING ones are leaving, and wait for the operator to finish.\n"
     "Objects: TAGGED ones carry the scope's label. PENDING ones are about to get or lose that label."
 )
 
@@ -47,7 +47,7 @@ def _as_text(report: Json) -> str:
 
     replicas = [{**row, "namespaces": _count_and_first(row["namespaces"])} for row in report["replicas"]]
     tables = {
-        "Namespaces that have opted out, and are served until the operator is done:": _short_table(report["draining"]),
+        "Namespaces that are leaving, and are served until the operator is done:": _short_table(report["draining"]),
         "Namespaces that are being deleted, and what holds them up:": _short_table(report["terminating"]),
         "Operators that read through nsgate's proxy (viewers):": table(report["viewers"]),
         "Replicas that each serve a share of the namespaces:": table(replicas),

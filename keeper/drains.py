@@ -16,7 +16,7 @@ from datetime import UTC, datetime
 
 from nsgate.core.base.durations import seconds_of
 from nsgate.core.base.queue import WorkQueue
-from nsgate.core.model.clean_up import LONGEST_SECONDS, Census, CleanUp
+from nsgate.core.model.clean_up import CLEAN_UP_LINE, LONGEST_SECONDS, Census, CleanUp
 from nsgate.core.model.drain import LEAVING, Look, State, Wait, ways_on, what_to_wait_for
 from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.blockers import Blockers
@@ -190,7 +190,7 @@ class Drains:
         if seconds and census.being_deleted:
             self._report_wait(key, [f"{name}: deletion" for name in census.being_deleted], holds_objects=False)
         elif seconds and drain.clean_up.is_expected:
-            self._report_wait(key, ["the operator's clean-up"], holds_objects=False)
+            self._report_wait(key, [CLEAN_UP_LINE], holds_objects=False)
         return seconds
 
     def _note_failed_look(self, key: ScopedNamespace, error: BaseException) -> None:

@@ -76,10 +76,10 @@ class _Question:
         if not drain:
             return []
         waiting_for = await self._awaited_by(scope, drain)
-        reasons = [
-            "it has opted out and stays served until the operator is done",
-            f"it is draining, and waits for {'; '.join(waiting_for) or 'the keeper'}",
-        ]
+        reasons = []
+        if self.namespace not in self.snapshot.terminating:
+            reasons.append("it has opted out and stays served until the operator is done")
+        reasons.append(f"it is draining, and waits for {'; '.join(waiting_for) or 'the keeper'}")
         advice = advice_on_drain(self.snapshot, scope, self.namespace, drain)
         if advice:
             reasons.append(f"to go on, {advice}")

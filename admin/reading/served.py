@@ -32,11 +32,14 @@ class Served:
     stale_versions: list[str] = field(default_factory=list)  # the apiVersions whose extension server does not answer
 
     def namespaced_by_resource(self, groups: Collection[str]) -> dict[str, bool]:
-        """Says of each resource in these API groups whether it is namespaced. A stale version tells nothing."""
+        """Says of each resource in these API groups whether it is namespaced.
+
+        A stale version tells nothing. An entry with no verb is only the parent of a subresource.
+        """
         return {
             served.kind.resource: served.is_namespaced
             for served in self.resources
-            if served.group in groups and served.kind.api_version not in self.stale_versions
+            if served.verbs and served.group in groups and served.kind.api_version not in self.stale_versions
         }
 
     def namespaced_kinds(self, *verbs: str) -> dict[str, Kind]:

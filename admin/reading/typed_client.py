@@ -12,6 +12,7 @@ from kubernetes_asyncio.client.rest import RESTResponse
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.kube.client.api import JSON, MERGE_PATCH, Api
+from nsgate.core.kube.client.replies import decode_object
 
 
 class TypedClient(ApiClient):
@@ -28,7 +29,9 @@ class TypedClient(ApiClient):
         query = dict(options["query_params"] or ())
         content_type = MERGE_PATCH if method == "PATCH" else JSON
         async with self._api.open(method, url, query=query, body=options["body"], content_type=content_type) as reply:
-            return RESTResponse(reply, await reply.read())
+            data = await reply.read()
+        decode_object(data)  # raises for a gateway's HTML page, which kubernetes_asyncio would take for an empty object
+        return RESTResponse(reply, data)
 
     def deserialize(self, response: RESTResponse, response_type: str) -> Any:
         """A model refuses an object that lacks a required field. An alpha field of another Kubernetes version may."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 QUIET_SECONDS = 10  # with no deletion, after which a clean-up counts as over
 GLANCE_SECONDS = 1  # the same, where nothing suggests a clean-up; the last object may have gone just before the opt-out
 LONGEST_SECONDS = 600  # in all, as tenants may be deleting objects of their own all the time
+CLEAN_UP_LINE = "the operator's clean-up"  # what a drain is said to wait for meanwhile
 
 
 @dataclass

@@ -11,7 +11,7 @@ from nsgate.admin.reading.served import read_served
 from nsgate.core.base.errors import Problem
 from nsgate.core.kube.client.connect import connect
 from nsgate.core.kube.client.kubeconfig import Context
-from nsgate.core.kube.errors import Forbidden
+from nsgate.core.kube.errors import Forbidden, NoAnswer
 
 
 @pytest.fixture
@@ -66,6 +66,16 @@ async def test_an_object_that_does_not_fit_its_model_gets_a_message(install_at):
     async with install_at(handler) as installed:
         with pytest.raises(Problem, match="cannot read the API server's V1ConfigMap"):
             await installed.config_map("list")
+
+
+@pytest.mark.parametrize("body", [b"<html>Sign in</html>", b"", b'{"data": {', b"null", b"\xff"])
+async def test_a_success_that_is_no_object_is_not_taken_for_an_empty_one(install_at, body):
+    async def handler(request):
+        return web.Response(body=body)
+
+    async with install_at(handler) as installed:
+        with pytest.raises(NoAnswer):
+            await installed.status()
 
 
 async def test_discovery_prefers_the_first_version_and_does_not_trust_a_stale_one(install_at):
