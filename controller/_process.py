@@ -52,9 +52,13 @@ class ControllerProcess:
         if options.watch_namespace is not None:
             self._list_override = parse_list(options.watch_namespace, "--watch-namespace")
 
-        for remote in added_clusters.values():
+        self._check_credential_commands()
+
+    def _check_credential_commands(self) -> None:
+        """Raises unless --allow-exec permits the command of each cluster that `add_cluster` has added so far."""
+        for remote in self._added_clusters.values():
             if remote.kubeconfig and remote.kubeconfig.command:
-                check_command(remote.kubeconfig.command.argv[0], options.allow_exec)
+                check_command(remote.kubeconfig.command.argv[0], self._options.allow_exec)
 
     async def run(self) -> None:
         """Connects to the local cluster, and serves until cancelled."""
@@ -79,6 +83,7 @@ class ControllerProcess:
         )
         process.health.needs["the namespaces"] = served.members.ready.is_set
         settings = FleetSettings(process, handlers, self._lease_name, self._list_override, reads_secrets=not name)
+        self._check_credential_commands()  # again, for clusters that were added while the config was being read
         self.fleet = Fleet(settings, self._added_clusters, self._options.allow_exec)
         try:
             async with handlers.lifespan():
