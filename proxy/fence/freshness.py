@@ -4,7 +4,9 @@ When a proxy dies during a create, the operator gets an error although the objec
 die with the same proxy, so its cache does not show the object, and it creates it again through the next proxy. The API
 server refuses a second object of the same name, but with `generateName` the operator would have two.
 
-So such a create is refused while one of the Pod's watches of that resource is cut off, or has only just come back.
+So such a create is refused while a watch of that resource has been lost with another proxy, or has only just come back.
+A watch that fails for another reason, such as a restart of the API server, is no worse than without a proxy, and does
+not count.
 """
 
 from collections.abc import Collection
@@ -47,6 +49,6 @@ class CacheCheck:
             # A proxy's last report can reach us a moment after its death.
             is_alive = any(peer.read_at > self._here_since + self._timings.peer_notice for peer in open_there)
             return Freshness.FRESH if is_alive else Freshness.UNCONFIRMED
-        has_failed_here = any(watch.is_broken for watch in here)
+        has_failed_here = any(watch.was_lost_with_proxy for watch in here)
         has_failed_there = any((peer.watches.watches.get(key) or 0) >= self._timings.slow_return for peer in peers)
         return Freshness.STALE if has_failed_here or has_failed_there else Freshness.FRESH

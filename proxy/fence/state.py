@@ -60,7 +60,7 @@ class FenceState:
         if earlier:
             self._inherit(watch, earlier)
         was_elsewhere = any(key in peer.watches.watches for peer in self._peers.values())
-        if was_elsewhere or (earlier and earlier.is_broken):
+        if was_elsewhere or (earlier and earlier.was_lost_with_proxy):
             watch.returned_at = watch.opened_at
         self._open.append(watch)
         self._changed("")
@@ -220,7 +220,7 @@ class FenceState:
                 absence = Absence.ENDED
             else:
                 absence = Absence.FAILED
-            self._keep_absent(WatchState(key, synced=dict(peer.synced)), absence)
+            self._keep_absent(WatchState(key, synced=dict(peer.synced), was_elsewhere=True), absence)
         self._changed("")
 
     def tick(self) -> None:

@@ -28,19 +28,20 @@ class WatchState:
     deferred: set[str] = field(default_factory=set)
     causes: dict[str, str] = field(default_factory=dict)  # why a namespace is missing, where that is known
     opened_at: float = NEVER
-    returned_at: float = NEVER  # when it opened, if it took the place of a broken watch or of another proxy's
+    returned_at: float = NEVER  # when it opened, if it took the place of a watch on another proxy
     absence: Absence | None = None
     absent_since: float = NEVER
     failed_at: float = NEVER  # when it, or the watch before it, last met an error
+    was_elsewhere: bool = False  # it was on a proxy that has gone
     ended_in_order: bool = False  # even if it counts as FAILED, for an error shortly before
     has_listed: bool = False  # since its end
     held_until: float = NEVER  # until when a list that would bring it back may wait for its turn
     outage: float | None = None  # for how long after its end the Pod was not heard
 
     @property
-    def is_broken(self) -> bool:
-        """Whether the watch was cut off, so that the Pod's cache is falling behind."""
-        return self.absence is Absence.HANGING or (self.absence is Absence.FAILED and not self.ended_in_order)
+    def was_lost_with_proxy(self) -> bool:
+        """Whether the watch was cut off together with another proxy, which may have been carrying a write too."""
+        return self.was_elsewhere and self.absence in (Absence.FAILED, Absence.HANGING)
 
     def lacks(self, namespace: str) -> bool:
         return namespace not in self.synced and namespace not in self.deferred

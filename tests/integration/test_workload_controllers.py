@@ -15,6 +15,7 @@ scopes:
     grants: [{clusterRole: operator, serviceAccount: default/operator}]
     viewers: [default/operator]
 """
+REPLICA_SETS = "replicasets.apps"
 CONTROLLERS = ("serviceaccount",)
 
 
@@ -55,8 +56,11 @@ def test_the_replication_controller_goes_on_after_an_opt_out(cluster, direct, ma
 def test_pods_that_are_deleted_just_after_a_restart_of_the_api_server_are_replaced(cluster, direct, manager):
     spaces = [join(cluster, direct) for _ in range(6)]
     for namespace in spaces:
-        cluster.api.create("replicasets.apps", namespace, "web", spec={**deployment_spec(), "replicas": 1})
+        cluster.api.create(REPLICA_SETS, namespace, "web", spec={**deployment_spec(), "replicas": 1})
     first = {namespace: eventually(lambda namespace=namespace: pods(cluster, namespace)) for namespace in spaces}
+    # A controller that has yet to see the Pod that it made would wait five minutes for it, with or without a proxy.
+    for namespace in spaces:
+        becomes(lambda namespace=namespace: cluster.api.get(REPLICA_SETS, namespace, "web")["status"]["replicas"], 1)
     with cluster.api_server_down():
         pass
     for namespace, [name] in first.items():

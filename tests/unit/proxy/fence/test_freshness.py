@@ -27,8 +27,9 @@ def test_a_new_informer_and_one_that_renews_its_watch_may_create_at_once(proxy):
     assert freshness(proxy) is Freshness.FRESH
 
 
-def test_a_cache_is_stale_from_the_failure_of_its_watch_until_that_is_back_and_has_settled(proxy):
-    proxy.fence.closed(proxy.open("pods"), failed=True)
+def test_a_cache_is_stale_from_the_loss_of_its_proxy_until_the_watch_is_back_and_has_settled(proxy):
+    proxy.fence.peer_reported("other", OPEN)
+    proxy.fence.peer_gone("other", fell_silent=True)
     assert (freshness(proxy), freshness(proxy, "services")) == (Freshness.STALE, Freshness.FRESH)
     proxy.wait(5)
     proxy.open("pods")
@@ -62,11 +63,8 @@ def test_a_watch_that_is_back_here_does_not_wait_for_a_dead_proxy_to_be_given_up
     assert freshness(proxy) is Freshness.FRESH
 
 
-def test_one_failure_does_not_make_the_later_renewals_of_a_watch_stale(proxy):
+def test_a_watch_that_fails_on_this_proxy_refuses_nothing(proxy):
     proxy.fence.closed(proxy.open("pods"), failed=True)
-    watch = proxy.open("pods")
-    for _ in range(3):
-        proxy.wait(60)
-        proxy.fence.closed(watch, failed=False)
-        watch = proxy.open("pods")
-        assert freshness(proxy) is Freshness.FRESH
+    assert freshness(proxy) is Freshness.FRESH
+    proxy.open("pods")
+    assert freshness(proxy) is Freshness.FRESH

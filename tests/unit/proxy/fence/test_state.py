@@ -6,6 +6,7 @@ import pytest
 
 from nsgate.proxy.fence.state import FenceState
 from nsgate.proxy.fence.timings import Timings
+from nsgate.proxy.fence.watch import Absence
 
 
 class Proxy:
@@ -150,3 +151,12 @@ def test_a_pod_that_polls_a_kind_which_it_once_watched_is_not_waited_for_without
         proxy.fence.listed("pods 0", 0, ["old", "new"], {})
         proxy.wait(5)
     assert proxy.fence.refusal("new") is None
+
+
+def test_one_failure_is_forgotten_although_the_watch_is_renewed_every_minute(proxy):
+    proxy.fence.closed(proxy.open("pods"), failed=True)
+    for _ in range(3):
+        watch = proxy.open("pods")
+        proxy.wait(60)
+        proxy.fence.closed(watch, failed=False)
+    assert watch.absence is Absence.ENDED
