@@ -88,10 +88,11 @@ class Release:
         return status.REPLACING + self.scope.name
 
     def _not_draining(self, draining: list[str]) -> Problem:
-        others = f"these are: {', '.join(draining[:_MAX_NAMES])}" if draining else "none is"
+        others = f"these are: {', '.join(draining[:_MAX_NAMES])}" if draining else "no namespace is"
         return Problem(
             f"namespace {quote(self.namespace)} is not draining from scope {quote(self.scope.name)}; {others}. "
-            "Only a namespace that has opted out and is still served can be released"
+            "Only a namespace that has opted out and is still served can be released. "
+            f"To opt a member out, run `nsgate disable {self.scope.name} {self.namespace}`"
         )
 
     def _must_stop(self, cause: str) -> Problem:

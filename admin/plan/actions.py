@@ -14,6 +14,7 @@ from nsgate.core.model import brake, install
 from nsgate.core.model.config import Config
 from nsgate.core.model.drain import is_operators
 from nsgate.core.model.grants import listed_finalizers, scope_of, wanted_bindings
+from nsgate.core.model.install import GRANT_FINALIZER
 from nsgate.core.model.needs import kinds_unread
 from nsgate.core.model.scope import Scope
 from nsgate.core.model.status import tags_of
@@ -111,6 +112,8 @@ class _ScopePlan:
     def _finalizers_on(self, resource: str, meta: Json) -> Iterator[_Action]:
         """A drain waits only for the finalizers that the scope lists, and only on the kinds that the keeper reads."""
         for finalizer in meta.get("finalizers") or ():
+            if finalizer == GRANT_FINALIZER:  # the keeper removes its own when the drain ends
+                continue
             is_awaited = resource not in kinds_unread(self._scope) and listed_finalizers(self._scope, [finalizer])
             verb = Verb.WAIT_FOR if is_awaited else Verb.STRAND
             yield self._action(meta["namespace"], verb, f"{finalizer} on {resource}")

@@ -34,6 +34,8 @@ def label_key(key: str) -> str:
     """Returns the key if it is a valid label key."""
     prefix, slash, name = key.rpartition("/")
     if not _WORD.fullmatch(name) or (slash and not SUBDOMAIN.fullmatch(prefix)):
+        if ":" in name:  # as in YAML
+            raise ValueError(f'{quote(key)} is not a label key: between a key and its value, write "=" and not ":"')
         raise ValueError(f'{quote(key)} is not a label key: write an optional lower-case "domain/", then {_WORD_RULE}')
     return key
 

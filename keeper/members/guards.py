@@ -67,6 +67,7 @@ class Guards:
 
     def _problem_of(self, scope: str) -> KeeperProblem:
         closed = f"scope {scope} is restricted and admits no new member"
+        # The live lists are left out, as only an edit of the config changes the guard.
         rule_in_force = rule_of(self._sources.config.by_name[scope], {})
         written_rule = rule_of(self._sources.written.by_name[scope], {})
         if rule_in_force.text != written_rule.text:  # the guard was rendered for an edit that the brake holds
@@ -89,9 +90,9 @@ class Guards:
     def _review(self) -> None:
         """Works out which scopes lack their guard. The registrations are watched only while a scope is restricted."""
         restricted = self._restricted_scopes()
-        self._watch.set(None, bool(restricted))
+        self._watch.set(None, bool(restricted))  # starts or stops the one watch, which needs no key
         registered: set[_Guard] = set()
-        for guards in self._registrations.within("").values():
+        for guards in self._registrations.within("").values():  # registrations are in no namespace
             registered |= guards
         system_ns = self._process.system_ns
         self._unguarded_scopes = {

@@ -24,7 +24,8 @@ class NamespaceEvents:
         """Logs that the namespace has joined or left the scope, and queues an Event that says so."""
         verb = "joined" if namespace in self._members.of(scope) else "left"
         log.info("scope %s: namespace %s %s", scope, namespace, verb)
-        self.tell(scope, namespace, verb.capitalize(), f"the namespace {verb}")
+        message = "the namespace is a member now" if verb == "joined" else "the namespace is no longer a member"
+        self.tell(scope, namespace, verb.capitalize(), message)
 
     def tell(self, scope: str, namespace: str, reason: str, message: str) -> None:
         """Queues a Normal Event about the namespace's part in one scope."""

@@ -16,6 +16,7 @@ scopes:
       - {name: widgets.example.com, watch: namespaced}
       - {name: absents.example.com, watch: namespaced, optional: true}
       - limitranges
+      - {name: rolebindings.rbac.authorization.k8s.io, watch: namespaced}
     grants: [{clusterRole: operator, serviceAccount: default/operator}]
     viewers: [default/operator]
     drain: {finalizers: [example.com/x]}
@@ -320,6 +321,7 @@ def test_plan_names_what_a_drain_would_wait_for_and_what_would_not_be_served(clu
     assert f"viewed {inside} wait for deletion of {WIDGETS} 1" in rows
     assert f"viewed {inside} revoke after the drain {GRANT} 1" in rows
     assert f"viewed {outside} not serve {WIDGETS} 1" in rows
+    assert not [row for row in rows if "strand" in row]  # the grants' own finalizer is no cause for alarm
     assert f"would not be members: {outside}" in planned.stderr
 
 

@@ -92,8 +92,8 @@ def _well_known_on_routes(route_names: Iterable[str]) -> dict[str, bool]:
 class Kinds:
     """What is known of the kinds in one operator's manifests.
 
-    `defined` has the kinds whose CRDs are in the input, and `known` has the kinds of all sources. `unknown` collects
-    the kinds that rules name and no source knows, for the report.
+    `defined` has the kinds whose CRDs are in the input, and `known` has the kinds of all sources. Both say of each
+    kind whether it is namespaced. `unknown` collects the kinds that rules name and no source knows.
     """
 
     def __init__(self, manifests: Iterable[Manifest], choices: Choices) -> None:
@@ -110,10 +110,12 @@ class Kinds:
     def refuse_contradictions(self, flags: Choices) -> None:
         """Refuses a flag that contradicts Kubernetes or a CRD in the input."""
         for name in flags.namespaced:
-            if not self.known[name]:
+            is_namespaced = self.known[name]
+            if not is_namespaced:
                 raise Problem(f"--namespaced: {quote(name)} is cluster-scoped; remove the flag")
         for name in flags.cluster_scoped:
-            if self.known[name]:
+            is_namespaced = self.known[name]
+            if is_namespaced:
                 raise Problem(f"--cluster-scoped: {quote(name)} is namespaced; remove the flag")
 
     def is_namespaced(self, plural: str, group: str) -> bool:

@@ -100,6 +100,7 @@ def _yaml_documents(text: str, offset: int, source: str, documents_before: int) 
     # The parser gets a comment for each line that is left out, so that its line numbers are those of the file.
     parsable = "".join(line or "#\n" for line in lines)
     try:
+        # An outline is a document's top three levels, which hold its kind and name. `foreign` reads as kubectl does.
         outlines = load_yaml(parsable, source, foreign=True, levels=3)
     except YamlError as error:
         title = _title_of_last_document(lines[: error.line], documents_before)

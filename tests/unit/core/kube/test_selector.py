@@ -28,6 +28,11 @@ def test_selectors_mean_what_they_mean_to_kubernetes(selector, labels, expected)
     assert is_member(scope, "ns", labels, SYSTEM_NS) is expected
 
 
+def test_a_label_written_as_in_yaml_gets_the_hint_to_use_an_equals_sign():
+    with pytest.raises(ValueError, match='write "=" and not ":"'):
+        parse_selector("example.com/enabled:true")
+
+
 fragments = st.lists(st.sampled_from([*"ab1*?!=,()[]{}:-#&'\" \n\t\0é", " in ", " notin ", "- ", "---"])).map("".join)
 
 
