@@ -39,12 +39,12 @@ class Counting:
 
 @contextmanager
 def nsgate(cluster, program="nsgate_handlers.py", **scope):
-    """Its handlers are idle while the scope lacks their resource."""
+    """Its handlers are idle while the scope has a tag that no object carries."""
 
     def configure(text):
         cluster.api.patch("configmaps", SYSTEM_NS, install.CONFIG_MAP, data={install.CONFIG_KEY: text})
 
-    configure(scope_config(**{**scope, "resources": ["services"]}))
+    configure(scope_config(**scope, tag="example.com/idle=true"))
     flags = f"--handlers={peers.PROGRAMS / program}", "--lease=nsgate-controller"
     with cluster.replica("controller", *flags) as alias:
         yield Counting(cluster._children[alias], lambda: configure(scope_config(**scope)))

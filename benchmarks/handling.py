@@ -65,7 +65,7 @@ def writing(report):
             assert len(cluster.api.call("DELETE", path("secrets", namespace))["items"]) == count
     for work, spent in (("per CPU-second", cpu), ("per second", took)):
         ours, theirs = (rounds * count / spent[name] for name in starters)
-        report.add(f"Handlers that create a child, {work}", "", ours, "controller-runtime", theirs)
+        report.add(f"Handlers that create a child, {work}", "", ours, "controller-runtime", theirs, at_least=1)
 
 
 def outside(report):

@@ -123,7 +123,7 @@ def _events(report, cluster, spaces, proxied):
         rates.append(count / (cpu_when_quiet(pid) - before))
     write_all(cluster, "DELETE", ((path("configmaps", spaces[0], f"o{n}"), {}) for n in range(len(spaces))))
     report.add("Merged events per CPU-second, in one namespace", "", rates[0], "goal", 10_000, at_least=1)
-    report.add(f"Merged events per CPU-second, over {len(spaces)}", "", rates[1], "goal", 5000, at_least=1)
+    report.add(f"Merged events per CPU-second, over {len(spaces)}", "", rates[1], "in one", rates[0], at_least=0.8)
 
 
 def _delay(cluster, spaces, proxied):

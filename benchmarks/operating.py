@@ -24,7 +24,7 @@ from nsgate.core.kube.client.api import METADATA
 from support import Cluster, becomes, eventually, in_parallel, path, unique
 
 _RAY = "rayclusters.ray.io"
-_NO_ELECTION = "--enable-leader-election=false"
+NO_ELECTION = "--enable-leader-election=false"
 
 
 @contextmanager
@@ -50,7 +50,7 @@ def _cluster(members, viewer=RAY_ACCOUNT):
         yield cluster, spaces
 
 
-def _until_pods(cluster, count, cause):
+def until_pods(cluster, count, cause):
     """The seconds from the start of `cause` until so many Pods have been created."""
     version = cluster.api.call("GET", path("pods") + "?limit=1")["metadata"]["resourceVersion"]
     target = f"{path('pods')}?watch=true&timeoutSeconds=300&resourceVersion={version}"
@@ -66,7 +66,7 @@ def _make_pods(cluster, spaces, workers):
     def create():
         in_parallel(lambda namespace: ray_cluster(cluster, namespace, unique("ray"), workers), spaces, 4)
 
-    return _until_pods(cluster, (1 + workers) * len(spaces), create)
+    return until_pods(cluster, (1 + workers) * len(spaces), create)
 
 
 def _clear(cluster, spaces):
@@ -78,7 +78,7 @@ def pods(report):
     with _cluster(10) as (cluster, spaces):
         ways = {"proxy": None, "direct": cluster.kubeconfig_for("default/direct")}
         for way in [*ways] * report.count(5, 1):
-            with running_kuberay(cluster, ways[way], _NO_ELECTION) as child:
+            with running_kuberay(cluster, ways[way], NO_ELECTION) as child:
                 cpu_when_quiet(child.process.pid)
                 took[way].append(_make_pods(cluster, spaces * (count // 10), 2))
             _clear(cluster, spaces)
@@ -88,7 +88,7 @@ def pods(report):
 
 
 def label(report):
-    """The namespace that joins holds one RayCluster, and the others none."""
+    """The namespace that joins holds one RayCluster, as does each of the others."""
     count, rounds = report.count(200, 10), report.count(3, 1)
     with _cluster(count) as (cluster, spaces):
 
@@ -100,11 +100,13 @@ def label(report):
         def join(child):
             namespace = waiting()
             cpu_when_quiet(child.process.pid)
-            return _until_pods(cluster, 1, lambda: cluster.api.label(namespace, **MEMBER))
+            return until_pods(cluster, 1, lambda: cluster.api.label(namespace, **MEMBER))
 
         with running_kuberay(cluster) as child:
+            _make_pods(cluster, spaces, 0)
             cpu_when_quiet(cluster.pid("proxy"))
             joined = median(join(child) for _ in range(3 * rounds))
+            refused = cluster.metric("proxy", "nsgate_proxy_fenced_writes_total")
         cluster.kubectl(
             "create",
             "rolebinding",
@@ -113,9 +115,10 @@ def label(report):
             "--clusterrole=cluster-admin",
             "--serviceaccount=default:direct",
         )
-        restarts = [median(_restarts(cluster, spaces, waiting, rounds, *flags)) for flags in ([], [_NO_ELECTION])]
-    work = f"Label to KubeRay's first Pod, {count} other members"
-    report.add(work, "s", joined, "limit", 1, at_most=1)
+        restarts = [median(_restarts(cluster, spaces, waiting, rounds, *flags)) for flags in ([], [NO_ELECTION])]
+    work = f"Label to KubeRay's first Pod, {count} other members at work"
+    report.add(work, "s", joined, "limit", 0.5, at_most=1)
+    report.add("Writes that were refused meanwhile", "", refused, "opt-ins", 3 * rounds, at_most=0)
     report.add(work, "s", joined, "restart", restarts[0], at_most=0.1)
     report.add(work, "s", joined, "restart, no leader election", restarts[1])
 
@@ -138,7 +141,7 @@ def _restarts(cluster, spaces, waiting, rounds, *flags):
         for _ in range(rounds):
             watched.append(waiting())
             cpu_when_quiet(child.process.pid)
-            yield _until_pods(cluster, 1, restart)
+            yield until_pods(cluster, 1, restart)
 
 
 def shards(report):

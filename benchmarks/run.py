@@ -9,6 +9,8 @@ from pathlib import Path
 sys.path.insert(1, str(Path(__file__).parent.parent / "tests"))
 
 import admission
+import adopted
+import disturbing
 import exposure
 import growing
 import handling
@@ -26,6 +28,10 @@ ROWS = {
     "pods": operating.pods,
     "label": operating.label,
     "merged": merging.merged,
+    "restart": disturbing.restart,
+    "crowding": disturbing.crowding,
+    "footprint": adopted.footprint,
+    "fleet": adopted.fleet,
     "tagged": proxying.tagged,
     "shards": operating.shards,
     "reviews": admission.reviews,
