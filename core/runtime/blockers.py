@@ -82,8 +82,7 @@ class Blockers:
             except NotServed:
                 continue
             except Forbidden:
-                # Where nothing was ever granted, nothing can be waiting on a grant.
-                if resource in scope.tagged or await self._has_reader_binding():
+                if await self._should_be_readable(resource):
                     raise
         unread = kinds_unread(scope)
         if terminating and unread and not found:
@@ -104,7 +103,7 @@ class Blockers:
             except NotServed:
                 continue
             except Forbidden:
-                if resource in self.scope.tagged or await self._has_reader_binding():
+                if await self._should_be_readable(resource):
                     raise
         return census
 
@@ -141,7 +140,10 @@ class Blockers:
             self.discovery.forget(resource)
             raise
 
-    async def _has_reader_binding(self) -> bool:
+    async def _should_be_readable(self, resource: str) -> bool:
+        """Whether a 403 is a failure. Where nothing was ever granted, nothing can be waiting on a grant."""
+        if resource in self.scope.tagged:
+            return True
         path = ROLE_BINDINGS.path(self.namespace, reader_binding(self.scope.name))
         return bool(await self.api.get(path))
 
