@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 
 from nsgate.controller import Controller
+from nsgate.core.kube.client import http2
 from nsgate.core.kube.watch import watcher
 from support import ROOT, SYSTEM_NS, Relay, becomes, deployment_spec, eventually, in_parallel, path, through, unique
 
@@ -211,6 +212,7 @@ async def test_more_workers_take_effect_at_once(cluster):
 async def test_dropped_and_silent_connections_lose_nothing(cluster, monkeypatch):
     monkeypatch.setattr(watcher, "WATCH_SECONDS", (2, 3))
     monkeypatch.setattr(watcher, "GRACE_SECONDS", 1)
+    monkeypatch.setattr(http2, "_PING_SECONDS", 2)
     ns, controller, seen = served(cluster, "first"), Controller(scope="demo"), set()
 
     @controller.reconcile("configmaps")

@@ -28,7 +28,6 @@ scopes:
 """
 WITHOUT = ("controller",)
 CONTROLLERS = ("serviceaccount",)
-FLAGS = ("--etcd-compaction-interval=0",)
 OWN = {f"{kind.lower()}s.example.com": {"apiVersion": "example.com/v1", "kind": kind} for kind in ("Widget", "Gadget")}
 KINDS = {"configmaps": {}, "secrets": {}, **OWN}
 TAGGED = ("configmaps", "gadgets.example.com")

@@ -28,6 +28,7 @@ scopes:
 """
 WITHOUT = ("controller",)
 CONTROLLERS = ("serviceaccount", "clusterrole-aggregation")
+TIMINGS = {"nsgate.keeper.members.demand:QUIET_SECONDS": 8}  # its unit tests have the real one, in virtual time
 WIDGETS, GADGETS, GIZMOS = (f"{plural}.example.com" for plural in ("widgets", "gadgets", "gizmos"))
 
 

@@ -20,6 +20,8 @@ scopes:
     viewers: [default/operator]
 """
 CONTROLLERS = ("serviceaccount",)
+# tests/unit/proxy/fence/test_troubles.py has the real ones, in virtual time.
+TIMINGS = {"nsgate.proxy.fence.troubles:LASTING_SECONDS": 3, "nsgate.proxy.fence.troubles:REPEAT_SECONDS": 3}
 CRDS = "customresourcedefinitions.apiextensions.k8s.io"
 MIB = 1 << 20
 

@@ -27,6 +27,7 @@ scopes:
 """
 WITHOUT = ("controller",)
 CONTROLLERS = ("serviceaccount",)
+TIMINGS = {"nsgate.core.model.clean_up:QUIET_SECONDS": 2}  # test_leaving.py has the real one
 WIDGETS = "widgets.example.com"
 CRDS = "customresourcedefinitions.apiextensions.k8s.io"
 SECRETS = path("secrets")

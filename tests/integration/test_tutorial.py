@@ -12,6 +12,7 @@ import pytest
 from e2e import manual
 from nsgate.deploy.sandbox._child import Child
 from support import ROOT, becomes, clean_env
+from support.commands import on_path
 
 ONLY_LOOKS = ("nsgate explain", "nsgate status", "kubectl get", "kubectl auth", "kubectl --kubeconfig")
 
@@ -21,6 +22,7 @@ class Reader:
 
     def __init__(self, folder, cleanup):
         self._folder, self._cleanup = folder, cleanup
+        self._forking_nsgate = cleanup.enter_context(on_path())
         self._env = clean_env()
         self._env["PATH"] = f"{Path(sys.executable).parent}:{self._env['PATH']}"
         self._exports = ""
@@ -49,7 +51,7 @@ class Reader:
 
     def _differences(self, command, shown):
         """Types a command, and returns how it differs from the page. Where the page shows nothing, it must succeed."""
-        script = self._exports + command
+        script = f"{self._exports}PATH={self._forking_nsgate}:$PATH\n{command}"
         done = subprocess.run(["bash", "-c", script], cwd=self._folder, env=self._env, capture_output=True, text=True)
         printed = self.printed[command] = done.stdout + done.stderr
         if not shown and done.returncode:

@@ -255,21 +255,19 @@ class QuickCluster(Cluster):
 
     A cluster that needs other flags on the API server gets a control plane of its own.
 
-    `timings` replaces constants in the processes that start later, as in {"nsgate.keeper.demand:QUIET_SECONDS": 5}.
-    Each constant is replaced in the process whose package holds it.
+    `timings` replaces constants in the processes that start later, as in {"nsgate.keeper.members.demand:QUIET_SECONDS": 5}.
+    Each constant is replaced in the process whose package holds it, and one of `nsgate.core` in every process.
     """
 
     timings = MappingProxyType({})
     _run_nsgate = staticmethod(nsgate)
 
     def _control_plane(self, flags):
-        if set(flags) <= set(planes.FLAGS):
-            return planes.shared_plane()
-        return super()._control_plane(flags)
+        return super()._control_plane(flags) if flags else planes.shared_plane()
 
     def _start_nsgate(self, alias, args):
-        prefix = f"nsgate.{args[0]}."
-        timings = {name: value for name, value in self.timings.items() if name.startswith(prefix)}
+        packages = (f"nsgate.{args[0]}.", "nsgate.core.")
+        timings = {name: value for name, value in self.timings.items() if name.startswith(packages)}
         return ForkedChild(alias, args, self._folder, timings)
 
     def _nsgate_output(self, *args):

@@ -19,8 +19,11 @@ from nsgate.deploy.sandbox._plane import ControlPlane
 from support.objects import ADMISSION, encoded, unique
 from support.waiting import becomes, eventually
 
-# With no compaction, a module meets the same history however long the plane has run.
-FLAGS = ("--etcd-compaction-interval=0",)
+FLAGS = (
+    "--etcd-compaction-interval=0",  # so that a module meets the same history however long the plane has run
+    "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",  # as on OpenShift
+    "--enable-priority-and-fairness=false",  # which saves CPU; the suites with planes of their own have it on
+)
 _ALL_KEYS = {"key": encoded(b"/registry/"), "range_end": encoded(b"/registry0")}
 _SERVER_LEASE = b"/registry/leases/kube-system/apiserver-"  # the API server keeps renewing this key
 _MAX_DELETIONS = 2000  # beyond this many, a new plane is cheaper

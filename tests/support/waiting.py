@@ -6,20 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 _FIRST_PAUSE = 0.02
-_LONGEST_PAUSE = 0.25
+_LONGEST_PAUSE = 0.5
 
 
 def eventually(check, seconds=60):
     """Waits until `check` returns something true, and returns that value.
 
-    Most conditions hold almost at once. The pauses grow, so that a long wait costs little CPU.
+    Most conditions hold almost at once. The pauses grow with the wait, so that a long wait costs little CPU.
     """
-    deadline = time.monotonic() + seconds
-    pause = _FIRST_PAUSE
+    started = time.monotonic()
     while not (result := check()):
-        assert time.monotonic() < deadline, f"still {result!r} after {seconds} s"
-        time.sleep(pause)
-        pause = min(pause * 1.4, _LONGEST_PAUSE)
+        waited = time.monotonic() - started
+        assert waited < seconds, f"still {result!r} after {seconds} s"
+        time.sleep(min(_FIRST_PAUSE + waited / 5, _LONGEST_PAUSE))
     return result
 
 

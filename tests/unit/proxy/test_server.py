@@ -6,7 +6,7 @@ import asyncio, time
 from nsgate.proxy import server
 
 async def main():
-    watching = asyncio.create_task(server.end_if_hung())
+    watching = asyncio.create_task(server.end_if_hung(2))
     await asyncio.sleep(0)
     {}
 
@@ -24,4 +24,4 @@ def test_a_proxy_that_hangs_exits_and_says_where():
 
 
 def test_a_proxy_that_only_waits_goes_on():
-    assert run("await asyncio.sleep(6)").returncode == 0
+    assert run("await asyncio.sleep(3)").returncode == 0
