@@ -8,6 +8,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import MutableMapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal
 
 from nsgate.controller._context import Key
@@ -67,6 +68,14 @@ class BaseContext(ABC):
         """Whether there is a synced cache that lacks the object. The object may exist all the same."""
 
     @abstractmethod
+    def _has_applied(self, resource: str, name: str) -> bool:
+        """Whether this process has applied an object of that name for the subject before."""
+
+    @abstractmethod
+    async def _has_our_fields(self, resource: str, name: str) -> bool:
+        """Whether the stored object has fields that this controller has applied, for any subject and at any time."""
+
+    @abstractmethod
     async def _write(self, verb: Verb, resource: str, body: Json, stored: Json | None) -> Json:
         """Makes one write, and returns the object as it is then stored.
 
@@ -96,8 +105,9 @@ class BaseContext(ABC):
         allowed = await self._check_owner(wanted, None)
         return await self._write("create", resource, allowed, None)
 
-    async def apply(self, obj: Json, *, owned: bool = True) -> Json:
+    async def apply(self, obj: Json, *, owned: bool = True, adopt: bool = False) -> Json:
         resource, wanted = await self._complete(obj, owned)
+        apply_over = partial(self._apply_over, resource, wanted, adopt=adopt)
         name = wanted["metadata"].get("name")
         if not name:
             raise ValueError("apply needs metadata.name; for generateName, use create")
@@ -106,14 +116,14 @@ class BaseContext(ABC):
             # The object is probably new, so the write is tried without asking first. It can only create an object: if
             # there is one that the cache lacks, because the cache is behind or the object has no tag, nothing changes.
             with suppress(Conflict):
-                return await self._apply_over(resource, wanted, None)
+                return await apply_over(None)
             stored = await self.fetch(resource, name)
         else:
             stored = await self._read(resource, name)
 
         for _ in range(_APPLY_RETRIES):
             try:
-                return await self._apply_over(resource, wanted, stored)
+                return await apply_over(stored)
             except OwnerDeleted:
                 raise
             except Conflict:
@@ -122,7 +132,7 @@ class BaseContext(ABC):
                 if latest == stored:
                     raise
                 stored = latest
-        return await self._apply_over(resource, wanted, stored)
+        return await apply_over(stored)
 
     async def _complete(self, obj: Json, owned: bool) -> tuple[str, Json]:
         """Returns the object's resource, and a copy of the object with its namespace, tag and owner filled in."""
@@ -144,12 +154,40 @@ class BaseContext(ABC):
             metadata["ownerReferences"] = [owner_reference(subject), *other_owners]
         return resource, without_string_data({**obj, "metadata": metadata})
 
-    async def _apply_over(self, resource: str, wanted: Json, stored: Json | None) -> Json:
+    async def _apply_over(self, resource: str, wanted: Json, stored: Json | None, *, adopt: bool) -> Json:
         """Makes one attempt to apply, on the assumption that `stored` is what exists."""
         if stored:
             self._check_not_controlled_by_another(resource, wanted, stored)
+            if not adopt:
+                await self._check_not_made_by_another(resource, wanted, stored)
+        elif self._is_first_child_of_its_name(resource, wanted):
+            return await self._write("apply", resource, wanted, None)
         allowed = await self._check_owner(wanted, stored)
         return await self._write("apply", resource, allowed, stored)
+
+    def _is_first_child_of_its_name(self, resource: str, wanted: Json) -> bool:
+        """Whether a missing child is simply new, so that the subject need not be read again.
+
+        A child that was there before may have been deleted by the garbage collector, and must then not come back. A new
+        child undoes nothing: if the subject's deletion has just begun, the garbage collector deals with that child too.
+        """
+        subject = self._subject()
+        if not subject or is_deleting(subject):
+            return False
+        return not self._has_applied(resource, wanted["metadata"]["name"])
+
+    async def _check_not_made_by_another(self, resource: str, wanted: Json, stored: Json) -> None:
+        """Keeps a tenant's object that merely has a child's name from being overwritten, and deleted with the subject.
+
+        A child that has lost its owner, as an orphan or in a restored backup, still has this controller's fields.
+        """
+        subject = self._subject()
+        if not subject or not is_owned_by(wanted, subject) or is_owned_by(stored, subject):
+            return
+        name = wanted["metadata"]["name"]
+        if not await self._has_our_fields(resource, name):
+            advice = "delete it, choose another name, or pass adopt=True to take it over"
+            raise Conflict(f"{resource} {quote(name)} exists, and this controller did not apply it; {advice}", 409)
 
     def _check_not_controlled_by_another(self, resource: str, wanted: Json, stored: Json) -> None:
         name = wanted["metadata"]["name"]

@@ -73,11 +73,12 @@ class Context(Protocol):
         only from its cleanup handler; from any other handler, `create` then raises Conflict.
         """
 
-    async def apply(self, obj: dict[str, Any], *, owned: bool = True) -> dict[str, Any]:
+    async def apply(self, obj: dict[str, Any], *, owned: bool = True, adopt: bool = False) -> dict[str, Any]:
         """Creates or updates an object by server-side apply, unless nothing would change. Returns it as stored.
 
         The tag and the owner are set as in `create`, but an owner that is being deleted adopts nothing. Raises Conflict
-        if another owner controls the object.
+        if another owner controls the object. Without `adopt`, an object that someone else has made is not given an
+        owner either, and raises Conflict too.
         """
 
     async def patch(self, resource: str, name: str, changes: dict[str, Any]) -> dict[str, Any]:

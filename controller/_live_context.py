@@ -17,6 +17,7 @@ from nsgate.controller._handlers import Handlers
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.applying import digest, dry_run_apply, essence, only_if_unchanged
+from nsgate.core.kube.client.api import METADATA
 from nsgate.core.kube.errors import ApiError, NotFound
 from nsgate.core.kube.events import Event, Recorder
 from nsgate.core.kube.kinds import NAMESPACES, Kind
@@ -49,6 +50,7 @@ class LiveContext(BaseContext):
         self._served = access.served
         self._key = key
         self._entry = entry
+        self._decoded_entry: Json | None = None  # a copy that the handler cannot change
         self._known = known
 
     @property
@@ -102,6 +104,17 @@ class LiveContext(BaseContext):
             return False
         return store is not None and store.get(self.key.namespace, name) is None
 
+    def _has_applied(self, resource: str, name: str) -> bool:
+        return (resource, name) in self._applied_digests()
+
+    async def _has_our_fields(self, resource: str, name: str) -> bool:
+        """Asks the API server, because the cache drops managedFields."""
+        api = self._served.api
+        kind = await self._served.discovery.find(resource)
+        stored = await api.get(kind.path(self.key.namespace, name), accept=METADATA)
+        entries = stored["metadata"].get("managedFields", ()) if stored else ()
+        return any(entry.get("manager") == api.agent and entry.get("operation") == "Apply" for entry in entries)
+
     def _list_namespace(self, resource: str, namespace: str) -> builtins.list[Json]:
         store = self._store(resource, namespace)
         if not store:
@@ -136,7 +149,9 @@ class LiveContext(BaseContext):
         return dispatcher
 
     def _subject(self) -> Json | None:
-        return self._entry.decode() if self._entry else None
+        if self._entry and not self._decoded_entry:
+            self._decoded_entry = self._entry.decode()
+        return self._decoded_entry
 
     def _has_cleanup(self) -> bool:
         return self.key.resource in self._access.handlers.cleanup

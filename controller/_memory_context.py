@@ -86,6 +86,12 @@ class MemoryContext(BaseContext):
     def _is_absent_from_cache(self, resource: str, name: str) -> bool:
         return False  # there is no cache
 
+    def _has_applied(self, resource: str, name: str) -> bool:
+        return (resource, name) in self._last_applied
+
+    async def _has_our_fields(self, resource: str, name: str) -> bool:
+        return self._has_applied(resource, name)
+
     def _subject(self) -> Json | None:
         return self._given
 

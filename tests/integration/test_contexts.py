@@ -80,6 +80,19 @@ async def apply_owns_removes_what_it_dropped_and_keeps_what_others_set(ctx):
     assert (await ctx.apply({**child("ConfigMap"), "data": {"a": "1"}}))["data"] == {"a": "1", "other": "3"}
 
 
+async def apply_takes_back_its_orphan_and_adopts_a_tenants_object_only_when_told(ctx):
+    theirs = await ctx.create({**child("Secret", "theirs"), "data": {"k": "MA=="}}, owned=False)
+    wanted = {**child("Secret", "theirs"), "data": {"k": "MQ=="}}
+    with pytest.raises(Conflict, match="did not apply it"):
+        await ctx.apply(wanted)
+    assert await ctx.fetch("secrets", "theirs") == theirs
+    adopted = await ctx.apply(wanted, adopt=True)
+    assert (adopted["data"], adopted["metadata"]["ownerReferences"][0]["name"]) == ({"k": "MQ=="}, ctx.key.name)
+
+    await ctx.patch("secrets", "theirs", {"metadata": {"ownerReferences": None}})
+    assert (await ctx.apply(wanted))["metadata"]["ownerReferences"] == adopted["metadata"]["ownerReferences"]
+
+
 async def apply_removes_a_key_that_string_data_has_dropped(ctx):
     await ctx.apply({**child("Secret"), "stringData": {"old": "1"}})
     wanted = {**child("Secret"), "data": {"both": "MA==", "plain": "MA=="}, "stringData": {"new": "2", "both": "é"}}
@@ -118,6 +131,7 @@ CONTRACT = [
     writes_are_read_back_at_once,
     errors_have_names,
     apply_owns_removes_what_it_dropped_and_keeps_what_others_set,
+    apply_takes_back_its_orphan_and_adopts_a_tenants_object_only_when_told,
     apply_removes_a_key_that_string_data_has_dropped,
     status_and_conditions_merge_and_say_what_they_observed,
     an_index_follows_writes,
@@ -265,8 +279,7 @@ async def test_apply_creates_a_child_without_reading_it_and_later_removes_droppe
         monkeypatch.setattr(Api, "call", record)
         await ctx.apply({**child("ConfigMap", "owned"), "data": {"a": "1", "b": "2"}})
         await ctx.apply({**child("ConfigMap", "unowned"), "data": {"a": "1", "b": "2"}}, owned=False)
-        # The one read is of the owner, which must not get a child while it is being deleted.
-        assert requests == [("GET", "g"), ("PATCH", "owned"), ("PATCH", "unowned")]
+        assert requests == [("PATCH", "owned"), ("PATCH", "unowned")]
         for name in ("owned", "unowned"):
             await ctx.apply({**child("ConfigMap", name), "data": {"a": "1"}}, owned=name == "owned")
             assert cluster.api.get("configmaps", ns, name)["data"] == {"a": "1"}

@@ -110,10 +110,13 @@ async def test_a_call_whose_caches_have_yet_to_show_the_deletion_changes_no_owne
         family.delete_parent(policy)  # this blocks the event loop, so no watch is read meanwhile
         [ctx] = contexts
         assert ctx.get("secrets", family.namespace, "child")["metadata"]["ownerReferences"]
-        for write in (ctx.apply(secret("child", "2")), ctx.apply(secret("new")), ctx.create(secret("new"))):
+        for write in (ctx.apply(secret("child", "2")), ctx.create(secret("new"))):
             with pytest.raises(Conflict, match="is being deleted"):
                 await write
-    assert family.owned() == left
+        assert family.owned() == left
+        await ctx.apply(secret("new"))  # which undoes nothing, and goes with the parent
+    family.api.patch("configmaps", family.namespace, "parent", metadata={"finalizers": []})
+    becomes(family.owned, left)
 
 
 @pytest.mark.parametrize(("policy", "left"), [("Orphan", {"child": False}), ("Background", {}), ("Foreground", {})])
