@@ -109,7 +109,7 @@ class Patcher:
                 return False
             PATCHES.labels("failed").inc()
             raise
-        self.note_version(patched_meta)
+        self.note_version(patched_meta.get("resourceVersion", ""))
 
         patched_labels = patched_meta.get("labels") or {}
         if any(patched_labels.get(key) != value for key, value in changes.items()):
@@ -120,9 +120,9 @@ class Patcher:
         log.debug("patched %s: %s", ref, changes)
         return not self.label_changes(ref.resource, {"metadata": patched_meta})
 
-    def note_version(self, meta: Json) -> None:
-        """Takes in the metadata of a patched object or of a swept page, for the version at which a backfill ends."""
-        self._record.note_version(meta.get("resourceVersion", ""))
+    def note_version(self, version: str) -> None:
+        """Takes in the version of a patched object or of a swept page. A backfill ends at the highest of them."""
+        self._record.note_version(version)
 
     async def _has_joined_any(self, name: str, scopes: list[Scope]) -> bool:
         """Whether the namespace, as the API server has it now, is a member of one of these scopes."""

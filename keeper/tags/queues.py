@@ -126,7 +126,7 @@ class TagQueues:
             sweep.must_repeat = False
             sweep.has_forgotten_failures = False
         page = await self._read_page(key, sweep)
-        self._patcher.note_version(page.metadata)
+        self._patcher.note_version(page.version)
         await self._patch_page(key.resource, page)
         sweep.continue_token = page.token
         if sweep.continue_token or sweep.must_repeat:
@@ -140,13 +140,13 @@ class TagQueues:
 
     async def _read_page(self, key: SweepKey, sweep: _Sweep) -> Page:
         if key.resource not in self._term.config.tagging:
-            return Page({})
+            return Page()
         try:
             kind = await self._term.discovery.find(key.resource)
             query = {"continue": sweep.continue_token}
             return await self._term.api.page(kind.path(key.namespace), query, METADATA_LIST)
         except NotServed:
-            return Page({})  # when the kind appears, its watch lists every object
+            return Page()  # when the kind appears, its watch lists every object
         except NotFound:
             self._term.discovery.forget(key.resource)
             raise

@@ -8,8 +8,10 @@ from msgspec.json import Decoder, encode
 
 from nsgate.core.base.jsonio import decode
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.errors import NoAnswer, refusal
+from nsgate.core.kube.client.replies import decode_reply
 from nsgate.core.kube.kinds import Kind
+from nsgate.core.kube.watch.decoding import decode_event
+from nsgate.core.kube.watch.pager import Page, decode_list
 from nsgate.proxy import protobuf
 from nsgate.proxy.requests import Form, Read
 
@@ -38,30 +40,9 @@ class _Table(_Object):
     rows: list[_Row] | None = None
 
 
-class _Event(Struct):
-    type: str
-    object: Raw
-
-
-class _List(Struct, rename="camel"):
-    metadata: Json
-    kind: str = ""
-    items: list[Raw] | None = None
-    rows: list[Raw] | None = None
-    column_definitions: list[Json] | None = None
-
-
-class ListPage(NamedTuple):
-    items: list[Raw]
-    version: str
-    token: str  # of the next page
-
-
 _OBJECT = Decoder(_Object)
 _ROW = Decoder(_Row)
 _TABLE = Decoder(_Table)
-_EVENT = Decoder(_Event)
-_LIST = Decoder(_List)
 
 
 class Codec:
@@ -75,15 +56,11 @@ class Codec:
         self.watch_accept = f"application/json;as={form};g=meta.k8s.io;v=v1" if form else "application/json"
         self.list_accept = self.watch_accept.replace("Metadata", "MetadataList")
 
-    def read_page(self, data: bytes) -> ListPage:
-        try:
-            found = decode(data, _LIST.decode)
-        except msgspec.DecodeError:
-            raise NoAnswer("the API server's reply is not a list") from None
-        self._list_kind = found.kind or self._list_kind
-        self._columns = found.column_definitions or self._columns
-        meta = found.metadata
-        return ListPage(found.items or found.rows or [], meta.get("resourceVersion", ""), meta.get("continue", ""))
+    def read_page(self, data: bytes) -> Page:
+        reply = decode_list(data)
+        self._list_kind = reply.kind or self._list_kind
+        self._columns = reply.column_definitions or self._columns
+        return reply.page()
 
     def read_item(self, item: Raw) -> Meta:
         if not self._table:
@@ -93,16 +70,10 @@ class Codec:
 
     def read_event(self, line: bytes) -> tuple[str, Meta]:
         """Returns an event's type and its object's metadata. Raises the error that an ERROR event holds."""
-        try:
-            event = decode(line, _EVENT.decode)
-            if event.type == "ERROR":
-                status = msgspec.json.decode(event.object)
-                raise refusal(status.get("code") or 500, status)
-            if not self._table:
-                return event.type, decode(bytes(event.object), _OBJECT.decode).metadata
-            table = decode(bytes(event.object), _TABLE.decode)
-        except msgspec.DecodeError:
-            raise NoAnswer("the watch sent something that is not an event") from None
+        event = decode_event(line)
+        if not self._table:
+            return event.type, decode_reply(bytes(event.object), _OBJECT).metadata
+        table = decode_reply(bytes(event.object), _TABLE)
         row = table.rows[0].object if table.rows else None
         return event.type, row.metadata if row else table.metadata
 
@@ -130,7 +101,7 @@ class Codec:
 
     def retyped(self, event_type: str, line: bytes) -> bytes:
         """The same event with another type, such as MODIFIED."""
-        return encode({"type": event_type, "object": decode(line, _EVENT.decode).object})
+        return encode({"type": event_type, "object": decode_event(line).object})
 
     def bookmark(self, version: str) -> bytes:
         return self._line("BOOKMARK", {"resourceVersion": version}, [])

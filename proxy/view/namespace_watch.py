@@ -26,7 +26,8 @@ from nsgate.core.model.drain import is_operators
 from nsgate.proxy.fence.fence import Fence
 from nsgate.proxy.fence.watch import WatchState
 from nsgate.proxy.replies import ListAgain
-from nsgate.proxy.view.encoding import ListPage
+from nsgate.core.kube.watch.pager import Page
+from nsgate.core.kube.watch.request import fail_if_ended_at_once
 from nsgate.proxy.view.joining import holds_children, longest_wait
 from nsgate.proxy.view.outbox import Outbox
 from nsgate.proxy.view.resume import Cursor
@@ -156,8 +157,7 @@ class NamespaceWatch:
             async for _ in await stack.enter_async_context(aclosing(self._outbox.follow(namespace, read))):
                 if synced_at is not None:
                     synced_at = await self._sync_if_reached(synced_at)
-        if loop.time() < opened_at + 1:
-            raise NoAnswer("the API server ended the watch at once")
+        fail_if_ended_at_once(opened_at)
         self._failures = 0
 
     async def _version_to_reach(self) -> int | None:
@@ -306,7 +306,7 @@ class NamespaceWatch:
     def _lose(self, cause: str = "") -> None:
         self._client.fence.lost(self._merge.state, self._namespace, cause)
 
-    def _included(self, page: ListPage, cursor: Cursor) -> list[Raw]:
+    def _included(self, page: Page, cursor: Cursor) -> list[Raw]:
         codec = self._view.upstream.codec
         return [item for item in page.items if cursor.includes(version_number(codec.read_item(item).resource_version))]
 
@@ -315,7 +315,7 @@ class NamespaceWatch:
             return await self._view.upstream.survey(self._namespace)
 
     @asynccontextmanager
-    async def _pages(self, version: str = "") -> AsyncIterator[AsyncGenerator[ListPage]]:
+    async def _pages(self, version: str = "") -> AsyncIterator[AsyncGenerator[Page]]:
         async with self._merge.listing, aclosing(self._view.upstream.pages(self._namespace, version)) as pages:
             yield pages
 

@@ -17,7 +17,7 @@ import msgspec
 from nsgate.core.kube.errors import ApiError, Forbidden, Throttled
 from nsgate.core.kube.watch.store import version_number
 from nsgate.proxy.replies import ListAgain, being_replaced, own_error
-from nsgate.proxy.view.encoding import ListPage
+from nsgate.core.kube.watch.pager import Page
 from nsgate.proxy.view.resume import Cursor, Position
 from nsgate.proxy.view.upstream import PAGE_BYTES, stays_local
 from nsgate.proxy.view.view import Access, View
@@ -50,7 +50,7 @@ class ContinueToken(msgspec.Struct, array_like=True):
 class _Fetched(NamedTuple):
     namespace: str
     token: str
-    page: ListPage | None  # None if the namespace is not in the view
+    page: Page | None  # None if the namespace is not in the view
 
 
 class Snapshot:

@@ -16,14 +16,14 @@ from nsgate.core.kube.client.api import TIMEOUT, Api, Query
 from nsgate.core.kube.client.multiplex import Multiplexer, Reader, stream_over_http1
 from nsgate.core.kube.errors import ApiError, Forbidden, Throttled
 from nsgate.core.kube.kinds import NAMESPACES, Kind
-from nsgate.core.kube.watch.pager import PAGE_SIZE
+from nsgate.core.kube.watch.pager import MAX_GROWN_PAGE_BYTES, PAGE_SIZE, Page, read_pages
+from nsgate.core.kube.watch.request import WatchRequest
 from nsgate.core.kube.watch.store import version_number
 from nsgate.proxy.requests import Form
-from nsgate.proxy.view.encoding import Codec, ListPage, Meta
+from nsgate.proxy.view.encoding import Codec, Meta
 
 PAGE_BYTES = 512 << 10
 GRACE_SECONDS = 60  # a watch that outlives the time it asked for by this has gone silent
-_MAX_SCALE = 32
 
 
 class _Owner(Struct, rename="camel"):
@@ -94,38 +94,39 @@ class Upstream:
             page = self.codec.read_page(await reply.read())
             return Probe(page.version, reply.headers.getall("Warning", []))
 
-    async def page(self, namespace: str, *, version: str = "", token: str = "", scale: int = 1) -> ListPage:
+    async def page(self, namespace: str, *, version: str = "", token: str = "", grown_size: int = 0) -> Page:
         """A page that turns out too large is dropped unread and asked for again, so memory ignores objects' size.
 
-        `scale` multiplies the number of its objects, and the bytes that it may have.
+        A long list first tries for `grown_size` objects, and such a page may have more bytes than the others.
         """
         path, query = self._target(namespace)
         if token:
             query["continue"] = token
         elif version:
             query |= {"resourceVersion": version, "resourceVersionMatch": "Exact"}
-        room = PAGE_BYTES * scale
+        if grown_size > PAGE_SIZE:
+            data = await self._read(path, {**query, "limit": grown_size}, 2 * MAX_GROWN_PAGE_BYTES)
+            if data is not None:
+                return self.codec.read_page(data)
         while True:
             asked = self._limit
-            data = await self._read(path, {**query, "limit": asked * scale}, room if asked > 1 else None)
+            data = await self._read(path, {**query, "limit": asked}, PAGE_BYTES if asked > 1 else None)
             if data is not None:
                 break
             self._limit = min(self._limit, max(asked // 4, 1))
         page = self.codec.read_page(data)
-        if page.token and len(data) < room // 4:
+        if page.token and len(data) < PAGE_BYTES // 4:
             self._limit = min(asked * 2, PAGE_SIZE)
         return page
 
-    async def pages(self, namespace: str, version: str = "") -> AsyncGenerator[ListPage]:
-        """All pages of a list. They grow as it goes on, since each page costs the API server a pass over the rest."""
-        page = await self.page(namespace, version=version)
-        yield page
-        count = 0
-        while page.token:
-            count += len(page.items)
-            scale = min(count // PAGE_SIZE + 1, _MAX_SCALE)
-            page = await self.page(namespace, token=page.token, scale=scale)
-            yield page
+    def pages(self, namespace: str, version: str = "") -> AsyncGenerator[Page]:
+        """Yields all pages of a list."""
+
+        async def read_page(asked: Query) -> Page:
+            token = str(asked.get("continue", ""))
+            return await self.page(namespace, version=version, token=token, grown_size=int(asked.get("limit", 0)))
+
+        return read_pages(read_page, {})
 
     async def survey(self, namespace: str) -> Survey:
         return (await self.surveys(namespace))[namespace]
@@ -155,12 +156,9 @@ class Upstream:
                 yield decode(bytes(item), _DESCRIBED.decode).metadata
 
     def watch(self, namespace: str, version: str, seconds: int) -> AbstractAsyncContextManager[Reader]:
-        path, query = self._target(namespace)
-        query |= {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
-        query["timeoutSeconds"] = str(seconds)
-        if self._multiplexer:
-            return self._multiplexer.watch(path, query, self.codec.watch_accept, seconds + GRACE_SECONDS)
-        return stream_over_http1(self._api, path, query, self.codec.watch_accept, seconds + GRACE_SECONDS)
+        path, selectors = self._target(namespace)
+        request = WatchRequest(path, selectors, self.codec.watch_accept, version, seconds)
+        return request.open(self._api, self._multiplexer, GRACE_SECONDS)
 
     def _target(self, namespace: str) -> tuple[str, dict[str, str]]:
         if self.kind != NAMESPACES:

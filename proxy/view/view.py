@@ -114,7 +114,7 @@ class View:
                 if not stays_local(error):
                     raise
         page = await self.own_api.page(NAMESPACES.path(), {"limit": 1}, METADATA_LIST)
-        return Probe(str(page.metadata["resourceVersion"]), [])
+        return Probe(page.version, [])
 
     def _has_grant(self) -> bool:
         return any(account_username(grant.service_account) == self.client.id.username for grant in self.scope.grants)

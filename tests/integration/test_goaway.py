@@ -40,7 +40,7 @@ async def test_no_list_fails_and_no_watch_breaks_and_spent_connections_close(clu
     async def list_and_watch(stack):
         pages = [page async for page in multiplexer.pages(collection, {"limit": 2}, JSON)]
         assert [obj["metadata"]["name"] for page in pages for obj in page.objects()] == ["a", "b", "c"]
-        query = {"watch": "true", "resourceVersion": pages[-1].metadata["resourceVersion"]}
+        query = {"watch": "true", "resourceVersion": pages[-1].version}
         readers.append(await stack.enter_async_context(multiplexer.watch(collection, query, JSON, 120)))
         connections.update(multiplexer._connections)
 

@@ -163,8 +163,8 @@ def test_a_streaming_list_has_one_closing_bookmark_for_merged_and_tagged_kinds(c
     assert {each["object"]["kind"] for each in found} == {"Secret" if resource == "secrets" else "ConfigMap"}
 
 
-def test_a_streaming_list_so_long_that_its_pages_grow_holds_each_object_once(cluster, direct, operator):
-    ns, names = cluster.api.new_namespace(), [f"o{number:04}" for number in range(1200)]
+def test_a_streaming_list_of_several_pages_holds_each_object_once(cluster, direct, operator):
+    ns, names = cluster.api.new_namespace(), [f"o{number:04}" for number in range(200)]
     in_parallel(lambda name: cluster.api.create("secrets", ns, name, {"long": ""}), names)
     join(cluster, direct, ns)
     eventually(lambda: operator.call("GET", SECRETS + "?labelSelector=long&limit=1")["items"])

@@ -1,4 +1,4 @@
-"""Decoding the events of a watch, and the objects in them, for the watcher."""
+"""Decoding the events of a watch, and the objects in them, for the watcher and for the proxy."""
 
 from typing import Any
 

@@ -1,6 +1,7 @@
-"""Reading a list a page at a time. `Api.pages` and `Multiplexer.pages` both use this pager."""
+"""Reading a list a page at a time. Every list of nsgate's goes through this pager."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
 
@@ -11,32 +12,46 @@ Query = Mapping[str, str | int]
 
 PAGE_SIZE = 500
 _MAX_GROWN_PAGE_SIZE = 5000
-_MAX_GROWN_PAGE_BYTES = 6 << 20
+MAX_GROWN_PAGE_BYTES = 6 << 20
 
 
-class Page(msgspec.Struct):
+class Page(NamedTuple):
     """Part of a list. Its objects are decoded one at a time, as a whole page of them would take megabytes."""
 
-    metadata: Json
-    items: list[msgspec.Raw] | None = None
-
-    @property
-    def token(self) -> str:
-        """The continue token that leads to the next page, or "" on the last page."""
-        return self.metadata.get("continue") or ""
+    items: Sequence[msgspec.Raw] = ()
+    version: str = ""  # the resourceVersion of the whole list
+    token: str = ""  # the continue token that leads to the next page, or "" on the last page
 
     def objects(self) -> Iterator[Json]:
-        return (decode_object(bytes(item)) for item in self.items or ())
+        return (decode_object(bytes(item)) for item in self.items)
 
 
-_PAGE = msgspec.json.Decoder(Page)
+class ListReply(msgspec.Struct, rename="camel"):
+    """The API server's reply to a list. A Table, which kubectl asks for, has rows and columns in place of items."""
+
+    metadata: Json
+    kind: str = ""
+    items: list[msgspec.Raw] | None = None
+    rows: list[msgspec.Raw] | None = None
+    column_definitions: list[Json] | None = None
+
+    def page(self) -> Page:
+        version = self.metadata.get("resourceVersion", "")
+        return Page(self.items or self.rows or (), version, self.metadata.get("continue") or "")
+
+
+_LIST_REPLY = msgspec.json.Decoder(ListReply)
+
+
+def decode_list(data: bytes) -> ListReply:
+    return decode_reply(data, _LIST_REPLY)
 
 
 def decode_page(data: bytes) -> Page:
-    return decode_reply(data, _PAGE)
+    return decode_list(data).page()
 
 
-async def read_pages(read_page: Callable[[Query], Awaitable[Page]], query: Query) -> AsyncIterator[Page]:
+async def read_pages(read_page: Callable[[Query], Awaitable[Page]], query: Query) -> AsyncGenerator[Page]:
     """Yields the pages of one consistent list. `read_page` sends one request with the query that it is given.
 
     For each page, the API server goes through all the objects that follow that page. With pages of one size, a list
@@ -50,9 +65,8 @@ async def read_pages(read_page: Callable[[Query], Awaitable[Page]], query: Query
         yield page
         if not page.token:
             return
-        items = page.items or ()
-        objects_read += len(items)
-        page_bytes = max(sum(map(len, items)), 1)
-        objects_that_fit = _MAX_GROWN_PAGE_BYTES * len(items) // page_bytes
+        objects_read += len(page.items)
+        page_bytes = max(sum(map(len, page.items)), 1)
+        objects_that_fit = MAX_GROWN_PAGE_BYTES * len(page.items) // page_bytes
         grown_size = min(objects_read // 4, objects_that_fit, _MAX_GROWN_PAGE_SIZE)
         query = {**query, "continue": page.token, "limit": max(first_size, grown_size)}

@@ -28,7 +28,6 @@ health.py decides when such errors are reported.
 
 import asyncio
 import random
-import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
@@ -43,7 +42,7 @@ from nsgate.core.base.jsonio import cut_in_place, lines_of
 from nsgate.core.base.tasks import backoff
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import JSON, METADATA, METADATA_LIST, Api
-from nsgate.core.kube.client.multiplex import Multiplexer, Reader, stream_over_http1
+from nsgate.core.kube.client.multiplex import Multiplexer, Reader
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import (
     ApiError,
@@ -59,6 +58,7 @@ from nsgate.core.kube.kinds import Kind
 from nsgate.core.kube.watch.decoding import decode_event, read_object
 from nsgate.core.kube.watch.health import WatchHealth
 from nsgate.core.kube.watch.pager import PAGE_SIZE, Query
+from nsgate.core.kube.watch.request import WatchRequest, fail_if_ended_at_once
 
 WATCHES = Gauge("nsgate_watches", "Open watches.")
 
@@ -203,17 +203,17 @@ class Watcher:
             self._sink.begin()
             try:
                 async for page in client.pages(kind.path(self._target.namespace), query, accept):
-                    for item in page.items or ():
+                    for item in page.items:
                         _deliver(self._sink.listed, self._read_object(item, kind))
             except Expired:
                 self._page_size = min(self._page_size * 4, _MAX_PAGE_SIZE)
                 raise
             self._page_size = PAGE_SIZE
-            self._version = page.metadata["resourceVersion"]
+            self._version = page.version
             self._sink.synced()
 
     async def _watch(self, kind: Kind) -> None:
-        started = time.monotonic()
+        opened_at = asyncio.get_running_loop().time()
         async with self._open_watch(kind) as read:
             self._health.opened()
             with WATCHES.track_inprogress():
@@ -222,8 +222,7 @@ class Watcher:
                         self._handle_event(line, kind)
                         if self._health.awaits_proof:
                             self._health.worked()
-        if time.monotonic() - started < 1:
-            raise NoAnswer("the server ended the watch at once")
+        fail_if_ended_at_once(opened_at)
         self._health.worked()
 
     def _open_watch(self, kind: Kind) -> AbstractAsyncContextManager[Reader]:
@@ -231,18 +230,10 @@ class Watcher:
         is_pinged = multiplexer is not None and multiplexer.is_pinging
         shortest, longest = PINGED_WATCH_SECONDS if is_pinged else WATCH_SECONDS
         seconds = random.randint(shortest, longest)
-        query: Query = {
-            **self._target.selectors(),
-            "watch": "true",
-            "allowWatchBookmarks": "true",
-            "resourceVersion": self._version,
-            "timeoutSeconds": seconds,
-        }
         path = kind.path(self._target.namespace)
         accept = METADATA if self._target.metadata_only else JSON
-        if multiplexer:
-            return multiplexer.watch(path, query, accept, seconds + GRACE_SECONDS)
-        return stream_over_http1(self._api, path, query, accept, seconds + GRACE_SECONDS)
+        request = WatchRequest(path, self._target.selectors(), accept, self._version, seconds)
+        return request.open(self._api, multiplexer, GRACE_SECONDS)
 
     def _handle_event(self, line: bytes, kind: Kind) -> None:
         event = decode_event(line)

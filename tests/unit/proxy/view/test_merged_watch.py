@@ -78,7 +78,7 @@ class Server(Upstream):
         version, found = (await self.page(namespace)).version, self.objects(namespace).values()
         return Survey(version, len(found), max((int(meta["resourceVersion"]) for meta in found), default=0))
 
-    async def page(self, namespace, *, version="", token="", scale=1):
+    async def page(self, namespace, *, version="", token="", grown_size=0):
         """Of two objects."""
         await asyncio.sleep(0.01)
         at, start = json.loads(token) if token else (int(version or len(self.log)), 0)
@@ -149,7 +149,7 @@ class World:
         await asyncio.sleep(0.3)
 
     async def page(self, *_):
-        return Page({"resourceVersion": len(self.server.log)})
+        return Page(version=str(len(self.server.log)))
 
     async def _run_informer(self):
         while True:

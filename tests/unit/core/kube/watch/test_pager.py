@@ -10,7 +10,7 @@ async def sizes_of_pages(count, size, query):
         assert asked["labelSelector"] == "a"
         start = int(asked.get("continue", 0))
         end = min(start + asked.get("limit", PAGE_SIZE), count)
-        return Page({"continue": str(end) if end < count else ""}, [bytes(size)] * (end - start))
+        return Page([bytes(size)] * (end - start), token=str(end) if end < count else "")
 
     return [len(page.items) async for page in read_pages(read, {"labelSelector": "a", **query})]
 

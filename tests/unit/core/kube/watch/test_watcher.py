@@ -29,7 +29,7 @@ class Script:
 
     async def pages(self, *_):
         self.requests.append("list")
-        yield Page({"resourceVersion": "1"})
+        yield Page(version="1")
 
     @asynccontextmanager
     async def open(self, *_, query, **__):
@@ -98,7 +98,7 @@ class ExpiringLists(Script):
         self.limits.append(query["limit"])
         if self.expiries.pop(0):
             raise Expired("the continue token is too old", 410)
-        yield Page({"resourceVersion": "1"})
+        yield Page(version="1")
 
 
 @pytest.mark.parametrize(
