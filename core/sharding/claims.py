@@ -9,16 +9,12 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.client.api import MERGE_PATCH, Api
+from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.errors import Conflict, ObjectMissing
-from nsgate.core.kube.kinds import CONFIG_MAPS
-from nsgate.core.kube.watch.store import Store, version_number
-from nsgate.core.kube.watch.watcher import Target, Watcher
-from nsgate.core.model import install
+from nsgate.core.kube.watch.store import version_number
+from nsgate.core.runtime.peers import PeerMap
 from nsgate.core.sharding.records import GateRecord
 from nsgate.core.sharding.shard_map import ShardMap
-
-_REQUEST_SECONDS = 4
 
 
 class Stored(NamedTuple):
@@ -41,16 +37,12 @@ class ClaimMap:
 
     def __init__(self, api: Api, namespace: str, name: str, on_change: Callable[[], None]) -> None:
         self.stored = Stored({}, ShardMap({}))
-        self._api = api
-        self._target = Target(CONFIG_MAPS, namespace, name)
-        self._path = CONFIG_MAPS.path(namespace, name)
         self._on_change = on_change
-        self._store: Store[Json] = Store(lambda obj: obj)
-        self._store.settled.connect(self._read_watch)
-        self.ready = self._store.ready
+        self._map = PeerMap(api, namespace, name, self._read_watch)
+        self.ready = self._map.ready
 
     async def run(self) -> None:
-        await Watcher(self._api, self._target, self._store).run()
+        await self._map.run()
 
     async def swap(self, base: Stored, records: Mapping[str, GateRecord | None]) -> None:
         """Stores some gates' records, where None removes a gate. Raises Conflict unless `base` is still stored."""
@@ -59,14 +51,12 @@ class ClaimMap:
         version = base.meta.get("resourceVersion", "1")
         body = {"metadata": {"resourceVersion": version}, "data": data}
         try:
-            reply = await self._api.call(
-                "PATCH", self._path, body=body, content_type=MERGE_PATCH, seconds=_REQUEST_SECONDS
-            )
+            reply = await self._map.patch(body)
         except ObjectMissing:
             await self._create()
             raise Conflict("it has only now been made", 409) from None
         except Conflict:
-            current = await self._api.get(self._path, seconds=_REQUEST_SECONDS)
+            current = await self._map.fetch()
             if current is None or self._has_lost_its_records(current):
                 await self._create()
             else:
@@ -77,15 +67,14 @@ class ClaimMap:
 
     async def _create(self) -> None:
         """Makes the ConfigMap, with the records that were last seen: their gates may not know of the deletion yet."""
-        meta = {"name": self._target.name, "labels": install.LABELS}
-        created = await self._api.apply(self._path, {"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta})
+        created = await self._map.create()
         if self.stored.data.entries and not created.get("data"):
             precondition = {"resourceVersion": created["metadata"]["resourceVersion"]}
-            created = await self._api.patch(self._path, {"metadata": precondition, "data": self.stored.data.entries})
+            created = await self._map.patch({"metadata": precondition, "data": self.stored.data.entries})
         self._take(created)
 
     def _read_watch(self) -> None:
-        obj = self._store.get(self._target.namespace, self._target.name)
+        obj = self._map.watched
         if obj:
             self._take(obj)
 

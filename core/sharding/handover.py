@@ -16,19 +16,12 @@ calls `confirm`.
 
 import math
 from collections.abc import Container, Mapping
-from typing import NamedTuple
 
 from nsgate.core.kube.lease_times import DEADLINE, DURATION
+from nsgate.core.runtime.peers import Heartbeats
 
 Claims = Mapping[str, str]  # for each namespace, a replica
 STOPPED_SECONDS = 5.0  # for the replicas behind a gate that has stopped to find another gate
-
-
-class _Heartbeat(NamedTuple):
-    """Another gate's last heartbeat, and when this gate first saw it."""
-
-    value: object
-    seen_at: float
 
 
 class Gate:
@@ -44,7 +37,7 @@ class Gate:
         self.closing: set[str] = set()
         self.until = -math.inf  # after this, no write is admitted unless the claims have been stored again
         self._opening: dict[str, str] = {}  # the new claims of the last proposal
-        self._heartbeats: dict[str, _Heartbeat] = {}  # by gate
+        self._heartbeats = Heartbeats()
 
     @property
     def is_opening(self) -> bool:
@@ -99,19 +92,14 @@ class Gate:
         `beats` has a value for each gate that changes whenever the gate writes. `stopped` names the gates that have
         said that they are shutting down.
         """
-        before = self._heartbeats
-        self._heartbeats = {}
+        self._heartbeats.note(beats, now)
         silent_gates = []
-        for gate, beat in beats.items():
-            heartbeat = before.get(gate)
-            if heartbeat is None or heartbeat.value != beat:
-                heartbeat = _Heartbeat(beat, now)
-            self._heartbeats[gate] = heartbeat
+        for gate in beats:
             patience = STOPPED_SECONDS if gate in stopped else DURATION
-            if gate != self.name and now - heartbeat.seen_at > patience:
+            if gate != self.name and self._heartbeats.silence(gate, now) > patience:
                 silent_gates.append(gate)
         return silent_gates
 
     def forget_heartbeats(self) -> None:
         """Starts timing the other gates anew, after the API server has failed. It may have failed them too."""
-        self._heartbeats = {}
+        self._heartbeats = Heartbeats()

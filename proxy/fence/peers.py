@@ -9,20 +9,18 @@ import logging
 import time
 import uuid
 from contextlib import suppress
-from typing import NamedTuple, get_args
+from typing import get_args
 
 from prometheus_client import Gauge
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import LogOnce
 from nsgate.core.base.tasks import together, with_timeout
-from nsgate.core.kube.client.api import MERGE_PATCH, METADATA, Api
+from nsgate.core.kube.client.api import METADATA, Api
 from nsgate.core.kube.errors import ObjectMissing
-from nsgate.core.kube.kinds import CONFIG_MAPS
-from nsgate.core.kube.watch.store import Store
-from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model import install
 from nsgate.core.model.proxy_reports import Activity, ClientId, ProxyReport, Trouble, TroubleType, resource_of
+from nsgate.core.runtime.peers import Heartbeats, PeerMap
 from nsgate.proxy.clients import TIMINGS, Client, Clients
 
 log = logging.getLogger("nsgate")
@@ -39,23 +37,17 @@ _MAX_FORBIDDEN = 5
 _MAX_LAST_REPORT_BYTES = 400 << 10  # a ConfigMap holds 1 MiB, and two proxies may stop at once
 
 
-class _Heard(NamedTuple):
-    at: float
-    text: str
-    report: ProxyReport
-
-
 class Peers:
     """Writes this proxy's report, and passes those of the others to each client's `FenceState`."""
 
     def __init__(self, api: Api, system_ns: str, clients: Clients) -> None:
-        self._api, self._system_ns, self._clients = api, system_ns, clients
-        self._name, self._path = uuid.uuid4().hex[:12], CONFIG_MAPS.path(system_ns, install.FENCE_MAP)
-        self._store: Store[dict[str, str]] = Store(lambda obj: obj.get("binaryData") or {})
-        self._store.settled.connect(self._read)
-        self.ready = self._store.ready
-        self._heard: dict[str, _Heard] = {}
-        self._taken_over: dict[str, str] = {}  # the last text of each proxy whose key is to be removed
+        self._clients = clients
+        self._name = uuid.uuid4().hex[:12]
+        self._map = PeerMap(api, system_ns, install.FENCE_MAP, self._read)
+        self.ready = self._map.ready
+        self._heartbeats = Heartbeats()
+        self._reports: dict[str, ProxyReport] = {}  # the last of each other proxy that is alive
+        self._taken_over: set[str] = set()  # the proxies whose keys are to be removed
         self._wake, self._next_write = clients.fence_changed, asyncio.Event()
         self._log = LogOnce()
         self._activity: dict[str, Activity] = {}
@@ -63,7 +55,7 @@ class Peers:
 
     @property
     def failure(self) -> Problem | None:
-        return self._store.failure
+        return self._map.failure
 
     def note_request(self, client: Client) -> None:
         self._activity.setdefault(client.id.viewer, Activity()).seen = time.time()
@@ -82,8 +74,7 @@ class Peers:
         self._wake.set()
 
     async def run(self) -> None:
-        target = Target(CONFIG_MAPS, self._system_ns, install.FENCE_MAP)
-        await together(Watcher(self._api, target, self._store).run(), self._keep_reporting())
+        await together(self._map.run(), self._keep_reporting())
 
     async def flush(self) -> None:
         """Returns once the present state is stored, or has been overdue for so long that the others distrust ours."""
@@ -102,8 +93,8 @@ class Peers:
         while True:
             with suppress(TimeoutError):
                 await with_timeout(self._wake.wait(), _BEAT_SECONDS)
-            for name, heard in list(self._heard.items()):
-                if time.monotonic() > heard.at + _SILENT_SECONDS and not self.failure:
+            for name in list(self._reports):
+                if self._heartbeats.silence(name, time.monotonic()) > _SILENT_SECONDS and not self.failure:
                     self._take_over(name, fell_silent=True)
             self._wake.clear()
             written, self._next_write = self._next_write, asyncio.Event()
@@ -128,11 +119,10 @@ class Peers:
             return
         body = {"binaryData": changes}
         try:
-            await self._api.call("PATCH", self._path, body=body, content_type=MERGE_PATCH, accept=METADATA, seconds=5)
+            await self._map.patch(body, accept=METADATA)
         except ObjectMissing:
-            meta = {"name": install.FENCE_MAP, "labels": install.LABELS}
-            await self._api.apply(self._path, {"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta})
-            await self._api.patch(self._path, body)
+            await self._map.create()
+            await self._map.patch(body, accept=METADATA)
 
     def _report(self, *, stopped: bool) -> ProxyReport:
         self._forget_old()
@@ -175,27 +165,26 @@ class Peers:
                 del self._activity[viewer]
 
     def _stored(self) -> dict[str, str]:
-        return self._store.get(self._system_ns, install.FENCE_MAP) or {}
+        config_map = self._map.watched or {}
+        return config_map.get("binaryData") or {}
 
     def _read(self) -> None:
         stored = {name: text for name, text in self._stored().items() if name != self._name}
-        self._taken_over = {name: text for name, text in self._taken_over.items() if stored.get(name) == text}
-        for name in self._heard.keys() - stored.keys():
+        changed = self._heartbeats.note(stored, time.monotonic())
+        for name in self._reports.keys() - stored.keys():
             # A third proxy has taken it for dead, or the ConfigMap was deleted.
             self._take_over(name, fell_silent=True)
-            del self._taken_over[name]
-        for name, text in stored.items():
-            is_known = name in self._taken_over or (name in self._heard and self._heard[name].text == text)
-            if not is_known:
-                self._read_report(name, text)
+        self._taken_over &= stored.keys() - changed  # a proxy that writes again is alive after all
+        for name in changed:
+            self._read_report(name, stored[name])
 
     def _read_report(self, name: str, text: str) -> None:
         report = ProxyReport.decode(text)
         if not report:
             log.warning("%s: removing %s, which is corrupt", install.FENCE_MAP, name)
             report = ProxyReport(0, {}, stopped=True)
-        before = self._heard[name].report if name in self._heard else ProxyReport(0, {})
-        self._heard[name] = _Heard(time.monotonic(), text, report)
+        before = self._reports.get(name) or ProxyReport(0, {})
+        self._reports[name] = report
         for client_name, watches in report.viewers.items():
             client = self._clients.get(ClientId.parse(client_name))
             for key in watches.watches:  # the watch may resume here, and must then keep behind these writes
@@ -214,7 +203,8 @@ class Peers:
             self._take_over(name, fell_silent=False)
 
     def _take_over(self, name: str, *, fell_silent: bool) -> None:
-        self._taken_over[name] = self._heard.pop(name).text
+        del self._reports[name]
+        self._taken_over.add(name)
         for client in self._clients:
             client.fence.peer_gone(name, fell_silent=fell_silent)
         self._wake.set()
