@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from nsgate.cli.connection import on_cluster
+from nsgate.cli.connection import with_cluster
 from nsgate.cli.flags import Format
 from nsgate.core.base.errors import Problem
 from nsgate.core.model import install
@@ -190,7 +190,7 @@ def adopt(
     if deployment:
         from nsgate.admin.adopt import read_operator
 
-        operator = on_cluster(kubeconfig, lambda api: read_operator(api, deployment))
+        operator = with_cluster(kubeconfig, lambda api: read_operator(api, deployment))
         text, findings = main.adopt_live(operator, options)
     else:
         text, findings = main.adopt(read_manifests(file or ["-"]), options)
@@ -207,7 +207,7 @@ def _discovery(kubeconfig: str | None) -> "Discover":
 
     @cache
     def served() -> "Served":
-        return on_cluster(kubeconfig, ask_discovery)
+        return with_cluster(kubeconfig, ask_discovery)
 
     def discover(groups: Collection[str]) -> dict[str, bool]:
         return served().namespaced_by_resource(groups)

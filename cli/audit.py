@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from nsgate.cli.connection import on_cluster
+from nsgate.cli.connection import with_cluster
 from nsgate.cli.flags import Kubeconfig, SystemNamespace
 from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import printable
@@ -87,7 +87,7 @@ def _audit_cluster(kubeconfig: str | None, system_ns: str) -> "Audit":
 
     check_namespace(system_ns)
     with _progress_bar() as progress:
-        inventory, accounts = on_cluster(kubeconfig, lambda api: inventory_of_cluster(api, system_ns, progress))
+        inventory, accounts = with_cluster(kubeconfig, lambda api: inventory_of_cluster(api, system_ns, progress))
     return judge(inventory, accounts)
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from nsgate.cli.connection import on_install
+from nsgate.cli.connection import with_nsgate
 from nsgate.cli.flags import Format, Kubeconfig, Output, SystemNamespace
 from nsgate.cli.printing import show
 from nsgate.core.base.errors import Problem, quote
@@ -72,7 +72,7 @@ def add(
         if remote.command:
             print(f"Its login runs a program. The controller needs that, and --allow-exec {remote.command.argv[0]}")
 
-    on_install(kubeconfig, namespace, store)
+    with_nsgate(kubeconfig, namespace, store)
 
 
 @cluster.command()
@@ -91,7 +91,7 @@ def remove(
         await remove_cluster(installed, check_name(name, "NAME"))
         print(f"Removed cluster {name} from {installed.cluster_title}.")
 
-    on_install(kubeconfig, namespace, delete)
+    with_nsgate(kubeconfig, namespace, delete)
 
 
 @cluster.command("list")
@@ -107,4 +107,4 @@ def list_(
     async def read(installed: "Installed") -> list[Json]:
         return await list_clusters(installed, await installed.config())
 
-    show(on_install(kubeconfig, namespace, read), output, "There are no clusters.")
+    show(with_nsgate(kubeconfig, namespace, read), output, "There are no clusters.")

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def on_cluster(kubeconfig: str | None, work: Callable[["Api"], Awaitable[T]]) -> T:
+def with_cluster(kubeconfig: str | None, work: Callable[["Api"], Awaitable[T]]) -> T:
     """Runs `work` with a connection to the cluster, which need not have nsgate installed."""
     from nsgate.core.kube.client.connect import connect
 
@@ -27,7 +27,7 @@ def on_cluster(kubeconfig: str | None, work: Callable[["Api"], Awaitable[T]]) ->
     return asyncio.run(run())
 
 
-def on_install(kubeconfig: str | None, system_ns: str, work: Callable[["Installed"], Awaitable[T]]) -> T:
+def with_nsgate(kubeconfig: str | None, system_ns: str, work: Callable[["Installed"], Awaitable[T]]) -> T:
     """Runs `work` with access to the nsgate that is installed in the namespace `system_ns`."""
     from nsgate.admin.reading.installed import open_install
 
@@ -36,4 +36,4 @@ def on_install(kubeconfig: str | None, system_ns: str, work: Callable[["Installe
             return await work(installed)
 
     check_namespace(system_ns)
-    return on_cluster(kubeconfig, run)
+    return with_cluster(kubeconfig, run)

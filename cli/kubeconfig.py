@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from nsgate.cli.connection import on_install
+from nsgate.cli.connection import with_nsgate
 from nsgate.cli.flags import Kubeconfig, SystemNamespace
 from nsgate.core.base.yamlio import dump_yaml
 from nsgate.core.kube.client.kubeconfig import POD_ACCOUNT
@@ -41,4 +41,4 @@ def kubeconfig(
     if server:
         parse_address(server, "--server")
     work = partial(operator_kubeconfig, scope_name=scope, server=server, token_file=token_file, ca_file=ca_file)
-    sys.stdout.write(dump_yaml(on_install(kubeconfig, namespace, work)))
+    sys.stdout.write(dump_yaml(with_nsgate(kubeconfig, namespace, work)))

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from nsgate.cli.connection import on_cluster
+from nsgate.cli.connection import with_cluster
 from nsgate.cli.flags import ConfigFiles, Kubeconfig, SystemNamespace
 from nsgate.cli.printing import warn
 from nsgate.core.base.errors import Problem, quote
@@ -89,7 +89,7 @@ def manifests(
     if policy_version == "auto" and any(scope.engine == "policy" for scope in config.scopes):
         from nsgate.admin.reading.served import served_policy_version
 
-        policy_version = on_cluster(kubeconfig, served_policy_version)
+        policy_version = with_cluster(kubeconfig, served_policy_version)
 
     if remote:
         objects = render_remote(config, system_ns)

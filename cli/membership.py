@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from nsgate.cli.connection import on_install
+from nsgate.cli.connection import with_nsgate
 from nsgate.cli.flags import Kubeconfig, SystemNamespace
 from nsgate.cli.printing import say
 from nsgate.cli.teardown import run_steps
@@ -17,7 +17,7 @@ from nsgate.core.model import install
 if TYPE_CHECKING:
     from nsgate.admin.reading.installed import Installed
 
-ScopeName = Annotated[str, Argument(help="The name of the scope, as `nsgate status` shows it.")]
+ScopeName = Annotated[str, Argument(metavar="SCOPE", help="The name of the scope, as `nsgate status` shows it.")]
 Wait = Annotated[
     bool, Option("--wait", help="Return only once the objects' labels and the operator's rights have followed.")
 ]
@@ -38,7 +38,7 @@ def enable(
     for every namespace.
     """
     seconds = timeout if wait else None
-    on_install(kubeconfig, namespace, partial(_move, scope_name=scope, names=names, join=True, seconds=seconds))
+    with_nsgate(kubeconfig, namespace, partial(_move, scope_name=scope, names=names, join=True, seconds=seconds))
 
 
 def disable(
@@ -55,7 +55,7 @@ def disable(
     operator still has work drains: it stays served until that work is gone, or until `nsgate release`.
     """
     seconds = timeout if wait else None
-    on_install(kubeconfig, namespace, partial(_move, scope_name=scope, names=names, join=False, seconds=seconds))
+    with_nsgate(kubeconfig, namespace, partial(_move, scope_name=scope, names=names, join=False, seconds=seconds))
 
 
 async def _move(installed: "Installed", scope_name: str, names: list[str], join: bool, seconds: float | None) -> None:
@@ -83,7 +83,7 @@ def confirm(
     """
     from nsgate.admin.confirm import confirm_held_change
 
-    change = on_install(kubeconfig, namespace, partial(confirm_held_change, scope=scope, seconds=timeout))
+    change = with_nsgate(kubeconfig, namespace, partial(confirm_held_change, scope=scope, seconds=timeout))
     print(f"Confirmed. In scope {scope}, {change}.")
 
 
@@ -114,6 +114,7 @@ def release(
     from nsgate.admin.release import Release
     from nsgate.admin.removal.finalizers import plan_stray_finalizers
     from nsgate.core.model.clean_up import CLEAN_UP_LINE
+    from nsgate.core.model.drain import DELETION
 
     async def run(installed: "Installed") -> list[str]:
         config = await installed.config()
@@ -125,8 +126,8 @@ def release(
         # The steps above have removed the decorators' finalizers, which have this prefix.
         return [line for line in waited_for if line != CLEAN_UP_LINE and "metacontroller.io/" not in line]
 
-    left_behind = on_install(kubeconfig, namespace, run)
+    left_behind = with_nsgate(kubeconfig, namespace, run)
     if left_behind:
         print("No operator looks after these any more, so they are yours to clean up:")
         for line in left_behind:
-            say(f"  {line.removesuffix(': deletion')}")
+            say(f"  {line.removesuffix(DELETION)}")

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from nsgate.cli.connection import on_install
+from nsgate.cli.connection import with_nsgate
 from nsgate.cli.flags import Format, Kubeconfig, Lists, Output, SystemNamespace, read_lists
 from nsgate.cli.printing import show, table, warn
 from nsgate.core.base.errors import Problem, quote
@@ -55,7 +55,7 @@ def plan(
         supposed = supposed.with_lists(read_lists(lists, supposed.config.live_lists))
         return await plan_actions(current, supposed.with_labels(label_changes))
 
-    rows = on_install(kubeconfig, namespace, read)
+    rows = with_nsgate(kubeconfig, namespace, read)
     show(summary.without_implied_moves(rows), output, "Nothing would change.")
     if rows and output == Format.text:
         print(f"\n{table(summary.totals(rows))}")

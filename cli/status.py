@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit
 
-from nsgate.cli.connection import on_install
+from nsgate.cli.connection import with_nsgate
 from nsgate.cli.flags import Format, Kubeconfig, Output, SystemNamespace
 from nsgate.cli.printing import show, table
 from nsgate.core.base.logs import printable
@@ -35,7 +35,7 @@ def status(
     """
     from nsgate.admin.status.report import status_report
 
-    report = on_install(kubeconfig, namespace, status_report)
+    report = with_nsgate(kubeconfig, namespace, status_report)
     print(json.dumps(report, indent=2) if output == Format.json else _as_text(report))
     raise Exit(1 if report["problems"] else 0)
 
@@ -94,7 +94,7 @@ def explain(
 ) -> None:
     """Say why operators serve a namespace or an object, or do not.
 
-    Prints one row for each scope. Works for a cluster admin, and with less detail for the namespace's own admin.
+    Prints each scope's reasons, one to a row. Works for a cluster admin, and with less detail for the namespace's own admin.
     """
     from nsgate.admin.explain.for_admin import explain_to_admin
     from nsgate.admin.explain.for_tenant import explain_to_tenant
@@ -108,4 +108,7 @@ def explain(
             return await explain_to_tenant(installed, name, target)
         return await explain_to_admin(snapshot, name, target)
 
-    show(on_install(kubeconfig, namespace, read), output, "The config has no scopes.")
+    rows = with_nsgate(kubeconfig, namespace, read)
+    if output == Format.text:
+        rows = [{**row, "why": reason} for row in rows for reason in row["why"]]
+    show(rows, output, "The config has no scopes.")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from nsgate.cli.connection import on_install
+from nsgate.cli.connection import with_nsgate
 from nsgate.cli.flags import Kubeconfig, SystemNamespace
 from nsgate.core.base.errors import Problem
 from nsgate.core.model import install
@@ -40,7 +40,7 @@ def prune(
     """
     from nsgate.admin.prune import plan_prune
 
-    on_install(kubeconfig, namespace, partial(_show_ask_and_run, plan=plan_prune, dry_run=dry_run, yes=yes))
+    with_nsgate(kubeconfig, namespace, partial(_show_ask_and_run, plan=plan_prune, dry_run=dry_run, yes=yes))
 
 
 def uninstall(
@@ -73,7 +73,7 @@ def uninstall(
 
     config = read_config(*file) if file else None
     plan = partial(plan_uninstall, config=config, leave_manifests=leave_manifests)
-    on_install(kubeconfig, namespace, partial(_show_ask_and_run, plan=plan, dry_run=dry_run, yes=yes))
+    with_nsgate(kubeconfig, namespace, partial(_show_ask_and_run, plan=plan, dry_run=dry_run, yes=yes))
 
 
 async def _show_ask_and_run(installed: "Installed", plan: Planner, dry_run: bool, yes: bool) -> None:

@@ -17,7 +17,7 @@ from datetime import UTC, datetime
 from nsgate.core.base.durations import seconds_of
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.model.clean_up import CLEAN_UP_LINE, LONGEST_SECONDS, Census, CleanUp
-from nsgate.core.model.drain import LEAVING, Look, State, Wait, ways_on, what_to_wait_for
+from nsgate.core.model.drain import DELETION, LEAVING, Look, State, Wait, in_words, ways_on, what_to_wait_for
 from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.blockers import Blockers
 from nsgate.keeper.grants.reconciler import Grants
@@ -188,7 +188,7 @@ class Drains:
             drain.clean_up = CleanUp(now, is_expected=had_objects)
         seconds = drain.clean_up.seconds_left(census, now)
         if seconds and census.being_deleted:
-            self._report_wait(key, [f"{name}: deletion" for name in census.being_deleted], holds_objects=False)
+            self._report_wait(key, [name + DELETION for name in census.being_deleted], holds_objects=False)
         elif seconds and drain.clean_up.is_expected:
             self._report_wait(key, [CLEAN_UP_LINE], holds_objects=False)
         return seconds
@@ -206,7 +206,7 @@ class Drains:
         namespace = self._term.members.get(key.namespace)
         if not drain or not namespace:
             return
-        named = "; ".join(waiting_for)
+        named = in_words(waiting_for)
         entry = drain.entry
         if waiting_for != entry.waiting_for or holds_objects != entry.holds_objects:
             entry.waiting_for = waiting_for

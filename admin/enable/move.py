@@ -59,6 +59,8 @@ async def move(snapshot: Snapshot, scope: Scope, names: list[str], join: bool, s
         if label_changes:
             await installed.core.patch_namespace(name, {"metadata": {"labels": label_changes}})
         say(f"{name}: {_describe_move(scope, label_changes, join)}")
+        if not join and label_changes is not None and scope.drains:
+            say(f"{name}: stays served while the operator has work there; `nsgate explain {name}` shows that work")
         for side_effect in _moves_in_other_scopes(snapshot, after, scope, name):
             say(f"{name}: {side_effect}")
 

@@ -7,7 +7,7 @@ from nsgate.admin.reading.installed import Installed
 from nsgate.admin.reading.snapshot import Snapshot
 from nsgate.core.base.errors import Problem
 from nsgate.core.kube.kinds import ROLE_BINDINGS
-from nsgate.core.model.drain import ways_on
+from nsgate.core.model.drain import in_words, ways_on
 from nsgate.core.model.grants import is_copy, scope_of, wanted_bindings
 from nsgate.core.model.scope import Scope
 
@@ -55,7 +55,7 @@ def _describe_drain(snapshot: Snapshot, scope: Scope, name: str) -> str:
     drain = snapshot.status.draining(scope.name).get(name)
     if not drain:
         return "draining, and waits for the keeper"
-    description = f"draining, and waits for {'; '.join(drain.waiting_for) or 'the keeper'}"
+    description = f"draining, and waits for {in_words(drain.waiting_for)}"
     if drain.holds_objects:
         return f"{description}. To go on, {ways_on(scope, name, holds_objects=True, terminating=False)}"
     return description

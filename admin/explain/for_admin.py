@@ -10,7 +10,9 @@ from nsgate.admin.reading.terminating import deletion_blockers
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import METADATA
 from nsgate.core.kube.kinds import CLUSTER_ROLES, NAMESPACES, ROLE_BINDINGS
+from nsgate.core.model.drain import in_words
 from nsgate.core.model.grants import Binding, wanted_bindings
+from nsgate.core.model.opting_in import near_misses
 from nsgate.core.model.scope import Scope
 from nsgate.core.model.status import UNNAMED, Draining
 from nsgate.core.runtime.blockers import Blockers
@@ -56,6 +58,7 @@ class _Question:
         is_served = is_member or namespace in snapshot.recorded_namespaces(scope)
 
         why = reasons_not_member or [_why_member(scope)]
+        why += near_misses(scope.namespaces.selector, snapshot.labels(namespace), self._keys_of_scopes())
         if snapshot.is_held_back(scope.name, namespace):
             verb = "leaves" if is_member else "joins"
             why.append(f"an edit by which it {verb} waits for `nsgate confirm {scope.name}`")
@@ -71,6 +74,9 @@ class _Question:
             why += self._about_shards(scope)
         return {"scope": scope.name, "served": is_served, "why": why}
 
+    def _keys_of_scopes(self) -> set[str]:
+        return {term.key for scope in self.snapshot.config.scopes for term in scope.namespaces.selector}
+
     async def _about_drain(self, scope: Scope) -> list[str]:
         drain = self.snapshot.status.draining(scope.name).get(self.namespace)
         if not drain:
@@ -79,7 +85,7 @@ class _Question:
         reasons = []
         if self.namespace not in self.snapshot.terminating:
             reasons.append("it has opted out and stays served until the operator is done")
-        reasons.append(f"it is draining, and waits for {'; '.join(waiting_for) or 'the keeper'}")
+        reasons.append(f"it is draining, and waits for {in_words(waiting_for)}")
         advice = advice_on_drain(self.snapshot, scope, self.namespace, drain)
         if advice:
             reasons.append(f"to go on, {advice}")

@@ -18,7 +18,7 @@ from nsgate.core.kube.kinds import NAMESPACES, ROLE_BINDINGS
 from nsgate.core.kube.selector import Labels
 from nsgate.core.model import install, published
 from nsgate.core.model.grants import scope_of
-from nsgate.core.model.opting_in import changes_to_join, what_to_ask_for
+from nsgate.core.model.opting_in import changes_to_join, near_misses, what_to_ask_for
 from nsgate.core.model.published import PublishedScope
 
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
@@ -38,6 +38,7 @@ async def explain_to_tenant(installed: Installed, name: str, reference: str | No
     """Returns a row for each scope, as `explain_to_admin` does. Its "served" is None where a tenant cannot tell."""
     scopes = await _read_scopes(installed)
     namespace = await _read_namespace(installed, name)
+    keys_of_scopes = {term.key for scope in scopes for term in scope.selector}
     discovery = Discovery(installed.api)
     target = None
     if reference:
@@ -51,6 +52,7 @@ async def explain_to_tenant(installed: Installed, name: str, reference: str | No
     for scope in scopes:
         meets_holding = await _meets_holding(installed, discovery, scope, name)
         is_served, why = _judge(scope, namespace, meets_holding)
+        why += near_misses(scope.selector, namespace.labels, keys_of_scopes)
         if target and target.resource in scope.tagged:
             key, _, value = scope.tag.partition("=")
             has_tag = target.labels.get(key) == value

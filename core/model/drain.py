@@ -48,6 +48,7 @@ class Wait(Enum):
     NOTHING = auto()
 
 
+DELETION = ": deletion"  # ends the status line for an object that a drain waits for until it is deleted
 LEAVING = (State.DRAINING, State.CLOSING, State.REOPENED)
 HELD = (State.MEMBER, State.DRAINING, State.REOPENED)  # in a scope that drains, these keep their tags and are served
 _AFTER_LOOK = {  # any other look leaves the state as it is
@@ -131,6 +132,15 @@ def possibly_left(kinds: list[str], remains: Remains | None) -> list[str]:
     if remains is None or not _covers_all_kinds(remains):
         return kinds
     return [kind for kind in kinds if kind in remains.resources]
+
+
+def in_words(waiting_for: list[str]) -> str:
+    """Puts a drain's list into the sentence "it waits for ...". A drain with an empty list is about to end."""
+    phrases = []
+    for line in waiting_for:
+        subject = line.removesuffix(DELETION)
+        phrases.append(line if subject == line else f"{subject} to be deleted")
+    return "; ".join(phrases) or "the keeper"
 
 
 def ways_on(scope: Scope, namespace: str, *, holds_objects: bool, terminating: bool) -> str:

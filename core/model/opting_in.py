@@ -3,8 +3,10 @@
 `nsgate enable` and `nsgate disable` make these changes. `nsgate explain` and the keeper's Events suggest them.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+from difflib import get_close_matches
 
+from nsgate.core.base.errors import quote
 from nsgate.core.kube.selector import Labels, Term
 from nsgate.core.model.membership import NAME_LABEL
 
@@ -41,6 +43,27 @@ def what_to_ask_for(namespace: str, changes: LabelChanges) -> str:
     if changes:
         return f"ask for `kubectl label namespace {namespace} {' '.join(as_arguments(changes))}`"
     return "no label can opt it in, so ask a cluster admin"
+
+
+def near_misses(selector: Iterable[Term], labels: Labels, keys_of_scopes: Container[str]) -> list[str]:
+    """Points out the labels that look like failed attempts to meet the selector: a wrong value, or a mistyped key.
+
+    A key that some scope selects is no typo, however much it resembles another scope's.
+    """
+    unselected_keys = [key for key in labels if key not in keys_of_scopes]
+    remarks = []
+    for term in _changeable(selector):
+        if term.operator not in ("In", "Exists") or term.matches(labels):
+            continue
+        if term.key in labels:
+            remarks.append(f"its label {term.key} has the value {quote(labels[term.key])}")
+            continue
+        name = term.key.rpartition("/")[2]
+        with_other_prefix = [key for key in unselected_keys if key.rpartition("/")[2] == name]
+        similar = with_other_prefix or get_close_matches(term.key, unselected_keys, n=1, cutoff=0.85)
+        if similar:
+            remarks.append(f"it has the label {similar[0]}; did you mean {term.key}?")
+    return remarks
 
 
 def _changeable(selector: Iterable[Term]) -> list[Term]:

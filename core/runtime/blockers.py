@@ -15,7 +15,7 @@ from nsgate.core.kube.errors import Forbidden, NotFound
 from nsgate.core.kube.kinds import CRDS, NAMESPACES, ROLE_BINDINGS
 from nsgate.core.kube.terminating import remains_of
 from nsgate.core.model.clean_up import Census
-from nsgate.core.model.drain import is_operators, possibly_left
+from nsgate.core.model.drain import DELETION, is_operators, possibly_left
 from nsgate.core.model.grants import finalizer_globs, listed_finalizers, reader_binding
 from nsgate.core.model.install import GRANT_FINALIZER, GRANT_LABEL
 from nsgate.core.model.needs import kinds_unread
@@ -46,7 +46,7 @@ class Blockers:
             try:
                 async for meta in self._list(resource, _SHORT_PAGE):
                     if is_operators(self.scope, resource, meta):
-                        found.append(f"{resource}/{meta['name']}: deletion")
+                        found.append(f"{resource}/{meta['name']}{DELETION}")
                     if len(found) > _NAMED:
                         return _shortened(found)
             except NotServed:
@@ -117,7 +117,7 @@ class Blockers:
         namespace = await self.api.get(NAMESPACES.path(name=self.namespace))
         if not namespace:
             return []
-        return [f"{resource}: deletion" for resource in possibly_left(unread, remains_of(namespace))]
+        return [resource + DELETION for resource in possibly_left(unread, remains_of(namespace))]
 
     def _awaited(self, meta: Json, *, terminating: bool) -> str:
         """What one object waits for, or "" if it holds nothing up."""

@@ -1,6 +1,5 @@
 """The JSON of lists and watch events, for whole objects, metadata and Tables. An object's bytes are never rebuilt."""
 
-from typing import NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct

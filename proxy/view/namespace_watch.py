@@ -21,13 +21,13 @@ from prometheus_client import Gauge
 
 from nsgate.core.base.tasks import backoff
 from nsgate.core.kube.errors import ApiError, Expired, Forbidden, NoAnswer
+from nsgate.core.kube.watch.pager import Page
+from nsgate.core.kube.watch.request import fail_if_ended_at_once
 from nsgate.core.kube.watch.store import version_number
 from nsgate.core.model.drain import is_operators
 from nsgate.proxy.fence.fence import Fence
 from nsgate.proxy.fence.watch import WatchState
 from nsgate.proxy.replies import ListAgain
-from nsgate.core.kube.watch.pager import Page
-from nsgate.core.kube.watch.request import fail_if_ended_at_once
 from nsgate.proxy.view.joining import holds_children, longest_wait
 from nsgate.proxy.view.outbox import Outbox
 from nsgate.proxy.view.resume import Cursor

@@ -15,9 +15,9 @@ from typing import NamedTuple
 import msgspec
 
 from nsgate.core.kube.errors import ApiError, Forbidden, Throttled
+from nsgate.core.kube.watch.pager import Page
 from nsgate.core.kube.watch.store import version_number
 from nsgate.proxy.replies import ListAgain, being_replaced, own_error
-from nsgate.core.kube.watch.pager import Page
 from nsgate.proxy.view.resume import Cursor, Position
 from nsgate.proxy.view.upstream import PAGE_BYTES, stays_local
 from nsgate.proxy.view.view import Access, View

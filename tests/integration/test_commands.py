@@ -102,7 +102,13 @@ def test_plan_enable_explain_and_status_tell_one_story(cluster):
     without = actions(ask(cluster, "plan", "-f", "-", input="version: 1\nscopes: []"))
     assert {("untag at prune", "configmaps", 2), ("revoke at prune", GRANT, 1)} < set(without)
 
-    assert "not done after 2 s" in cluster.cli("disable", "a", ns, "--wait", "--timeout=2").stderr
+    disabled = cluster.cli("disable", "a", ns, "--wait", "--timeout=2")
+    assert "stays served while the operator has work" in disabled.stdout and "not done after 2 s" in disabled.stderr
+    assert cluster.cli("explain", ns).stdout.splitlines()[3].split(maxsplit=2) == [
+        "a",
+        "yes",
+        "it is draining, and waits for configmaps/held: example.com/x",
+    ]
     shown = cluster.cli("status")
     assert (shown.returncode, "configmaps/held: example.com/x" in shown.stdout) == (0, True)
     api.patch("configmaps", ns, "held", metadata={"finalizers": None})
