@@ -7,8 +7,7 @@ Operators read that list once, at start-up. So a serving certificate comes from 
 that CA's key is at hand. When the key is gone, the certificate stays in use almost to its end.
 """
 
-import base64
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -20,9 +19,7 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
 from nsgate.certs.chain import leads_to
 from nsgate.certs.issue import BACKDATED, Pair, new_ca, new_leaf, pem
-from nsgate.core.base.yamlio import Json
-
-Data = Mapping[str, bytes]  # a Secret's data, decoded
+from nsgate.certs.secrets import Data
 
 # How long an old CA stays trusted after a new CA has signed its first certificate, so that every Pod can reload.
 OVERLAP = timedelta(minutes=10)
@@ -39,11 +36,6 @@ class Secrets(NamedTuple):
 
     ca: Data
     serving: Data
-
-
-def secret_data(secret: Json) -> dict[str, bytes]:
-    """The values of a Secret, decoded from base64."""
-    return {key: base64.b64decode(value or "") for key, value in (secret.get("data") or {}).items()}
 
 
 def certificates(text: bytes) -> list[x509.Certificate]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from prometheus_client import Gauge
 
-from nsgate.certs.renew import Data, certificates, secret_data
+from nsgate.certs.secrets import Data, secret_data
 from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.client.transport import as_file
 from nsgate.core.kube.kinds import SECRETS
@@ -67,13 +67,19 @@ class ServingCertificate:
                 # A failed load leaves a context unusable, so the certificate is tried in a spare context first.
                 ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(str(file), password="")
                 self.context.load_cert_chain(str(file), password="")
+                expiry = _expiry_of(str(file))
         except ssl.SSLError:
             outcome = "still serving the last one" if self.ready.is_set() else "waiting for one"
             log.warning("%s holds no usable certificate; %s", source, outcome)
             return
         self.ready.set()
-        chain = certificates(data["tls.crt"])
-        if chain:
-            expiry = chain[0].not_valid_after_utc
-            EXPIRY.set(expiry.timestamp())
-            log.info("serving the certificate from %s, good until %s", source, expiry)
+        EXPIRY.set(ssl.cert_time_to_seconds(expiry))
+        log.info("serving the certificate from %s, good until %s", source, expiry)
+
+
+def _expiry_of(file: str) -> str:
+    """Reads when the first certificate in a file expires.
+
+    This uses a private function of `ssl`, because importing `cryptography` would add 8 MiB to each proxy and webhook.
+    """
+    return str(ssl._ssl._test_decode_cert(file)["notAfter"])  # type: ignore[attr-defined]

@@ -15,7 +15,8 @@ from nsgate.admin.reading.snapshot import Snapshot
 from nsgate.admin.status.findings import Finding, see_logs
 from nsgate.certs.chain import leads_to
 from nsgate.certs.publication import Publication, publications, published_cas
-from nsgate.certs.renew import certificates, secret_data
+from nsgate.certs.renew import certificates
+from nsgate.certs.secrets import secret_data
 from nsgate.core.base.errors import first_few
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import METADATA

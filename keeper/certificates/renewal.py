@@ -12,7 +12,8 @@ from datetime import UTC, datetime
 
 from cryptography import x509
 
-from nsgate.certs.renew import Secrets, certificates, listed_cas, renew, secret_data
+from nsgate.certs.renew import Secrets, certificates, listed_cas, renew
+from nsgate.certs.secrets import secret_data
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.base.yamlio import Json

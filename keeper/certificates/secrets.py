@@ -7,7 +7,7 @@ import base64
 import logging
 import uuid
 
-from nsgate.certs.renew import Data, secret_data
+from nsgate.certs.secrets import Data, secret_data
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import Api
 from nsgate.core.kube.kinds import SECRETS

@@ -8,7 +8,8 @@ import pytest
 import urllib3
 
 from nsgate.certs.issue import new_ca, new_leaf
-from nsgate.certs.renew import certificates, secret_data
+from nsgate.certs.renew import certificates
+from nsgate.certs.secrets import secret_data
 from nsgate.core.kube.client.connect import connect
 from nsgate.core.kube.errors import Conflict, ObjectMissing
 from nsgate.core.model import install

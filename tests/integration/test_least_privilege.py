@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from nsgate.certs.issue import new_ca
-from nsgate.certs.renew import secret_data
+from nsgate.certs.secrets import secret_data
 from support import RBAC, SYSTEM_NS, becomes, eventually, labels, nsgate, path, scope_config
 
 WIDGETS = "widgets.example.com"

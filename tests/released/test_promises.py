@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from nsgate.certs.renew import Secrets, listed_cas, renew, secret_data
+from nsgate.certs.renew import Secrets, listed_cas, renew
+from nsgate.certs.secrets import secret_data
 from nsgate.cli import app
 from nsgate.core.model import brake, install, status
 from nsgate.core.model.clusters import read_secret

@@ -10,7 +10,7 @@ from types import MappingProxyType
 
 import urllib3
 
-from nsgate.certs.renew import secret_data
+from nsgate.certs.secrets import secret_data
 from nsgate.core.model import install
 from nsgate.core.model.status import Status
 from nsgate.core.sharding.assignment import pod_of

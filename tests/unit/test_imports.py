@@ -1,5 +1,7 @@
 """import-linter keeps the packages in layers. This test covers the modules inside each package."""
 
+import subprocess
+import sys
 import tomllib
 from graphlib import CycleError, TopologicalSorter
 
@@ -19,3 +21,10 @@ def test_no_modules_import_each_other():
         TopologicalSorter(imports).prepare()
     except CycleError as error:
         pytest.fail("these modules import each other: " + " -> ".join(reversed(error.args[1])))
+
+
+def test_the_proxy_and_the_webhook_load_no_large_library_that_they_do_not_need():
+    program = "import sys, nsgate.cli, nsgate.proxy.server, nsgate.webhook.server; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert "aiohttp" in loaded
+    assert loaded & {"cryptography", "kubernetes_asyncio", "rich"} == set()
