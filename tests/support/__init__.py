@@ -24,6 +24,7 @@ from support.objects import (
 )
 from support.relay import Relay, through
 from support.servers import json_patch, json_server, loopback_tls, server_tls
+from support.virtual_time import HastyLoop, in_virtual_time
 from support.waiting import becomes, eventually, in_parallel, until
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "SYSTEM_NS",
     "Client",
     "Cluster",
+    "HastyLoop",
     "QuickCluster",
     "Relay",
     "becomes",
@@ -42,6 +44,7 @@ __all__ = [
     "encoded",
     "eventually",
     "in_parallel",
+    "in_virtual_time",
     "json_patch",
     "json_server",
     "labels",

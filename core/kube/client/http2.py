@@ -6,8 +6,6 @@ The library h2 keeps the protocol's state. This module adds what long watches ne
 - GOAWAY. An API server sends this frame when it shuts down, and at random under `--goaway-chance`. The frame names the
   last stream that the server will answer. Streams up to that one go on to their end, later ones are turned away, and
   the connection takes no new stream. It closes when its last stream has been released.
-- Gathering. Waking the process costs more than handling an event does. So while small reads follow each other closely,
-  the connection stops reading for a moment, and then takes all that has come.
 
 No complete HTTP/2 client that we know can take this module's place. pyqwest 0.16 sends no pings, and cannot override
 the TLS server name. httpx (httpcore 1.0) sends no pings, and after a GOAWAY it fails the streams that should go on.
@@ -32,9 +30,6 @@ _MAX_STREAMS = 250
 _WINDOW_BYTES = 1 << 20  # how much may lie unread on one connection
 _CREDIT_BYTES = _WINDOW_BYTES // 8  # how much is read before the server is told that it may send more
 _PING_SECONDS = 15  # A connection that is silent for two such periods is dead.
-# A read starts the gathering if it is smaller than so many bytes, and comes within so many seconds of the last read.
-_SMALL_READ_BYTES = 64 << 10
-_CLOSE_READ_SECONDS = 0.005
 _H2_CONFIG = H2Configuration(
     validate_outbound_headers=False, normalize_outbound_headers=False, validate_inbound_headers=False
 )
@@ -103,27 +98,23 @@ class Connection(asyncio.Protocol):
     On DATA and its flow control, h2 would spend more time than the rest of an event takes. After a GOAWAY, h2 would
     refuse the frames of the streams that go on.
 
-    `socket` is the TCP transport below TLS. `seconds_to_gather` returns how long to pause its reading.
+    `note_read` is told the size of each read.
     """
 
     transport: asyncio.Transport  # The TLS transport, which the multiplexer sets after the handshake.
 
-    def __init__(self, socket: asyncio.Transport, seconds_to_gather: Callable[[], float]) -> None:
+    def __init__(self, note_read: Callable[[int], None]) -> None:
         self.greeted = asyncio.Event()  # set when the server's settings have come, or the connection is lost
-        self.streams_awaiting_status = 0  # While there are any, reading is not paused.
         self.is_going_away = False  # The connection takes no new stream.
         self.loss_cause = "connection lost"  # what streams are told when the connection ends
-        self._socket = socket
-        self._seconds_to_gather = seconds_to_gather
+        self._note_read = note_read
         self._loop = asyncio.get_running_loop()
         self._h2 = H2Connection(_H2_CONFIG)
         self._streams: dict[int, Http2Stream] = {}
         self._unparsed = b""  # the start of a frame that has not come in full
         self._uncredited_bytes = 0
-        self._last_read_at = 0.0
         self._is_silent_since_ping = False
         self._ping_timer: asyncio.TimerHandle | None = None  # None until `greet`
-        self._gather_timer: asyncio.TimerHandle | None = None  # set while reading is paused
 
     @property
     def has_room(self) -> bool:
@@ -151,7 +142,6 @@ class Connection(asyncio.Protocol):
         except ProtocolError as error:
             self._abort(f"HTTP/2 failed with {type(error).__name__}")
         self._flush()
-        self._resume_reading()
         return stream
 
     def credit(self, stream_id: int, size: int) -> None:
@@ -185,7 +175,7 @@ class Connection(asyncio.Protocol):
             self._unparsed += data
             return
         self._is_silent_since_ping = False
-        self._gather_if_busy(len(data))
+        self._note_read(len(data))
         data = self._unparsed + data
         frame_start = 0
         while len(data) - frame_start >= _FRAME_HEADER.size:
@@ -206,9 +196,8 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         """Fails every stream that is incomplete. asyncio calls this method."""
-        for timer in (self._ping_timer, self._gather_timer):
-            if timer:
-                timer.cancel()
+        if self._ping_timer:
+            self._ping_timer.cancel()
         self.greeted.set()
         for stream in self._streams.values():
             stream.fail(self.loss_cause)
@@ -262,25 +251,11 @@ class Connection(asyncio.Protocol):
                 stream.apply(event)
         self._flush()
 
-    def _gather_if_busy(self, bytes_read: int) -> None:
-        """Pauses reading for a moment, if a small read has closely followed the last read."""
-        now = self._loop.time()
-        is_busy = now < self._last_read_at + _CLOSE_READ_SECONDS and bytes_read < _SMALL_READ_BYTES
-        if is_busy and not (self.streams_awaiting_status or self._gather_timer):
-            self._socket.pause_reading()
-            self._gather_timer = self._loop.call_later(self._seconds_to_gather(), self._resume_reading)
-        self._last_read_at = now
-
-    def _resume_reading(self) -> None:
-        if self._gather_timer:
-            self._gather_timer.cancel()
-            self._gather_timer = None
-            self._last_read_at = self._loop.time()
-            if not self._socket.is_closing():
-                self._socket.resume_reading()
-
     def _ping(self) -> None:
-        """Sends the next ping, or gives the connection up if nothing has come since the last ping."""
+        """Sends the next ping. Gives the connection up instead if it is unused, or silent since the last ping."""
+        if self._ping_timer and not self._streams:
+            self.transport.abort()
+            return
         if self._is_silent_since_ping:
             self._abort(f"the connection has been silent for {_PING_SECONDS} s after a ping")
             return

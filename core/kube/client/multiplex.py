@@ -16,6 +16,7 @@ from aiohttp import ClientError
 from hpack import NeverIndexedHeaderTuple
 
 from nsgate.core.kube.client.api import TIMEOUT, Api, Query
+from nsgate.core.kube.client.gathering import Gathering
 from nsgate.core.kube.client.http2 import Connection, Http2Stream
 from nsgate.core.kube.client.replies import decode_refusal, no_answer
 from nsgate.core.kube.errors import NoAnswer, Throttled, Unauthorized
@@ -24,7 +25,7 @@ from nsgate.core.kube.watch.pager import Page, decode_page, read_pages
 # Returns the next bytes of a reply's body, and no bytes at its end.
 Reader = Callable[[], Awaitable[bytes]]
 
-GATHER_SECONDS = 0.02  # how long a busy connection lets events gather before it reads them; see http2.py
+GATHER_SECONDS = 0.02  # how long a busy connection lets events gather before it reads them; see gathering.py
 _CONNECT_SECONDS = 10
 _RETRY_STEP_SECONDS = 0.02  # A request that is turned away again waits this much longer each time.
 
@@ -53,6 +54,7 @@ class Multiplexer:
         self._api = api
         self._tls = tls
         self._gather_seconds = gather
+        self._gathering = Gathering(self._seconds_to_gather)
         self._server = urlsplit(api.host)
         self._uses_http2 = self._server.scheme == "https" and not api.kubeconfig.proxy  # until the server declines
         self._connections: list[Connection] = []
@@ -168,15 +170,13 @@ class Multiplexer:
         if connection.is_going_away:  # The GOAWAY came with the server's greeting.
             return None
         stream = connection.request(headers)
-        connection.streams_awaiting_status += 1
         try:
-            while not (stream.status or stream.failure or stream.ended):
-                await stream.wait()
+            with self._gathering.awaiting_reply():
+                while not (stream.status or stream.failure or stream.ended):
+                    await stream.wait()
         except asyncio.CancelledError:
             connection.release(stream)
             raise
-        finally:
-            connection.streams_awaiting_status -= 1
         if stream.status:
             return stream
         connection.release(stream)
@@ -204,11 +204,11 @@ class Multiplexer:
         host = str(self._server.hostname)
         server_name = self._api.kubeconfig.server_name or host
         loop = asyncio.get_running_loop()
-        # TLS starts in a second step, because only pausing the socket's own transport keeps the process from waking.
+        # TLS starts in a second step, because the gathering needs the socket's own transport.
         socket, _ = await loop.create_connection(asyncio.Protocol, host, self._server.port or 443)
         if socket.is_closing():  # uvloop's `start_tls` would not say so.
             raise ConnectionResetError("connection lost")
-        connection = Connection(socket, self._seconds_to_gather)
+        connection = Connection(self._gathering.note_read)
         transport = await loop.start_tls(socket, connection, self._tls, server_hostname=server_name)
         connection.transport = cast(asyncio.Transport, transport)
         self._connections.append(connection)
@@ -220,6 +220,7 @@ class Multiplexer:
         await connection.greeted.wait()
         if connection.transport.is_closing() and not connection.is_going_away:
             raise ConnectionResetError(connection.loss_cause)
+        self._gathering.add(socket)
         return connection
 
     def _seconds_to_gather(self) -> float:

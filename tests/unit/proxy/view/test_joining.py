@@ -5,14 +5,13 @@ from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
-from unit.proxy.view.test_merged_watch import HastyLoop
 
 from nsgate.core.kube.errors import refusal
 from nsgate.core.model.proxy_reports import ClientId, PodWatches
 from nsgate.proxy.clients import Client
 from nsgate.proxy.view.joining import wait_for_turn_to_list
 from nsgate.proxy.view.upstream import Survey
-from support import config, scope_config
+from support import HastyLoop, config, scope_config
 
 WIDGETS = "widgets.example.com"
 SCOPE = config(scope_config(watch="namespaced", resources=[WIDGETS, "pods"], viewers=["ops/operator"])).by_name["a"]

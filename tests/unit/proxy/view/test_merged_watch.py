@@ -23,25 +23,10 @@ from nsgate.proxy.requests import parse_read
 from nsgate.proxy.view.merged_watch import MergedWatch
 from nsgate.proxy.view.upstream import Probe, Survey, Upstream
 from nsgate.proxy.view.view import View
-from support import config, scope_config
+from support import HastyLoop, config, scope_config
 
 SPACES = ["a", "b", "c"]
 STREAMING = "sendInitialEvents=true"
-
-
-class HastyLoop(asyncio.SelectorEventLoop):
-    """Its clock jumps to the next timer."""
-
-    def __init__(self):
-        super().__init__()
-        self.now, self._selector.select = 0.0, self._jump
-
-    def time(self):
-        return self.now
-
-    def _jump(self, seconds):
-        self.now += seconds
-        return []
 
 
 class Server(Upstream):

@@ -242,3 +242,11 @@ async def test_a_body_that_fails_to_arrive_is_no_answer(path, message):
     async with multiplexing("http/1.1") as (multiplexer, _):
         with pytest.raises(NoAnswer, match=message):
             await multiplexer._api.call("GET", path, seconds=1)
+
+
+async def test_an_unused_connection_closes_and_the_next_request_gets_a_new_one(monkeypatch):
+    monkeypatch.setattr(http2, "_PING_SECONDS", 1)
+    async with multiplexing("h2") as (multiplexer, server):
+        assert await body_of(multiplexer, "/200") == BODY
+        assert await server.ended.get() == 0
+        assert await body_of(multiplexer, "/200") == BODY

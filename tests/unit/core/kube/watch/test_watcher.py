@@ -9,10 +9,10 @@ import pytest
 
 from nsgate.core.kube.errors import Expired, Forbidden, NoAnswer
 from nsgate.core.kube.kinds import CONFIG_MAPS
-from nsgate.core.kube.watch import watcher
 from nsgate.core.kube.watch.pager import Page
 from nsgate.core.kube.watch.store import Store
 from nsgate.core.kube.watch.watcher import Target, Watcher
+from support import in_virtual_time
 
 ADDED = {"type": "ADDED", "object": {"metadata": {"name": "a", "resourceVersion": "2"}}}
 
@@ -25,7 +25,7 @@ class Script:
     """Each watch is an error to raise at once, or a list of events and errors that come ten seconds apart."""
 
     def __init__(self, watches):
-        self.watches, self.requests, self.now, self.ended = list(watches), [], 0, asyncio.Event()
+        self.watches, self.requests, self.ended = list(watches), [], asyncio.Event()
 
     async def pages(self, *_):
         self.requests.append("list")
@@ -41,7 +41,7 @@ class Script:
             raise steps
 
         async def readany():
-            self.now += 10
+            await asyncio.sleep(10)
             if isinstance(step := steps.pop(0) if steps else None, Exception):
                 raise step
             return json.dumps(step).encode() + b"\n" if step else b""
@@ -49,41 +49,40 @@ class Script:
         yield SimpleNamespace(content=SimpleNamespace(readany=readany))
 
 
-@pytest.fixture
-def play(monkeypatch):
-    async def run(*watches):
-        script, store, told = Script(watches), Store(lambda obj: obj), []
-        monkeypatch.setattr(watcher, "backoff", lambda *_: 0)
-        monkeypatch.setattr(watcher, "time", SimpleNamespace(monotonic=lambda: script.now))
-        store.failed.connect(lambda: told.append(store.failure and str(store.failure)))
-        task = asyncio.create_task(Watcher(script, Target(CONFIG_MAPS), store).run())
-        await asyncio.wait_for(script.ended.wait(), 30)
-        task.cancel()
-        return script.requests, told
-
-    return run
+async def play(*watches):
+    script, store, told = Script(watches), Store(lambda obj: obj), []
+    store.failed.connect(lambda: told.append(store.failure and str(store.failure)))
+    task = asyncio.create_task(Watcher(script, Target(CONFIG_MAPS), store).run())
+    await asyncio.wait_for(script.ended.wait(), 3600)
+    task.cancel()
+    return script.requests, told
 
 
 @pytest.mark.parametrize(("step", "told"), [(NoAnswer("timed out"), "timed out"), (error(504), "504: no")])
-async def test_a_watch_that_keeps_failing_slowly_is_reported_once_until_it_works(play, step, told):
+@in_virtual_time
+async def test_a_watch_that_keeps_failing_slowly_is_reported_once_until_it_works(step, told):
     assert (await play(*([step] for _ in range(6))))[1] == [told]
     assert (await play(*([step] for _ in range(6)), [ADDED]))[1] == [told, None]
 
 
-async def test_failures_with_events_between_them_are_not_reported(play):
+@in_virtual_time
+async def test_failures_with_events_between_them_are_not_reported():
     assert (await play(*([ADDED, NoAnswer("reset")] for _ in range(6))))[1] == []
 
 
-async def test_a_refusal_is_over_as_soon_as_a_watch_opens(play):
+@in_virtual_time
+async def test_a_refusal_is_over_as_soon_as_a_watch_opens():
     assert (await play(*[Forbidden("no", 403)] * 3, [NoAnswer("reset")]))[1][:2] == ["403: no", None]
 
 
-async def test_a_watch_resumes_and_only_an_expired_version_is_listed_again(play):
+@in_virtual_time
+async def test_a_watch_resumes_and_only_an_expired_version_is_listed_again():
     requests, _ = await play([ADDED], NoAnswer("refused"), [error(410)], [])
     assert requests == ["list", "1", "2", "2", "list", "1"]
 
 
-async def test_an_outage_that_ends_with_an_expired_version_is_over_without_any_event(play):
+@in_virtual_time
+async def test_an_outage_that_ends_with_an_expired_version_is_over_without_any_event():
     assert (await play(*[NoAnswer("refused")] * 3, [error(410)], [NoAnswer("reset")]))[1] == ["refused", None]
 
 
@@ -108,10 +107,10 @@ class ExpiringLists(Script):
         ([True] * 5 + [False], [500, 2000, 8000, 32_000, 32_000, 32_000]),
     ],
 )
-async def test_pages_grow_up_to_a_limit_while_lists_expire_and_shrink_once_one_succeeds(monkeypatch, expiries, limits):
-    monkeypatch.setattr(watcher, "backoff", lambda *_: 0)
+@in_virtual_time
+async def test_pages_grow_up_to_a_limit_while_lists_expire_and_shrink_once_one_succeeds(expiries, limits):
     script = ExpiringLists(expiries)
     task = asyncio.create_task(Watcher(script, Target(CONFIG_MAPS), Store(lambda obj: obj)).run())
-    await asyncio.wait_for(script.ended.wait(), 30)
+    await asyncio.wait_for(script.ended.wait(), 3600)
     task.cancel()
     assert script.limits == limits

@@ -1,0 +1,70 @@
+"""Letting events gather before they are read, which is how a busy watch takes little CPU.
+
+Waking the process costs more than handling an event does. So while small reads follow each other closely, the
+connections of one `Multiplexer` all stop reading for a moment, and then take all that has come. They pause together,
+because a trickle of events over many connections would keep no single connection busy.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+# Reading pauses after a turn of the event loop that read fewer than so many bytes, within so many seconds of the last.
+_SMALL_READ_BYTES = 64 << 10
+_CLOSE_READ_SECONDS = 0.005
+
+
+class Gathering:
+    """Pauses and resumes the reading of some sockets. `seconds` returns how long a pause lasts."""
+
+    def __init__(self, seconds: Callable[[], float]) -> None:
+        self._sockets: set[asyncio.Transport] = set()
+        self._seconds = seconds
+        self._last_read_at = 0.0
+        self._bytes_in_turn = 0
+        self._awaited_replies = 0
+        self._resumption: asyncio.TimerHandle | None = None  # set while reading is paused
+
+    def add(self, socket: asyncio.Transport) -> None:
+        """Takes the TCP transport below TLS. If only TLS were paused, its socket would still wake the process."""
+        self._open_sockets().add(socket)
+
+    def note_read(self, size: int) -> None:
+        """Notes bytes that have come. The decision waits until the other sockets that are ready have been read too."""
+        if size and not self._bytes_in_turn:
+            asyncio.get_running_loop().call_soon(self._pause_if_busy)
+        self._bytes_in_turn += size
+
+    @contextmanager
+    def awaiting_reply(self) -> Iterator[None]:
+        """Reading does not pause within this block."""
+        self._resume()
+        self._awaited_replies += 1
+        try:
+            yield
+        finally:
+            self._awaited_replies -= 1
+
+    def _pause_if_busy(self) -> None:
+        loop = asyncio.get_running_loop()
+        now = loop.time()
+        is_busy = now < self._last_read_at + _CLOSE_READ_SECONDS and self._bytes_in_turn < _SMALL_READ_BYTES
+        self._last_read_at = now
+        self._bytes_in_turn = 0
+        if is_busy and not self._awaited_replies and not self._resumption:
+            for socket in self._open_sockets():
+                socket.pause_reading()
+            self._resumption = loop.call_later(self._seconds(), self._resume)
+
+    def _resume(self) -> None:
+        if not self._resumption:
+            return
+        self._resumption.cancel()
+        self._resumption = None
+        self._last_read_at = asyncio.get_running_loop().time()
+        for socket in self._open_sockets():
+            socket.resume_reading()
+
+    def _open_sockets(self) -> set[asyncio.Transport]:
+        self._sockets = {socket for socket in self._sockets if not socket.is_closing()}
+        return self._sockets
