@@ -11,9 +11,10 @@ INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
 .PHONY: install demo sandbox test quick interop e2e node slow soak lint faults bench base reference image
 
-# The tests start hundreds of processes, and spend much of their CPU on compiling Python and on Go's garbage collector.
+# The tests start hundreds of processes, and spend much of their CPU on compiling Python and on Go's memory.
 unexport PYTHONDONTWRITEBYTECODE
 test interop slow: export GOGC = 400
+test: export GODEBUG = madvdontneed=0,gcshrinkstackoff=1
 test: export KUBERC = $(abspath tests/kuberc.yaml)
 
 install: $(INSTALLED)

@@ -94,7 +94,7 @@ def explain(
 ) -> None:
     """Say why operators serve a namespace or an object, or do not.
 
-    Prints each scope's reasons, one to a row. Works for a cluster admin, and with less detail for the namespace's own admin.
+    Prints one row for each reason. Works for a cluster admin, and with less detail for the namespace's own admin.
     """
     from nsgate.admin.explain.for_admin import explain_to_admin
     from nsgate.admin.explain.for_tenant import explain_to_tenant

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -10,8 +12,10 @@ settings.load_profile("ci")
 
 # The integration modules that take the longest, with those that mostly wait between those that mostly compute.
 LONGEST = (
-    "guides", "controller", "example_profiles", "fence", "decorators", "sandbox", "truthful", "sharded_viewers",
-    "admission", "tutorial", "sharded_processes", "policy_engine", "mistakes", "differential", "many_namespaces",
+    "sharded_viewers", "mistakes", "grants", "sandbox", "decorators", "guides", "fence", "proxy", "truthful",
+    "admission", "guards", "tutorial", "controller", "policy_engine", "sharded_processes", "leaving",
+    "many_namespaces", "least_privilege", "differential", "on_demand", "merged_faults", "commands", "merged",
+    "proxy_problems", "clusters",
 )  # fmt: skip
 
 
@@ -44,6 +48,12 @@ def pytest_collection_modifyitems(items):
         return LONGEST.index(name) if name in LONGEST else len(LONGEST)
 
     items.sort(key=rank)
+
+
+def pytest_collection_finish():
+    """Keeps the garbage collector from walking all that has been imported, again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_sessionfinish():

@@ -62,6 +62,6 @@ class Narrator:
         held = holds()
         while not held and time.monotonic() < deadline:
             self.sandbox._check()
-            time.sleep(0.1)
+            time.sleep(0.25)
             held = holds()
         self.confirm(claim, held)

@@ -1,6 +1,5 @@
 """The JSON of lists and watch events, for whole objects, metadata and Tables. An object's bytes are never rebuilt."""
 
-
 import msgspec
 from msgspec import Raw, Struct
 from msgspec.json import Decoder, encode

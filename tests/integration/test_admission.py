@@ -165,7 +165,7 @@ def test_a_thousand_writes_racing_label_flips_all_pass_and_end_right(cluster):
 
     def flip():
         for _ in range(20_000):
-            if done.wait(0.01):
+            if done.wait(0.03):
                 return
             cluster.api.label(dice.choice(spaces), **{dice.choice(["a", "strict"]): dice.choice(["yes", None])})
 

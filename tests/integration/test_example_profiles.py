@@ -1,4 +1,4 @@
-"""examples/profiles on a hundred namespaces. The module is apart, so that no other test pays for so many."""
+"""examples/profiles on more namespaces than the decorator has workers."""
 
 import sys
 
@@ -29,7 +29,7 @@ def writes(cluster):
     return sum(total(text, "apiserver_request_total", resource=r, verb=v, dry_run="") for r in resources for v in verbs)
 
 
-@pytest.mark.parametrize(("form", "members"), [("composite", 10), ("decorator", 100)])
+@pytest.mark.parametrize(("form", "members"), [("composite", 10), ("decorator", 20)])
 def test_the_example_decorates_its_namespaces_and_a_second_pass_writes_nothing(cluster, form, members):
     api, port, scope = cluster.api, free_port(), unique(form)
     controller = yaml.safe_load((EXAMPLE / f"{form}.yaml").read_text().replace(":8000", f":{port}"))

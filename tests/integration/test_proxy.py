@@ -22,6 +22,7 @@ from support import (
     path,
     total,
 )
+from support.cluster import validation_flags
 
 CONFIG = """
 version: 1
@@ -44,6 +45,7 @@ MAPS = path("configmaps")
 @pytest.fixture(scope="module")
 def operator(cluster):
     kinds = ["deployments", "deployments/status", "replicasets", "replicasets/status", "pods", "events", "configmaps"]
+    kinds += ["deployments/finalizers", "replicasets/finalizers"]
     rule = {"apiGroups": ["", "apps"], "resources": kinds, "verbs": ["get", "create", "update", "patch", "delete"]}
     cluster.api.create(f"clusterroles.{RBAC}", None, "operator", rules=[rule])
     cluster.new_account("operator")
@@ -308,4 +310,6 @@ def test_the_ca_is_published_to_viewers_also_where_config_maps_are_tagged(cluste
 def test_every_example_renders_and_applies(cluster, example):
     rendered = nsgate("manifests", "-f", example)
     assert rendered.stderr == ""
-    assert "configmap/nsgate " in cluster.kubectl("apply", "-f", "-", input=rendered.stdout)
+    manifests = list(yaml.safe_load_all(rendered.stdout))
+    applied = cluster.kubectl("apply", "-f", "-", *validation_flags(manifests), input=rendered.stdout)
+    assert "configmap/nsgate " in applied

@@ -28,8 +28,9 @@ def processes_using(folder):
 
 def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     source, site, scratch = tmp_path / "source", tmp_path / "site", tmp_path / "scratch"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
-    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, source], check=True)
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__"))
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile", "--target", site, source]
+    subprocess.run(install, check=True)
     scratch.mkdir()
     # First on the path, the wheel's packages hide the checkout's.
     env = clean_env(PYTHONPATH=f"{site}{os.pathsep}{sysconfig.get_path('purelib')}", TMPDIR=str(scratch))

@@ -1,16 +1,25 @@
 """A blocking client with which tests call the API server or the proxy."""
 
+import functools
 import json
+import ssl
 
 import urllib3
 
 from support.objects import labels, path, unique
 
 
+@functools.cache
+def _trusting(ca):
+    """urllib3 would build TLS settings for each connection, which takes longer than most requests do."""
+    return ssl.create_default_context(cadata=ca)
+
+
 class Client:
     def __init__(self, url, ca, token, **options):
         self.url, self.token = url, token
-        self._pool = urllib3.PoolManager(ca_certs=str(ca), maxsize=32, retries=False, timeout=70, **options)
+        tls = _trusting(ca.read_text())
+        self._pool = urllib3.PoolManager(ssl_context=tls, maxsize=32, retries=False, timeout=70, **options)
 
     def stream(self, target, **headers):
         """Returns the reply to a GET, with its body unread."""

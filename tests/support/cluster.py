@@ -24,7 +24,7 @@ from support.objects import ADMISSION, RBAC, SYSTEM_NS, path, total, unique
 from support.servers import json_server, loopback_tls
 from support.waiting import eventually
 
-_validated_fields = set()  # the kinds and field paths that the API server has accepted in this process
+_validated_fields = set()  # the kinds and field paths that have been validated in this process
 
 
 class Cluster(Sandbox):
@@ -255,7 +255,7 @@ class QuickCluster(Cluster):
 
     A cluster that needs other flags on the API server gets a control plane of its own.
 
-    `timings` replaces constants in the processes that start later, as in {"nsgate.keeper.members.demand:QUIET_SECONDS": 5}.
+    `timings` replaces constants in the processes that start later, as in {"nsgate.keeper.drains:_SETTLE_SECONDS": 1}.
     Each constant is replaced in the process whose package holds it, and one of `nsgate.core` in every process.
     """
 
@@ -276,12 +276,8 @@ class QuickCluster(Cluster):
         return done.stdout
 
     def _apply_manifests(self, manifests):
-        # Most of kubectl's CPU goes into validation, which only looks for unknown fields. Once is enough for a field.
-        fields = {(manifest["kind"], field) for manifest in manifests for field in _field_paths(manifest)}
-        flags = ["--validate=false"] if fields <= _validated_fields else []
         before = self._policy_versions()
-        super()._apply_manifests(manifests, *flags)
-        _validated_fields.update(fields)
+        super()._apply_manifests(manifests, *validation_flags(manifests))
         # A fork is ready sooner than the API server enforces a changed policy.
         if self._policy_versions() != before:
             planes.await_policies(self._plane)
@@ -289,6 +285,14 @@ class QuickCluster(Cluster):
     def _policy_versions(self):
         policies = self._plane.request("GET", f"{ADMISSION}/validatingadmissionpolicies")["items"]
         return [policy["metadata"]["resourceVersion"] for policy in policies]
+
+
+def validation_flags(manifests):
+    """Most of `kubectl apply`'s CPU goes into validation, which only looks for unknown fields. Once is enough."""
+    fields = {(manifest["kind"], field) for manifest in manifests for field in _field_paths(manifest)}
+    are_known = fields <= _validated_fields
+    _validated_fields.update(fields)
+    return ["--validate=false"] if are_known else []
 
 
 def _field_paths(value, prefix=""):

@@ -19,15 +19,14 @@ import runpy
 import signal
 import sys
 
-# Of nsgate, only what every process imports anyway. Importing a process's own package would register its metrics
-# in all the others.
+# Importing a process's own package would register its metrics in all the others.
+PRELOADED_PACKAGES = ("nsgate.admin", "nsgate.core", "nsgate.deploy.adopt", "nsgate.deploy.render")
 PRELOADED = (
     "aiohttp.web",
     "cryptography.x509",
     "kubernetes_asyncio.client",
     "kubernetes_asyncio.config",
     "nsgate.cli",
-    "nsgate.core.runtime.process",
     "rich.console",
     "rich.table",
 )
@@ -94,5 +93,8 @@ if __name__ == "__main__":
     atexit.register(exit_early)  # first, so that it runs last
     for module in PRELOADED:
         importlib.import_module(module)
+    for package in PRELOADED_PACKAGES:
+        for found in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+            importlib.import_module(found.name)
     gc.freeze()  # or each child's collector would touch, and so copy, all of this memory
     become_command(serve())
