@@ -112,7 +112,7 @@ def create(report):
                 _wait_until_tagging(api, ways[name][0])
             took = _create_times(Connection.to(cluster, api), ways, report.count(1000))
         calls = [_calls_made(cluster, ways[name], name) for name in ("tagged", "nsgate")]
-    added = {name: each - took["none"] for name, each in took.items()}
+    added = {name: duration - took["none"] for name, duration in took.items()}
     work = "Latency added to a create"
     for name, target in {"controller-runtime": 1, "kopf": 0.7, "constant reply": None}.items():
         report.add(work, "ms", added["nsgate"], name, added[name], at_most=target)
@@ -127,7 +127,10 @@ def scopes(report):
     others = [{**one["scopes"][0], "name": f"s{n}", "namespaces": {"selector": f"s{n}=on"}} for n in range(19)]
     many = {**one, "scopes": one["scopes"] + others}
     with Cluster(json.dumps(one), without=["controller"]) as a, Cluster(json.dumps(many), without=["controller"]) as b:
-        places = {count: (Connection.to(it, it.api), it.api.new_namespace(**MEMBER)) for count, it in ((1, a), (20, b))}
+        places = {
+            count: (Connection.to(measured_cluster, measured_cluster.api), measured_cluster.api.new_namespace(**MEMBER))
+            for count, measured_cluster in ((1, a), (20, b))
+        }
         for cluster, (_, namespace) in zip((a, b), places.values(), strict=True):
             _wait_until_tagging(cluster.api, namespace)
         for number in range(report.count(1000)):

@@ -187,4 +187,4 @@ def _largest_shares(cluster, name, spaces):
             return [sum(what == "MODIFIED" for what, *_ in informer.log) for informer in informers]
 
         becomes(lambda: sum(sent()), len(stored))
-        return [(max(counts), sum(counts)) for counts in ([len(it.cache) for it in informers], sent())]
+        return [(max(counts), sum(counts)) for counts in ([len(informer.cache) for informer in informers], sent())]

@@ -215,7 +215,9 @@ def test_objects_that_cannot_be_patched_are_reported_and_hold_up_nothing(cluster
         cluster.api.label(ns, a="yes")
         becomes(lambda: [labels(obj) for obj in cluster.api.items("configmaps", ns)], [{}, {}, A, A])
         eventually(
-            lambda: any("a-refused" in each and "frozen by policy" in each for each in cluster.keeper_problems())
+            lambda: any(
+                "a-refused" in problem and "frozen by policy" in problem for problem in cluster.keeper_problems()
+            )
         )
         assert cluster.metric("keeper", "nsgate_unpatchable_objects") >= 1
         relent.set()
@@ -245,7 +247,7 @@ def test_the_validator_refuses_what_a_later_mutator_spoils(cluster, settled):
         # This looks just like a tagging call that failed, which Ignore lets through. The keeper reports it.
         assert labels(api.create("configmaps", inside, "new")) == {}
         eventually(
-            lambda: any("new: a mutating webhook or policy undoes" in each for each in cluster.keeper_problems())
+            lambda: any("new: a mutating webhook or policy undoes" in problem for problem in cluster.keeper_problems())
         )
     becomes(lambda: api.labels("configmaps", inside, "new"), A)
     with cluster.other_webhook("mutating", strict, relabel({})):
@@ -261,7 +263,7 @@ def test_a_refusal_that_quotes_a_secret_reaches_no_log_and_no_status(cluster):
 
     with cluster.other_webhook("validating", ns, quote_it, "secrets"):
         cluster.api.label(ns, a="yes")
-        eventually(lambda: any(f"cannot patch secrets {ns}/s: 400" in each for each in cluster.keeper_problems()))
+        eventually(lambda: any(f"cannot patch secrets {ns}/s: 400" in problem for problem in cluster.keeper_problems()))
         assert data not in cluster.logs("keeper") + json.dumps(cluster.status().data)
     becomes(lambda: cluster.api.labels("secrets", ns, "s"), A)
 

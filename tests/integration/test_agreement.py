@@ -80,11 +80,11 @@ def test_the_api_server_calls_exactly_the_entries_that_membership_predicts(clust
 
     with json_server(note, tls) as url:
         rendered = registrations(parsed, SYSTEM_NS)
-        for entry in (entry for each in rendered for entry in each["webhooks"]):
+        for entry in (entry for registration in rendered for entry in registration["webhooks"]):
             route = entry["clientConfig"]["service"]["path"]
             entry["clientConfig"] = {"url": url + route, "caBundle": bundle}
-        for each in rendered:
-            cluster.kubectl("replace", "-f", "-", input=json.dumps(each))
+        for registration in rendered:
+            cluster.kubectl("replace", "-f", "-", input=json.dumps(registration))
         for _ in range(3):
             names = [*NAMES, SYSTEM_NS, "kube-public"]
             cases = [(name, {key: dice.choice(VALUES) for key in KEYS if dice.random() < 0.6}) for name in names]

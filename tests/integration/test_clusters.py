@@ -62,7 +62,7 @@ def has_reason(cluster, name, reason):
 def remove(cluster, *names, namespace=SYSTEM_NS):
     for name in names:
         cluster.api.delete("secrets", namespace, name)
-    eventually(lambda: not any(each.startswith("nsgate_cluster_") for each in series(cluster)))
+    eventually(lambda: not any(line.startswith("nsgate_cluster_") for line in series(cluster)))
 
 
 def test_a_cluster_is_added_followed_rotated_and_removed_with_no_restart(cluster, remote):
@@ -70,7 +70,7 @@ def test_a_cluster_is_added_followed_rotated_and_removed_with_no_restart(cluster
     remote.api.create("configmaps", later, "c")
     assert cluster.cli("cluster", "add", "east", "--from", remote.file).stdout.startswith("Added cluster east")
     becomes(lambda: cluster.states(ns, "c", cluster="east"), ["present"])
-    assert [each["metadata"]["name"] for each in remote.api.items(LEASES, "fleet")] == ["nsgate-controller.remote"]
+    assert [lease["metadata"]["name"] for lease in remote.api.items(LEASES, "fleet")] == ["nsgate-controller.remote"]
     remote.api.label(later, a="yes")
     becomes(lambda: cluster.states(later, "c"), ["present"])
 
@@ -128,9 +128,11 @@ def test_of_two_replicas_exactly_one_serves_each_cluster(cluster, remote):
     with cluster.replica("controller") as second:
         store(cluster, "east", remote.file.read_text())
         both = ("controller", second)
-        eventually(lambda: all('{cluster="east",reason="ok"}' in " ".join(series(cluster, each)) for each in both))
-        eventually(lambda: any(cluster.calls(ns, each) for each in both))
-        [leader] = [each for each in both if cluster.metric(each, "nsgate_cluster_leading")]
+        eventually(
+            lambda: all('{cluster="east",reason="ok"}' in " ".join(series(cluster, replica)) for replica in both)
+        )
+        eventually(lambda: any(cluster.calls(ns, replica) for replica in both))
+        [leader] = [replica for replica in both if cluster.metric(replica, "nsgate_cluster_leading")]
         [other] = set(both) - {leader}
         assert cluster.calls(ns, other) == []
         cluster.stop(leader)

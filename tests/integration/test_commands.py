@@ -60,7 +60,7 @@ def ask(cluster, *args, **options):
 
 
 def problems(cluster):
-    return " | ".join(each["problem"] for each in ask(cluster, "status")["problems"])
+    return " | ".join(problem["problem"] for problem in ask(cluster, "status")["problems"])
 
 
 def actions(rows):
@@ -114,7 +114,7 @@ def test_plan_enable_explain_and_status_tell_one_story(cluster):
     api.patch("configmaps", ns, "held", metadata={"finalizers": None})
     assert cluster.cli("disable", "a", ns, "--wait").stdout.endswith(f"{ns}: done\n")
     becomes(
-        lambda: sorted(each["reason"] for each in api.items("events", ns)), ["Drained", "Draining", "Joined", "Left"]
+        lambda: sorted(event["reason"] for event in api.items("events", ns)), ["Drained", "Draining", "Joined", "Left"]
     )
     assert json.loads(cluster.logs("keeper").splitlines()[-1])["level"] == "info"
 
@@ -175,18 +175,20 @@ def test_a_flood_of_large_reviews_is_refused_at_once(cluster):
     address = cluster.api.get("services", SYSTEM_NS, "nsgate-webhook")["spec"]["clusterIP"], 8443
     tls = ssl._create_unverified_context()
     held = [tls.wrap_socket(socket.create_connection(address, 30)) for _ in range(5)]
-    for each in held:
-        each.sendall(b"POST /mutate HTTP/1.1\r\nHost: x\r\nContent-Length: 33554432\r\n\r\n")
+    for connection in held:
+        connection.sendall(b"POST /mutate HTTP/1.1\r\nHost: x\r\nContent-Length: 33554432\r\n\r\n")
     becomes(lambda: cluster.metric("webhook", "nsgate_reviews_total", outcome="throttled"), 1)
-    for each in held:
-        each.close()
+    for connection in held:
+        connection.close()
     eventually(cluster._is_admitting)
 
 
 def test_the_example_alerts_use_metrics_that_exist(cluster):
     rules = yaml.safe_load((ROOT / "examples/alerts.yaml").read_text())["groups"][0]["rules"]
     named = {word for rule in rules for word in re.findall(r"nsgate_\w+", rule["expr"])}
-    exported = "".join(cluster.health(each, "/metrics").data.decode() for each in ("webhook", "keeper", "controller"))
+    exported = "".join(
+        cluster.health(process, "/metrics").data.decode() for process in ("webhook", "keeper", "controller")
+    )
     exported += f"# TYPE {PROBLEMS.describe()[0].name} "  # the proxy's, which this config does not run
     assert named and not [name for name in named if f"# TYPE {name} " not in exported]
 

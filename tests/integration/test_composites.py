@@ -35,7 +35,7 @@ def test_a_composite_adopts_by_its_parents_selector_and_rolls_one_ready_child_at
     def pods(request):
         spec = {"containers": [{"name": "c", "image": request["parent"]["spec"]["image"]}]}
         wanted = [{"metadata": {"name": name, "labels": {"app": "x"}}, "spec": spec} for name in "ab"]
-        return {"children": [{"apiVersion": "v1", "kind": "Pod", **each} for each in wanted], "status": {"n": 2}}
+        return {"children": [{"apiVersion": "v1", "kind": "Pod", **pod} for pod in wanted], "status": {"n": 2}}
 
     def images():
         return [pod["spec"]["containers"][0]["image"] for pod in cluster.api.items("pods", stage.ns)]

@@ -175,7 +175,7 @@ def test_a_command_works_through_a_credential_plugin(cluster, tmp_path):
 def test_the_proxys_own_certificate_never_goes_with_a_callers_request(cluster, tmp_path):
     with cluster.replica("proxy", f"--kubeconfig={write(tmp_path, where(cluster), by_certificate())}"):
         viewer = cluster.behind_proxy(cluster.new_account("viewer").token)
-        assert [viewer.send("GET", path(each)).status for each in ("configmaps", "secrets")] == [200, 403]
+        assert [viewer.send("GET", path(resource)).status for resource in ("configmaps", "secrets")] == [200, 403]
         assert cluster.behind_proxy("made-up").send("GET", path("secrets")).status == 401
 
 

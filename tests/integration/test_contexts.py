@@ -74,7 +74,7 @@ async def errors_have_names(ctx):
 
 async def apply_owns_removes_what_it_dropped_and_keeps_what_others_set(ctx):
     first = await ctx.apply({**child("ConfigMap"), "data": {"a": "1", "b": "2"}})
-    assert [each["name"] for each in first["metadata"]["ownerReferences"]] == [ctx.key.name]
+    assert [owner["name"] for owner in first["metadata"]["ownerReferences"]] == [ctx.key.name]
     assert await ctx.apply({**child("ConfigMap"), "data": {"a": "1", "b": "2"}}) == first
     await ctx.patch("configmaps", "c", {"data": {"other": "3"}})
     assert (await ctx.apply({**child("ConfigMap"), "data": {"a": "1"}}))["data"] == {"a": "1", "other": "3"}
@@ -111,7 +111,8 @@ async def status_and_conditions_merge_and_say_what_they_observed(ctx):
     await ctx.set_status({"n": 1})
     assert await ctx.fetch(GIZMOS, ctx.key.name) == stored
     conditions = [
-        (each["type"], each["status"], each["observedGeneration"]) for each in stored["status"].pop("conditions")
+        (condition["type"], condition["status"], condition["observedGeneration"])
+        for condition in stored["status"].pop("conditions")
     ]
     assert (conditions, stored["status"]) == (
         [("Ready", "False", 1), ("Other", "True", 1)],
@@ -124,7 +125,7 @@ async def an_index_follows_writes(ctx):
         await ctx.create(child("ConfigMap", name, labels={"colour": colour}))
     await ctx.patch("configmaps", "a", {"metadata": {"labels": {"colour": "blue"}}})
     await ctx.delete("configmaps", "c")
-    assert [[key.name for key in ctx.find(by_colour, each)] for each in ("red", "blue", "green")] == [["b"], ["a"], []]
+    assert [[key.name for key in ctx.find(by_colour, hue)] for hue in ("red", "blue", "green")] == [["b"], ["a"], []]
 
 
 CONTRACT = [
@@ -189,9 +190,9 @@ async def test_own_status_and_what_a_predicate_declines_wake_nothing_and_events_
         cluster.api.patch(GIZMOS, ns, "g", spec={"n": 2})
         await until(lambda: ("g", 2) in calls)
     assert calls == [("g", 1), ("g", 1), ("g", 2)]
-    assert [each["message"] for each in cluster.api.items("events", ns) if each["reason"] == "Seen"] == ["again"]
-    old, new = ({"metadata": {"generation": each}} for each in (1, 2))
-    assert [generation_changed(*each) for each in ((None, old), (old, old), (old, new))] == [True, False, True]
+    assert [event["message"] for event in cluster.api.items("events", ns) if event["reason"] == "Seen"] == ["again"]
+    old, new = ({"metadata": {"generation": generation}} for generation in (1, 2))
+    assert [generation_changed(*change) for change in ((None, old), (old, old), (old, new))] == [True, False, True]
 
 
 async def test_joined_and_left_take_turns_inside_the_lifespan(cluster, account, ns):

@@ -73,7 +73,7 @@ def test_deleting_a_namespace_reports_its_objects_as_deleted(cluster):
 
 def test_a_crd_may_come_go_and_come_back(cluster):
     ns = served(cluster)
-    eventually(lambda: any("widgets.example.com is not served" in each for each in cluster.keeper_problems()))
+    eventually(lambda: any("widgets.example.com is not served" in problem for problem in cluster.keeper_problems()))
     for name in ("first", "second"):
         widgets = cluster.install_crd("Widget")
         cluster.api.create(widgets, ns, name, **WIDGET)
@@ -132,7 +132,9 @@ def test_a_broken_or_deleted_config_keeps_the_last_good_one_across_restarts(clus
         becomes(lambda: "extra" in cluster.status().data["config.yaml"], False)
         with cluster.stopped("webhook", "keeper", "controller"):
             cluster.api.patch("configmaps", SYSTEM_NS, "nsgate", data={"config.yaml": "scopes: ["})
-        eventually(lambda: any("not valid YAML" in each and "last good" in each for each in cluster.keeper_problems()))
+        eventually(
+            lambda: any("not valid YAML" in problem and "last good" in problem for problem in cluster.keeper_problems())
+        )
         cluster.api.delete("configmaps", SYSTEM_NS, "nsgate")
         eventually(lambda: "does not exist (the last good one stands)" in cluster.logs("controller"))
         assert cluster.api.create("configmaps", ns, "d")["metadata"]["labels"] == TAG
@@ -167,7 +169,9 @@ async def test_handlers_retry_requeue_and_read_the_cache(cluster):
         if ctx.key.namespace != ns:
             return None
         calls = seen[name := obj["metadata"]["name"]]
-        calls.append((obj["kind"], ctx.cluster, [each["metadata"]["name"] for each in ctx.list("configmaps", ns)]))
+        calls.append(
+            (obj["kind"], ctx.cluster, [configmap["metadata"]["name"] for configmap in ctx.list("configmaps", ns)])
+        )
         obj["metadata"].clear()  # a copy: the cache must not notice
         assert ctx.get("configmaps", SYSTEM_NS, "nsgate") is None
         if name == "hanging":

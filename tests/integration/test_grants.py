@@ -107,7 +107,7 @@ def test_someone_elses_binding_of_the_same_name_is_reported_and_left(cluster, op
     ns = cluster.api.new_namespace()
     theirs = cluster.api.create(BINDINGS, ns, GRANT, roleRef={"apiGroup": RBAC, "kind": "ClusterRole", "name": "view"})
     cluster.api.label(ns, op="yes")
-    eventually(lambda: any(ns in each and "someone else's" in each for each in cluster.keeper_problems()))
+    eventually(lambda: any(ns in problem and "someone else's" in problem for problem in cluster.keeper_problems()))
     cluster.api.label(ns, op=None)
     becomes(lambda: cluster.api.items(BINDINGS, ns), [{key: theirs[key] for key in ("metadata", "roleRef")}])
 
@@ -224,7 +224,7 @@ def test_a_live_list_is_followed_and_only_a_good_one_counts(cluster):
         )
 
     def problem(text):
-        eventually(lambda: any(text in each for each in cluster.keeper_problems()))
+        eventually(lambda: any(text in reported for reported in cluster.keeper_problems()))
 
     for ns in (one, two):
         api.create("namespaces", None, ns)

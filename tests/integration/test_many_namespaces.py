@@ -49,7 +49,7 @@ def test_200_namespaces_come_and_go_and_one_that_answers_403_stops_no_other(clus
     api, dice = cluster.api, random.Random(7)
     names = ["".join(dice.choices(string.ascii_lowercase + string.digits, k=dice.randint(8, 63))) for _ in range(200)]
     eventually(
-        lambda: all(cluster.metric(each, "nsgate_watches") == n for each, n in (("controller", 3), ("keeper", 4)))
+        lambda: all(cluster.metric(process, "nsgate_watches") == n for process, n in (("controller", 3), ("keeper", 4)))
     )
     becomes(lambda: cluster.metric("controller", "nsgate_leases_held"), 1)  # its workers start with its term
     figures, bindings = footprint(cluster)
@@ -86,9 +86,9 @@ def test_500_watches_starve_neither_requests_nor_the_one_lease(cluster):
     becomes(lambda: cluster.states(names[-1], "s"), ["present", "left"])
     leases = api.call("GET", path("leases.coordination.k8s.io"))["items"]
     ours = [
-        (each["metadata"]["namespace"], each["metadata"]["name"])
-        for each in leases
-        if "nsgate" in each["metadata"]["name"]
+        (lease["metadata"]["namespace"], lease["metadata"]["name"])
+        for lease in leases
+        if "nsgate" in lease["metadata"]["name"]
     ]
     assert ours == [(SYSTEM_NS, "nsgate-controller"), (SYSTEM_NS, "nsgate-keeper")]
     assert "lost" not in cluster.logs("controller") + cluster.logs("keeper")

@@ -157,10 +157,10 @@ def test_a_streaming_list_has_one_closing_bookmark_for_merged_and_tagged_kinds(c
     eventually(lambda: len(client.items(resource)) == len(in_members(cluster, resource, "mixed")))
     with client.stream(f"{path(resource)}?{STREAMING}&timeoutSeconds=1&labelSelector={label}") as reply:
         found = list(events(reply))
-    assert {key(each["object"]) for each in found[:2]} == {(ns, "x") for ns in spaces}
-    marks = [each["object"]["metadata"].get("annotations") for each in found[2:]]
+    assert {key(event["object"]) for event in found[:2]} == {(ns, "x") for ns in spaces}
+    marks = [event["object"]["metadata"].get("annotations") for event in found[2:]]
     assert marks[0] == {"k8s.io/initial-events-end": "true"} and not any(marks[1:])
-    assert {each["object"]["kind"] for each in found} == {"Secret" if resource == "secrets" else "ConfigMap"}
+    assert {event["object"]["kind"] for event in found} == {"Secret" if resource == "secrets" else "ConfigMap"}
 
 
 def test_a_streaming_list_of_several_pages_holds_each_object_once(cluster, direct, operator):
@@ -169,8 +169,8 @@ def test_a_streaming_list_of_several_pages_holds_each_object_once(cluster, direc
     join(cluster, direct, ns)
     eventually(lambda: operator.call("GET", SECRETS + "?labelSelector=long&limit=1")["items"])
     with operator.stream(f"{SECRETS}?{STREAMING}&labelSelector=long") as reply:
-        found = itertools.takewhile(lambda each: each["type"] == "ADDED", events(reply))
-        assert [each["object"]["metadata"]["name"] for each in found] == names
+        found = itertools.takewhile(lambda event: event["type"] == "ADDED", events(reply))
+        assert [event["object"]["metadata"]["name"] for event in found] == names
     cluster.api.label(ns, apps=None)
     becomes(lambda: operator.call("GET", SECRETS + "?labelSelector=long&limit=1")["items"], [])
 
@@ -190,7 +190,7 @@ def test_a_version_that_is_not_known_to_be_whole_gets_410(cluster, operator, mem
     becomes(lambda: cluster.metric("proxy", "nsgate_proxy_open_requests"), 0)  # an open watch would vouch for it
     version = cluster.api.patch("secrets", members[0], "a", stringData={"k": "new"})["metadata"]["resourceVersion"]
     with operator.stream(f"{SECRETS}?watch=1&resourceVersion={version}") as reply:
-        assert [(each["type"], each["object"]["code"]) for each in events(reply)] == [("ERROR", 410)]
+        assert [(event["type"], event["object"]["code"]) for event in events(reply)] == [("ERROR", 410)]
 
 
 def test_a_kind_that_the_config_forgot_is_merged_and_one_without_a_right_is_refused(cluster, operator, members):
@@ -225,7 +225,7 @@ def test_kubectl_agrees_with_what_the_viewer_can_do(cluster, operator, members):
     assert [operator.send("GET", path("namespaces", None, ns)).status for ns in ("team", "kube-public")] == [200, 403]
     assert kubectl(cluster, "auth", "can-i", "list", "pods", "-A").stdout == "yes\n"
     asked = [("list", "namespaces"), ("list", "services"), ("delete", "pods"), ("list", "pods", "kube-public")]
-    assert [operator.may(*each) for each in asked] == [True, False, False, False]
+    assert [operator.may(*question) for question in asked] == [True, False, False, False]
 
 
 def test_a_watch_of_namespaces_follows_the_label(cluster, direct, operator):
@@ -291,7 +291,7 @@ async def test_exec_reaches_the_kubelet_as_the_caller(cluster, members):
                 await asyncio.sleep(0.5)
             assert (status, await upgrade("default", what)) == (101, 403)
         assert await upgrade("team0", "attach?stdout=true") == 403  # which the role lacks
-    assert [each.partition("?")[0] for each in asked] == ["/exec/team0/run/c", "/portForward/team0/run"]
+    assert [url.partition("?")[0] for url in asked] == ["/exec/team0/run/c", "/portForward/team0/run"]
 
 
 def test_a_viewer_that_hangs_up_leaves_no_watch_upstream(cluster, operator, members):

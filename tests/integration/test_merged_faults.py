@@ -128,9 +128,9 @@ def test_a_namespace_that_answers_403_is_fenced_and_retried_while_the_others_flo
     rule = {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["create"]}
     cluster.api.create(f"clusterroles.{RBAC}", None, "writer", rules=[rule])
     bind(bad, "writer")
-    for each in cluster.api.call("GET", path("namespaces") + "?labelSelector=apps")["items"]:
-        if each["metadata"]["name"] != bad:
-            bind(each["metadata"]["name"], "operator")
+    for namespace in cluster.api.call("GET", path("namespaces") + "?labelSelector=apps")["items"]:
+        if namespace["metadata"]["name"] != bad:
+            bind(namespace["metadata"]["name"], "operator")
 
     def write(ns):
         return client.send("POST", path("configmaps", ns), {"metadata": {"generateName": "c"}})

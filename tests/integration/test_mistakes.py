@@ -29,7 +29,7 @@ def text(*scopes):
 
 def granted(cluster, name):
     found = cluster.api.call("GET", f"{path(f'rolebindings.{RBAC}')}?labelSelector=nsgate.dev/grant%3D{name}")["items"]
-    return {each["metadata"]["namespace"] for each in found}
+    return {binding["metadata"]["namespace"] for binding in found}
 
 
 def members(cluster, name, count):
@@ -41,11 +41,11 @@ def report(cluster):
 
 
 def problems(cluster):
-    return "\n".join(f"{each['problem']}: {each['fix']}" for each in report(cluster)["problems"])
+    return "\n".join(f"{problem['problem']}: {problem['fix']}" for problem in report(cluster)["problems"])
 
 
 def events(cluster, reason):
-    return [each["message"] for each in cluster.api.items("events", SYSTEM_NS) if each["reason"] == reason]
+    return [event["message"] for event in cluster.api.items("events", SYSTEM_NS) if event["reason"] == reason]
 
 
 def set_list(cluster, name, names):
@@ -84,7 +84,7 @@ def test_a_typo_that_empties_a_scope_is_loud(cluster):
     becomes(lambda: granted(cluster, name), spaces)
     cluster.apply(text(scope(name, namespaces={"selector": f"{name}=yse"})))
     said = "4 of its 4 members leave and 0 namespaces join"
-    eventually(lambda: any(said in each for each in events(cluster, "LargeChange")))
+    eventually(lambda: any(said in message for message in events(cluster, "LargeChange")))
     assert f"warning scope {name}: by one edit, {said}" in cluster.logs("keeper")
     assert cluster.metric("keeper", "nsgate_large_change_seconds", scope=name) > 0
     eventually(lambda: said in cluster.cli("status").stdout)
@@ -122,7 +122,7 @@ def test_the_brake_holds_an_edit_of_a_list_until_it_is_undone(cluster, tmp_path)
     (tmp_path / "list").write_text("default")
     *_, totals = cluster.cli("plan", "--list", f"{name}={tmp_path / 'list'}").stdout.split("\n\n")
     assert {"grant 1 1", "revoke 3 3", "join 1 1", "leave 3 3"} <= {
-        " ".join(each.split()[:3]) for each in totals.splitlines()
+        " ".join(line.split()[:3]) for line in totals.splitlines()
     }
     set_list(cluster, name, ["default"])
     eventually(lambda: (change := cluster.status().change(name)) and change.held)
@@ -172,10 +172,12 @@ def test_a_namespace_that_is_deleted_while_its_scope_is_missing_keeps_its_grant_
     cluster.api.create("configmaps", ns, "held", meta=HOLD)
     becomes(lambda: granted(cluster, name), {ns})
     planned = cluster.cli("plan", "-f", "-", input=CONFIG).stdout
-    assert all(each in planned for each in ("cut off viewer", "revoke at prune", "untag at prune", "leave", "TOTAL"))
+    assert all(
+        phrase in planned for phrase in ("cut off viewer", "revoke at prune", "untag at prune", "leave", "TOTAL")
+    )
     cluster.apply(CONFIG)
     cluster.api.delete("namespaces", None, ns)
-    eventually(lambda: any(ns in each["terminating"] for each in report(cluster)["terminating"]))
+    eventually(lambda: any(ns in entry["terminating"] for entry in report(cluster)["terminating"]))
     said = f"scope {name} was removed: its grants stay in {ns}, whatever their labels; its viewers are cut off"
     assert f"{said}: default/default: restore it, or run `nsgate prune`" in problems(cluster)
     assert f"keep the grants in {ns}" in cluster.cli("prune", "--yes").stdout
@@ -191,8 +193,8 @@ def test_when_gitops_prunes_the_last_scope_with_grants_its_namespaces_still_end(
     cluster.apply(text(scope(name, watch="namespaced")))
     becomes(lambda: len(cluster.api.items(f"rolebindings.{RBAC}", ns)), 2)
     kinds = [f"{RBAC}/v1/ClusterRole", f"{RBAC}/v1/ClusterRoleBinding"]
-    kinds += [f"admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy{each}" for each in ("", "Binding")]
-    flags = "--prune", "-l", "app.kubernetes.io/name=nsgate", *(f"--prune-allowlist={each}" for each in kinds)
+    kinds += [f"admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy{suffix}" for suffix in ("", "Binding")]
+    flags = "--prune", "-l", "app.kubernetes.io/name=nsgate", *(f"--prune-allowlist={kind}" for kind in kinds)
     assert "pruned" in cluster.kubectl(
         "apply", *flags, "-f", "-", input=nsgate("manifests", "-f", "-", input=CONFIG).stdout
     )
@@ -208,7 +210,7 @@ def test_a_member_that_is_stuck_on_a_kind_that_the_scope_does_not_list_is_named(
     cluster.api.delete("namespaces", None, ns)
     becomes(lambda: granted(cluster, name), set())
     wanted = [(ns, ["secrets/held: example.com/hold"])]
-    becomes(lambda: [(each["terminating"], each["heldBy"]) for each in report(cluster)["terminating"]], wanted)
+    becomes(lambda: [(entry["terminating"], entry["heldBy"]) for entry in report(cluster)["terminating"]], wanted)
     why = cluster.cli("explain", ns).stdout
     assert "held by secrets/held: example.com/hold" in why and "nsgate status" not in why
 

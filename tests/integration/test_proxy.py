@@ -183,8 +183,8 @@ def test_a_client_that_hangs_up_ends_its_upstream_request(cluster, operator):
     before = upstream()
     watches = [watch(operator) for _ in range(5)]
     eventually(lambda: upstream() >= before + 5)
-    for each in watches:
-        each.close()
+    for stream in watches:
+        stream.close()
     eventually(lambda: upstream() <= before and cluster.metric("proxy", "nsgate_proxy_open_requests") == 0)
 
 

@@ -94,7 +94,9 @@ def test_a_broken_conversion_a_lasting_fence_and_a_write_never_repeated_are_name
         eventually(lambda: counted(cluster, "unrepeated") and counted(cluster, "unreadable"), 90)
         told = problems(cluster)
         assert any(f"cannot be shown {broken}" in problem and "conversion webhook" in problem for problem in told), told
-        assert any(f"has not repeated a write that the fence refused, of secrets in {joining}" in it for it in told)
+        assert any(
+            f"has not repeated a write that the fence refused, of secrets in {joining}" in problem for problem in told
+        )
         assert write(reader, member, "secrets").status == 201
         cluster.api.patch(CRDS, None, broken, spec={"conversion": {"strategy": "None", "webhook": None}})
         assert write(quitter, joining, "secrets").status == 201

@@ -96,8 +96,12 @@ def marked(cluster, shards, spaces, *pods, name="o"):
 
 
 def writers(cluster, name, spaces):
-    found = (each for each in cluster.api.items("configmaps") if each["metadata"]["name"] == name)
-    return {ns: each.get("data", {}).get("by") for each in found if (ns := each["metadata"]["namespace"]) in spaces}
+    found = (configmap for configmap in cluster.api.items("configmaps") if configmap["metadata"]["name"] == name)
+    return {
+        ns: configmap.get("data", {}).get("by")
+        for configmap in found
+        if (ns := configmap["metadata"]["namespace"]) in spaces
+    }
 
 
 def test_each_replica_handles_and_holds_its_share_and_a_move_is_no_departure(cluster, spaces):
@@ -176,9 +180,11 @@ def test_the_default_controller_is_sharded_until_the_config_says_otherwise(clust
     with cluster.replica("controller") as one, cluster.replica("controller") as two:
         shares = cluster.shared_out("nsgate-controller", (one, two), spaces)
         becomes(lambda: handled(two), shares[two] - {""})
-        problems = [each["problem"] for each in json.loads(cluster.cli("status", "-o", "json").stdout)["problems"]]
+        problems = [
+            problem["problem"] for problem in json.loads(cluster.cli("status", "-o", "json").stdout)["problems"]
+        ]
         assert "the shards of nsgate-decorator have no live replica" in problems
-        assert not [each for each in problems if "controller" in each]
+        assert not [problem for problem in problems if "controller" in problem]
         cluster.stop(one)
         with cluster.configured(json.dumps({**DOCUMENT, "sharded": []})):
             becomes(lambda: cluster.metric(two, "nsgate_leases_held"), 1)

@@ -52,19 +52,21 @@ def replica(cluster, *, elects=True, labels=None, far=lambda client: client):
     client = cluster.behind_proxy(pod_token(cluster, name := unique("pod"), labels=labels))
     with ExitStack() as stack:
         elector = stack.enter_context(Elector(client, name)) if elects else None
-        informers = [stack.enter_context(Informer(*each)) for each in zip((client, far(client)), KINDS, strict=True)]
+        informers = [
+            stack.enter_context(Informer(*source)) for source in zip((client, far(client)), KINDS, strict=True)
+        ]
         yield SimpleNamespace(name=name, client=client, elector=elector, informers=informers, stop=stack.close)
 
 
 def settled(cluster, spaces, *replicas):
     """Waits until each sees just its share, and may write in just that."""
-    shares = cluster.shared_out(SHARDS, [each.name for each in replicas], {*spaces, ""})
-    for each in replicas:
-        share = shares[each.name] - {""}
-        for informer in each.informers:
-            becomes(lambda it=informer: {ns for ns, _ in list(it.cache)}, share)
-        becomes(lambda it=each: {ns for ns in spaces if write(it.client, ns).status != 503}, share)
-    return [shares[each.name] for each in replicas]
+    shares = cluster.shared_out(SHARDS, [pod.name for pod in replicas], {*spaces, ""})
+    for pod in replicas:
+        share = shares[pod.name] - {""}
+        for informer in pod.informers:
+            becomes(lambda informer=informer: {ns for ns, _ in list(informer.cache)}, share)
+        becomes(lambda pod=pod: {ns for ns in spaces if write(pod.client, ns).status != 503}, share)
+    return [shares[pod.name] for pod in replicas]
 
 
 def apply_in_chunks(client, ns, name):
@@ -76,7 +78,7 @@ def apply_in_chunks(client, ns, name):
 
 
 def leases(cluster):
-    return {each["spec"]["holderIdentity"]: each["metadata"] for each in cluster.api.items(LEASES, "default")}
+    return {lease["spec"]["holderIdentity"]: lease["metadata"] for lease in cluster.api.items(LEASES, "default")}
 
 
 def test_replicas_all_lead_and_share_the_namespaces_as_they_come_and_go(cluster, spaces):
@@ -85,26 +87,26 @@ def test_replicas_all_lead_and_share_the_namespaces_as_they_come_and_go(cluster,
         with replica(cluster) as three:
             after = settled(cluster, spaces, one, two, three)
             assert after[0] <= before[0] and after[1] <= before[1]
-            assert {each.elector.lease["metadata"]["name"] for each in (one, two, three)} == {"leader"}
+            assert {pod.elector.lease["metadata"]["name"] for pod in (one, two, three)} == {"leader"}
             assert leases(cluster)[three.name]["ownerReferences"][0]["name"] == three.name
             report = json.loads(cluster.cli("status", "-o", "json").stdout)
             rows = {row["replica"]: {*row["namespaces"], *[""] * row["clusterScoped"]} for row in report["replicas"]}
-            assert [rows[each.name] for each in (one, two, three)] == after
-            assert (report["moves"], [each for each in report["problems"] if "shard" in each["problem"]]) == ([], [])
+            assert [rows[pod.name] for pod in (one, two, three)] == after
+            assert (report["moves"], [entry for entry in report["problems"] if "shard" in entry["problem"]]) == ([], [])
             assert cluster.metric("proxy", "nsgate_shard_namespaces", replica=three.name) == len(after[2] - {""})
-            for each, share in zip((one, two, three), after, strict=True):
+            for pod, share in zip((one, two, three), after, strict=True):
                 for ns, kind in ((None, "nodes"), ("default", "endpoints")):
-                    assert write(each.client, ns, kind).status == (201 if "" in share else 503)
-                assert write(each.client, "kube-public").status == 503
-                assert each.client.may("create", "nodes")
+                    assert write(pod.client, ns, kind).status == (201 if "" in share else 503)
+                assert write(pod.client, "kube-public").status == 503
+                assert pod.client.may("create", "nodes")
                 for ns in (*sorted(spaces)[:6], "default"):
-                    posted = write(each.client, ns, "events", involvedObject={"namespace": ns})
+                    posted = write(pod.client, ns, "events", involvedObject={"namespace": ns})
                     assert posted.status == (201 if ns in (*share, "default") else 503)
         assert settled(cluster, spaces, one, two) == before
         becomes(lambda: leases(cluster).keys() & {one.name, two.name, three.name}, {one.name, two.name})
-        told = [each["reason"] for each in cluster.api.items("events", SYSTEM_NS) if three.name in each["message"]]
+        told = [event["reason"] for event in cluster.api.items("events", SYSTEM_NS) if three.name in event["message"]]
         assert sorted(told) == ["ReplicaJoined", "ReplicaLeft"]
-        assert [each.lists for each in (*one.informers, *two.informers)] == [1] * 4
+        assert [informer.lists for informer in (*one.informers, *two.informers)] == [1] * 4
 
 
 def test_a_paused_replica_loses_its_share_also_when_its_watches_are_on_another_proxy(cluster, spaces):
@@ -113,7 +115,7 @@ def test_a_paused_replica_loses_its_share_also_when_its_watches_are_on_another_p
         two.elector.awake.clear()
         settled(cluster, spaces, one)
         replies = [write(client, ns) for client in (two.client, far(two.client)) for ns in lost]
-        assert {(each.status, each.headers.get("Retry-After")) for each in replies} == {(503, None)}
+        assert {(reply.status, reply.headers.get("Retry-After")) for reply in replies} == {(503, None)}
         assert f"the share of replica {one.name}" in replies[0].json()["message"]
         two.elector.awake.set()
         assert settled(cluster, spaces, one, two)[1] >= lost
@@ -148,21 +150,24 @@ def test_a_namespace_moves_only_once_its_last_write_has_ended(cluster, spaces):
 
 def test_a_restart_of_the_proxy_or_a_deleted_record_moves_nothing(cluster, spaces):
     with replica(cluster) as one, replica(cluster) as two:
-        before, logs = settled(cluster, spaces, one, two), [each.log for each in (*one.informers, *two.informers)]
+        before, logs = (
+            settled(cluster, spaces, one, two),
+            [informer.log for informer in (*one.informers, *two.informers)],
+        )
         for log in logs:
             log.clear()
         cluster.api.delete("configmaps", SYSTEM_NS, f"nsgate-shards.{SHARDS}")
         assert settled(cluster, spaces, one, two) == before
         cluster.kill("proxy")
         cluster.start("proxy")
-        eventually(lambda: all(each.lists > 1 for each in (one.informers[1], two.informers[1])))
+        eventually(lambda: all(informer.lists > 1 for informer in (one.informers[1], two.informers[1])))
         assert settled(cluster, spaces, one, two) == before
         assert {what for log in logs for what, *_ in log} <= {"MODIFIED"}  # a fence that refused a write shows anew
 
 
 def test_every_lease_of_a_replica_goes_also_when_it_ends_while_the_proxy_is_down(cluster, spaces):
     def held():
-        return [each for each in cluster.api.items(LEASES, "default") if each["spec"]["holderIdentity"] == two.name]
+        return [lease for lease in cluster.api.items(LEASES, "default") if lease["spec"]["holderIdentity"] == two.name]
 
     def stored():
         return "".join(cluster.api.get("configmaps", SYSTEM_NS, f"nsgate-shards.{SHARDS}")["data"].values())
@@ -188,7 +193,7 @@ def test_a_lease_in_a_member_is_an_ordinary_object_except_in_kube_system(cluster
         for ns, is_renamed in ((min(spaces), False), ("kube-system", True)):
             body = {"metadata": {"name": "lock"}, "spec": {"holderIdentity": one.name}}
             becomes(lambda ns=ns, body=body: one.client.send("POST", path(LEASES, ns), body).status, 201)
-            [stored] = (each for each in cluster.api.items(LEASES, ns) if each["spec"] == body["spec"])
+            [stored] = (lease for lease in cluster.api.items(LEASES, ns) if lease["spec"] == body["spec"])
             assert (stored["metadata"]["name"] != "lock") == is_renamed
 
 
@@ -204,7 +209,7 @@ def test_a_newly_tagged_kind_takes_nothing_from_a_replica_and_fences_it_until_th
             cluster.apply(CONFIG.replace("[configmaps,", "[configmaps, services,"))
             eventually(lambda: "still being tagged" in write(one.client, min(spaces)).json().get("message", ""))
         settled(cluster, spaces, one)
-        assert "DELETED" not in {what for each in one.informers for what, *_ in each.log}
+        assert "DELETED" not in {what for informer in one.informers for what, *_ in informer.log}
 
 
 def test_a_token_that_names_no_pod_is_refused_and_the_proxy_can_delete_no_other_lease(cluster, spaces):
@@ -223,10 +228,10 @@ def test_turning_shards_off_or_on_fences_the_replicas_and_prune_removes_the_rest
         settled(cluster, spaces, one, two)
         cluster.apply(CONFIG.partition("      - serviceAccount")[0] + "      - default/operator")
         for informer in (*one.informers, *two.informers):
-            becomes(lambda it=informer: {ns for ns, _ in list(it.cache)}, spaces)
+            becomes(lambda informer=informer: {ns for ns, _ in list(informer.cache)}, spaces)
         assert "turned on or off" in write(one.client, min(spaces)).json()["message"]
         pruned = cluster.cli("prune", "--yes").stdout
-        assert all(each in pruned for each in ("nsgate-shards.", "nsgate-proxy-canaries", "nsgate-proxy-leases"))
+        assert all(name in pruned for name in ("nsgate-shards.", "nsgate-proxy-canaries", "nsgate-proxy-leases"))
         becomes(lambda: write(one.client, min(spaces)).status, 201)
         cluster.apply(CONFIG)
         eventually(lambda: "turned on or off" in write(one.client, min(spaces)).json().get("message", ""))

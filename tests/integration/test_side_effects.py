@@ -35,7 +35,7 @@ def template(given=None):
 
 
 def reasons(cluster, ns):
-    return [each["reason"] for each in cluster.api.items("events", ns)]
+    return [event["reason"] for event in cluster.api.items("events", ns)]
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +127,7 @@ def test_the_keeper_backs_off_from_a_fight_and_says_so(cluster, spaces, over):
             rounds.append(cluster.api.call("POST", path(BINDINGS, ns), {**ours, "metadata": {"name": name}}))
         elif over == "a tag" and not cluster.api.labels("configmaps", ns, "c"):
             rounds.append(keeper.patch("configmaps", ns, "c", metadata={"labels": TAG}))
-        return any("keeps undoing" in each and ns in each for each in cluster.keeper_problems())
+        return any("keeps undoing" in problem and ns in problem for problem in cluster.keeper_problems())
 
     name, keeper = ours["metadata"]["name"], cluster.client_for("nsgate-system/nsgate-keeper")
     eventually(undo)

@@ -45,7 +45,7 @@ def template(cluster, ns):
 
 def test_it_is_at_most_forty_lines():
     lines = (ROOT / "examples/website.py").read_text().splitlines()[1:]
-    assert len([each for each in lines if each.strip()]) <= 40
+    assert len([line for line in lines if line.strip()]) <= 40
 
 
 def test_children_come_back_and_follow_the_site_and_its_secret(cluster, ns):
@@ -57,7 +57,7 @@ def test_children_come_back_and_follow_the_site_and_its_secret(cluster, ns):
     cluster.api.delete("services", ns, "w")
     eventually(lambda: cluster.api.get("services", ns, "w"))
     cluster.api.patch("services", ns, "w", spec={"ports": [{"name": "http", "port": 81}]})
-    becomes(lambda: [each["port"] for each in cluster.api.get("services", ns, "w")["spec"]["ports"]], [80])
+    becomes(lambda: [port["port"] for port in cluster.api.get("services", ns, "w")["spec"]["ports"]], [80])
     version = cluster.api.patch("secrets", ns, "s", stringData={"k": "v"})["metadata"]["resourceVersion"]
     becomes(lambda: template(cluster, ns)["metadata"]["annotations"], {"example.com/secret-version": version})
     cluster.api.patch(SITES, ns, "w", spec={"image": "new"})
@@ -100,13 +100,18 @@ def test_an_opt_out_drains_until_deletion_has_cleaned_up(cluster, ns):
     wanted = [f"{SITES}/w: cleanup.nsgate.dev/website"]
     eventually(lambda: (entry := cluster.status().draining("websites").get(ns)) and entry.waiting_for == wanted)
     cluster.api.delete(SITES, ns, "w")
-    becomes(lambda: [cluster.api.items(each, ns) for each in (SITES, "configmaps", f"rolebindings.{RBAC}")], [[]] * 3)
+    becomes(
+        lambda: [cluster.api.items(resource, ns) for resource in (SITES, "configmaps", f"rolebindings.{RBAC}")],
+        [[]] * 3,
+    )
 
 
 def test_a_site_that_does_not_fit_gets_an_event_and_stops_no_other(cluster, ns):
     create_site(cluster, ns, "bad", image=["hunter2"])
     create_site(cluster, ns, "good")
-    [event] = eventually(lambda: [each for each in cluster.api.items("events", ns) if each["reason"] == "Invalid"])
+    [event] = eventually(
+        lambda: [any_event for any_event in cluster.api.items("events", ns) if any_event["reason"] == "Invalid"]
+    )
     assert "spec.secret: Field required" in event["message"] and "hunter2" not in event["message"] + cluster.logs(
         PROCESS
     )
@@ -114,14 +119,14 @@ def test_a_site_that_does_not_fit_gets_an_event_and_stops_no_other(cluster, ns):
 
 
 def test_it_writes_in_members_only_and_the_default_controller_nowhere(cluster, ns):
-    own, default = (cluster.client_for(f"{SYSTEM_NS}/nsgate-{each}") for each in (PROCESS, "controller"))
+    own, default = (cluster.client_for(f"{SYSTEM_NS}/nsgate-{process}") for process in (PROCESS, "controller"))
     asked = [
         ("patch", "services", ns),
         ("patch", "services", "default"),
         ("get", "secrets", "default"),
         ("delete", SITES, ns),
     ]
-    assert [own.may(*each) for each in asked] == [True, False, False, False]
+    assert [own.may(*question) for question in asked] == [True, False, False, False]
     assert not default.may("patch", "services", ns)
 
 

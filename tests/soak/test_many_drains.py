@@ -34,7 +34,7 @@ def test_the_status_stays_bounded_and_another_scope_goes_on(cluster):
 
     def waiting():
         status = cluster.status()
-        return sum(bool(each.waiting_for) for scope in "abc" for each in status.draining(scope).values())
+        return sum(bool(drain.waiting_for) for scope in "abc" for drain in status.draining(scope).values())
 
     spaces = in_parallel(fill, range(COUNT))
     eventually(lambda: len(cluster.status().held.get("c", ())) == COUNT)

@@ -141,7 +141,7 @@ def settle(soak, members):
     for scope in SCOPES:
         for ns in soak.spaces[scope]:
             soak.api.label(ns, **{scope: "yes" if ns in members else None})
-    ours = {ns for each in soak.spaces.values() for ns in each}
+    ours = {ns for namespaces in soak.spaces.values() for ns in namespaces}
 
     def wrong_tags():
         objects = (obj for kind in ("configmaps", "pods", "deployments.apps") for obj in soak.api.items(kind))
@@ -171,19 +171,21 @@ def test_nothing_is_refused_wrong_false_doubled_or_stuck(cluster):
         ThreadPoolExecutor(WRITERS + 1) as pool,
     ):
         soak.add_workloads(dice, 20)
-        loads = [pool.submit(each, random.Random(dice.random())) for each in (soak.flip, *[soak.write] * WRITERS)]
+        loads = [
+            pool.submit(activity, random.Random(dice.random())) for activity in (soak.flip, *[soak.write] * WRITERS)
+        ]
         try:
             while soak.counts["writes"] < WRITES or soak.counts["flips"] < FLIPS:
                 soak.add_workloads(dice, 2)
                 time.sleep(dice.uniform(5, 20))
                 soak.disturb(dice)
-                assert not any(each.done() for each in loads)
+                assert not any(load.done() for load in loads)
                 print(dict(soak.counts), flush=True)
         finally:
             soak.done = True
-        for each in loads:
-            each.result()
-        everyone = [ns for each in soak.spaces.values() for ns in each]
+        for load in loads:
+            load.result()
+        everyone = [ns for namespaces in soak.spaces.values() for ns in namespaces]
         settle(soak, {*everyone})
         with suppress(AssertionError):
             eventually(lambda: not soak.pods - Counter(ns for ns, _ in list(witness.cache)), 400)
@@ -192,10 +194,10 @@ def test_nothing_is_refused_wrong_false_doubled_or_stuck(cluster):
         settle(soak, {*everyone[::2]})
     assert soak.refused == []
     deletions = {(call["namespace"], call["name"]) for call in cluster.calls() if call["state"] == "deleted"}
-    assert {each for each in deletions if each[0] not in soak.doomed} <= soak.deleted
+    assert {deletion for deletion in deletions if deletion[0] not in soak.doomed} <= soak.deleted
     for ns in soak.doomed:
         assert cluster.client_for(MANAGER_ACCOUNT).may("list", "pods", ns)
         cluster.api.patch("configmaps", ns, "held", metadata={"finalizers": None})
     becomes(lambda: [ns for ns in soak.doomed if cluster.api.get("namespaces", None, ns)], [], 300)
-    assert not any("Traceback" in cluster.logs(each) for each in ("keeper", "webhook", "proxy", "controller"))
+    assert not any("Traceback" in cluster.logs(process) for process in ("keeper", "webhook", "proxy", "controller"))
     print(f"{dict(soak.counts)}, {len(ever)} Pods, {time.monotonic() - started:.0f} s")

@@ -64,7 +64,7 @@ class World:
         yield self.delay()
         if won := base == self.version:
             self.version += 1
-            self.stored = {key: each for key, each in self.stored.items() if key not in silent}
+            self.stored = {key: entry for key, entry in self.stored.items() if key not in silent}
             self.stored[name] = self.version, claims
             self.seen["removals"] += len(silent)
         outcome += [won, self.version, self.stored]
