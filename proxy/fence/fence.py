@@ -1,6 +1,11 @@
 """Judging each write by the state of its Pod's watches, and telling the watches when a fence has lifted.
 
-`FenceState` holds the rules. This module adds what needs the outside: the other proxies, the API server and timers.
+`forward.writes` asks `Fence` before it sends a write on, and a merged watch calls `close` before a namespace vanishes.
+The rules are in `FenceState`, of which each client, that is each operator Pod, has its own as `client.fence`. This
+module adds what needs the outside: the other proxies, the API server and timers.
+
+A fence has *lifted* when writes in the namespace pass again. If it had refused a write, the namespace is then *shown
+anew*: the watches send its objects again as MODIFIED, because the operator may have given up.
 """
 
 import asyncio
@@ -17,31 +22,37 @@ from nsgate.proxy.scopes import Scopes
 from nsgate.proxy.view.encoding import metadata_of
 
 _TICK_SECONDS = 0.5
-_CONFIRM_SECONDS = 3.5  # within which a live proxy reports
+_CONFIRM_SECONDS = 3.5  # a proxy that is alive writes its next report within this time
 _CONFIRM_POLL_SECONDS = 0.05
-_NOTICE_SECONDS = 0.3  # for the other proxies to read our report
+_NOTICE_SECONDS = 0.3  # for the other proxies to read this proxy's report
+_FETCH_SECONDS = 10  # for the API server to return one Namespace
 
 
 class Fence:
     """The one fence of this proxy, for all its clients."""
 
     def __init__(self, scopes: Scopes, clients: Clients, peers: Peers) -> None:
-        self._scopes, self._clients, self._peers = scopes, clients, peers
+        self._scopes = scopes
+        self._clients = clients
+        self._peers = peers
 
     def refusal(self, client: Client, target: WriteTarget) -> str | None:
-        """Why a write must not pass now, or None if it may."""
+        """Returns why a write must not pass now, or None if the write may pass."""
         namespace = target.namespace
         if namespace not in client.served:
             is_leaving = client.fence.is_watching and self._scopes.is_leaving(client.id.scope, namespace)
             return "it is leaving the scope" if is_leaving else None
         reason = client.fence.refusal(namespace) or self._lost_track(client)
         if reason:
-            # Most refused deletions are of children whose parent the operator has yet to be shown.
+            # A deletion need not be repeated: most are of children whose parent the operator has yet to be shown.
             client.troubles.write_refused(target.resource, namespace, must_be_repeated=not target.is_deletion)
         return reason
 
     async def refusal_of_create(self, client: Client, target: WriteTarget, body: bytes, sent_at: float) -> str | None:
-        """Why a create must not pass, as it may repeat one whose answer was lost. `freshness` explains that."""
+        """Returns why a create must not pass, if it may repeat a create whose answer was lost. See `freshness`.
+
+        A create that names its object always passes here, as the API server refuses a second object of that name.
+        """
         freshness = client.fence.freshness(target.resource, sent_at)
         if freshness is Freshness.FRESH or metadata_of(body).name:
             return None
@@ -54,24 +65,32 @@ class Fence:
         return f"your watch of {target.resource} was cut off, so an object with a generated name could be made twice"
 
     async def is_joining(self, scope: Scope, client: Client, namespace: str) -> bool:
-        """Whether a namespace that is not served here has opted in. The keeper or another proxy may know already."""
+        """Whether a namespace has opted in although this proxy does not serve it to the client.
+
+        The keeper or another proxy may know of the opt-in first, so the API server is asked for the namespace's labels.
+        """
         if namespace in client.served or not client.fence.is_watching or not DNS_LABEL.fullmatch(namespace):
             return False
         members = self._scopes.members
-        live = await members.fetch(namespace, 10)
+        live = await members.fetch(namespace, _FETCH_SECONDS)
         return live is not None and members.judge(scope, namespace, live.labels)
 
     async def close(self, client: Client, watch: WatchState, namespace: str) -> None:
-        """Returns once every proxy refuses the client's writes in the namespace, so that its objects may vanish."""
+        """Fences a namespace that is leaving, and gives the other proxies time to learn of that.
+
+        On return every proxy refuses the client's writes in the namespace, so the watch may let its objects vanish.
+        """
         client.fence.lost(watch, namespace)
         self._scopes.note_leaving(client.id.scope, namespace)
         await self._peers.flush()
         await asyncio.sleep(_NOTICE_SECONDS)
 
     def note_forbidden(self, client: Client, what: str) -> None:
+        """Records a request for which the client lacked the right, for `nsgate status`."""
         self._peers.note_forbidden(client, what)
 
     async def run(self) -> None:
+        """Keeps forgetting the watches and clients that are gone, and showing anew where a fence has lifted."""
         await self._scopes.members.ready.wait()
         while True:
             await asyncio.sleep(_TICK_SECONDS)
@@ -82,14 +101,16 @@ class Fence:
             self._clients.forget_silent()
 
     def _show_lifted(self, client: Client) -> None:
+        """Has the client's watches, on every proxy, show anew each namespace whose fence has lifted after a refusal."""
         for namespace in client.troubles.take_lifted(client.fence.has_shown_all):
             client.show_anew.send(namespace)
             self._peers.note_lifted(client, namespace)
 
     def _lost_track(self, client: Client) -> str | None:
-        """Why this proxy cannot judge the client's writes, if it is cut off from the API server.
+        """Returns why this proxy cannot judge the client's writes, or None if it can.
 
-        It still knows what it has sent itself, but not what the other proxies have.
+        A proxy that is cut off from the API server still knows what it has sent itself, but not what the other proxies
+        have sent.
         """
         failure = self._scopes.members.namespaces.failure or self._peers.failure
         if failure and client.fence.is_watching and client.fence.rests_on_peers:

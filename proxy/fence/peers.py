@@ -1,7 +1,15 @@
 """What the proxies tell each other, and their successors, in the ConfigMap nsgate-fence.
 
-Each proxy has a key, which holds a `ProxyReport` and is written at least every two seconds. When a proxy stops or falls
-silent, the others take over the watches that it reported, and remove its key.
+An operator Pod's watches and its writes may go through different proxies, so each proxy's fence must know what its
+*peers*, the other proxies, have sent to the Pod. `nsgate status` reads the same reports, for the viewers' activity and
+troubles.
+
+Each proxy with something to report has a key, which holds a `ProxyReport` and is written about every two seconds, and
+after each change. When a proxy stops or falls silent, its peers *take over*: they count the watches that it reported as
+ended watches of their own, and remove its key.
+
+A fence has *lifted* when writes pass again after one was refused. Every proxy then sends that namespace's objects to
+the Pod again.
 """
 
 import asyncio
@@ -26,50 +34,56 @@ from nsgate.proxy.clients import TIMINGS, Client, Clients
 log = logging.getLogger("nsgate")
 PROBLEMS = Gauge("nsgate_proxy_problems", "What has gone wrong for viewers, and lasts.", ["type"])
 
-_BEAT_SECONDS = 2.0
-_SILENT_SECONDS = 7.0
-_PAUSE_SECONDS = 0.1
-_LIFTED_SECONDS = 10  # for which a lifted fence is reported
-_TROUBLED_SECONDS = 70  # for which a Pod's troubles are reported after it was last heard; it may be backing off
+_BEAT_SECONDS = 2.0  # between two reports while nothing changes
+_SILENT_SECONDS = 7.0  # a proxy whose key has not changed for this long is taken for dead
+_PAUSE_SECONDS = 0.1  # after each report, so that a burst of changes makes one write
+_LIFTED_SECONDS = 10  # how long a lifted fence is reported
+_TROUBLED_SECONDS = 70  # how long a silent Pod's troubles are still reported, as the Pod may be backing off
 _WRITING_SECONDS = 12  # a Pod that has been silent for longer may be gone, and then no write is being refused
-_ACTIVITY_SECONDS = 600
-_MAX_FORBIDDEN = 5
+_ACTIVITY_SECONDS = 600  # how long a viewer's last request, and each of its 403s, is reported
+_MAX_FORBIDDEN = 5  # how many requests that got a 403 are kept for one viewer
+_MAX_FORBIDDEN_LENGTH = 200  # of the text that describes one such request
 _MAX_LAST_REPORT_BYTES = 400 << 10  # a ConfigMap holds 1 MiB, and two proxies may stop at once
 
 
 class Peers:
-    """Writes this proxy's report, and passes those of the others to each client's `FenceState`."""
+    """Writes this proxy's report, and passes the other proxies' reports to each client's `FenceState`."""
 
     def __init__(self, api: Api, system_ns: str, clients: Clients) -> None:
         self._clients = clients
-        self._name = uuid.uuid4().hex[:12]
+        self._name = uuid.uuid4().hex[:12]  # this proxy's key in the ConfigMap
         self._map = PeerMap(api, system_ns, install.FENCE_MAP, self._read)
         self.ready = self._map.ready
         self._heartbeats = Heartbeats()
-        self._reports: dict[str, ProxyReport] = {}  # the last of each other proxy that is alive
+        self._reports: dict[str, ProxyReport] = {}  # the last report of each other proxy that is alive
         self._taken_over: set[str] = set()  # the proxies whose keys are to be removed
-        self._wake, self._next_write = clients.fence_changed, asyncio.Event()
+        self._wake = clients.fence_changed  # set when a report is due at once
+        self._next_write = asyncio.Event()  # set when the next report to be made has been stored
         self._log = LogOnce()
-        self._activity: dict[str, Activity] = {}
-        self._lifted: dict[tuple[ClientId, str], float] = {}
+        self._activity: dict[str, Activity] = {}  # by viewer
+        self._lifted: dict[tuple[ClientId, str], float] = {}  # when a fence lifted, by client and namespace
 
     @property
     def failure(self) -> Problem | None:
+        """Why the watch of the ConfigMap is down, if it is. The other proxies' reports may then be out of date."""
         return self._map.failure
 
     def note_request(self, client: Client) -> None:
+        """Records that the client's viewer has just sent a request, for `nsgate status`."""
         self._activity.setdefault(client.id.viewer, Activity()).seen = time.time()
 
     def note_forbidden(self, client: Client, what: str) -> None:
         """Keeps the last few requests for which a viewer lacked the right, for `nsgate status`."""
         refused = self._activity.setdefault(client.id.viewer, Activity()).refused
-        refused.pop(what[:200], None)
-        refused[what[:200]] = time.time()
+        request = what[:_MAX_FORBIDDEN_LENGTH]
+        refused.pop(request, None)  # so that a repeated request moves to the end
+        refused[request] = time.time()
         if len(refused) > _MAX_FORBIDDEN:
-            del refused[next(iter(refused))]
+            oldest = next(iter(refused))
+            del refused[oldest]
 
     def note_lifted(self, client: Client, namespace: str) -> None:
-        """Has the other proxies show the namespace anew on their watches of this client."""
+        """Reports a lifted fence, so that the other proxies' watches send the namespace to this client again."""
         self._lifted[client.id, namespace] = time.time()
         self._wake.set()
 
@@ -77,7 +91,7 @@ class Peers:
         await together(self._map.run(), self._keep_reporting())
 
     async def flush(self) -> None:
-        """Returns once the present state is stored, or has been overdue for so long that the others distrust ours."""
+        """Waits until the present state is stored, or until the peers would have taken this proxy for dead."""
         written = self._next_write
         self._wake.set()
         with suppress(TimeoutError):
@@ -89,15 +103,18 @@ class Peers:
             await with_timeout(self._write(stopped=True), _BEAT_SECONDS)
 
     async def _keep_reporting(self) -> None:
+        """Takes over from the silent proxies and writes a report, at each beat and after each change."""
         await self.ready.wait()
         while True:
             with suppress(TimeoutError):
                 await with_timeout(self._wake.wait(), _BEAT_SECONDS)
             for name in list(self._reports):
-                if self._heartbeats.silence(name, time.monotonic()) > _SILENT_SECONDS and not self.failure:
+                is_silent = self._heartbeats.silence(name, time.monotonic()) > _SILENT_SECONDS
+                if is_silent and not self.failure:  # while the watch is down, every proxy seems silent
                     self._take_over(name, fell_silent=True)
             self._wake.clear()
-            written, self._next_write = self._next_write, asyncio.Event()
+            written = self._next_write
+            self._next_write = asyncio.Event()  # a `flush` from now on needs a later report than this one
             try:
                 await self._write()
                 self._log.forget()
@@ -107,10 +124,14 @@ class Peers:
             await asyncio.sleep(_PAUSE_SECONDS)
 
     async def _write(self, *, stopped: bool = False) -> None:
+        """Stores this proxy's report, and removes the keys of the proxies that it has taken over from.
+
+        A proxy with nothing to report removes its own key too.
+        """
         report = self._report(stopped=stopped)
         if stopped:
             self._add_resume_points(report)
-        changes: dict[str, str | None] = dict.fromkeys(self._taken_over)
+        changes: dict[str, str | None] = dict.fromkeys(self._taken_over)  # None removes a key
         if report.viewers or report.activity:
             changes[self._name] = report.encode()
         elif self._name in self._stored():
@@ -125,19 +146,21 @@ class Peers:
             await self._map.patch(body, accept=METADATA)
 
     def _report(self, *, stopped: bool) -> ProxyReport:
+        """Builds this proxy's report of the present state."""
         self._forget_old()
         report = ProxyReport(time.time(), {}, stopped, self._activity, troubles=self._troubles())
         for client in self._clients:
             if watches := client.fence.report():
                 report.viewers[str(client.id)] = watches
-            if time.monotonic() < client.fence.contact.heard_here_at + TIMINGS.contact_gap / 2:
+            is_in_touch = time.monotonic() < client.fence.contact.heard_here_at + TIMINGS.contact_gap / 2
+            if is_in_touch:
                 report.callers.append(str(client.id))
         for (client_id, namespace), at in self._lifted.items():
             report.lifted.setdefault(str(client_id), {})[namespace] = at
         return report
 
     def _add_resume_points(self, report: ProxyReport) -> None:
-        """Adds those of as many Pods as fit into the ConfigMap. The other Pods will list again."""
+        """Adds where each Pod's merged watches ended, for as many Pods as fit. The other Pods will list again."""
         for client in self._clients:
             points = client.resume_points()
             if client.id.pod and points:  # callers whose token names no Pod cannot be told apart
@@ -146,6 +169,7 @@ class Peers:
             report.resume_points.popitem()
 
     def _troubles(self) -> list[Trouble]:
+        """Returns the lasting troubles of the Pods that were heard lately, and sets the metric that counts them."""
         troubles = []
         for client in self._clients:
             silence = time.monotonic() - client.fence.contact.heard_at
@@ -153,7 +177,8 @@ class Peers:
                 fenced = client.fence.missing() if silence < _WRITING_SECONDS else {}
                 troubles += client.troubles.report(client.id.viewer, fenced)
         for trouble_type in get_args(TroubleType):
-            PROBLEMS.labels(trouble_type).set(sum(trouble.type == trouble_type for trouble in troubles))
+            count = sum(trouble.type == trouble_type for trouble in troubles)
+            PROBLEMS.labels(trouble_type).set(count)
         return troubles
 
     def _forget_old(self) -> None:
@@ -165,20 +190,24 @@ class Peers:
                 del self._activity[viewer]
 
     def _stored(self) -> dict[str, str]:
+        """Returns each proxy's encoded report by its name, as the watch last showed the ConfigMap."""
         config_map = self._map.watched or {}
         return config_map.get("binaryData") or {}
 
     def _read(self) -> None:
+        """Takes in the other proxies' reports that have changed or gone. Called after each change of the ConfigMap."""
         stored = {name: text for name, text in self._stored().items() if name != self._name}
         changed = self._heartbeats.note(stored, time.monotonic())
         for name in self._reports.keys() - stored.keys():
-            # A third proxy has taken it for dead, or the ConfigMap was deleted.
+            # The proxy's key is gone. It had nothing more to report, a third proxy has taken it for dead, or the
+            # ConfigMap was deleted.
             self._take_over(name, fell_silent=True)
         self._taken_over &= stored.keys() - changed  # a proxy that writes again is alive after all
         for name in changed:
             self._read_report(name, stored[name])
 
     def _read_report(self, name: str, text: str) -> None:
+        """Passes one proxy's new report on to the clients. A corrupt report counts as the last of a stopped proxy."""
         report = ProxyReport.decode(text)
         if not report:
             log.warning("%s: removing %s, which is corrupt", install.FENCE_MAP, name)
@@ -187,7 +216,8 @@ class Peers:
         self._reports[name] = report
         for client_name, watches in report.viewers.items():
             client = self._clients.get(ClientId.parse(client_name))
-            for key in watches.watches:  # the watch may resume here, and must then keep behind these writes
+            # The watch may resume here. Its events must then not overtake the Pod's writes, so those are recorded.
+            for key in watches.watches:
                 client.own_writes.track(resource_of(key))
         for client in self._clients:
             client_name = str(client.id)
@@ -196,13 +226,15 @@ class Peers:
                 client.fence.heard(by_peer=True)
             for point in report.resume_points.get(client_name, ()):
                 client.take_over(point)
-            newly_lifted = report.lifted.get(client_name, {}).items() - before.lifted.get(client_name, {}).items()
-            for namespace, _ in newly_lifted:
+            lifted_now = report.lifted.get(client_name, {})
+            lifted_before = before.lifted.get(client_name, {})
+            for namespace, _ in lifted_now.items() - lifted_before.items():
                 client.show_anew.send(namespace)
         if report.stopped:
             self._take_over(name, fell_silent=False)
 
     def _take_over(self, name: str, *, fell_silent: bool) -> None:
+        """Counts the watches of a proxy that is gone as ended watches of this proxy, and has its key removed."""
         del self._reports[name]
         self._taken_over.add(name)
         for client in self._clients:

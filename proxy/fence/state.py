@@ -1,15 +1,18 @@
 """The fence of one operator Pod, as a state machine: events and a clock go in, and a verdict comes out.
 
-An operator's caches fill one kind at a time. If it sees a parent before the children, it creates the children again.
-So a write in a namespace passes only when every watch of the Pod stands in one of the last two states there:
+The Pod's lists and watches and the *peers*, the other proxies, supply the events. `Fence` asks for the verdicts.
 
-    missing  -> synced     the watch has been sent all of the namespace; the fence opens once that has settled
-    missing  -> deferred   the watch is of a kind that is shown last, and has been sent nothing
-    deferred -> synced     its turn came when the fence opened, and the fence stays open
+An operator's caches fill one kind at a time. If the operator sees a parent before the children, it creates the children
+again. So a write in a namespace passes only when every watch of the Pod has that namespace synced or deferred:
+
+    missing  -> synced     the watch has sent all of the namespace; the fence opens once that has settled
+    missing  -> deferred   the watch's kind has a later *stage*, so it is shown last, and nothing has been sent
+    deferred -> synced     the watch's turn came when the fence opened, and the fence stays open
     any      -> missing    the namespace left, or cannot be read, or its tags are changing
 
-A watch that has ended is *absent*. The Pod still has its cache, so an absent watch counts until it comes back, or
-until the Pod has had every chance to bring it back. Time in which the Pod cannot reach us gives it no chance.
+Objects have *settled* once the operator has had time to take them in. A watch that has ended is *absent*. The Pod still
+has its cache, so an absent watch counts until it comes back, or until the Pod has had every chance to bring it back.
+Time in which the Pod can reach no proxy gives it no chance.
 """
 
 import math
@@ -20,7 +23,7 @@ from nsgate.proxy.fence.contact import Contact
 from nsgate.proxy.fence.freshness import CacheCheck, Freshness
 from nsgate.proxy.fence.patience import Patience
 from nsgate.proxy.fence.timings import Timings
-from nsgate.proxy.fence.watch import NEVER, Absence, PeerState, WatchState
+from nsgate.proxy.fence.watch import NEVER, STAGE_BUILT_IN, Absence, PeerState, WatchState
 
 
 class FenceState:
@@ -38,11 +41,14 @@ class FenceState:
         *,
         names_pod: bool,
     ) -> None:
-        self._clock, self._served, self._changed, self._timings = clock, served, changed, timings
+        self._clock = clock
+        self._served = served
+        self._changed = changed
+        self._timings = timings
         self._names_pod = names_pod
         self._open: list[WatchState] = []
-        self._absent: dict[str, WatchState] = {}
-        self._peers: dict[str, PeerState] = {}
+        self._absent: dict[str, WatchState] = {}  # by key
+        self._peers: dict[str, PeerState] = {}  # by name, the other proxies that have watches of this Pod
         self._gained_at: dict[str, float] = {}  # when a watch, here or elsewhere, last stopped lacking a namespace
         self._shown_at: dict[str, float] = {}  # when a deferred watch last sent objects of a namespace
         self.contact = Contact(clock, timings)
@@ -51,9 +57,9 @@ class FenceState:
     # Events of the Pod's lists and watches
 
     def opened(self, key: str, stage: int, namespaces: Iterable[str]) -> WatchState:
-        """A watch begins to send live events, and the Pod has all of `namespaces` for it.
+        """Records a watch that begins to send live events. The Pod's cache for the watch has all of `namespaces`.
 
-        A new informer's first list needs no settling, because the operator waits for it before it acts.
+        A new informer's first list needs no settling, because the operator waits for that list before it acts.
         """
         watch = WatchState(key, stage, self._settled(namespaces), opened_at=self._clock())
         earlier = self._absent.pop(key, None)
@@ -67,10 +73,12 @@ class FenceState:
         return watch
 
     def listed(self, key: str, stage: int, namespaces: Iterable[str], causes: Mapping[str, str]) -> None:
-        """A list held all of `namespaces`, and `causes` says why it lacks others. An informer's watch will say more."""
+        """Records a list that held all of `namespaces`. `causes` says why the list lacks other namespaces."""
         earlier = self._absent.get(key)
         if earlier and earlier.absence is not Absence.LISTED:
-            if not earlier.has_listed:  # only the first list, or a Pod that now polls would be waited for without end
+            # An informer is listing again, and the watch that follows will say what it has. Only its first list renews
+            # the wait for that watch, or a Pod that now polls would be waited for without end.
+            if not earlier.has_listed:
                 self._note_failure(earlier)
             earlier.has_listed = True
             return
@@ -78,6 +86,7 @@ class FenceState:
         self._keep_absent(WatchState(key, stage, self._settled(namespaces), causes=dict(causes)), Absence.LISTED)
 
     def synced(self, watch: WatchState, namespace: str, *, sent_objects: bool) -> None:
+        """Records that a watch has sent all of a namespace. Only objects that were not deferred need to settle."""
         if namespace not in self._served() or namespace in watch.synced:
             return
         now = self._clock()
@@ -93,7 +102,7 @@ class FenceState:
         self._changed(namespace)
 
     def deferred(self, watch: WatchState, namespace: str) -> None:
-        """The watch can read the namespace, and waits for its turn to send it."""
+        """Records that a watch can read the namespace, and waits for its turn to send the namespace."""
         if namespace not in self._served():
             return
         if watch.lacks(namespace):
@@ -104,11 +113,11 @@ class FenceState:
         self._changed(namespace)
 
     def list_held(self, watch: WatchState, stage: int, namespaces: Set[str]) -> float:
-        """A list for an absent watch waits for its turn in these namespaces. Returns the seconds that it may wait.
+        """Defers these namespaces for an absent watch whose list awaits its turn. Returns how long the list may wait.
 
-        They count from the first such list, or a client that times out and tries again would never be answered.
+        The seconds count from the first such list, or a client that times out and tries again would never be answered.
         """
-        watch.stage = stage  # which a peer's report does not have
+        watch.stage = stage  # a watch that was taken over from a peer has none yet
         if watch.held_until == NEVER:
             watch.held_until = self._clock() + self._timings.slow_return
         for namespace in namespaces - watch.synced.keys():  # all at once, or two lists could wait for each other
@@ -116,6 +125,7 @@ class FenceState:
         return watch.held_until - self._clock()
 
     def lost(self, watch: WatchState, namespace: str, cause: str = "") -> None:
+        """Records that a watch lacks a namespace, which fences the namespace. A refusal then names the `cause`."""
         if cause and namespace in self._served():
             watch.causes[namespace] = cause
         else:
@@ -126,34 +136,35 @@ class FenceState:
             self._changed(namespace)
 
     def closed(self, watch: WatchState, *, failed: bool) -> None:
+        """Makes an open watch absent. After a recent error the client still backs off, so that counts as a failure."""
         self._open.remove(watch)
         watch.ended_in_order = not failed
         failed_lately = self._names_pod and self._clock() < watch.failed_at + self._timings.backoff_memory
         self._keep_absent(watch, Absence.FAILED if failed or failed_lately else Absence.ENDED)
-        if self._open:
+        if self._open:  # another watch shows that the Pod is still in touch
             watch.outage = 0
 
     def turned_away(self, key: str) -> None:
-        """The Pod has tried to bring a watch back, and has been given an error. It will try again."""
+        """Records that the Pod has tried to bring a watch back and got an error, so it will back off and retry."""
         watch = self._absent.get(key)
         if watch and watch.absence is not Absence.LISTED:
             self._note_failure(watch)
 
     def token_refused(self) -> None:
-        """The Pod's token has ended, so its tries to bring watches back have been failing unseen."""
+        """Records that the Pod's token no longer works, so its tries to bring watches back have been failing unseen."""
         for watch in self._absent.values():
             if watch.absence is Absence.ENDED:
                 self._note_failure(watch)
 
     def abandoned(self, key: str) -> None:
-        """The watch cannot come back: its kind is gone, or the API server does not accept its selectors."""
+        """Forgets an absent watch that will not come back, as when its kind is gone or its selectors are invalid."""
         if self._absent.pop(key, None):
             self._changed("")
 
     # Events of the scope
 
     def moved(self, namespace: str) -> None:
-        """The namespace has joined or left what the Pod is served."""
+        """Follows a namespace that has joined or left what the Pod is served. Every watch loses one that has left."""
         if namespace in self._served():
             return
         for watch in (*self._open, *self._absent.values()):
@@ -162,7 +173,7 @@ class FenceState:
             peer.synced.pop(namespace, None)
 
     def retagged(self, namespace: str, resources: Collection[str]) -> None:
-        """The keeper has begun or ended changing the tags of these resources in the namespace."""
+        """Makes the watches of these resources lose a namespace whose tags have begun or ended changing."""
         for watch in (*self._open, *self._absent.values()):
             if resource_of(watch.key) in resources:
                 self.lost(watch, namespace)
@@ -174,7 +185,7 @@ class FenceState:
         self.heard()
 
     def heard(self, *, by_peer: bool = False) -> None:
-        """The Pod can reach this proxy, or another, with a token that works."""
+        """Records that the Pod can reach this proxy, or a peer, with a token that works."""
         self.contact.note_heard(by_peer=by_peer)
         for watch in self._absent.values():
             if watch.outage is None:
@@ -183,14 +194,14 @@ class FenceState:
     # Events of the other proxies
 
     def peer_reported(self, name: str, watches: PodWatches | None) -> None:
-        """`watches` is None if that proxy has none of this Pod."""
+        """Records a peer's report of this Pod's watches. `watches` is None if that peer has no watch of the Pod."""
         before = self._peers.pop(name, None)
         if watches is None:
             if before:
                 self._changed("")
             return
         now = self._clock()
-        known = before.synced if before else dict.fromkeys(watches.synced, NEVER)
+        known = before.synced if before else dict.fromkeys(watches.synced, NEVER)  # a first report needs no settling
         synced = {namespace: known.get(namespace, now) for namespace in watches.synced}
         self._peers[name] = PeerState(watches, synced, now)
         if watches.open:
@@ -203,20 +214,23 @@ class FenceState:
             self._changed("")
 
     def peer_gone(self, name: str, *, fell_silent: bool) -> None:
-        """Another proxy's watches become absent watches of this one."""
+        """Turns the watches of a peer that is gone into absent watches here, unless they have come back already."""
         peer = self._peers.pop(name, None)
         if not peer:
             return
+        # A watch has come back if it is open here, has opened here since the report, or has a list waiting here.
         returned = {watch.key for watch in self._open}
         returned |= {key for key, watch in self._absent.items() if watch.opened_at > peer.read_at}
         returned |= {key for key, watch in self._absent.items() if self._clock() < watch.held_until}
-        hanging = {*peer.watches.hanging, *(peer.watches.open if fell_silent else ())}
+        hanging = set(peer.watches.hanging)
+        if fell_silent:
+            hanging.update(peer.watches.open)
         for key, seconds in peer.watches.watches.items():
             if key in returned:
                 continue
             if key in hanging:
                 absence = Absence.HANGING
-            elif seconds is not None and seconds < self._timings.slow_return:
+            elif seconds is not None and seconds < self._timings.slow_return:  # the peer expected a quick return
                 absence = Absence.ENDED
             else:
                 absence = Absence.FAILED
@@ -237,7 +251,7 @@ class FenceState:
 
     @property
     def is_watching(self) -> bool:
-        """Whether the Pod keeps a cache. One that only lists has no picture that could go stale."""
+        """Whether the Pod keeps a cache. A Pod that only lists has no picture that could go stale."""
         return bool(self._peers or self._watches())
 
     @property
@@ -246,9 +260,9 @@ class FenceState:
         return bool(self._peers) or not self._open
 
     def refusal(self, namespace: str) -> str | None:
-        """Why a write in a served namespace must not pass, or None if it may."""
+        """Returns why a write in a served namespace must not pass, or None if the write may pass."""
         watches = self._counted()
-        if not self.is_watching:
+        if not self.is_watching:  # a Pod that only lists is fenced only where its last list is known to be incomplete
             watches = [watch for watch in watches if namespace in watch.causes]
         for watch in watches:
             if namespace not in watch.deferred and not self.contact.has_settled(watch.synced.get(namespace)):
@@ -259,29 +273,36 @@ class FenceState:
         return None
 
     def freshness(self, resource: str, sent_at: float) -> Freshness:
-        """Whether the Pod's cache of a resource was live when the Pod sent a create."""
+        """Returns whether the Pod's cache of a resource was live when the Pod sent a create at `sent_at`."""
         check = CacheCheck(self._timings, sent_at=sent_at, here_since=self.contact.began_here_at)
         return check.freshness(resource, self._watches(), self._peers.values())
 
     def seconds_until_turn(self, watch: WatchState, namespace: str) -> float:
-        """How long a deferred watch should wait before it asks again: 0 at its turn, and infinite until a change."""
-        watches, timings, now = self._counted(), self._timings, self._clock()
-        for other in watches:
-            if other.lacks(namespace) or (namespace in other.deferred and other.stage < watch.stage):
+        """Returns the seconds until a deferred watch should ask again: 0 at its turn, infinite until a change."""
+        timings = self._timings
+        now = self._clock()
+        for other in self._counted():
+            if other.lacks(namespace):
+                return math.inf
+            if namespace in other.deferred and other.stage < watch.stage:  # the other watch's turn comes first
                 return math.inf
         if any(namespace not in peer.synced for peer in self._peers.values()):
             return math.inf
         gained_at = self._gained_at.get(namespace, NEVER)
-        turn_at = self._shown_at.get(namespace, NEVER) + timings.settle if watch.stage > 1 else NEVER
-        if self._peers or now < self.contact.heard_by_peer_at + timings.contact_gap:
+        turn_at = NEVER
+        if watch.stage > STAGE_BUILT_IN:  # what the stage before has sent must settle first
+            turn_at = self._shown_at.get(namespace, NEVER) + timings.settle
+        uses_peers = self._peers or now < self.contact.heard_by_peer_at + timings.contact_gap
+        if uses_peers:
             # The write may go to another proxy, whose fence opens by its own count of the Pod's requests.
             turn_at = max(turn_at, gained_at + timings.busy_settle + timings.peer_notice)
-        if self.refusal(namespace):
-            turn_at = max(turn_at, gained_at + timings.settle, now + timings.request_gap / 4)
+        if self.refusal(namespace):  # a pause in the Pod's requests may open the fence, and no event announces that
+            next_look_at = now + timings.request_gap / 4
+            turn_at = max(turn_at, gained_at + timings.settle, next_look_at)
         return max(turn_at - now, 0)
 
     def unsent(self, key: str) -> set[str]:
-        """The served namespaces that the Pod may lack for this key, if its watch has ended or is on another proxy."""
+        """Returns the served namespaces that the Pod may lack for this key, if its watch is absent or on a peer."""
         known = [peer.synced for peer in self._peers.values() if key in peer.watches.watches]
         known += [watch.synced for watch in self._watches() if watch.key == key and watch.absence]
         unsent: set[str] = set()
@@ -290,21 +311,21 @@ class FenceState:
         return unsent
 
     def absent(self, key: str) -> WatchState | None:
-        """The watch with this key that has ended, and that the Pod is expected to bring back."""
+        """Returns the watch with this key that has ended and that the Pod is expected to bring back, or None."""
         return next((watch for watch in self._watches() if watch.key == key and watch.absence), None)
 
     def is_open_elsewhere(self, key: str) -> bool:
         return any(key in peer.watches.open for peer in self._peers.values())
 
     def has_shown_all(self, namespace: str) -> bool:
-        """Whether writes pass, no kind waits for its turn, and every watch is open to be sent more."""
+        """Whether writes in the namespace pass, no kind waits for its turn, and no watch is absent."""
         for watch in self._watches():
             if watch.absence or namespace in watch.deferred:
                 return False
         return self.refusal(namespace) is None
 
     def missing(self) -> dict[str, str]:
-        """Each served namespace that a watch on this proxy lacks, with the reason."""
+        """Returns each served namespace that a watch on this proxy lacks, with the reason."""
         found: dict[str, str] = {}
         for watch in self._watches():
             for namespace in self._served() - watch.synced.keys() - watch.deferred:
@@ -313,60 +334,65 @@ class FenceState:
         return found
 
     def report(self) -> PodWatches | None:
-        """What the other proxies need to know."""
+        """Returns what the peers need to know of the Pod's watches on this proxy, or None if there are no watches."""
         watches = self._watches()
         if not watches:
             return None
-        # A watch whose list is held here counts as open, or the others would go on waiting for it, and we for them.
+        # A watch whose list is held here counts as open, or the peers would wait for the watch, and the list for them.
         absent = [watch for watch in watches if watch.absence and self._clock() >= watch.held_until]
         keys: dict[str, float | None] = {watch.key: self._patience.seconds_for(watch, self._open) for watch in absent}
-        keys |= dict.fromkeys(watch.key for watch in watches if watch not in absent)
+        keys |= dict.fromkeys(watch.key for watch in watches if watch not in absent)  # None says that a watch is open
         synced = set.intersection(*(watch.synced.keys() | watch.deferred for watch in watches))
         hanging = [watch.key for watch in absent if watch.absence is Absence.HANGING]
         return PodWatches(keys, sorted(synced), hanging)
 
-    # The rest is private
-
     def _counted(self) -> list[WatchState]:
-        """An absent watch does not count while another proxy has it open."""
+        """Returns the open and the absent watches. An absent watch does not count while a peer has its key open."""
         elsewhere = {key for peer in self._peers.values() for key in peer.watches.open}
-        return [*self._open, *(watch for key, watch in self._absent.items() if key not in elsewhere)]
+        absent = [watch for key, watch in self._absent.items() if key not in elsewhere]
+        return [*self._open, *absent]
 
     def _watches(self) -> list[WatchState]:
+        """Returns the watches that count, without the lists that no watch has followed."""
         return [watch for watch in self._counted() if watch.absence is not Absence.LISTED]
 
     def _settled(self, namespaces: Iterable[str]) -> dict[str, float]:
+        """Returns a `WatchState.synced` for those of the namespaces that are served, with no need to settle."""
         served = self._served()
         return {namespace: NEVER for namespace in namespaces if namespace in served}
 
     def _inherit(self, watch: WatchState, earlier: WatchState) -> None:
-        """What the earlier watch lacked has to settle now."""
+        """Carries an absent watch's state over to its successor. What only the successor has must settle from now."""
         has_just_failed = earlier.absence is Absence.FAILED and not earlier.ended_in_order
         watch.failed_at = watch.opened_at if has_just_failed else earlier.failed_at
         watch.deferred = earlier.deferred - watch.synced.keys()
         for namespace in watch.synced:
             if earlier.lacks(namespace):
-                watch.synced[namespace] = self._gained_at[namespace] = watch.opened_at
+                watch.synced[namespace] = watch.opened_at
+                self._gained_at[namespace] = watch.opened_at
             else:
                 watch.synced[namespace] = earlier.synced.get(namespace, NEVER)
 
     def _keep_absent(self, watch: WatchState, absence: Absence) -> None:
-        """Two absent watches with one key become one, which has only what both have."""
+        """Records a watch as absent. Two absent watches with one key become one, which has only what both have."""
         if twin := self._absent.get(watch.key):
             watch.synced = {name: since for name, since in watch.synced.items() if not twin.lacks(name)}
             watch.deferred = {name for name in watch.deferred if not twin.lacks(name)}
             if twin.absence is Absence.HANGING:
                 absence = Absence.HANGING
-        watch.absence, watch.absent_since = absence, self._clock()
+        watch.absence = absence
+        watch.absent_since = self._clock()
         self._absent[watch.key] = watch
         self._changed("")
 
     def _note_failure(self, watch: WatchState) -> None:
-        watch.absence, watch.absent_since = Absence.FAILED, self._clock()
+        """Marks an absent watch as having failed just now, which restarts the wait for its return."""
+        watch.absence = Absence.FAILED
+        watch.absent_since = self._clock()
         watch.ended_in_order = False
 
     def _hand_over(self, open_elsewhere: Iterable[str]) -> None:
-        """Forgets absent watches that are open on another proxy, once its report cannot be older than their end."""
+        """Forgets the absent watches that a peer has open, once the peer's report cannot be older than their end."""
         for key in open_elsewhere:
             watch = self._absent.get(key)
             if watch and self._clock() > watch.absent_since + self._timings.peer_staleness:
