@@ -1,8 +1,11 @@
-"""The order in which a joining namespace is shown: first what the operator makes, and last what it makes it for.
+"""The order in which a joining namespace is shown: first the kinds that the operator makes, and last those it acts on.
 
-By the time that the operator sees its own objects, it has all their children and its writes pass. So an ordinary
-opt-in has no write refused. A namespace that joins while a watch is down reaches the operator in its next list, so
-that list keeps to the same order.
+By the time that the operator sees its own objects, it has all their children and its writes pass. So an ordinary opt-in
+has no write refused. A kind's place in this order is its *stage*, and a kind of a later stage waits for its *turn*. A
+*survey* is a list of a namespace's metadata, which shows whether the objects there have owners.
+
+Open watches keep to the order by `stage_of` and `holds_children`. A namespace that joins while a watch is down reaches
+the operator in its next list, so a merged list keeps to the same order, by `wait_for_turn_to_list`.
 """
 
 import asyncio
@@ -13,37 +16,42 @@ from nsgate.core.kube.errors import ApiError, Forbidden
 from nsgate.core.kube.kinds import NAMESPACES
 from nsgate.core.model.scope import Scope
 from nsgate.proxy.clients import Client
+from nsgate.proxy.fence.watch import STAGE_BUILT_IN, STAGE_CUSTOM, STAGE_FIRST
 from nsgate.proxy.requests import Read
 from nsgate.proxy.view.upstream import Survey, Upstream
 
-_GRANT_SECONDS = 5  # in which the keeper has made the grants of a namespace that joins
+_LONGEST_WAIT_SECONDS = 120  # outlasts any client's backoff
+_NAMESPACES_WAIT_SECONDS = 5  # Namespaces wait less, as many clients go by them for all else
+_GRANT_SECONDS = 5  # the keeper makes the grants of a joining namespace within this time
 _GRANT_POLL_SECONDS = 0.25
-_TAKEOVER_SECONDS = 9  # in which a silent proxy is given up
+_TAKEOVER_SECONDS = 9  # a silent proxy is taken for dead within this time
 
 
 def stage_of(scope: Scope, resource: str) -> int:
-    """0 for a kind that is sent at once. Built-in kinds that are sent last get 1, as custom ones may refer to them."""
+    """Returns a kind's stage, which is 0 for a kind that is sent at once.
+
+    The operator's own kinds are sent last: those under `drain.objects`, or failing those all custom kinds. Built-in
+    kinds among them, and Namespaces, come before the custom kinds, which may refer to them.
+    """
     if resource == NAMESPACES.resource:
-        return 1
+        return STAGE_BUILT_IN
     is_custom = resources.is_custom(resource)
     is_last = resource in scope.drain_objects if scope.drain_objects else is_custom
     if not is_last:
-        return 0
-    return 2 if is_custom else 1
+        return STAGE_FIRST
+    return STAGE_CUSTOM if is_custom else STAGE_BUILT_IN
 
 
 def longest_wait(resource: str) -> float:
-    """The seconds after which a kind is shown though writes are still fenced, as an operator may only read.
-
-    Two minutes outlast any client's backoff. Namespaces are what many clients go by for all else, and wait less.
-    """
-    return 5 if resource == NAMESPACES.resource else 120
+    """Returns the seconds after which a kind is shown even if writes are still fenced, as an operator may only read."""
+    return _NAMESPACES_WAIT_SECONDS if resource == NAMESPACES.resource else _LONGEST_WAIT_SECONDS
 
 
 def holds_children(scope: Scope, survey: Survey) -> bool:
-    """Whether objects of a kind that is sent last have owners in the scope, and so must be sent first after all.
+    """Whether surveyed objects have owners in the scope. Their kind is then sent at once, whatever its stage.
 
-    A custom kind's plural cannot be told from its name, so any owner of the same API group counts.
+    An owner reference names a kind, and a custom kind's plural cannot be told from that. So any owner counts that has
+    the API group of one of the scope's custom kinds.
     """
     listed = {*scope.tagged, *scope.namespaced}
     custom_groups = {resources.split(resource)[1] for resource in scope.custom_kinds}
@@ -51,23 +59,26 @@ def holds_children(scope: Scope, survey: Survey) -> bool:
 
 
 async def wait_for_turn_to_list(client: Client, scope: Scope, read: Read, upstream: Upstream) -> None:
-    """Holds a list of a kind that is sent last, until writes pass in the namespaces that its watch has missed."""
+    """Holds a list of a kind that is sent last, until writes pass in the namespaces that the kind's watch has missed.
+
+    The wait is bounded, and the list goes ahead when the time is up.
+    """
     stage = stage_of(scope, read.resource)
-    if not stage:
+    if stage == STAGE_FIRST:
         return
     looked_at: set[str] = set()
     with suppress(TimeoutError):
         async with asyncio.timeout(longest_wait(read.resource)):
-            while joined := client.fence.unsent(read.key) - looked_at:
+            while joined := client.fence.unsent(read.key) - looked_at:  # more may join during the wait
                 looked_at |= joined
                 held = await _without_children(scope, upstream, joined)
                 await _wait_for_turns(client, read.key, stage, held)
 
 
 async def _without_children(scope: Scope, upstream: Upstream, namespaces: set[str]) -> set[str]:
-    """The namespaces in which this kind must wait for its turn. That includes empty ones, which may fill at once.
+    """Returns the namespaces in which this kind must wait for its turn, because none of its objects there is a child.
 
-    A namespace that has just joined may get its grant between this look and the list. So a 403 is tried again.
+    That includes the empty namespaces, which may fill at any moment.
     """
     loop = asyncio.get_running_loop()
     give_up_at = loop.time() + _GRANT_SECONDS
@@ -80,7 +91,12 @@ async def _without_children(scope: Scope, upstream: Upstream, namespaces: set[st
 
 
 async def _survey_once_granted(upstream: Upstream, namespace: str, give_up_at: float) -> Survey | None:
-    """None if the namespace cannot be read. The list then meets the same error, and knows what it means."""
+    """Surveys a namespace, and tries again after a 403 until `give_up_at`.
+
+    A namespace that has just joined may get its grant between this survey and the list, and would then be listed out of
+    turn. Returns None if the namespace cannot be read. The list then meets the same error, and knows what the error
+    means.
+    """
     while True:
         try:
             return await upstream.survey(namespace)
@@ -93,7 +109,7 @@ async def _survey_once_granted(upstream: Upstream, namespace: str, give_up_at: f
 
 
 async def _wait_for_turns(client: Client, key: str, stage: int, held: set[str]) -> None:
-    """Raises TimeoutError once the list has waited long enough."""
+    """Waits for the list's turn in each `held` namespace. Raises TimeoutError once the list has waited long enough."""
     fence = client.fence
     # While the watch is still another proxy's, that proxy either sends the namespace, or is found to be gone.
     async with asyncio.timeout(_TAKEOVER_SECONDS):

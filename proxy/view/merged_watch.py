@@ -1,6 +1,11 @@
 """A cluster-wide watch that the proxy makes from one watch in each served namespace.
 
-When a namespace joins, the client gets its objects as ADDED events. When one leaves, it gets them as DELETED events.
+When a namespace joins, the client gets its objects as ADDED events. When a namespace leaves, the client gets them as
+DELETED events.
+
+`Reads` makes one `MergedWatch` for each such request. It runs a `NamespaceWatch` for each namespace, and those send
+their events through one `Outbox`. The watch starts from a *position*, which has a *cursor* for each namespace: the
+version up to which the client has that namespace. `resume` keeps the position between a client's requests.
 """
 
 import asyncio
@@ -20,30 +25,35 @@ from nsgate.proxy.view.tasks import watch_tasks
 from nsgate.proxy.view.upstream import GRACE_SECONDS
 from nsgate.proxy.view.view import View
 
-_CLOSING_SECONDS = 0.1
-_LOOKS_FOR_POSITION = 15
-_LAST_BOOKMARK_SECONDS = 2
+_CLOSING_SECONDS = 0.1  # for the client's last watch to close, and to leave its position behind
+_LOOKS_FOR_POSITION = 15  # how often that is waited for, while the last watch is open on another proxy
+_LAST_BOOKMARK_SECONDS = 2  # how long the end of a watch waits for a bookmark that the client can resume from
 
 
 class MergedWatch:
     """Serves one client's watch: `prepare` before the reply begins, and then `run` until the watch ends."""
 
     def __init__(self, view: View, fence: Fence, stream: Stream) -> None:
-        self._view, self._client, self._read = view, view.client, view.read
-        self._fence, self._stream = fence, stream
-        self._start: Position | None = None
-        self._watches: dict[str, NamespaceWatch] = {}
+        self._view = view
+        self._client = view.client
+        self._read = view.read
+        self._fence = fence
+        self._stream = stream
+        self._start: Position | None = None  # stays None if the client asks for a version that cannot be resumed from
+        self._watches: dict[str, NamespaceWatch] = {}  # by namespace
 
     async def prepare(self) -> None:
         """Finds where the watch starts. Raises what is wrong with the request, before the reply has begun."""
-        view, read = self._view, self._read
+        view = self._view
+        read = self._read
         if read.version:
             if kept := await self._kept_position():
                 self._start = kept.for_watch()
                 return
         else:
             await wait_for_turn_to_list(self._client, view.scope, read, view.upstream)
-        namespaces = view.namespaces()  # first, so that the version holds all that their last owners wrote
+        # The namespaces are read before the version. With shards, it then includes all that their last owners wrote.
+        namespaces = view.namespaces()
         probe = await view.probe()
         self._stream.response.headers.extend(("Warning", warning) for warning in probe.warnings)
         if not read.version:
@@ -51,18 +61,25 @@ class MergedWatch:
             self._start = position_at(probe.version, namespaces)
 
     async def _kept_position(self) -> Position | None:
-        """The position that the client asks to resume from. Its last watch may still be closing."""
-        client, read = self._client, self._read
+        """Returns the position at the version that the client asks to resume from, or None if there is none.
+
+        The client's last watch may still be closing, so the position is given a moment to appear.
+        """
+        client = self._client
+        read = self._read
         for _ in range(_LOOKS_FOR_POSITION):
             if client.positions.get(read.key, read.version):
                 break
             await asyncio.sleep(_CLOSING_SECONDS)
-            if not client.fence.is_open_elsewhere(read.key):  # if it is, that proxy may be writing its last report
+            # If the watch is open on another proxy, the position may yet come in that proxy's last report.
+            if not client.fence.is_open_elsewhere(read.key):
                 break
         return client.positions.get(read.key, read.version)
 
     async def run(self) -> None:
-        read, position = self._read, self._start
+        """Sends events until the watch ends. Raises ListAgain if `prepare` has found no position to start from."""
+        read = self._read
+        position = self._start
         if not position:
             raise ListAgain("this version is not known to be whole in every namespace")
         timer = asyncio.get_running_loop().call_later(read.seconds, self._stream.end)
@@ -74,7 +91,13 @@ class MergedWatch:
             timer.cancel()
 
     async def _send_initial_events(self, position: Position) -> None:
-        read, codec, positions = self._read, self._view.upstream.codec, self._client.positions
+        """Reads every namespace at the position's version, and sends the objects as ADDED if the client wants them.
+
+        The namespaces are read in any case, because the position must count their objects.
+        """
+        read = self._read
+        codec = self._view.upstream.codec
+        positions = self._client.positions
         snapshot = Snapshot(self._view, position, ContinueToken(position.version))
         async with aclosing(snapshot.items()) as items:
             async for _, item in items:
@@ -88,12 +111,17 @@ class MergedWatch:
         if read.flag("allowWatchBookmarks"):
             self._stream.put(codec.first_bookmark(position.version, read))
         if read.wants_initial_events and not read.flag("sendInitialEvents"):
-            position.version = ""  # one of the objects may have had it, and this client cannot tell where they ended
+            # One of the objects may have had this version, and the client cannot tell where the initial events ended.
+            # So the version is no point to resume from.
+            position.version = ""
         else:
             positions.keep_list(read.key, position.for_watch())
 
     async def _send_live_events(self, position: Position) -> None:
-        view, client, outbox = self._view, self._client, Outbox(self._view, self._stream, position)
+        """Sends the events that follow the position, and tells the fence when the watch opens and how it ends."""
+        view = self._view
+        client = self._client
+        outbox = Outbox(view, self._stream, position)
         with outbox.open():
             state = client.fence.opened(self._read.key, view.stage, view.synced_with(position.cursors))
             try:
@@ -108,6 +136,7 @@ class MergedWatch:
                 client.fence.closed(state, failed=self._stream.failed)
 
     async def _merge(self, merge: Merge) -> None:
+        """Watches the namespaces. A client that allows bookmarks gets them meanwhile, and a last one to resume from."""
         if not self._read.flag("allowWatchBookmarks"):
             await self._watch_namespaces(merge)
             return
@@ -121,6 +150,7 @@ class MergedWatch:
         async with watch_tasks() as tasks:
 
             def review(namespace: str) -> None:
+                """Starts the watch of a namespace, or makes a running watch choose its next step again."""
                 if namespace in self._watches:
                     self._watches[namespace].wake()
                 else:
@@ -135,6 +165,7 @@ class MergedWatch:
                 for namespace in {*self._view.namespaces(), *merge.outbox.position.cursors}:
                     review(namespace)
                 await self._stream.ending.wait()
+                # The client could not resume from a watch that ended while a namespace was half sent.
                 with suppress(TimeoutError):
                     await with_timeout(merge.outbox.wait_until_none_partial(), GRACE_SECONDS)
 
@@ -143,5 +174,6 @@ class MergedWatch:
         del self._watches[namespace]
 
     def _show_anew(self, namespace: str) -> None:
+        """Has a namespace's objects sent again as MODIFIED, after its fence has refused a write and lifted."""
         if namespace in self._watches:
             self._watches[namespace].show_anew()

@@ -1,8 +1,12 @@
 """Keeping a merged watch's events from overtaking the client's own writes.
 
 A controller compares the last version in its cache with the version of its last write, to know that the cache has that
-write. On a merged watch each namespace arrives by itself, so a later event of another namespace could come first. The
-proxy sees the client's writes, and holds such an event until the write's own event has been passed on.
+write. On a merged watch each namespace arrives by itself, so a later event of another namespace could come first, which
+is to *overtake* the write. The proxy sees the client's writes, and holds such an event until the write's own event has
+been passed on.
+
+`forward.writes` records each write in the client's `OwnWrites`. Each merged watch *follows* those records with a
+`WriteOrder`, which its `Outbox` asks before it sends an event.
 """
 
 import asyncio
@@ -14,10 +18,10 @@ from dataclasses import dataclass, field
 from nsgate.core.base.tasks import with_timeout
 from nsgate.proxy.replies import ListAgain
 
-_MAX_WRITES = 1024
+_MAX_WRITES = 1024  # how many of one client's writes to one resource are remembered
 _ANSWER_SECONDS = 1.0  # a write that is still unanswered this long after an event was not stored before that event
 _FILTERED_SECONDS = 1.0  # a write whose event has not come this long after its answer does not match the selectors
-_PATIENCE_SECONDS = 5.0
+_PATIENCE_SECONDS = 5.0  # how long an event waits for the events of older writes, before the client must list again
 
 
 @dataclass(eq=False)
@@ -31,13 +35,14 @@ class OwnWrite:
 
 
 class OwnWrites:
-    """One client's recent writes, to the resources that it reads merged."""
+    """One client's recent writes to the resources that it reads through a merged view."""
 
     def __init__(self) -> None:
-        self._recent: dict[str, deque[OwnWrite]] = {}
-        self._followers: dict[object, tuple[str, deque[OwnWrite]]] = {}
+        self._recent: dict[str, deque[OwnWrite]] = {}  # by resource
+        self._followers: dict[object, tuple[str, deque[OwnWrite]]] = {}  # each open watch's resource and queue
 
     def track(self, resource: str) -> None:
+        """Starts recording the client's writes to a resource, if they are not recorded yet."""
         self._recent.setdefault(resource, deque(maxlen=_MAX_WRITES))
 
     def is_tracked(self, resource: str) -> bool:
@@ -45,7 +50,10 @@ class OwnWrites:
 
     @contextmanager
     def writing(self, resource: str, namespace: str) -> Iterator[OwnWrite]:
-        """Within this, the write is sent and its version is set."""
+        """Records a write to a tracked resource, which counts as answered when the block ends.
+
+        Inside the block, the caller sends the write and sets its `version` from the reply.
+        """
         write = OwnWrite(namespace)
         self._recent[resource].append(write)
         for followed, pending in self._followers.values():
@@ -64,7 +72,7 @@ class OwnWrites:
             write.version = version
 
     def newest_versions(self, resource: str) -> dict[str, int] | None:
-        """The version of the last write in each namespace, or None while a write is unanswered."""
+        """Returns the version of the last write in each namespace, or None while a write is unanswered."""
         versions: dict[str, int] = {}
         for write in self._recent.get(resource, ()):
             if not write.answered.is_set():
@@ -74,9 +82,10 @@ class OwnWrites:
 
     @contextmanager
     def following(self, resource: str) -> Iterator[deque[OwnWrite]]:
-        """Gives a queue of the recent writes, to which later ones are added."""
+        """Yields a queue of the recent writes to a resource, to which later writes are added until the block ends."""
         self.track(resource)
-        follower, pending = object(), self._recent[resource].copy()
+        follower = object()
+        pending = self._recent[resource].copy()
         self._followers[follower] = resource, pending
         try:
             yield pending
@@ -85,25 +94,35 @@ class OwnWrites:
 
 
 class WriteOrder:
-    """The writes that one watch has yet to pass on. `has_sent` says whether it has sent a namespace up to a version."""
+    """Holds one watch's events back until the watch has sent the events of the client's older writes.
+
+    `pending` is the queue from `OwnWrites.following`. `has_sent` says whether the watch has sent a namespace up to a
+    version.
+    """
 
     def __init__(self, pending: deque[OwnWrite], has_sent: Callable[[str, int], bool], *, has_selectors: bool) -> None:
-        self._pending, self._has_sent, self._has_selectors = pending, has_sent, has_selectors
+        self._pending = pending
+        self._has_sent = has_sent
+        self._has_selectors = has_selectors
         self._progress = asyncio.Event()
 
     def note_progress(self) -> None:
-        """To be called when `has_sent` may have changed."""
+        """Wakes the events that are held back. To be called whenever an answer of `has_sent` may have changed."""
         self._progress.set()
         self._progress.clear()
 
     async def writes_before_now(self, namespace: str) -> list[OwnWrite]:
-        """Waits for the answers to the writes in other namespaces that may be older than an event which is here."""
+        """Returns the writes in other namespaces that an event which has just come from `namespace` could overtake.
+
+        A write's version is known only from its answer, so this first waits a moment for the writes that are
+        unanswered. It also drops from the queue the writes whose events are no longer awaited.
+        """
         if not self._pending:
             return []
-        writes = [write for write in self._pending if not write.answered.is_set() or self._is_event_to_come(write)]
+        awaited = [write for write in self._pending if not write.answered.is_set() or self._is_event_to_come(write)]
         self._pending.clear()
-        self._pending.extend(writes)
-        writes = [write for write in writes if write.namespace != namespace]
+        self._pending.extend(awaited)
+        writes = [write for write in awaited if write.namespace != namespace]
         if not all(write.answered.is_set() for write in writes):
             with suppress(TimeoutError):
                 await with_timeout(_all_answered(writes), _ANSWER_SECONDS)
@@ -114,7 +133,7 @@ class WriteOrder:
         return any(write.version <= version and self._is_event_to_come(write) for write in writes)
 
     async def wait_for_older(self, writes: list[OwnWrite], version: int) -> None:
-        """Returns once an event with this version overtakes none of the writes."""
+        """Waits until an event with this version overtakes none of the writes. Raises ListAgain after too long."""
         loop = asyncio.get_running_loop()
         give_up_at = loop.time() + _PATIENCE_SECONDS
         for write in writes:
@@ -126,9 +145,12 @@ class WriteOrder:
                     await with_timeout(self._progress.wait(), until - loop.time())
 
     def _is_event_to_come(self, write: OwnWrite) -> bool:
+        """Whether the watch still expects a write's own event. A watch with selectors expects it only briefly."""
         if not write.version or self._has_sent(write.namespace, write.version):
             return False
-        return not self._has_selectors or asyncio.get_running_loop().time() < write.answered_at + _FILTERED_SECONDS
+        if not self._has_selectors:
+            return True
+        return asyncio.get_running_loop().time() < write.answered_at + _FILTERED_SECONDS
 
 
 async def _all_answered(writes: list[OwnWrite]) -> None:

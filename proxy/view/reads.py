@@ -1,4 +1,14 @@
-"""Answering a viewer's cluster-wide reads: by tag, merged, or not at all."""
+"""Answering a viewer's cluster-wide lists and watches.
+
+The router hands each such read to `Reads.answer`. With the help of `rights`, the read is answered in one of these ways:
+
+    by tag          one request to the API server under the proxy's token, with the scope's tag as a selector
+    merged          one request in each served namespace. A sharded viewer's tagged kinds are merged too
+    as the caller   the proxy does not answer, and the router passes the request on unchanged
+
+This module also limits how many merged watches a client, that is one operator Pod, may have. And it ends a watch whose
+token no longer works, or that a change of the config or `nsgate release` has *revoked*.
+"""
 
 import asyncio
 import logging
@@ -36,19 +46,24 @@ from nsgate.proxy.visit import Visit
 
 log = logging.getLogger("nsgate")
 _TOKEN_SECONDS = 5  # between looks at an open watch's token
-_ENDING_SECONDS = 2
-_INVALID = (400, 422)
+_ENDING_SECONDS = 2  # how long a proxy that stops waits for its merged watches to end
+_ENDING_POLL_SECONDS = 0.02
+_INVALID = (400, 422)  # after these, the same watch will never be accepted
 
 
 class Reads:
     """Takes each cluster-wide list or watch, and hands it to the tagged or the merged view."""
 
     def __init__(self, parts: Parts, forwarder: Forwarder, max_merged_watches: int) -> None:
-        self._parts, self._api, self._scopes = parts, parts.api, parts.scopes
-        self._forwarder, self._max_watches = forwarder, max_merged_watches
+        self._parts = parts
+        self._api = parts.api
+        self._scopes = parts.scopes
+        self._forwarder = forwarder
+        self._max_watches = max_merged_watches
         self._rights = Rights(parts.api)
+        # The TLS settings for merged watches, by whether the read goes under the proxy's own identity.
         self._tls = {own: offering_http2(tls_context(parts.api.kubeconfig, identified=own)) for own in (True, False)}
-        self._merged: dict[Client, list[Stream]] = {}  # oldest first
+        self._merged: dict[Client, list[Stream]] = {}  # each client's open merged watches, oldest first
 
     async def answer(self, visit: Visit, read: Read) -> web.StreamResponse | None:
         """Returns the reply, or None if the read is to go to the API server as its caller sent it."""
@@ -59,23 +74,26 @@ class Reads:
             raise
 
     async def end_merged_watches(self) -> None:
-        """Ends them in good order as the proxy stops, so that each client has a version that it can resume from."""
+        """Ends all merged watches in good order as the proxy stops, so that each client can resume elsewhere."""
         for streams in self._merged.values():
             for stream in streams:
-                stream.failed = True  # for the fence: the client may take long to find another proxy
+                stream.failed = True  # The fence then waits longer, as the client may be slow to find another proxy.
                 stream.end()
         with suppress(TimeoutError):
             async with asyncio.timeout(_ENDING_SECONDS):
                 while self._merged:
-                    await asyncio.sleep(0.02)
+                    await asyncio.sleep(_ENDING_POLL_SECONDS)
 
     async def allows(self, visit: Visit, asked: Json) -> bool:
-        """Whether the proxy answers what a SelfSubjectAccessReview asks about."""
-        resource, verb = resources.join(asked.get("resource", ""), asked.get("group", "")), asked.get("verb")
+        """Whether the proxy itself would answer the read in `asked`, a SelfSubjectAccessReview's resourceAttributes."""
+        resource = resources.join(asked.get("resource", ""), asked.get("group", ""))
+        verb = asked.get("verb")
         if asked.get("subresource"):
             return False
         if resource == NAMESPACES.resource:
-            return verb in ("list", "watch") or (verb == "get" and asked.get("name") in visit.client.served)
+            if verb == "get":
+                return asked.get("name") in visit.client.served
+            return verb in ("list", "watch")
         if verb not in ("list", "watch") or asked.get("namespace") or not SUBDOMAIN.fullmatch(resource):
             return False
         try:
@@ -85,7 +103,8 @@ class Reads:
         return await self._way(visit, verb, resource) != "as the caller"
 
     async def _answer(self, visit: Visit, read: Read) -> web.StreamResponse | None:
-        scope, client = visit.scope, visit.client
+        scope = visit.scope
+        client = visit.client
         if waiting := self._scopes.awaiting_tag(scope, read.resource):
             raise own_error(503, f"{read.resource} in namespace {min(waiting)} are still being given the scope's tag")
         is_by_tag = read.resource in scope.tagged and client.id.username not in scope.sharded
@@ -102,11 +121,12 @@ class Reads:
             raise error
         if is_by_tag:
             stream = Stream(visit.request)
-            return await self._watch(visit, read, stream, TaggedWatch(self._view(visit, read, kind, way), stream))
+            watch = TaggedWatch(self._view(visit, read, kind, way), stream)
+            return await self._watch(visit, read, stream, watch)
         if not self._scopes.members.is_decided(scope):
             raise own_error(503, f"the live list of scope {scope.name} cannot be read")
-        kinds = len(self._merged.get(client, ())) + 1 if read.verb == "watch" else 1
-        if error := self._over_limit(client, kinds):
+        other_watches = len(self._merged.get(client, ())) if read.verb == "watch" else 0  # a list counts by itself
+        if error := self._over_limit(client, other_watches + 1):
             raise error
         client.own_writes.track(read.resource)
         if read.verb == "list":
@@ -114,6 +134,11 @@ class Reads:
         return await self._watch_merged(visit, read, kind, way)
 
     async def _find_kind(self, scope: Scope, read: Read) -> Kind | None:
+        """Returns the kind that a read is for, or None if the kind is cluster-scoped or is not served.
+
+        Namespaces are the one cluster-scoped kind that is returned. A kind that the scope lists raises a 404 in place
+        of None.
+        """
         if read.path == NAMESPACES.path():
             return NAMESPACES
         try:
@@ -128,17 +153,22 @@ class Reads:
         return await self._rights.way(visit.scope, visit.client, caller, verb, resource)
 
     def _view(self, visit: Visit, read: Read, kind: Kind, way: Way, multiplexer: Multiplexer | None = None) -> View:
-        REQUESTS.labels("proxy" if is_read_as_proxy(way, kind) else "caller").inc()
+        """Builds the `View` for a read that the proxy answers, and counts the read in the metric of requests."""
+        identity = "proxy" if is_read_as_proxy(way, kind) else "caller"
+        REQUESTS.labels(identity).inc()
         query = read.narrowed(visit.scope.tag) if way == "tagged" else read.query
         upstream = Upstream(self._reader(visit, kind, way), kind, read.form, query, multiplexer)
         return View(read, visit.client, self._scopes, way, upstream, self._api)
 
     def _reader(self, visit: Visit, kind: Kind, way: Way) -> Api:
-        """The API server, under the token that this read goes by."""
+        """Returns the API client for a read, which has either the proxy's token or the caller's."""
         return self._api if is_read_as_proxy(way, kind) else self._forwarder.acting_as(visit.request)
 
     async def _list_by_tag(self, visit: Visit, read: Read) -> web.StreamResponse:
-        scope, client = visit.scope, visit.client
+        """Passes a list on under the proxy's token, narrowed to the tag, and tells the fence what the list held."""
+        scope = visit.scope
+        client = visit.client
+        # The list is complete in the namespaces whose objects all have the tag before the list is sent.
         backfilled = self._scopes.backfilled(scope.name)
         synced = {namespace for namespace in client.served if backfilled.get(namespace)}
         causes = dict.fromkeys(client.served - synced, STILL_TAGGING)
@@ -152,13 +182,15 @@ class Reads:
         return response
 
     async def _watch_merged(self, visit: Visit, read: Read, kind: Kind, way: Way) -> web.StreamResponse:
+        """Serves a merged watch over connections of its own, and counts it against the client's limit meanwhile."""
         if self._parts.is_stopping:
             return try_another_proxy()
-        client, stream = visit.client, Stream(visit.request)
+        client = visit.client
+        stream = Stream(visit.request)
         streams = self._merged.setdefault(client, [])
 
         def enforce_limit(_: str) -> None:
-            """Ends a viewer's newest watches, when its namespaces have grown under them."""
+            """Ends this watch if new namespaces have put it past the limit. The client's older watches count first."""
             if error := self._over_limit(client, streams.index(stream) + 1):
                 stream.break_off(error)
 
@@ -176,6 +208,8 @@ class Reads:
     async def _watch(
         self, visit: Visit, read: Read, stream: Stream, watch: MergedWatch | TaggedWatch
     ) -> web.StreamResponse:
+        """Serves a watch until it ends or is revoked, and then records the error that ended it, if there was one."""
+
         def end_if_revoked() -> None:
             if error := self._revocation(visit, read):
                 log.info("closing %s's watch of %s: %s", visit.caller.username, read.resource, error)
@@ -191,7 +225,10 @@ class Reads:
         return stream.response
 
     async def _check_token(self, visit: Visit, stream: Stream) -> None:
-        """An open watch shows that its client is in touch, but only while its token could open another."""
+        """Keeps reviewing an open watch's token, and ends the watch once the token no longer works.
+
+        An open watch shows the fence that its client is in touch, but only while its token could open another watch.
+        """
         while True:
             await asyncio.sleep(_TOKEN_SECONDS)
             with suppress(ApiError):
@@ -203,19 +240,22 @@ class Reads:
                 visit.client.fence.heard()
 
     def _revocation(self, visit: Visit, read: Read) -> ApiError | None:
-        """Why a read must not go on as it began, if the config or the status has changed under it."""
+        """Returns the error that must end a read, if the config or the status has changed under the read."""
         client_id = visit.client.id
         if namespace := self._scopes.released_namespace(client_id):
             return being_replaced(namespace)
         if not self._scopes.is_viewer(client_id):
             return own_error(403, f"{client_id.username} is no longer a viewer of scope {client_id.scope}")
-        before, now = visit.scope, self._scopes.by_name[client_id.scope]
-        was_sharded, is_sharded = client_id.username in before.sharded, client_id.username in now.sharded
+        before = visit.scope
+        now = self._scopes.by_name[client_id.scope]
+        was_sharded = client_id.username in before.sharded
+        is_sharded = client_id.username in now.sharded
         if _tag_of(before, read) != _tag_of(now, read) or was_sharded != is_sharded:
             return ListAgain("the scope has changed")
         return None
 
     def _note_error(self, client: Client, read: Read, error: ApiError) -> None:
+        """Tells the fence of a failed read, and keeps a 403, 429, 5xx or missing answer for `nsgate status`."""
         if isinstance(error, NotFound):
             self._scopes.discovery.forget(f"{read.resource}@{read.api_version}")
             client.fence.abandoned(read.key)
@@ -227,6 +267,7 @@ class Reads:
             client.troubles.read_failed(read.resource, "", cause)
 
     def _over_limit(self, client: Client, kinds: int) -> ApiError | None:
+        """Returns an error if merged watches of so many kinds would take more watches than one client may have."""
         if kinds * len(client.served) <= self._max_watches:
             return None
         message = (
@@ -238,5 +279,5 @@ class Reads:
 
 
 def _tag_of(scope: Scope, read: Read) -> Tag | None:
-    """The tag by which the read selects, or None if its kind is not tagged."""
+    """Returns the tag by which the read selects, or None if the read's kind is not tagged."""
     return scope.tag if read.resource in scope.tagged else None

@@ -1,9 +1,16 @@
 """What a client of the merged view has been sent, kept so that its watch can resume.
 
-Events of different namespaces arrive out of order, so a version alone does not say what came before it. It does
-when it was the last thing sent, and was sent only once. From any other version the client must list again.
+Events of different namespaces arrive out of order, so a version alone does not say what came before it. A version does
+say that when it was the last thing sent, and was sent only once. From any other version the client must list again.
 
-A proxy that stops passes its positions on to the others, so that a rolling restart seldom makes an operator list again.
+    cursor     up to which version the client has one namespace, and how many objects that makes
+    position   the cursors of all namespaces, for one list or watch
+    key        `Read.key`, which is the same for an informer's list and for each of its watches
+    twins      two or more watches of one client that are open with the same key
+    stranded   a namespace that has left with the operator's own objects in it, which must not look deleted
+
+Each client has one `Positions`, in which merged lists and watches keep their positions. A proxy that stops passes its
+positions on to the other proxies as *resume points*, so that a rolling restart seldom makes an operator list again.
 """
 
 from collections import OrderedDict
@@ -15,19 +22,19 @@ from typing import NamedTuple, TypeVar
 from nsgate.core.kube.watch.store import version_number
 from nsgate.core.model.proxy_reports import ResumePoint
 
-_KEPT_SECONDS = 120
-_MAX_KEPT = 128
+_KEPT_SECONDS = 120  # how long a position can be resumed from
+_MAX_KEPT = 128  # positions of one client
 _Key = TypeVar("_Key")
 
 
 class Cursor(NamedTuple):
-    """The client has a namespace's objects as they were at `version`. The proxy remembers only how many they are."""
+    """The client has a namespace's objects as they were at `version`. The proxy remembers only their number."""
 
     version: str
     objects: int | None = None  # None if the client did not read its list this far
 
     def includes(self, version: int) -> bool:
-        """Whether an object that has this version now has not changed since the cursor."""
+        """Whether an object whose present version is `version` has not changed since the cursor."""
         return 0 < version <= version_number(self.version)
 
 
@@ -35,14 +42,18 @@ class Cursor(NamedTuple):
 class Position:
     """What a client has been sent of every namespace, for one list or watch."""
 
-    version: str  # by which the client can resume here; "" if by none
+    version: str  # the version by which the client can ask to resume here, or "" if there is none
     cursors: dict[str, Cursor] = field(default_factory=dict)  # by namespace
     stranded: set[str] = field(default_factory=set)  # namespaces that have left with objects that must not vanish
-    highest: int = 0  # of the versions that the client has been sent
+    highest: int = 0  # the highest version that the client has been sent
     doubtful: set[str] = field(default_factory=set)  # namespaces that a later page, from another proxy, may leave out
 
     def for_watch(self) -> "Position":
-        """A copy to go on from. A doubtful namespace that was not listed here is sent as if it had just joined."""
+        """Returns a copy of this position for a watch to go on from.
+
+        A doubtful namespace that this proxy did not list loses its cursor, so the watch sends it as if it had just
+        joined.
+        """
         cursors = dict(self.cursors)
         for namespace in self.doubtful & cursors.keys():
             if cursors[namespace].objects is None:
@@ -50,19 +61,22 @@ class Position:
         return Position(self.version, cursors, set(self.stranded), self.highest)
 
     def has_objects_in(self, namespace: str) -> bool:
+        """Whether the client is known to have at least one object in the namespace."""
         cursor = self.cursors.get(namespace)
         return bool(cursor and cursor.objects)
 
 
 @dataclass(eq=False)
 class Sender:
-    """One open watch. Watches with one key send the same versions, which then do not say whose position is meant."""
+    """One open watch. Twins send the same versions, and such a version does not say whose position is meant."""
 
-    highest: int = 0
-    twins: list["Sender"] | None = None  # the open watches with its key, once there has been another
+    highest: int = 0  # the highest version that this watch, or a twin that has ended, has sent
+    twins: list["Sender"] | None = None  # all open watches with this key, once there has been more than one
 
     def is_first_to_send(self, version: int) -> bool:
-        return all(version > sender.highest for sender in self.twins or [self])
+        """Whether a version is higher than all that this watch and its twins have sent."""
+        senders = self.twins or [self]
+        return all(version > sender.highest for sender in senders)
 
 
 class _Kept(NamedTuple):
@@ -74,15 +88,17 @@ class Positions:
     """The positions of one client, by `Read.key` and version."""
 
     def __init__(self, clock: Callable[[], float], *, names_pod: bool) -> None:
-        self._clock, self._names_pod = clock, names_pod
-        self._kept: OrderedDict[tuple[str, str], _Kept] = OrderedDict()
-        self._senders: dict[str, list[Sender]] = {}
-        self._latest: OrderedDict[str, _Kept] = OrderedDict()
+        self._clock = clock
+        self._names_pod = names_pod  # whether the client's token is bound to a Pod
+        self._kept: OrderedDict[tuple[str, str], _Kept] = OrderedDict()  # by key and version: where a read can go on
+        self._senders: dict[str, list[Sender]] = {}  # by key: the open watches
+        self._latest: OrderedDict[str, _Kept] = OrderedDict()  # by key: what the client's cache holds
 
     @contextmanager
     def watching(self, key: str) -> Iterator[Sender]:
-        """Counts one open watch with this key."""
-        sender, senders = Sender(), self._senders.setdefault(key, [])
+        """Counts one open watch with this key until the block ends, and yields the watch's `Sender`."""
+        sender = Sender()
+        senders = self._senders.setdefault(key, [])
         senders.append(sender)
         if len(senders) > 1:
             for twin in senders:
@@ -91,44 +107,50 @@ class Positions:
             yield sender
         finally:
             senders.remove(sender)
-            for twin in senders:  # or one could send the version by which this watch is to resume
+            for twin in senders:  # a twin must not send the version by which this watch is to resume
                 twin.highest = max(twin.highest, sender.highest)
             if not senders:
                 del self._senders[key]
 
     def get(self, key: str, version: str) -> Position | None:
+        """Returns the position from which a client that asks for this version can go on, or None if there is none."""
         kept = self._kept.get((key, version))
         return kept.position if kept else None
 
     def latest(self, key: str) -> Position:
-        """What the client's cache holds, as far as this proxy knows."""
+        """Returns what the client's cache holds as far as this proxy knows, which may be an empty position."""
         kept = self._latest.get(key)
         return kept.position if kept else Position("")
 
     def keep_list(self, key: str, position: Position) -> None:
-        """The client is listing anew. Of its earlier positions only the last stays, for a second informer."""
+        """Keeps a new list's position. Of the key's earlier positions only the last stays, for a second informer."""
         earlier_versions = [version for kept_key, version in self._kept if kept_key == key]
         for version in earlier_versions[:-1]:
             self.forget(key, version)
         self._keep(key, position)
 
     def keep_watch(self, key: str, position: Position) -> None:
-        """A list at the same version came later than the watch's last event, and so the list's position stands."""
+        """Keeps the position at which a watch has ended, if it has a version to resume by.
+
+        A position that is kept at the same version stands, as it is that of a list which came after the watch's last
+        event.
+        """
         if position.version:
             self._keep(key, self.get(key, position.version) or position)
 
     def note_latest(self, key: str, position: Position) -> None:
+        """Records the position that `latest` returns for this key."""
         self._latest.pop(key, None)
         self._latest[key] = _Kept(self._clock(), position)
         if len(self._latest) > _MAX_KEPT:
             self._latest.popitem(last=False)
 
     def forget(self, key: str, version: str) -> None:
-        """The version is being sent again, so it no longer names one position."""
+        """Drops the position at a version that is being sent again, as that version no longer names one position."""
         self._kept.pop((key, version), None)
 
     def resume_points(self) -> list[ResumePoint]:
-        """For each key whose watch has ended, the position from which the client will ask to go on."""
+        """Returns, for each key with no open watch, the position from which the client will ask to go on."""
         points = []
         for key, latest in self._latest.items():
             kept = self.get(key, latest.position.version)
@@ -148,7 +170,7 @@ class Positions:
         self.note_latest(point.key, position)
 
     def expire(self) -> None:
-        """Forgets old positions.
+        """Forgets the positions that are too old to resume from.
 
         Callers whose token names no Pod may be anyone, so what one of them had in its cache is forgotten too.
         """
@@ -158,7 +180,10 @@ class Positions:
             self._latest = _newer_than(oldest, self._latest)
 
     def shrink(self) -> None:
-        """Frees the memory of a Pod that is probably gone. The keeper's record of grants still keeps its lists true."""
+        """Forgets what a Pod that is probably gone has in its caches, except where a namespace is stranded.
+
+        If the Pod does come back, the keeper's record of grants still keeps its lists from leaving a namespace out.
+        """
         for key, kept in list(self._latest.items()):
             if not kept.position.stranded:
                 del self._latest[key]

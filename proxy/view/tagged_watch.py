@@ -1,7 +1,12 @@
-"""A watch on a tagged kind: one watch upstream, as the proxy, whose events pass through in their order.
+"""A watch on a tagged kind: one watch on the API server, under the proxy's token, whose events pass through in order.
 
-A namespace is synced on it once the keeper's backfill has ended, and the newest object there has been sent. For a kind
-that is shown last, the stream waits at a joining namespace's first object until it is that namespace's turn.
+`Reads` makes one `TaggedWatch` for each such request. The scope's tag selects the objects, so joins and leaves arrive
+as ordinary events, as the keeper changes the tags. What remains is to tell the fence when a namespace is *synced*, so
+that the client has all of it. That is so once the keeper's *backfill*, its tagging of the objects there, has ended, and
+the newest object has been sent. A *survey*, a list of the namespace's metadata, finds that object's version.
+
+A kind with a *stage* above 0 is shown last. Its stream waits at a joining namespace's first object until it is the
+kind's *turn* there, which comes when the other kinds have been sent and writes pass.
 """
 
 import asyncio
@@ -24,28 +29,36 @@ from nsgate.proxy.view.tasks import Tasks, watch_tasks
 from nsgate.proxy.view.upstream import Survey
 from nsgate.proxy.view.view import STILL_TAGGING, View
 
-_ONE_BY_ONE = 20  # namespaces; more are surveyed in one list of all
+_ONE_BY_ONE = 20  # up to this many namespaces are surveyed one by one, and more in one list of the whole cluster
 _HOLD_SECONDS = 5  # the longest that one joining namespace keeps the others waiting
+_SURVEYS_AT_ONCE = 4
+_MAX_SURVEY_BACKOFF_SECONDS = 10
+_MAX_TAG_BACKOFF_SECONDS = 2  # between looks at an object that has lost its tag
 
 
 class TaggedWatch:
     """Serves one client's watch: `prepare` before the reply begins, and then `run` until the watch ends."""
 
-    _state: WatchState
+    _state: WatchState  # the fence's record of this watch
     _tasks: Tasks
 
     def __init__(self, view: View, stream: Stream) -> None:
-        self._view, self._client, self._read, self._stream = view, view.client, view.read, stream
-        self._upstream, self._codec = view.upstream, view.upstream.codec
+        self._view = view
+        self._client = view.client
+        self._read = view.read
+        self._stream = stream
+        self._upstream = view.upstream
+        self._codec = view.upstream.codec
         self._version = view.read.version  # of the last event that was sent
-        self._sending = asyncio.Lock()
-        self._progress, self._surveying = asyncio.Event(), asyncio.Semaphore(4)
-        self._catching_up: dict[str, asyncio.Task[None]] = {}
+        self._sending = asyncio.Lock()  # keeps live events apart from objects that are sent anew
+        self._progress = asyncio.Event()  # wakes those who wait for `_version` to advance
+        self._surveying = asyncio.Semaphore(_SURVEYS_AT_ONCE)
+        self._catching_up: dict[str, asyncio.Task[None]] = {}  # for each namespace that is not synced yet
         self._turns: dict[str, asyncio.Event] = {}  # set for a joining namespace whose events may pass
         self._tag_restored: set[str] = set()  # uids of objects whose DELETED was kept back
 
     async def prepare(self) -> None:
-        """Raises what is wrong with the request, before the reply has begun."""
+        """Finds where the watch starts. Raises what is wrong with the request, before the reply has begun."""
         probe = await self._upstream.probe(self._client.own_namespace)  # any one namespace is quicker than all
         self._stream.response.headers.extend(("Warning", warning) for warning in probe.warnings)
         if not self._version:
@@ -53,6 +66,7 @@ class TaggedWatch:
             self._version = probe.version
 
     async def run(self) -> None:
+        """Sends events until the watch ends, and tells the fence when the watch opens and how it ends."""
         read = self._read
         if not read.version and read.wants_initial_events:
             await self._send_initial_events()
@@ -80,21 +94,32 @@ class TaggedWatch:
         await self._stream.flushed()
 
     async def _synced_at_start(self) -> dict[str, str]:
-        """The namespaces of which the client has all at the first version, each with its backfill's version."""
-        start, backfilled = version_number(self._version), dict(self._view.scopes.backfilled(self._client.id.scope))
+        """Returns the namespaces that are synced at the watch's first version, each with the version of its backfill.
+
+        A namespace whose backfill ended after the first version counts too, if none of its objects is newer than the
+        first version.
+        """
+        start = version_number(self._version)
+        backfilled = dict(self._view.scopes.backfilled(self._client.id.scope))
         later = [namespace for namespace, version in backfilled.items() if version_number(version) > start]
         if len(later) > _ONE_BY_ONE:
             surveys = await self._upstream.surveys("")
             behind = {namespace for namespace in later if surveys[namespace].newest > start}
         else:
-            behind = {namespace for namespace in later if (await self._upstream.survey(namespace)).newest > start}
+            behind = set()
+            for namespace in later:
+                survey = await self._upstream.survey(namespace)
+                if survey.newest > start:
+                    behind.add(namespace)
         return {namespace: version for namespace, version in backfilled.items() if version and namespace not in behind}
 
     def _still_tagged(self, backfilled: dict[str, str]) -> list[str]:
+        """Returns the namespaces in `backfilled` whose tags the keeper has not changed since those versions."""
         now = self._view.scopes.backfilled(self._client.id.scope)
         return [namespace for namespace, version in backfilled.items() if now.get(namespace) == version]
 
     async def _send_live_events(self, upstream: Reader) -> None:
+        """Passes events on until the stream is to end, and meanwhile follows the namespaces that join and leave."""
         client = self._client
         async with watch_tasks() as self._tasks:
             with ExitStack() as signals:
@@ -106,7 +131,11 @@ class TaggedWatch:
                 await alongside(self._stream.ending.wait(), self._pass_on(upstream))
 
     async def _pass_on(self, upstream: Reader) -> None:
-        """Most kinds need a look only at the last event of a batch, as an ERROR is always the last."""
+        """Passes the API server's events on to the client, a batch at a time, and then ends the stream.
+
+        If the kind is sent at once and the client allows bookmarks, no event is held or dropped. Then only the last
+        event of a batch is decoded, as that has the latest version, and an ERROR is always the last.
+        """
         try:
             async for lines in lines_of(upstream):
                 passes_unread = not self._view.stage and self._read.flag("allowWatchBookmarks")
@@ -122,6 +151,11 @@ class TaggedWatch:
         self._stream.end()
 
     async def _pass_event(self, line: bytes) -> None:
+        """Decodes one event, and sends it unless it is a bookmark that the client does not allow.
+
+        An object that loses its tag and gets it back arrives as DELETED and ADDED. For the operator's own objects, the
+        client is sent one MODIFIED instead.
+        """
         event_type, meta = self._codec.read_event(line)
         if event_type == "ADDED" and meta.uid in self._tag_restored:
             self._tag_restored.remove(meta.uid)
@@ -138,41 +172,49 @@ class TaggedWatch:
         self._progress.clear()
 
     async def _hold_if_joining(self, namespace: str) -> None:
+        """Holds the stream for a few seconds at most, until this kind's turn in a namespace that is not synced."""
         if namespace not in self._state.synced:
             turn = self._turns.setdefault(namespace, asyncio.Event())
             with suppress(TimeoutError):
                 await with_timeout(turn.wait(), _HOLD_SECONDS)
-            turn.set()
+            turn.set()  # after a timeout, the namespace's other objects do not wait again
 
     async def _lost_only_its_tag(self, meta: Meta) -> bool:
-        """Whether a DELETED event is for one of the operator's own objects that lives, and has its tag again.
+        """Whether a DELETED event is for one of the operator's own objects that still exists, and has its tag again.
 
-        A write can drop the tag while the webhook is down. The stream then waits until the keeper has put it back.
+        A write can drop the tag while the webhook is down. The stream then waits until the keeper has put the tag back.
         """
-        view, read = self._view, self._read
+        view = self._view
+        read = self._read
         if read.resource not in view.scope.drain_objects or read.has_selectors:
             return False
-        path, query = self._upstream.kind.path(meta.namespace), {"fieldSelector": f"metadata.name={meta.name}"}
+        path = self._upstream.kind.path(meta.namespace)
+        query = {"fieldSelector": f"metadata.name={meta.name}"}
         looks = 0
         while meta.namespace in self._client.served:
-            found = next((await view.own_api.page(path, query, METADATA_LIST)).objects(), None)
+            page = await view.own_api.page(path, query, METADATA_LIST)
+            found = next(page.objects(), None)
             if not found or found["metadata"]["uid"] != meta.uid:
                 break
             labels = found["metadata"].get("labels") or {}
             if not view.scope.tag.is_missing_from(labels):
                 self._client.troubles.read_worked(read.resource, meta.namespace)
-                return view.scope.tag.is_on(labels)
+                return view.scope.tag.is_on(labels)  # false if the key now has another operator's value
             self._client.troubles.read_failed(read.resource, meta.namespace, f"{meta.name} has lost its tag")
             looks += 1
-            await asyncio.sleep(backoff(looks, 2))
+            await asyncio.sleep(backoff(looks, _MAX_TAG_BACKOFF_SECONDS))
         return False
 
     def _note_move(self, namespace: str) -> None:
-        if namespace not in self._client.served and (turn := self._turns.pop(namespace, None)):
-            turn.set()
+        """Follows a namespace that has joined or left. The stream no longer waits for one that has left."""
+        if namespace not in self._client.served:
+            turn = self._turns.pop(namespace, None)
+            if turn:
+                turn.set()
         self._review(namespace)
 
     def _review(self, namespace: str) -> None:
+        """Cancels a namespace's catching up, and starts it again if the namespace is served and has its tags."""
         if task := self._catching_up.pop(namespace, None):
             task.cancel()
         if namespace not in self._client.served:
@@ -183,7 +225,10 @@ class TaggedWatch:
             self._catching_up[namespace] = task
 
     async def _catch_up(self, namespace: str) -> None:
-        """Tells the fence once the client has been sent the newest object that the namespace holds now."""
+        """Marks a namespace as synced once the client has been sent the newest object that the namespace holds now.
+
+        For a kind that is shown last, this first waits for the kind's turn, and then lets the namespace's events pass.
+        """
         survey = await self._survey(namespace)
         if self._view.stage:
             if not holds_children(self._view.scope, survey):
@@ -196,6 +241,7 @@ class TaggedWatch:
         del self._catching_up[namespace]
 
     async def _survey(self, namespace: str) -> Survey:
+        """Surveys a namespace, and tries again until that works. A failure fences the namespace."""
         failures = 0
         while True:
             try:
@@ -204,18 +250,19 @@ class TaggedWatch:
             except ApiError as error:
                 self._client.fence.lost(self._state, namespace, str(error))
                 failures += 1
-                await asyncio.sleep(backoff(failures, 10))
+                await asyncio.sleep(backoff(failures, _MAX_SURVEY_BACKOFF_SECONDS))
 
     def _show_anew(self, namespace: str) -> None:
         self._tasks.start(self._send_anew(namespace))
 
     async def _send_anew(self, namespace: str) -> None:
-        """Sends each object as MODIFIED, for an operator that gave up while its writes were refused.
+        """Sends each object of a namespace as MODIFIED, for an operator that gave up while its writes were refused.
 
-        A bookmark follows, or the client would resume from one of their old versions.
+        A bookmark follows, or the client would resume from one of the objects' old versions. A client that allows no
+        bookmarks must list again instead.
         """
         async with self._sending:
-            is_behind = False
+            needs_bookmark = False
             async for page in self._upstream.pages(namespace):
                 for item in page.items:
                     meta = self._codec.read_item(item)
@@ -224,7 +271,7 @@ class TaggedWatch:
                     if not self._read.flag("allowWatchBookmarks"):
                         raise ListAgain(f"namespace {namespace} is to be shown anew")
                     self._stream.put(self._codec.event("MODIFIED", item, meta))
-                    is_behind = True
-                if is_behind:
+                    needs_bookmark = True
+                if needs_bookmark:
                     self._stream.put(self._codec.bookmark(self._version))
                 await self._stream.nearly_flushed()

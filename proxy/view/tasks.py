@@ -1,4 +1,8 @@
-"""The tasks that a watch starts as namespaces come and go."""
+"""The tasks that a watch starts as namespaces come and go.
+
+Merged and tagged watches start their tasks from signal listeners, which must not raise. A plain TaskGroup would raise
+there once it is shutting down, and would wait for its tasks where a watch that ends must cancel them.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
@@ -16,7 +20,7 @@ class Tasks:
         self._group = group
 
     def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None] | None:
-        """Returns the task, or None if another task has failed, and the watch is ending."""
+        """Starts a task and returns it. Returns None if the group is shutting down, as after another task's failure."""
         try:
             task = self._group.create_task(work)
         except RuntimeError:
@@ -29,7 +33,7 @@ class Tasks:
 
 @asynccontextmanager
 async def watch_tasks() -> AsyncIterator[Tasks]:
-    """The tasks are cancelled when the block ends, and the first error in one of them ends the block."""
+    """Yields a `Tasks` whose tasks are cancelled when the block ends. The first error in a task ends the block."""
     async with task_group() as group:
         tasks = Tasks(group)
         yield tasks

@@ -1,4 +1,14 @@
-"""Which namespaces one read covers, and what it means when one of them cannot be read."""
+"""Which namespaces one read covers, and what it means when one of them cannot be read.
+
+`Reads` makes a `View` for each merged list and each watch that the proxy answers itself, and the code that answers asks
+the view.
+
+    served    a namespace of the scope, or with shards of this Pod's share
+    covered   a served namespace, or the viewer's own namespace if the read goes under the viewer's token
+    way       how the read is answered: "tagged", "merged" or "where allowed", as `rights` explains
+    grant     a RoleBinding that the keeper makes for the viewer in each of the scope's namespaces
+    synced    a served namespace of which the client has all that it is to see
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,7 +27,7 @@ from nsgate.proxy.view.rights import Way, is_read_as_proxy
 from nsgate.proxy.view.upstream import Probe, Upstream, stays_local
 
 STILL_TAGGING = "its objects are still being tagged"
-_PROBED = 3  # namespaces that are tried for the present version
+_PROBED = 3  # how many namespaces are asked for the present version, before the proxy asks under its own token
 
 
 class Access(Enum):
@@ -25,7 +35,7 @@ class Access(Enum):
 
     REQUIRED = auto()  # the client may have seen objects there, so leaving them out would be a lie
     AWAITED = auto()  # the namespace has joined, and is not in the view until it has its grant
-    OPTIONAL = auto()  # the viewer has no right there, and is not meant to: it counts as empty
+    OPTIONAL = auto()  # the viewer is not meant to have a right there, so the namespace counts as empty
 
 
 @dataclass
@@ -44,12 +54,13 @@ class View:
 
     @property
     def scope(self) -> Scope:
-        """The scope as it is now, or as it last was."""
+        """The scope as the config has it now, or as it last was if the config has dropped it."""
         self._scope = self.scopes.by_name.get(self._scope.name, self._scope)
         return self._scope
 
     @property
     def stage(self) -> int:
+        """This kind's place in the order in which a joining namespace is shown. 0 means that it is sent at once."""
         return stage_of(self.scope, self.read.resource)
 
     @property
@@ -57,15 +68,18 @@ class View:
         return is_read_as_proxy(self.way, self.upstream.kind)
 
     def namespaces(self) -> list[str]:
-        """In the API server's order."""
+        """Returns the covered namespaces in the API server's order, which is that of storage keys: NAMESPACE/NAME."""
         covered = filter(self.covers, {*self.client.served, self.client.own_namespace})
         return sorted(covered, key=lambda name: name + "/")
 
     def covers(self, namespace: str) -> bool:
-        return namespace in self.client.served or (namespace == self.client.own_namespace and not self.is_read_as_proxy)
+        """Whether this read includes a namespace. The proxy's own token is used only for served namespaces."""
+        if namespace in self.client.served:
+            return True
+        return namespace == self.client.own_namespace and not self.is_read_as_proxy
 
     def is_granted_in(self, namespace: str) -> bool:
-        """Whether the scope is what gives the right to this read there, and not a Role of the viewer's own."""
+        """Whether the right to this read in a namespace comes from the scope, and not from the viewer's own Role."""
         return namespace in self.client.served and self.way != "where allowed"
 
     def is_tagged_in(self, namespace: str) -> bool:
@@ -73,14 +87,20 @@ class View:
         return self.way != "tagged" or bool(self.scopes.backfilled(self.scope.name).get(namespace))
 
     def must_not_vanish(self, namespace: str) -> bool:
-        """Whether objects of this kind that still live in a namespace that has left would be taken for deleted."""
+        """Whether a namespace has left but still exists, and the operator would take this kind's objects for deleted.
+
+        That holds for the kinds under `drain.objects`, and for a custom kind that would be there if the config listed
+        it.
+        """
         scope = self.scope
         has_left = namespace not in self.scopes.served(scope.name) and self.scopes.members.get(namespace) is not None
-        return has_left and (
-            self.read.resource in scope.drain_objects or scope.is_unlisted_custom_kind(self.read.resource)
-        )
+        if not has_left:
+            return False
+        resource = self.read.resource
+        return resource in scope.drain_objects or scope.is_unlisted_custom_kind(resource)
 
     def access(self, namespace: str, *, had_objects: bool) -> Access:
+        """Returns what a 403 from a namespace means. `had_objects` says whether the client has objects from there."""
         client = self.client
         if namespace not in client.served:
             keeps_own = namespace == client.own_namespace and not client.own_namespace_has_left
@@ -89,7 +109,7 @@ class View:
             return Access.REQUIRED
         was_granted = self.way == "merged" and self.scopes.was_granted(client.id.scope, namespace)
         found = self.scopes.members.get(namespace)
-        if not found or found.terminating:  # its RoleBindings are being deleted, and only grants outlast that
+        if not found or found.terminating:  # the namespace's RoleBindings are being deleted, and only grants stay
             return Access.REQUIRED if was_granted and self._has_grant() else Access.OPTIONAL
         if had_objects or was_granted:
             return Access.REQUIRED
@@ -100,13 +120,18 @@ class View:
         return self.access(namespace, had_objects=False) is Access.REQUIRED
 
     def synced_with(self, read: Iterable[str]) -> set[str]:
-        """The served namespaces of which the client has all that it is to see, once it has `read`."""
+        """Returns the namespaces that are synced once the client has been sent those in `read`.
+
+        Those are the namespaces in `read` that have their tags, and the served namespaces in which a 403 counts as
+        empty.
+        """
         synced = set(filter(self.is_tagged_in, read))
         unread = self.client.served - synced
-        return synced | {name for name in unread if self.access(name, had_objects=False) is Access.OPTIONAL}
+        optional = {name for name in unread if self.access(name, had_objects=False) is Access.OPTIONAL}
+        return synced | optional
 
     async def probe(self) -> Probe:
-        """Asks for the present version. Raises if the API server refuses the request as such."""
+        """Asks the API server for its present version. Raises any error that is not one namespace's alone."""
         for namespace in self.namespaces()[:_PROBED]:
             try:
                 return await self.upstream.probe(namespace)
@@ -117,4 +142,5 @@ class View:
         return Probe(page.version, [])
 
     def _has_grant(self) -> bool:
+        """Whether the scope has a grant for this viewer's account."""
         return any(account_username(grant.service_account) == self.client.id.username for grant in self.scope.grants)
