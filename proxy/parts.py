@@ -1,4 +1,7 @@
-"""The long-lived parts of the proxy, and how they are put together."""
+"""The long-lived parts of the proxy, and how they are put together.
+
+`server` builds one `Parts` for the process, and hands it to the router and to `Reads`.
+"""
 
 from nsgate.core.base.tasks import together
 from nsgate.core.model.clusters import LOCAL
@@ -17,8 +20,9 @@ class Parts:
     """Holds the parts that all requests share, and runs their background work."""
 
     def __init__(self, process: Process) -> None:
-        self.is_stopping = False
-        self.api, self.sources = process.api, process.sources
+        self.is_stopping = False  # once true, new merged watches and writes are told to try another proxy
+        self.api = process.api
+        self.sources = process.sources
         members = Members(self.api, self.sources)
         self._served = ServedNamespaces(LOCAL, members)
         self.callers = Callers(self.api)
@@ -32,5 +36,6 @@ class Parts:
         await together(self._served.run(), self._run_peers(), self.sharded.run(), self.fence.run())
 
     async def _run_peers(self) -> None:
-        await self.scopes.members.ready.wait()  # or the peers' namespaces would all seem to have just joined
+        # If the other proxies' reports were read first, the namespaces in them would all seem to have just joined.
+        await self.scopes.members.ready.wait()
         await self.peers.run()

@@ -1,4 +1,13 @@
-"""What the proxy knows of each scope's namespaces: which are served, granted and tagged, and which have just left."""
+"""What the proxy knows of each scope's namespaces: which are served, granted and tagged, and which have just left.
+
+The views and the fence ask `Scopes`, which takes its answers from the config and from the keeper's status. A namespace
+is:
+
+    served       while the scope's viewers are to be shown it, as a member or because it is draining
+    granted      once the keeper has made all the scope's RoleBindings there
+    backfilled   once the keeper has put the scope's tag on the objects that were there when it joined
+    released     when `nsgate release` ends its drain, and replaces the operator's Pods so that none sees it vanish
+"""
 
 import math
 import time
@@ -13,27 +22,31 @@ from nsgate.core.model.status import Replacing, Retagging
 from nsgate.core.runtime.served import ServedNamespaces
 from nsgate.core.runtime.sources import Sources
 
-_LEFT_SECONDS = 10  # for work that an operator began while it still saw the namespace
-_TOKEN_CACHE_SECONDS = 30  # the API server's and the proxy's together
+_LEFT_SECONDS = 10  # how long a namespace that has left stays fenced, for work that an operator began before
+_TOKEN_CACHE_SECONDS = 30  # how long a deleted Pod's token may work, by the API server's and the proxy's caches
+_UNDER_WAY = math.inf  # stands for the end of a release that the keeper's status still lists
 
 
 class Scopes:
     """Follows the config and the keeper's status for the rest of the proxy.
 
-    `moved` is sent a scope and a namespace that joins or leaves it. `retagged` is sent the same when the keeper begins
-    or ends changing the tags there.
+    The signal `moved` is sent a scope and a namespace that joins or leaves that scope. `retagged` is sent a scope and a
+    namespace when the keeper begins or ends changing the tags there.
     """
 
     def __init__(self, sources: Sources, served: ServedNamespaces) -> None:
         self.retagged: Signal[str, str] = Signal()
         self.changed: Signal[[]] = Signal()  # the config or the status has changed
-        self.moved, self.members, self.discovery = served.moved, served.members, served.discovery
+        self.moved = served.moved
+        self.members = served.members
+        self.discovery = served.discovery
         self.by_name: Mapping[str, Scope] = {}
-        self._sources, self._served = sources, served
-        self._status = sources.status
-        self._retagging: dict[str, Retagging] = {}
-        self._backfilled: dict[str, dict[str, str]] = {}
-        self._replaced: dict[str, tuple[Replacing, float]] = {}  # by scope, with when it stops counting
+        self._sources = sources
+        self._served = served
+        self._status = sources.status  # a status that is missing or blank never replaces this one
+        self._retagging: dict[str, Retagging] = {}  # by scope
+        self._backfilled: dict[str, dict[str, str]] = {}  # by scope and namespace
+        self._replaced: dict[str, tuple[Replacing, float]] = {}  # by scope: a release, and until when it counts
         self._just_left: TTLCache[tuple[str, str], bool] = TTLCache(math.inf, _LEFT_SECONDS)  # by scope and namespace
         served.moved.connect(self._note_move)
         sources.status_changed.connect(self._refresh)
@@ -44,17 +57,24 @@ class Scopes:
         return self._served.of(scope)
 
     def is_viewer(self, client: ClientId) -> bool:
+        """Whether the present config still lists the client's account as a viewer of the client's scope."""
         return client.scope in self.by_name and client.username in self.by_name[client.scope].viewer_names
 
     def was_granted(self, scope: str, namespace: str) -> bool:
         return self._status.was_granted(scope, namespace)
 
     def backfilled(self, scope: str) -> Mapping[str, str]:
-        """For each namespace, the version at which all its objects had the tag, or "" while its tags change."""
+        """Returns, for each namespace, the version at which all its objects had the tag.
+
+        The version is "" while the namespace's tags change, or while the namespace waits for its grant.
+        """
         return self._backfilled.get(scope, {})
 
     def awaiting_tag(self, scope: Scope, resource: str) -> Set[str]:
-        """The namespaces that a viewer may have seen, whose objects lack the tag because the config has changed."""
+        """Returns the served namespaces in which a change of the config has left this resource without the tag.
+
+        A viewer may have seen those objects, and a read by tag would now leave them out.
+        """
         if resource not in scope.tagged:
             return frozenset()
         retagging = self._retagging.get(scope.name, Retagging())
@@ -63,11 +83,14 @@ class Scopes:
         return retagging.namespaces & self.served(scope.name)
 
     def released_namespace(self, client: ClientId) -> str | None:
-        """The namespace that this Pod must not see vanish, if `nsgate release` is replacing the Pod."""
+        """Returns the namespace that this Pod must not see vanish, if `nsgate release` is replacing the Pod.
+
+        A caller whose token names no Pod counts as being replaced only while the release is under way.
+        """
         replacing, until = self._replaced.get(client.scope, (None, 0))
         if not replacing or time.monotonic() > until or not replacing.covers(client.pod):
             return None
-        is_under_way = until == math.inf
+        is_under_way = until == _UNDER_WAY
         return replacing.namespace if client.pod or is_under_way else None
 
     def is_leaving(self, scope: str, namespace: str) -> bool:
@@ -83,6 +106,7 @@ class Scopes:
             self.note_leaving(scope, namespace)
 
     def _refresh(self) -> None:
+        """Takes in the present config and status, and sends the signals for what has changed."""
         if not self._sources.ready.is_set():
             return
         if self._sources.status.is_written:
@@ -96,30 +120,41 @@ class Scopes:
         self.changed.send()
 
     def _note_release(self, scope: str) -> None:
-        """A deleted Pod's token works a little longer, so the Pod is turned away for a while after its release."""
+        """Records the scope's release, if one is under way or has just ended.
+
+        A deleted Pod's token works a little longer, so the replaced Pods are turned away for a while after the release.
+        """
         if replacing := self._status.replacing(scope):
-            self._replaced[scope] = replacing, math.inf
+            self._replaced[scope] = replacing, _UNDER_WAY
         elif scope in self._replaced:
             replacing, until = self._replaced.pop(scope)
-            if replacing.pods is not None:
-                self._replaced[scope] = replacing, min(until, time.monotonic() + _TOKEN_CACHE_SECONDS)
+            if replacing.pods is not None:  # the release got as far as naming the Pods that saw the namespace
+                tokens_end_at = time.monotonic() + _TOKEN_CACHE_SECONDS
+                self._replaced[scope] = replacing, min(until, tokens_end_at)
 
     def _note_backfills(self, viewed: list[Scope]) -> None:
+        """Records the backfills, and sends `retagged` for each namespace whose entry is new, changed or gone."""
         before = self._backfilled
         self._backfilled = {scope.name: self._ready_versions(scope) for scope in viewed}
         for scope, versions in self._backfilled.items():
-            changed = versions.items() ^ before.get(scope, {}).items()
-            for namespace in {name for name, _ in changed}:
+            changed_entries = versions.items() ^ before.get(scope, {}).items()
+            changed_namespaces = {namespace for namespace, _ in changed_entries}
+            for namespace in changed_namespaces:
                 if namespace not in versions:
                     self.note_leaving(scope, namespace)
                 self.retagged.send(scope, namespace)
 
     def _ready_versions(self, scope: Scope) -> dict[str, str]:
-        """A backfill does not count until the grant is there, or the operator's first writes would get 403."""
+        """Returns the version of each namespace's backfill, with "" for a namespace that still waits for its grant.
+
+        Without the grant, the operator's first writes would get 403. A namespace that is being deleted can get no
+        grant, and so does not wait for one.
+        """
         versions = dict(self._status.backfilled(scope))
         for namespace in versions:
             if not self.was_granted(scope.name, namespace):
                 found = self.members.get(namespace)
-                if not (found and found.terminating):
+                is_terminating = found and found.terminating
+                if not is_terminating:
                     versions[namespace] = ""
         return versions

@@ -1,4 +1,8 @@
-"""The proxy process: it starts its parts, listens once they are ready, and ends itself if it hangs."""
+"""The proxy process: it starts its parts, listens once they are ready, and ends itself if it hangs.
+
+`nsgate proxy` runs `main`. When the proxy stops, it ends its merged watches in good order and writes a last report,
+from which the other proxies take over.
+"""
 
 import asyncio
 import faulthandler
@@ -15,36 +19,43 @@ from nsgate.proxy.view.reads import Reads
 
 _HUNG_SECONDS = 5  # half the time in which a leader must renew its Lease
 _HUNG_AT_START_SECONDS = 60  # no operator waits on a proxy that does not listen yet
+_TIMER_RESET_SECONDS = 0.5
+_MAX_LINE_BYTES = 64 << 10  # of a request's first line, which holds its selectors and its continue token
 _SERVER_SETTINGS = {
-    "handler_cancellation": True,
-    "auto_decompress": False,
-    "max_line_size": 1 << 16,
+    "handler_cancellation": True,  # a client that hangs up cancels the work on its request
+    "auto_decompress": False,  # a request's body is passed on as it came
+    "max_line_size": _MAX_LINE_BYTES,
     "read_bufsize": BUFFER_BYTES,
 }
 
 
 async def end_if_hung(seconds: float = _HUNG_SECONDS) -> None:
-    """A hung proxy keeps its connections open, so its operators would wait on it until their Leases ran out.
+    """Ends the process if the event loop stands still for `seconds`. Runs until it is cancelled.
 
-    faulthandler's timer runs outside the interpreter. When it is not reset in time, it prints where the process hangs,
-    and exits.
+    A hung proxy keeps its connections open, so its operators would wait on it until their Leases ran out.
+    faulthandler's timer runs outside the interpreter. When the timer is not reset in time, it prints where the process
+    hangs, and exits.
     """
     try:
         while True:
             faulthandler.dump_traceback_later(seconds, exit=True)
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(_TIMER_RESET_SECONDS)
     finally:
         faulthandler.cancel_dump_traceback_later()
 
 
 async def main(process: Process, options: ProxyOptions) -> None:
-    parts, certificate, serving = Parts(process), ServingCertificate(), asyncio.Event()
-    needs = {
+    """Runs the proxy until it is cancelled."""
+    parts = Parts(process)
+    certificate = ServingCertificate()
+    serving = asyncio.Event()
+    needs = {  # what must be ready before the proxy listens
         "the certificate": certificate.ready,
         "the namespaces": parts.scopes.members.ready,
         "the fence": parts.peers.ready,
     }
-    process.health.needs |= {name: event.is_set for name, event in {**needs, "the port": serving}.items()}
+    readiness = {**needs, "the port": serving}
+    process.health.needs |= {name: event.is_set for name, event in readiness.items()}
 
     async def wait_for_needs() -> None:
         for event in needs.values():

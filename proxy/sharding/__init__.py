@@ -1,6 +1,7 @@
-"""Sharding spreads a scope's namespaces over the replicas of an unmodified operator.
+"""Sharding spreads a scope's namespaces over the replicas of an unmodified operator. A replica is one of its Pods.
 
-`leases` gives each replica a Lease of its own, so that all of them lead. From those Leases and from their watches,
-`presence` tells which replicas are alive. `shards` gives each live replica a share of the namespaces, together with the
-other proxies, and says what it may see and write. `viewers` runs that for each viewer that the config shards.
+`leases` gives each replica a Lease of its own, so that all replicas lead. From those Leases and from the replicas'
+watches, `presence` tells which replicas are alive. `shards` agrees with the other proxies on a share of the namespaces
+for each live replica, and says what a replica may see and write. `viewers` runs the shards of each viewer that has
+`sharded: true`.
 """

@@ -1,7 +1,8 @@
 """Giving each replica of a sharded operator a Lease of its own, so that all of them become leaders.
 
-Every replica asks for the Lease that the operator elects its leader by. The proxy adds the Pod's name to the Lease's
-name on the way to the API server, and takes it off again in the reply.
+Every replica asks for the Lease that the operator elects its leader by, and the router hands such a request to
+`pass_lease`. That adds the Pod's name to the Lease's name on the way to the API server, and takes the Pod's name off
+again in the reply.
 """
 
 import re
@@ -21,6 +22,16 @@ from nsgate.proxy.replies import own_error
 
 _PATH = re.compile(r"/apis/coordination\.k8s\.io/v1/namespaces/([-a-z0-9]+)/leases(?:/([-a-z0-9.]+))?")
 _MALFORMED = (msgspec.DecodeError, LookupError, ValueError, TypeError, AttributeError, RecursionError)
+_MAX_PREFIX_LENGTH = 240  # leaves room for the start of the Pod's uid, as a name may have 253 characters
+_UID_LENGTH = 5
+
+# The numbers of protobuf fields, in one entry of a map and in an OwnerReference.
+_ENTRY_KEY = 1
+_ENTRY_VALUE = 2
+_OWNER_KIND = 1
+_OWNER_NAME = 3
+_OWNER_UID = 4
+_OWNER_API_VERSION = 5
 
 
 class LeaseRequest(NamedTuple):
@@ -31,25 +42,32 @@ class LeaseRequest(NamedTuple):
 
 
 def parse_lease(method: str, path: str) -> LeaseRequest | None:
-    """None unless the request is about one Lease that may elect a leader. The Leases of nodes never do."""
+    """Returns the Lease that a request is about, or None unless that is a single Lease which may elect a leader.
+
+    The Leases of nodes never elect a leader.
+    """
     match = _PATH.fullmatch(path)
     if not match:
         return None
     lease = LeaseRequest(namespace=match[1], name=match[2] or "")
-    is_about_one = not lease.name if method == "POST" else bool(lease.name)
-    return lease if is_about_one and lease.namespace != "kube-node-lease" else None
+    has_name = bool(lease.name)
+    is_about_one = not has_name if method == "POST" else has_name  # a create has the name in its body instead
+    if not is_about_one or lease.namespace == "kube-node-lease":
+        return None
+    return lease
 
 
 def own_name(name: str, caller: Caller) -> str:
-    """The name under which the caller's Lease is stored. The start of the Pod's uid tells Pods of one name apart."""
-    prefix = f"{name}-{caller.pod_name}"[:240].rstrip("-.")
-    return f"{prefix}-{caller.pod[:5]}"
+    """Returns the name under which the caller's Lease is stored. A part of the uid tells Pods of one name apart."""
+    prefix = f"{name}-{caller.pod_name}"[:_MAX_PREFIX_LENGTH].rstrip("-.")
+    return f"{prefix}-{caller.pod[:_UID_LENGTH]}"
 
 
 def renamed(body: bytes, caller: Caller, *, owned: bool) -> tuple[bytes, str]:
-    """Returns a body that is about the caller's own Lease, and the name that the body had.
+    """Rewrites a request's body to be about the caller's own Lease. Returns the new body, and the name in the old body.
 
-    With `owned`, the caller's Pod becomes the Lease's owner, so that Kubernetes deletes the two together.
+    The Lease is labelled with the uid of the caller's Pod. With `owned`, that Pod also becomes the Lease's owner, so
+    that Kubernetes deletes the two together.
     """
     if body.startswith(protobuf.MAGIC):
         return _renamed_in_protobuf(body, caller, owned=owned)
@@ -67,14 +85,15 @@ def renamed(body: bytes, caller: Caller, *, owned: bool) -> tuple[bytes, str]:
 
 
 def _renamed_in_protobuf(body: bytes, caller: Caller, *, owned: bool) -> tuple[bytes, str]:
-    """Nothing is cut out of the body: the new fields are appended, and override the old ones."""
+    """Does what `renamed` does, for protobuf. Nothing is cut out: the new fields are appended, and override the old."""
     lease = protobuf.object_in(body)
-    name = read_field(read_field(lease, protobuf.OBJECT_METADATA), protobuf.METADATA_NAME).decode()
-    label = write_field(1, install.SHARD_LABEL) + write_field(2, caller.pod)  # key and value
+    metadata = read_field(lease, protobuf.OBJECT_METADATA)
+    name = read_field(metadata, protobuf.METADATA_NAME).decode()
+    label = write_field(_ENTRY_KEY, install.SHARD_LABEL) + write_field(_ENTRY_VALUE, caller.pod)
     changes = write_field(protobuf.METADATA_NAME, own_name(name, caller))
     changes += write_field(protobuf.METADATA_LABEL, label)
     if owned:
-        owner = {1: "Pod", 3: caller.pod_name, 4: caller.pod, 5: "v1"}  # kind, name, uid and apiVersion
+        owner = {_OWNER_KIND: "Pod", _OWNER_NAME: caller.pod_name, _OWNER_UID: caller.pod, _OWNER_API_VERSION: "v1"}
         reference = b"".join(write_field(number, value) for number, value in owner.items())
         changes += write_field(protobuf.METADATA_OWNER, reference)
     lease += write_field(protobuf.OBJECT_METADATA, changes)
@@ -88,18 +107,20 @@ async def pass_lease(
 
     Returns the reply for the caller, which is JSON, and the object as the API server has sent it.
     """
+    # A Pod can own a Lease only in its own namespace.
     is_created_beside_pod = not asked.name and asked.namespace == pod_namespace
     try:
         body, name_in_body = renamed(await request.read(), caller, owned=is_created_beside_pod)
     except _MALFORMED:
         raise own_error(400, "a sharded viewer must send its Lease as JSON or protobuf") from None
-    path = LEASES.path(asked.namespace, own_name(asked.name, caller) if asked.name else "")
+    name_in_path = own_name(asked.name, caller) if asked.name else ""
+    path = LEASES.path(asked.namespace, name_in_path)
     content_type = request.headers.get("Content-Type", "application/json")
     async with api.open(
         request.method, path, query=request.query, body=body or None, content_type=content_type
     ) as reply:
         stored: Json = msgspec.json.decode(await reply.read())
     shown = dict(stored)
-    if stored["kind"] == LEASES.kind:
+    if stored["kind"] == LEASES.kind:  # a deletion may be answered with a Status
         shown["metadata"] = {**stored["metadata"], "name": asked.name or name_in_body}
     return web.json_response(shown, status=reply.status), stored

@@ -1,4 +1,9 @@
-"""Running shards for each viewer that has `sharded: true`, and starting or stopping them as the config changes."""
+"""Running shards for each viewer that has `sharded: true`, and starting or stopping them as the config changes.
+
+The rest of the proxy asks `ShardedViewers` which namespaces a client, that is one operator Pod, is shown. It answers
+for viewers without shards too. A *switch* is the time just after a viewer's `sharded` has changed, in which the
+viewer's writes are refused.
+"""
 
 import time
 from collections.abc import Set
@@ -16,11 +21,15 @@ _Key = tuple[str, str]  # a scope's name, and a viewer's username
 
 
 class ShardedViewers:
-    """Finds a client's shards. `share_changed` is sent a replica, and a namespace that it gains or loses."""
+    """Holds one `ViewerShards` for each sharded viewer.
+
+    The signal `share_changed` is sent a replica, and a namespace that the replica gains or loses.
+    """
 
     def __init__(self, process: Process, served: ServedNamespaces) -> None:
         self.share_changed: Signal[ClientId, str] = Signal()
-        self._process, self._served = process, served
+        self._process = process
+        self._served = served
         self._viewers: dict[_Key, Viewer] = {}
         self._shards: dict[_Key, ViewerShards] = {}
         self._switching_until: dict[_Key, float] = {}
@@ -30,26 +39,30 @@ class ShardedViewers:
             self._configure()
 
     def of(self, client: ClientId) -> ViewerShards | None:
-        """None if the client's viewer is not sharded."""
+        """Returns the shards of the client's viewer, or None if that viewer is not sharded."""
         return self._shards.get((client.scope, client.username))
 
     def served(self, client: ClientId) -> Set[str]:
-        """The namespaces that a client is shown: a replica's share, or else all that its scope serves."""
+        """Returns the namespaces that a client is shown: a replica's share, or else all that the scope serves."""
         shards = self.of(client)
         return shards.share(client.pod) if shards else self._served.of(client.scope)
 
     def is_switching(self, client: ClientId) -> bool:
-        """Whether shards have just been turned on or off for the client, so that nobody may write yet.
+        """Whether shards have just been turned on or off for the client's viewer, so that no Pod may write yet.
 
-        That lasts until the replicas that all led have lost their Leases, or until every proxy knows that they all may.
+        After turning off, that lasts until the replicas, which all led, have lost their Leases. After turning on, it
+        lasts until every proxy knows that all replicas may lead.
         """
-        return time.monotonic() < self._switching_until.get((client.scope, client.username), 0)
+        until = self._switching_until.get((client.scope, client.username), 0)
+        return time.monotonic() < until
 
     async def run(self) -> None:
         await self._running.run()
 
     def _configure(self) -> None:
-        before, self._viewers = self._viewers, self._configured_viewers()
+        """Follows a new config. A viewer that stays sharded keeps its running shards."""
+        before = self._viewers
+        self._viewers = self._configured_viewers()
         for key, viewer in self._viewers.items():
             if key in before and before[key].sharded != viewer.sharded:
                 self._begin_switch(key)
