@@ -16,6 +16,7 @@ from support import (
 
 CONFIG = EXAMPLE / "config.yaml"
 CONTROLLERS = ("garbagecollector", "namespace", "serviceaccount")
+FLAGS = ("--enable-admission-plugins=OwnerReferencesPermissionEnforcement",)  # as on OpenShift
 
 
 @pytest.fixture

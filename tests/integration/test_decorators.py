@@ -20,6 +20,7 @@ from support import (
 
 CONFIG = EXAMPLE / "config.yaml"
 CONTROLLERS = ("garbagecollector", "namespace", "serviceaccount")
+FLAGS = ("--enable-admission-plugins=OwnerReferencesPermissionEnforcement",)  # as on OpenShift
 MARK = "metacontroller.k8s.io/decorator-controller"
 
 

@@ -19,6 +19,7 @@ from support import (
 
 CONFIG = EXAMPLE / "config.yaml"
 CONTROLLERS = ("garbagecollector", "namespace", "serviceaccount")
+FLAGS = ("--enable-admission-plugins=OwnerReferencesPermissionEnforcement",)  # as on OpenShift
 FURNITURE = ("secrets", "configmaps", "deployments.apps", "services")
 
 

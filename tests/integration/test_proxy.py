@@ -45,7 +45,6 @@ MAPS = path("configmaps")
 @pytest.fixture(scope="module")
 def operator(cluster):
     kinds = ["deployments", "deployments/status", "replicasets", "replicasets/status", "pods", "events", "configmaps"]
-    kinds += ["deployments/finalizers", "replicasets/finalizers"]
     rule = {"apiGroups": ["", "apps"], "resources": kinds, "verbs": ["get", "create", "update", "patch", "delete"]}
     cluster.api.create(f"clusterroles.{RBAC}", None, "operator", rules=[rule])
     cluster.new_account("operator")

@@ -9,6 +9,7 @@ from support import RBAC, ROOT, SYSTEM_NS, becomes, eventually, labels, nsgate, 
 CONFIG = (ROOT / "examples/website.yaml").read_text().replace("examples/", f"{ROOT}/examples/")
 WITHOUT = ("controller",)
 CONTROLLERS = ("garbagecollector", "namespace")
+FLAGS = ("--enable-admission-plugins=OwnerReferencesPermissionEnforcement",)  # as on OpenShift
 SITES, PROCESS, LABEL = "websites.example.com", "operator-website", "example.com/websites"
 
 

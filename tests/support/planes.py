@@ -21,7 +21,6 @@ from support.waiting import becomes, eventually
 
 FLAGS = (
     "--etcd-compaction-interval=0",  # so that a module meets the same history however long the plane has run
-    "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",  # as on OpenShift
     "--enable-priority-and-fairness=false",  # which saves CPU; the suites with planes of their own have it on
 )
 _ALL_KEYS = {"key": encoded(b"/registry/"), "range_end": encoded(b"/registry0")}
