@@ -72,8 +72,8 @@ class BaseContext(ABC):
         """Whether this process has applied an object of that name for the subject before."""
 
     @abstractmethod
-    async def _has_our_fields(self, resource: str, name: str) -> bool:
-        """Whether the stored object has fields that this controller has applied, for any subject and at any time."""
+    async def _our_operations(self, resource: str, name: str) -> set[str]:
+        """How this controller has set fields of the stored object, at any time: by "Apply", or by another "Update"."""
 
     @abstractmethod
     async def _write(self, verb: Verb, resource: str, body: Json, stored: Json | None) -> Json:
@@ -179,13 +179,16 @@ class BaseContext(ABC):
     async def _check_not_made_by_another(self, resource: str, wanted: Json, stored: Json) -> None:
         """Keeps a tenant's object that merely has a child's name from being overwritten, and deleted with the subject.
 
-        A child that has lost its owner, as an orphan or in a restored backup, still has this controller's fields.
+        A child that has lost its owner, as an orphan or in a restored backup, still has the fields that this
+        controller applied. A subject that is being deleted sets no owner, and may also reach orphans that it `create`d.
         """
         subject = self._subject()
         if not subject or not is_owned_by(wanted, subject) or is_owned_by(stored, subject):
             return
         name = wanted["metadata"]["name"]
-        if not await self._has_our_fields(resource, name):
+        operations = await self._our_operations(resource, name)
+        is_ours = bool(operations) if is_deleting(subject) else "Apply" in operations
+        if not is_ours:
             advice = "delete it, choose another name, or pass adopt=True to take it over"
             raise Conflict(f"{resource} {quote(name)} exists, and this controller did not apply it; {advice}", 409)
 

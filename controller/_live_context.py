@@ -107,13 +107,13 @@ class LiveContext(BaseContext):
     def _has_applied(self, resource: str, name: str) -> bool:
         return (resource, name) in self._applied_digests()
 
-    async def _has_our_fields(self, resource: str, name: str) -> bool:
+    async def _our_operations(self, resource: str, name: str) -> set[str]:
         """Asks the API server, because the cache drops managedFields."""
         api = self._served.api
         kind = await self._served.discovery.find(resource)
         stored = await api.get(kind.path(self.key.namespace, name), accept=METADATA)
         entries = stored["metadata"].get("managedFields", ()) if stored else ()
-        return any(entry.get("manager") == api.agent and entry.get("operation") == "Apply" for entry in entries)
+        return {entry["operation"] for entry in entries if entry.get("manager") == api.agent}
 
     def _list_namespace(self, resource: str, namespace: str) -> builtins.list[Json]:
         store = self._store(resource, namespace)

@@ -89,8 +89,9 @@ class MemoryContext(BaseContext):
     def _has_applied(self, resource: str, name: str) -> bool:
         return (resource, name) in self._last_applied
 
-    async def _has_our_fields(self, resource: str, name: str) -> bool:
-        return self._has_applied(resource, name)
+    async def _our_operations(self, resource: str, name: str) -> set[str]:
+        verbs = [verb for verb, *written in self.writes if written == [resource, name]]
+        return {"Apply" if verb == "apply" else "Update" for verb in verbs}
 
     def _subject(self) -> Json | None:
         return self._given

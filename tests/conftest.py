@@ -1,4 +1,6 @@
 import gc
+import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -50,10 +52,14 @@ def pytest_collection_modifyitems(items):
     items.sort(key=rank)
 
 
-def pytest_collection_finish():
-    """Keeps the garbage collector from walking all that has been imported, again and again."""
-    gc.freeze()
+def pytest_collection_finish(session):
+    """Saves CPU, which is what the integration tests run out of."""
+    gc.freeze()  # or the garbage collector would walk all that has been imported, again and again
     gc.set_threshold(20_000)
+    if sys.platform == "linux" and any(item.path.parent.name == "integration" for item in session.items):
+        # Dozens of processes wake each other all the time. Under this policy, which they inherit, one that wakes does
+        # not interrupt one that runs. That saves a quarter of the CPU.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def pytest_sessionfinish():

@@ -4,13 +4,14 @@
 """
 
 from collections.abc import Container, Iterable, Mapping
-from difflib import get_close_matches
+from difflib import SequenceMatcher
 
 from nsgate.core.base.errors import quote
 from nsgate.core.kube.selector import Labels, Term
 from nsgate.core.model.membership import NAME_LABEL
 
 LabelChanges = Mapping[str, str | None]  # None removes the label
+_SIMILAR = 0.8  # the share of two texts that must agree
 
 
 def changes_to_join(selector: Iterable[Term], labels: Labels) -> LabelChanges:
@@ -58,12 +59,20 @@ def near_misses(selector: Iterable[Term], labels: Labels, keys_of_scopes: Contai
         if term.key in labels:
             remarks.append(f"its label {term.key} has the value {quote(labels[term.key])}")
             continue
-        name = term.key.rpartition("/")[2]
-        with_other_prefix = [key for key in unselected_keys if key.rpartition("/")[2] == name]
-        similar = with_other_prefix or get_close_matches(term.key, unselected_keys, n=1, cutoff=0.85)
-        if similar:
-            remarks.append(f"it has the label {similar[0]}; did you mean {term.key}?")
+        for key in unselected_keys:
+            if _is_misspelling(key, term.key):
+                remarks.append(f"it has the label {key}; did you mean {term.key}?")
     return remarks
+
+
+def _is_misspelling(key: str, wanted: str) -> bool:
+    """Compares the prefixes and the names separately, as unrelated labels often share one of the two."""
+    prefix, _, name = key.lower().rpartition("/")
+    wanted_prefix, _, wanted_name = wanted.lower().rpartition("/")
+    if not prefix:  # it may have been left out
+        prefix = wanted_prefix
+    pairs = ((prefix, wanted_prefix), (name, wanted_name))
+    return all(SequenceMatcher(a=ours, b=theirs).ratio() >= _SIMILAR for ours, theirs in pairs)
 
 
 def _changeable(selector: Iterable[Term]) -> list[Term]:

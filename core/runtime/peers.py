@@ -15,14 +15,17 @@ from nsgate.core.kube.watch.store import Store
 from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model import install
 
-_REQUEST_SECONDS = 4  # well below the time after which a peer is taken for dead
-
 
 class PeerMap:
-    """One peer's access to the shared ConfigMap. `on_change` is called after each list and each event of its watch."""
+    """One peer's access to the shared ConfigMap.
 
-    def __init__(self, api: Api, namespace: str, name: str, on_change: Callable[[], None]) -> None:
+    `on_change` is called after each list and each event of the watch. `seconds` limits a read or a patch, and should be
+    well below the time after which a peer is taken for dead.
+    """
+
+    def __init__(self, api: Api, namespace: str, name: str, on_change: Callable[[], None], seconds: float) -> None:
         self._api = api
+        self._seconds = seconds
         self._target = Target(CONFIG_MAPS, namespace, name)
         self._path = CONFIG_MAPS.path(namespace, name)
         self._store: Store[Json] = Store(lambda obj: obj)
@@ -43,12 +46,12 @@ class PeerMap:
         await Watcher(self._api, self._target, self._store).run()
 
     async def fetch(self) -> Json | None:
-        return await self._api.get(self._path, seconds=_REQUEST_SECONDS)
+        return await self._api.get(self._path, seconds=self._seconds)
 
     async def patch(self, changes: Json, accept: str = JSON) -> Json:
         """Sends a merge patch. Raises ObjectMissing until a peer has called `create`."""
         return await self._api.call(
-            "PATCH", self._path, body=changes, content_type=MERGE_PATCH, accept=accept, seconds=_REQUEST_SECONDS
+            "PATCH", self._path, body=changes, content_type=MERGE_PATCH, accept=accept, seconds=self._seconds
         )
 
     async def create(self) -> Json:

@@ -16,6 +16,8 @@ from nsgate.core.runtime.peers import PeerMap
 from nsgate.core.sharding.records import GateRecord
 from nsgate.core.sharding.shard_map import ShardMap
 
+_REQUEST_SECONDS = 4
+
 
 class Stored(NamedTuple):
     """One version of the ConfigMap."""
@@ -38,7 +40,7 @@ class ClaimMap:
     def __init__(self, api: Api, namespace: str, name: str, on_change: Callable[[], None]) -> None:
         self.stored = Stored({}, ShardMap({}))
         self._on_change = on_change
-        self._map = PeerMap(api, namespace, name, self._read_watch)
+        self._map = PeerMap(api, namespace, name, self._read_watch, _REQUEST_SECONDS)
         self.ready = self._map.ready
 
     async def run(self) -> None:

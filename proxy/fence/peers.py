@@ -36,6 +36,7 @@ PROBLEMS = Gauge("nsgate_proxy_problems", "What has gone wrong for viewers, and 
 
 _BEAT_SECONDS = 2.0  # between two reports while nothing changes
 _SILENT_SECONDS = 7.0  # a proxy whose key has not changed for this long is taken for dead
+_WRITE_SECONDS = 5
 _PAUSE_SECONDS = 0.1  # after each report, so that a burst of changes makes one write
 _LIFTED_SECONDS = 10  # how long a lifted fence is reported
 _TROUBLED_SECONDS = 70  # how long a silent Pod's troubles are still reported, as the Pod may be backing off
@@ -52,13 +53,13 @@ class Peers:
     def __init__(self, api: Api, system_ns: str, clients: Clients) -> None:
         self._clients = clients
         self._name = uuid.uuid4().hex[:12]  # this proxy's key in the ConfigMap
-        self._map = PeerMap(api, system_ns, install.FENCE_MAP, self._read)
+        self._map = PeerMap(api, system_ns, install.FENCE_MAP, self._read, _WRITE_SECONDS)
         self.ready = self._map.ready
         self._heartbeats = Heartbeats()
         self._reports: dict[str, ProxyReport] = {}  # the last report of each other proxy that is alive
         self._taken_over: set[str] = set()  # the proxies whose keys are to be removed
         self._wake = clients.fence_changed  # set when a report is due at once
-        self._next_write = asyncio.Event()  # set when the next report to be made has been stored
+        self._flushes: list[asyncio.Event] = []  # one for each `flush` whose report has not been stored yet
         self._log = LogOnce()
         self._activity: dict[str, Activity] = {}  # by viewer
         self._lifted: dict[tuple[ClientId, str], float] = {}  # when a fence lifted, by client and namespace
@@ -92,7 +93,8 @@ class Peers:
 
     async def flush(self) -> None:
         """Waits until the present state is stored, or until the peers would have taken this proxy for dead."""
-        written = self._next_write
+        written = asyncio.Event()
+        self._flushes.append(written)
         self._wake.set()
         with suppress(TimeoutError):
             await with_timeout(written.wait(), _SILENT_SECONDS)
@@ -113,12 +115,13 @@ class Peers:
                 if is_silent and not self.failure:  # while the watch is down, every proxy seems silent
                     self._take_over(name, fell_silent=True)
             self._wake.clear()
-            written = self._next_write
-            self._next_write = asyncio.Event()  # a `flush` from now on needs a later report than this one
+            earlier_flushes = list(self._flushes)  # a `flush` from now on needs a later report than this one
             try:
                 await self._write()
                 self._log.forget()
-                written.set()
+                for written in earlier_flushes:
+                    written.set()
+                    self._flushes.remove(written)
             except Problem as error:
                 self._log.say(f"cannot write ConfigMap {install.FENCE_MAP}: {error}")
             await asyncio.sleep(_PAUSE_SECONDS)

@@ -75,7 +75,7 @@ def renamed(body: bytes, caller: Caller, *, owned: bool) -> tuple[bytes, str]:
     metadata = (lease.get("metadata") or {}) if isinstance(lease, dict) else {}
     name = metadata.get("name")
     if not name:
-        return body, ""  # a patch, or the options of a deletion
+        return body, ""  # a patch
     metadata["name"] = own_name(name, caller)
     metadata["labels"] = {**(metadata.get("labels") or {}), install.SHARD_LABEL: caller.pod}
     if owned:
@@ -109,8 +109,11 @@ async def pass_lease(
     """
     # A Pod can own a Lease only in its own namespace.
     is_created_beside_pod = not asked.name and asked.namespace == pod_namespace
+    body = await request.read()
+    name_in_body = ""
     try:
-        body, name_in_body = renamed(await request.read(), caller, owned=is_created_beside_pod)
+        if request.method != "DELETE":  # the body of a deletion holds options, and no Lease
+            body, name_in_body = renamed(body, caller, owned=is_created_beside_pod)
     except _MALFORMED:
         raise own_error(400, "a sharded viewer must send its Lease as JSON or protobuf") from None
     name_in_path = own_name(asked.name, caller) if asked.name else ""

@@ -104,7 +104,7 @@ class Upstream:
             query["continue"] = token
         elif version:
             query |= {"resourceVersion": version, "resourceVersionMatch": "Exact"}
-        if grown_size > PAGE_SIZE:
+        if grown_size > self._limit:
             data = await self._read(path, {**query, "limit": grown_size}, 2 * MAX_GROWN_PAGE_BYTES)
             if data is not None:
                 return self.codec.read_page(data)
@@ -120,13 +120,18 @@ class Upstream:
         return page
 
     def pages(self, namespace: str, version: str = "") -> AsyncGenerator[Page]:
-        """Yields all pages of a list."""
+        """Yields all pages of a list. They stay small until the list has proved to be long."""
+        objects_read = 0
 
         async def read_page(asked: Query) -> Page:
+            nonlocal objects_read
             token = str(asked.get("continue", ""))
-            return await self.page(namespace, version=version, token=token, grown_size=int(asked.get("limit", 0)))
+            grown_size = int(asked["limit"]) if objects_read >= PAGE_SIZE else 0
+            page = await self.page(namespace, version=version, token=token, grown_size=grown_size)
+            objects_read += len(page.items)
+            return page
 
-        return read_pages(read_page, {})
+        return read_pages(read_page, {"limit": 1})
 
     async def survey(self, namespace: str) -> Survey:
         return (await self.surveys(namespace))[namespace]

@@ -125,7 +125,7 @@ async def test_a_cleanup_handler_can_apply_and_create_and_orphans_outlive_it(clu
 
     @controller.reconcile("configmaps", when=labelled(family.label))
     async def keep_child(parent, ctx):
-        made.append(await ctx.apply(secret("child")))
+        made.append(await ctx.fetch("secrets", "child") or await ctx.create(secret("child")))
 
     @controller.cleanup("configmaps")
     async def clean_up(parent, ctx):

@@ -11,6 +11,7 @@ import pytest
 
 from informer import Informer, new_viewer, pod_token, write
 from nsgate.core.base.errors import Problem
+from nsgate.proxy.protobuf import MAGIC, write_field
 from replicas import LEASES, Elector
 from support import RBAC, SYSTEM_NS, becomes, eventually, in_parallel, path, unique
 
@@ -184,6 +185,20 @@ def test_every_lease_of_a_replica_goes_also_when_it_ends_while_the_proxy_is_down
             two.stop()
         becomes(held, [])
         assert one.name in leases(cluster)
+
+
+def test_a_replica_deletes_its_lease_as_a_go_client_does(cluster, spaces):
+    client = cluster.behind_proxy(pod_token(cluster, name := unique("pod")))
+    rule = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["delete"]}
+    cluster.api.create(f"clusterroles.{RBAC}", None, "deleter", rules=[rule])
+    cluster.bind("deleter", "operator")
+    eventually(lambda: client.may("delete", LEASES, "default"))
+    client.create(LEASES, "default", "lock", spec={"holderIdentity": name, "leaseDurationSeconds": 600})
+    kind = write_field(1, "coordination.k8s.io/v1") + write_field(2, "DeleteOptions")
+    options = MAGIC + write_field(1, kind) + write_field(2, b"")
+    as_protobuf = {"Content_Type": "application/vnd.kubernetes.protobuf"}
+    reply = client.send("DELETE", path(LEASES, "default", "lock"), options, **as_protobuf)
+    assert (reply.status, name in leases(cluster)) == (200, False), reply.data
 
 
 def test_a_lease_in_a_member_is_an_ordinary_object_except_in_kube_system(cluster, spaces):

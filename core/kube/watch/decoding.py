@@ -6,7 +6,7 @@ import msgspec
 
 from nsgate.core.base.jsonio import decode
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.errors import ApiError, refusal
+from nsgate.core.kube.errors import NoAnswer, refusal
 from nsgate.core.kube.kinds import Kind
 
 
@@ -28,7 +28,7 @@ def decode_event(line: bytes) -> WatchEvent:
             status = msgspec.json.decode(event.object, type=dict[str, Any])
             raise refusal(status.get("code") or 500, status)
     except (msgspec.DecodeError, UnicodeError):
-        raise ApiError("the watch sent something that is not an event") from None
+        raise NoAnswer("the watch sent something that is not an event") from None
     return event
 
 

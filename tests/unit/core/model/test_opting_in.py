@@ -14,7 +14,7 @@ SELECTOR = config(scope_config(namespaces={"selector": "example.com/db=true,!fro
         ({"example.com/dbs": "true"}, ["it has the label example.com/dbs; did you mean example.com/db?"]),
         ({"db": "true"}, ["it has the label db; did you mean example.com/db?"]),
         ({"example.com/db2": "true"}, []),  # another scope's label
-        ({"example.com/team": "a"}, []),
+        ({"example.com/dc": "a", "example.com/team": "a", "istio.io/db": "true"}, []),
         ({"example.com/db": "true", "frozen": ""}, []),
     ],
 )

@@ -39,6 +39,10 @@ async def test_the_pages_of_a_long_list_grow():
     assert max(len(page.items) for page in pages) > 2 * PAGE_SIZE
 
 
+async def test_the_pages_of_large_objects_grow_too():
+    assert len(await pages_of([20_000] * 2000)) < 50
+
+
 async def test_large_objects_come_a_few_at_a_time():
     assert largest_bytes(await pages_of([200_000] * 40)) <= PAGE_BYTES
 
