@@ -4,14 +4,15 @@ import json
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from statistics import median, quantiles
+from statistics import median
 
+import peers
 from load import MEMBER, Connection, fill, write_all
 from proxying import drain
 
 from informer import Informer, new_viewer, pod_token
 from nsgate.core.kube.client.api import METADATA
-from support import Cluster, becomes, encoded, in_parallel, path, scope_config
+from support import Client, Cluster, becomes, encoded, in_parallel, path, scope_config
 
 _LEASES = "leases.coordination.k8s.io"
 _NAMESPACES = 100
@@ -57,7 +58,7 @@ def _megabytes(history):
 
 
 def crowding(report):
-    """One Pod reads its Lease every 10 ms, while another lists large ConfigMaps the same way: by the proxy, or not."""
+    """One Pod reads its Lease every 10 ms, while another lists large ConfigMaps. Both go the same way, except once."""
     count = report.count(500, _NAMESPACES)
     with _cluster() as cluster:
         namespaces = _members(cluster)
@@ -67,18 +68,23 @@ def crowding(report):
         write_all(cluster, "POST", writes, accept=METADATA, lanes=4)
         cluster.api.create(_LEASES, namespaces[0], "leader")
         lease, token = path(_LEASES, namespaces[0], "leader"), pod_token(cluster, "leader")
-        ways = {
-            "proxy": (cluster.behind_proxy(token), cluster.behind_proxy(pod_token(cluster, "lister"))),
-            "direct": (cluster._client(token), cluster.api),
-        }
-        took = {way: [] for way in ways}
-        for way in [*ways] * 3:
-            leader, lister = ways[way]
-            took[way] += _lease_reads(Connection.to(cluster, leader), lease, lister)
-    work = f"A Lease read while another Pod lists {count * len(data['k']) >> 20} MiB"
-    report.add(f"{work}, median", "ms", median(took["proxy"]), "direct", median(took["direct"]), at_most=1.5)
-    ours, theirs = (quantiles(took[way], n=100)[-1] for way in ways)
-    report.add(f"{work}, 99th percentile", "ms", ours, "direct", theirs)
+        ca, lister = cluster._folder / "ca.crt", cluster.behind_proxy(pod_token(cluster, "lister"))
+        with peers.bare_proxy(cluster) as bare:
+            through_proxy = Connection.to(cluster, cluster.behind_proxy(token))
+            ways = {
+                "proxy": (through_proxy, lister),
+                "direct": (Connection.to(cluster, cluster._client(token)), cluster.api),
+                peers.BARE_GO: (Connection(bare, ca, token), Client(bare, ca, cluster.api.token)),
+                "the list goes direct": (through_proxy, cluster.api),
+            }
+            took = {way: [] for way in ways}
+            for way in [*ways] * 3:
+                leader, lister = ways[way]
+                took[way] += _lease_reads(leader, lease, lister)
+    work = f"A Lease read while another Pod lists {count * len(data['k']) >> 20} MiB, median"
+    ours = median(took.pop("proxy"))
+    for way, times in took.items():
+        report.add(work, "ms", ours, way, median(times), at_most=1.5 if way == "direct" else None)
 
 
 def _lease_reads(connection, lease, lister):

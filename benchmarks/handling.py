@@ -58,14 +58,19 @@ def writing(report):
         account = f"--serviceaccount={SYSTEM_NS}:nsgate-controller"
         cluster.kubectl("create", "clusterrolebinding", "writing", "--clusterrole=cluster-admin", account)
         namespace = filled_namespace(cluster, count, member=True)
+        server, server_cpu = cluster._plane.children["kube-apiserver"].process.pid, Counter()
         for name, start in [*starters.items()] * rounds:
             with start(cluster) as program:
+                before = cpu_seconds(server)
                 spent = program.list(count)
+                server_cpu[name] += cpu_seconds(server) - before
             cpu[name], took[name] = cpu[name] + spent[0], took[name] + spent[1]
             assert len(cluster.api.call("DELETE", path("secrets", namespace))["items"]) == count
     for work, spent in (("per CPU-second", cpu), ("per second", took)):
         ours, theirs = (rounds * count / spent[name] for name in starters)
         report.add(f"Handlers that create a child, {work}", "", ours, "controller-runtime", theirs, at_least=1)
+    ours, theirs = (1000 * server_cpu[name] / (rounds * count) for name in starters)
+    report.add("The API server's CPU for each such child", "ms", ours, "controller-runtime", theirs)
 
 
 def outside(report):

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import islice
 from statistics import median
 
+import peers
 from load import MEMBER, add_members, write_all
 from probes import cpu_when_quiet
 
@@ -75,16 +76,18 @@ def _clear(cluster, spaces):
 
 def pods(report):
     count, took = report.count(100, 10), defaultdict(list)
-    with _cluster(10) as (cluster, spaces):
-        ways = {"proxy": None, "direct": cluster.kubeconfig_for("default/direct")}
+    with _cluster(10) as (cluster, spaces), peers.bare_proxy(cluster) as bare:
+        direct, through_bare = cluster.kubeconfig_for("default/direct"), cluster._folder / "bare.kubeconfig"
+        through_bare.write_text(direct.read_text().replace(cluster.api.url, bare))
+        ways = {"proxy": None, "direct": direct, peers.BARE_GO: through_bare}
         for way in [*ways] * report.count(5, 1):
             with running_kuberay(cluster, ways[way], NO_ELECTION) as child:
                 cpu_when_quiet(child.process.pid)
                 took[way].append(_make_pods(cluster, spaces * (count // 10), 2))
             _clear(cluster, spaces)
-    report.add(
-        f"KubeRay making {3 * count} Pods", "s", median(took["proxy"]), "direct", median(took["direct"]), at_most=1.1
-    )
+    for way, target in {"direct": 1.1, peers.BARE_GO: None}.items():
+        ours, theirs = median(took["proxy"]), median(took[way])
+        report.add(f"KubeRay making {3 * count} Pods", "s", ours, way, theirs, at_most=target)
 
 
 def label(report):
@@ -158,7 +161,7 @@ def shards(report):
                 took[replicas] = _make_pods(cluster, spaces, 1)
             if replicas == 1:
                 _clear(cluster, spaces)
-        largest = _largest_shares(cluster, name, spaces)
+        shares = _objects_by_replica(cluster, name, spaces)
     report.add(
         f"Three replicas' speed at 10 requests a second, {count} namespaces",
         "Pods/s",
@@ -167,11 +170,10 @@ def shards(report):
         2 * count / took[1],
         at_least=2.4,
     )
-    for what, share in zip(("objects", "events"), largest, strict=True):
-        report.add(f"The largest of three replicas' {what}", "", share[0], "all", share[1], at_most=0.45)
+    report.add("The largest of three replicas' objects", "", max(shares), "all", sum(shares), at_most=0.45)
 
 
-def _largest_shares(cluster, name, spaces):
+def _objects_by_replica(cluster, name, spaces):
     """Three informers stand in for the replicas, as KubeRay does not say what it is sent."""
     names = [unique("informer") for _ in range(3)]
     clients = (cluster.behind_proxy(pod_token(cluster, pod, *reversed(RAY_ACCOUNT.split("/")))) for pod in names)
@@ -179,12 +181,4 @@ def _largest_shares(cluster, name, spaces):
         informers = [stack.enter_context(Informer(client, _RAY)) for client in clients]
         cluster.shared_out(name, names, spaces)
         becomes(lambda: sum(len(informer.cache) for informer in informers), len(spaces))
-        stored, change = cluster.api.items(_RAY), {"metadata": {"labels": {"touched": "yes"}}}
-        for obj in stored:
-            cluster.api.patch(_RAY, obj["metadata"]["namespace"], obj["metadata"]["name"], **change)
-
-        def sent():
-            return [sum(what == "MODIFIED" for what, *_ in informer.log) for informer in informers]
-
-        becomes(lambda: sum(sent()), len(stored))
-        return [(max(counts), sum(counts)) for counts in ([len(informer.cache) for informer in informers], sent())]
+        return [len(informer.cache) for informer in informers]

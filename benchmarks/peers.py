@@ -19,6 +19,7 @@ PROGRAMS = Path(__file__).parent / "programs"
 _KOPF = ROOT / ".venv" / "kopf"
 _KOPF_PYTHON = _KOPF / "bin" / "python"
 _RUNTIME = ROOT / ".venv" / "peers" / "controller-runtime"
+BARE_GO = "Go's bare proxy"
 _TAG = "scope.nsgate.dev/peer"  # of no scope, so that nsgate leaves it alone
 
 
@@ -84,10 +85,16 @@ def webhooks(cluster):
 
 
 @contextmanager
-def bare_proxy(cluster):
-    """Yields its URL. It has the API server's own certificate."""
-    pair = {"CERT": cluster._folder / "server.crt", "KEY": cluster._folder / "server.key"}
-    with controller_runtime(cluster, RELAY=f"{HOST}:{(port := free_port())}", **pair) as child:
+def bare_proxy(cluster, *, in_python=False):
+    """Yields the URL of a proxy that checks nothing, in Go or on aiohttp. It has the API server's own certificate."""
+    port, folder = free_port(), cluster._folder
+    env = {"RELAY": f"{HOST}:{port}", "CERT": folder / "server.crt", "KEY": folder / "server.key"}
+    if in_python:
+        env |= {"SERVER": cluster.api.url, "CA": folder / "ca.crt"}
+        running = cluster.running("bare", sys.executable, PROGRAMS / "bare_proxy.py", **env)
+    else:
+        running = controller_runtime(cluster, **env)
+    with running as child:
         child.wait_until(partial(_accepts, port))
         yield f"https://{HOST}:{port}"
 

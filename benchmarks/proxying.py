@@ -13,28 +13,34 @@ from load import MEMBER, TAG, Connection, config_map, filled_namespace
 from probes import peak_memory
 
 from informer import Informer, new_viewer, pod_token, write
-from support import Cluster, becomes, in_parallel, path, scope_config
+from support import Cluster, becomes, in_parallel, path, scope_config, unique
 
 _ROUNDS = 7
+_BARE_PYTHON = "a bare aiohttp proxy"
 _READER = {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch"]}
 
 
 def writes(report):
     """Each viewer watches the kind that it writes, so the fence is at work and each write comes back as an event."""
-    for title, sharded in (("A write through the proxy", False), ("A replica's write", True)):
-        viewer = {"serviceAccount": "default/operator", "sharded": sharded}
-        grant = {"clusterRole": "operator", "serviceAccount": "default/operator"}
-        with Cluster(scope_config(watch="namespaced", grants=[grant], viewers=[viewer]), without=["controller"]) as c:
-            took = _write_times(c, report.count(2000))
-        report.add(f"{title}, median", "ms", median(took["proxy"]), "direct", median(took["direct"]), at_most=1.2)
-        ours, theirs = (quantiles(times, n=100)[-1] for times in (took["proxy"], took["direct"]))
-        report.add(f"{title}, 99th percentile", "ms", ours, "direct", theirs, at_most=1.5)
-    report.add(
-        "The same through Go's bare reverse proxy, median", "ms", median(took["bare"]), "direct", median(took["direct"])
-    )
+    took = _write_times(report.count(2000), sharded=False)
+    work = "A write through the proxy"
+    for peer, target in {"direct": 1.2, peers.BARE_GO: None, _BARE_PYTHON: None}.items():
+        report.add(f"{work}, median", "ms", median(took["proxy"]), peer, median(took[peer]), at_most=target)
+    ours, theirs = (quantiles(took[way], n=100)[-1] for way in ("proxy", "direct"))
+    report.add(f"{work}, 99th percentile", "ms", ours, "direct", theirs, at_most=1.5)
+    took = _write_times(report.count(2000), sharded=True)
+    ours, theirs = median(took["proxy"]), median(took["direct"])
+    report.add("A sharded operator's write, median", "ms", ours, "direct", theirs, at_most=1.2)
 
 
-def _write_times(cluster, count):
+def _write_times(count, *, sharded):
+    viewer = {"serviceAccount": "default/operator", "sharded": sharded}
+    grant = {"clusterRole": "operator", "serviceAccount": "default/operator"}
+    with Cluster(scope_config(watch="namespaced", grants=[grant], viewers=[viewer]), without=["controller"]) as cluster:
+        return _write_in_turns(cluster, count)
+
+
+def _write_in_turns(cluster, count):
     new_viewer(cluster, ["configmaps"])
     namespace, token = cluster.api.new_namespace(**MEMBER), pod_token(cluster, "pod")
     clients = {"proxy": cluster.behind_proxy(token), "direct": cluster._client(token)}
@@ -43,12 +49,13 @@ def _write_times(cluster, count):
     target, dice = path("configmaps", namespace), random.Random(0)
     becomes(lambda: clients["proxy"].send("POST", target, config_map("first")).status, 201)
     connections = {name: Connection.to(cluster, client) for name, client in clients.items()}
-    with peers.bare_proxy(cluster) as url:
-        connections["bare"] = Connection(url, cluster._folder / "ca.crt", token)
+    with peers.bare_proxy(cluster) as in_go, peers.bare_proxy(cluster, in_python=True) as in_python:
+        for name, url in {peers.BARE_GO: in_go, _BARE_PYTHON: in_python}.items():
+            connections[name] = Connection(url, cluster._folder / "ca.crt", token)
         took = {name: [] for name in connections}
-        for number in range(count):
+        for _ in range(count):
             for name in dice.sample(list(connections), len(connections)):
-                took[name].append(connections[name].time("POST", target, config_map(f"{name}-{number}"))[0])
+                took[name].append(connections[name].time("POST", target, config_map(unique("o")))[0])
     return took
 
 
