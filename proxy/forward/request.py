@@ -108,7 +108,8 @@ class Forwarder:
             # A write may have been carried out, and a client that repeats it would create twice.
             return failure(503, str(error), retry=outgoing.method == "GET")
         async with reply:
-            return await relay(request, reply)
+            has_arrived_whole = reply.content.is_eof() and not reply.content.exception()
+            return await relay(request, reply, reply.content.read_nowait() if has_arrived_whole else b"")
 
 
 async def relay(request: web.BaseRequest, reply: aiohttp.ClientResponse, start: bytes = b"") -> web.StreamResponse:
