@@ -3,7 +3,7 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
@@ -16,16 +16,16 @@ from nsgate.core.base.yamlio import dump_yaml
 from nsgate.core.model import install
 from nsgate.core.model.configfile import MAX_BYTES, read_config
 from nsgate.core.runtime.options import check_namespace
-from nsgate.deploy.render import policy_engine
-from nsgate.deploy.render.manifests import Certificates, render, render_namespaced, render_remote, too_large
-from nsgate.deploy.render.values import DEFAULT_IMAGE, Values, read_values
+
+if TYPE_CHECKING:
+    from nsgate.deploy.render.values import Values
 
 
 def manifests(
     file: ConfigFiles,
     namespace: SystemNamespace = install.DEFAULT_NAMESPACE,
     image: Annotated[
-        str | None, Option(metavar="REF", help=f"The container image of nsgate. Default: {DEFAULT_IMAGE}.")
+        str | None, Option(metavar="REF", help=f"The container image of nsgate. Default: {install.DEFAULT_IMAGE}.")
     ] = None,
     values: Annotated[
         str | None, Option(metavar="FILE", help="A file with the values that the Helm chart takes, such as resources.")
@@ -73,6 +73,9 @@ def manifests(
     The output has only the processes and the rights that the config needs. Apply it again after each change of the
     config.
     """
+    from nsgate.deploy.render import policy_engine
+    from nsgate.deploy.render.manifests import Certificates, render, render_namespaced, render_remote, too_large
+
     given_values = _read_values(values, image)
     cert_manager |= given_values.cert_manager.enabled
     if sum([namespaced, remote, cert_manager, external_certificates]) > 1:
@@ -127,8 +130,10 @@ def chart(
     print(f"Wrote the chart. Install it with: {command}")
 
 
-def _read_values(file: str | None, image: str | None) -> Values:
+def _read_values(file: str | None, image: str | None) -> "Values":
     """Reads the file of `--values`, if there is one. `--image` overrides the image in that file."""
+    from nsgate.deploy.render.values import Values, read_values
+
     if image is not None and image.split() != [image]:
         raise Problem(f"--image: {quote(image)} is not an image reference")
     values = read_values(file) if file else Values()

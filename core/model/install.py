@@ -5,7 +5,9 @@ Objects in users' clusters carry these names, so none of them may ever change.
 
 import hashlib
 from functools import cache
+from importlib.metadata import version
 
+DEFAULT_IMAGE = f"nsgate:{version('nsgate')}"  # the one name that changes, with each release
 DEFAULT_NAMESPACE = "nsgate-system"
 LABELS = {"app.kubernetes.io/name": "nsgate"}  # on the objects of an install
 TLS_PORT = 8443

@@ -5,7 +5,6 @@ those would be copied into the chart's schema.
 """
 
 import re
-from importlib.metadata import version
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, WithJsonSchema
@@ -18,7 +17,6 @@ from nsgate.core.model.configfile import MAX_BYTES, load_document
 from nsgate.core.model.fields import Boolean, LabelKey, Model, Text, matching
 from nsgate.core.model.validation import origin_in, validate
 
-DEFAULT_IMAGE = f"nsgate:{version('nsgate')}"
 _Port = Annotated[int, Field(ge=1025, le=65535, strict=True)]
 _Labels = dict[LabelKey, Annotated[Text, AfterValidator(label_value)]]
 _Quantity = Annotated[Any, WithJsonSchema({"type": ["string", "number"]})]
@@ -54,7 +52,7 @@ def _sized(replicas: int, cpu: str, memory: str, limit: str) -> Json:
 
 
 class Values(Model):
-    image: Annotated[Text, AfterValidator(matching(re.compile(r"\S+"), "an image reference"))] = DEFAULT_IMAGE
+    image: Annotated[Text, AfterValidator(matching(re.compile(r"\S+"), "an image reference"))] = install.DEFAULT_IMAGE
     image_pull_policy: Literal["", "Always", "IfNotPresent", "Never"] = ""
     image_pull_secrets: tuple[_Named, ...] = ()
     labels: _Labels = Field(default_factory=dict)

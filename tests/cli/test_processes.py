@@ -1,5 +1,8 @@
+import os
+
 import pytest
 
+from nsgate.cli.processes import _import_aiohttp_without_system_cas
 from support import clean_env, nsgate
 
 
@@ -24,3 +27,12 @@ def test_a_bad_start_gets_a_message_and_no_traceback(tmp_path, args, message):
     done = nsgate(*args, cwd=tmp_path, env=clean_env(KUBEBUILDER_ASSETS=str(tmp_path), KUBECONFIG="absent"))
     assert (done.returncode, message in done.stderr) == (1, True), done.stderr
     assert "Traceback" not in done.stderr and "hunter2" not in done.stderr
+
+
+@pytest.mark.parametrize("given", [None, "/etc/own-cas.pem"])
+def test_sparing_aiohttp_the_systems_cas_leaves_them_to_a_kubeconfig_that_has_no_ca(monkeypatch, given):
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    if given:
+        monkeypatch.setenv("SSL_CERT_FILE", given)
+    _import_aiohttp_without_system_cas()
+    assert os.environ.get("SSL_CERT_FILE") == given

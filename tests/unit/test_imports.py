@@ -27,4 +27,4 @@ def test_the_proxy_and_the_webhook_load_no_large_library_that_they_do_not_need()
     program = "import sys, nsgate.cli, nsgate.proxy.server, nsgate.webhook.server; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert "aiohttp" in loaded
-    assert loaded & {"cryptography", "kubernetes_asyncio", "rich"} == set()
+    assert loaded & {"cryptography", "kubernetes_asyncio", "rich", "nsgate.admin", "nsgate.deploy"} == set()
