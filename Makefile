@@ -29,7 +29,7 @@ demo sandbox: install
 
 # More workers than cores, as the integration tests spend much of their time waiting.
 test: lint
-	$(BIN)/pytest -n 5 --dist loadfile --no-loadscope-reorder --durations=15 --ignore tests/faults --ignore tests/interop --ignore tests/slow --ignore tests/soak --ignore tests/e2e
+	$(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder --durations=15 --ignore tests/faults --ignore tests/interop --ignore tests/slow --ignore tests/soak --ignore tests/e2e
 
 quick: lint
 	$(BIN)/pytest -q -n 2 tests/unit tests/cli tests/released

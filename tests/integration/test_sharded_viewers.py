@@ -193,7 +193,7 @@ def test_a_replica_deletes_its_lease_as_a_go_client_does(cluster, spaces):
     cluster.api.create(f"clusterroles.{RBAC}", None, "deleter", rules=[rule])
     cluster.bind("deleter", "operator")
     eventually(lambda: client.may("delete", LEASES, "default"))
-    client.create(LEASES, "default", "lock", spec={"holderIdentity": name, "leaseDurationSeconds": 600})
+    client.create(LEASES, "default", "lock", spec={"holderIdentity": name, "leaseDurationSeconds": 15})
     kind = write_field(1, "coordination.k8s.io/v1") + write_field(2, "DeleteOptions")
     options = MAGIC + write_field(1, kind) + write_field(2, b"")
     as_protobuf = {"Content_Type": "application/vnd.kubernetes.protobuf"}

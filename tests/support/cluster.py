@@ -24,6 +24,7 @@ from support.objects import ADMISSION, RBAC, SYSTEM_NS, path, total, unique
 from support.servers import json_server, loopback_tls
 from support.waiting import eventually
 
+_MAPS = ("annotations", "data", "labels", "matchLabels")  # whose keys are no fields
 _validated_fields = set()  # the kinds and field paths that have been validated in this process
 
 
@@ -303,7 +304,8 @@ def _field_paths(value, prefix=""):
     elif isinstance(value, dict):
         for key, item in value.items():
             yield f"{prefix}.{key}"
-            yield from _field_paths(item, f"{prefix}.{key}")
+            if key not in _MAPS:
+                yield from _field_paths(item, f"{prefix}.{key}")
 
 
 @asynccontextmanager

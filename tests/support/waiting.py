@@ -12,13 +12,16 @@ _LONGEST_PAUSE = 0.25
 def eventually(check, seconds=60):
     """Waits until `check` returns something true, and returns that value.
 
-    Most conditions hold almost at once. The pauses grow with the wait, so that a long wait costs little CPU.
+    Most conditions hold almost at once. So that a long wait costs little CPU, the pauses grow with the wait, and with
+    the time that a check takes.
     """
-    started = time.monotonic()
+    started = checked_at = time.monotonic()
     while not (result := check()):
-        waited = time.monotonic() - started
-        assert waited < seconds, f"still {result!r} after {seconds} s"
-        time.sleep(min(_FIRST_PAUSE + waited / 5, _LONGEST_PAUSE))
+        now = time.monotonic()
+        assert now < started + seconds, f"still {result!r} after {seconds} s"
+        longest = _LONGEST_PAUSE + min(now - checked_at, 1)
+        time.sleep(min(_FIRST_PAUSE + (now - started) / 5, longest))
+        checked_at = time.monotonic()
     return result
 
 
