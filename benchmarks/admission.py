@@ -14,9 +14,11 @@ import peers
 from load import MEMBER, TAG, TAGGED, Connection, config_map, send_all
 from probes import cpu_seconds
 
-from support import Cluster, eventually, labels, path, pod_spec, scope_config
+from nsgate.deploy.render.tag_entries import TagEntries
+from support import SYSTEM_NS, Cluster, config, eventually, labels, path, pod_spec, scope_config
 
 _ROUNDS = 10
+_AS_OURS = "that reply under nsgate's registration"
 _POLICY_SCOPE = {"name": "p", "namespaces": {"selector": "p=on"}, "resources": ["configmaps"], "engine": "policy"}
 
 
@@ -108,13 +110,14 @@ def create(report):
         ways["policy"] = api.new_namespace(p="on"), None
         with peers.webhooks(cluster) as hooks:
             ways |= {name: (_register(api, name.split()[0], hook), None) for name, hook in hooks.items()}
+            ways[_AS_OURS] = _register_as_ours(api, hooks["constant reply"]), None
             for name in ways.keys() - {"none"}:
                 _wait_until_tagging(api, ways[name][0])
             took = _create_times(Connection.to(cluster, api), ways, report.count(1000))
         calls = [_calls_made(cluster, ways[name], name) for name in ("tagged", "nsgate")]
     added = {name: duration - took["none"] for name, duration in took.items()}
     work = "Latency added to a create"
-    for name, target in {"controller-runtime": 1, "kopf": 0.7, "constant reply": None}.items():
+    for name, target in {"controller-runtime": 1, "kopf": 0.7, "constant reply": None, _AS_OURS: None}.items():
         report.add(work, "ms", added["nsgate"], name, added[name], at_most=target)
     report.add(f"{work}, engine: policy", "ms", added["policy"], "kopf", added["kopf"], at_most=0.7)
     report.add("Webhook calls for 100 tagged creates", "", calls[0], "untagged", calls[1], at_most=0)
@@ -152,6 +155,15 @@ def _register(api, name, hook):
     }
     api.create("mutatingwebhookconfigurations.admissionregistration.k8s.io", None, name, webhooks=[entry])
     return api.new_namespace(peer=name)
+
+
+def _register_as_ours(api, hook):
+    """Does what `_register` does, with the entries and conditions that nsgate has for a member namespace."""
+    [scope] = config(scope_config(name="peer", namespaces={"selector": "peer=as-ours"})).scopes
+    for phase, kind in {"mutate": "mutating", "validate": "validating"}.items():
+        entry = {**TagEntries(phase, scope, SYSTEM_NS).inside(), "clientConfig": hook.client_config}
+        api.create(f"{kind}webhookconfigurations.admissionregistration.k8s.io", None, "as-ours", webhooks=[entry])
+    return api.new_namespace(peer="as-ours")
 
 
 def _is_tagged(obj):
