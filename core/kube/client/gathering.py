@@ -44,6 +44,7 @@ class Gathering:
             yield
         finally:
             self._awaited_replies -= 1
+            self._last_read_at = 0  # the rest of a short reply is no sign that events keep coming
 
     def _pause_if_busy(self) -> None:
         loop = asyncio.get_running_loop()

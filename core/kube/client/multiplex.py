@@ -187,10 +187,12 @@ class Multiplexer:
     async def _connection_with_room(self) -> Connection | None:
         """Returns a connection that can take another stream, opening one if need be. Returns None without HTTP/2."""
         async with self._pool_lock:
-            self._connections = [known for known in self._connections if not known.transport.is_closing()]
-            for connection in self._connections:
-                if connection.has_room:
-                    return connection
+            # The last connection is the one that is being filled. Looking at all of them each time would be quadratic.
+            if self._connections and not self._connections[-1].has_room:
+                still_open = [known for known in self._connections if not known.transport.is_closing()]
+                self._connections = sorted(still_open, key=lambda known: known.has_room)
+            if self._connections and self._connections[-1].has_room:
+                return self._connections[-1]
             if not self._uses_http2:
                 return None
             try:
