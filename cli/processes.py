@@ -60,9 +60,10 @@ def _flag_for(name: str, field: FieldInfo) -> Parameter:
 
 
 def _import_aiohttp_without_system_cas() -> None:
-    """Saves 2 MiB in a process that runs no user's code, and calls only the API server, with TLS settings of its own.
+    """Imports aiohttp while the system's CAs are hidden from it, which saves 2 MiB.
 
-    aiohttp loads the system's CAs while it is imported, for the connections that bring no such settings.
+    aiohttp loads those CAs when it is imported, for connections that have no TLS settings of their own. Call this only
+    in a process that runs no user's code and calls nothing but the API server.
     """
     before = os.environ.get("SSL_CERT_FILE")
     os.environ["SSL_CERT_FILE"] = os.devnull

@@ -168,8 +168,8 @@ class BaseContext(ABC):
     def _is_first_child_of_its_name(self, resource: str, wanted: Json) -> bool:
         """Whether a missing child is simply new, so that the subject need not be read again.
 
-        A child that was there before may have been deleted by the garbage collector, and must then not come back. A new
-        child undoes nothing: if the subject's deletion has just begun, the garbage collector deals with that child too.
+        A child that this process has applied before may have been deleted by the garbage collector, and must then not
+        come back. Any other child counts as new: if the subject's deletion has just begun, it is collected too.
         """
         subject = self._subject()
         if not subject or is_deleting(subject):

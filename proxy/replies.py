@@ -87,7 +87,7 @@ def is_for_lack_of_rights(response: web.StreamResponse) -> bool:
         return False
     if isinstance(response, web.Response) and isinstance(response.body, bytes):
         return any(phrase in response.body for phrase in _ABOUT_RIGHTS)
-    return True  # The reply was passed on unseen, as a read's is. Admission never refuses a read.
+    return True  # Only the long reply to a read is passed on unseen, and admission never refuses a read.
 
 
 def being_replaced(namespace: str) -> ApiError:

@@ -42,7 +42,8 @@ def pod_security_fix(members: Collection[PrivilegedMember]) -> Fix:
 def _group_into_operators(cases: list[Case], inventory: Inventory) -> list[list[Case]]:
     """Groups the accounts that one command adopts together, which are those of one namespace and one scope.
 
-    In a cluster, an account stays alone if it has no Deployment, or is in `default` or `kube-*`, which many share.
+    In a live cluster, an account gets a command of its own if it has no Deployment, or if it is in `default` or
+    `kube-*`, where unrelated operators run side by side.
     """
     groups: defaultdict[tuple[str, str | None], list[Case]] = defaultdict(list)
     for case in cases:
@@ -62,7 +63,7 @@ def _adoption_fix(operator: list[Case], inventory: Inventory, scope_names: set[s
         if any(case.result.verdict == Verdict.DRIFTED for case in operator):
             advice = "Adopt it again with its stored choices"
         else:
-            advice = f"Take what it can do without out of `choices` in scopes/{scope}.yaml, and adopt it again"
+            advice = f"Remove the entries that it does not need from `choices` in scopes/{scope}.yaml, and adopt it again"
     else:
         scope = _new_scope_name(accounts[0], scope_names)
         scope_names.add(scope)

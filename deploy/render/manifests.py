@@ -75,7 +75,7 @@ def render(
 def objects_with_slots(
     config: Config, system_ns: str, certificates: Certificates, policy_version: str
 ) -> list[Json | If]:
-    """Returns a full install but for its Namespace, with a slot wherever a value decides.
+    """Returns a full install except for its Namespace. A slot is a placeholder for one of the chart's values.
 
     The policies come before the rights that they limit, and the rights before the config that needs them.
     """
@@ -83,7 +83,8 @@ def objects_with_slots(
         raise Problem(f"the config has {len(config.scopes)} scopes, and the limit is {MAX_SCOPES}; merge some")
     ca_bundle = certificates.ca_bundle
     issuing = certificates.issuer == "keeper"
-    # With no registration to carry the CAs, the keeper finds them beside the config, or in the serving Secret.
+    # The keeper usually reads the CAs from a webhook configuration's caBundle. An install that has no such
+    # configuration keeps them beside the config, or in the serving Secret.
     has_no_registration = needs.needs_proxy(config) and not needs.needs_webhook(config)
 
     objects: list[Json | If] = []

@@ -78,7 +78,8 @@ class Fence:
     async def close(self, client: Client, watch: WatchState, namespace: str) -> None:
         """Fences a namespace that is leaving, and gives the other proxies time to learn of that.
 
-        On return every proxy refuses the client's writes in the namespace, so the watch may let its objects vanish.
+        On return the watch may let the namespace's objects vanish. This proxy then refuses the client's writes there,
+        and so do the others, unless the record of peers could not be written in time.
         """
         client.fence.lost(watch, namespace)
         self._scopes.note_leaving(client.id.scope, namespace)

@@ -1,4 +1,4 @@
-"""Reading a list a page at a time. Every list of nsgate's goes through this pager."""
+"""Reading a list a page at a time, for the watcher, the proxy and `Api`."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple

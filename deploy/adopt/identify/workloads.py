@@ -1,4 +1,4 @@
-"""Reads the Pod template of a workload, and checks the settings that decide whether its Pods can reach the proxy."""
+"""Reads the Pod template of a workload, and checks the types of its labels and of its DNS and env settings."""
 
 from msgspec import Struct
 

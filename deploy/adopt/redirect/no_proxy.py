@@ -76,7 +76,7 @@ def _extend_list(name: str, container: Json, imported: _Imported, host: str) -> 
 
 
 def _exempts(hosts: str, host: str) -> bool:
-    """Whether a list exempts `host`. A lone `*` does, and to some clients it would no longer in a longer list."""
+    """Whether a list exempts `host`. Nothing is added to a lone `*`, which some clients honour only alone."""
     entries = [entry.strip() for entry in hosts.split(",")]
     return host in entries or entries == ["*"]
 
