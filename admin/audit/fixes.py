@@ -63,7 +63,9 @@ def _adoption_fix(operator: list[Case], inventory: Inventory, scope_names: set[s
         if any(case.result.verdict == Verdict.DRIFTED for case in operator):
             advice = "Adopt it again with its stored choices"
         else:
-            advice = f"Remove the entries that it does not need from `choices` in scopes/{scope}.yaml, and adopt it again"
+            advice = (
+                f"Remove the entries that it does not need from `choices` in scopes/{scope}.yaml, and adopt it again"
+            )
     else:
         scope = _new_scope_name(accounts[0], scope_names)
         scope_names.add(scope)

@@ -11,5 +11,6 @@ An adoption has six steps. Each has a folder, and `main.py` runs them in this or
 6. `report` judges the output, and tells the user what has changed and what to do next.
 
 The steps change the manifests in place, and adopting the output again changes nothing. `options.py` holds the flags,
-`new_objects.py` makes the objects that a step adds, and `undo.py` takes an adoption out of the config again.
+and `new_objects.py` makes the objects that a step adds. `undo.py` takes an adoption out of the config again, and
+`originals.py` saves a running operator's objects for that.
 """

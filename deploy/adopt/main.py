@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.model.adoptions import Added, Adoption, Choices
+from nsgate.deploy.adopt import originals
 from nsgate.deploy.adopt.configure.needs import Needs, derive_needs, viewers_of
 from nsgate.deploy.adopt.configure.scope_file import ScopeFile
 from nsgate.deploy.adopt.confine.steps import Confinement, confine, fit_to_scope
@@ -15,7 +16,7 @@ from nsgate.deploy.adopt.options import Options, combined, with_discovery
 from nsgate.deploy.adopt.read.live import LiveOperator
 from nsgate.deploy.adopt.read.managers import managers_of
 from nsgate.deploy.adopt.redirect.pods import redirect_pods
-from nsgate.deploy.adopt.report import output, warnings
+from nsgate.deploy.adopt.report import warnings
 from nsgate.deploy.adopt.report.build import Result, build_report
 from nsgate.deploy.adopt.report.model import Report
 
@@ -42,6 +43,7 @@ def adopt(manifests: list[Manifest], options: Options) -> tuple[str, Report]:
 
     notes = list(warnings.on_missing_namespace(operator))
     notes += warnings.on_config(file, scope, viewers, is_first_adoption=earlier is None)
+    notes += warnings.on_borrowed_kinds(needs.borrowed, scope)
     notes += redirect_pods(operator, viewers, new_objects)
 
     is_from_cluster = options.managers is not None
@@ -66,9 +68,13 @@ def adopt_live(running: LiveOperator, options: Options) -> tuple[str, Report]:
     text, report = adopt(manifests, options)
 
     was_adopted = any(running.accounts.intersection(granted_to(manifest)) for manifest in as_stored)
-    originals = "".join(before for manifest, before in texts_before.items() if manifest.has_changed)
-    if originals and not was_adopted:
-        output.save_originals(report, options.config_out, originals)
+    changed = {manifest: before for manifest, before in texts_before.items() if manifest.has_changed}
+    if changed:
+        save = originals.add_to_saved if was_adopted else originals.save
+        try:
+            save(originals.file_of(options.config_out, report.adoption), changed)
+        except (OSError, Problem) as error:
+            report.warnings.append(f"The original objects could not be saved: {error}")
     return text, report
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.model.adoptions import ADOPTION_LABEL, Adoption
+from nsgate.deploy.adopt import originals
 from nsgate.deploy.adopt.configure.scope_file import ScopeFile
 from nsgate.deploy.adopt.report import output
 from nsgate.deploy.adopt.report.text import wrapped
@@ -22,15 +23,20 @@ def undo_adoption(config_out: Path, scope: str, accounts: Collection[str]) -> li
 
     removed = f"Scope {scope}" if is_scope_gone else f"The operator that runs as {', '.join(adoption.accounts)}"
     restore = "Apply the operator's original manifests again, and wait for its new Pods."
-    originals = output.originals_file(config_out, adoption.name)
-    if originals.exists():
-        restore += f" If the operator has not been upgraded since its adoption, you can apply {originals}."
+    saved = originals.file_of(config_out, adoption.name)
+    if saved.exists():
+        restore += f" If the operator has not been upgraded since its adoption, you can apply {saved}."
+    check = (
+        "Run `nsgate status`. If another adopted operator shares a ClusterRole with this one, status says that it has "
+        "cluster-wide rights again. Adopt that operator again, and apply the result."
+    )
     return [
         *wrapped(f"{removed} is no longer in {config_out}. Now change the cluster, in this order:"),
         *wrapped(restore, "  1. "),
         *wrapped("Apply nsgate's manifests with the changed config, and run `nsgate prune`.", "  2. "),
         "  3. kubectl delete clusterrolebindings,clusterroles,rolebindings,roles,netpol \\",
         f"       -A -l {ADOPTION_LABEL}={adoption.name}",
+        *wrapped(check, "  4. "),
     ]
 
 

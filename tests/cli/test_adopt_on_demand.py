@@ -11,6 +11,7 @@ from nsgate.core.model.configfile import read_config
 from slow.corpus import run
 
 SITES, PAGES = "sites.example.com", "pages.example.com"
+CERTIFICATES = "certificates.cert-manager.io"
 
 
 def with_kinds(*names, account="ops/op", more=()):
@@ -77,6 +78,22 @@ def test_a_later_version_that_acts_on_ingresses_is_refused_until_they_are_out_of
     config["scopes"][0]["drain"]["objects"] = [SITES]
     (tmp_path / "w.yaml").write_text(yaml.safe_dump(config))
     assert adopt(later, "--on-demand").holding == (SITES,)
+
+
+def test_another_programs_kind_that_the_operator_only_reads_makes_no_member_and_still_holds_a_drain(adopt, tmp_path):
+    reader = with_kinds(SITES, more=["cert-manager.io certificates list,watch"])
+    assert adopt(reader, "--on-demand").holding == (SITES,)
+    assert read_config(str(tmp_path / "w.yaml")).scopes[0].drain_objects == (CERTIFICATES, SITES)
+    assert f"only reads {CERTIFICATES}" in " ".join((tmp_path / "w.report.txt").read_text().split())
+
+    assert adopt(reader, "--on-demand").holding == (SITES,)
+    second = with_kinds("books.example.org", account="ops/second")
+    assert adopt(second, "--on-demand").holding == (SITES, "books.example.org")
+
+
+def test_another_programs_kind_that_the_operator_changes_is_its_work(adopt):
+    changer = with_kinds(SITES, more=["cert-manager.io certificates list,watch,patch"])
+    assert adopt(changer, "--on-demand").holding == (CERTIFICATES, SITES)
 
 
 def test_a_selector_that_nothing_can_match_is_refused(adopt):

@@ -71,6 +71,7 @@ items:
         sideEffects: None
 """
 APPLY = "apply", "--server-side", "--force-conflicts", "-f", "-"
+ADDED_KINDS = "clusterrolebindings,clusterroles,rolebindings,roles"
 
 
 @pytest.fixture(scope="module")
@@ -167,3 +168,41 @@ def test_the_saved_objects_undo_it(cluster, running):
     cluster.kubectl(*APPLY, input=running.config.with_name("w.before.txt").read_text())
     eventually(lambda: running.op.may("list", "secrets") and running.op.may("list", "pods"))
     assert "nsgate" not in json.dumps(cluster.api.call("GET", path("deployments.apps", "ops", "op"))["spec"])
+
+
+def test_an_operator_that_shares_a_role_with_an_undone_one_is_reported_and_confined_again(cluster, running, tmp_path):
+    cluster.kubectl("delete", ADDED_KINDS, "-A", "-l", "nsgate.dev/adoption")
+    cluster.kubectl("create", "deployment", "neighbour", "--image=none", "-n", "elsewhere")
+    cluster.kubectl("set", "serviceaccount", "deployment/neighbour", "neighbour", "-n", "elsewhere")
+
+    def adopt(deployment, scope, *flags):
+        config = f"--config-out={tmp_path / scope}.yaml"
+        done = cluster.cli("adopt", f"--deployment={deployment}", f"--scope={scope}", config, *flags)
+        assert done.returncode == 0, done.stderr
+        cluster.apply(tmp_path)
+        cluster.kubectl(*APPLY, input=done.stdout)
+
+    def undo(scope):
+        steps = cluster.cli("adopt", "--undo", f"--scope={scope}", f"--config-out={tmp_path / scope}.yaml").stderr
+        assert "4. Run `nsgate status`" in steps
+        cluster.kubectl(*APPLY, input=(tmp_path / f"{scope}.before.txt").read_text())
+        cluster.apply(tmp_path)
+        assert cluster.cli("prune", "--yes").returncode == 0
+        cluster.kubectl("delete", ADDED_KINDS, "-A", "-l", f"nsgate.dev/adoption={scope}")
+
+    adopt("ops/op", "first", "--on-demand")
+    adopt("elsewhere/neighbour", "second", "--on-demand")
+    eventually(lambda: reach(running.neighbour) == ["busy"])
+
+    undo("first")
+    assert running.neighbour.may("list", "secrets", "busy")
+    assert "elsewhere/neighbour has cluster-wide rights" in " ".join(cluster.cli("status").stdout.split())
+
+    adopt("elsewhere/neighbour", "second")
+    eventually(lambda: reach(running.neighbour) == ["busy"])
+    assert running.op.may("list", "secrets") and running.op.may("list", "pods")
+
+    undo("second")
+    for account in (running.op, running.neighbour):
+        assert account.may("list", "secrets")
+        assert account.may("patch", "customresourcedefinitions.apiextensions.k8s.io")

@@ -57,6 +57,21 @@ def _guess_from_rules(verbs: rules.Verbs, kinds: Kinds) -> list[str]:
     return sorted(instructions or watched or candidates)
 
 
+def borrowed_kinds(verbs: rules.Verbs, kinds: Kinds, profile: Profile | None) -> set[str]:
+    """Returns the awaited custom kinds that are another program's, and that the operator only reads.
+
+    Such an object, a Certificate for example, is no request for this operator. It must not make its namespace a member
+    on demand. Nothing counts as borrowed if the operator's own kinds are unknown, or if a profile names its kinds.
+    """
+    if profile and profile.objects:
+        return set()
+    custom = [name for name in awaited_kinds(verbs, kinds, profile) if resources.is_custom(name)]
+    own = own_custom_kinds(custom, verbs, kinds)
+    if not own:
+        return set()
+    return {name for name in custom if name not in own and not verbs[name] & rules.WRITING_VERBS}
+
+
 def why_not_on_demand(awaited: list[str]) -> str | None:
     """Returns why an operator's `drain.objects` cannot decide which namespaces are members, or None if they can.
 

@@ -22,6 +22,7 @@ class Needs:
     optional: set[str]  # the resources that may not be installed
     finalized: set[str]  # the kinds, other than its own, on which the operator is known to put finalizers
     objects: list[str] | None  # drain.objects, or None if nothing tells them
+    borrowed: set[str]  # those of `objects` that are another program's kinds, and make no namespace a member
     finalizers: list[str]  # drain.finalizers
 
     @property
@@ -69,6 +70,7 @@ def derive_needs(operator: Operator, rights: dict[str, AccountRights], profile: 
         optional={name for name in listed if name not in surely_installed or resources.version_mistake(name)},
         finalized=finalized,
         objects=objects if objects or waits_for_nothing else None,
+        borrowed=drain.borrowed_kinds(verbs, kinds, profile).difference(not_from_rules),
         finalizers=list(profile.finalizers) if profile else [],
     )
 

@@ -134,15 +134,19 @@ class ScopeEditor:
             added[key] = tuple(sorted(operators - users_own))
         return Added(**added)
 
-    def update_holding(self, *, is_asked_for: bool) -> str | None:
+    def update_holding(self, needs: Needs, *, is_asked_for: bool) -> str | None:
         """Lists the drain's kinds under `holding`, if the scope takes members on demand. Returns why it cannot, if so.
 
-        The kinds of all the scope's operators count. Unless --on-demand asks for them now, only new kinds are added.
+        When a scope turns to demand, the kinds of all its operators count. After that only this operator's kinds are
+        added: all of them if --on-demand asks for that again, and otherwise the new ones. Borrowed kinds are left out.
         """
         held = self._scope["namespaces"].get("holding", ())
         if not is_asked_for and not held:
             return None
-        wanted = list(self._scope.get("drain", {}).get("objects", ()))
+        awaited = self._scope.get("drain", {}).get("objects", ())
+        wanted = [name for name in awaited if name not in needs.borrowed]
+        if held:
+            wanted = [name for name in wanted if name in (needs.objects or ())]
         if not is_asked_for:
             wanted = self._new_to_scope(wanted)
         holding = _joined(held, wanted)

@@ -50,16 +50,3 @@ def remove_reports(config_out: Path, adoption: str) -> None:
 def _report_files(config_out: Path, adoption: str) -> tuple[Path, Path]:
     """Returns the paths of the text report and of the JSON report."""
     return config_out.with_name(f"{adoption}.report.txt"), config_out.with_name(f"{adoption}.report.json")
-
-
-def save_originals(report: Report, config_out: Path, manifests: str) -> None:
-    """Saves a running operator's objects as they were before the adoption, so that the user can go back to them."""
-    try:
-        originals_file(config_out, report.adoption).write_text(manifests, encoding="utf-8")
-    except OSError as error:
-        report.warnings.append(f"The original objects could not be written to {error.filename}: {error.strerror}")
-
-
-def originals_file(config_out: Path, adoption: str) -> Path:
-    """Returns the path of the original objects. As a .yaml file, `nsgate manifests -f DIRECTORY` would read it."""
-    return config_out.with_name(f"{adoption}.before.txt")

@@ -166,6 +166,16 @@ def on_scope(operator: Operator, rights: dict[str, AccountRights], scope: Scope)
             )
 
 
+def on_borrowed_kinds(borrowed: set[str], scope: Scope) -> Iterator[str]:
+    """Names the kinds that hold a drain, and yet make no namespace a member on demand."""
+    left_out = [name for name in scope.drain_objects if name in borrowed and name not in scope.namespaces.holding]
+    if scope.namespaces.holding and left_out:
+        yield (
+            f"The operator only reads {', '.join(left_out)}, which it does not define. A namespace that holds nothing "
+            "else is no member. If the operator must act on such objects, add their kinds to namespaces.holding"
+        )
+
+
 def on_config(file: ScopeFile, scope: Scope, viewers: Collection[str], *, is_first_adoption: bool) -> Iterator[str]:
     """Says how this run affects what the config file held before."""
     before = file.before

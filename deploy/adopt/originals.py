@@ -1,0 +1,40 @@
+"""Saves a running operator's objects as they were before `adopt` changed them, for undoing the adoption.
+
+The functions take each changed object together with the text that it had before the change.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from nsgate.core.model.adoptions import ADOPTION_LABEL
+from nsgate.deploy.adopt.manifest import Manifest
+from nsgate.deploy.adopt.read.files import read_manifests
+
+
+def file_of(config_out: Path, adoption: str) -> Path:
+    """Returns the path of the saved objects. As a .yaml file, `nsgate manifests -f DIRECTORY` would read it."""
+    return config_out.with_name(f"{adoption}.before.txt")
+
+
+def save(file: Path, changed: Mapping[Manifest, str]) -> None:
+    """Saves the objects that a first adoption changes."""
+    file.write_text("".join(changed.values()), encoding="utf-8")
+
+
+def add_to_saved(file: Path, changed: Mapping[Manifest, str]) -> None:
+    """Adds the objects that a later adoption is the first to change, such as a role that an upgrade has brought.
+
+    If no file was saved, none is begun, because these objects alone would not undo the adoption.
+    """
+    if not file.exists():
+        return
+    saved = {manifest: manifest.text() for manifest in read_manifests([str(file)])}
+    known = {_identity(manifest) for manifest in saved}
+    for manifest, before in changed.items():
+        if _identity(manifest) not in known and ADOPTION_LABEL not in manifest.labels:
+            saved[manifest] = before
+    save(file, saved)
+
+
+def _identity(manifest: Manifest) -> tuple[str, str | None, str]:
+    return manifest.kind, manifest.namespace, manifest.name
