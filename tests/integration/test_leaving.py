@@ -122,6 +122,26 @@ def test_an_operator_with_no_finalizer_keeps_its_rights_until_its_clean_up_is_ov
     assert namespace not in granted(cluster)
 
 
+def test_a_clean_up_that_never_ends_is_cut_short_at_its_limit_and_an_event_says_so(cluster):
+    cluster.timings = {"nsgate.core.model.clean_up:LONGEST_SECONDS": 1}
+    try:
+        with cluster.stopped("keeper"):
+            pass
+        api, namespace = cluster.api, draining_with_widget(cluster)
+        api.create(
+            "limitranges", namespace, "child", meta={"finalizers": ["unlisted.example.com/x"]}, spec={"limits": []}
+        )
+        api.delete("limitranges", namespace, "child")
+        api.delete(WIDGETS, namespace, "w")
+        becomes(lambda: api.items(BINDINGS, namespace), [])
+        cause = "objects were still being deleted after the limit"
+        eventually(lambda: any(cause in event["message"] for event in api.items("events", namespace)))
+    finally:
+        cluster.timings = {}
+        with cluster.stopped("keeper"):
+            pass
+
+
 def test_by_tag_objects_keep_and_get_the_tag_past_the_timeout_and_provided_ones_hold_nothing(cluster):
     api, namespace = cluster.api, draining_by_tag(cluster)
     api.create("configmaps", namespace, "kube-root-ca.crt")
