@@ -73,13 +73,13 @@ class BaseContext(ABC):
 
     @abstractmethod
     async def _our_operations(self, resource: str, name: str) -> set[str]:
-        """How this controller has set fields of the stored object, at any time: by "Apply", or by another "Update"."""
+        """The operations, "Apply" or "Update", that the stored object's managedFields record for this controller."""
 
     @abstractmethod
     async def _write(self, verb: Verb, resource: str, body: Json, stored: Json | None) -> Json:
         """Makes one write, and returns the object as it is then stored.
 
-        An apply that changes nothing is left out. Any other apply is a Conflict unless `stored` is still what exists.
+        An apply that changes nothing is skipped. Any other apply raises Conflict if `stored` is out of date.
         """
 
     @abstractmethod
@@ -113,8 +113,8 @@ class BaseContext(ABC):
             raise ValueError("apply needs metadata.name; for generateName, use create")
 
         if self._is_absent_from_cache(resource, name):
-            # The object is probably new, so the write is tried without asking first. It can only create an object: if
-            # there is one that the cache lacks, because the cache is behind or the object has no tag, nothing changes.
+            # The object is probably new, so the write is tried without a read first. This write can only create. If the
+            # object exists after all, because the cache is behind or the object has no tag, the write is a Conflict.
             with suppress(Conflict):
                 return await apply_over(None)
             stored = await self.fetch(resource, name)
@@ -160,16 +160,16 @@ class BaseContext(ABC):
             self._check_not_controlled_by_another(resource, wanted, stored)
             if not adopt:
                 await self._check_not_made_by_another(resource, wanted, stored)
-        elif self._is_first_child_of_its_name(resource, wanted):
+        elif self._is_new_child(resource, wanted):
             return await self._write("apply", resource, wanted, None)
         allowed = await self._check_owner(wanted, stored)
         return await self._write("apply", resource, allowed, stored)
 
-    def _is_first_child_of_its_name(self, resource: str, wanted: Json) -> bool:
+    def _is_new_child(self, resource: str, wanted: Json) -> bool:
         """Whether a missing child is simply new, so that the subject need not be read again.
 
         A child that this process has applied before may have been deleted by the garbage collector, and must then not
-        come back. Any other child counts as new: if the subject's deletion has just begun, it is collected too.
+        come back. Any other child counts as new. If the subject's deletion has just begun, that child is deleted too.
         """
         subject = self._subject()
         if not subject or is_deleting(subject):
@@ -177,10 +177,10 @@ class BaseContext(ABC):
         return not self._has_applied(resource, wanted["metadata"]["name"])
 
     async def _check_not_made_by_another(self, resource: str, wanted: Json, stored: Json) -> None:
-        """Keeps a tenant's object that merely has a child's name from being overwritten, and deleted with the subject.
+        """Raises Conflict for someone else's object, which would be overwritten and later deleted with the subject.
 
-        A child that has lost its owner, as an orphan or in a restored backup, still has the fields that this
-        controller applied. A subject that is being deleted sets no owner, and may also reach orphans that it `create`d.
+        A child that has lost its owner, as an orphan or in a restored backup, is known by the fields that this
+        controller applied. While the subject is being deleted no owner is set, so a child from `create` passes too.
         """
         subject = self._subject()
         if not subject or not is_owned_by(wanted, subject) or is_owned_by(stored, subject):
@@ -209,9 +209,10 @@ class BaseContext(ABC):
         return subject["metadata"].get("uid") if subject else None
 
     async def _check_owner(self, wanted: Json, stored: Json | None) -> Json:
-        """Returns what may be written. Raises OwnerDeleted for a new child that the subject may not have.
+        """Returns `wanted` as it may be written. Raises OwnerDeleted if the subject's deletion forbids the write.
 
-        A subject that is being deleted adopts nothing, and gets new children only from its cleanup handler.
+        A subject that is being deleted adopts nothing, so its owner reference is left out for an existing object. Such
+        a subject gets new children only from its cleanup handler.
         """
         subject = self._subject()
         if not subject or not is_owned_by(wanted, subject):
@@ -261,7 +262,7 @@ class BaseContext(ABC):
             **observed,
         }
         changes = {
-            # The list is replaced whole, so the write must fail if someone has added a condition meanwhile.
+            # The patch replaces the entire list, so the write must fail if someone has added a condition meanwhile.
             "metadata": {"resourceVersion": stored["metadata"]["resourceVersion"]},
             "status": {"conditions": list(conditions.values()), **observed},
         }

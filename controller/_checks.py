@@ -12,7 +12,7 @@ from nsgate.core.model.scope import Scope
 
 
 def scope_of_named_controller(name: str, handlers: Handlers, config: Config) -> str:
-    """The scope that the config gives the controller of this `--name`. A scope in the program must agree with it."""
+    """The scope of the config's controller with this `--name`. `Controller(scope=...)` may name no other scope."""
     for controller in config.controllers:
         if controller.name == name and handlers.scope in (None, controller.scope):
             return controller.scope
@@ -44,7 +44,7 @@ def check_handlers(handlers: Handlers, config: Config, *, is_named: bool) -> Non
 
 
 def _check_default_account_has_rights(handlers: Handlers, config: Config) -> None:
-    """An unnamed controller runs as `nsgate-controller`, which has no rights in a scope that is only for viewers."""
+    """Raises if handlers need a scope where `nsgate-controller`, an unnamed controller's account, has no rights."""
     candidates = [scope for scope in config.scopes if handlers.scope in (None, scope.name)]
     served_resources = resources_of([scope for scope in candidates if uses_controller(scope)])
     for scope in candidates:
@@ -70,7 +70,7 @@ def _check_resources_are_listed(handlers: Handlers, config: Config, scopes: list
 
 
 def _check_finalizer_holds_drains(handlers: Handlers, scopes: list[Scope]) -> None:
-    """A namespace that opts out must stay served until the cleanup handlers have removed their finalizer."""
+    """Raises unless a namespace that opts out stays served until the cleanup handlers have removed their finalizer."""
     for handler in handlers.cleanup.values():
         if not all(listed_finalizers(scope, [handlers.finalizer]) for scope in scopes):
             raise Problem(

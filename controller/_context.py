@@ -77,8 +77,8 @@ class Context(Protocol):
         """Creates or updates an object by server-side apply, unless nothing would change. Returns it as stored.
 
         The tag and the owner are set as in `create`, but an owner that is being deleted adopts nothing. Raises Conflict
-        if another owner controls the object. Without `adopt`, an object that someone else has made is not given an
-        owner either, and raises Conflict too.
+        if another owner controls the object. If `owned` and not `adopt`, also raises Conflict for an object that
+        someone else has made.
         """
 
     async def patch(self, resource: str, name: str, changes: dict[str, Any]) -> dict[str, Any]:
@@ -88,10 +88,13 @@ class Context(Protocol):
         """Deletes an object. Does nothing if there is no such object."""
 
     async def set_status(self, status: dict[str, Any]) -> None:
-        """Merges `status` and `observedGeneration` into the status of this call's object. No further call results."""
+        """Merges `status` and `observedGeneration` into the status of this call's object. This queues no reconcile."""
 
     async def set_condition(self, type: str, status: bool | None, reason: str, message: str = "") -> None:
-        """Sets one entry of `status.conditions`, in the way of `set_status`. A `status` of None means Unknown."""
+        """Sets one entry of `status.conditions`, as `set_status` would. A `status` of None means Unknown."""
 
     async def event(self, reason: str, message: str, *, warning: bool = False) -> None:
-        """Posts an Event about this call's object. Repeats are counted in one Event, and a failure is only logged."""
+        """Posts an Event about this call's object or, if the call has no object, about the namespace.
+
+        Repeats are counted in one Event, and a failure is only logged.
+        """

@@ -45,7 +45,7 @@ AnyFunction = TypeVar("AnyFunction", bound=Callable[..., object])
 
 
 class Controller:
-    """Calls handlers for the objects of one scope or, without `scope`, of all scopes.
+    """Calls handlers for the objects of one scope or, without `scope`, of all that `nsgate-controller` serves.
 
     Calls are level-triggered, run one at a time for each object, and start once the object's cache has synced. A call
     that raises is retried with backoff. A controller with no handlers prints each call as a line of JSON.
@@ -61,7 +61,7 @@ class Controller:
     ) -> Callable[[ObjectFunction], ObjectFunction]:
         """Registers `async def (obj, ctx)`, which is called for an object that is present.
 
-        The handler is also called when a child changes whose resource is in `owns` and whose controller is the object.
+        `owns` lists the resources of the object's children. A change of a child also calls the handler for its owner.
         `when` says which changes of the object itself count. If the handler returns a timedelta, it is called again
         after that time. Annotate `obj` with a pydantic model to get an instance of the model.
         """
@@ -102,7 +102,7 @@ class Controller:
         return handler
 
     def lifespan(self, manager: LifespanFunction) -> LifespanFunction:
-        """Registers a function that returns an async context manager, inside which each replica serves."""
+        """Registers a function that returns an async context manager. The process serves inside that context."""
         is_undecorated = inspect.isasyncgenfunction(manager) or inspect.iscoroutinefunction(manager)
         if is_undecorated or not takes_arguments(manager, 0):
             raise TypeError("lifespan takes no arguments, and goes above @contextlib.asynccontextmanager")
@@ -112,15 +112,15 @@ class Controller:
     async def add_cluster(self, name: str, kubeconfig: str | os.PathLike[str] | Mapping[str, Any]) -> None:
         """Serves another cluster, or gives an added cluster new credentials. This works before and after start.
 
-        `kubeconfig` is a path, or a kubeconfig's text or parsed form; the last two may not refer to files. Raises
-        ValueError for a kubeconfig that cannot be used. Does not wait for the cluster to answer.
+        `kubeconfig` is a path, YAML text or a mapping. Text or a mapping may not refer to files. Raises ValueError for
+        a kubeconfig that cannot be used. Does not wait for the cluster to answer.
         """
         fleet = self._fleet
         # Before the start, --allow-exec is not known yet, so a credential command is checked at the start.
         allowed_commands = fleet.allowed_commands if fleet else None
         try:
             if not name or name == LOCAL:
-                raise Problem("that name is not free; choose another")
+                raise Problem("that name is empty or reserved; choose another")
             context = _load_context(kubeconfig)
             self._added_clusters[name] = RemoteCluster(name, sanitise(context, allowed_commands))
         except Problem as error:
@@ -131,7 +131,7 @@ class Controller:
     async def remove_cluster(self, name: str) -> None:
         """Undoes `add_cluster`, and returns once the cluster's objects have been reported as having left.
 
-        Raises KeyError for a cluster that `add_cluster` has not added.
+        Those reports get 10 seconds at most. Raises KeyError for a cluster that `add_cluster` has not added.
         """
         del self._added_clusters[name]
         if self._fleet:
@@ -153,7 +153,7 @@ class Controller:
         allow_exec: Collection[str] | None = None,
         name: str | None = None,
     ) -> None:
-        """Serves until cancelled. The options are `nsgate controller`'s flags, and default to their variables."""
+        """Serves until cancelled. The options are `nsgate controller`'s flags, and default to `NSGATE_*` variables."""
         if isinstance(allow_exec, str):
             allow_exec = [allow_exec]
         options = ControllerOptions.resolve(

@@ -23,14 +23,14 @@ class KnownObject:
     uid: str
     saw_deleted_event: bool = False
     why_gone: Why | None = None  # decided once, so that a failing gone handler is retried with the same reason
-    last_change_accepted: bool = False  # by the reconcile handler's predicate
+    last_change_accepted: bool = False  # whether the reconcile handler's `when` accepted the object's last change
     # For each resource and name that the handler has applied, a digest of the stored and the wanted object, taken when
     # they agreed. While the digest is the same, `ctx.apply` sends nothing. This is None until the first apply.
     applied_digests: dict[tuple[str, str], bytes] | None = None
 
 
 async def find_why_gone(served: Served, cache: ScopedCache, key: Key, known: KnownObject) -> Why | None:
-    """Why the object is no longer in the cache. None means that the cache may be behind, and to ask again later.
+    """Why the object is no longer in the cache. None means that the cache may be behind, so ask again later.
 
     A watch sends DELETED also for an object that has merely lost its tag, so only a GET can tell.
     """
@@ -41,7 +41,7 @@ async def find_why_gone(served: Served, cache: ScopedCache, key: Key, known: Kno
         stored = await served.api.get(kind.path(key.namespace, key.name), accept=METADATA)
     except NotServed:
         return await _find_why_kind_is_gone(served, cache, key, known)
-    except NotFound:  # not the object, but the resource's path
+    except NotFound:  # the resource's path is missing; a missing object gives None instead
         served.discovery.forget(key.resource)
         return None
     except Forbidden:
@@ -58,7 +58,10 @@ async def find_why_gone(served: Served, cache: ScopedCache, key: Key, known: Kno
 
 
 async def _find_why_kind_is_gone(served: Served, cache: ScopedCache, key: Key, known: KnownObject) -> Why | None:
-    """Deleting a CRD deletes its objects. An API that is merely unavailable deletes nothing."""
+    """Why an object is gone, when the API server no longer serves its kind.
+
+    Deleting a CRD deletes its objects, but an API that is merely unavailable deletes nothing.
+    """
     try:
         crd = await served.api.get(CRDS.path(name=key.resource), accept=METADATA)
     except Forbidden:

@@ -31,7 +31,7 @@ log = logging.getLogger("nsgate")
 
 NamespacedName = tuple[str, str]
 ChangeListener = Callable[[str, str, Entry | None, Entry | None], None]  # namespace, name, old entry and new entry
-_ASK_AGAIN_SECONDS = 1
+_ASK_AGAIN_SECONDS = 1  # while it is not clear why an object has gone from the cache
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Dispatcher(Reconciler[NamespacedName]):
 
     @contextmanager
     def writing_status(self, namespace: str, name: str) -> Iterator[None]:
-        """Inside this block, a change of only the object's status queues no call. A handler would else wake itself."""
+        """Inside this block, a change of only the object's status queues no call, so a handler does not wake itself."""
         self._status_writes.append((namespace, name))
         try:
             yield
@@ -221,7 +221,7 @@ class Dispatcher(Reconciler[NamespacedName]):
         )
 
     async def _report_gone(self, key: Key, known: KnownObject) -> float:
-        """Calls the gone handler and forgets the object. Returns the seconds until the name is looked at again."""
+        """Calls the gone handler and forgets the object. Returns the seconds until the name is reconciled again."""
         if self._handlers.gone:
             why = known.why_gone or await find_why_gone(self._served, self.cache, key, known)
             if why is None:

@@ -69,7 +69,7 @@ class Fleet:
         self._cluster_tasks.want(self._clusters.values())
 
     async def wait_for_removal(self, name: str) -> None:
-        """Stops a cluster that has been taken out of `added_clusters`, unless a Secret also gives that name."""
+        """Stops a cluster that has left `added_clusters` and waits for that, unless a Secret also gives its name."""
         cluster = self._clusters.get(name)
         self.update_clusters()
         if CLUSTER.get() == name:

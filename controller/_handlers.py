@@ -55,7 +55,7 @@ class Handler:
     """One registered function. The constructor raises TypeError if the function or its predicate cannot be called.
 
     `resources` must all be in the scope. The first is the resource that the function handles, and the others are those
-    of `owns`. `title` is what the handler is registered for: by default the first resource, else "joined" or "left".
+    of `owns`. `title` is the first resource or, for a handler of namespaces, "joined" or "left".
     """
 
     def __init__(
@@ -114,7 +114,7 @@ class Handler:
             if isinstance(results, str):
                 return [results]
             return list(results or ())
-        except ModelMismatch:  # reported when the object's own handler is called
+        except ModelMismatch:  # only reconcile and cleanup handlers report such an object
             return []
         except Unsynced:  # when that cache syncs, all its objects are queued anyway
             return []
@@ -124,7 +124,7 @@ class Handler:
             return []
 
     def accepts(self, old: Json | None, new: Json) -> bool:
-        """Whether the handler's predicate accepts a change. No predicate, or one that raises, accepts every change."""
+        """Whether the handler's predicate accepts a change. True if there is no predicate, or if it raises."""
         try:
             return not self.when or self.when(old, new)
         except Exception:
@@ -196,7 +196,7 @@ def takes_arguments(function: Callable[..., Any], count: int) -> bool:
 
 def _check_signature(function: Callable[..., Any], shape: Shape, title: str) -> None:
     is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inspect.unwrap(function))
-    # Other callables than plain functions may return an awaitable without looking async.
+    # Only plain functions are checked: another callable may return an awaitable without looking async.
     if inspect.isfunction(function) and is_async != shape.is_async:
         fault = "is async" if is_async else "is not async"
         raise TypeError(f"the handler for {title} {fault}; write {shape}")

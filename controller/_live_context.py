@@ -69,7 +69,7 @@ class LiveContext(BaseContext):
             return self._list_namespace(resource, namespace)
         if self._served.is_sharded:
             raise LookupError("a sharded controller holds only some namespaces; give `list` the call's namespace")
-        self._require_dispatcher(resource)  # also if no namespace is served
+        self._require_dispatcher(resource)  # raises for an unknown resource even if no namespace is served
         objects = []
         for served_namespace in sorted(self._served.of(self.key.scope)):
             objects += self._list_namespace(resource, served_namespace)

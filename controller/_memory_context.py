@@ -106,12 +106,13 @@ class MemoryContext(BaseContext):
         return self._guess_resource(obj)
 
     def _guess_resource(self, obj: Json) -> str:
-        """Stands in for discovery. A CRD may have an irregular plural, so a similar name in a handler is preferred."""
+        """The object's resource. A CRD's plural may be irregular, so a similar resource that a handler names wins."""
         regular = built_in(obj["apiVersion"], obj["kind"]).resource
         handled = self._handlers.resources
         if regular in handled:
             return regular
         _, group = split(regular)
+        # A similar plural differs only in the last two letters, and may be one letter longer: "wolfs" and "wolves".
         stem = plural_of(obj["kind"])[:-2]
         for resource in sorted(handled):
             _, its_group = split(resource)

@@ -35,8 +35,8 @@ class HandlerStats:
 
     calls: int = 0
     errors: int = 0
-    seconds: float = 0
-    buckets: list[int] = field(default_factory=lambda: [0] * len(_BUCKET_SECONDS))
+    seconds: float = 0  # the sum over all calls
+    buckets: list[int] = field(default_factory=lambda: [0] * len(_BUCKET_SECONDS))  # calls by duration, not cumulative
 
     def add_duration(self, seconds: float) -> None:
         self.seconds += seconds

@@ -40,7 +40,7 @@ class NamespaceCalls:
         await self._queue.run()
 
     def configure(self, scope_names: Collection[str], workers: int) -> None:
-        """Follows a new config, by looking again at every namespace that has joined or is served now."""
+        """Follows a new config, by queueing every namespace that has joined or is served now."""
         self._scope_names = scope_names
         self._queue.resize(workers)
         for membership in self._joined_uids:
@@ -54,6 +54,7 @@ class NamespaceCalls:
             self._queue.add(_Membership(scope_name, namespace))
 
     async def _call_next_handler(self, membership: _Membership) -> float | None:
+        """Calls `joined` or `left` if the namespace's state differs from what the handlers were last told."""
         scope_name, namespace = membership
         if self._served.is_elsewhere(scope_name, namespace):
             self._joined_uids.pop(membership, None)
@@ -73,7 +74,7 @@ class NamespaceCalls:
             del self._joined_uids[membership]
         elif uid is not None:
             self._joined_uids[membership] = uid
-        return 0  # look again at once: a namespace that was replaced gets `left` and then `joined`
+        return 0  # queued again at once: a namespace that was replaced gets `left` and then `joined`
 
     def _uid_if_served(self, membership: _Membership) -> str | None:
         """The uid of a served namespace, or "" if the process does not read Namespaces. None if it is not served."""

@@ -15,7 +15,7 @@ from nsgate.core.kube.owners import COLLECTOR_FINALIZERS, is_being_collected, is
 async def call_handler(
     handlers: ObjectHandlers, finalizer: str, obj: Json, context: Context, *, change_accepted: bool
 ) -> float | None:
-    """Calls the handler that the object's state asks for, if any. Returns the seconds until the next call, if any.
+    """Calls `cleanup`, `reconcile` or neither, by the object's state. Returns the seconds until the next call, if any.
 
     `change_accepted` says that the reconcile handler's predicate has accepted the object's last change.
     """

@@ -93,7 +93,7 @@ class ControllerProcess:
             self.fleet = None
 
     def _local_namespaces(self, process: Process) -> ServedNamespaces:
-        """With `--namespaced` there is no keeper and no right to read Namespaces, so there are no tags or drains."""
+        # With `--namespaced` there is no keeper and no right to read Namespaces, so there are no tags or drains.
         namespaced = self._options.namespaced
         members = Members(process.api, process.sources, override=self._list_override, fixed=namespaced)
         return ServedNamespaces(LOCAL, members, tags=not namespaced, drains=not namespaced)

@@ -23,6 +23,8 @@ from nsgate.core.runtime.served import Served
 
 log = logging.getLogger("nsgate")
 
+_EVENT_REPEAT_SECONDS = 60  # the count of an Event that repeats is written at most this often
+
 
 class ClusterRuntime:
     """Owns one cluster's dispatchers, one for each resource of each served scope, and its `NamespaceCalls`."""
@@ -32,7 +34,7 @@ class ClusterRuntime:
         self._served = served
         self._handlers = handlers
         self._dispatchers: dict[tuple[str, str], Dispatcher] = {}  # by scope and resource
-        events = Recorder(served.api, Throttle(count_repeats_every=60))
+        events = Recorder(served.api, Throttle(count_repeats_every=_EVENT_REPEAT_SECONDS))
         self._access = ClusterAccess(served, handlers, events, self._dispatchers)
         self._dispatcher_settings = DispatcherSettings(
             process, served, handlers, new_context=partial(LiveContext, self._access), on_finished=self._drop_finished
@@ -90,7 +92,7 @@ class ClusterRuntime:
         handled = handlers.resources
         if ANY_RESOURCE in handled:
             return scopes
-        # All were listed at start, but a later config may have dropped some.
+        # The scopes listed every handled resource at start, but a later config may have dropped some.
         for resource in sorted(handled - resources_of(scopes)):
             log.warning("the handlers for %s are idle, because the scope's resources no longer list it", resource)
         if handlers.namespaces:

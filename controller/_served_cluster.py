@@ -110,7 +110,7 @@ class ServedCluster:
         self._on_removed(self.name)
 
     async def _connect(self, remote: RemoteCluster, connection: AsyncExitStack) -> Api | None:
-        """Opens a client, which `connection` will close. If the credentials cannot be used, logs why."""
+        """Opens a client, which `connection` will close. For unusable credentials, logs why and returns None."""
         api = None
         problem = Problem(remote.problem) if remote.problem else None
         if remote.kubeconfig:
@@ -124,7 +124,7 @@ class ServedCluster:
         if not problem:
             self._problem_log.forget()
         elif self._members:
-            self._problem_log.say(f"{problem} (the last good credentials stand)")
+            self._problem_log.say(f"{problem} (the last good credentials stay in use)")
         else:
             self._problem_log.say(str(problem))
         return api
@@ -190,8 +190,8 @@ class ServedCluster:
     async def _lead(self, api: Api, members: Members, fallback_namespace: str, runtime: ClusterRuntime) -> None:
         """Competes for the Lease in the remote cluster, and runs the handlers while this replica holds the Lease.
 
-        The Lease is in the namespace that is named like nsgate's own, or else in `fallback_namespace`. All replicas
-        must use the same Lease, whenever they started, so they move when that namespace appears or disappears.
+        The Lease is in `fallback_namespace`, unless the cluster has a namespace with the name of nsgate's own. All
+        replicas must use the same Lease, so each switches Leases when that namespace appears or disappears.
         """
         system_ns = self._settings.process.system_ns
 
@@ -222,9 +222,9 @@ def _state_for(failure: Problem, *, otherwise: str) -> str:
 
 
 def is_same_cluster(old: RemoteCluster, new: RemoteCluster) -> bool:
-    """Whether the running watches can go on under the new description.
+    """Whether two descriptions mean the same cluster and watch settings, so that the running watches can go on.
 
-    In another cluster their resource versions would mean nothing, and every object would look deleted.
+    In another cluster the watches' resource versions would mean nothing, and every object would look deleted.
     """
     if not old.kubeconfig or not new.kubeconfig:
         return True  # the last good credentials stay in use

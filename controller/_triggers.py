@@ -31,7 +31,7 @@ class Triggers:
         return not self._maps and not self._owner_resources
 
     def note_change(self, namespace: str, name: str, old_entry: Entry | None, new_entry: Entry | None) -> None:
-        """Queues what the object leads to, both in its old form and in its new form."""
+        """Queues the object's owner and the keys that the maps return, for both its old form and its new form."""
         served = self._access.served
         if namespace not in served.of(self._scope_name):
             return

@@ -28,7 +28,7 @@ _MAX_NAMESPACES_NAMED = 5
 async def update_attachments(
     sync: Sync, from_hook: list[Json], types: dict[str, AttachmentType], current: dict[ObjectKey, Json]
 ) -> None:
-    """Makes the `current` attachments match those `from_hook`. An attachment that fails stops no other."""
+    """Makes the `current` attachments match those `from_hook`. If one write fails, the others are still made."""
     wanted = _parse_reply(sync, from_hook, types)
     is_reply_faulty = bool(sync.refusals)
     wanted = _keep_within_scope(sync, wanted)
@@ -37,7 +37,7 @@ async def update_attachments(
     sync.history.compared_digests = {key: digests[key] for key in digests if key in wanted}
 
     await _create_and_update(sync, wanted, current)
-    # A faulty reply may have meant to keep what it seems to leave out, so nothing is deleted then.
+    # An invalid entry of the reply may have been meant for an existing attachment, so nothing is deleted then.
     if not is_reply_faulty:
         for key in sorted(current.keys() - wanted.keys()):
             await _delete(sync, key, current[key])
@@ -98,10 +98,10 @@ async def _create_and_update(
 ) -> None:
     """Makes each change at once, except in a rolling update.
 
-    A rolling update changes one attachment in a sync, and only if all that need no change exist and are ready.
+    A rolling update changes one attachment per sync, and only if none is missing and the up-to-date ones are ready.
     """
     rolling_changes = []
-    may_roll_on = True
+    may_continue_rolling = True
     for key, attachment in wanted.items():
         stored = current.get(key)
         rule = attachment.type.rule
@@ -115,14 +115,14 @@ async def _create_and_update(
             rolling_changes.append(change)
             continue
         if is_rolling and not (stored and is_ready(stored, rule)):
-            may_roll_on = False
+            may_continue_rolling = False
         if change:
             await _try_change(sync, change)
 
     if sync.diffs is not None:  # a dry run shows the whole update
         for change in rolling_changes:
             await _try_change(sync, change)
-    elif rolling_changes and may_roll_on:
+    elif rolling_changes and may_continue_rolling:
         await _try_change(sync, rolling_changes[0])
 
 

@@ -79,7 +79,7 @@ def is_adoptable(obj: Json, parent: Json, decorator: Decorator) -> bool:
 
 
 def selector_matches(selector: Json | None, labels: Labels) -> bool:
-    """Whether labels match a LabelSelector from a parent or a customize hook. No selector matches everything."""
+    """Whether labels match a LabelSelector from a parent or a customize hook. True if `selector` is None."""
     try:
         given_fields = {key: value for key, value in (selector or {}).items() if value}
         terms = LabelSelector.model_validate(given_fields).terms
@@ -130,7 +130,7 @@ def parse_attachment(
 
 
 def is_ready(obj: Json, rule: ChildRule) -> bool:
-    """Whether a rolling update may go on past this attachment."""
+    """Whether the attachment's status is current and passes the rule's `statusChecks`, as a rolling update requires."""
     if is_deleting(obj):
         return False
     observed_generation = (obj.get("status") or {}).get("observedGeneration")
@@ -144,7 +144,7 @@ def _is_safe_name(name: object) -> bool:
 
 
 def _metadata_to_apply(given: Json, namespace: str, parent: Json, decorator: Decorator) -> Json:
-    """A hook may echo a stored object whole, so only the fields that a client sets are kept."""
+    """The hook's metadata with the decorator's marks and the owner added. Fields that the server sets are dropped."""
     labels = dict(given.get("labels") or {})
     if decorator.controller.spec.generate_selector:
         labels[PARENT_UID_LABEL] = parent["metadata"]["uid"]

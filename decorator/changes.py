@@ -16,7 +16,7 @@ from nsgate.decorator.attachments import WantedAttachment
 from nsgate.decorator.diffs import comparable, describe_diff
 from nsgate.decorator.keys import ObjectKey
 
-# "update" is a server-side apply. "patch" is a merge patch, for where applying would give an invalid object.
+# "update" is a server-side apply. "patch" is a merge patch, used when applying would give an invalid object.
 ChangeVerb = Literal["create", "update", "patch", "adopt", "recreate", "delete"]
 
 
@@ -61,7 +61,7 @@ async def plan_update(api: Api, attachment: WantedAttachment, kind: Kind, stored
     except Invalid:
         if not recreates:
             raise
-        # Either a field is immutable, or the new object is invalid, and then the old one must not be deleted for it.
+        # Either a field is immutable, or the new object is invalid. In the second case the old object must stay.
         # A dry run of a creation tells which: an invalid object raises Invalid, and a valid one finds its name taken.
         with suppress(Conflict):
             await api.call("POST", kind.path(key.namespace), query={"dryRun": "All"}, body=wanted)

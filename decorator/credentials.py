@@ -47,7 +47,7 @@ class HookCredentials:
         return credentials
 
     def _endpoint_for(self, url: str) -> Endpoint | None:
-        """An entry for "HOST:PORT" wins over one for the host as the URL writes it."""
+        """The entry of `endpointConfigs` for the URL's "HOST:PORT", or else for the host as the URL writes it."""
         parts = urlsplit(url)
         default_port = 443 if parts.scheme == "https" else 80
         host_and_port = f"{parts.hostname}:{parts.port or default_port}"

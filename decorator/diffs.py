@@ -1,6 +1,7 @@
 """Compares two forms of an object, and describes the difference for `nsgate decorator --dry-run`."""
 
 import difflib
+from typing import Literal
 
 import msgspec
 
@@ -31,7 +32,7 @@ def describe_diff(title: str, before: Json | None, after: Json | None) -> str:
     return "\n".join([f"# {title}", *without_file_names])
 
 
-def _yaml_lines(obj: Json | None, *, other: Json | None, age: str) -> list[str]:
+def _yaml_lines(obj: Json | None, *, other: Json | None, age: Literal["old", "new"]) -> list[str]:
     if obj is None:
         return []
     shown = comparable(obj)
@@ -45,8 +46,8 @@ def _yaml_lines(obj: Json | None, *, other: Json | None, age: str) -> list[str]:
     return dump_yaml(with_sorted_keys).splitlines()
 
 
-def _hide_values(shown: Json, other: Json, field: str, age: str) -> None:
-    """Replaces the values of the mapping `shown[field]`. One that differs in `other` is marked, so the diff has it."""
+def _hide_values(shown: Json, other: Json, field: str, age: Literal["old", "new"]) -> None:
+    """Hides each value of `shown[field]`. One that differs in `other` is marked with `age`, so the diff shows it."""
     if field not in shown:
         return
     other_items = _as_mapping(other.get(field)).items()

@@ -15,7 +15,7 @@ from nsgate.decorator.namespaces import NamespaceWatches
 from nsgate.decorator.reconciler import ParentReconciler
 from nsgate.decorator.sync import run_sync
 
-_SYNC_TIMEOUT_SECONDS = 20  # for the config and the namespaces, and again for each decorator's caches
+_CACHE_WAIT_SECONDS = 20  # for the config and the namespaces, and again for each decorator's caches
 _POLL_SECONDS = 0.1
 
 
@@ -39,7 +39,7 @@ class _DryRun:
     async def show_all(self) -> None:
         process = self._process
         try:
-            await with_timeout(self.namespaces.wait_until_synced(), _SYNC_TIMEOUT_SECONDS)
+            await with_timeout(self.namespaces.wait_until_synced(), _CACHE_WAIT_SECONDS)
         except TimeoutError:
             raise Problem(f"found no config in namespace {process.system_ns}; pass --namespace") from None
         for decorator in process.sources.config.decorators:
@@ -49,7 +49,7 @@ class _DryRun:
                 await alongside(self._show_decorator(decorator, reconciler), reconciler.cache.run())
 
     async def _show_decorator(self, decorator: Decorator, reconciler: ParentReconciler) -> None:
-        deadline = time.monotonic() + _SYNC_TIMEOUT_SECONDS
+        deadline = time.monotonic() + _CACHE_WAIT_SECONDS
         namespaces = [""] if decorator.has_cluster_parents else sorted(self.namespaces.served.of(decorator.scope))
         for namespace in namespaces:
             diffs = await self._diffs_once_synced(decorator, reconciler, namespace, deadline)
@@ -60,7 +60,7 @@ class _DryRun:
     async def _diffs_once_synced(
         self, decorator: Decorator, reconciler: ParentReconciler, namespace: str, deadline: float
     ) -> list[str]:
-        """The diffs for one namespace's parents. Until the deadline, a cache that has not synced means a new start."""
+        """The diffs for one namespace's parents. If a cache has not synced, tries them all again until the deadline."""
         while True:
             diffs: list[str] = []
             try:

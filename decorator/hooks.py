@@ -32,7 +32,7 @@ _CALLS = Counter(
 )
 
 _MAX_REPLY_MIB = 16
-_PYTHON_HOOK_SECONDS = 10
+_PYTHON_HOOK_SECONDS = 10  # the timeout of a hook that is a Python function
 _MAX_THREADS = 64  # a thread that hangs cannot be stopped, so their number is limited instead
 _MAX_RETRY_AFTER_SECONDS = 3600
 
@@ -97,7 +97,7 @@ class HookClient:
             raise Problem(type(error).__name__) from None
 
     async def _call_function(self, function_name: str, body: bytes) -> bytes:
-        """Passes request and reply through JSON, so that a function sees and may return just what a webhook would."""
+        """Calls a hook that is a Python function. The request and the reply pass through JSON, as a webhook's do."""
         function = getattr(self._module, function_name, None)
         if not callable(function):
             raise Problem(f"there is no function {function_name}; start the decorator with --hooks MODULE")
@@ -116,7 +116,7 @@ class HookClient:
             raise Problem(f"{function_name} raised {type(error).__name__} at {frame.filename}:{frame.lineno}") from None
 
     def _run_in_thread(self, function: Callable[[Json], Any], request: Json) -> "asyncio.Future[Any]":
-        """Uses a daemon thread, because an executor's thread that hangs would keep the process from exiting."""
+        """Calls the function in a daemon thread. A hung executor thread would keep the process from exiting."""
         if not self._free_threads.acquire(blocking=False):
             raise Problem(f"{_MAX_THREADS} earlier calls are still running")
         result: Future[Any] = Future()
@@ -136,7 +136,7 @@ class HookClient:
 
 @asynccontextmanager
 async def open_hooks(api: Api, decorator: Decorator, module: ModuleType | None) -> AsyncIterator[HookClient]:
-    """A client with connections of its own. Its session sets no time limit, because each hook has its own."""
+    """Opens a HookClient with its own connections. The session has no timeout, because each hook has one."""
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=1)
     async with aiohttp.ClientSession(
         connector=connector, cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout()

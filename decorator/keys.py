@@ -7,7 +7,7 @@ class ObjectKey(NamedTuple):
     """Names a parent, an attachment or a related object.
 
     The `resource` of a parent or an attachment is pinned to the manifest's version, as in "deployments.apps@apps/v1".
-    A Namespace counts as lying in itself. Any other cluster-scoped object has the `namespace` "".
+    A Namespace has its own name as its `namespace`. Any other cluster-scoped object has the `namespace` "".
     """
 
     resource: str

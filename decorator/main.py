@@ -23,7 +23,7 @@ async def serve(process: Process, module: ModuleType | None) -> None:
 
 
 class _DecoratorProcess:
-    """Runs the decorators. Each is identified by its whole config as JSON, so one that changes starts afresh."""
+    """Runs the decorators. Each is keyed by its config as JSON, so a decorator whose config changes is restarted."""
 
     def __init__(self, process: Process, module: ModuleType | None) -> None:
         self._process = process
@@ -63,7 +63,7 @@ class _DecoratorProcess:
             await tasks.run()
 
     def _wanted_decorators(self, served: Served) -> dict[str, Decorator]:
-        """A decorator that spans namespaces cannot be split. It runs on the replica with the cluster-scoped shard."""
+        """The decorators that this replica runs. One that spans namespaces runs only with the cluster-scoped shard."""
         may_span = not isinstance(served, Share) or served.holds(CLUSTER_SCOPED)
         return {
             decorator.model_dump_json(): decorator

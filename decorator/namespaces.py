@@ -12,9 +12,9 @@ from nsgate.core.runtime.served import ServedNamespaces
 
 
 class NamespaceWatches:
-    """`served` says which namespaces each scope serves, from their metadata alone.
+    """Watches Namespaces twice. `served` says which namespaces each scope serves, from their metadata alone.
 
-    `store` holds the whole Namespace objects, because hooks are sent Namespaces as parents and as related objects.
+    `store` holds the complete Namespace objects, because hooks are sent Namespaces as parents and as related objects.
     """
 
     def __init__(self, process: Process) -> None:

@@ -68,8 +68,8 @@ def _allowed_changes(sync: Sync, field: str, given: dict[str, str | None]) -> di
 def _observed_generation(sync: Sync, generation: int | None) -> object:
     """The `observedGeneration` for a CompositeController's parent.
 
-    In a kind with no status subresource, writing the status raises the generation. Observing that new generation would
-    write the status again, without end.
+    In a kind with no status subresource, writing the status raises the generation. Reporting that new generation would
+    need another write, without end, so the stored value is kept in that case.
     """
     if generation == sync.history.own_generation:
         stored_status = sync.parent.obj.get("status") or {}

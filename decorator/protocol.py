@@ -144,7 +144,7 @@ def sync_request(decorator: Decorator, parent: Json, attachments: Json, related:
     """The request to a sync hook or a finalize hook, in the decorator's format."""
     manifest = decorator.controller
     if manifest.is_composite:
-        family = {"parent": parent, "children": attachments}
+        objects = {"parent": parent, "children": attachments}
     else:
-        family = {"object": parent, "attachments": attachments}
-    return {"controller": manifest.raw, **family, "related": related, "finalizing": finalizing}
+        objects = {"object": parent, "attachments": attachments}
+    return {"controller": manifest.raw, **objects, "related": related, "finalizing": finalizing}

@@ -28,7 +28,8 @@ from nsgate.decorator.sync import run_sync
 
 log = logging.getLogger("nsgate")
 
-_UNREPORTED_UNSYNCED_TRIES = 6  # a cache usually cannot list for a moment, until a new grant takes effect
+# A cache cannot list until a new grant takes effect, so this many tries in a row may fail before that is reported.
+_UNREPORTED_UNSYNCED_TRIES = 6
 _MAX_EVENTS_PER_SYNC = 10
 _MIN_RESYNC_AFTER_SECONDS = 0.05
 _MIN_RESYNC_PERIOD_SECONDS = 1
@@ -57,7 +58,7 @@ class ParentReconciler(Reconciler[ObjectKey]):
         self._recorder = Recorder(served.api)
         self._dependencies = Dependencies()
         self._histories: dict[ObjectKey, ParentHistory] = {}
-        self._is_scope_decided = False
+        self._is_scope_decided = False  # whether the scope's members are known
 
     def parent_keys(self, namespace: str) -> list[ObjectKey]:
         """The keys of all objects in a namespace that could be parents. Raises Unsynced if a cache has not synced."""
@@ -104,7 +105,7 @@ class ParentReconciler(Reconciler[ObjectKey]):
             await self.cache.run()
 
     def _resume_if_decided(self) -> None:
-        """No parent is synced while the scope's live list is unreadable. Once the list is read, all are queued."""
+        """Queues all parents once the scope's members are known. With a live list, that is after its first read."""
         scope = self._process.sources.config.by_name.get(self._scope_name)
         was_decided = self._is_scope_decided
         self._is_scope_decided = scope is not None and self._served.members.is_decided(scope)
@@ -205,7 +206,7 @@ class ParentReconciler(Reconciler[ObjectKey]):
         return min(delays, default=None)
 
     async def _report(self, sync: Sync) -> None:
-        """Logs each refusal and failure and posts an Event about it, once for as long as the message stays true."""
+        """Logs and posts an Event for each refusal and failure that the last sync did not have, up to a limit."""
         parent = sync.parent
         reason_by_message = dict.fromkeys(sync.refusals, "Refused") | dict.fromkeys(sync.failures, "SyncFailed")
         new_messages = [message for message in reason_by_message if message not in sync.history.reported]

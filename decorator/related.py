@@ -57,7 +57,7 @@ def _namespaces_to_search(sync: Sync, rule: RelatedRule, customize: Hook) -> lis
 
 
 def _implied_namespace(rule: RelatedRule, customize: Hook, parent: Json) -> str | None:
-    """The one namespace that a rule means if it names none: usually the parent's. None means all that are allowed."""
+    """The namespace for a rule that names none, which is usually the parent's. None means all allowed namespaces."""
     if rule.namespace_selector is not None or rule.name == "namespaces":
         return None
     if customize.version == "v2" and not rule.names:  # from v2 on, a rule that selects by label means all namespaces

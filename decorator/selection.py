@@ -26,7 +26,7 @@ class Parent:
     kind: Kind
     obj: Json
     is_selected: bool  # if not, the parent is being finalized
-    namespaces: Mapping[str, bool]  # where attachments may be, each with whether new ones may be created there
+    namespaces: Mapping[str, bool]  # the namespaces where attachments may be; True if new ones may be created there
     membership_labels: Set[str]  # the keys of the parent's labels that decide membership, which no hook may change
 
     @property
@@ -103,15 +103,9 @@ class ParentSelector:
                 return False
         if is_deleting(obj):
             return False
-        if rule.name in scope.tagged and _has_foreign_tag(scope, obj):
-            return False
+        if rule.name in scope.tagged and scope.tag.has_other_value_in(obj["metadata"].get("labels") or {}):
+            return False  # that value assigns the object to another operator
         return rule.matches(obj["metadata"])
-
-
-def _has_foreign_tag(scope: Scope, obj: Json) -> bool:
-    """Whether the object has the tag's key with another value, which assigns the object to someone else."""
-    labels = obj["metadata"].get("labels") or {}
-    return not scope.tag.is_on(labels) and not scope.tag.is_missing_from(labels)
 
 
 def _membership_labels(rule: ParentRule, config: Config) -> set[str]:

@@ -19,10 +19,10 @@ class ParentHistory:
 
     # For each attachment, a digest of the stored and the wanted object, taken when a dry run found no difference.
     compared_digests: dict[ObjectKey, bytes] = field(default_factory=dict)
-    reported: set[str] = field(default_factory=set)  # the messages that have been posted as Events, and still hold
+    reported: set[str] = field(default_factory=set)  # the last sync's refusals and failures, not to be posted again
     throttled_until: float = 0  # the monotonic time that the hook's Retry-After has asked for
     unsynced_count: int = 0  # the syncs in a row that found a cache not ready
-    parent_digest: bytes = b""  # of the parent without its status, at the last sync
+    parent_digest: bytes = b""  # a digest of the parent without its status, at the last sync
     own_generation: int = 0  # the generation that the decorator's own write of the status gave the parent
 
 

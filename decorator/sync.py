@@ -32,7 +32,7 @@ async def run_sync(sync: Sync) -> float | None:
     else:
         reply = SyncReply(finalized=True)  # with `onLeave: delete` there is no hook, and no attachment is wanted
 
-    if not is_being_collected(parent.obj):  # or else the attachments are the garbage collector's business
+    if not is_being_collected(parent.obj):  # otherwise the garbage collector deletes or orphans the attachments
         await update_attachments(sync, reply.wanted, types, attachments)
     await update_parent(sync, reply)
     if not parent.is_selected and reply.finalized and not sync.needs_retry:
