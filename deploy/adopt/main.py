@@ -28,7 +28,7 @@ def adopt(manifests: list[Manifest], options: Options) -> tuple[str, Report]:
     file = ScopeFile(options.config_out, options.scope)
     file.choose_members(options.selector, options.on_demand)
     earlier = _earlier_adoption(manifests, options.flags, file)
-    choices = _choices(manifests, options, earlier)
+    choices = _choices_that_apply(manifests, options, earlier)
     new_objects = NewObjects(earlier.name if earlier else file.unused_adoption_name())
 
     operator = identify_operator(manifests, choices, options.flags, options.system_ns)
@@ -37,7 +37,7 @@ def adopt(manifests: list[Manifest], options: Options) -> tuple[str, Report]:
     viewers = viewers_of(confinement.rights, operator.accounts)
     profile = operator.profile_for(viewers)
     needs = derive_needs(operator, confinement.rights, profile)
-    adoption = _record(new_objects.adoption, operator, confinement, needs, earlier)
+    adoption = _adoption_record(new_objects.adoption, operator, confinement, needs, earlier)
     scope = file.merge(adoption, needs, options.sharded)
     fit_to_scope(operator, scope)
 
@@ -79,7 +79,7 @@ def adopt_live(running: LiveOperator, options: Options) -> tuple[str, Report]:
 
 
 def _limited_to_accounts(options: Options, accounts: set[str], bound: set[str]) -> Options:
-    """Sets --account to a running operator's accounts if its bindings name others too, so that those stay as is."""
+    """Sets --account to the running operator's accounts, so that other accounts in its bindings keep their rights."""
     own_bound = accounts & bound
     if not own_bound:
         raise Problem(f"no ClusterRoleBinding names {', '.join(sorted(accounts))}, so there is nothing to scope")
@@ -128,7 +128,7 @@ def _earlier_adoption(manifests: list[Manifest], flags: Choices, file: ScopeFile
     return file.adoption_of(candidates)
 
 
-def _choices(manifests: list[Manifest], options: Options, earlier: Adoption | None) -> Choices:
+def _choices_that_apply(manifests: list[Manifest], options: Options, earlier: Adoption | None) -> Choices:
     stored = earlier.choices if earlier and not options.forget else Choices()
     choices = combined(stored, options.flags)
     if options.discover:
@@ -136,7 +136,7 @@ def _choices(manifests: list[Manifest], options: Options, earlier: Adoption | No
     return choices
 
 
-def _record(
+def _adoption_record(
     name: str, operator: Operator, confinement: Confinement, needs: Needs, earlier: Adoption | None
 ) -> Adoption:
     """Returns the entry that the scope stores for this adoption. It is validated with the rest of the scope."""

@@ -32,7 +32,7 @@ class Options:
     flags: Choices  # the flags that are stored for later runs; only the given ones are set
     sharded: bool | None = None
     on_demand: bool | None = None
-    forget: bool = False
+    forget: bool = False  # whether to drop the choices that earlier runs have stored
     discover: Discover | None = None
     managers: Sequence[Manager] | None = None  # None, unless the operator was read from a cluster
 

@@ -12,19 +12,19 @@ from nsgate.deploy.adopt.read.files import read_manifests
 
 
 def file_of(config_out: Path, adoption: str) -> Path:
-    """Returns the path of the saved objects. As a .yaml file, `nsgate manifests -f DIRECTORY` would read it."""
+    """Returns the path of the saved objects. It ends in .txt, so that `nsgate manifests -f DIRECTORY` skips it."""
     return config_out.with_name(f"{adoption}.before.txt")
 
 
 def save(file: Path, changed: Mapping[Manifest, str]) -> None:
-    """Saves the objects that a first adoption changes."""
+    """Writes the objects' earlier texts to the file, in place of what the file held."""
     file.write_text("".join(changed.values()), encoding="utf-8")
 
 
 def add_to_saved(file: Path, changed: Mapping[Manifest, str]) -> None:
     """Adds the objects that a later adoption is the first to change, such as a role that an upgrade has brought.
 
-    If no file was saved, none is begun, because these objects alone would not undo the adoption.
+    A missing file is not created, because these objects alone would not undo the adoption.
     """
     if not file.exists():
         return

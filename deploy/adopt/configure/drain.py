@@ -43,9 +43,9 @@ def awaited_kinds(verbs: rules.Verbs, kinds: Kinds, profile: Profile | None) -> 
 def _guess_from_rules(verbs: rules.Verbs, kinds: Kinds) -> list[str]:
     """Returns the kinds whose objects tell the operator what to do, so that it may undo its work when one vanishes.
 
-    Those are its own custom kinds, and the kinds that it watches and does not create. Where nothing shows which custom
-    kinds are its own, all that it watches count. A common kind counts only for an operator that has no other kind,
-    such as an operator that mirrors Secrets.
+    Those are its own custom kinds, and the kinds that it watches and does not create. If nothing shows which custom
+    kinds are its own, every custom kind that it watches counts. The `_COMMON_KINDS` count only for an operator that has
+    no other kind, such as an operator that mirrors Secrets.
     """
     candidates = rules.work_kinds(verbs)
     watched = rules.watched_kinds(verbs)
@@ -53,12 +53,12 @@ def _guess_from_rules(verbs: rules.Verbs, kinds: Kinds) -> list[str]:
     if not own:
         own = [name for name in watched if resources.is_custom(name)]
     made_by_others = {name for name in watched if not verbs[name] & {"*", "create"}}
-    instructions = set(own) | (made_by_others - _COMMON_KINDS)
-    return sorted(instructions or watched or candidates)
+    request_kinds = set(own) | (made_by_others - _COMMON_KINDS)
+    return sorted(request_kinds or watched or candidates)
 
 
 def borrowed_kinds(verbs: rules.Verbs, kinds: Kinds, profile: Profile | None) -> set[str]:
-    """Returns the awaited custom kinds that are another program's, and that the operator only reads.
+    """Returns the other programs' custom kinds in `drain.objects` that the operator cannot create or update.
 
     Such an object, a Certificate for example, is no request for this operator. It must not make its namespace a member
     on demand. Nothing counts as borrowed if the operator's own kinds are unknown, or if a profile names its kinds.

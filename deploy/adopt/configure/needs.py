@@ -21,7 +21,7 @@ class Needs:
     resources: list[str]
     optional: set[str]  # the resources that may not be installed
     finalized: set[str]  # the kinds, other than its own, on which the operator is known to put finalizers
-    objects: list[str] | None  # drain.objects, or None if nothing tells them
+    objects: list[str] | None  # drain.objects, or None if no rule, CRD, flag or profile gives a kind
     borrowed: set[str]  # those of `objects` that are another program's kinds, and make no namespace a member
     finalizers: list[str]  # drain.finalizers
 
@@ -49,7 +49,7 @@ def derive_needs(operator: Operator, rights: dict[str, AccountRights], profile: 
 
     from_flags = [name for name in operator.choices.namespaced if kinds.known[name]]
     not_from_rules = [name for name in from_flags if name not in verbs]
-    if any(_lacks_rules(given) or given.aggregated_roles for given in working_rights):
+    if any(_lacks_rules(account_rights) or account_rights.aggregated_roles for account_rights in working_rights):
         # Some rules may not be in the input, so the operator's CRDs stand in for them.
         not_from_rules += [name for name in kinds.defined if kinds.defined[name] and rules.can_be_listed(name)]
 

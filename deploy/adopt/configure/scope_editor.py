@@ -77,7 +77,7 @@ class ScopeEditor:
         return grant["clusterRole"] in roles
 
     def _is_adopted_without_record(self, needs: Needs) -> bool:
-        """Whether an earlier release adopted this operator. The scope then has its viewers, and no `adopted`."""
+        """Whether the scope has one of the operator's viewers and no `adopted`, as an older nsgate wrote it."""
         if self._before is None or self._adoptions:
             return False
         return any(viewer in self._before.viewers for viewer in needs.viewers)
@@ -118,7 +118,7 @@ class ScopeEditor:
         self._scope["adopted"] = list(entries.values())
 
     def _added_entries(self, adoption: Adoption, needs: Needs) -> Added:
-        """Returns what the operator needs or needed in the scope's lists, without what the user had put there."""
+        """Returns the entries that this run or an earlier one needs in the scope's lists, except the user's own."""
         stored = Added()
         if self._before and not self._is_adopted_without_record(needs):
             stored = Added(
@@ -129,16 +129,17 @@ class ScopeEditor:
         needed = {"resources": needs.resources, "objects": needs.objects or [], "finalizers": needs.finalizers}
         added = {}
         for key, names in needed.items():
-            users_own = set(getattr(stored, key)) - _added_by(self._adoptions, key)
-            operators = set(names) | _added_by([adoption], key)
-            added[key] = tuple(sorted(operators - users_own))
+            by_user = set(getattr(stored, key)) - _added_by(self._adoptions, key)
+            for_operator = set(names) | _added_by([adoption], key)
+            added[key] = tuple(sorted(for_operator - by_user))
         return Added(**added)
 
     def update_holding(self, needs: Needs, *, is_asked_for: bool) -> str | None:
-        """Lists the drain's kinds under `holding`, if the scope takes members on demand. Returns why it cannot, if so.
+        """Adds the drain's kinds to `namespaces.holding`, if the scope takes members on demand or is asked to.
 
-        When a scope turns to demand, the kinds of all its operators count. After that only this operator's kinds are
-        added: all of them if --on-demand asks for that again, and otherwise the new ones. Borrowed kinds are left out.
+        A scope that has no `holding` yet gets the kinds of all its operators. Otherwise only this operator's kinds are
+        added: all of them with --on-demand, and without it those that are new to the scope. `needs.borrowed` is never
+        added. Returns the reason why the resulting list cannot choose the members, or None if it can.
         """
         held = self._scope["namespaces"].get("holding", ())
         if not is_asked_for and not held:
@@ -154,7 +155,7 @@ class ScopeEditor:
         return why_not_on_demand(holding)
 
     def _new_to_scope(self, kinds: list[str]) -> list[str]:
-        """Returns the kinds that the scope did not list. The user has had the chance to decide about the others."""
+        """Returns the kinds that were not in the scope's resources. The user may have left others out on purpose."""
         return [name for name in kinds if name not in self._earlier_resources]
 
     def remove(self, adoption: Adoption) -> None:

@@ -57,7 +57,7 @@ class ScopeFile:
         return found[0] if found else None
 
     def unused_adoption_name(self) -> str:
-        """Returns the scope's name, or else SCOPE.2 and so on. No other scope takes those, as its name has no dot."""
+        """Returns the scope's name, or else SCOPE.2 and so on. Scope names have no dot, so these clash with none."""
         taken = {adoption.name for adoption in self.adoptions}
         name = self._name
         number = 2

@@ -3,6 +3,6 @@
 `steps.py` is the entry. `split_roles` divides each of the operator's ClusterRoles into a part that stays cluster-wide
 and a part that is granted in members, and `close_routes` takes the routes out of both. A role that cannot be edited is
 replaced, by `substitute_roles` and `aggregation`. `outside_members` gives back the little that an operator needs
-elsewhere, and `delegation` tells whether policies must watch the bindings that it writes. `webhooks` runs after step 4,
-as it needs the scope.
+elsewhere, and `delegation` tells whether admission policies must check the bindings that the operator writes.
+`webhooks` runs after step 4, as it needs the scope.
 """

@@ -25,7 +25,7 @@ def private_rule(name: str) -> Json:
 
 
 def close_parts(role: Manifest, roles: ClusterRoles, closer: RouteCloser, new_objects: NewObjects) -> None:
-    """Has an aggregated role leave out each part that opens a route, and take a copy without the route.
+    """Makes an aggregated role select, in place of the parts that open a route, a copy of them without the routes.
 
     The part itself only gets a label, so other roles that aggregate the part lose nothing.
     """
@@ -63,6 +63,6 @@ def add_part(role: Manifest, suffix: str, part_rules: list[Json], new_objects: N
 
 
 def _label_text(role_name: str) -> str:
-    """Returns what stands for a role in a label, since a label cannot hold every role's name."""
+    """Returns a hash of a role's name for use in a label, since not every role's name is valid there."""
     digest = hashlib.sha256(role_name.encode()).hexdigest()
     return f"role-{digest[:16]}"

@@ -1,7 +1,7 @@
 """Takes the routes of core/model/routes.py out of RBAC rules. No rule that comes out gives more than went in.
 
 A route is closed by removing its verbs, or by limiting them to the operator's own objects with `resourceNames`. What
-RBAC cannot limit stays in the rules, and the policies of render/confinement.py hold it.
+RBAC cannot limit stays in the rules, and the admission policies of render/confinement.py limit it.
 """
 
 from collections.abc import Collection, Iterable
@@ -16,7 +16,7 @@ from nsgate.core.model.routes import Closure, Route
 from nsgate.deploy.adopt.identify.rules import Pair, SplitRules, pairs_of, with_pairs, without_repeats
 from nsgate.deploy.adopt.manifest import Manifest
 
-# These routes lead out of a single namespace too, through a stronger account or through that Namespace's own labels.
+# These routes work even when only a RoleBinding gives them. They lead to a stronger account or to Namespace labels.
 _ROUTES_IN_GRANTS = (routes.BIND, routes.ESCALATE, routes.IMPERSONATE)
 _CLUSTER_RBAC = (routes.CLUSTER_ROLES, routes.CLUSTER_ROLE_BINDINGS)
 # RBAC cannot take one verb away from "*", so "*" is spelled out. These further verbs then stay, as they open no route.
@@ -110,7 +110,7 @@ class RouteCloser:
             if not opened:
                 harmless_pairs.append(pair)
                 continue
-            for permission in self._what_stays(rule, pair, opened):
+            for permission in self._permissions_kept(rule, pair, opened):
                 if permission.verbs:
                     pairs_by_permission.setdefault(permission, []).append(pair)
         if harmless_pairs == pairs_of(rule):
@@ -124,8 +124,8 @@ class RouteCloser:
             narrowed += with_pairs(limited, pairs)
         return narrowed
 
-    def _what_stays(self, rule: Json, pair: Pair, opened: list[Route]) -> list[_Permission]:
-        """Returns what the operator keeps of one pair of a rule, which opens these routes."""
+    def _permissions_kept(self, rule: Json, pair: Pair, opened: list[Route]) -> list[_Permission]:
+        """Returns what the operator keeps of a rule for one group and resource. That pair opens the `opened` routes."""
         given_names = tuple(rule.get("resourceNames") or ())
         verbs = _spelled_out(rule["verbs"], pair)
         route_verbs: set[str] = set()

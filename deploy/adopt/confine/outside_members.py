@@ -18,7 +18,7 @@ from nsgate.deploy.adopt.new_objects import NewObjects, role_reference
 
 _EVENTS = ("events", "events.events.k8s.io")
 _LEASES = "leases.coordination.k8s.io"
-_CLIENT_CAS = "extension-apiserver-authentication"
+_CLIENT_CA_CONFIG_MAP = "extension-apiserver-authentication"
 
 
 @dataclass(frozen=True)
@@ -29,19 +29,19 @@ class OutsideMembers:
     new_objects: NewObjects
 
     def give_back(self, account: str, rights: AccountRights, *, keeps_own_namespace: bool) -> None:
-        """Adds all that one account keeps outside the members."""
+        """Adds the Roles and RoleBindings for the rights that one account keeps outside the members."""
         namespace, name = account.split("/")
         granted = rights.known_granted
         if keeps_own_namespace:
             for role in sorted(rights.grants):
-                self._bind_at_home(account, role, self._hooks_of_grants(account))
+                self._bind_in_own_namespace(account, role, self._hooks_of_grants(account))
             for role, hooks in sorted(rights.hook_roles.items()):
-                self._bind_at_home(account, role, hooks)
+                self._bind_in_own_namespace(account, role, hooks)
         else:
             self._add_role(account, f"{name}-own-namespace", namespace, _housekeeping(granted))
 
         # A server that checks its callers' certificates reads the cluster's client CAs in kube-system.
-        client_cas = _cut_out(granted, "configmaps", routes.READS, _CLIENT_CAS)
+        client_cas = _cut_out(granted, "configmaps", routes.READS, _CLIENT_CA_CONFIG_MAP)
         self._add_role(account, f"{namespace}.{name}-client-cas", "kube-system", client_cas)
 
         # Clients post an Event about a cluster-scoped object to the namespace "default".
@@ -50,7 +50,7 @@ class OutsideMembers:
             events += _cut_out(granted, resource, ("create", "update", "patch"))
         self._add_role(account, f"{namespace}.{name}-events", "default", events)
 
-    def _bind_at_home(self, account: str, cluster_role: str, hooks: list[Json]) -> None:
+    def _bind_in_own_namespace(self, account: str, cluster_role: str, hooks: list[Json]) -> None:
         namespace, name = account.split("/")
         meta = {"name": f"{name}-{cluster_role}", "namespace": namespace}
         body = {"roleRef": role_reference("ClusterRole", cluster_role), "subjects": [subject(account)]}
@@ -111,7 +111,7 @@ def _cut_out(granted: list[Json], resource: str, wanted_verbs: Sequence[str], na
 def allow_own_leases(manifests: list[Manifest], sharded_accounts: set[str]) -> None:
     """Lets sharded accounts use any Lease where their roles name Leases.
 
-    Each replica of a sharded operator gets a Lease with its Pod's name in it, which no rule can name in advance.
+    Each Pod of a sharded operator gets a Lease with the Pod's name in it, which no rule can name in advance.
     """
     output = with_additions(manifests)
     for binding in of_kind("RoleBinding", output):

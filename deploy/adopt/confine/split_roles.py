@@ -46,7 +46,7 @@ class RoleSplitter:
     def split_all(self, accounts: set[str], keep_roles: Collection[str]) -> dict[str, AccountRights]:
         """Rewrites the manifests in place, and returns what each account is left with."""
         rights = {account: AccountRights() for account in sorted(accounts)}
-        holders_by_role = self._sort_bindings(rights, keep_roles)
+        holders_by_role = self._choose_roles_to_split(rights, keep_roles)
         # Splitting a role changes what another role aggregates, so all rules are read first.
         originals_by_role = {name: self._rules_of_each_copy(name) for name in holders_by_role}
         for name, holders in holders_by_role.items():
@@ -64,8 +64,10 @@ class RoleSplitter:
         self._close_own_roles(accounts)
         return rights
 
-    def _sort_bindings(self, rights: dict[str, AccountRights], keep_roles: Collection[str]) -> dict[str, set[str]]:
-        """Deals with each bound role that is not to be split. Returns the other roles, with their accounts."""
+    def _choose_roles_to_split(
+        self, rights: dict[str, AccountRights], keep_roles: Collection[str]
+    ) -> dict[str, set[str]]:
+        """Returns the roles to split, with their accounts. Each other bound role is kept, or granted as it is."""
         holders_by_role: dict[str, set[str]] = {}
         for binding in of_kind("ClusterRoleBinding", self._given_bindings):
             holders = rights.keys() & accounts_named_by(binding)
@@ -117,7 +119,7 @@ class RoleSplitter:
                     self._add_granted_role(role, split.namespaced, accounts)
                 self._keep_only(role, split.cluster_wide)
             for binding in bindings:
-                self._make_up_for_split(binding, accounts, has_grant=needs_grant, has_lost_routes=has_lost_routes)
+                self._bind_to_new_roles(binding, accounts, has_grant=needs_grant, has_lost_routes=has_lost_routes)
 
         cluster_wide = []
         for split in splits:
@@ -125,7 +127,7 @@ class RoleSplitter:
         return cluster_wide
 
     def _add_whole_copy(self, role: Manifest, original: list[Json]) -> None:
-        """Adds NAME-whole, by which whoever else had the role, by a binding or by aggregation, keeps its routes."""
+        """Adds NAME-whole, a copy with the routes, for the role's other subjects and the roles that aggregate it."""
         self._refuse_taken_name(role, "whole")
         self._new_objects.add_beside(role, "whole", {"rules": [dict(rule) for rule in original]})
 
@@ -163,12 +165,12 @@ class RoleSplitter:
                 "adopt the original manifests"
             )
 
-    def _make_up_for_split(
+    def _bind_to_new_roles(
         self, binding: Manifest, accounts: set[str], *, has_grant: bool, has_lost_routes: bool
     ) -> None:
-        """Binds the subjects of one of a split role's bindings to the new roles, as far as they are to lose nothing.
+        """Binds the other subjects of a split role's binding to NAME-granted and NAME-whole, so they lose nothing.
 
-        The operator's accounts keep what a RoleBinding gave them, as that holds in one namespace, except for routes.
+        A RoleBinding applies in only one namespace, so there the operator's accounts are bound to NAME-granted too.
         """
         others = subjects_other_than(accounts, binding)
         if has_grant:
@@ -208,7 +210,7 @@ class RoleSplitter:
                         rights[account].aggregated_roles.add(manifest.name)
 
     def _set_aside_hook_roles(self, account: str, rights: AccountRights) -> None:
-        """Takes each role that the account has only while a hook runs out of its grants, as a grant would last."""
+        """Moves the roles that the account has only during a hook from `grants` to `hook_roles`. Grants are lasting."""
         bindings = []
         for binding in of_kind("ClusterRoleBinding", self._given_bindings):
             if account in accounts_named_by(binding) or account in granted_to(binding):

@@ -21,7 +21,7 @@ from nsgate.deploy.adopt.new_objects import NewObjects
 
 @dataclass(frozen=True)
 class Confinement:
-    """What confining an operator has left it with. The first two fields are by account."""
+    """The result of confining an operator. The keys of `rights` and `original_routes` are its accounts."""
 
     rights: dict[str, AccountRights]
     original_routes: dict[str, list[Route]]  # the routes that the input gave
@@ -48,7 +48,8 @@ def confine(operator: Operator, new_objects: NewObjects, *, is_first_adoption: b
     for account, account_rights in rights.items():
         outside.give_back(account, account_rights, keeps_own_namespace=operator.keeps_own_namespace(account))
         original_routes[account] += routes.routes_in(account_rights.original)
-    return Confinement(rights, original_routes, _owned(operator, rights, closer), can_delegate(operator, rights))
+    owned = _owned_names(operator, rights, closer)
+    return Confinement(rights, original_routes, owned, can_delegate(operator, rights))
 
 
 def fit_to_scope(operator: Operator, scope: Scope) -> None:
@@ -76,7 +77,9 @@ def _refuse_nothing_to_do(rights: dict[str, AccountRights]) -> None:
     )
 
 
-def _owned(operator: Operator, rights: dict[str, AccountRights], closer: RouteCloser) -> dict[str, tuple[str, ...]]:
+def _owned_names(
+    operator: Operator, rights: dict[str, AccountRights], closer: RouteCloser
+) -> dict[str, tuple[str, ...]]:
     roles = ClusterRoles(operator.manifests)
     cluster_wide = []
     for account_rights in rights.values():

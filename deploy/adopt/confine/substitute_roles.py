@@ -1,4 +1,4 @@
-"""Binds an operator to a substitute for each role that has a route to be closed, and that adoption cannot edit.
+"""Replaces each of an operator's roles that opens a route and that adoption cannot edit, with a substitute role.
 
 Such a role is Kubernetes' own, or others are bound to it too. The role of a binding cannot change either. So the
 binding stays, without the operator's accounts, and a new binding NAME-confined binds them to the substitute.
@@ -28,38 +28,38 @@ def _rule(group: str, resources: str, verbs: Collection[str]) -> Json:
     return {"apiGroups": [group], "resources": resources.split(), "verbs": list(verbs)}
 
 
-_ALL = routes.READS + routes.WRITES
+_ALL_VERBS = routes.READS + routes.WRITES
 # The rules that Kubernetes puts into `edit`, without `impersonate`. What `view` reads is aggregated in addition.
 _EDIT = [
-    _rule("", "configmaps events persistentvolumeclaims secrets serviceaccounts services services/proxy", _ALL),
-    _rule("", "pods pods/attach pods/exec pods/portforward pods/proxy", _ALL),
-    _rule("", "replicationcontrollers replicationcontrollers/scale", _ALL),
+    _rule("", "configmaps events persistentvolumeclaims secrets serviceaccounts services services/proxy", _ALL_VERBS),
+    _rule("", "pods pods/attach pods/exec pods/portforward pods/proxy", _ALL_VERBS),
+    _rule("", "replicationcontrollers replicationcontrollers/scale", _ALL_VERBS),
     _rule("", "pods/eviction serviceaccounts/token", ["create"]),
     _rule("", "namespaces", routes.READS),
-    _rule("apps", "daemonsets deployments deployments/scale replicasets replicasets/scale", _ALL),
-    _rule("apps", "statefulsets statefulsets/scale", _ALL),
+    _rule("apps", "daemonsets deployments deployments/scale replicasets replicasets/scale", _ALL_VERBS),
+    _rule("apps", "statefulsets statefulsets/scale", _ALL_VERBS),
     _rule("apps", "deployments/rollback", routes.WRITES),
-    _rule("autoscaling", "horizontalpodautoscalers", _ALL),
-    _rule("batch", "cronjobs jobs", _ALL),
-    _rule("coordination.k8s.io", "leases", _ALL),
-    _rule("extensions", "daemonsets deployments deployments/scale ingresses networkpolicies", _ALL),
-    _rule("extensions", "replicasets replicasets/scale replicationcontrollers/scale", _ALL),
+    _rule("autoscaling", "horizontalpodautoscalers", _ALL_VERBS),
+    _rule("batch", "cronjobs jobs", _ALL_VERBS),
+    _rule("coordination.k8s.io", "leases", _ALL_VERBS),
+    _rule("extensions", "daemonsets deployments deployments/scale ingresses networkpolicies", _ALL_VERBS),
+    _rule("extensions", "replicasets replicasets/scale replicationcontrollers/scale", _ALL_VERBS),
     _rule("extensions", "deployments/rollback", routes.WRITES),
-    _rule("networking.k8s.io", "ingresses networkpolicies", _ALL),
-    _rule("policy", "poddisruptionbudgets", _ALL),
-    _rule("resource.k8s.io", "resourceclaims resourceclaimtemplates", _ALL),
+    _rule("networking.k8s.io", "ingresses networkpolicies", _ALL_VERBS),
+    _rule("policy", "poddisruptionbudgets", _ALL_VERBS),
+    _rule("resource.k8s.io", "resourceclaims resourceclaimtemplates", _ALL_VERBS),
 ]
 _ADMIN = [
     *_EDIT,
     _rule("authorization.k8s.io", "localsubjectaccessreviews", ["create"]),
-    _rule(RBAC, "rolebindings roles", _ALL),
+    _rule(RBAC, "rolebindings roles", _ALL_VERBS),
 ]
 _CLUSTER_ADMIN = [*KNOWN_RULES["cluster-admin"], {"nonResourceURLs": ["*"], "verbs": ["*"]}]
 _NOT_KUBERNETES_OWN = {"key": "kubernetes.io/bootstrapping", "operator": "DoesNotExist"}
 
 
 class RoleSubstituter:
-    """Moves the operator's accounts from such roles to substitutes, in one set of manifests."""
+    """Moves the operator's accounts from the roles that cannot be edited to substitutes, in one set of manifests."""
 
     def __init__(
         self, manifests: list[Manifest], accounts: set[str], closer: RouteCloser, new_objects: NewObjects
@@ -71,7 +71,7 @@ class RoleSubstituter:
         self._taken_names = {manifest.name for manifest in manifests}
 
     def in_cluster_role_bindings(self, keep_roles: Collection[str]) -> None:
-        """Spells out Kubernetes' own roles. This runs before the split, which then treats them as the operator's."""
+        """Replaces `cluster-admin`, `admin` and `edit` with copies. This runs first, so that the copies get split."""
         in_input = ClusterRoles(self._manifests).copies
         for binding in of_kind("ClusterRoleBinding", self._manifests):
             name = binding.role_name
@@ -131,7 +131,7 @@ class RoleSubstituter:
         return role
 
     def _new_role(self, binding: Manifest, body: Json) -> Manifest:
-        """Returns a role that is named after the binding, and that Helm or Argo CD applies when it applies that."""
+        """Returns a role that is named after the binding, and has the binding's Helm or Argo CD hook annotations."""
         stem = binding.name
         namespace = None
         if binding.role_kind == "Role":
@@ -155,7 +155,7 @@ class RoleSubstituter:
         return self._accounts & {*named, *granted_to(binding)}
 
     def _rebind(self, binding: Manifest, substitute: Manifest) -> None:
-        """Takes the adopted accounts out of a binding, and adds the substitute and a binding to it after that."""
+        """Moves the adopted accounts from a binding to a new binding of the substitute, and adds both new objects."""
         moved = self._accounts_in(binding)
         binding.obj["subjects"] = subjects_other_than(moved, binding)
         if granted_to(binding):

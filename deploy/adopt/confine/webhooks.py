@@ -1,4 +1,4 @@
-"""Deals with an operator's own admission webhooks: where they are called, and whether their server can be sharded."""
+"""Limits an operator's own admission webhooks to the members, and refuses to shard a workload that serves them."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -46,7 +46,7 @@ def _services_called_by(registration: Manifest) -> list[Json]:
 
 
 def _is_behind(workload: Workload, service: Json, manifests: list[Manifest]) -> bool:
-    """Whether a Service may lead to the workload. One that is not in the input may lead to any in its namespace."""
+    """Whether a Service may select the workload. A Service that the input lacks may select any in its namespace."""
     if service.get("namespace") != namespace_of(workload.account):
         return False
     copies = [manifest for manifest in of_kind("Service", manifests) if manifest.name == service.get("name")]

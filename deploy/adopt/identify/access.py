@@ -1,6 +1,6 @@
-"""Works out what an account can do by the bindings and roles in the manifests, as they stand at the time of the call.
+"""Works out what an account can do, from the bindings and roles that the manifests have at the time of the call.
 
-The report's verdict rests on this reading of the finished output, and not on what the earlier steps meant to do.
+The report calls these functions on the finished output, so its verdict does not rely on the earlier steps being right.
 """
 
 from dataclasses import dataclass, field
@@ -47,7 +47,7 @@ class ClusterAccess:
 
     @property
     def reaches_into_namespaces(self) -> bool:
-        """Whether the account has, or by an unread role may have, rights to namespaced kinds everywhere."""
+        """Whether the account has rights to namespaced kinds everywhere, or a missing role that may give them."""
         return self.has_namespaced_rules or bool(self.unread_roles)
 
 
@@ -86,7 +86,7 @@ def cluster_access(account: str, manifests: list[Manifest], kinds: Kinds, held: 
 def namespace_access(
     account: str, manifests: list[Manifest], *, with_hooks: bool = False
 ) -> dict[str, NamespaceAccess]:
-    """Returns an account's access by namespace. What it has only while a hook runs counts only `with_hooks`."""
+    """Returns an account's access by namespace. `with_hooks` includes bindings that exist only during a hook."""
     roles = ClusterRoles(manifests)
     by_namespace: dict[str, NamespaceAccess] = {}
     for binding in of_kind("RoleBinding", with_additions(manifests)):

@@ -33,7 +33,7 @@ class Workload:
 
 @dataclass(frozen=True)
 class Accounts:
-    """The accounts that the manifests bind, sorted by what the adoption does with them."""
+    """The accounts that the manifests bind, grouped by what the adoption does with them."""
 
     adopted: set[str]  # the operator's accounts that are confined
     left_out: set[str]  # the operator's accounts that --account does not name
@@ -84,7 +84,7 @@ def accounts_named_by(binding: Manifest) -> set[str]:
 
 
 def placed_subjects(binding: Manifest) -> list[Json]:
-    """Returns copies of a binding's subjects, in which one that names no namespace has the binding's namespace."""
+    """Returns copies of a binding's subjects. A subject that names no namespace gets the binding's namespace."""
     return [{**subject, "namespace": subject.get("namespace") or binding.namespace} for subject in subjects_of(binding)]
 
 
@@ -128,7 +128,7 @@ def complete_subjects(manifests: list[Manifest], operator_namespace: str | None)
 
 
 def find_accounts(manifests: list[Manifest], choices: Choices) -> Accounts:
-    """Sorts the accounts that ClusterRoleBindings name.
+    """Finds the accounts that ClusterRoleBindings name, and tells the operator's from those of other programs.
 
     An account is the operator's if the input defines it, runs a workload as it, or runs a workload in its namespace.
     """
@@ -136,9 +136,9 @@ def find_accounts(manifests: list[Manifest], choices: Choices) -> Accounts:
     workloads = _workloads_in(manifests, bound, choices)
     definitions = of_kind("ServiceAccount", manifests)
     used = {workload.account for workload in workloads}
-    homes = unshared_namespaces(used)
-    at_home = {account for account in bound if namespace_of(account) in homes}
-    of_the_operator = (bound & used) | _defined_among(bound, definitions) | at_home
+    workload_namespaces = unshared_namespaces(used)
+    beside_a_workload = {account for account in bound if namespace_of(account) in workload_namespaces}
+    of_the_operator = (bound & used) | _defined_among(bound, definitions) | beside_a_workload
 
     named = bound & set(choices.accounts)
     adopted = named if choices.accounts else of_the_operator

@@ -82,7 +82,7 @@ def _defined_by_crds(manifests: Iterable[Manifest]) -> dict[str, bool]:
     return kinds
 
 
-def _well_known_on_routes(route_names: Iterable[str]) -> dict[str, bool]:
+def _well_known_kinds_of_routes(route_names: Iterable[str]) -> dict[str, bool]:
     on_routes: set[str] = set()
     for name in route_names:
         on_routes.update(routes.BY_NAME[name].resources)
@@ -101,7 +101,7 @@ class Kinds:
         discovered = {name: scope == "Namespaced" for name, scope in choices.discovered.items()}
         from_flags = dict.fromkeys(choices.cluster_scoped, False) | dict.fromkeys(choices.namespaced, True)
         # A well-known kind need not be installed. But a route that the user keeps would not work without its kinds.
-        on_kept_routes = _well_known_on_routes(choices.keep_routes)
+        on_kept_routes = _well_known_kinds_of_routes(choices.keep_routes)
         self._installed = on_kept_routes | discovered | from_flags | self.defined | _BUILT_IN
         self.known = _well_known_kinds() | self._installed
         self.unknown: set[str] = set()
@@ -123,7 +123,7 @@ class Kinds:
         return self.known.get(resources.join(plural, group), True)
 
     def can_exist(self, plural: str, group: str, rule_groups: Collection[str]) -> bool:
-        """Whether one pair of a rule can be a real kind.
+        """Whether one resource and one group of an RBAC rule can name a real kind together.
 
         A rule covers every pair of its groups and resources, and its author often meant only some of those pairs.
         """

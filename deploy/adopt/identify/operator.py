@@ -37,7 +37,7 @@ class Operator:
     def keeps_own_namespace(self, account: str) -> bool:
         """Whether an account keeps all its granted rights in its own namespace.
 
-        By default it does not in a shared namespace, nor in nsgate's namespace, where it could act as nsgate.
+        By default it does, except in default, in kube-*, and in nsgate's namespace, where it could act as nsgate.
         """
         if self.choices.own_namespace is not None:
             return self.choices.own_namespace
@@ -53,8 +53,8 @@ class Operator:
 def identify_operator(manifests: list[Manifest], choices: Choices, flags: Choices, default_system_ns: str) -> Operator:
     """Finds the operator, and writes its namespace wherever the manifests lack one.
 
-    `flags` are those of the `choices` that this run was given. They must fit the manifests, while a stored choice may
-    be about an earlier version of the operator.
+    `choices` combines this run's `flags` with the stored choices. Only the `flags` must fit the manifests, since a
+    stored choice may be about an earlier version of the operator.
     """
     complete_subjects(manifests, choices.operator_namespace)
     refuse_unbound(flags, manifests)

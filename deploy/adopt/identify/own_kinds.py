@@ -3,7 +3,7 @@
 An API group is the operator's own if the operator is the controller of a kind in it, which shows in the right to write
 that kind's status or finalizers. `own_custom_kinds` applies that to manifests, for the drain and for `audit`.
 `own_crds` applies it to a cluster, for `adopt --deployment`. A cluster holds every program's CRDs, and the operator may
-go on writing each CRD that is taken for its own, so `own_crds` never takes a group of Kubernetes or OpenShift.
+go on writing each CRD that is taken for its own, so there the test skips the groups of Kubernetes and OpenShift.
 """
 
 from collections.abc import Collection, Iterable
@@ -19,7 +19,7 @@ _CHANGES = {"*", "update", "patch"}
 
 
 def own_custom_kinds(names: Iterable[str], verbs: rules.Verbs, kinds: Kinds) -> list[str]:
-    """Returns the custom kinds among `names` whose group the operator's CRDs define, or whose controller it is."""
+    """Returns the custom kinds among `names` in whose API group the operator defines a CRD or controls a kind."""
     controlled = list(kinds.defined)
     for name, given in verbs.items():
         resource, _, subresource = name.partition("/")
@@ -31,7 +31,7 @@ def own_custom_kinds(names: Iterable[str], verbs: rules.Verbs, kinds: Kinds) -> 
 
 
 def own_crds(crd_metadata: list[Json], rbac: list[Json], workloads: Iterable[Json]) -> list[str]:
-    """Returns the names of the CRDs that Helm installed with the operator, or whose group it is the controller of."""
+    """Returns the names of the CRDs that Helm installed with the operator, or that are in a group it controls."""
     crd_names = {meta["name"] for meta in crd_metadata}
     controlled_groups = set()
     for role in rbac:
@@ -46,7 +46,7 @@ def own_crds(crd_metadata: list[Json], rbac: list[Json], workloads: Iterable[Jso
 
 
 def _groups_controlled_by(rule: Json, crd_names: Collection[str]) -> set[str]:
-    """Returns the API groups in which a rule gives what a controller needs.
+    """Returns the API groups in which a rule allows changing a kind's status or finalizers.
 
     Many operators have a wildcard on a well-known group, so only a wildcard on another group counts.
     """

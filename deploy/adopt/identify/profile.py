@@ -20,7 +20,7 @@ class Profile(Model):
     name: Text
     read: Text  # which parts of the operator's source were read to write the profile
     run: Text  # how the operator was run to check the profile
-    images: tuple[Text, ...]  # the ends of the repositories of the operator's images, which a mirror keeps
+    images: tuple[Text, ...]  # the last path segments of the operator's images, which match in any registry
     objects: tuple[Text, ...] | None = None  # drain.objects, as far as the operator has rights to these kinds
     finalizers: tuple[Text, ...] = ()  # drain.finalizers
     finalizes: tuple[Text, ...] = ()  # the kinds, other than its own, on which the operator puts those finalizers

@@ -1,4 +1,4 @@
-"""Finds the rules of the Roles and ClusterRoles among some manifests, and of those of Kubernetes' own that matter.
+"""Finds the rules of the Roles and ClusterRoles among some manifests, and lists what is known of Kubernetes' roles.
 
 `adopt` and `audit` both read roles through this module, so that they agree on what an aggregated ClusterRole holds.
 """

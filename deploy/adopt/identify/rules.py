@@ -15,10 +15,10 @@ Pair = tuple[str, str]  # one of a rule's apiGroups, and one of its resources
 Verbs = dict[str, set[str]]  # the verbs that are allowed, by resource or by "resource/subresource"
 
 WRITING_VERBS = {"*", "create", "update", "patch"}
-_MAX_GUESSED_GROUPS = 5
+_MAX_GUESSED_GROUPS = 5  # in a rule with more apiGroups than this, only the known kinds count
 _HOUSEKEEPING_PLURALS = ("events", "leases")
 _USUAL_SUBRESOURCES = ("status", "finalizers")
-# The subresources of the cluster-scoped kinds that do not have just the usual ones.
+# The cluster-scoped kinds whose subresources differ from the usual ones.
 _SUBRESOURCES = {
     "certificatesigningrequests": (*_USUAL_SUBRESOURCES, "approval"),
     "namespaces": (*_USUAL_SUBRESOURCES, "finalize"),
@@ -142,7 +142,7 @@ def _resources_covered(rule: Json, kinds: Kinds, *, namespaced: bool) -> list[st
 
 
 def _is_likely(plural: str, group: str, rule_groups: list[str], kinds: Kinds) -> bool:
-    """Whether a pair is likely to be a real kind. In a rule with many groups, nearly every unknown pair is none."""
+    """Whether a pair is likely to be a real kind. In a rule with many groups, an unknown pair hardly ever is."""
     if len(rule_groups) > _MAX_GUESSED_GROUPS:
         return resources.join(plural, group) in kinds.known
     return kinds.can_exist(plural, group, rule_groups)
@@ -169,7 +169,7 @@ def watched_kinds(verbs: Verbs) -> list[str]:
 
 
 def managed_kinds(verbs: Verbs) -> list[str]:
-    """Returns the kinds that an operator watches and writes. Failing those, all that it watches, or has a right to."""
+    """Returns the kinds that an operator watches and writes, or else those it watches, or else all its work kinds."""
     watched = watched_kinds(verbs)
     written = [name for name in watched if verbs[name] & WRITING_VERBS or f"{name}/status" in verbs]
     return written or watched or work_kinds(verbs)

@@ -1,7 +1,7 @@
 """Finds the roles of an account whose rules cannot all be told from the manifests.
 
-Such a role may open a route, so the report calls no account confined that has one. Kubernetes' own well-known roles
-count as known. So does what other programs aggregate to `view`, `edit` and `admin`, which is meant for every tenant.
+Such a role may open a route, so the report does not call its account confined. Kubernetes' own well-known roles count
+as known. So do the roles that other programs aggregate to `view`, `edit` and `admin`, which are meant for any tenant.
 """
 
 from collections.abc import Iterable
@@ -63,7 +63,7 @@ def _is_known(kind: str, name: str, copies: list[Manifest], roles: ClusterRoles)
 
 
 def _has_all_parts(role: Manifest, roles: ClusterRoles, seen: tuple[str, ...] = ()) -> bool:
-    """Whether the input shows what each selector of a role selects, and the same holds for those parts."""
+    """Whether all ClusterRoles that a role aggregates, directly or through other roles, are known."""
     if not role.obj.get("aggregationRule") or role.name in seen:
         return True
     if not all(_selects_known_parts(selector, role, roles) for selector in part_selectors(role.obj)):
@@ -72,7 +72,7 @@ def _has_all_parts(role: Manifest, roles: ClusterRoles, seen: tuple[str, ...] = 
 
 
 def _selects_known_parts(selector: PartSelector, role: Manifest, roles: ClusterRoles) -> bool:
-    """Whether a selector is meant for parts in the input. One that selects none of them is meant for other roles."""
+    """Whether a selector matches a known role, and none of Kubernetes' own parts of `edit` and `admin`."""
     if any(selector.selects(part) for part in _KUBERNETES_PARTS_WITH_ROUTES):
         return False
     candidates = list(_PARTS_FOR_TENANTS)
@@ -83,6 +83,6 @@ def _selects_known_parts(selector: PartSelector, role: Manifest, roles: ClusterR
 
 
 def _as_shipped(part: Manifest) -> Json:
-    """Returns a part without the label by which adoption has replaced it with a copy that has no route."""
+    """Returns a part with its original labels, without those by which adoption excludes it from aggregated roles."""
     labels = {key: value for key, value in part.labels.items() if not str(key).startswith(EXCLUSION_LABEL_PREFIX)}
     return _role_with(labels)

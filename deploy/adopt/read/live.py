@@ -1,6 +1,6 @@
 """Tells which of a cluster's objects belong to a running operator, and turns them into manifests.
 
-`nsgate adopt --deployment` lists the objects in the package `admin`, and chooses among them with these functions.
+For `nsgate adopt --deployment`, admin/adopt.py lists the cluster's objects and chooses among them with these functions.
 """
 
 from collections.abc import Collection, Iterable
@@ -19,7 +19,7 @@ from nsgate.deploy.adopt.identify.roles import part_selectors
 from nsgate.deploy.adopt.manifest import Manifest
 
 _KEPT_METADATA = ("name", "namespace", "labels", "annotations")
-_BOOKKEEPING = ("kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/revision")
+_GENERATED_ANNOTATIONS = ("kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/revision")
 _SPLIT_SUFFIXES = ("-granted", "-whole", "-cluster")  # of the roles that splitting a role adds
 
 _RoleKey = tuple[str, str]  # the namespace, which is "" for a ClusterRole, and the name
@@ -49,10 +49,10 @@ def account_of_workload(workload: Json) -> str:
 
 
 def rbac_of(accounts: Collection[str], roles: list[Json], bindings: list[Json]) -> list[Json]:
-    """Returns the accounts' roles and bindings, and every other binding to those roles, which must lose nothing.
+    """Returns the accounts' roles and bindings, and the other bindings to those roles, whose subjects keep them.
 
-    What the accounts have through their groups is included for the verdict. Kubernetes' own roles are left out, so that
-    adoption never changes them. So are nsgate's grants.
+    The roles and bindings of the accounts' groups are included, for the report's verdict. Kubernetes' own roles and
+    nsgate's grants are left out, so that adoption never changes them.
     """
     changeable = {_key_of_role(role): role for role in roles if not _is_kubernetes_own(role)}
     grants = [binding for binding in bindings if _is_grant(binding)]
@@ -186,7 +186,8 @@ def _without_server_fields(stored: Json) -> Json:
     """Returns a copy of an object without what the API server, kubectl and Kubernetes' controllers have added."""
     obj = deepcopy({key: value for key, value in stored.items() if key != "status"})
     meta = obj["metadata"]
-    meta["annotations"] = {key: value for key, value in meta.get("annotations", {}).items() if key not in _BOOKKEEPING}
+    for key in _GENERATED_ANNOTATIONS:
+        meta.get("annotations", {}).pop(key, None)
     obj["metadata"] = {key: meta[key] for key in _KEPT_METADATA if meta.get(key)}
     if obj.get("aggregationRule"):
         obj.pop("rules", None)  # a controller copies these rules from the parts

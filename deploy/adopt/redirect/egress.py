@@ -1,6 +1,6 @@
-"""Lets a Pod through its own egress policies, to the proxy and to the cluster's DNS.
+"""Lets an operator's Pods reach the proxy and the cluster's DNS, where the operator's NetworkPolicies block that.
 
-A Pod that no NetworkPolicy selects for egress may connect anywhere. Once one does, the Pod may connect only where one
+A Pod that no NetworkPolicy selects for egress may connect anywhere. A selected Pod may connect only where one
 of its policies allows. So the operator's policies stay as they are, and a new policy allows what they lack. The new
 policy selects only Pods that one of the operator's policies selects already, and therefore never cuts a Pod off.
 """

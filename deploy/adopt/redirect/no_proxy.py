@@ -2,8 +2,8 @@
 
 `NO_PROXY` usually spares the API server by its address range, which does not cover a name. So the name of nsgate's
 proxy is added to that list. A list from a ConfigMap or a Secret is never copied: the kubelet expands a `$(NAME)`
-reference to it. The kubelet leaves a reference to an unset variable as it is, and fabric8 refuses such a list, so a
-reference is written only where the variable is sure to be set.
+reference to it. The kubelet leaves a reference to an unset variable as it is, and the Java client fabric8 refuses
+such a list. So a reference is written only where the variable is sure to be set.
 """
 
 import base64

@@ -20,7 +20,9 @@ from nsgate.deploy.adopt.redirect import bypasses, dns, egress, no_proxy
 _VOLUME = "nsgate-api-access"
 _TOKEN_SECONDS = 3607  # the one lifetime that the API server extends, for clients that never read a token again
 _USUAL_FILES = {"token", "ca.crt", "namespace", "service-ca.crt"}
-_NARROWING = re.compile(r"WATCH_NAMESPACES?|--(watch-)?namespaces?=\W?\w.*|KUBECONFIG|--kubeconfig=.+")
+_NAMESPACE_OR_SERVER_SETTING = re.compile(
+    r"WATCH_NAMESPACES?|--(watch-)?namespaces?=\W?\w.*|KUBECONFIG|--kubeconfig=.+"
+)
 
 
 def redirect_pods(operator: Operator, viewers: Collection[str], new_objects: NewObjects) -> list[str]:
@@ -56,7 +58,7 @@ def point_at_proxy(pod: Json, system_ns: str, *, automounted: bool) -> Iterator[
         )
         return
     for container in containers:
-        yield from _narrowing_notes(container)
+        yield from _setting_notes(container)
         yield from _lost_file_notes(container, pod)
         _set_address(container, system_ns)
         _mount_account(container)
@@ -139,13 +141,13 @@ def _account_volume() -> Json:
     return {"name": _VOLUME, "projected": {"sources": sources}}
 
 
-def _narrowing_notes(container: Json) -> Iterator[str]:
+def _setting_notes(container: Json) -> Iterator[str]:
     """Names the settings by which operators are commonly given other namespaces or another server."""
     variables = container.get("env") or ()
     names = [variable["name"] for variable in variables if variable.get("value") or variable.get("valueFrom")]
     arguments = [str(argument) for argument in container.get("args") or ()]
     for setting in (*names, *arguments):
-        if _NARROWING.fullmatch(setting):
+        if _NAMESPACE_OR_SERVER_SETTING.fullmatch(setting):
             yield (
                 f"has {setting} in container {container['name']}. If that setting limits the operator to some "
                 "namespaces, or gives it another API server, remove the setting"
@@ -153,7 +155,7 @@ def _narrowing_notes(container: Json) -> Iterator[str]:
 
 
 def _lost_file_notes(container: Json, pod: Json) -> Iterator[str]:
-    """Names a volume at the token's folder that may hold more than nsgate's volume, which takes its place."""
+    """Warns if nsgate's volume replaces a volume at the token's folder that may hold other files too."""
     volumes = {volume["name"]: volume for volume in pod.get("volumes") or ()}
     for mount in _account_mounts(container):
         if not _holds_only_usual_files(volumes.get(mount["name"], {})):

@@ -75,7 +75,7 @@ def _judge_account(account: str, result: Result) -> AccountReport:
     operator = result.operator
     is_adopted = account in result.confinement.rights
     rights = result.confinement.rights.get(account, AccountRights())
-    closed = result.adoption.closed_routes if is_adopted else []  # the policies hold only adopted accounts
+    closed = result.adoption.closed_routes if is_adopted else []  # the policies apply only to adopted accounts
     cluster = cluster_access(account, operator.manifests, operator.kinds, held=closed)
     by_namespace = namespace_access(account, operator.manifests)
 
@@ -105,7 +105,7 @@ def _judge_account(account: str, result: Result) -> AccountReport:
 
 
 def _routes_within_a_namespace(given: list[Json], closed: list[Route]) -> list[Route]:
-    """Returns the routes that rules open within one namespace: those that were kept, and those that no policy holds."""
+    """Returns the routes that rules open within one namespace: the kept ones, and those that no policy blocks."""
     opened = [route for route in routes.routes_in(given) if route in routes.WITHIN_A_NAMESPACE]
     kept = [route for route in opened if route not in closed]
     return kept + routes.unheld_within_a_namespace(given, closed)

@@ -46,14 +46,14 @@ class Report(msgspec.Struct, rename="camel"):
         names: set[str] = set()
         for account in self.accounts:
             names.update(account.routes)
-        return _in_order_of_table(names)
+        return _in_order_of_routes(names)
 
     @property
     def closed_routes(self) -> list[str]:
         names: set[str] = set()
         for account in self.accounts:
             names.update(account.closed_routes)
-        return _in_order_of_table(names)
+        return _in_order_of_routes(names)
 
     @property
     def unknown_roles(self) -> list[str]:
@@ -93,5 +93,5 @@ class Report(msgspec.Struct, rename="camel"):
         return f"Scoped, but a route may be open: the input lacks rules of {first_few(self.unknown_roles, 1)}."
 
 
-def _in_order_of_table(route_names: set[str]) -> list[str]:
+def _in_order_of_routes(route_names: set[str]) -> list[str]:
     return [route.name for route in routes.ROUTES if route.name in route_names]

@@ -1,4 +1,4 @@
-"""Gives the report as JSON, and keeps the files that an adoption writes beside its config.
+"""Turns the report into JSON, and writes and removes the report's files beside the config.
 
 The report is saved as well as printed, because Helm shows nothing of a post-renderer's stderr.
 """

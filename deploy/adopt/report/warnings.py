@@ -167,7 +167,7 @@ def on_scope(operator: Operator, rights: dict[str, AccountRights], scope: Scope)
 
 
 def on_borrowed_kinds(borrowed: set[str], scope: Scope) -> Iterator[str]:
-    """Names the kinds that hold a drain, and yet make no namespace a member on demand."""
+    """Names the other programs' kinds that are in `drain.objects` and were left out of `namespaces.holding`."""
     left_out = [name for name in scope.drain_objects if name in borrowed and name not in scope.namespaces.holding]
     if scope.namespaces.holding and left_out:
         yield (
