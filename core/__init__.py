@@ -1,1 +1,1 @@
-"""Private. What every process shares: config, membership, API access and task keeping."""
+"""The private code that nsgate's processes share: config, membership, sharding, API access and asyncio helpers."""

@@ -8,7 +8,7 @@ _MAX_QUOTED_LENGTH = 120
 
 
 class Problem(Exception):
-    """An error that is expected. Its message names the thing, the cause and the way out."""
+    """An expected error, such as bad input. Its message says what has failed, why, and what to do about it."""
 
 
 def quote(text: object) -> str:

@@ -1,6 +1,6 @@
 """Reading JSON from the API server, which may nest deeper than Python can follow, and may have very long lines.
 
-The API server accepts 10,000 levels of nesting, and one such object must not take its whole list down with it. In a
+The API server accepts 10,000 levels of nesting, and one such object must not make its whole list unreadable. In a
 document that is too deep, whatever lies below `MAX_DEPTH` is replaced by the text `TOO_DEEP`.
 """
 
@@ -26,7 +26,7 @@ def decode(data: bytes, decoder: Callable[[bytes], T] = msgspec.json.decode) -> 
 
 
 def _cut_text(data: bytes) -> bytes:
-    """Returns JSON text in which `TOO_DEEP` stands for each list or object below `MAX_DEPTH`."""
+    """Returns JSON text in which `TOO_DEEP` replaces each list or object below `MAX_DEPTH`."""
     kept = []
     keep_from = 0
     depth = 0
@@ -46,7 +46,7 @@ def _cut_text(data: bytes) -> bytes:
 
 
 def cut_in_place(value: Any) -> None:
-    """Cuts a decoded value at `MAX_DEPTH`. This is for a value that was shallow enough to decode, but not to use."""
+    """Cuts a decoded value at `MAX_DEPTH`. Call it if using the value has raised RecursionError."""
     containers = [value]
     for depth in range(1, MAX_DEPTH + 1):
         deeper_containers = []

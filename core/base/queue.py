@@ -43,7 +43,7 @@ class WorkQueue(Generic[K]):
         self._running: set[K] = set()
         self._added_while_running: set[K] = set()
         self._timers: dict[K, asyncio.TimerHandle] = {}  # the keys that wait for a delay to end
-        self._failures: dict[K, int] = {}  # in a row
+        self._failures: dict[K, int] = {}  # how often each key has failed in a row
         self._worker_count = 0  # Each worker is a task that has a key, or is about to take one.
         self._group: asyncio.TaskGroup | None = None  # owns the workers, while the queue runs
         self._context = contextvars.Context()
@@ -62,7 +62,7 @@ class WorkQueue(Generic[K]):
         return len(self._ready), now - first_ready_at
 
     def add(self, key: K, delay: float = 0) -> None:
-        """Has the key run as soon as a worker is free, but not before `delay` seconds have passed."""
+        """Schedules the key to run as soon as a worker is free, but not before `delay` seconds have passed."""
         if key in self._ready or key in self._added_while_running:
             return
         timer = self._timers.get(key)
@@ -85,7 +85,7 @@ class WorkQueue(Generic[K]):
 
     async def run(self) -> None:
         """Works until it is cancelled, and then forgets every key."""
-        # Work gets the context of this call, with its Lease and its cluster, and not that of whoever adds the key.
+        # Work gets this call's context variables, such as the Lease's deadline, and not those of whoever adds the key.
         self._context = contextvars.copy_context()
         try:
             async with asyncio.TaskGroup() as group:
@@ -114,10 +114,10 @@ class WorkQueue(Generic[K]):
             self._group.create_task(self._worker(), context=self._context.copy())
 
     async def _worker(self) -> None:
-        """Runs one key or a few. The worker takes a key only once its task runs, so duplicates collapse until then.
+        """Runs one key or a few. A key stays queued until this task runs, so adding it again until then has no effect.
 
-        A new task costs as much as quick work does. So a worker goes on to the next key, unless the work may have left
-        a trace on its task, by failing or by setting a context variable.
+        Starting a task costs as much as a quick call of `work`. So a worker goes on to the next key, unless the call
+        may have changed the task's state, by failing or by setting a context variable.
         """
         first_context = contextvars.copy_context()
         stop_at = time.monotonic() + _WORKER_SECONDS
@@ -140,8 +140,8 @@ class WorkQueue(Generic[K]):
             delay = await self._work(key)
             self._failures.pop(key, None)
         except (Exception, asyncio.CancelledError) as error:
-            # While the queue runs, a cancellation is the work's own failure. `Task.cancelling` cannot tell the
-            # two apart: before Python 3.13, a TaskGroup whose child fails leaves it set.
+            # A CancelledError counts as the work's failure, unless the queue is stopping. `Task.cancelling` cannot tell
+            # these cases apart: before Python 3.13, a TaskGroup whose child fails leaves it set.
             if not self._group:
                 raise asyncio.CancelledError from None
             self._failures[key] = self._failures.get(key, 0) + 1

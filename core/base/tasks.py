@@ -18,7 +18,7 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 _FIRST_BACKOFF_SECONDS = 0.1
-_MAX_RESTART_SECONDS = 30
+_MAX_RESTART_SECONDS = 30  # the longest wait before a `Supervisor` starts a key's work again
 
 # The timeout that cancels the current task when the Lease that it works under runs out.
 LEASE_DEADLINE: ContextVar[asyncio.Timeout | None] = ContextVar("deadline", default=None)
@@ -27,8 +27,8 @@ LEASE_DEADLINE: ContextVar[asyncio.Timeout | None] = ContextVar("deadline", defa
 async def hold_if_overdue() -> None:
     """Waits to be cancelled, if the Lease that the current task works under has run out.
 
-    A leader that wakes from a pause has work ready to run before the cancellation reaches that work. So each request
-    and each key of a queue calls this function first.
+    When a paused process resumes, its tasks may run before the overdue cancellation reaches them. So `Api` calls this
+    function before each request, and `WorkQueue` calls it before each key.
     """
     deadline = LEASE_DEADLINE.get()
     if deadline and asyncio.get_running_loop().time() >= (deadline.when() or 0):
@@ -54,7 +54,7 @@ async def together(*coroutines: Coroutine[Any, Any, object]) -> None:
 
 
 async def alongside(main: Coroutine[Any, Any, object], *helpers: Coroutine[Any, Any, object]) -> None:
-    """Does what `together` does, but cancels the helpers when `main` ends.
+    """Runs `main` with helpers, which are cancelled when `main` ends. The first error cancels all, and is raised.
 
     The helpers are not ended by raising an exception, which would lose a cancellation that came at the same moment.
     """
@@ -71,7 +71,7 @@ async def alongside(main: Coroutine[Any, Any, object], *helpers: Coroutine[Any, 
 
 
 async def with_timeout(work: Awaitable[T], seconds: float) -> T:
-    """Replaces `asyncio.wait_for`, which in Python 3.11 loses a cancellation that comes just as the work ends."""
+    """Awaits `work` with a time limit. `asyncio.wait_for` is not used, as in Python 3.11 it can lose a cancellation."""
     async with asyncio.timeout(seconds):
         return await work
 
@@ -104,14 +104,14 @@ async def wakings(event: asyncio.Event) -> AsyncIterator[None]:
 
 
 class Signal(Generic[P]):
-    """A list of listeners. `send` calls them at once and in order, so none of them sees a state that has passed."""
+    """A list of listeners. `send` calls them synchronously and in order, so that no other task runs in between."""
 
     def __init__(self) -> None:
         # A tuple, so that a listener can connect or disconnect another while `send` goes through them.
         self._listeners: tuple[Callable[P, object], ...] = ()
 
     def connect(self, listener: Callable[P, object]) -> None:
-        """Adds a listener for good."""
+        """Adds a listener permanently."""
         self._listeners += (listener,)
 
     @contextmanager
@@ -134,7 +134,7 @@ class Supervisor(Generic[K]):
     """Keeps one task running `work(key)` for each key that is wanted.
 
     Work that fails or ends starts again after a wait, and disturbs no other key. A key's next task starts only after
-    its last task has ended. With `one_at_a_time`, the work for a key also waits until that for any other has ended.
+    its last task has ended. With `one_at_a_time`, only one key's work runs at any moment.
     """
 
     def __init__(self, work: Callable[[K], Awaitable[object]], *, one_at_a_time: bool = False) -> None:
@@ -142,7 +142,7 @@ class Supervisor(Generic[K]):
         self._turn = asyncio.Lock() if one_at_a_time else nullcontext()
         self._wanted: set[K] = set()
         self._to_review: set[K] = set()  # the keys that may need a new task
-        self._stopping: set[K] = set()  # Their tasks are cancelled only once, so that clean-up is not cut short.
+        self._stopping: set[K] = set()  # keys whose task is cancelled; cancelling again would cut its clean-up short
         self._running: dict[K, asyncio.Task[None]] = {}
         self._wake = asyncio.Event()
 
@@ -163,7 +163,7 @@ class Supervisor(Generic[K]):
         self._review(key)
 
     async def run(self) -> None:
-        """Owns the tasks until it is cancelled. No task starts before this call."""
+        """Starts and owns the tasks, until this call is cancelled. No task starts before this call."""
         self._to_review |= self._wanted
         async with asyncio.TaskGroup() as group:
             try:

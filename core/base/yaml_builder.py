@@ -1,7 +1,7 @@
 """Building one YAML document from the events of PyYAML's parser, for `load_yaml` in yamlio.py.
 
-PyYAML's own loader does not serve: it keeps no line numbers, takes a repeated key in silence, types scalars otherwise
-than kubectl does, and recurses with no limit. The builder keeps a stack of the lists and mappings that are open, and
+PyYAML's own loader is not used: it keeps no line numbers, silently accepts a repeated key, types scalars differently
+from kubectl, and recurses with no limit. The builder keeps a stack of the lists and mappings that are open, and
 checks the limits before any memory is spent.
 """
 
@@ -42,7 +42,7 @@ class NeedsAllLevels(Exception):
 
 @dataclass
 class Document:
-    """One YAML document, and the line on which each of its values stands."""
+    """One YAML document, and the line number of each of its values."""
 
     value: Any = None
     lines: dict[Location, int] = field(default_factory=dict)
@@ -65,7 +65,7 @@ class ReadOptions(NamedTuple):
 
 
 class _Anchored(NamedTuple):
-    """What an alias stands for."""
+    """A value that has an anchor (&name), so that an alias (*name) can repeat it."""
 
     value: Any
     size: int  # how many values it holds, itself included
@@ -163,7 +163,7 @@ class DocumentBuilder:
         if not self._skipped_depth:
             if any(parent.key_merges for parent in self._open):
                 raise NeedsAllLevels
-            # Every open collection loses a part, so an alias to any of them would too.
+            # Every open collection now lacks the skipped part, so an alias to one of them needs all levels.
             self._skipped_anchors.update(parent.anchor for parent in self._open if parent.anchor)
         if isinstance(event, yaml.CollectionStartEvent):
             self._skipped_depth += 1

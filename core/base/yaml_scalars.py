@@ -1,4 +1,4 @@
-"""What a bare YAML scalar means, for the reader and the writer in yamlio.py.
+"""What a bare (unquoted) YAML scalar means, for the reader and the writer in yamlio.py.
 
 kubectl reads YAML 1.1, in which bare text such as yes, n, 1.10 or 1e3 is a boolean or a number. nsgate gives a type
 only to spellings that leave no doubt, and marks the others as `Ambiguous`.
@@ -12,6 +12,7 @@ _BOOLEANS = {
     **dict.fromkeys(("y", "yes", "on", "true"), True),
     **dict.fromkeys(("n", "no", "off", "false"), False),
 }
+_MAX_AMBIGUOUS_LENGTH = 63  # In nsgate's own files, a longer scalar is always plain text.
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _BOOLEAN_OR_NUMBER = re.compile(
     r"y|n|yes|no|on|off|true|false|[-+]?(0x[0-9a-f_]+|0o[0-7_]+|0b[01_]+|\.inf|\.nan"
@@ -36,7 +37,7 @@ def as_boolean(value: Any) -> Any:
 
 
 def may_be_retyped(text: str) -> bool:
-    """Tells whether kubectl may read the text as a number or a boolean when it stands bare."""
+    """Tells whether kubectl may read the text as a number or a boolean if it has no quotes."""
     if not text.startswith("_") and _NUMBER_WITHOUT_UNDERSCORES.fullmatch(text.replace("_", "")):
         return True
     return bool(_BOOLEAN_OR_NUMBER.fullmatch(text))
@@ -50,7 +51,7 @@ def read_own_scalar(text: str) -> Any:
         return text == "true"
     if _PLAIN_INTEGER.fullmatch(text):
         return int(text)
-    if len(text) < 64 and _BOOLEAN_OR_NUMBER.fullmatch(text):
+    if len(text) <= _MAX_AMBIGUOUS_LENGTH and _BOOLEAN_OR_NUMBER.fullmatch(text):
         return Ambiguous(text)
     return text
 

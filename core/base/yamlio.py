@@ -81,11 +81,11 @@ def _syntax_error(error: yaml.MarkedYAMLError, data: bytes, source: str) -> Yaml
 def dump_yaml(*documents: Any, foreign: bool = False) -> str:
     """Returns the documents as YAML. In `foreign` documents, what was read bare, such as 0644, is written bare."""
     dumper = _ForeignDumper if foreign else _Dumper
-    return yaml.dump_all(documents, Dumper=dumper, sort_keys=False, width=1 << 20)
+    return yaml.dump_all(documents, Dumper=dumper, sort_keys=False, width=1 << 20)  # so wide that no line is folded
 
 
 class _Dumper(yaml.SafeDumper):
-    """Writes no aliases, and writes text so that it stays text."""
+    """Writes no aliases, and quotes any text that kubectl would read as a number or a boolean."""
 
     def ignore_aliases(self, data: Any) -> bool:
         return True

@@ -82,7 +82,7 @@ def without_string_data(obj: Json) -> Json:
 
 
 def only_if_unchanged(wanted: Json, stored: Json | None) -> Json:
-    """Returns `wanted` with preconditions, so that writing it is a Conflict unless `stored` is still what is there.
+    """Returns `wanted` with preconditions, so that writing it raises Conflict if the object differs from `stored`.
 
     With no `stored` object, the write can only create one.
     """

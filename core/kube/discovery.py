@@ -18,11 +18,11 @@ from nsgate.core.kube.errors import NotFound
 from nsgate.core.kube.kinds import Kind
 
 _MAX_RESOURCES = 4096  # The proxy's callers choose the names, so what is kept for each name needs a limit.
-_NOT_SERVED_SECONDS = 1  # how long the answer is kept that a resource is not served
+_NOT_SERVED_SECONDS = 1  # how long a "not served" answer is remembered
 
 
 class NotServed(Problem):
-    """The API server has no such resource for now, or none that can be watched and has the expected scope."""
+    """The API server does not serve the resource now, or the resource cannot be watched or has the wrong API scope."""
 
 
 class Discovery:
@@ -43,7 +43,7 @@ class Discovery:
     async def find(self, resource: str) -> Kind:
         """Returns a resource's kind in its preferred version. "resource@apiVersion" finds that version and no other.
 
-        However many callers ask at once, the server is asked once. About a missing resource it is asked once a second.
+        Concurrent callers share one lookup. A resource that is not served is looked up at most once a second.
         """
         if len(self._locks) > _MAX_RESOURCES:
             self._locks.clear()

@@ -21,7 +21,7 @@ class ApiError(Problem):
         return self.body.get("details") or {}
 
     def about(self, resource: str) -> "ApiError":
-        """Returns the error as it may be shown. A refusal may quote the object, so a Secret's loses its message."""
+        """Returns an error that is safe to show. For Secrets the server's message is replaced, as it may quote data."""
         if resource != "secrets" or not self.status:
             return self
         return type(self)("refused; make the same change with kubectl to see why", self.status, self.body)

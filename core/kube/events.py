@@ -26,9 +26,9 @@ log = logging.getLogger("nsgate")
 
 _EVENTS = built_in("v1", "Event")
 _MAX_MESSAGE_LENGTH = 1024
-_MAX_WAITING = 1000
-_MAX_SERIES = 4096
-_MAX_QUIET_OBJECTS = 10_000
+_MAX_WAITING = 1000  # submitted Events that are not written yet
+_MAX_SERIES = 4096  # stored Events whose repeats are counted
+_MAX_QUIET_OBJECTS = 10_000  # objects that are remembered for `Throttle.quiet_per_object`
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class _Series:
 
 
 class Recorder:
-    """Writes Events as one account. Submitted Events are a courtesy: they are never retried, and a flood is dropped."""
+    """Writes Events as one account. A submitted Event is never retried, and is dropped if too many are waiting."""
 
     def __init__(self, api: Api, throttle: Throttle | None = None) -> None:
         self._api = api

@@ -44,7 +44,7 @@ class Lease:
     ) -> None:
         self.leading = False
         self.failure: Problem | None = None  # why the Lease cannot be read or written
-        self.annotations = annotations  # to set at each renewal; None removes one
+        self.annotations = annotations  # returns the annotations to set at each renewal; a value of None removes one
         self._api = api
         self._name = name
         self._path = LEASES.path(namespace, name)
@@ -95,7 +95,7 @@ class Lease:
             self.leading = False
 
     async def _keep_renewing(self, deadline: asyncio.Timeout) -> None:
-        """Moves the term's deadline on after each renewal."""
+        """Renews the Lease regularly, and postpones `deadline` after each renewal. Raises _LeaseLost on losing it."""
         while True:
             await asyncio.sleep(RETRY)
             claimed_at = await self._try_to_claim()
@@ -104,22 +104,23 @@ class Lease:
                 raise _LeaseLost
             if claimed_at is not None:
                 deadline.reschedule(claimed_at + DEADLINE)
-            elif self._is_anothers(self._last_spec):
+            elif self._is_held_by_another(self._last_spec):
                 raise _LeaseLost
 
     async def _try_to_claim(self) -> float | None:
-        """Takes or renews the Lease. Returns the loop's time from which the claim counts, or None if it failed."""
+        """Takes or renews the Lease. Returns the event loop's time at which the attempt began, or None if it failed."""
         clock = asyncio.get_running_loop().time
         began_at = clock()
         try:
             lease = await self._api.get(self._path, seconds=_REQUEST_SECONDS)
             self.failure = None
-            # A Lease that has vanished stays its last holder's, who may not have noticed, until it would expire.
+            # A deleted Lease counts as held until it would have expired, as its holder may not have noticed yet.
             spec = (lease.get("spec") or {}) if lease else self._last_spec
             if spec != self._last_spec:
                 self._last_spec = spec
                 self._changed_at = clock()
-            if self._is_anothers(spec) and clock() < self._changed_at + spec.get("leaseDurationSeconds", DURATION):
+            expires_at = self._changed_at + spec.get("leaseDurationSeconds", DURATION)
+            if self._is_held_by_another(spec) and clock() < expires_at:
                 self._say(logging.INFO, f"held by {spec['holderIdentity']}; standing by")
                 return None
             await self._write(lease or {"metadata": {"name": self._name}}, self._claimed(spec))
@@ -139,12 +140,12 @@ class Lease:
         return claimed
 
     async def _write(self, lease: Json, spec: Json) -> None:
-        """Stores a new spec. That is a Conflict if the Lease has changed since `lease` was read."""
+        """Stores a new spec. Raises Conflict if the Lease has changed since `lease` was read."""
         wanted = {**lease["metadata"].get("annotations", {}), **self.annotations()}
         annotations = {key: value for key, value in wanted.items() if value is not None}
         meta = {**lease["metadata"], "annotations": annotations}
         body = {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": meta, "spec": spec}
-        # A PUT also creates a Lease, and unlike a POST it can be allowed for one name.
+        # A PUT also creates a Lease. RBAC can limit a PUT to one name, but not a POST.
         stored = await self._api.call("PUT", self._path, body=body, seconds=_REQUEST_SECONDS)
         self._last_spec = stored["spec"]
 
@@ -158,14 +159,14 @@ class Lease:
                     lease = await self._api.get(self._path)
                     if not lease or not self._is_ours(lease["spec"]):
                         return
-                    with suppress(Conflict):  # A renewal was on its way when it was cancelled, and has landed.
+                    with suppress(Conflict):  # A renewal that was cancelled in flight has been stored, so try again.
                         await self._write(lease, {**lease["spec"], "holderIdentity": "", "leaseDurationSeconds": 1})
                         return
 
     def _is_ours(self, spec: Json) -> bool:
         return spec.get("holderIdentity") == self._identity
 
-    def _is_anothers(self, spec: Json) -> bool:
+    def _is_held_by_another(self, spec: Json) -> bool:
         return bool(spec.get("holderIdentity")) and not self._is_ours(spec)
 
     def _say(self, level: int, message: str) -> None:

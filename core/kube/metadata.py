@@ -1,6 +1,6 @@
-"""Changing the labels and finalizers of a stored object, as the keeper and the teardown do.
+"""Changing the labels and finalizers of a stored object.
 
-Each patch names the resourceVersion that the caller saw, so it is a Conflict if the object has changed since.
+Each patch names the resourceVersion that the caller saw, so it raises Conflict if the object has changed since.
 """
 
 from collections.abc import Mapping

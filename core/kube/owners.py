@@ -37,10 +37,10 @@ def is_owned_by(obj: Json, owner: Json) -> bool:
 
 
 def confirm_owner(known: Json, current: Json | None) -> None:
-    """Raises OwnerDeleted if a decision about children that rests on the `known` owner no longer holds.
+    """Raises OwnerDeleted if the owner has been deleted or replaced since the caller read it as `known`.
 
-    `current` is what the API server has under that name now. A deletion that was already known passes once the garbage
-    collector has done its part, so that clean-up can have children of its own.
+    `current` is what the API server has under that name now. If `known` was already being deleted, the error is raised
+    only while the garbage collector works on the children, or once the owner is gone. So clean-up can create children.
     """
     if current is None or current["metadata"]["uid"] != known["metadata"]["uid"]:
         raise OwnerDeleted(known)

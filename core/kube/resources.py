@@ -26,8 +26,7 @@ _KINDS = {
     "resource.k8s.io": "ResourceClaim ResourceClaimTemplate",
     "storage.k8s.io": "CSIStorageCapacity",
 }
-# The built-in cluster-scoped resources, by group. A config that puts one of the first part into a scope is refused.
-# The second part is left for discovery to report, because stored configs may name those and must still open.
+# Built-in cluster-scoped resources, by group. A config that puts one of these into a scope is refused.
 _REFUSED_CLUSTER_SCOPED = {
     "": "componentstatuses namespaces nodes persistentvolumes",
     "admissionregistration.k8s.io": "mutatingadmissionpolicies mutatingadmissionpolicybindings "
@@ -41,6 +40,7 @@ _REFUSED_CLUSTER_SCOPED = {
     "rbac.authorization.k8s.io": "clusterrolebindings clusterroles",
     "storage.k8s.io": "storageclasses",
 }
+# The other cluster-scoped built-ins. Only discovery reports these, as a stored config that names one must still load.
 _OTHER_CLUSTER_SCOPED = {
     "": "groups users",
     "authentication.k8s.io": "selfsubjectreviews tokenreviews uids userextras",
@@ -117,7 +117,7 @@ def is_custom(name: str) -> bool:
 
 
 def is_cluster_scoped(name: str) -> bool:
-    """Tells whether a config may take the resource for cluster-scoped without asking a cluster."""
+    """Tells whether the config's checks treat a resource as cluster-scoped. They cover part of `CLUSTER_SCOPED`."""
     return name in _REFUSED_IN_SCOPES
 
 
@@ -133,7 +133,7 @@ def resource_name(text: str) -> str:
 def version_mistake(name: str) -> str | None:
     """Returns the advice for a name whose custom group begins with a version, or None for any other name.
 
-    Such a name is usually a mistake, but a few real groups look so, such as v1.edp.epam.com.
+    Such a name is usually a mistake, but a few real groups begin that way, such as v1.edp.epam.com.
     """
     plural, group = split(name)
     version, rest = split(group)
@@ -189,7 +189,7 @@ def _refuse_misnamed_built_in(text: str) -> None:
 
 
 def lookup(word: str, among: Iterable[str]) -> str | None:
-    """Returns the resource that kubectl would take a word for, which may be its name, plural, kind or short name."""
+    """Returns the resource in `among` that a word names, as in kubectl: by full name, plural, kind or short name."""
     head, wanted_group = split(word.lower())
     possible_plurals = {head, plural_of(head)}
     possible_plurals.update(built_in.plural for built_in in _BUILT_INS if built_in.short_name == head)

@@ -69,7 +69,7 @@ class Term:
     values: tuple[str, ...] = ()
 
     def matches(self, labels: Labels) -> bool:
-        is_present = labels.get(self.key) in self.values if self.values else self.key in labels
+        is_present = (labels.get(self.key) in self.values) if self.values else (self.key in labels)
         must_be_present = self.operator in ("In", "Exists")
         return is_present == must_be_present
 

@@ -1,6 +1,6 @@
 """Reading what is left in a namespace that is being deleted, from the conditions that Kubernetes sets on it.
 
-The keeper keeps a grant while an operator's finalizers remain, and `nsgate status` explains a namespace that sticks.
+The keeper keeps a grant while an operator's finalizers remain, and `nsgate status` explains why a namespace is stuck.
 """
 
 import re
@@ -13,12 +13,12 @@ _RESOURCE = re.compile(r"(\S+?)\.? has \d+ resource instances")
 
 
 class Remains(NamedTuple):
-    """What keeps a terminating namespace from going."""
+    """What keeps a terminating namespace from being removed."""
 
     finalizers: list[str]  # the finalizers that objects in the namespace still have
     resources: list[str]  # the resources that still have objects there
     failures: list[str]  # the namespace controller's messages about what it could not do
-    undeleted: bool  # whether deleting some resource has failed, which is then not among `resources`
+    undeleted: bool  # whether the controller failed to delete some resource; `resources` then omits that resource
 
 
 def remains_of(namespace: Json) -> Remains | None:

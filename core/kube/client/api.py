@@ -19,11 +19,10 @@ from nsgate.core.kube.client.kubeconfig import Kubeconfig
 from nsgate.core.kube.client.replies import decode_object, decode_refusal, no_answer
 from nsgate.core.kube.errors import ApiError, Conflict, NotFound, ObjectMissing, Throttled, Unauthorized
 from nsgate.core.kube.watch.pager import PAGE_SIZE, Page, decode_page, read_pages
+from nsgate.core.kube.watch.pager import Query as Query
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient
-
-Query = Mapping[str, str | int]
 
 JSON = "application/json"
 METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
@@ -32,7 +31,7 @@ MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 _APPLY_PATCH = "application/apply-patch+yaml"
 
-TIMEOUT = 65.0  # just past the API server's own limit, so that its answer comes first
+TIMEOUT = 65.0  # seconds; just past the API server's own limit, so that its answer comes first
 _CONNECT_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)  # `Api.open` limits the whole request
 _THROTTLED_TRIES = 5
 _MAX_RETRY_AFTER_SECONDS = 10
@@ -103,8 +102,8 @@ class Api:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Sends a request, and yields the successful reply with its body unread.
 
-        At the time limit the reply is cut off, even if nobody is reading it. A failure to read the body leaves the
-        block as NoAnswer. An error that the caller's own code raises in the block passes unchanged.
+        At the time limit the reply is cut off, even if nobody is reading it. A failure to read the body is raised
+        as NoAnswer. An error that the caller's own code raises in the block passes unchanged.
         """
         headers = {
             "Accept": options.get("accept", JSON),
@@ -126,7 +125,7 @@ class Api:
             try:
                 yield reply
             except Exception as failure:
-                # The type does not tell whose failure this is: writing to a client of ours raises the same types.
+                # Compare by identity: the proxy's writes to its own clients, inside the block, raise the same types.
                 if failure is reply.content.exception():
                     raise no_answer(self.host, failure) from None
                 raise

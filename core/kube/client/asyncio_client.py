@@ -1,4 +1,4 @@
-"""The two things for which a connection needs the library kubernetes_asyncio.
+"""The bridge to the library kubernetes_asyncio, which nsgate needs for two things.
 
 The library logs a kubeconfig's user in, where that takes more than a token or a certificate. It also provides the
 client that handlers get as `ctx.client`. Importing the library costs 40 MiB, so connect.py loads this module only when

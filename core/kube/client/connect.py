@@ -1,6 +1,6 @@
 """Opening an `Api`, which is the first thing that every process and command does.
 
-`connect` reaches the local cluster, by the Pod's ServiceAccount or by our own user's kubeconfig. `connect_remote`
+`connect` reaches the local cluster, by the Pod's ServiceAccount or by a local kubeconfig file. `connect_remote`
 reaches one of the controller's remote clusters, by a kubeconfig that has passed sanitise.py.
 """
 
@@ -104,7 +104,7 @@ def _read_mounted(name: str) -> str:
 
 
 async def _load_kubeconfig(paths: str) -> tuple[Kubeconfig, Credentials]:
-    """Reads our own user's kubeconfig. Its credentials read the files again whenever a token is refused."""
+    """Reads the local kubeconfig files. The credentials read the files again whenever a token is refused."""
     kubeconfig, header = await _log_in(paths)
 
     async def fetch_header() -> str:

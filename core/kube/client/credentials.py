@@ -29,7 +29,7 @@ class Credentials:
     def __init__(
         self, header: str, fetch: Callable[[], Awaitable[str]] | None = None, seconds: float = math.inf
     ) -> None:
-        self.last = header
+        self.last = header  # the header that was given or fetched last
         self._fetch = fetch
         self._max_age = seconds
         self._fetched_at = time.monotonic()

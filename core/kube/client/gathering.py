@@ -1,4 +1,4 @@
-"""Letting events gather before they are read, which is how a busy watch takes little CPU.
+"""Reading watch events in batches, so that a busy watch takes little CPU.
 
 Waking the process costs more than handling an event does. So while small reads follow each other closely, the
 connections of one `Multiplexer` all stop reading for a moment, and then take all that has come. They pause together,
@@ -9,7 +9,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-# Reading pauses after a turn of the event loop that read fewer than so many bytes, within so many seconds of the last.
+# Reading pauses when an event loop turn reads under _SMALL_READ_BYTES, within _CLOSE_READ_SECONDS of the last read.
 _SMALL_READ_BYTES = 64 << 10
 _CLOSE_READ_SECONDS = 0.005
 
@@ -26,18 +26,18 @@ class Gathering:
         self._resumption: asyncio.TimerHandle | None = None  # set while reading is paused
 
     def add(self, socket: asyncio.Transport) -> None:
-        """Takes the TCP transport below TLS. If only TLS were paused, its socket would still wake the process."""
+        """Adds a socket, as the TCP transport below TLS. With only TLS paused, it would still wake the process."""
         self._open_sockets().add(socket)
 
     def note_read(self, size: int) -> None:
-        """Notes bytes that have come. The decision waits until the other sockets that are ready have been read too."""
+        """Counts received bytes. Whether to pause is decided after the other ready sockets have been read too."""
         if size and not self._bytes_in_turn:
             asyncio.get_running_loop().call_soon(self._pause_if_busy)
         self._bytes_in_turn += size
 
     @contextmanager
     def awaiting_reply(self) -> Iterator[None]:
-        """Reading does not pause within this block."""
+        """Resumes reading, and prevents any pause until the block ends, so that a reply is not delayed."""
         self._resume()
         self._awaited_replies += 1
         try:

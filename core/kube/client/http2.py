@@ -27,7 +27,7 @@ from h2.settings import SettingCodes
 from hyperframe.frame import WindowUpdateFrame
 
 _MAX_STREAMS = 250
-_WINDOW_BYTES = 1 << 20  # how much may lie unread on one connection
+_WINDOW_BYTES = 1 << 20  # the flow-control window: how much the server may send ahead on one connection
 _CREDIT_BYTES = _WINDOW_BYTES // 8  # how much is read before the server is told that it may send more
 _PING_SECONDS = 15  # A connection that is silent for two such periods is dead.
 _H2_CONFIG = H2Configuration(
@@ -78,7 +78,7 @@ class Http2Stream:
         self.fail(cause)
 
     def apply(self, event: events.Event) -> None:
-        """Updates the stream by an event that h2 has reported for it."""
+        """Updates the stream from an event that h2 has reported for it."""
         if isinstance(event, events.ResponseReceived):
             self.status = int(dict(event.headers)[b":status"])
         elif isinstance(event, events.StreamEnded):
@@ -95,8 +95,8 @@ class Http2Stream:
 class Connection(asyncio.Protocol):
     """The client's end of a connection. It handles DATA and GOAWAY frames itself, and leaves all others to h2.
 
-    On DATA and its flow control, h2 would spend more time than the rest of an event takes. After a GOAWAY, h2 would
-    refuse the frames of the streams that go on.
+    h2 would take longer over a DATA frame and its flow control than nsgate takes over the watch event in it. After a
+    GOAWAY, h2 would refuse the frames of the streams that go on.
 
     `note_read` is told the size of each read.
     """
@@ -104,7 +104,7 @@ class Connection(asyncio.Protocol):
     transport: asyncio.Transport  # The TLS transport, which the multiplexer sets after the handshake.
 
     def __init__(self, note_read: Callable[[int], None]) -> None:
-        self.greeted = asyncio.Event()  # set when the server's settings have come, or the connection is lost
+        self.settings_received = asyncio.Event()  # set by the server's first SETTINGS, or if the connection is lost
         self.is_going_away = False  # The connection takes no new stream.
         self.loss_cause = "connection lost"  # what streams are told when the connection ends
         self._note_read = note_read
@@ -114,7 +114,7 @@ class Connection(asyncio.Protocol):
         self._unparsed = b""  # the start of a frame that has not come in full
         self._uncredited_bytes = 0
         self._is_silent_since_ping = False
-        self._ping_timer: asyncio.TimerHandle | None = None  # None until `greet`
+        self._ping_timer: asyncio.TimerHandle | None = None  # None until `start`
 
     @property
     def has_room(self) -> bool:
@@ -123,7 +123,7 @@ class Connection(asyncio.Protocol):
             return False
         return len(self._streams) < min(self._h2.remote_settings.max_concurrent_streams, _MAX_STREAMS)
 
-    def greet(self) -> None:
+    def start(self) -> None:
         """Starts HTTP/2 and the pings, and handles whatever the server has sent already."""
         self._h2.initiate_connection()
         self._h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: _WINDOW_BYTES // 2})
@@ -171,7 +171,7 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         """Splits what has come into frames, and handles each complete frame. asyncio calls this method."""
-        if not self._ping_timer:  # The server has greeted before we have.
+        if not self._ping_timer:  # The server's first frames have come before `start` was called.
             self._unparsed += data
             return
         self._is_silent_since_ping = False
@@ -198,7 +198,7 @@ class Connection(asyncio.Protocol):
         """Fails every stream that is incomplete. asyncio calls this method."""
         if self._ping_timer:
             self._ping_timer.cancel()
-        self.greeted.set()
+        self.settings_received.set()
         for stream in self._streams.values():
             stream.fail(self.loss_cause)
 
@@ -216,8 +216,8 @@ class Connection(asyncio.Protocol):
         stream.wake()
         if flags & _END_STREAM_FLAG:
             stream.ended = True
-            # h2 has seen none of the body, and would dispute its length. So h2 is made to forget the stream by a
-            # reset, which is then never sent.
+            # h2 has seen none of the body, and would reject its length. So the stream is reset to make h2 forget it,
+            # and the RST_STREAM frame is discarded instead of being sent.
             self._flush()
             with suppress(ProtocolError):
                 self._h2.reset_stream(stream_id)
@@ -244,7 +244,7 @@ class Connection(asyncio.Protocol):
             return
         for event in received:
             if isinstance(event, events.RemoteSettingsChanged):
-                self.greeted.set()
+                self.settings_received.set()
                 continue
             stream = self._streams.get(getattr(event, "stream_id", 0))
             if stream:
@@ -252,7 +252,7 @@ class Connection(asyncio.Protocol):
         self._flush()
 
     def _ping(self) -> None:
-        """Sends the next ping. Gives the connection up instead if it is unused, or silent since the last ping."""
+        """Sends the next ping. Closes the connection instead if it is unused, or silent since the last ping."""
         if self._ping_timer and not self._streams:
             self.transport.abort()
             return

@@ -1,8 +1,8 @@
 """Reading kubeconfigs, and merging several as kubectl does.
 
 `read_context` and `parse_context` pick one `Context`, and `Kubeconfig.of` turns that into the settings of a connection.
-A context that does not come from our own user goes through sanitise.py instead. The messages speak of the kubeconfig as
-"it", because callers put its name in front of them.
+An untrusted context goes through sanitise.py instead. The error messages speak of the kubeconfig as "it",
+because callers put its name in front of them.
 """
 
 import base64
@@ -114,14 +114,14 @@ class _Source(NamedTuple):
 
 
 def own_paths(given: str | None) -> str:
-    """Returns the list of our own user's kubeconfig files, chosen as kubectl chooses them."""
+    """Returns the paths of the local kubeconfig files, chosen as kubectl chooses them and joined as in KUBECONFIG."""
     return given or os.environ.get("KUBECONFIG") or "~/.kube/config"
 
 
 def read_context(paths: str, name: str | None = None, *, or_only: bool = False) -> Context:
-    """Returns the named or the current context from our own user's files, with the files that it names embedded.
+    """Returns the named or the current context of local kubeconfig files, with the files that it names embedded.
 
-    `paths` is a list as in KUBECONFIG. With `or_only`, a single context is taken even if it is not the current one.
+    `paths` is a list as in KUBECONFIG. With `or_only`, a kubeconfig with only one context needs no current-context.
     """
     listed = [Path(path).expanduser() for path in paths.split(os.pathsep) if path]
     files = [file for file in listed if file.exists()]

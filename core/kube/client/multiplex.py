@@ -1,7 +1,7 @@
 """Running many watches over a few HTTP/2 connections, for the caches and for the proxy's merged views.
 
 With a TLS connection each, as aiohttp would give them, 5,000 watches take 280 MiB and 27 s to open. Only reads go this
-way. Where HTTP/2 is not to be had, the multiplexer falls back to one aiohttp connection for each watch.
+way. Where HTTP/2 is not available, the multiplexer falls back to one aiohttp connection for each watch.
 """
 
 import asyncio
@@ -73,7 +73,7 @@ class Multiplexer:
 
     @asynccontextmanager
     async def watch(self, path: str, query: Query, accept: str, seconds: float) -> AsyncIterator[Reader]:
-        """Does what `stream_over_http1` does, over a shared connection. A GOAWAY does not fail or end the watch."""
+        """Sends a GET over a shared connection, and yields a reader of the body. A GOAWAY does not end the watch."""
         authorization = await self._api.authorization()
         loop = asyncio.get_running_loop()
         deadline = loop.time() + seconds
@@ -123,7 +123,7 @@ class Multiplexer:
             self._pages_in_flight -= 1
 
     def pages(self, path: str, query: Query, accept: str) -> AsyncIterator[Page]:
-        """Does what `Api.pages` does. The server sends a list an object at a time, and this way reads it in batches."""
+        """Yields all pages of a list. Unlike `Api.pages`, it reads the server's many small writes in batches."""
         return read_pages(partial(self._page, path, accept), query)
 
     async def _page(self, path: str, accept: str, query: Query) -> Page:
@@ -148,7 +148,7 @@ class Multiplexer:
     async def _open_stream(self, headers: list[Any], seconds: float) -> tuple[Connection, Http2Stream] | None:
         """Returns a stream whose status has come, with its connection. Returns None if there is no HTTP/2.
 
-        A request that the server turns away unprocessed is sent again. Of a large burst, each connection may take only
+        A request that the server turns away unprocessed is sent again. In a large burst, each connection may take only
         a few requests before its GOAWAY, so the tries are limited by time and not by number.
         """
         turned_away = 0
@@ -167,7 +167,7 @@ class Multiplexer:
 
     async def _request(self, connection: Connection, headers: list[Any]) -> Http2Stream | None:
         """Sends the request once, and waits for its status. Returns None if the server did not process the request."""
-        if connection.is_going_away:  # The GOAWAY came with the server's greeting.
+        if connection.is_going_away:  # The GOAWAY came with the server's first SETTINGS.
             return None
         stream = connection.request(headers)
         try:
@@ -206,7 +206,7 @@ class Multiplexer:
         host = str(self._server.hostname)
         server_name = self._api.kubeconfig.server_name or host
         loop = asyncio.get_running_loop()
-        # TLS starts in a second step, because the gathering needs the socket's own transport.
+        # TLS starts in a second step, because `Gathering` needs the socket's own transport.
         socket, _ = await loop.create_connection(asyncio.Protocol, host, self._server.port or 443)
         if socket.is_closing():  # uvloop's `start_tls` would not say so.
             raise ConnectionResetError("connection lost")
@@ -218,8 +218,8 @@ class Multiplexer:
             self._uses_http2 = False
             connection.transport.abort()
             return None
-        connection.greet()
-        await connection.greeted.wait()
+        connection.start()
+        await connection.settings_received.wait()
         if connection.transport.is_closing() and not connection.is_going_away:
             raise ConnectionResetError(connection.loss_cause)
         self._gathering.add(socket)

@@ -26,7 +26,7 @@ def decode_object(data: bytes) -> Json:
 
 
 def decode_refusal(status: int, data: bytes) -> ApiError:
-    """Returns the error for a reply that is no success. Its body is usually a Status, but may be plain text."""
+    """Returns the error for an unsuccessful reply. Its body is usually a Status, but may be plain text."""
     try:
         body = decode_object(data)
     except NoAnswer:

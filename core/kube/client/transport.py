@@ -19,7 +19,7 @@ _LOOPBACK_NETWORKS = ("127.0.0.0/8", "::1")
 
 @contextmanager
 def as_file(content: bytes) -> Iterator[str | None]:
-    """Yields the path of a temporary file with this content, or None for no content. OpenSSL takes keys only so."""
+    """Yields the path of a temporary file with the content, or None for no content. `ssl` needs keys in files."""
     if not content:
         yield None
         return
@@ -33,7 +33,7 @@ def tls_context(kubeconfig: Kubeconfig, *, identified: bool = True) -> ssl.SSLCo
     """Returns the TLS settings for a kubeconfig's server. Without `identified`, they hold no client certificate."""
     trusted = None  # the system's CAs
     if kubeconfig.ca:
-        # The space keeps a CA that holds no ASCII at all from being empty, which would mean the system's CAs.
+        # Empty text would mean the system's CAs. The added space prevents that for a CA with no ASCII in it.
         trusted = kubeconfig.ca.decode("ascii", "ignore") + " "
     try:
         context = ssl.create_default_context(cadata=trusted)
@@ -80,7 +80,7 @@ def proxy_for(url: str) -> str | None:
 
 def _is_in_any_network(host: str, networks: Iterable[str]) -> bool:
     for network in networks:
-        with suppress(ValueError):  # The host or the entry is a name, and no address.
+        with suppress(ValueError):  # The host or the entry is a name, not an IP address.
             if ip_address(host) in ip_network(network, strict=False):
                 return True
     return False

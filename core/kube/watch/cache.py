@@ -21,7 +21,8 @@ __all__ = ["Cache", "Unsynced", "WriteThroughStore"]
 
 _ALL_NAMESPACES = ""
 _LISTS_AT_ONCE = 8
-_GATHER_SECONDS = 0.04  # longer than the proxy's, as no fence waits for these events
+# How long a busy connection pauses to read events in batches. The proxy pauses less, as writes wait for its events.
+_GATHER_SECONDS = 0.04
 
 
 class Unsynced(Problem, LookupError):
@@ -59,11 +60,6 @@ class Cache:
         self._watcher_options = WatcherOptions(asyncio.Semaphore(_LISTS_AT_ONCE), self._multiplexer, skim)
 
     @property
-    def is_filtered(self) -> bool:
-        """Whether the cache holds only the objects that a label selector matches."""
-        return self._selector is not None
-
-    @property
     def is_cluster_wide(self) -> bool:
         """Whether one watch covers all namespaces."""
         return _ALL_NAMESPACES in self._stores
@@ -88,7 +84,7 @@ class Cache:
             self.set(namespace, True)
 
     def set(self, namespace: str, wanted: bool) -> None:
-        """Starts or stops following one namespace. When it stops, the namespace's objects go without any signal."""
+        """Starts or stops following one namespace. When it stops, its objects are dropped and no signal is sent."""
         is_followed = namespace in self._stores
         if wanted == is_followed:
             return

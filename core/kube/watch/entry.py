@@ -21,7 +21,7 @@ from nsgate.core.kube.watch.decoding import read_object
 _DICTIONARY_BYTES = 16 << 10
 _BATCH_BYTES = 128 << 10
 _OPENING_BRACE = ord("{")  # JSON starts with it, and compressed data never does
-_LEVEL = -3  # Below zero there is no Huffman coding. That takes under half the time of level 1, for 25% more bytes.
+_ZSTD_LEVEL = -3  # Negative levels skip Huffman coding. This takes under half the time of level 1, for 25% more bytes.
 _MANAGED_FIELDS_KEY = b',"managedFields":'
 _RAW_JSON: Any = object()  # The key under which `skim` passes on an object's JSON. No real object can have this key.
 
@@ -62,9 +62,9 @@ _decode_skimmed: Callable[[bytes], Json] = msgspec.json.Decoder(cast(Any, _Skimm
 
 
 def skim(data: bytes, kind: Kind) -> Json:
-    """Decodes only an object's name and version, and attaches the object's JSON for `Packer.pack`.
+    """Decodes only an object's identity and version, and attaches the object's JSON for `Packer.pack`.
 
-    That is faster than decoding the whole object and encoding it again, which remains the way for unusual objects.
+    That is faster than decoding the whole object and encoding it again, which is done only for unusual objects.
     """
     try:
         obj = _decode_skimmed(data)
@@ -111,7 +111,7 @@ class Packer:
         self._lock = threading.Lock()
 
     def pack(self, obj: Json) -> Entry:
-        """Takes the result of `skim`, or a whole object, which then loses its managedFields."""
+        """Returns the entry for a result of `skim`, or for a whole object, whose managedFields are removed in place."""
         meta = obj["metadata"]
         data = obj.get(_RAW_JSON)
         if data is None:
@@ -147,5 +147,5 @@ def _train_codec(samples: list[bytes]) -> _Codec:
         dictionary = zstandard.train_dictionary(_DICTIONARY_BYTES, [*samples], k=2000, d=8, f=14, level=1)
     except zstandard.ZstdError:  # The samples are large, and so too few to train on.
         dictionary = zstandard.ZstdCompressionDict(samples[0][:_DICTIONARY_BYTES], zstandard.DICT_TYPE_RAWCONTENT)
-    compressor = zstandard.ZstdCompressor(level=_LEVEL, dict_data=dictionary, write_dict_id=False)
+    compressor = zstandard.ZstdCompressor(level=_ZSTD_LEVEL, dict_data=dictionary, write_dict_id=False)
     return _Codec(compressor, zstandard.ZstdDecompressor(dictionary))

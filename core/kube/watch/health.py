@@ -13,14 +13,14 @@ from nsgate.core.kube.errors import Expired
 log = logging.getLogger("nsgate")
 ERRORS = Counter("nsgate_watch_errors", "Lists and watches that failed.", ["resource"])
 
-_FAILURES_UNTIL_DOWN = 3  # A new RoleBinding takes a moment to count, so the first failures are not reported.
+_FAILURES_UNTIL_DOWN = 3  # A new RoleBinding takes a moment to apply, so the first failures are not reported.
 
 
 class WatchHealth:
-    """The health of one watcher. It is down from the third failure in a row until there is proof that it works.
+    """The health of one watcher, which counts as down from its third failure in a row.
 
-    An event is such proof, and so is a watch that lasts until the server ends it. A watch that merely opens proves
-    that a refusal has ended. It proves nothing if the previous watch also opened, and then failed before any event.
+    The watcher is up again when an event comes, or when a watch lasts until the server ends it. It is also up again as
+    soon as a watch opens, unless the last failure was that of a watch that had opened and delivered no event.
 
     `report` is called with the error whenever the reason for being down changes, and with None on recovery.
     `missing_resources` is shared by all watchers of a resource, so that a missing CRD is logged only once.
@@ -30,7 +30,7 @@ class WatchHealth:
         self, title: str, resource: str, report: Callable[[Problem | None], None], missing_resources: LogOnce
     ) -> None:
         self.failures = 0  # in a row
-        self.awaits_proof = False  # A watch is open, and has yet to show that it works.
+        self.awaits_first_event = False  # A watch is open, and has delivered no event yet.
         self._title = title
         self._resource = resource
         self._report = report
@@ -43,22 +43,22 @@ class WatchHealth:
         """Notes that the API server has accepted a watch."""
         if not self._failed_after_opening:
             self._recover()
-        self.awaits_proof = True
+        self.awaits_first_event = True
 
     def worked(self) -> None:
-        """Notes that the open watch has delivered an event, or has ended in good order."""
+        """Notes that the open watch has delivered an event, or has ended normally."""
         self.failures = 0
-        self.awaits_proof = False
+        self.awaits_first_event = False
         self._failed_after_opening = False
         self._recover()
 
     def failed(self, error: Problem) -> None:
         """Notes that a list or a watch has failed."""
         log.debug("watching %s failed: %s", self._title, error)
-        is_routine = isinstance(error, Expired)  # The list that follows mends an expired version.
+        is_routine = isinstance(error, Expired)  # Versions expire in normal operation, and the watcher lists again.
         self.failures += 1
-        self._failed_after_opening = self.awaits_proof and not is_routine
-        self.awaits_proof = False
+        self._failed_after_opening = self.awaits_first_event and not is_routine
+        self.awaits_first_event = False
         if is_routine:
             return
         if not isinstance(error, NotServed):

@@ -11,6 +11,7 @@ from nsgate.core.kube.client.replies import decode_object, decode_reply
 Query = Mapping[str, str | int]
 
 PAGE_SIZE = 500
+# The limits in objects and in bytes up to which `read_pages` enlarges the pages of a long list.
 _MAX_GROWN_PAGE_SIZE = 5000
 MAX_GROWN_PAGE_BYTES = 6 << 20
 
@@ -55,8 +56,8 @@ async def read_pages(read_page: Callable[[Query], Awaitable[Page]], query: Query
     """Yields the pages of one consistent list. `read_page` sends one request with the query that it is given.
 
     For each page, the API server goes through all the objects that follow that page. With pages of one size, a list
-    would therefore take quadratic time. So pages grow to a quarter of what has been read, as far as the size of the
-    last page's objects suggests is safe.
+    would therefore take quadratic time. So pages grow to a quarter of the objects read so far, but only to as many as
+    would fit into `MAX_GROWN_PAGE_BYTES` if they were as large as the last page's objects.
     """
     first_size = int(query.get("limit", PAGE_SIZE))
     objects_read = 0

@@ -10,7 +10,7 @@ from nsgate.core.kube.errors import NoAnswer
 
 
 class WatchRequest(NamedTuple):
-    """Asks for the events after `version`, with bookmarks. The server is to end the watch after `seconds`."""
+    """A request for the events after `version`, with bookmarks. It asks the server to end the watch after `seconds`."""
 
     path: str
     selectors: Query

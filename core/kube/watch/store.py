@@ -10,6 +10,7 @@ from nsgate.core.base.yamlio import Json
 
 T = TypeVar("T")
 _NO_ENTRIES: dict[str, Any] = {}
+_MAX_VERSION_DIGITS = 39  # enough for a 128-bit number
 
 
 class Store(Generic[T]):
@@ -109,4 +110,4 @@ def key_of(obj: Json) -> tuple[str, str]:
 
 def version_number(version: str) -> int:
     """Returns a resourceVersion as a number, for comparing. Some aggregated APIs use other text, which counts as 0."""
-    return int(version) if version.isdecimal() and len(version) < 40 else 0
+    return int(version) if version.isdecimal() and len(version) <= _MAX_VERSION_DIGITS else 0

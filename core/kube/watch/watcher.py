@@ -14,7 +14,7 @@ Recovery
 --------
 No error of the API server ends a watcher. The sink keeps its objects until a new list is complete.
 
-- After a lost connection, a 401, 403, 429 or 503, the last version is as good as before. The watcher resumes from that
+- After a lost connection, a 401, 403, 429 or 503, the last version is still usable. The watcher resumes from that
   version, as a list would only add load.
 - After any other error, such as a 410 for an expired version, the watcher lists again.
 - If a list expires before its last page, compaction has overtaken the paging. The next list takes larger pages.
@@ -63,7 +63,7 @@ from nsgate.core.kube.watch.request import WatchRequest, fail_if_ended_at_once
 WATCHES = Gauge("nsgate_watches", "Open watches.")
 
 # The range from which a watch's duration is drawn. The duration bounds how long a silent connection goes unnoticed,
-# and how long a watch outlives the right to it.
+# and how long a watch goes on after its RBAC permission is revoked.
 WATCH_SECONDS = (40, 70)
 PINGED_WATCH_SECONDS = (300, 600)  # over HTTP/2, where pings find a silent connection
 GRACE_SECONDS = 5.0  # how long a watch may outlive its duration
@@ -76,7 +76,7 @@ class Sink(Protocol):
     """What a watcher hands its objects to. `Store` is the usual implementation."""
 
     def begin(self) -> None:
-        """A list starts. An earlier list that did not reach `synced` is void."""
+        """A list starts. Discard any earlier list that did not reach `synced`."""
 
     def listed(self, obj: Json) -> None:
         """The list holds this object."""
@@ -220,7 +220,7 @@ class Watcher:
                 async for lines in lines_of(read):
                     for line in lines:
                         self._handle_event(line, kind)
-                        if self._health.awaits_proof:
+                        if self._health.awaits_first_event:
                             self._health.worked()
         fail_if_ended_at_once(opened_at)
         self._health.worked()

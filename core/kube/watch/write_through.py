@@ -65,10 +65,10 @@ class WriteThroughStore(Store[Entry]):
         deletion = _Deletion(obj["metadata"]["uid"], version_number(obj["metadata"]["resourceVersion"]))
         stored = self.get(*key)
         if stored:
-            is_news = deletion.outdates(stored.uid, stored.version)
+            is_newer_than_store = deletion.outdates(stored.uid, stored.version)
         else:
-            is_news = deletion.version > version_number(self._watch_version)
-        if is_news:
+            is_newer_than_store = deletion.version > version_number(self._watch_version)
+        if is_newer_than_store:
             self._own_writes.pop(key, None)
             self._own_deletions[key] = deletion
             self._put(*key, None)
@@ -107,7 +107,7 @@ class WriteThroughStore(Store[Entry]):
             del self._own_deletions[key]
 
     def _accept_event(self, obj: Json) -> bool:
-        """Notes how far the watch has come. Returns False if one of our writes or deletions outdates the event."""
+        """Records the event's version. Returns False if the event is older than one of our writes or deletions."""
         version = obj["metadata"]["resourceVersion"]
         self._watch_version = version
         if not (self._own_writes or self._own_deletions):
