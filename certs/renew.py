@@ -3,8 +3,8 @@
 The CA's Secret has `ca.key`, which signs, and for a year before a planned change of CA also `next.key`. The serving
 Secret has `tls.crt` and `tls.key`. Both list every CA to trust in `ca.crt`, so the list outlives the loss of either.
 
-Operators read that list once, at start-up. So a serving certificate comes from the same CA as its predecessor whenever
-that CA's key is at hand. When the key is gone, the certificate stays in use almost to its end.
+Operators read that list once, at start-up. So a new serving certificate is signed by the same CA as the old one,
+if that CA's key is still stored. If the key is lost, the old certificate stays in use until shortly before it expires.
 """
 
 from collections.abc import Collection, Sequence
@@ -23,11 +23,11 @@ from nsgate.certs.secrets import Data
 
 # How long an old CA stays trusted after a new CA has signed its first certificate, so that every Pod can reload.
 OVERLAP = timedelta(minutes=10)
-# A CA gets a successor this long before its end.
+# A CA gets a successor this long before it expires.
 SUCCESSION = timedelta(days=730)
 # How long the successor is published before it signs.
 NOTICE = timedelta(days=365)
-# A change of CA is put off until this long before an expiry. The alert and `nsgate status` complain at 14 days.
+# A forced change of CA happens this long before an expiry. The alert and `nsgate status` warn only at 14 days.
 LAST_MOMENT = timedelta(days=15)
 
 
@@ -98,10 +98,10 @@ def listed_cas(stored: Secrets) -> list[x509.Certificate]:
 
 
 def _stored_signer(stored: Secrets, cas: Sequence[x509.Certificate], chain: Sequence[x509.Certificate]) -> Pair | None:
-    """The CA whose key is stored. Earlier releases kept that key in the serving Secret.
+    """The CA whose private key is stored as `ca.key`, if there is one.
 
-    After a rollback both Secrets hold a key. The CA that signed the serving certificate wins, since operators trust
-    that CA.
+    Earlier releases of nsgate kept that key in the serving Secret, so after a rollback both Secrets hold a key. The CA
+    that signed the serving certificate then wins, since operators trust that CA.
     """
     current = _ca_pair(cas, stored.ca.get("ca.key", b""))
     earlier = _ca_pair(cas, stored.serving.get("ca.key", b""))
@@ -130,7 +130,7 @@ def _needs_new_leaf(chain: Sequence[x509.Certificate], signer: Pair, hosts: Sequ
     start, end = chain[0].not_valid_before_utc, chain[0].not_valid_after_utc
     time_left = end - now
     if leads_to(chain, signer.certificate):
-        return time_left < (end - start) / 3
+        return time_left < (end - start) / 3  # renew in the last third of the certificate's life
     return time_left < LAST_MOMENT  # a certificate from another CA would break running operators
 
 
@@ -160,7 +160,7 @@ def _private_key(text: bytes) -> PrivateKeyTypes | None:
 
 
 def _unexpired(cas: Sequence[x509.Certificate], now: datetime) -> list[x509.Certificate]:
-    """Drops the expired CAs. A CA that is not valid yet stays: a keeper whose clock runs behind must not replace it."""
+    """Drops the expired CAs. A CA that is not valid yet is kept, as the keeper's clock may run behind."""
     return [ca for ca in cas if now < ca.not_valid_after_utc]
 
 

@@ -1,4 +1,4 @@
-"""The data of a Secret that holds certificates."""
+"""Decodes the data of the Secrets that hold nsgate's certificates and keys."""
 
 import base64
 from collections.abc import Mapping

@@ -1,8 +1,8 @@
 """The `nsgate` command. Its commands and flags are public, and its Python is not.
 
-typer turns each function in this package into a command, with the function's docstring as its help. A command checks
-its flags, calls the package that does the work (`admin`, `deploy` or a process) and prints the result. If it raises a
-Problem, `main` prints the message without a traceback.
+typer turns each function in `_COMMANDS_BY_HEADING` into a command, with the function's docstring as its help. A command
+checks its flags, calls the package that does the work (`admin`, `deploy` or a process) and prints the result. If a
+command raises a Problem, `main` prints the message without a traceback.
 
 A command imports its heavy modules only when it runs. So the offline commands start fast, and load no cluster client.
 """
@@ -82,7 +82,7 @@ def _show_version(asked: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _global_flags(
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
     pass

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 
 def _repeated(metavar: str, text: str) -> Any:
+    """A flag that may be given several times. `text` is its help."""
     return Option(metavar=metavar, help=f"{text} May be repeated.")
 
 

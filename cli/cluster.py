@@ -70,7 +70,8 @@ def add(
         if not config.clusters.enabled:
             print("It is not served until the config says: clusters: {enabled: true}")
         if remote.command:
-            print(f"Its login runs a program. The controller needs that, and --allow-exec {remote.command.argv[0]}")
+            program = remote.command.argv[0]
+            print(f"Logging in runs a program. Put it in the controller's image, and pass --allow-exec {program}")
 
     with_nsgate(kubeconfig, namespace, store)
 

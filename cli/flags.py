@@ -7,8 +7,9 @@ from typer import Option
 
 from nsgate.core.base.errors import Problem, closest, quote
 from nsgate.core.base.files import read_text
-from nsgate.core.model.configfile import MAX_BYTES
 from nsgate.core.model.names import Names, parse_list
+
+_MAX_LIST_BYTES = 1 << 20  # the most that a ConfigMap can hold
 
 
 class Format(StrEnum):
@@ -56,5 +57,5 @@ def read_lists(flags: list[str] | None, known: tuple[str, ...]) -> dict[str, Nam
             guess = closest(name, known)
             advice = f"; did you mean {guess}?" if guess else ""
             raise Problem(f"--list: no scope has fromConfigMap: {name}{advice}")
-        lists[name] = parse_list(read_text(path, 4 * MAX_BYTES), path)
+        lists[name] = parse_list(read_text(path, _MAX_LIST_BYTES), path)
     return lists

@@ -63,7 +63,7 @@ def manifests(
         str | None,
         Option(
             metavar="1.N",
-            help="The cluster's version, from which --policy-version follows: v1 from 1.36 on. Default: 1.34.",
+            help="The cluster's version. From 1.36 on, --policy-version defaults to v1. Default: 1.34.",
         ),
     ] = None,
     kubeconfig: Kubeconfig = None,
@@ -134,7 +134,7 @@ def _read_values(file: str | None, image: str | None) -> "Values":
     """Reads the file of `--values`, if there is one. `--image` overrides the image in that file."""
     from nsgate.deploy.render.values import Values, read_values
 
-    if image is not None and image.split() != [image]:
+    if image is not None and image.split() != [image]:  # the image is empty, or has whitespace
         raise Problem(f"--image: {quote(image)} is not an image reference")
     values = read_values(file) if file else Values()
     return values.model_copy(update={"image": image}) if image else values

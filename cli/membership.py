@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 ScopeName = Annotated[str, Argument(metavar="SCOPE", help="The name of the scope, as `nsgate status` shows it.")]
 Wait = Annotated[
-    bool, Option("--wait", help="Return only once the objects' labels and the operator's rights have followed.")
+    bool, Option("--wait", help="Wait until nsgate has updated the objects' labels and the operator's rights.")
 ]
 WaitTimeout = Annotated[float, Option(metavar="SECONDS", help="With --wait: fail after this long.")]
 
@@ -108,7 +108,7 @@ def release(
 
     A namespace that opts out drains: it stays served while the operator has work there. This command ends that wait.
     If the namespace still holds the operator's objects, the operator's Pods are replaced, because a running operator
-    would take the hidden objects for deleted.
+    would think that the hidden objects had been deleted.
     """
     from nsgate.admin.reading.snapshot import Snapshot
     from nsgate.admin.release import Release
@@ -123,7 +123,7 @@ def release(
         await run_steps(await plan_stray_finalizers(await Snapshot.take(installed), name))
         if CLEAN_UP_LINE in waited_for:
             print("The operator may not have finished cleaning up after its last object there.")
-        # The steps above have removed the decorators' finalizers, which have this prefix.
+        # A decorator's finalizer begins with "metacontroller.io/". `run_steps` has just removed those.
         return [line for line in waited_for if line != CLEAN_UP_LINE and "metacontroller.io/" not in line]
 
     left_behind = with_nsgate(kubeconfig, namespace, run)

@@ -24,14 +24,14 @@ def plan(
             "--file",
             "-f",
             metavar="FILE",
-            help='Suppose this config: a file, a directory, or "-". May be repeated. Default: the installed config.',
+            help='The config to try: a file, a directory, or "-". May be repeated. Default: the installed config.',
         ),
     ] = None,
     label: Annotated[
         list[str] | None,
         Option(
             metavar="NAMESPACE:K=V",
-            help="Suppose that a namespace had this label. NAMESPACE:K- supposes its removal. May be repeated.",
+            help="Suppose that a namespace had this label. NAMESPACE:K- removes the label. May be repeated.",
         ),
     ] = None,
     lists: Lists = None,
@@ -80,6 +80,7 @@ def _read_label_changes(flags: list[str]) -> dict[str, dict[str, str | None]]:
 
 
 def _parse_change(change: str) -> dict[str, str | None]:
+    """Parses "key=value,..." or "key-", as `kubectl label` writes a change."""
     if change.endswith("-") and "=" not in change:
         return {label_key(change[:-1]): None}
     labels = parse_labels(change)

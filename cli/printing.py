@@ -13,7 +13,7 @@ from nsgate.core.base.yamlio import Json
 
 
 def show(rows: list[Json], output: Format, if_empty: str) -> None:
-    """Prints rows as JSON or as a table. The sentence `if_empty` stands in for a table with no rows."""
+    """Prints rows as JSON or as a table. In place of a table with no rows, prints the sentence `if_empty`."""
     if output == Format.json:
         print(json.dumps(rows, indent=2))
     else:
@@ -30,7 +30,7 @@ def warn(message: str) -> None:
 
 
 def table(rows: list[Json]) -> str:
-    """Sets rows in columns as kubectl does. No cell is cut off or wrapped, so that grep and awk work."""
+    """Formats rows as a table, as kubectl does. No cell is cut off or wrapped, so that grep and awk work."""
     if not rows:
         return ""
     lines = [[_heading(key) for key in rows[0]]]

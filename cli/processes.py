@@ -48,7 +48,10 @@ def _with_flags(start: Callable[[Any], None]) -> Callable[..., None]:
 
 
 def _flag_for(name: str, field: FieldInfo) -> Parameter:
-    """Every flag defaults to None here. `Options.resolve` then takes the environment variable, or the real default."""
+    """Returns the parameter from which typer makes the flag for one field of an Options class.
+
+    The flag defaults to None. `Options.resolve` then takes the environment variable, or else the field's default.
+    """
     flag_names = [flag_of(name)]
     if name == "namespace":
         flag_names.append("-n")
@@ -128,7 +131,7 @@ def controller(options: ControllerOptions) -> None:
     from nsgate.controller import Controller
 
     if options.handlers and options.scope:
-        raise Problem("--scope goes without --handlers; in the module, write Controller(scope=...)")
+        raise Problem("--scope cannot be used with --handlers; in the module, write Controller(scope=...)")
     chosen = import_controller(options.handlers) if options.handlers else Controller(options.scope)
     chosen.run(**options.model_dump(exclude={"handlers", "scope"}))
 

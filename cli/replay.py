@@ -108,7 +108,8 @@ def _read_labels(flag: str | None) -> Labels | None:
 
 def _describe(outcome: "Outcome") -> str:
     """Returns one line for the request and its result, and indented lines for the details."""
-    request, verdict = outcome.review.request, outcome.verdict
+    request = outcome.review.request
+    verdict = outcome.verdict
     if verdict.refusal:
         result = "refused"
         details = verdict.refusal.split("\n")

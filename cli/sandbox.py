@@ -4,8 +4,7 @@ import shlex
 import signal
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,31 +17,29 @@ if TYPE_CHECKING:
     from nsgate.deploy.sandbox import Sandbox
 
 
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """Turns the first signal to stop into a KeyboardInterrupt. Later ones are ignored, so the clean-up can finish."""
+def _handle_stop_signals() -> None:
+    """Makes the first stop signal raise KeyboardInterrupt. Later ones are ignored, so that the clean-up can finish."""
     if sys.platform == "win32":
         raise Problem("the sandbox needs Linux; on Windows, run it in WSL")
-    numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+    stop_signals = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
     def interrupt(*_: object) -> None:
-        for number in numbers:
+        for number in stop_signals:
             signal.signal(number, signal.SIG_IGN)
         raise KeyboardInterrupt
 
-    for number in numbers:
+    for number in stop_signals:
         signal.signal(number, interrupt)
-    yield
 
 
 def demo() -> None:
     """Watch nsgate work on a local API server. Needs no cluster."""
-    with _interruptible():
-        from rich.console import Console
+    _handle_stop_signals()
+    from rich.console import Console
 
-        from nsgate.deploy.sandbox import _demo
+    from nsgate.deploy.sandbox import _demo
 
-        _demo.demo(Console(highlight=False, markup=False, soft_wrap=True))
+    _demo.demo(Console(highlight=False, markup=False, soft_wrap=True))
 
 
 def sandbox(
@@ -57,14 +54,15 @@ def sandbox(
     ] = None,
     without: Annotated[
         list[str] | None,
-        Option(metavar="PROCESS", help="Do not start this process of nsgate, so that you can. May be repeated."),
+        Option(metavar="PROCESS", help="Do not start this process of nsgate, so that you can run it. May be repeated."),
     ] = None,
 ) -> None:
     """Run a local API server with nsgate installed, until Ctrl-C.
 
     Prints how to point kubectl at it. Needs no Docker and no root. There is no node, so no Pod runs.
     """
-    with _interruptible(), suppress(KeyboardInterrupt):
+    _handle_stop_signals()
+    with suppress(KeyboardInterrupt):
         from nsgate.deploy.sandbox import Sandbox
 
         config = dump_config(read_config(*file)) if file else None

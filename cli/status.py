@@ -18,8 +18,8 @@ from nsgate.core.model import install
 if TYPE_CHECKING:
     from nsgate.admin.reading.installed import Installed
 
-_MAX_ROWS = 50
-_MAX_NAMES = 5
+_MAX_ROWS = 50  # in a table of namespaces
+_MAX_NAMES = 5  # in one cell
 _SCOPES_LEGEND = (
     "Namespaces: MEMBERS have opted in. DRAINING ones are leaving, and wait for the operator to finish.\n"
     "Objects: TAGGED ones carry the scope's label. PENDING ones are about to get or lose that label."

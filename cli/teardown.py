@@ -92,7 +92,7 @@ async def _show_ask_and_run(installed: "Installed", plan: Planner, dry_run: bool
         return
     if not yes:
         _ask_to_go_ahead()
-        # The cluster may have changed while the question stood.
+        # The cluster may have changed while the user was answering.
         shown_steps = steps
         steps = await plan(installed)
         refuse_unshown(shown_steps, steps)
@@ -120,5 +120,5 @@ async def run_steps(steps: list["Step"]) -> None:
             try:
                 await step.run(partial(progress.advance, task))
             except Problem as error:
-                raise Problem(f"could not {step.title}: {error}\nMend that, and run the command again.") from None
+                raise Problem(f"could not {step.title}: {error}\nFix that, and run the command again.") from None
         print(f"[{number}/{len(steps)}] done: {step.title}", flush=True)

@@ -29,7 +29,8 @@ def import_module(name: str, flag: str) -> ModuleType:
             raise ModuleNotFoundError(name=name)
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
-        if not f"{name}.".startswith(f"{error.name}."):
+        is_module_or_its_package = name == error.name or name.startswith(f"{error.name}.")
+        if not is_module_or_its_package:
             raise  # the module exists, and imports another that is missing
         raise Problem(f"{flag}: no module {quote(name)} in {folder} or on the Python path") from None
     except (TypeError, ValueError) as error:
@@ -58,7 +59,7 @@ def import_controller(reference: str) -> "Controller":
     if attribute:
         raise Problem(f"--handlers: {quote(name)} has no Controller {quote(attribute)}")
     if not controllers:
-        raise Problem(f"--handlers: {quote(name)} has no Controller at its top")
+        raise Problem(f"--handlers: {quote(name)} has no Controller at module level")
     if len(set(controllers.values())) > 1:
         example = f"{name}:{min(controllers)}"
         raise Problem(f"--handlers: {quote(name)} has several Controllers; choose one, as in {example}")

@@ -33,12 +33,13 @@ async def check(deployment: dict[str, Any], ctx: Context) -> timedelta:
             ctx.log.warning("needs missing ConfigMaps: %s", ", ".join(missing))
         else:
             ctx.log.info("has all its ConfigMaps")
-    # A ConfigMap's change does not call this handler, so it asks to be called again. A call reads only the cache.
+    # A change of a ConfigMap does not trigger this handler, so return the delay until the next check.
     return timedelta(seconds=2 if missing else 60)
 
 
 @controller.gone("deployments.apps")
 async def forget(key: Key, why: Literal["left", "deleted"], ctx: Context) -> None:
+    """Forgets a Deployment that was deleted, or whose namespace left the scope."""
     reported.pop(key, None)
     ctx.log.info("no longer checked: %s", why)
 

@@ -1,4 +1,4 @@
-"""A whole operator, which gives each Website a Deployment and a Service. See docs/guides/write-an-operator.md."""
+"""A complete operator, which gives each Website a Deployment and a Service. See docs/guides/write-an-operator.md."""
 
 from typing import Any
 

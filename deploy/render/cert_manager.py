@@ -14,6 +14,7 @@ CA = "nsgate-ca"  # the name of the CA's Certificate, Secret and Issuer
 ALL_SECRETS = (*install.CERTIFICATE_SECRETS, CA)  # the Secrets that an install may have, whoever issues certificates
 CERTIFICATES = built_in("cert-manager.io/v1", "Certificate")
 ISSUERS = built_in("cert-manager.io/v1", "Issuer")
+# The advice that follows the reason from `why_it_cannot_issue` in an error.
 WAY_OUT = "render without --cert-manager or certManager.enabled, so that the keeper issues them"
 _SELF_SIGNED = "nsgate-self-signed"
 
@@ -30,9 +31,10 @@ def why_it_cannot_issue(config: Config) -> str | None:
 
 
 def _serves_cert_manager(scope: Scope) -> bool:
-    """Whether cert-manager is a viewer. Many operators have rights to its kinds, so the account's name must fit too."""
+    """Whether cert-manager is a viewer of the scope: the scope has its kinds, and a viewer is named after it."""
     kinds = {resource.name for resource in scope.resources}
     account_names = [viewer.partition("/")[2] for viewer in scope.viewers]
+    # The kinds alone prove nothing, as many other operators use them.
     has_its_name = any("cert-manager" in name for name in account_names)
     return has_its_name and {CERTIFICATES.resource, ISSUERS.resource} <= kinds
 
@@ -49,7 +51,7 @@ def issuers_and_certificates(system_ns: str) -> list[Json]:
         "privateKey": {"algorithm": "ECDSA", "rotationPolicy": "Never"},
         "isCA": True,
         "commonName": "nsgate CA",
-        "duration": "87600h",
+        "duration": "87600h",  # ten years
         "secretName": CA,
         "issuerRef": {"name": _SELF_SIGNED},
     }

@@ -1,7 +1,7 @@
 """Writes an install as a Helm chart, for `nsgate chart`.
 
-The chart holds the same objects as `nsgate manifests` prints, with a Helm template in each of their slots. No YAML
-library writes templates, so this module spells the objects out line by line.
+The chart holds the same objects as `nsgate manifests` prints, with a Helm template wherever a value such as the image
+goes (see `slots.py`). No YAML library writes templates, so this module writes the YAML line by line.
 """
 
 import hashlib
@@ -89,19 +89,19 @@ def _values_schema() -> str:
 
 
 def _for_either_issuer(config: Config, system_ns: str, policy_version: str) -> list[Json | If]:
-    """Renders the install with and without cert-manager, and makes each object that differs depend on that value."""
+    """Renders the install with and without cert-manager. An object that differs is put under `certManager.enabled`."""
     with_keeper = objects_with_slots(config, system_ns, Certificates("keeper"), policy_version)
     with_cert_manager = objects_with_slots(config, system_ns, Certificates("cert-manager"), policy_version)
     keepers_objects = _by_identity(with_keeper)
     objects: list[Json | If] = []
     for identity, obj in _by_identity(with_cert_manager).items():
-        keepers = keepers_objects.get(identity)
-        if obj == keepers:
+        keepers_variant = keepers_objects.get(identity)
+        if obj == keepers_variant:
             objects.append(obj)
             continue
         objects.append(If(_USES_CERT_MANAGER, obj))
-        if keepers is not None:
-            objects.append(If(_USES_CERT_MANAGER, keepers, is_set=False))
+        if keepers_variant is not None:
+            objects.append(If(_USES_CERT_MANAGER, keepers_variant, is_set=False))
     return objects
 
 
@@ -126,6 +126,7 @@ def _cert_manager_refusal(config: Config) -> str:
 
 
 def _template(objects: Iterable[Json | If], templates_by_placeholder: dict[str, str]) -> str:
+    """Returns the text of a Helm template file that holds the objects."""
     lines: list[str] = []
     for obj in objects:
         lines += _lines("---", with_users_labels(obj), "")
@@ -136,7 +137,7 @@ def _template(objects: Iterable[Json | If], templates_by_placeholder: dict[str, 
 
 
 def _lines(lead: str, node: Any, indent: str) -> Iterator[str]:
-    """Yields the lines of a document, a key or a list's entry.
+    """Yields the YAML lines of a node, which is a document, the value of a key, or a list's entry.
 
     `lead` is what introduces the node: "---", "key:" or "-". What the node holds is indented by `indent`.
     """
@@ -171,7 +172,7 @@ def _scalar(node: Any) -> str:
             pairs = [f"{json.dumps(key)} {json.dumps(value)}" for key, value in ours.items()]
             return _action(f"merge (dict {' '.join(pairs)}) .Values.labels | toJson")
         case str():
-            text = yaml.safe_dump(str(node), default_style='"', width=1 << 30).strip()
+            text = yaml.safe_dump(str(node), default_style='"', width=1 << 30).strip()  # never wrap the line
         case _:
             text = json.dumps(node)
     # A user's "{{" must stay text. YAML reads this escape as a brace, and Helm does not.

@@ -34,9 +34,10 @@ def confinement_policies(config: Config) -> list[Json]:
 
 
 def _label_policy(config: Config) -> list[Json]:
-    """No adopted account may set, change or remove a label that any scope selects, or a Pod Security label.
+    """Returns the policy that stops adopted accounts from changing a label that a scope selects, or a Pod Security one.
 
-    This holds accounts with no cluster-wide right to Namespaces too, as a wildcard in a grant covers that Namespace.
+    It also covers accounts with no cluster-wide right to Namespaces, because a wildcard in a grant's role lets an
+    account write the Namespace in which the role is bound.
     """
     accounts: list[str] = []
     selected_keys: set[str] = set()
@@ -56,13 +57,13 @@ def _label_policy(config: Config) -> list[Json]:
     is_allowed = f"!{is_guarded} || variables.now[?key] == variables.was[?key]"
     check = f"variables.now.all(key, {is_allowed}) && variables.was.all(key, {is_allowed})"
     refusal = "an adopted operator may not change a label that a scope selects, or a Pod Security label"
-    validations = [_closing(routes.NAMESPACE_LABELS, check, refusal)]
+    validations = [_route_validation(routes.NAMESPACE_LABELS, check, refusal)]
     rules = admission_rules(["namespaces"], ["CREATE", "UPDATE"], ["status", "finalize"], scope="Cluster")
     return policy_and_binding("nsgate-adopted-labels", policy_spec(rules, _sent_by(accounts), validations, variables))
 
 
 def _ownership_policy(name: str, adoption: Adoption) -> list[Json]:
-    """An adopted account may write only its own CRDs, APIServices, ClusterRoles and ClusterRoleBindings."""
+    """Returns the policy that lets adopted accounts write only their own CRDs, APIServices and cluster-wide RBAC."""
     routes_by_resource = {}
     for route in adoption.closed_routes:
         for resource in route.resources:
@@ -76,21 +77,24 @@ def _ownership_policy(name: str, adoption: Adoption) -> list[Json]:
         own_names = adoption.owned.get(resource, ())
         is_own = f"dyn(object == null ? oldObject : object).metadata.name in {cel(own_names)}"
         refusal = f"an adopted operator may write only the {resource} in its own manifests"
-        validations.append(_closing(route, f"{is_other_resource} || {is_own}", refusal))
+        validations.append(_route_validation(route, f"{is_other_resource} || {is_own}", refusal))
         if resource == routes.CLUSTER_ROLE_BINDINGS:
             refusal = "an adopted operator may bind a ClusterRole only to its own accounts"
-            check = f"{is_other_resource} || object == null || {_adds_no_stranger(adoption)}"
-            validations.append(_closing(route, check, refusal))
+            check = f"{is_other_resource} || object == null || {_adds_only_adopted_subjects(adoption)}"
+            validations.append(_route_validation(route, check, refusal))
         if resource == routes.CLUSTER_ROLES:
             refusal = "an adopted operator may not pass on a right that only a policy holds"
-            check = f"{is_other_resource} || object == null || {_passes_on_no_held_right()}"
-            validations.append(_closing(route, check, refusal))
+            check = f"{is_other_resource} || object == null || {_gives_no_limited_write()}"
+            validations.append(_route_validation(route, check, refusal))
     rules = admission_rules(routes_by_resource, ["CREATE", "UPDATE", "DELETE"], scope="Cluster")
     return policy_and_binding(name, policy_spec(rules, _sent_by(adoption.accounts), validations))
 
 
 def _delegation_policies(name: str, adoption: Adoption) -> list[Json]:
-    """An adopted account may not hand a closed route on within a namespace, as no policy would hold the receiver."""
+    """Returns the policies that stop adopted accounts from passing on a closed route by a Role or a RoleBinding.
+
+    The account that received such a right would be limited by no policy.
+    """
     closed = [route for route in adoption.closed_routes if route in routes.WITHIN_A_NAMESPACE]
     if not adoption.guard_bindings or not closed:
         return []
@@ -102,33 +106,33 @@ def _delegation_policies(name: str, adoption: Adoption) -> list[Json]:
 
 
 def _role_policy(name: str, adoption: Adoption, closed: list[Route]) -> list[Json]:
-    """An adopted account may not write a Role that opens a closed route, unless the Role's rules stay as they were."""
+    """Returns the policy that refuses a Role which opens a closed route, unless the write leaves its rules alone."""
     validations = []
     for route in closed:
         check = f"!{_opens('object', route)} || (oldObject != null && {_keeps_its_rules()})"
         refusal = f"an adopted operator may not write a Role by which its holder can {route.effect}"
-        validations.append(_closing(route, check, refusal))
+        validations.append(_route_validation(route, check, refusal))
     rules = admission_rules([routes.ROLES], ["CREATE", "UPDATE"])
     return policy_and_binding(name, policy_spec(rules, _sent_by(adoption.accounts), validations))
 
 
 def _binding_policy(name: str, adoption: Adoption, closed: list[Route], role_kind: str) -> list[Json]:
-    """An adopted account may not bind a role that opens a closed route.
+    """Returns the policy that refuses a RoleBinding to a Role or ClusterRole (`role_kind`) which opens a closed route.
 
-    A RoleBinding shows only its role's name. So every role of the kind is a parameter of the policy, and a condition
+    A RoleBinding shows only its role's name. So every role of that kind is a parameter of the policy, and a condition
     picks the role that is named. The API server takes the Roles from the namespace of the request.
     """
     validations = []
     for route in closed:
         if route.closure is Closure.POLICY:
-            # The operator's own accounts may have this right, since a policy holds them.
-            is_harmless = _adds_no_stranger(adoption)
+            # The operator's own accounts may have this right, since a policy limits what they do with it.
+            is_harmless = _adds_only_adopted_subjects(adoption)
             receiver = "another account"
         else:
             is_harmless = f"{_SUBJECTS}.all(subject, {_WAS_BOUND})"
             receiver = "an account"
         refusal = f"an adopted operator may not bind a role by which {receiver} can {route.effect}"
-        validations.append(_closing(route, f"!{_opens('params', route)} || {is_harmless}", refusal))
+        validations.append(_route_validation(route, f"!{_opens('params', route)} || {is_harmless}", refusal))
     conditions = _sent_by(adoption.accounts)
     conditions["bound"] = f"object.roleRef.kind == {cel(role_kind)} && object.roleRef.name == params.metadata.name"
     spec = policy_spec(admission_rules([routes.ROLE_BINDINGS], ["CREATE", "UPDATE"]), conditions, validations)
@@ -144,31 +148,31 @@ def _sent_by(accounts: Iterable[str]) -> dict[str, str]:
     return {"adopted": f"request.userInfo.username in {cel(usernames)}"}
 
 
-def _closing(route: Route, check: str, refusal: str) -> Json:
-    """Returns a validation whose message names the flag that keeps the route open."""
+def _route_validation(route: Route, check: str, refusal: str) -> Json:
+    """Returns a validation that closes a route. Its message names the flag that would keep the route open."""
     return validation(check, f"{refusal}; `nsgate adopt --keep-route {route.name}` allows it")
 
 
-def _adds_no_stranger(adoption: Adoption) -> str:
-    """Returns CEL for a binding that gains no subject but the adoption's accounts. No policy would hold any other."""
+def _adds_only_adopted_subjects(adoption: Adoption) -> str:
+    """Returns CEL for a binding whose new subjects are all adopted accounts, which the policies limit."""
     namespace = "subject.?namespace.orValue(dyn(object).metadata.?namespace.orValue(''))"
     is_adopted = f"subject.kind == 'ServiceAccount' && {namespace} + '/' + subject.name in {cel(adoption.accounts)}"
     return f"{_SUBJECTS}.all(subject, ({is_adopted}) || {_WAS_BOUND})"
 
 
-def _passes_on_no_held_right() -> str:
-    """Returns CEL for a ClusterRole that writes no resource which the policies hold, or keeps its rules and labels.
+def _gives_no_limited_write() -> str:
+    """Returns CEL for a ClusterRole that gives no write that these policies limit, or keeps its rules and labels.
 
-    Others may be bound to the role, or to a role that aggregates it by its labels.
+    Accounts that no policy limits may be bound to the role, or to a role that aggregates it by its labels.
     """
-    held_resources = (*routes.NAMESPACE_LABELS.resources, *routes.NAMED_BY_POLICY)
-    writes_held = _gives("object", held_resources, routes.WRITES)
+    limited_resources = (*routes.NAMESPACE_LABELS.resources, *routes.NAMED_BY_POLICY)
+    writes_limited = _gives("object", limited_resources, routes.WRITES)
     same_labels = "dyn(object).metadata.?labels.orValue({}) == dyn(oldObject).metadata.?labels.orValue({})"
-    return f"!{writes_held} || (oldObject != null && {_keeps_its_rules()} && {same_labels})"
+    return f"!{writes_limited} || (oldObject != null && {_keeps_its_rules()} && {same_labels})"
 
 
 def _opens(role: str, route: Route) -> str:
-    """Returns CEL for a role that opens a route where a RoleBinding binds it."""
+    """Returns CEL for a role that would open the route if a RoleBinding bound it. `role` is a CEL variable."""
     verbs = [verb for verb in route.verbs if verb != "create"]  # no RoleBinding lets anyone create a Namespace
     return _gives(role, route.resources, verbs)
 

@@ -1,4 +1,4 @@
-"""Renders the optional objects that the values turn on: monitoring, NetworkPolicies and a FlowSchema."""
+"""Renders the optional objects that the Helm values turn on: monitoring, NetworkPolicies and a FlowSchema."""
 
 from importlib.resources import files
 
@@ -43,7 +43,7 @@ def _alerts(system_ns: str) -> Json:
 
 
 def _network_policy(process: str, system_ns: str) -> Json:
-    """Returns a policy that limits a process's ports, and not its callers. No policy could name the API server."""
+    """Returns a policy that opens only a process's ports. It admits any caller, as it cannot select the API server."""
     ports = [{"port": "health"}]
     if process in SERVERS:
         ports.append({"port": "https"})
@@ -56,7 +56,7 @@ def _network_policy(process: str, system_ns: str) -> Json:
 
 
 def _priority_level() -> Json:
-    """Returns nsgate's own share of the API server's concurrent requests."""
+    """Returns the priority level that gives nsgate its own share of the API server's concurrent requests."""
     queued = {"type": "Queue", "queuing": {"queues": 64, "handSize": 6, "queueLengthLimit": 50}}
     spec = {
         "type": "Limited",
@@ -66,7 +66,7 @@ def _priority_level() -> Json:
 
 
 def _flow_schema(system_ns: str) -> Json:
-    """Returns the schema that sends the requests of every account in nsgate's namespace to that priority level."""
+    """Returns the schema that sends the requests of every account in nsgate's namespace to nsgate's priority level."""
     everything = {"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"], "clusterScope": True}
     accounts = [{"kind": "ServiceAccount", "serviceAccount": {"namespace": system_ns, "name": "*"}}]
     spec = {

@@ -18,7 +18,7 @@ from nsgate.core.model.membership import is_member
 from nsgate.core.model.scope import Scope
 from nsgate.deploy.render import cert_manager, policy_engine, rbac
 from nsgate.deploy.render.extras import optional_objects
-from nsgate.deploy.render.objects import applied_size, labels_apart, manifest
+from nsgate.deploy.render.objects import applied_size, labels_outside_install, manifest
 from nsgate.deploy.render.policies import validating_policies
 from nsgate.deploy.render.registrations import registrations
 from nsgate.deploy.render.roles import READ, bound_role, lease_rules, rules
@@ -27,7 +27,7 @@ from nsgate.deploy.render.values import Values
 from nsgate.deploy.render.workloads import workload
 
 MAX_SCOPES = 300
-_MAX_APPLIED_BYTES = 255 << 10  # all annotations of an object may take 256 KiB together
+_MAX_APPLIED_BYTES = 255 << 10  # for kubectl's last-applied annotation; all annotations together may take 256 KiB
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ def render_namespaced(
     for scope in config.scopes:
         _refuse_unless_fixed(scope, system_ns)
         readable = rules([resource.name for resource in scope.resources], READ)
-        # The user's grants come first among the bindings. Those of nsgate's own processes are not needed here.
+        # `wanted_bindings` lists the user's grants first. The rest are for nsgate's own processes, and are left out.
         grants = wanted_bindings(scope, system_ns)[: len(scope.grants)]
         for member in _fixed_members(scope, system_ns):
             objects += bound_role(install.reader_role(scope.name), member, readable, account)
@@ -213,11 +213,12 @@ def render_remote(config: Config, namespace: str) -> list[Json]:
     for role_namespace, allowed in by_namespace.items():
         objects += bound_role(name, role_namespace, allowed, account)
     for obj in objects:
-        obj["metadata"]["labels"] = labels_apart(name)  # the same cluster may have an install of its own
+        obj["metadata"]["labels"] = labels_outside_install(name)  # the same cluster may have an install of its own
     return _namespace(namespace, privileged=False) + objects
 
 
 def _filled(objects: Iterable[Json | If], values: Values) -> list[Json]:
+    """Returns the objects with the user's labels, and with the values in place of their slots."""
     labelled = [with_users_labels(obj) for obj in objects]
     return list(fill(labelled, values.data))
 

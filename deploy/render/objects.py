@@ -20,7 +20,7 @@ def manifest(api_version: str, kind: str, name: str, namespace: str | None = Non
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
 
 
-def labels_apart(name: str) -> dict[str, str]:
+def labels_outside_install(name: str) -> dict[str, str]:
     """Returns labels for an object that `prune` and `uninstall` must not take for a part of the install."""
     return dict.fromkeys(install.LABELS, name)
 
@@ -33,7 +33,7 @@ def applied_size(obj: Json) -> int:
 
 
 def plurals_by_group(names: Iterable[str]) -> dict[str, list[str]]:
-    """Sorts resources into their API groups, since a rule covers every pair of its groups and its resources."""
+    """Groups resources by API group. Each group needs its own rule, as a rule pairs all its groups and resources."""
     groups: dict[str, list[str]] = {}
     for name in sorted(set(names)):
         plural, group = resources.split(name)

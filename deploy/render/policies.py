@@ -1,6 +1,6 @@
 """Renders the ValidatingAdmissionPolicies that limit writes further than RBAC can.
 
-Most of them hold nsgate's own processes, so that a process in bad hands can do little more than its job. One keeps
+Most of them limit nsgate's own processes, so that a compromised process can do little more than its job. One keeps
 tenants from removing a grant. `confinement.py` adds the policies for adopted operators.
 """
 
@@ -94,7 +94,7 @@ def _keeper_binds_only_grants(config: Config, system_ns: str) -> list[Json]:
         "name": "(object == null ? oldObject : object).metadata.name",
         "bound": f"[object.roleRef.kind + '/' + object.roleRef.name] + {subjects}",
     }
-    # One expression in each of these lists must be true. The first ones pass a write that gives nobody anything new.
+    # One expression in each of these lists must be true. Those listed here allow a write that grants nothing new.
     has_right_content = [
         "object == null",
         "(oldObject != null && object.?subjects.orValue([]) == oldObject.?subjects.orValue([]))",
@@ -152,7 +152,10 @@ def _is_grant_in_eligible_namespace(scope: Scope, system_ns: str) -> str:
 
 
 def _tenants_leave_grants_alone(config: Config, system_ns: str) -> list[Json]:
-    """A member whose grant is gone fails the operator's lists, so one tenant could otherwise stop all the others."""
+    """Returns the policy that stops tenants from changing or deleting a grant.
+
+    An operator's lists fail if one member lacks its grant. So one tenant could otherwise stop the operator for all.
+    """
     scope_names = tuple(scope.name for scope in _scopes_with_grants(config, system_ns))
     if not scope_names:
         return []
@@ -164,9 +167,9 @@ def _tenants_leave_grants_alone(config: Config, system_ns: str) -> list[Json]:
         "a-grant": f"oldObject.metadata.name.startsWith({name_start})",
         "not-a-copy": f"{granted_in} == request.namespace",
     }
-    everywhere = f"authorizer.group({cel(RBAC)}).resource({cel(ROLE_BINDINGS.plural)})"
-    may_delete = f"has(namespaceObject.metadata.deletionTimestamp) || {everywhere}.check('delete').allowed()"
-    may_change = f"{everywhere}.check('patch').allowed() || {everywhere}.check('update').allowed()"
+    in_all_namespaces = f"authorizer.group({cel(RBAC)}).resource({cel(ROLE_BINDINGS.plural)})"
+    may_delete = f"has(namespaceObject.metadata.deletionTimestamp) || {in_all_namespaces}.check('delete').allowed()"
+    may_change = f"{in_all_namespaces}.check('patch').allowed() || {in_all_namespaces}.check('update').allowed()"
     message = (
         "this RoleBinding is a grant, which nsgate keeps for an operator that serves the namespace; "
         "to remove it, opt the namespace out, or ask someone who manages RoleBindings in all namespaces"
@@ -182,7 +185,10 @@ def _tenants_leave_grants_alone(config: Config, system_ns: str) -> list[Json]:
 
 
 def _keeper_makes_only_plain_secrets(system_ns: str) -> list[Json]:
-    """Kubernetes fills a Secret of another type with the token of any ServiceAccount that the Secret names."""
+    """Returns the policy that lets the keeper create only Opaque Secrets.
+
+    Kubernetes fills a Secret of the type service-account-token with the token of any ServiceAccount that it names.
+    """
     is_plain = validation("object.type == 'Opaque'", "nsgate's keeper makes Opaque Secrets")
     rules = admission_rules(["secrets"], ["CREATE"])
     spec = policy_spec(rules, {"keeper": _is_sent_by("keeper", system_ns)}, [is_plain])
@@ -190,7 +196,10 @@ def _keeper_makes_only_plain_secrets(system_ns: str) -> list[Json]:
 
 
 def _decorator_leaves_membership_alone(config: Config, system_ns: str) -> list[Json]:
-    """A decorator may patch the Namespace that it decorates, so a hook could otherwise opt that in to other scopes."""
+    """Returns the policy that stops the decorator from changing a Namespace label that a scope selects.
+
+    The decorator may patch a Namespace that it decorates, so a hook could otherwise opt the namespace in to any scope.
+    """
     keys: set[str] = set()
     for scope in config.scopes:
         keys.update(term.key for term in scope.namespaces.selector)

@@ -17,7 +17,7 @@ from nsgate.core.model.tags import Tag
 from nsgate.deploy.render.objects import admission_rules, manifest, named_expressions
 from nsgate.deploy.render.tag_entries import TagEntries
 
-VERSIONS = ("v1", "v1beta1")
+VERSIONS = ("v1", "v1beta1")  # the API versions of MutatingAdmissionPolicy, newest first
 # An API server before Kubernetes 1.36 needs both of these flags.
 FLAGS = ("--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true")
 KINDS = (
@@ -49,7 +49,7 @@ def tagging_policies(config: Config, system_ns: str, version: str) -> list[Json]
 
 
 def _policies_of(scope: Scope, system_ns: str, version: str) -> list[Json]:
-    """Returns one policy that tags in members, and one that undoes a change of the tag elsewhere.
+    """Returns one policy that tags objects in the members, and one that undoes a change of the tag elsewhere.
 
     A scope always has just these two, since `kubectl apply` removes nothing, and a left-over policy would go on acting.
     """
@@ -58,7 +58,7 @@ def _policies_of(scope: Scope, system_ns: str, version: str) -> list[Json]:
     undo_outside = f"({is_member}) ? [] : ({_undo_patch(scope.tag)})"
     add_tag = _set_label_patch(scope.tag.key, cel(scope.tag.value))
     return [
-        *_policy(f"nsgate.{scope.name}.outside", version, entries.wrong_outside("outside"), undo_outside),
+        *_policy(f"nsgate.{scope.name}.outside", version, entries.outside_entry("outside"), undo_outside),
         *_policy(f"nsgate.{scope.name}.inside", version, entries.inside(), add_tag),
     ]
 
@@ -69,7 +69,7 @@ def _label_path(key: str) -> str:
 
 
 def _set_label_patch(key: str, value: str) -> str:
-    """Returns CEL for a patch that sets a label to the CEL `value`. A patch into absent labels would fail the write."""
+    """Returns CEL for a patch that sets a label to the CEL `value`, and creates `metadata.labels` if it is missing."""
     add_label = "[JSONPatch{op: 'add', path: " + _label_path(key) + ", value: " + value + "}]"
     add_all_labels = "[JSONPatch{op: 'add', path: '/metadata/labels', value: {" + cel(key) + ": " + value + "}}]"
     return f"(has(object.metadata.labels) ? {add_label} : {add_all_labels})"
@@ -84,7 +84,10 @@ def _undo_patch(tag: Tag) -> str:
 
 
 def _probe_policy(system_ns: str, version: str) -> list[Json]:
-    """Returns a policy that answers a dry run. Without its feature gate, a server accepts policies and ignores them."""
+    """Returns a policy that sets the label PROBE to "answered" in a dry run, which shows that policies take effect.
+
+    An API server that lacks the feature gate accepts MutatingAdmissionPolicies, and ignores them.
+    """
     asked = f"request.dryRun && request.name == {cel(install.CONFIG_MAP)} && {cel_label('object', PROBE)}.hasValue()"
     entry = {
         "rules": admission_rules(["configmaps"], ["UPDATE"]),

@@ -15,7 +15,7 @@ def validation(expression: str, message: str) -> Json:
 def policy_spec(
     rules: list[Json], conditions: dict[str, str], validations: list[Json], variables: dict[str, str] | None = None
 ) -> Json:
-    """Returns the spec of a policy that fails closed. It judges what matches the rules and all conditions."""
+    """Returns the spec of a policy that fails closed. It checks requests that match a rule and all conditions."""
     spec = {
         "failurePolicy": "Fail",
         "matchConstraints": {"matchPolicy": "Exact", "resourceRules": rules},

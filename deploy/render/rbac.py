@@ -1,8 +1,7 @@
 """Decides the rights of each of nsgate's processes. A process gets no right that the config does not need.
 
 Each process has a Role in nsgate's namespace and a ClusterRole. Its rights in the members come from grants, which the
-keeper binds. `nsgate status` compares a cluster with these same functions, and
-docs/reference/security.md sums the rights up.
+keeper binds. `nsgate status` compares a cluster with these same functions. docs/reference/security.md has a summary.
 """
 
 from collections import defaultdict
@@ -31,8 +30,8 @@ def system_rights(
 ) -> list[Json]:
     """Returns a process's Role in nsgate's own namespace, and its binding.
 
-    `issuing` says that the keeper issues the certificates. `reads_ca` says that it finds the CAs in the serving Secret.
-    Here `create` can be limited to a name, because these objects are made by PUT or by server-side apply.
+    `issuing` says that the keeper issues the certificates, and `reads_ca` that it reads the CAs in the serving Secret.
+    RBAC can limit `create` to a name here, because nsgate creates these objects by PUT or by server-side apply.
     """
     name = install.process_name(process)
     allowed = rules(["configmaps"], READ, [install.CONFIG_MAP, install.STATUS_MAP, *config.lists])
@@ -40,7 +39,7 @@ def system_rights(
         allowed += lease_rules(config.leases(process))
         if config.clusters.enabled:
             allowed += rules(["secrets"], ("list", "watch"))
-    elif process == "decorator" or process.startswith("operator-"):
+    elif process == "decorator" or process.startswith("operator-"):  # "operator-NAME" runs the user's handlers
         allowed += lease_rules([name])
     elif process == "keeper":
         allowed += lease_rules([name])
@@ -68,18 +67,18 @@ def cluster_rights(process: str, config: Config, system_ns: str, issuing: bool =
     own_controllers = {controller.process: controller for controller in config.controllers}
     allowed = rules(["namespaces"], READ)
     if process == "controller":
-        allowed += _controller_everywhere(config)
+        allowed += _controller_cluster_rules(config)
     elif process == "decorator":
-        allowed += _decorator_everywhere(config)
+        allowed += _decorator_cluster_rules(config)
     elif process in own_controllers:
         scope = config.by_name[own_controllers[process].scope]
         allowed += rules(scope.tagged, READ)
         allowed += crd_rules([scope])
     elif process == "proxy":
-        allowed += _proxy_everywhere(config)
+        allowed += _proxy_cluster_rules(config)
     elif process == "keeper":
-        allowed += _keeper_everywhere(config)
-        allowed += _keeper_on_registrations(config, issuing)
+        allowed += _keeper_cluster_rules(config)
+        allowed += _keeper_registration_rules(config, issuing)
     return bound_role(install.process_name(process), None, allowed, install.account(process, system_ns))
 
 
@@ -91,7 +90,7 @@ def crd_rules(scopes: list[Scope]) -> list[Json]:
     return rules([CRDS.resource], ["get"], names - resources.BUILT_IN)
 
 
-def _controller_everywhere(config: Config) -> list[Json]:
+def _controller_cluster_rules(config: Config) -> list[Json]:
     scopes = needs.controller_scopes(config)
     tagged: list[str] = []
     for scope in scopes:
@@ -99,20 +98,20 @@ def _controller_everywhere(config: Config) -> list[Json]:
     return rules(tagged, READ) + crd_rules(scopes)
 
 
-def _decorator_everywhere(config: Config) -> list[Json]:
+def _decorator_cluster_rules(config: Config) -> list[Json]:
     allowed = []
     parents = []
     for decorator in config.decorators:
         parents += _parents_of(decorator)
         if decorator.has_cluster_parents:
-            allowed += _decorator_on_parents(decorator)
+            allowed += _decorator_parent_rules(decorator)
     if "namespaces" in parents:
-        # For an owner reference to a Namespace, OpenShift asks for this right outside any namespace.
+        # For an owner reference to a Namespace, OpenShift requires this right cluster-wide.
         allowed += _owner_rules(["namespaces"])
     return allowed
 
 
-def _proxy_everywhere(config: Config) -> list[Json]:
+def _proxy_cluster_rules(config: Config) -> list[Json]:
     tagged: list[str] = []
     granted_roles = []
     for scope in config.scopes:
@@ -128,10 +127,10 @@ def _proxy_everywhere(config: Config) -> list[Json]:
     return allowed
 
 
-def _keeper_everywhere(config: Config) -> list[Json]:
+def _keeper_cluster_rules(config: Config) -> list[Json]:
     allowed = rules(config.tagging, (*READ, "patch"))
     allowed += rules(config.holding_kinds, ("list", "watch"))
-    # A drain must tell a CRD that is gone, whose kind has no objects, from a CRD that is not served for now.
+    # A drain gets the CRD of a kind that is not served, to tell a deleted CRD, which has no objects, from an outage.
     awaited = list(config.holding_kinds)
     for scope in config.scopes:
         awaited += scope.drain_objects
@@ -146,7 +145,7 @@ def _keeper_everywhere(config: Config) -> list[Json]:
     return allowed
 
 
-def _keeper_on_registrations(config: Config, issuing: bool) -> list[Json]:
+def _keeper_registration_rules(config: Config, issuing: bool) -> list[Json]:
     """Returns the keeper's rights on webhook registrations. It has none in an install that has no webhook."""
     if not needs.needs_webhook(config):
         return []
@@ -163,7 +162,8 @@ def _keeper_on_registrations(config: Config, issuing: bool) -> list[Json]:
 def grant_rights(config: Config, system_ns: str) -> list[Json]:
     """Returns the ClusterRoles that the keeper binds in the members, and the keeper's right to bind them.
 
-    The right to take a grant back is always there, or GitOps would prune it along with the last scope that has a grant.
+    The keeper may always delete RoleBindings. Otherwise GitOps would prune that right along with the last scope that
+    has a grant, and the scope's grants would stay.
     """
     objects = []
     granted_roles = []
@@ -180,17 +180,18 @@ def _roles_for_members(scope: Scope) -> list[Json]:
     """Returns the ClusterRoles that nsgate's own processes get in each member of a scope."""
     roles = []
     if readers(scope):
-        # This role may have no rule. It is bound all the same, as a drain that later needs it could not get it bound.
+        # The role is bound even if it has no rule. A later config may add rules that a drain needs, and the keeper
+        # cannot create a binding in a namespace that has opted out.
         readable = rules(needs.kinds_of_reader_role(scope), READ)
         roles.append(role(install.reader_role(scope.name), None, readable))
     if scope.decorators:
-        roles.append(role(install.decorator_role(scope.name), None, _decorator_in_members(scope)))
+        roles.append(role(install.decorator_role(scope.name), None, _decorator_member_rules(scope)))
     for controller in scope.controllers:
-        roles.append(role(controller.role, None, _own_controller_in_members(scope, controller)))
+        roles.append(role(controller.role, None, _own_controller_member_rules(scope, controller)))
     return roles
 
 
-def _decorator_in_members(scope: Scope) -> list[Json]:
+def _decorator_member_rules(scope: Scope) -> list[Json]:
     """Returns the decorator's rules for a member. There, a right to "namespaces" covers that one Namespace."""
     allowed = rules(["events"], ["create"])
     for decorator in scope.decorators:
@@ -199,7 +200,7 @@ def _decorator_in_members(scope: Scope) -> list[Json]:
         related = [resource for resource, fixed_namespace in decorator.related_resources if not fixed_namespace]
         allowed += rules(related, READ)
         if not decorator.has_cluster_parents:
-            allowed += _decorator_on_parents(decorator)
+            allowed += _decorator_parent_rules(decorator)
         bindable = None if "*" in decorator.bind else decorator.bind
         allowed += rules([CLUSTER_ROLES.resource, _ROLES], ["bind"], bindable)
         if decorator.escalate:
@@ -207,7 +208,7 @@ def _decorator_in_members(scope: Scope) -> list[Json]:
     return allowed
 
 
-def _own_controller_in_members(scope: Scope, controller: OwnController) -> list[Json]:
+def _own_controller_member_rules(scope: Scope, controller: OwnController) -> list[Json]:
     allowed = rules(scope.namespaced, READ)
     allowed += rules(["events"], ("create", "patch"))
     for write in controller.writes:
@@ -219,7 +220,7 @@ def _own_controller_in_members(scope: Scope, controller: OwnController) -> list[
     return allowed
 
 
-def _decorator_on_parents(decorator: Decorator) -> list[Json]:
+def _decorator_parent_rules(decorator: Decorator) -> list[Json]:
     parents = _parents_of(decorator)
     allowed = rules(parents, READ) + _owner_rules(parents)
     if decorator.writable or decorator.finalizer:
@@ -234,7 +235,7 @@ def _parents_of(decorator: Decorator) -> list[str]:
 
 
 def _owner_rules(owners: list[str]) -> list[Json]:
-    """Returns the right that some clusters ask of whoever sets blockOwnerDeletion in a reference to these kinds."""
+    """Returns the right that some clusters require for setting blockOwnerDeletion in a reference to these kinds."""
     return rules(owners, ["update"], subresource="finalizers")
 
 

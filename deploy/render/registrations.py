@@ -1,7 +1,8 @@
-"""Renders the webhook's two registrations, the mutating and the validating one.
+"""Renders the webhook's registrations: its MutatingWebhookConfiguration and its ValidatingWebhookConfiguration.
 
-They hold each scope's entries from `tag_entries.py`, and the entries that guard the config, a restricted opt-in and the
-selectors of workloads. `nsgate status` compares the registrations in a cluster with `entries`.
+An entry is one item of a registration's `webhooks`. Each scope has the entries from `tag_entries.py`. Further entries
+guard the config, a restricted opt-in and the selectors of workloads. `nsgate status` compares the registrations in a
+cluster with `entries`.
 """
 
 import base64
@@ -20,11 +21,11 @@ from nsgate.deploy.render.tag_entries import TagEntries, webhook_entry
 from nsgate.webhook.decide import WORKLOAD_RESOURCES
 from nsgate.webhook.review import WRITES
 
-_MAX_PART_BYTES = 200 << 10
+_MAX_PART_BYTES = 200 << 10  # kubectl copies an object into an annotation, which holds at most 256 KiB
 
 
 def registrations(config: Config, system_ns: str, ca_bundle: bytes = b"") -> list[Json]:
-    """Returns the registrations. A large one is cut into parts, so that each fits into kubectl's annotation."""
+    """Returns the registrations. A large one is split into several objects, so that `kubectl apply` works."""
     if not needs_webhook(config):
         return []
     objects = []
@@ -109,7 +110,7 @@ def _opt_in_entry(scope: Scope, system_ns: str) -> Json:
 
 
 def _selector_entry(system_ns: str) -> Json:
-    """Returns the entry for a workload that is about to get a tag into its selector, which can never be changed."""
+    """Returns the entry that matches a write which puts a tag into a workload's selector. A selector is immutable."""
     entry = webhook_entry("selectors.nsgate.dev", "/mutate", system_ns, admission_rules(WORKLOAD_RESOURCES, WRITES))
     not_in_system = Term(NAME_LABEL, "NotIn", tuple(sorted({system_ns, "kube-system"})))
     entry["namespaceSelector"] = {"matchExpressions": [not_in_system.expression()]}

@@ -1,4 +1,4 @@
-"""A slot marks a field of a rendered object that one of the install's values decides, such as the image.
+"""Slots: the placeholders in a rendered object for values that the user can set, such as the image.
 
 `fill` puts the values into the slots, for `nsgate manifests`. `chart.py` turns the same slots into Helm templates.
 A slot names its value by a path such as "webhook.replicas".

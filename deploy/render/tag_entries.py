@@ -1,8 +1,10 @@
 """Renders the webhook entries that keep one scope's tag right, for `registrations.py` and `policy_engine.py`.
 
-The selectors and the CEL of an entry match only the writes on which `webhook/decide.py` would act, so the API server
-does not call the webhook for an object whose tag is right. The API server evaluates each of an entry's conditions in
-full. So the tests are joined by && into one condition, which stops at the first test that is false.
+An entry is one item of a webhook configuration's `webhooks`. Its selectors and matchConditions match only the writes on
+which `webhook/decide.py` would act, so the API server does not call the webhook for an object whose tag is right.
+
+The API server evaluates all of an entry's matchConditions, even after one is false. So the tests are joined by && into
+one condition, which stops at the first test that is false.
 """
 
 from collections.abc import Iterable
@@ -48,7 +50,7 @@ class TagEntries:
         self._scope = scope
         self._system_ns = system_ns
 
-        # The rest is CEL about the write, and about the tag on the object that is written.
+        # The remaining attributes are CEL tests of the request, and of the tag on the object that is written.
         tag = scope.tag
         value = cel(tag.value)
         new = f"{cel_label('object', tag.key)}.orValue({_ABSENT})"
@@ -57,7 +59,8 @@ class TagEntries:
         self._changes_tag = f"{new} != {old}"
         self._lacks_tag = f"{new} == {_ABSENT}" if tag.borrowed else f"{new} != {value}"
         self._adds_tag = f"{new} == {value} && {old} != {value}"
-        self._drops_needed_tag = f"{self._lacks_tag} && {old} == {value}"  # needed, if the namespace is draining
+        # The write removes a tag that the object must keep if its namespace is draining.
+        self._drops_needed_tag = f"{self._lacks_tag} && {old} == {value}"
         if not scope.tags_while_draining:
             self._drops_needed_tag += " && has(object.metadata.finalizers)"
 
@@ -79,7 +82,7 @@ class TagEntries:
 
         not_in_system_ns = Term(NAME_LABEL, "NotIn", (self._system_ns,))
         entry = self._entry("inside", "inside", (*membership.terms, not_in_system_ns))
-        # This spares a tagged object the CEL. A selector matches the old object or the new, so it hides no fault.
+        # The selector skips the CEL for an object that is tagged both before and after the write.
         is_untagged = Term(scope.tag.key, "NotIn", (scope.tag.value,))
         entry["objectSelector"] = {"matchExpressions": [is_untagged.expression()]}
         entry["matchConditions"] = named_expressions({"wrong-tag": " && ".join(tests)})
@@ -88,9 +91,10 @@ class TagEntries:
         return entry
 
     def outside(self) -> list[Json]:
-        """Returns the entries for the namespaces that are no members.
+        """Returns the entries for the namespaces that are not members.
 
-        A selector cannot say "or", so each way of being outside takes an entry. No two entries match one namespace.
+        A selector cannot say "or", so each reason for not being a member has an entry.
+        No two entries match one namespace.
         """
         namespaces = self._scope.namespaces
         membership = compile_rule(
@@ -99,18 +103,18 @@ class TagEntries:
         entries = []
         for index, term in enumerate(membership.terms):
             fails_first_at_this_term = (*membership.terms[:index], term.negated())
-            entries.append(self.wrong_outside(f"outside-{index + 1}", fails_first_at_this_term))
+            entries.append(self.outside_entry(f"outside-{index + 1}", fails_first_at_this_term))
         if namespaces.live_list and self._phase == "mutate":
             # Only the webhook knows the live list, so it is asked about every namespace that the selector admits.
-            by_name = self.wrong_outside("outside-by-name", membership.terms, side="unlisted")
+            by_name = self.outside_entry("outside-by-name", membership.terms, side="unlisted")
         else:
-            by_name = self.wrong_outside("outside-by-name", membership.terms, condition=f"!({membership.condition})")
+            by_name = self.outside_entry("outside-by-name", membership.terms, condition=f"!({membership.condition})")
         return [*entries, by_name]
 
-    def wrong_outside(
+    def outside_entry(
         self, name: str, terms: Iterable[Term] = (), *, side: str = "outside", condition: str | None = None
     ) -> Json:
-        """Returns an entry for a write that would be wrong outside the scope.
+        """Returns an entry for a write outside the scope that adds the tag, or removes a tag that a drain needs.
 
         The entry matches in the namespaces that meet the selector's `terms` and the CEL `condition`.
         """
@@ -120,7 +124,7 @@ class TagEntries:
         tests = [condition] if condition else []
         tests += [self._is_not_keeper, "object != null", f"({is_wrong})"]
         entry = self._entry(name, side, terms)
-        # This matches the old object or the new, and costs less than CEL on all the untagged writes out there.
+        # The selector skips the CEL for an object that is untagged both before and after the write, as most are.
         entry["objectSelector"] = {"matchLabels": {self._scope.tag.key: self._scope.tag.value}}
         entry["matchConditions"] = named_expressions({"wrong-tag": " && ".join(tests)})
         return entry
@@ -137,7 +141,7 @@ class TagEntries:
         return entry
 
     def _entry(self, name: str, side: str, terms: Iterable[Term]) -> Json:
-        """Returns an entry with no conditions yet. Its path tells the webhook on which `side` of the scope it is."""
+        """Returns an entry with no conditions yet. `side` ends its path, and tells the webhook which entry matched."""
         scope = self._scope
         rules = admission_rules(scope.tagged, WRITES, ["status"])
         path = f"/{self._phase}/{scope.name}/{side}"

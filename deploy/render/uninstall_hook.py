@@ -11,7 +11,7 @@ from nsgate.core.model.config import Config
 from nsgate.core.model.grants import RBAC
 from nsgate.deploy.render import cert_manager, policy_engine
 from nsgate.deploy.render.manifests import processes
-from nsgate.deploy.render.objects import labels_apart, manifest
+from nsgate.deploy.render.objects import labels_outside_install, manifest
 from nsgate.deploy.render.roles import bound_role, rules
 from nsgate.deploy.render.slots import Labels, Value
 from nsgate.deploy.render.workloads import pod_spec
@@ -25,7 +25,7 @@ def uninstall_hook(config: Config, system_ns: str) -> list[Json]:
     objects += bound_role(name, system_ns, _system_rules(config), account)
     objects.append(_job(name, system_ns))
     for obj in objects:
-        obj["metadata"]["labels"] = labels_apart(name)  # so that the Job does not remove itself
+        obj["metadata"]["labels"] = labels_outside_install(name)  # so that the Job does not remove itself
         obj["metadata"]["annotations"] = {
             "helm.sh/hook": "pre-delete",
             "helm.sh/hook-weight": "1" if obj["kind"] == "Job" else "0",
@@ -60,5 +60,5 @@ def _job(name: str, system_ns: str) -> Json:
     # The Pod has resources and the user's labels, so that no quota or policy that asks for those stops the uninstall.
     pod = pod_spec("uninstall", args, {"resources": Value("keeper.resources")})
     pod["restartPolicy"] = "Never"
-    template = {"metadata": {"labels": Labels(labels_apart(name))}, "spec": pod}
+    template = {"metadata": {"labels": Labels(labels_outside_install(name))}, "spec": pod}
     return manifest("batch/v1", "Job", name, system_ns, spec={"backoffLimit": 3, "template": template})

@@ -45,9 +45,9 @@ class _Webhook(_Process):
     health_port: _Port = install.HEALTH_PORT
 
 
-def _sized(replicas: int, cpu: str, memory: str, limit: str) -> Json:
-    """Returns the default size of a process. docs/performance.md has the measurements behind the numbers."""
-    resources = {"requests": {"cpu": cpu, "memory": memory}, "limits": {"memory": limit}}
+def _sized(replicas: int, cpu: str, memory: str, memory_limit: str) -> Json:
+    """Returns a process's default replicas and resources. docs/performance.md has the measurements behind them."""
+    resources = {"requests": {"cpu": cpu, "memory": memory}, "limits": {"memory": memory_limit}}
     return {"replicas": replicas, "resources": resources}
 
 

@@ -12,8 +12,9 @@ SERVERS = ("webhook", "proxy")  # the processes that others call, over TLS
 _POD_VALUES = ("imagePullSecrets", "priorityClassName", "nodeSelector", "tolerations", "affinity")
 _HTTP_PROXY_VALUES = {"HTTP_PROXY": "httpProxy", "HTTPS_PROXY": "httpsProxy", "NO_PROXY": "noProxy"}
 _WEBHOOK_PORT_VALUES = {"https": "webhook.port", "health": "webhook.healthPort"}
-# An operator's leader has 10 s to renew its Lease, and waits on a frozen proxy until that is killed. These probes fail
-# within 5 s. The kubelet then takes 3 s to kill the proxy, and by then the Service must lead to another proxy.
+# The proxy's probes. An operator's leader has 10 s to renew its Lease, and a renewal sent to a frozen proxy hangs until
+# the proxy is killed. These probes fail within 5 s. The kubelet then takes 3 s to kill the proxy, and by then the
+# Service must lead to another proxy.
 _FAST_PROBE = {"periodSeconds": 1, "timeoutSeconds": 2, "failureThreshold": 2}
 
 
@@ -24,7 +25,7 @@ def labels_of(process: str) -> dict[str, str]:
 def workload(process: str, system_ns: str, flags: Sequence[str] = (), own: OwnController | None = None) -> list[Json]:
     """Returns the objects that run one process. `own` is given if the process runs the user's own handlers."""
     name = install.process_name(process)
-    # The user's own handlers run by the command `controller`, and take that process's values.
+    # The user's own handlers are run by `nsgate controller`, with the replicas and resources of the controller.
     command = "controller" if own else process
     if own:
         flags = [f"--handlers={own.module}", f"--name={own.name}"]
@@ -136,7 +137,7 @@ def _deployment(process: str, command: str, pod: Json) -> Json:
     }
     if process == "webhook":
         pod["hostNetwork"] = if_set("hostNetwork")
-        # With a webhook on every node's network, a new Pod gets its ports only once an old Pod has gone.
+        # With hostNetwork, old Pods may hold the ports on every node, so one must stop before a new Pod can start.
         deployment["strategy"] = If("hostNetwork", {"rollingUpdate": {"maxUnavailable": 1}})
     if process in SERVERS:
         pod["topologySpreadConstraints"] = [

@@ -32,7 +32,7 @@ def find_binaries() -> Path:
 
 
 def _from_cache(version: str) -> Path:
-    """Returns the cached binaries of a Kubernetes version. If several processes miss them, only the first fetches."""
+    """Returns the cached binaries of a Kubernetes version. Fetches them first if needed, under a file lock."""
     if not re.fullmatch(r"1\.[0-9]+(\.[0-9]+)?", version):
         raise Problem(f"NSGATE_KUBERNETES_VERSION: {quote(version)} is not a version such as {DEFAULT_VERSION}")
     system, machine = platform.system(), platform.machine()

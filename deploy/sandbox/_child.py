@@ -1,4 +1,4 @@
-"""Starts, awaits and stops the processes of the sandbox, and sees to it that none outlives the sandbox."""
+"""Starts, awaits and stops the processes of the sandbox, and makes sure that none outlives the sandbox."""
 
 import ctypes
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from nsgate.core.base.errors import Problem
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG = 1  # prctl(2): set the signal that a process gets when its parent dies
 _POLL_SECONDS = 0.05
 # Variables that could point a child at another cluster, config or proxy.
 _FOREIGN_PREFIXES = ("NSGATE_", "KUBECONFIG", "KUBERNETES_", "ETCD_", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
@@ -30,7 +30,8 @@ class Child:
         self._start({**environment(), "TMPDIR": str(folder), **(env or {})})
 
     def _start(self, env: Mapping[str, str]) -> None:
-        # A Ctrl-C during the fork is raised as the inner block ends. The caller never gets the child then, so kill it.
+        # A Ctrl-C during the fork raises KeyboardInterrupt as the inner block ends. The caller then never gets this
+        # Child and cannot stop it, so `on_interrupt` kills it.
         with ExitStack() as on_interrupt:
             with self.stdout.open("ab") as stdout, self.stderr.open("ab") as stderr, _tied_to_parent() as prepare:
                 # The child gets its own session, so that Ctrl-C reaches only the sandbox and things stop in order.
@@ -83,7 +84,7 @@ def environment() -> dict[str, str]:
 def _tied_to_parent() -> Iterator[Callable[[], None] | None]:
     """Yields a `preexec_fn` that makes the child die with this process, even if this process gets SIGKILL.
 
-    Linux ties the child to the thread that forked, so any thread but the main one gets None.
+    Linux kills the child when the thread that forked it ends, so in any thread but the main one this yields None.
     Signals are blocked inside the block, because Python runs hooks around a fork that has a `preexec_fn`, and drops a
     KeyboardInterrupt that arrives during a hook.
     """

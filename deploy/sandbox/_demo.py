@@ -16,7 +16,7 @@ class _DemoSandbox(Sandbox):
 
 
 def demo(console: Console) -> None:
-    """Runs the tours in order, as each uses the namespaces of the first. A claim that fails raises a Problem."""
+    """Runs the three tours. The later ones use the first one's namespaces. A claim that fails raises a Problem."""
     console.print("Starting etcd, kube-apiserver, kube-controller-manager and nsgate on loopback ...")
     with _DemoSandbox() as sandbox:
         console.print('The scope "demo" takes ConfigMaps and Deployments in namespaces labelled nsgate.dev/demo=true.')

@@ -59,10 +59,10 @@ def exposure_tour(narrator: Narrator) -> None:
 
     narrator.step("An audit finds an operator that reads every Secret. It is only manifests, as no Pod runs here")
     narrator.kubectl("create -f -", _OPERATOR)
-    narrator.expect("its kind is served", lambda: sandbox._kubectl("get", "databases.example.com").returncode == 0)
+    narrator.expect("Databases are served", lambda: sandbox._kubectl("get", "databases.example.com").returncode == 0)
     narrator.kubectl("create -n team-a -f -", _DATABASE)
     lines = audit(exit_code=1)
-    narrator.confirm("it reads the Secrets of team-b, where it has no work", reads_secrets("team-b"))
+    narrator.confirm("the operator can read the Secrets of team-b, which has no Database", reads_secrets("team-b"))
 
     narrator.step("Run the command that the audit printed, and apply what it wrote")
     command = next(line for line in lines if line.startswith("nsgate adopt "))
@@ -77,7 +77,7 @@ def exposure_tour(narrator: Narrator) -> None:
         lambda: reads_secrets("team-a") and not reads_secrets("team-b"),
     )
 
-    narrator.step("Its rights follow its work, and the audit is clean")
+    narrator.step("A new Database gives the operator rights in its namespace, and the audit is clean")
     narrator.kubectl("create -n team-b -f -", _DATABASE)
     narrator.expect("it reads Secrets in team-b now", lambda: reads_secrets("team-b"))
     verdict = audit(exit_code=0)[0]

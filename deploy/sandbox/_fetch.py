@@ -22,7 +22,7 @@ def _main() -> int:
     try:
         asyncio.run(_fetch(sys.argv[1], sys.argv[2:]))
     except KeyboardInterrupt:
-        return 130
+        return 130  # a shell's status for Ctrl-C
     except Exception as error:
         print(error, file=sys.stderr)
         return 1

@@ -14,7 +14,7 @@ _WAIT_SECONDS = 60
 
 
 class Narrator:
-    """The demo's voice. A command that fails, or a claim that does not hold, raises a Problem that names the step."""
+    """Prints and checks the demo's steps. A failed command or a false claim raises a Problem that names the step."""
 
     def __init__(self, sandbox: Sandbox, console: Console) -> None:
         self.sandbox = sandbox

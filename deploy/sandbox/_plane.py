@@ -77,7 +77,7 @@ class ControlPlane:
         self.binaries = find_binaries()
         self.port = free_port()
         self.etcd = f"http://{HOST}:{free_port()}"
-        self.token = secrets.token_hex(16)  # the admin's
+        self.token = secrets.token_hex(16)  # the admin's bearer token
         self.children: dict[str, Child] = {}
         self._flags = flags
         self._write_credentials()

@@ -51,7 +51,7 @@ def proxy_tour(narrator: Narrator) -> None:
     narrator.expect("team-a has its Pod", lambda: count_pods("team-a") == 1)
     narrator.confirm("team-b has none", count_pods("team-b") == 0)
 
-    narrator.step("Move the label: the same process follows")
+    narrator.step("Move the label to team-b: the operator follows it, with no restart")
     narrator.kubectl("label namespace team-a nsgate.dev/apps-")
     narrator.expect("its grant in team-a is gone", lambda: not sandbox.kubectl("get", "rolebindings", "-n", "team-a"))
     narrator.kubectl("scale deployment web --replicas=3 -n team-a")

@@ -24,13 +24,12 @@ from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import parse_config, read_config
 from nsgate.deploy.render import policy_engine
 from nsgate.deploy.render.manifests import processes, render
+from nsgate.deploy.render.workloads import SERVERS
 from nsgate.deploy.sandbox._child import Child, environment
-from nsgate.deploy.sandbox._plane import CONTROLLERS, HOST, ControlPlane, answers, free_port
+from nsgate.deploy.sandbox._plane import CONTROLLERS, HOST, SERVICE_RANGE, ControlPlane, answers, free_port
 
-# A config may or may not need these processes, and a caller of the sandbox does not have to know which.
+# `without` may name these processes even if the config does not need them, and `apply` starts them once it does.
 _OPTIONAL_PROCESSES = ("webhook", "controller")
-# These processes cannot become ready until the keeper has issued their certificate.
-_TLS_SERVERS = ("webhook", "proxy")
 NSGATE = (sys.executable, "-m", "nsgate.cli")
 
 
@@ -66,7 +65,8 @@ class Sandbox:
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
-            flags = (*self._api_server_flags, *(policy_engine.FLAGS if self._uses_policies() else ()))
+            policy_flags = policy_engine.FLAGS if self._uses_policies() else ()
+            flags = (*self._api_server_flags, *policy_flags)
             self._plane = cleanup.enter_context(self._control_plane(flags))
             self._folder = self._plane.folder
             cleanup.callback(self._kill_children)
@@ -107,7 +107,7 @@ class Sandbox:
         needed = [process for process in processes(self._config) if process in _OPTIONAL_PROCESSES]
         created = [process for process in needed if install.process_name(process) not in deployed]
         for process in created:
-            if process in self._children:  # it has outlived a prune, which deleted its ServiceAccount
+            if process in self._children:  # `nsgate prune` deleted its Deployment and account, but it still runs
                 self.stop(process)
         self._start_all(created)
 
@@ -191,13 +191,13 @@ class Sandbox:
             self._spawn(process)
         has_keeper = "keeper" in self._children
         for process in wanted:
-            if has_keeper or process not in _TLS_SERVERS:
+            if has_keeper or process not in SERVERS:  # a TLS server is not ready until the keeper issues a certificate
                 self._wait_until_ready(process)
         if has_keeper and "webhook" in wanted:
             self._children["webhook"].wait_until(self._is_admitting)
 
     def _spawn(self, process: str, flags: Iterable[str] = (), alias: str | None = None) -> Child:
-        """Runs the command of a process's Deployment, and does not wait. An `alias` names a further replica."""
+        """Runs the command of a process's Deployment, and does not wait. A second replica needs its own `alias`."""
         alias = alias or process
         if alias in self._children:
             raise Problem(f"{alias} is already running; stop it first")
@@ -289,6 +289,6 @@ def _bindable(address: str) -> str:
         except OSError:
             raise Problem(
                 f"this system does not treat {address} as loopback, and the sandbox's Services need all of "
-                "127.77.0.0/16 to be; run it on Linux"
+                f"{SERVICE_RANGE} to be; run it on Linux"
             ) from None
     return address

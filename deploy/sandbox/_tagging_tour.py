@@ -23,7 +23,7 @@ def tagging_tour(narrator: Narrator) -> None:
     narrator.kubectl("get configmap old -n team-a --show-labels")
     _expect_call(narrator, "team-a", "old", "present")
 
-    narrator.step("New objects are born tagged, by the webhook")
+    narrator.step("The webhook tags new objects as they are created")
     reply = narrator.kubectl("create configmap new -n team-a -o jsonpath={.metadata.labels}")
     narrator.confirm("the reply to the create already has the tag", _TAG in reply)
     _expect_call(narrator, "team-a", "new", "present")
@@ -42,7 +42,7 @@ def tagging_tour(narrator: Narrator) -> None:
     narrator.kubectl("get configmaps -n team-a --show-labels")
     _expect_call(narrator, "team-a", "old", "left")
     _expect_call(narrator, "team-a", "new", "left")
-    narrator.confirm("it never heard of team-b/copy", not _states(sandbox, "team-b", "copy"))
+    narrator.confirm("the controller never saw team-b/copy", not _states(sandbox, "team-b", "copy"))
 
 
 def _is_tagged(sandbox: Sandbox, namespace: str, name: str) -> bool:
@@ -52,8 +52,8 @@ def _is_tagged(sandbox: Sandbox, namespace: str, name: str) -> bool:
 
 def _states(sandbox: Sandbox, namespace: str, name: str) -> list[str]:
     """Returns each state that the controller has printed for an object, oldest first."""
-    whole_lines, _, _ = sandbox.output("controller").rpartition("\n")
-    calls = map(json.loads, whole_lines.splitlines())
+    complete_lines, _, _ = sandbox.output("controller").rpartition("\n")
+    calls = map(json.loads, complete_lines.splitlines())
     return [call["state"] for call in calls if (call["namespace"], call["name"]) == (namespace, name)]
 
 
