@@ -1,9 +1,9 @@
 """Takes a namespace out of a scope once the operator has no work left there.
 
-A namespace that opts out, or is being deleted, keeps its tags and grants while it drains. The keeper looks into the
-namespace again and again, for the operator's own objects, for finalizers, and for a clean-up that is still going on.
-When nothing is left, the drain closes in two steps. First the tags go. Then the keeper looks once more, because the
-operator may have added a finalizer until the moment that it lost sight of an object. Only after that do the grants go.
+A namespace that opts out, or is being deleted, keeps its tags and grants while it drains. The keeper polls the
+namespace for the operator's own objects, for finalizers, and for a clean-up that is still going on. When nothing is
+left, the drain closes in two steps. First the tags are removed. Then the keeper checks once more, because the operator
+may have added a finalizer just before an object lost its tag. Only after that are the grants removed.
 
 `members.states` holds each namespace's state, and `core.model.drain` says which state follows which.
 """
@@ -27,19 +27,19 @@ from nsgate.keeper.term import Term
 
 log = logging.getLogger("nsgate")
 
-# A drain is looked at less often as it gets older.
+# The pause between two checks of a drain is a tenth of its age, kept between the shortest and the longest poll.
 _SHORTEST_POLL_SECONDS = 0.5
 _LONGEST_POLL_SECONDS = 10
 _CLEAN_UP_POLL_SECONDS = 2
 _CLOSING_POLL_SECONDS = 0.1
 _SETTLE_SECONDS = 2.0  # for a write that an operator began while it could still see the object
-_SECONDS_BETWEEN_EVENTS = 30  # about one drain
+_SECONDS_BETWEEN_EVENTS = 30  # for the same drain
 _MAX_NAMED_CHARACTERS = 600  # of what a drain waits for, which leaves room in an Event for the advice
 
 
 @dataclass
 class _Findings:
-    """What one look into a namespace has found."""
+    """What one check of a namespace's objects has found."""
 
     waiting_for: list[str] = field(default_factory=list)  # lines for people; empty if nothing holds the drain up
     holds_objects: bool = False  # whether those lines name the operator's own objects
@@ -54,7 +54,7 @@ class Drains:
         self._states = states
         self._tagger = tagger
         self._grants = grants
-        self._queue = WorkQueue(self._check, self._note_failed_look, workers=4, ceiling=_LONGEST_POLL_SECONDS)
+        self._queue = WorkQueue(self._check, self._note_failed_check, workers=4, ceiling=_LONGEST_POLL_SECONDS)
 
     async def run(self) -> None:
         await self._queue.run()
@@ -68,7 +68,7 @@ class Drains:
             self.review(scope, namespace)
 
     def review_all(self) -> None:
-        for key in self._states.take_up_config(self._term.status):
+        for key in self._states.apply_config(self._term.status):
             self._advance(key)
         self._term.writer.touch()
 
@@ -83,7 +83,7 @@ class Drains:
         self._states.advance(key, look)
         state = self._states.state(*key)
         has_changed = state is not old_state
-        # After a look that changed nothing, `_check` itself says when to look again.
+        # After a check that changed nothing, `_check` itself schedules the next one.
         if state in LEAVING and (has_changed or not look):
             self._queue.add(key)
         # A namespace becomes a member or begins to drain only by an outside change, which `leader` passes on itself.
@@ -92,7 +92,7 @@ class Drains:
             self._grants.review(key.namespace)
 
     async def _check(self, key: ScopedNamespace) -> float | None:
-        """Looks into a leaving namespace, and moves its drain on. Returns the seconds until the next check, if any."""
+        """Checks a leaving namespace, and advances its drain. Returns the seconds until the next check, if any."""
         drain = self._states.drain_of(key)
         namespace = self._term.members.get(key.namespace)
         if not drain or not namespace:
@@ -119,14 +119,14 @@ class Drains:
         if state is State.CLOSING and not self._has_settled(key, drain):
             return _CLOSING_POLL_SECONDS
 
-        findings = await self._look(key, wait, terminating=namespace.terminating)
+        findings = await self._find_blockers(key, wait, terminating=namespace.terminating)
 
-        # The findings are void if the drain or the namespace has changed meanwhile, or the config, which names the
-        # kinds.
+        # Check again at once if the drain, the namespace or the scope's config has changed during the lists.
         namespace_now = self._term.members.get(key.namespace)
         is_same_drain = self._states.drain_of(key) is drain and self._states.state(*key) is state
         is_same_namespace = namespace_now is not None and namespace_now.terminating == namespace.terminating
-        if not is_same_drain or not is_same_namespace or self._states.scopes.get(key.scope) is not scope:
+        is_same_scope = self._states.scopes.get(key.scope) is scope
+        if not (is_same_drain and is_same_namespace and is_same_scope):
             return 0
 
         if findings.census:
@@ -148,7 +148,7 @@ class Drains:
         return self._term.status.is_released(key.scope, key.namespace, drain.entry.since)
 
     def _waits_for_own_objects(self, key: ScopedNamespace) -> bool:
-        """Whether `drain.objects` applies. In a namespace that is being deleted it does not: the objects really go."""
+        """Whether the drain waits for `drain.objects`. It does not in a terminating namespace, which deletes them."""
         scope = self._states.scopes.get(key.scope)
         namespace = self._term.members.get(key.namespace)
         return bool(scope and scope.drain_objects and namespace and not namespace.terminating)
@@ -160,8 +160,8 @@ class Drains:
             drain.busy_at = time.monotonic()
         return time.monotonic() >= drain.busy_at + _SETTLE_SECONDS
 
-    async def _look(self, key: ScopedNamespace, wait: Wait, *, terminating: bool) -> _Findings:
-        """Looks for the operator's own objects, then for finalizers, then for a clean-up. The first find counts."""
+    async def _find_blockers(self, key: ScopedNamespace, wait: Wait, *, terminating: bool) -> _Findings:
+        """Looks for the operator's own objects, then for finalizers, then for a clean-up. Stops at the first hit."""
         scope = self._states.scopes[key.scope]
         state = self._states.state(*key)
         blockers = Blockers(self._term.api, self._term.discovery, scope, key.namespace)
@@ -193,8 +193,8 @@ class Drains:
             self._report_wait(key, [CLEAN_UP_LINE], holds_objects=False)
         return seconds
 
-    def _note_failed_look(self, key: ScopedNamespace, error: BaseException) -> None:
-        """An error is not absence, so the drain goes on waiting. Nor does the time count as quiet."""
+    def _note_failed_check(self, key: ScopedNamespace, error: BaseException) -> None:
+        """Reports a failed check. Objects may be left, so the drain goes on and the wait for a clean-up starts over."""
         if drain := self._states.drain_of(key):
             drain.clean_up = None
         waiting_for = [f"a look at its objects, which failed: {error}"]
@@ -228,7 +228,7 @@ class Drains:
             self._term.events.tell(key.scope, key.namespace, "Draining", message)
 
     def _conclude(self, key: ScopedNamespace, drain: Drain, look: Look, reason: str) -> None:
-        """Moves the drain on by what a look has found. `reason` is reported if the drain ends."""
+        """Advances the drain by the result of a check. `reason` is reported if the drain ends."""
         self._advance(key, look)
         if not self._states.drain_of(key):
             log.info("scope %s: namespace %s is out: %s", key.scope, key.namespace, reason)

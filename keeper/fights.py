@@ -14,11 +14,11 @@ from nsgate.core.base.errors import Problem
 K = TypeVar("K", bound=Hashable)
 
 _FIGHT_ROUNDS = 8  # this many equal corrections in a row count as a fight
-_CALM_SECONDS = 30  # the count starts over if a correction stands for this long after any wait
+_CALM_SECONDS = 30  # the count starts over if a correction is not undone for this long after any wait
 _RETRY_SECONDS = 60  # a work queue retries up to this long after a wait has ended
 _FIRST_WAIT_SECONDS = 10
 _LONGEST_WAIT_SECONDS = 600
-_MAX_REMEMBERED = 4096
+_MAX_REMEMBERED_OBJECTS = 4096
 
 
 class _Round(NamedTuple):
@@ -26,7 +26,7 @@ class _Round(NamedTuple):
 
     correction: Hashable
     number: int  # how often in a row the keeper has made this correction
-    wait_until: float
+    wait_until: float  # the monotonic time before which this correction must not be made again
 
 
 class Fights(Generic[K]):
@@ -37,7 +37,7 @@ class Fights(Generic[K]):
 
     def __init__(self, announce: Callable[[K], object]) -> None:
         self._announce = announce
-        self._latest: FIFOCache[K, _Round] = FIFOCache(_MAX_REMEMBERED)
+        self._latest: FIFOCache[K, _Round] = FIFOCache(_MAX_REMEMBERED_OBJECTS)
 
     def check(self, key: K, correction: Hashable) -> None:
         """Raises a Problem while the keeper must wait before it makes this correction again."""
@@ -53,14 +53,14 @@ class Fights(Generic[K]):
         now = time.monotonic()
         latest = self._latest.pop(key, None)
         number = 1
-        if latest and latest.correction == correction and now < _calm_from(latest):
+        if latest and latest.correction == correction and now < _count_resets_at(latest):
             number = latest.number + 1
         self._latest[key] = _Round(correction, number, now + _wait_after(number))
         if number == _FIGHT_ROUNDS:
             self._announce(key)
 
 
-def _calm_from(latest: _Round) -> float:
+def _count_resets_at(latest: _Round) -> float:
     """The time from which another equal correction no longer continues the count."""
     had_to_wait = latest.number >= _FIGHT_ROUNDS
     return latest.wait_until + _CALM_SECONDS + (_RETRY_SECONDS if had_to_wait else 0)

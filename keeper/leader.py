@@ -1,4 +1,4 @@
-"""The leading keeper: which parts it has, which change reaches which part, and what goes into the status.
+"""Builds the parts of the leading keeper, passes each change on to them, and collects their entries for the status.
 
 A part calls only the parts that are built before it. Changes from outside come in through the `_on_` methods below.
 """
@@ -116,7 +116,7 @@ class Leader:
         return len(self._term.members.of(scope))
 
     def _status_entries(self, stored: Status) -> Entries:
-        """The keys that the status should have. Where two parts give the same key, the later part wins."""
+        """The entries that the status should have. Where two parts give the same key, the later part wins."""
         return {
             **source_entries(self._term.process.sources, stored),
             **self._edits.status_entries(stored),

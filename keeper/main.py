@@ -27,13 +27,13 @@ async def main(process: Process, external_certificates: bool) -> None:
 
 
 class _Keeper:
-    """What outlives a term as leader: the Lease, and the membership of every scope."""
+    """Follows every scope's members, competes for the Lease, and runs a `Leader` while it holds the Lease."""
 
     def __init__(self, process: Process, external_certificates: bool) -> None:
         self._process = process
         self._external_certificates = external_certificates
         self._guards = Guards(process)
-        self._writer: StatusWriter | None = None  # that of the latest term
+        self._writer: StatusWriter | None = None  # the writer of the latest term as leader
         name = install.process_name("keeper")
         self._lease = Lease(process.api, process.system_ns, name, annotations=self._lease_annotations)
 
@@ -44,13 +44,13 @@ class _Keeper:
         await together(self._guards.run(), self._lease.lead(self._lead))
 
     def _lease_annotations(self) -> dict[str, str | None]:
-        """A keeper that cannot write the status reports that on its Lease."""
+        """The annotations for the Lease, which carry the error if the keeper cannot write the status."""
         if self._writer is None:
             return {}
         return status.lease_notes([self._writer.failure] if self._writer.failure else [])
 
     async def _lead(self) -> None:
-        """Runs one term. The certificates wait for neither the namespaces nor the status."""
+        """Runs one term as leader. Certificate renewal starts at once, and does not wait for the namespaces."""
         self._writer = StatusWriter(self._process)
         renewal = None if self._external_certificates else Renewal(self._process, self._writer)
         work = [self._keep_scopes(self._writer, renewal), count_unconfined(self._process)]
@@ -59,7 +59,7 @@ class _Keeper:
         await together(*work)
 
     async def _keep_scopes(self, writer: StatusWriter, renewal: Renewal | None) -> None:
-        """Starts from the stored status, because another keeper may have led since this keeper's last term."""
+        """Runs a `Leader` from the stored status, as another keeper may have led since this keeper's last term."""
         members = self._guards.members
         await members.ready.wait()
         term = Term(

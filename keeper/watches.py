@@ -1,7 +1,7 @@
 """The keeper's watches on users' objects: one for each kind that a scope tags or lists under `namespaces.holding`.
 
-Each watch covers all namespaces, reads only metadata, and caches nothing. It hands every object to the tagger, which
-checks the object's tags, to the record of which namespaces hold that kind, and to the Events for unserved objects.
+Each watch covers all namespaces, reads only metadata, and caches nothing. It hands every object to three parts:
+`Tagger` checks its tags, `Holders` records its namespace, and `Unserved` warns if no operator serves it.
 """
 
 import logging
@@ -58,7 +58,7 @@ class Watches:
         return self._failures.problems()
 
     def _key_for(self, resource: str) -> _WatchKey:
-        """A scope's tag joins the key only once the scope's members are known, so the kind is listed again then."""
+        """The key of a kind's watch. It gains a scope's tag once that scope's members are known, causing a relist."""
         tags = None
         if resource in self._term.config.tagging:
             scopes = self._term.config.tagging[resource]

@@ -1,4 +1,4 @@
-"""Looks into a namespace that is leaving a scope, to find what its drain still waits for.
+"""Lists the objects in a namespace that is leaving a scope, to find what its drain still waits for.
 
 The keeper decides by these answers when a drain ends, and `nsgate explain` shows them.
 """
@@ -23,15 +23,16 @@ from nsgate.core.model.provided import is_provided
 from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.revoke import finalizers_on_namespace
 
-_NAMED = 5  # how many objects the status names for one namespace
+_MAX_NAMED = 5  # how many objects the status names for one namespace
 _SHORT_PAGE = {"limit": 20}  # a drain may last for months, and its first few objects are enough
 
 
 @dataclass(frozen=True)
 class Blockers:
-    """Looks into one namespace for one scope. Each answer is a short list of lines for people, empty if nothing waits.
+    """Finds what blocks one namespace's drain from one scope.
 
-    A kind that cannot be read raises a Problem, because an error is not absence.
+    `own_objects` and `clean_ups` return a few lines for people to read, or none if nothing blocks the drain. A kind
+    that cannot be read raises a Problem, because it may still have objects.
     """
 
     api: Api
@@ -47,7 +48,7 @@ class Blockers:
                 async for meta in self._list(resource, _SHORT_PAGE):
                     if is_operators(self.scope, resource, meta):
                         found.append(f"{resource}/{meta['name']}{DELETION}")
-                    if len(found) > _NAMED:
+                    if len(found) > _MAX_NAMED:
                         return _shortened(found)
             except NotServed:
                 await require_no_definition(self.api, resource)
@@ -58,10 +59,10 @@ class Blockers:
         return found
 
     async def clean_ups(self, *, terminating: bool, untagged: bool) -> list[str]:
-        """The objects that hold a listed finalizer.
+        """The objects that have one of the finalizers that the scope's drain waits for.
 
-        In a terminating namespace any object counts: it may yet get a finalizer, and the namespace cannot go
-        before it anyway. With `untagged`, objects that have lost their tag count too, but not those with another value.
+        In a terminating namespace every object counts: it may yet get a finalizer, and the deletion waits for it
+        anyway. With `untagged`, objects without the tag count too, unless the tag's key has another value on them.
         """
         scope = self.scope
         if not terminating and not finalizer_globs(scope):
@@ -77,7 +78,7 @@ class Blockers:
                         continue
                     if awaited := self._awaited(meta, terminating=terminating):
                         found.append(f"{resource}/{meta['name']}: {awaited}")
-                    if len(found) > _NAMED:
+                    if len(found) > _MAX_NAMED:
                         return _shortened(found)
             except NotServed:
                 continue
@@ -86,7 +87,7 @@ class Blockers:
                     raise
         unread = kinds_unread(scope)
         if terminating and unread and not found:
-            return await self._left_of(unread)
+            return await self._kinds_possibly_left(unread)
         return found
 
     async def census(self) -> Census:
@@ -98,7 +99,7 @@ class Blockers:
                     if is_provided(resource, meta):
                         continue
                     census.uids.add(meta["uid"])
-                    if meta.get("deletionTimestamp") and len(census.being_deleted) < _NAMED:
+                    if meta.get("deletionTimestamp") and len(census.being_deleted) < _MAX_NAMED:
                         census.being_deleted.append(f"{resource}/{meta['name']}")
             except NotServed:
                 continue
@@ -112,7 +113,7 @@ class Blockers:
         unread = kinds_unread(self.scope)
         return [resource for resource in (*self.scope.tagged, *self.scope.namespaced) if resource not in unread]
 
-    async def _left_of(self, unread: list[str]) -> list[str]:
+    async def _kinds_possibly_left(self, unread: list[str]) -> list[str]:
         """Which of the kinds that the keeper does not read may still have objects in a namespace being deleted."""
         namespace = await self.api.get(NAMESPACES.path(name=self.namespace))
         if not namespace:
@@ -120,12 +121,12 @@ class Blockers:
         return [resource + DELETION for resource in possibly_left(unread, remains_of(namespace))]
 
     def _awaited(self, meta: Json, *, terminating: bool) -> str:
-        """What one object waits for, or "" if it holds nothing up."""
+        """What one object waits for: its first finalizers, or "deletion". Empty if it does not block the drain."""
         finalizers = meta.get("finalizers") or []
         if not terminating:
             finalizers = listed_finalizers(self.scope, finalizers)
         if GRANT_FINALIZER in finalizers:
-            return ""  # the grants themselves go last
+            return ""  # a grant is removed only after the drain
         if terminating and not finalizers:
             return "deletion"
         return ", ".join(finalizers[:3])
@@ -141,7 +142,7 @@ class Blockers:
             raise
 
     async def _should_be_readable(self, resource: str) -> bool:
-        """Whether a 403 is a failure. Where nothing was ever granted, nothing can be waiting on a grant."""
+        """Whether a 403 is a failure. It is not if the keeper reads the kind by a grant that the namespace lacks."""
         if resource in self.scope.tagged:
             return True
         path = ROLE_BINDINGS.path(self.namespace, reader_binding(self.scope.name))
@@ -164,4 +165,4 @@ async def require_no_definition(api: Api, resource: str) -> None:
 
 
 def _shortened(lines: list[str]) -> list[str]:
-    return [*lines[:_NAMED], "and more"]
+    return [*lines[:_MAX_NAMED], "and more"]

@@ -13,7 +13,7 @@ from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.access import is_allowed, resource_attributes
 
 _MAX_KINDS = 10  # a role comes back with all its rules, so a few of its kinds are enough to show it
-# A role that gives these verbs of a route gives the route's other verbs too, so asking about them would add nothing.
+# These verbs are not checked, to save requests. A role that gives them is assumed to give a route's other verbs too.
 _UNASKED_VERBS = ("list", "watch", "delete", "deletecollection")
 
 
@@ -39,10 +39,10 @@ async def may_read_everywhere(api: Api, account: str, resource: str) -> bool:
 
 
 async def regained(api: Api, scope: Scope, adoption: Adoption, account: str) -> Regained:
-    """Asks the API server which of the rights that the adoption took away one of its accounts has."""
-    # An optional kind may be cluster-scoped after all, or one that the platform lets everyone read.
-    certain = [resource.name for resource in scope.resources if not resource.optional]
-    asked = sorted({"secrets", *certain[:_MAX_KINDS]})
+    """Asks the API server whether `account` has any of the rights that the adoption took away."""
+    # Optional kinds are skipped: one may be cluster-scoped, or readable by everyone on this platform.
+    required = [resource.name for resource in scope.resources if not resource.optional]
+    asked = sorted({"secrets", *required[:_MAX_KINDS]})
     kinds = [kind for kind in asked if await may_read_everywhere(api, account, kind)]
     reopened = [route for route in adoption.closed_routes if await _is_open(api, account, route)]
     return Regained(kinds, reopened)

@@ -43,8 +43,8 @@ class Members:
 
     - `override` replaces every scope's live list.
     - With `fixed`, Namespaces are not read at all, and those that the config names are taken to exist.
-    - `admits` can keep a namespace out of a scope whose rule it meets. By default, that is the keeper's verdict on
-      restricted scopes whose guard is not registered.
+    - `admits` can keep a namespace out of a scope whose rule it meets. By default it follows the status, in which
+      the keeper closes a restricted scope to new members while the scope's webhook entry is missing.
     """
 
     def __init__(
@@ -56,7 +56,7 @@ class Members:
         fixed: bool = False,
         admits: Callable[[Scope, str], bool] | None = None,
     ) -> None:
-        # Sent the scope and the namespace whenever a namespace joins or leaves, also as scopes come and go.
+        # Sent with the scope and the namespace whenever a namespace joins or leaves, also as scopes come and go.
         self.moved: Signal[str, str] = Signal()
         # Sent after a new config or list has been applied to all namespaces.
         self.reviewed: Signal[[]] = Signal()
@@ -162,7 +162,7 @@ class Members:
         if self._fixed:
             rule = scope.namespaces
             if rule.selector or not rule.patterns:
-                return set()  # only a look at the Namespaces could tell
+                return set()  # such a rule cannot be evaluated without reading the Namespaces
             return {name for name in rule.patterns.exact if self.judge(scope, name, {})}
         namespaces = self.namespaces.within("")
         return {name for name, namespace in namespaces.items() if self.judge(scope, name, namespace.labels)}

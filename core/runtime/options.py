@@ -60,12 +60,12 @@ def _checked(check: Callable[[str, str], object]) -> AfterValidator:
 
 
 def _split_words(given: Any) -> Any:
-    """A flag is repeated to give several values, but a variable holds them between spaces."""
+    """Splits an environment variable's value at spaces. A repeated flag arrives as several values already."""
     return given.split() if isinstance(given, str) else given
 
 
 def _is_given(option: str, value: Any) -> bool:
-    """An empty value counts as not given. An empty --watch-namespace is the exception, and means no namespace."""
+    """Whether an option has a value. Only --watch-namespace may be empty, which means no namespace."""
     if option == "watch_namespace" and value == "":
         return True
     return value not in (None, "", [])

@@ -61,14 +61,14 @@ class PeerMap:
 
 
 class Heartbeats:
-    """Times how long each peer's key has stood unchanged. Only this process's clock counts, so clocks may differ."""
+    """Times how long each peer's key has been unchanged, by this process's clock, so clock skew does not matter."""
 
     def __init__(self) -> None:
         self._values: dict[str, object] = {}
         self._changed_at: dict[str, float] = {}
 
     def note(self, values: Mapping[str, object], now: float) -> list[str]:
-        """Takes in every peer's key as it is now, and returns the peers that are new or whose key has changed."""
+        """Records every peer's key as it is now, and returns the peers that are new or whose key has changed."""
         changed = [peer for peer, value in values.items() if self._values.get(peer) != value]
         self._changed_at = {peer: now if peer in changed else self._changed_at[peer] for peer in values}
         self._values = dict(values)

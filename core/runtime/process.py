@@ -1,4 +1,4 @@
-"""The shell around every process: its connection, config, health endpoints, log settings and shutdown.
+"""Starts and stops any nsgate process: its connection, config, health endpoints, log settings and signals.
 
 The command line calls `run(serve(name, options, main))`, and `main` gets a `Process` with all that it needs to start.
 """
@@ -38,7 +38,7 @@ class Process:
 
     @property
     def workers(self) -> int:
-        """The number of workers: that of the flag if it was given, and otherwise that of the config as it is now."""
+        """The value of --workers if it was given, and otherwise the config's present `settings.workers`."""
         if isinstance(self.options, WorkerOptions) and self.options.workers:
             return self.options.workers
         return self.sources.config.settings.workers
@@ -64,8 +64,8 @@ async def serve(
         health = Health()
         health.needs["the config"] = sources.ready.is_set
         if options.health_address:
-            # The proxy's probes are strict, and must not take it for frozen when it is only busy. It ends itself if
-            # its loop hangs, which the other processes leave to their probes.
+            # The proxy answers probes from a thread, so that they pass while its event loop is busy. It exits by itself
+            # if that loop hangs. The other processes rely on their probes to detect a hang.
             listen = listening_in_thread if name == "proxy" else listening
             await stack.enter_async_context(listen(health.app(), options.health_address, "--health-address"))
 

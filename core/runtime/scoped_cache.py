@@ -1,7 +1,7 @@
 """A cache of one resource that follows the namespaces which a process serves.
 
 The controller and the decorator read all namespaced objects through this class. It starts and stops watches as
-namespaces join and leave, and it takes in the process's own writes before the watch reports them.
+namespaces join and leave, and it shows the process's own writes before the watch reports them.
 """
 
 from collections.abc import Set

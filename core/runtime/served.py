@@ -28,7 +28,7 @@ class Served(ABC):
     is_sharded = False
 
     def __init__(self, cluster: str, members: Members, discovery: Discovery, *, tags: bool) -> None:
-        # Sent the scope and the namespace whenever a namespace begins or ceases to be served.
+        # Sent with the scope and the namespace whenever a namespace begins or ceases to be served.
         self.moved: Signal[str, str] = Signal()
         self.cluster = cluster
         self.api: Api = members.api
@@ -51,21 +51,21 @@ class Served(ABC):
     def is_elsewhere(self, scope: str, namespace: str) -> bool:
         """Whether a namespace belongs to another replica, or is about to.
 
-        No work may start there, and yet its objects have not left the scope.
+        No work may start there, but its objects must not be treated as having left the scope.
         """
         return False
 
     def working(self, namespace: str) -> AbstractContextManager[None]:
-        """Wraps any work that may write in a namespace, which then does not move to another replica meanwhile."""
+        """Wraps any work that may write in a namespace, and keeps the namespace on this replica meanwhile."""
         return _NO_CONTEXT
 
 
 class ServedNamespaces(Served):
     """Every scope's members, and the namespaces that the keeper records as held in the status.
 
-    The keeper holds a namespace from when it joins, so a namespace never looks as if it were out in the moment between
-    its opt-out and the keeper's verdict. A namespace that leaves before even its joining is recorded stays served for
-    a grace period. With `drains` false, only members are served.
+    The keeper records a namespace as held from when it joins until its drain ends. So after an opt-out the namespace
+    stays served, with no gap before the keeper starts the drain. A namespace that opts out before the keeper has
+    recorded it stays served for a grace period. With `drains` false, only members are served.
     """
 
     def __init__(self, cluster: str, members: Members, *, tags: bool = True, drains: bool = True) -> None:
@@ -93,7 +93,7 @@ class ServedNamespaces(Served):
                     timer.cancel()
 
     def _review_held(self) -> None:
-        """Takes the held namespaces from the status. While the status is missing, the last known ones stand."""
+        """Takes the held namespaces from the status. While the status is missing, keeps the last known ones."""
         if not self.members.ready.is_set():
             return
         before = self._held

@@ -24,7 +24,9 @@ TASKS = Gauge("nsgate_tasks", "How many asyncio tasks the process is running.")
 def _hide_request(record: logging.LogRecord) -> bool:
     """Replaces the log record of a malformed request. The parser's error quotes a line, which may hold a token."""
     if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError):
-        record.msg, record.args, record.exc_info = "a request was not valid HTTP", (), None
+        record.msg = "a request was not valid HTTP"
+        record.args = ()
+        record.exc_info = None
     return True
 
 
@@ -66,7 +68,7 @@ async def listening(
 
 @asynccontextmanager
 async def listening_in_thread(app: web.Application, address: str, flag: str) -> AsyncIterator[None]:
-    """Serves as `listening` does, but on an event loop of its own, which answers however busy the caller's is."""
+    """Serves as `listening` does, but in a thread of its own, so it answers even while the caller's loop is busy."""
     loop = uvloop.new_event_loop()
     stack = AsyncExitStack()
     thread = threading.Thread(target=loop.run_forever, daemon=True)

@@ -1,7 +1,7 @@
 """Follows the ConfigMaps in nsgate's namespace that steer a process: the config, the live lists and the status.
 
-A config or a list that is missing or malformed never counts as empty. The last good one stands, and a process that
-starts meanwhile takes the keeper's copy from the status.
+A config or a list that is missing or malformed never counts as empty. The last good one stays in force, and a process
+that starts meanwhile takes the keeper's copy from the status.
 """
 
 import asyncio
@@ -55,7 +55,7 @@ class WatchedConfigMap:
 
 
 class Source(Generic[T]):
-    """One key of one ConfigMap, parsed. While that key is missing or malformed, the last good value stands."""
+    """One key of one ConfigMap, parsed. While that key is missing or malformed, the last good value is kept."""
 
     def __init__(self, config_map: WatchedConfigMap, key: str, parse: Callable[[str, str], T]) -> None:
         self.value: T | None = None
@@ -70,7 +70,7 @@ class Source(Generic[T]):
         await self.config_map.run()
 
     def refresh(self, saved: str | None) -> bool:
-        """Takes in the ConfigMap's present data, and returns whether the value has changed.
+        """Parses the ConfigMap's present data, and returns whether the value has changed.
 
         `saved` is the keeper's copy of the last good text, which is used if this process has never seen a good one.
         """
@@ -80,7 +80,7 @@ class Source(Generic[T]):
         error = self._load()
         if error:
             if self.value is None and saved is not None:
-                self._take(saved)
+                self._load_text(saved)
             self.problem = f"{error} ({self._consequence()})"
             self._log.say(self.problem)
         else:
@@ -91,16 +91,16 @@ class Source(Generic[T]):
         return self.text != text_before
 
     def _load(self) -> str | None:
-        """Takes the value from the ConfigMap. Returns what is wrong, if that fails."""
+        """Sets the value from the ConfigMap. Returns what is wrong, if that fails."""
         data = self.config_map.data
         if data is None:
             return f"{self.config_map.title} does not exist"
         if self._key not in data:
             return f'{self.config_map.title} has no key "{self._key}"'
-        return self._take(data[self._key])
+        return self._load_text(data[self._key])
 
-    def _take(self, text: str) -> str | None:
-        """Takes the value from some text. Returns what is wrong, if that fails."""
+    def _load_text(self, text: str) -> str | None:
+        """Parses `text` and sets the value. Returns what is wrong, if that fails."""
         if text == self.text:
             return None
         try:
@@ -183,9 +183,9 @@ class Sources:
         self.status_changed.send()
 
     def _refresh(self) -> None:
-        """Takes in a change of any of the ConfigMaps."""
+        """Works out the config and the lists in force after a ConfigMap has changed, and sends the signals."""
         if not self._status_map.has_been_listed:
-            return  # the status holds the spare copies, and the rules that brakes keep in force
+            return  # the status holds the last good copies, and the rules that brakes keep in force
         changed = self.config_source.refresh(self.status.data.get(install.CONFIG_KEY))
         if self.config_source.value is not None:
             changed |= self._refresh_lists()

@@ -1,6 +1,6 @@
 """Decides which replica should get which namespace. `handover` says how a namespace then moves there.
 
-The result depends only on the namespaces, the live replicas and their labels, so all gates reach the same one.
+The result depends only on the namespaces, the live replicas and their labels, so every process computes the same one.
 """
 
 import hashlib

@@ -1,7 +1,7 @@
 """Reads and writes the ConfigMap in which the gates of one operator keep their records.
 
-Every write is a compare-and-swap on the ConfigMap's resourceVersion, which the rules in `handover` rest on. `shard_map`
-says how the records are laid out in the ConfigMap's data.
+A gate is a process that decides which replica may write in a namespace. Every write is a compare-and-swap on the
+ConfigMap's resourceVersion, which the rules in `handover` rely on. `shard_map` lays out the records in the data.
 """
 
 import time
@@ -49,20 +49,20 @@ class ClaimMap:
     async def swap(self, base: Stored, records: Mapping[str, GateRecord | None]) -> None:
         """Stores some gates' records, where None removes a gate. Raises Conflict unless `base` is still stored."""
         data = base.data.patch_for(records, time.time())
-        # Before the ConfigMap has been seen, any version serves that makes the patch fail.
+        # If the ConfigMap has not been seen yet, the outdated version "1" makes the patch fail.
         version = base.meta.get("resourceVersion", "1")
         body = {"metadata": {"resourceVersion": version}, "data": data}
         try:
             reply = await self._map.patch(body)
         except ObjectMissing:
             await self._create()
-            raise Conflict("it has only now been made", 409) from None
+            raise Conflict("the ConfigMap has just been created", 409) from None
         except Conflict:
             current = await self._map.fetch()
             if current is None or self._has_lost_its_records(current):
                 await self._create()
             else:
-                # Versions go back when etcd is restored. So unless the watch has moved on, this reply is the truth.
+                # An etcd restore lowers versions, so accept an older one unless the watch has delivered an update.
                 self._take(current, even_if_older=self.stored is base)
             raise
         self._take(reply)

@@ -1,7 +1,8 @@
 """The loop that runs one gate: it assigns namespaces to the live replicas, and keeps its claims on them stored.
 
-The rules are in `assignment` and `handover`, and this module adds the I/O and the timing. It has two subclasses: one in
-the proxy for a sharded viewer, and one in `leadership` for a replica of the controller or the decorator.
+A gate is a process that decides which replica of an operator may write in a namespace. The rules are in `assignment`
+and `handover`, and this module adds the I/O and the timing. `ShardCoordinator` has two subclasses: one in the proxy for
+a sharded viewer, and one in `leadership` for a replica of the controller or the decorator.
 """
 
 import asyncio
@@ -94,7 +95,7 @@ class ShardCoordinator(ABC):
         return assigned
 
     def review(self, *_: object) -> None:
-        """Has the assignment worked out again, because something that it rests on has changed."""
+        """Marks the assignment as out of date, so that the next round computes it again."""
         self._wanted = None
         self._wake.set()
 
@@ -135,7 +136,7 @@ class ShardCoordinator(ABC):
     async def sign_off(self) -> None:
         """Gives up this gate's claims, after `run` has ended.
 
-        A namespace that is still being written in stays claimed, until the other gates take this one for dead.
+        A namespace that is still being written in stays claimed, until the other gates consider this gate dead.
         """
         self._stopping = True
         self.gate.until = -math.inf
@@ -150,7 +151,7 @@ class ShardCoordinator(ABC):
                     await self._wait_for_next_round()
 
     def _note_namespace_change(self, *_: str) -> None:
-        if self.canaries():  # which select namespaces by their labels
+        if self.canaries():  # only canaries make the assignment depend on a namespace's labels
             self.review()
 
     async def _watch_pods(self, _: None) -> None:
@@ -161,7 +162,8 @@ class ShardCoordinator(ABC):
         await self._map.ready.wait()
         await self._served.members.ready.wait()
         if self.canaries():
-            # A gate that announced its replicas now would have them given namespaces that it cannot yet claim.
+            # Wait for the Pods' labels before announcing any replica. Otherwise the other gates would assign it
+            # namespaces that this gate cannot claim yet.
             self._pod_watch.set(None, True)
             with suppress(TimeoutError):
                 await with_timeout(self._pods.ready.wait(), RETRY)
@@ -194,7 +196,7 @@ class ShardCoordinator(ABC):
                 await with_timeout(self._wake.wait(), _LIVENESS_POLL_SECONDS)
 
     async def _step(self) -> None:
-        """One round of the handover. Raises Conflict if another gate has written since the state that it began from."""
+        """Runs one round of the handover. Raises Conflict if another gate has written the ConfigMap meanwhile."""
         self._wake.clear()
         base = self._map.stored
         began = time.monotonic()
@@ -253,7 +255,7 @@ class ShardCoordinator(ABC):
 
         if self._wanted is None or self._assigned_to != self.replicas:
             assigned = assign(self._namespace_labels(), self._replica_labels(), canaries)
-            # Every gate sees the same replicas come and go, so only the first by name reports that.
+            # Every gate sees the same replicas come and go, so only the gate whose name sorts first reports that.
             first_gate = min(gate for gate, record in records.items() if not record.stopped)
             if self.gate.name == first_gate:
                 self._reports.announce_replicas(self._map.stored.meta, self._assigned_to, self.replicas, assigned)

@@ -1,9 +1,10 @@
 """The rules by which a namespace passes from one replica to another, without ever having two writers.
 
-A gate is a process that lets a replica write: a proxy, or one of nsgate's own replicas for itself. At each gate a
+A gate is a process that decides which replica may write: a proxy, or a replica of the controller or the decorator,
+which is its own gate. A claim is a gate's stored note that it lets one replica write in one namespace. At each gate a
 namespace is free, open or closing:
 
-    free    -> open     its claim is stored, by a compare-and-swap on a state where no gate has it for another replica
+    free    -> open     its claim is stored, by compare-and-swap, while no gate claims the namespace for another replica
     open    -> closing  it is assigned elsewhere, or the stored claim is gone
     closing -> free     no write is in flight; only now does the claim leave the gate's next record
 
@@ -64,7 +65,7 @@ class Gate:
         return freed
 
     def propose(self, stored: Mapping[str, Claims], wanted: Claims) -> dict[str, str]:
-        """Returns the claims to store, on the condition that `stored` is still what is there. Call `close` first."""
+        """Returns the claims to store, which are valid only if `stored` is still current. Call `close` first."""
         own_stored = stored.get(self.name, {})
         others = [claims for gate, claims in stored.items() if gate != self.name]
         self._opening = {}
@@ -101,5 +102,5 @@ class Gate:
         return silent_gates
 
     def forget_heartbeats(self) -> None:
-        """Starts timing the other gates anew, after the API server has failed. It may have failed them too."""
+        """Starts timing the other gates anew, after an API server error. Their writes may have failed too."""
         self._heartbeats = Heartbeats()

@@ -1,7 +1,7 @@
-"""Decides which of the work falls to one replica of the controller or the decorator.
+"""Decides when, and in which namespaces, one replica of the controller or the decorator may work.
 
-Without shards, the replica that holds a Lease does all the work. With shards, each replica is its own gate, and works
-on its `share`. The config can switch between the two while the process runs.
+Without shards, the replica that holds a Lease does all the work. With shards, each replica claims a `share` of the
+namespaces in a ConfigMap, and works on those. The config can switch between the two while the process runs.
 """
 
 import asyncio
@@ -27,13 +27,13 @@ from nsgate.core.sharding.records import Liveness
 from nsgate.core.sharding.share import Share
 
 log = logging.getLogger("nsgate")
-# The work of one term of office. It is cancelled when the replica loses its right to work, and called again later.
+# The process's work. It is cancelled when the replica loses its right to work, and called again later.
 Term = Callable[[], Coroutine[Any, Any, None]]
 
 
 @dataclass
 class Leadership:
-    """Runs a process's work whenever, and wherever, this replica has the right to."""
+    """Runs a process's work while this replica holds the Lease or, with shards, in the namespaces that it claims."""
 
     process: Process
     identity: str  # the process's name in the config, such as "decorator"
@@ -48,7 +48,7 @@ class Leadership:
         self.process.health.needs["access to the Lease"] = self._has_access
 
     async def lead(self, assemble: Callable[[Served], Term]) -> None:
-        """Runs until cancelled. `assemble` makes the work for some namespaces, anew when shards go on or off."""
+        """Runs until cancelled. `assemble` builds the work, and is called again when shards are turned on or off."""
         sources = self.process.sources
 
         async def run_mode(sharded: bool) -> None:
@@ -81,7 +81,7 @@ class Leadership:
         lease = Lease(self.process.api, self.process.system_ns, self.name, annotations=self._lease_notes)
         self._election = lease
         if self._was_sharded:
-            # By then, each other replica has heard that shards are off, or is past its deadline.
+            # After this wait, every other replica has seen that shards are off, or its claims have expired.
             log.info("shards are turned off; waiting for the other replicas")
             await asyncio.sleep(lease_times.DURATION)
         self._was_sharded = False
@@ -96,7 +96,7 @@ class Leadership:
 
 
 class _OwnReplica(ShardCoordinator):
-    """This process as one replica. It is its own gate, so its record in the ConfigMap is what shows it to be alive."""
+    """Claims namespaces for this process alone. Its record in the ConfigMap shows the others that it is alive."""
 
     def __init__(self, leadership: Leadership) -> None:
         process = leadership.process
@@ -143,7 +143,7 @@ class _OwnReplica(ShardCoordinator):
             await self._run_one_term(term)
 
     async def _run_one_term(self, term: Term) -> None:
-        """As under a Lease, the work is cancelled before the other gates can remove this gate's claims."""
+        """Runs `term`, and cancels it if the claims are not renewed in time, before other replicas can remove them."""
         loop = asyncio.get_running_loop()
         deadline = asyncio.timeout(self.gate.until - time.monotonic())
 

@@ -1,6 +1,7 @@
-"""The record that each gate stores in the shards' ConfigMap, and which replicas are alive by all the records.
+"""Defines the record that each gate stores in the shards' ConfigMap, and works out the live replicas from the records.
 
-`shard_map` says under which keys the records are stored. `nsgate status` reads them too.
+A gate is a process that decides which replica of an operator may write in a namespace. `shard_map` says under which
+keys the records are stored. `nsgate status` reads them too.
 """
 
 from collections.abc import Iterable
@@ -34,7 +35,7 @@ class GateRecord(msgspec.Struct):
 
     @classmethod
     def decode(cls, text: str) -> Self:
-        """A record that is corrupt is read as an empty one."""
+        """Decodes a record. One that is corrupt is read as empty."""
         return decompress(text, cls) or cls()
 
 

@@ -1,4 +1,4 @@
-"""Tells people what one gate is doing, through metrics, log lines and Events."""
+"""Reports a sharded operator's replicas and their namespaces, through metrics, log lines and Events."""
 
 import collections
 import logging
@@ -40,7 +40,7 @@ class ShardReports:
                 gauge.remove(self._name)
 
     def measure(self, replicas: Collection[str], held: Mapping[str, str], moving: int) -> None:
-        """Sets the gauges. `held` maps each namespace that this gate holds to its replica."""
+        """Sets the gauges. `held` maps each namespace that this process holds to its replica."""
         pods = [pod_of(replica) for namespace, replica in held.items() if namespace != CLUSTER_SCOPED]
         counts = collections.Counter(pods)
         for pod in self._measured_pods - counts.keys():
@@ -65,5 +65,5 @@ class ShardReports:
                 reason = "ReplicaLeft"
                 message = f"{pod_of(replica)} has left, and {len(now)} replicas remain"
             log.info("shards of %s: %s", self._name, message)
-            if meta:  # or the ConfigMap does not exist yet
+            if meta:  # empty until the ConfigMap exists
                 self._recorder.submit(Event(CONFIG_MAPS, meta, reason, message))

@@ -1,6 +1,6 @@
 """The served namespaces as one sharded replica of the controller or the decorator sees them: only its own share.
 
-`leadership` makes the `Share`, and tells it of each change. The code that runs handlers and hooks takes it for any
+`leadership` makes the `Share`, and tells it of each change. The code that runs handlers and hooks uses it like any
 other `Served`.
 """
 
@@ -26,7 +26,7 @@ class _Call:
     """A running call of a handler or a hook."""
 
     namespace: str
-    blocking_since: float | None = None  # when its namespace was first seen waiting for it, in order to move
+    blocking_since: float | None = None  # when this call was first seen to keep its namespace from moving
 
 
 class Share(Served):
@@ -75,7 +75,7 @@ class Share(Served):
             del self._calls[task]
 
     def note_handover(self, namespace: str) -> None:
-        """Takes in that this replica has gained or lost a namespace."""
+        """Updates the share after this replica has gained or lost a namespace."""
         self._add_new_scopes()
         if namespace == CLUSTER_SCOPED:
             self.cluster_scoped_moved.send()
@@ -84,7 +84,7 @@ class Share(Served):
             self.review(scope, namespace)
 
     def note_renewal(self) -> None:
-        """Does the periodic work. The claims are renewed every few seconds."""
+        """Cancels overdue calls and picks up new scopes. Called at each renewal of the claims, every few seconds."""
         self._cancel_overdue_calls()
         self._add_new_scopes()
 

@@ -83,7 +83,7 @@ class CaMaps:
         )
 
     async def _publish(self, name: str) -> float | None:
-        """Returns the seconds after which to look at the namespace again, or None if it needs no ConfigMap."""
+        """Updates one namespace's ConfigMap. Returns the seconds until the next check, or None if it needs none."""
         namespace = self._term.members.get(name)
         takes_writes = namespace is not None and not namespace.terminating
         needs_config_map = takes_writes and name in self._term.config.viewer_namespaces

@@ -40,7 +40,7 @@ _THE_CERTIFICATES = "the certificates"  # the only key of the queue and of the f
 
 
 class Renewal:
-    """Runs the passes, one at a time."""
+    """Renews the certificates and publishes their CAs, one pass at a time."""
 
     def __init__(self, process: Process, writer: StatusWriter) -> None:
         self._api = process.api
@@ -81,7 +81,7 @@ class Renewal:
         await Watcher(self._api, target, versions).run()
 
     async def _run_pass(self, _: str) -> float | None:
-        """Returns the seconds until the next pass, or None if the config needs no certificates."""
+        """Runs one pass. Returns the seconds until the next, or None if the config needs no certificates."""
         if not needs.needs_certificates(self._sources.config):
             self._failures.forget(_THE_CERTIFICATES)
             return None
@@ -120,7 +120,7 @@ class Renewal:
     def _trusted_cas(
         self, published: list[x509.Certificate], bundles: list[list[x509.Certificate]]
     ) -> list[x509.Certificate]:
-        """The CAs that have been in every caBundle for long enough. Notes the time for those that are new in all."""
+        """The CAs that have been in every caBundle for long enough. Also records since when each has been there."""
         now = time.monotonic()
         since = {}
         for ca in published:
@@ -130,7 +130,7 @@ class Renewal:
         return [ca for ca in since if now - since[ca] >= _PROPAGATION_SECONDS]
 
     async def _publish(self, kind: Kind, registration: Json, ca_bundle: str) -> None:
-        """Sets the caBundle of every entry that has another, unless the registration has changed since it was read."""
+        """Sets the caBundle of every entry where it differs. Fails if the registration changed after it was read."""
         patch = [
             {"op": "add", "path": f"/webhooks/{index}/clientConfig/caBundle", "value": ca_bundle}
             for index, current in enumerate(ca_bundles(registration.get("webhooks")))
@@ -144,7 +144,7 @@ class Renewal:
         log.info("published caBundle in the %s", kind.kind)
 
     def _note_failure(self, key: str, error: BaseException) -> None:
-        """A lost race with another writer is not reported: the next pass starts from what that writer stored."""
+        """Reports an error, unless it is a lost race. After that, the next pass starts from what the winner stored."""
         if not isinstance(error, Conflict | ObjectMissing):
             self._failures.note(key, error)
 

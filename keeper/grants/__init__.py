@@ -2,6 +2,6 @@
 
 `reconciler` watches RoleBindings, and queues a namespace when its bindings or its state change. For each such
 namespace, `bindings` creates, repairs or deletes the RoleBindings. `record` works out in which namespaces the grants
-are complete, which the proxy reads in the status. Apart from those, `confinement` checks that no adopted operator has
-got its cluster-wide rights back.
+are complete, which the proxy reads in the status. Separately, `confinement` checks that no adopted operator has
+regained its cluster-wide rights.
 """

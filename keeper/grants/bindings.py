@@ -27,7 +27,7 @@ from nsgate.keeper.term import Term
 
 log = logging.getLogger("nsgate")
 
-# The seconds after which a namespace is looked at again, by the reason for the wait.
+# The seconds after which a namespace is reconciled again, by the reason for the wait.
 _STALE_CACHE_SECONDS = 1
 _UNTAGGING_SECONDS = 0.2
 _REJOINED_SECONDS = 0.1
@@ -49,9 +49,9 @@ class BindingWriter:
         self._fights: Fights[tuple[str, str]] = Fights(self._announce_fight)
 
     async def reconcile(self, namespace: str, cache: Store[Json]) -> float | None:
-        """Corrects every binding. Returns None when done, or the seconds after which to look again.
+        """Corrects every binding. Returns None when done, or the seconds after which to try again.
 
-        A binding that fails does not keep the others from their turn. All errors are raised together at the end.
+        If one binding fails, the others are still corrected. All errors are raised together at the end.
         """
         config = self._term.config
         wanted = self._wanted_in(namespace)
@@ -62,13 +62,13 @@ class BindingWriter:
             stored = cache.get(namespace, name)
             try:
                 if stored and is_copy(stored):
-                    await self._let_copy_go(stored, is_wanted=name in wanted)
+                    await self._unblock_deleted_copy(stored, is_wanted=name in wanted)
                 elif name in wanted:
                     binding = wanted[name]
                     await self._ensure(config.by_name[binding.scope], binding, namespace, stored)
                 elif stored:
                     scope = config.by_name.get(scope_of(stored) or "")
-                    delay = await self._retire(scope, stored) or delay
+                    delay = await self._delete_unwanted(scope, stored) or delay
             except (Conflict, ObjectMissing):
                 delay = _STALE_CACHE_SECONDS
             except Problem as error:
@@ -87,14 +87,17 @@ class BindingWriter:
         return wanted
 
     def _in_order(self, wanted: Set[str], stored: Set[str]) -> list[str]:
-        """The keeper's own right to read comes first and goes last, so the keeper can look wherever an operator can."""
+        """The names of all bindings, in the order in which to correct them.
+
+        The keeper's own read binding is created first and deleted last, so the keeper can read wherever operators can.
+        """
         readers = {reader_binding(scope) for scope in self._term.config.by_name}
         others = (wanted | stored) - readers
         unwanted = stored - wanted
         return [*sorted(wanted & readers), *sorted(others), *sorted(unwanted & readers)]
 
     async def _ensure(self, scope: Scope, binding: Binding, namespace: str, stored: Json | None) -> None:
-        """Sees to a binding that the namespace should have. A binding is created only in a member that takes writes."""
+        """Creates or repairs a wanted binding. It is created only in a member that is not being deleted."""
         is_member = namespace in self._term.members.of(scope.name)
         cached_namespace = self._term.members.get(namespace)
         can_create = is_member and cached_namespace is not None and not cached_namespace.terminating
@@ -103,7 +106,8 @@ class BindingWriter:
                 with self._counting_fights(namespace, binding.name, present=True):
                     await self._create(scope, binding, namespace)
         elif _is_being_deleted(stored) and can_create:
-            # The binding may go and be created anew, unless its namespace is being deleted and the cache is behind.
+            # Let the deletion finish, and recreate the binding later. The cache may not yet show that the namespace is
+            # terminating, where no binding can be recreated, so ask the API server first.
             live_namespace = await self._term.members.fetch(namespace)
             if live_namespace and not live_namespace.terminating:
                 await drop_finalizer(self._term.api, stored)
@@ -145,15 +149,15 @@ class BindingWriter:
             await self._term.api.patch(ROLE_BINDINGS.path(namespace, binding.name), patch)
         log.info("repaired RoleBinding %s/%s", namespace, binding.name)
 
-    async def _retire(self, scope: Scope | None, stored: Json) -> float | None:
-        """Deletes a grant that the namespace should not have, or returns the seconds after which to look again.
+    async def _delete_unwanted(self, scope: Scope | None, stored: Json) -> float | None:
+        """Deletes a grant that the namespace should not have, or returns the seconds after which to try again.
 
         `scope` is None if the config no longer has the grant's scope.
         """
         namespace, name = key_of(stored)
         state = self._states.state(scope.name, namespace) if scope else State.OUT
         if state in LEAVING:
-            return None  # even a grant that the config has dropped stays, as its successor cannot be created any more
+            return None  # even a grant that the config has dropped stays, as no replacement can be created here
         # The grants of a removed scope stay until `nsgate prune`, but they must not block a deletion.
         members_are_known = scope is not None and self._term.members.is_decided(scope)
         if not members_are_known and not _is_being_deleted(stored):
@@ -164,7 +168,7 @@ class BindingWriter:
         if not is_configured and state is not State.RELEASED and await is_still_needed(self._term.api, stored):
             return _OTHERS_FINALIZERS_SECONDS
         if self._tagger.is_changing(namespace):
-            return _UNTAGGING_SECONDS  # grants go after tags
+            return _UNTAGGING_SECONDS  # the tags are removed first, and then the grants
         if scope and is_configured:
             # While the status records the namespace as granted, a proxy takes a 403 for a fault and fails its lists.
             if namespace in self._term.status.granted_in.get(scope.name, ()):
@@ -177,10 +181,11 @@ class BindingWriter:
         log.debug("deleted RoleBinding %s/%s", namespace, name)
         return None
 
-    async def _let_copy_go(self, copy: Json, *, is_wanted: bool) -> None:
+    async def _unblock_deleted_copy(self, copy: Json, *, is_wanted: bool) -> None:
         """Removes nsgate's finalizer from a copy that is being deleted.
 
-        A copy that has the name of a wanted grant stands in for that grant, and so outlasts its namespace's deletion.
+        A copy with the name of a wanted grant serves as that grant, so it keeps the finalizer in a terminating
+        namespace.
         """
         namespace = self._term.members.get(copy["metadata"]["namespace"])
         must_outlast = is_wanted and namespace is not None and namespace.terminating
@@ -200,7 +205,7 @@ class BindingWriter:
 
     @contextmanager
     def _counting_fights(self, namespace: str, name: str, *, present: bool) -> Iterator[None]:
-        """Goes around a write that makes a binding present or absent. Raises if the keeper must back off first."""
+        """Wraps a write that makes a binding present or absent. Raises if the keeper must back off first."""
         cached_namespace = self._term.members.get(namespace)
         uid = cached_namespace.uid if cached_namespace else None
         correction = (uid, present)  # a new namespace of the same name starts a new count

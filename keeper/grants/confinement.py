@@ -39,11 +39,11 @@ async def count_unconfined(process: Process) -> None:
                     async with asyncio.timeout(pause):
                         await config_changed.wait()
     finally:
-        UNCONFINED.set(0)  # the next leader counts
+        UNCONFINED.set(0)  # only the leader reports a count
 
 
 async def _count(process: Process) -> int:
-    """An adoption that keeps a ClusterRole as it was is left out, as its cluster-wide rights are intended."""
+    """Counts the unconfined accounts. Skips an adoption that keeps a ClusterRole, whose rights are intended."""
     count = 0
     for scope in process.sources.config.scopes:
         for adoption in scope.adopted:

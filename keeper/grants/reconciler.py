@@ -1,4 +1,4 @@
-"""Watches RoleBindings, and decides which namespaces' grants to look at. `bindings` then corrects each namespace.
+"""Watches RoleBindings, and queues each namespace whose grants may be wrong. `bindings` then corrects them.
 
 The watch covers every RoleBinding in the cluster, because a grant must be found even after its label has been removed.
 The keeper has the right to that watch only in an install with grants, so the watch runs only there.
@@ -42,7 +42,7 @@ class Grants:
         await self._supervisor.run()
 
     def configure(self) -> None:
-        """Starts or stops the work. An install that once had grants goes on, as it must take those back."""
+        """Runs the watch and the queue if the config has grants, or if an earlier config had some to revoke."""
         had_grants = status.GRANTED in self._term.status.data
         self._supervisor.set(None, self._config_has_grants() or had_grants)
 
@@ -72,7 +72,7 @@ class Grants:
                 continue
             wanted = wanted_bindings(scope, self._term.process.system_ns)
             if not self._term.members.is_decided(scope) or (wanted and not self._cache.ready.is_set()):
-                continue  # while the members or the bindings are unknown, the stored record stands
+                continue  # while the members or the bindings are unknown, the stored record is left as it is
             recorded = stored.granted_in.get(scope.name, frozenset())
             record = next_record(recorded, self._states.keeping_grants(scope.name), wanted, self._cache.within)
             entries[key] = "\n".join(sorted(record))
@@ -109,7 +109,7 @@ class Grants:
             self._term.writer.touch()
 
     def _on_bindings_changed(self) -> None:
-        """The status depends on the bindings only for scopes with viewers."""
+        """Asks for a status write if any scope has viewers. The status records the grants only of such scopes."""
         if self._term.config.viewer_namespaces:
             self._term.writer.touch()
 
@@ -125,6 +125,6 @@ class Grants:
 
 
 def _cache_entry(role_binding: Json) -> Json | None:
-    """What the cache keeps of a RoleBinding: nothing of someone else's, and no managedFields."""
+    """The RoleBinding without its managedFields, or None if it is neither a grant nor a copy of one."""
     role_binding["metadata"].pop("managedFields", None)
     return role_binding if is_grant_or_copy(role_binding) else None

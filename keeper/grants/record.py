@@ -16,7 +16,7 @@ RoleBindings = Mapping[str, Json]  # one namespace's RoleBindings, by name
 def next_record(
     recorded: Set[str], served: Set[str], wanted: Sequence[Binding], stored_in: Callable[[str], RoleBindings]
 ) -> set[str]:
-    """A namespace enters the record once it has every wanted binding, and stays for as long as it is served."""
+    """The updated record. A namespace enters once it has every wanted binding, and stays as long as it is served."""
     record = set(recorded & served)
     for namespace in served - recorded:
         stored = stored_in(namespace)

@@ -2,8 +2,8 @@
 
 The keeper watches each such kind's metadata in all namespaces. It stores the namespaces' names in the status, where
 every process reads them as a live list. A namespace goes on the list with its first object. It comes off once no object
-has come or gone there for a while, and a fresh list of that namespace finds none. So no object is cached, objects that
-come and go move nothing, and an error never takes a namespace off.
+has come or gone there for a while, and a fresh list of that namespace finds none. So no object is cached, replacing an
+object does not change membership, and an error never takes a namespace off the list.
 """
 
 import time
@@ -19,7 +19,7 @@ from nsgate.keeper.status.failures import Failures
 from nsgate.keeper.status.writer import Entries
 from nsgate.keeper.term import Term
 
-QUIET_SECONDS = 20.0
+QUIET_SECONDS = 20.0  # a namespace stays on the list for this long after its last event
 
 _KindInNamespace = tuple[str, str]
 
@@ -97,13 +97,13 @@ class Demand:
         self._term = term
         self._failures: Failures[_KindInNamespace] = Failures(term.writer, "Watch", "list", " in ".join)
         self._queue = WorkQueue(self._drop_if_empty, self._failures.note, workers=4, ceiling=10)
-        self._take_up_kinds(stored)
+        self._update_kinds(stored)
 
     async def run(self) -> None:
         await self._queue.run()
 
     def configure(self) -> None:
-        self._take_up_kinds(self._term.status)
+        self._update_kinds(self._term.status)
 
     def status_entries(self) -> Entries:
         entries: Entries = {}
@@ -116,8 +116,8 @@ class Demand:
     def problems(self) -> list[KeeperProblem]:
         return self._failures.problems()
 
-    def _take_up_kinds(self, stored: Status) -> None:
-        """Covers the written config too: a brake can judge an edit of `holding` only once its kinds are listed."""
+    def _update_kinds(self, stored: Status) -> None:
+        """Keeps a `Holders` for each kind, also those of an edit that a brake holds: judging it needs their lists."""
         sources = self._term.process.sources
         kinds = {*sources.config.holding_kinds, *sources.written.holding_kinds}
         self.holders = {kind: self.holders.get(kind) or self._new_holders(kind, stored) for kind in kinds}
@@ -129,7 +129,7 @@ class Demand:
         return Holders(stored.holding.get(kind), self._term.writer.touch, queue_namespace)
 
     async def _drop_if_empty(self, key: _KindInNamespace) -> float | None:
-        """Returns the seconds to wait if the namespace is not quiet yet."""
+        """Takes an empty namespace off the kind's list. If it had a recent event, returns the seconds to wait."""
         kind, namespace = key
         holders = self.holders.get(kind)
         if holders:

@@ -13,19 +13,17 @@ from typing import NamedTuple
 import msgspec
 from prometheus_client import Gauge
 
-from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import LogOnce
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.kube.client.api import METADATA
 from nsgate.core.kube.events import Event, Recorder
 from nsgate.core.kube.kinds import CONFIG_MAPS
-from nsgate.core.model import brake, install, status
+from nsgate.core.model import brake, status
 from nsgate.core.model.brake import MembershipRule
-from nsgate.core.model.config import Config
-from nsgate.core.model.configfile import parse_config
 from nsgate.core.model.names import Names
 from nsgate.core.model.scope import Scope
 from nsgate.core.model.status import Change, Status
+from nsgate.keeper.status.sources import stored_config
 from nsgate.keeper.status.writer import Entries
 from nsgate.keeper.term import Term
 
@@ -42,7 +40,7 @@ class _Announcement(NamedTuple):
 
 
 class Edits:
-    """Compares each scope's written rule with the rule that was last accepted.
+    """Compares each scope's membership rule, as it is now written, with the rule that was last accepted.
 
     The accepted rules start from what the last keeper stored, so an edit that was made while no keeper ran counts too.
     `new_scopes` names the scopes that the last keeper did not know.
@@ -52,7 +50,7 @@ class Edits:
         self._term = term
         self._sources = term.process.sources
         # The config and the live lists as they were written at the last review.
-        self._config = _stored_config(stored)
+        self._config = stored_config(stored)
         self._lists: dict[str, Names] = {}
         self.new_scopes = term.config.by_name.keys() - self._config.by_name.keys()
 
@@ -83,7 +81,8 @@ class Edits:
 
     def review_all(self) -> None:
         """Judges the config and the lists as they are written now."""
-        old_config, old_lists = self._config, self._lists
+        old_config = self._config
+        old_lists = self._lists
         self._config = self._sources.written
         self._lists = self._sources.written_lists
         for scope in old_config.scopes:
@@ -195,7 +194,7 @@ class Edits:
         return rule.members(labels, self._term.process.system_ns, self._term.status)
 
     def _can_hold(self, scope: str, new_rule: MembershipRule) -> bool:
-        """If the status has no old rule for the scope, the other processes have taken up the new rule already."""
+        """Whether the edit is unconfirmed, and the status has an old rule that the other processes still follow."""
         stored = self._term.status.data
         is_confirmed = stored.get(status.CONFIRM + scope) == new_rule.digest
         return status.RULE + scope in stored and not is_confirmed
@@ -212,14 +211,6 @@ class Edits:
         if config_map:
             event = Event(CONFIG_MAPS, config_map["metadata"], announcement.reason, announcement.message, warning=True)
             await self._recorder.write(event)
-
-
-def _stored_config(stored: Status) -> Config:
-    """The config that the last keeper served. If there was none, a config with no scopes."""
-    try:
-        return parse_config(stored.data[install.CONFIG_KEY], install.STATUS_MAP)
-    except (KeyError, Problem):
-        return Config(version=1, scopes=())
 
 
 def _log_failure(announcement: _Announcement, error: BaseException) -> None:

@@ -8,7 +8,6 @@ status. The other processes follow that list through `Status.admits`.
 
 import asyncio
 
-from nsgate.core.base.errors import Problem
 from nsgate.core.base.tasks import Supervisor, together
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.kinds import REGISTRATIONS
@@ -16,12 +15,12 @@ from nsgate.core.kube.watch.store import Store
 from nsgate.core.kube.watch.watcher import Target, Watcher
 from nsgate.core.model import install, status
 from nsgate.core.model.brake import rule_of
-from nsgate.core.model.configfile import parse_config
 from nsgate.core.model.membership import opt_in_guard
 from nsgate.core.model.scope import Scope
-from nsgate.core.model.status import KeeperProblem, Status
+from nsgate.core.model.status import KeeperProblem
 from nsgate.core.runtime.members import Members
 from nsgate.core.runtime.process import Process
+from nsgate.keeper.status.sources import stored_config
 from nsgate.keeper.status.writer import Entries
 
 _, _VALIDATING_REGISTRATIONS = REGISTRATIONS
@@ -42,7 +41,7 @@ class Guards:
         self._unguarded_scopes: set[str] = set()
         self._inherited_scopes: set[str] = set()  # those that an earlier keeper has served
         self._watch: Supervisor[None] = Supervisor(self._watch_registrations)
-        self._has_looked = asyncio.Event()  # is set once the registrations have been listed, or that has failed
+        self._first_list_done = asyncio.Event()  # is set once the first list of registrations succeeds or fails
         self._registrations = Store(_guards_in)
         self._registrations.settled.connect(self._on_registrations_changed)
         self._registrations.failed.connect(self._on_registrations_changed)
@@ -53,7 +52,7 @@ class Guards:
 
     async def run(self) -> None:
         await self._sources.ready.wait()
-        self._inherited_scopes = _scopes_in(self._sources.status)
+        self._inherited_scopes = set(stored_config(self._sources.status).by_name)
         # This listener is connected before that of `members`, so a new config is checked before it admits anyone.
         with self._sources.changed.connected(self._review):
             self._review()
@@ -78,7 +77,7 @@ class Guards:
 
     async def _run_members(self) -> None:
         if self._restricted_scopes():
-            await self._has_looked.wait()
+            await self._first_list_done.wait()
         await self.members.run()
 
     async def _watch_registrations(self, _: None) -> None:
@@ -101,7 +100,7 @@ class Guards:
 
     def _on_registrations_changed(self) -> None:
         if self._registrations.ready.is_set() or self._registrations.failure:
-            self._has_looked.set()
+            self._first_list_done.set()
         unguarded_before = self._unguarded_scopes
         self._review()
         if self._unguarded_scopes != unguarded_before and self.members.ready.is_set():
@@ -125,11 +124,3 @@ def _guards_in(registration: Json) -> set[_Guard] | None:
             for condition in entry.get("matchConditions") or ():
                 guards.add((entry["name"], condition["expression"]))
     return guards
-
-
-def _scopes_in(stored: Status) -> set[str]:
-    """The names of the scopes in the status's copy of the config."""
-    try:
-        return set(parse_config(stored.data[install.CONFIG_KEY], "").by_name)
-    except (KeyError, Problem):
-        return set()

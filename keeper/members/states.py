@@ -1,10 +1,10 @@
 """The state of each namespace in each scope: a member, draining, or out. Tags and grants go by these states.
 
 `core.model.drain` defines the states and their order. This module keeps the present state of every namespace, and
-stores it in the status. `keeper.drains` decides when a namespace moves on.
+stores it in the status. `keeper.drains` decides when a namespace changes state.
 
-A namespace is *held* from when it joins a scope that drains until its drain closes. Being held is stored. So a
-namespace that opted out while no keeper ran drains too, and a namespace that never joined does not.
+A namespace is *held* from when it joins a scope that drains until its drain closes. The status lists the held
+namespaces. So one that opted out while no keeper ran drains too, and one that never joined does not.
 """
 
 import time
@@ -49,6 +49,8 @@ class Drain:
 
 @dataclass
 class _Record:
+    """The state of one namespace in one scope."""
+
     state: State = State.OUT
     uid: str = ""  # the namespace's; empty in a record that has just been read from the status
     drain: Drain | None = None  # is set while the namespace is leaving
@@ -61,7 +63,7 @@ class NamespaceStates:
         self.scopes: dict[str, Scope] = {}
         self._term = term
         self._records: dict[str, dict[str, _Record]] = {}  # by scope and namespace
-        for key in self.take_up_config(stored):
+        for key in self.apply_config(stored):
             self.advance(key)
 
     def state(self, scope: str, namespace: str) -> State:
@@ -101,7 +103,7 @@ class NamespaceStates:
                     drains[ScopedNamespace(scope, name)] = record.drain
         return drains
 
-    def take_up_config(self, stored: Status) -> list[ScopedNamespace]:
+    def apply_config(self, stored: Status) -> list[ScopedNamespace]:
         """Loads the records of new scopes and drops those of removed scopes. Returns every key to `advance` now."""
         scopes = self._term.config.by_name
         for scope in scopes.keys() - self.scopes.keys():
@@ -118,10 +120,10 @@ class NamespaceStates:
         return keys
 
     def advance(self, key: ScopedNamespace, look: Look | None = None) -> None:
-        """Updates the namespace's state for its present membership, and for what a look into it has found, if any."""
+        """Updates the namespace's state from its membership, and from `look`, the result of checking its objects."""
         scope = self._term.config.by_name.get(key.scope)
         if not scope or key.scope not in self.scopes:
-            return  # the config has just changed, and `take_up_config` follows
+            return  # the config has just changed, and `apply_config` follows
         records = self._records[key.scope]
         record = records.get(key.namespace) or _Record()
         old_state = record.state
@@ -187,7 +189,7 @@ def _stored_records(scope: str, stored: Status) -> dict[str, _Record]:
 
 
 def _draining_entries(drains: dict[ScopedNamespace, Drain]) -> Entries:
-    """Each scope's drains. Once the first drains have used up the room, the others do not name what they wait for."""
+    """The status entries for all drains. Beyond _MAX_DETAIL_BYTES, a drain does not name what it waits for."""
     by_scope: dict[str, dict[str, Draining]] = {}
     room = _MAX_DETAIL_BYTES
     for key in sorted(drains):
@@ -200,7 +202,7 @@ def _draining_entries(drains: dict[ScopedNamespace, Drain]) -> Entries:
 
 
 def _spent_releases(drains: dict[ScopedNamespace, Drain], stored: Status) -> Entries:
-    """Removes the keys that `nsgate release` has written, but for those whose drain is still going on."""
+    """The entries that remove the keys of `nsgate release` from the status, except those of unfinished drains."""
     pending = set()
     for key, drain in drains.items():
         if stored.is_released(key.scope, key.namespace, drain.entry.since):

@@ -1,7 +1,7 @@
 """Tells a tenant, by an Event on an object, that no operator acts on the object because its namespace is no member.
 
 The keeper's watches see the objects of tagged kinds, and of kinds under `holding`, in every namespace. Only custom
-kinds get the Event: a ConfigMap or a Pod outside a scope was hardly meant for that scope's operator.
+kinds get the Event: a ConfigMap or a Pod outside a scope was probably not meant for that scope's operator.
 """
 
 from functools import partial
@@ -34,7 +34,7 @@ class Unserved:
         await self._recorder.run()
 
     def object_seen(self, resource: str, obj: Json) -> None:
-        """Takes in an object that a watch has listed or has reported as changed."""
+        """Queues an Event for an object that a watch has reported, if no scope serves the object."""
         meta = obj["metadata"]
         if resources.is_custom(resource) and self._scopes_not_serving(resource, meta):
             identity = {key: meta.get(key) for key in ("namespace", "name", "uid", "labels")}
@@ -51,7 +51,7 @@ class Unserved:
         return Event(kind, meta, "NotServed", " ".join(sentences), warning=True)
 
     def _explain(self, scope: Scope, name: str, labels: Labels) -> str:
-        """Says what to ask for. A label is named only if the rest of the rule would then admit the namespace."""
+        """The Event's sentence for one scope. It names a label only if that label would make the namespace a member."""
         changes = changes_to_join(scope.namespaces.selector, labels)
         new_labels = with_changes(labels, changes)
         if scope.namespaces.holding:

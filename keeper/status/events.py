@@ -22,9 +22,10 @@ class NamespaceEvents:
 
     def announce_move(self, scope: str, namespace: str) -> None:
         """Logs that the namespace has joined or left the scope, and queues an Event that says so."""
-        verb = "joined" if namespace in self._members.of(scope) else "left"
+        is_member = namespace in self._members.of(scope)
+        verb = "joined" if is_member else "left"
         log.info("scope %s: namespace %s %s", scope, namespace, verb)
-        message = "the namespace is a member now" if verb == "joined" else "the namespace is no longer a member"
+        message = "the namespace is a member now" if is_member else "the namespace is no longer a member"
         self.tell(scope, namespace, verb.capitalize(), message)
 
     def tell(self, scope: str, namespace: str, reason: str, message: str) -> None:
@@ -37,7 +38,7 @@ class NamespaceEvents:
         self._submit(namespace, reason, message, warning=True)
 
     def _submit(self, name: str, reason: str, message: str, *, warning: bool) -> None:
-        """No Event can be created in a namespace that is gone or is being deleted."""
+        """Queues an Event, unless the namespace is gone or is being deleted, where none can be created."""
         namespace = self._members.get(name)
         if namespace and not namespace.terminating:
             meta = {"name": name, "uid": namespace.uid}

@@ -4,7 +4,10 @@ The status holds their last good copies, for a process that starts while the ori
 tag and finalizer that the config uses, so that `nsgate prune` can find those after the config has dropped them.
 """
 
+from nsgate.core.base.errors import Problem
 from nsgate.core.model import install, status
+from nsgate.core.model.config import Config
+from nsgate.core.model.configfile import parse_config
 from nsgate.core.model.status import KeeperProblem, Status
 from nsgate.core.runtime.sources import Sources
 from nsgate.keeper.status.writer import Entries
@@ -23,6 +26,14 @@ def source_entries(sources: Sources, stored: Status) -> Entries:
         # A list that this process has never been able to read keeps the copy that is stored.
         entries[key] = source.text if source.value else stored.data.get(key)
     return entries
+
+
+def stored_config(stored: Status) -> Config:
+    """The config that the last keeper served. If there was none, a config with no scopes."""
+    try:
+        return parse_config(stored.data[install.CONFIG_KEY], install.STATUS_MAP)
+    except (KeyError, Problem):
+        return Config(version=1, scopes=())
 
 
 def source_problems(sources: Sources) -> list[KeeperProblem]:

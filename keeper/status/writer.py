@@ -25,7 +25,7 @@ Entries = dict[str, str | None]  # keys of the status and their values; None rem
 
 _PAUSE_SECONDS = 0.25  # between writes, so that a burst of changes makes one write
 _BYTES_PER_SECOND = 500_000  # a large status is written less often, because every process reads each write
-_LASTING_FAILURES = 5  # fewer failures in a row may be a passing fault
+_LASTING_FAILURES = 5  # this many failures in a row set `failure`; fewer may be a transient error
 _MAX_PROBLEMS = 50
 _MAX_BYTES = 900 << 10  # a ConfigMap holds 1 MiB, and the problems need room too
 _TOO_LARGE = "the live lists are too large to keep a last good copy of; shorten them with globs"
@@ -46,7 +46,7 @@ TRANSIENT_PREFIXES = (
 
 
 class StatusWriter:
-    """Stores the keeper's state, one write at a time. `failure` says why writes fail, once that has lasted."""
+    """Stores the keeper's state, one write at a time. `failure` holds the error once several writes in a row fail."""
 
     def __init__(self, process: Process) -> None:
         self.failure: str | None = None
@@ -55,14 +55,14 @@ class StatusWriter:
         self._log = LogOnce()
         self._failures_in_a_row = 0
         self._touched = asyncio.Event()
-        self._next_write = asyncio.Event()  # is set when a write that has not begun yet is done
+        self._next_write = asyncio.Event()  # is set when the next write to begin has finished
 
     def touch(self) -> None:
         """Asks for a write soon."""
         self._touched.set()
 
     async def flush(self) -> None:
-        """Returns once the present state is stored, or once writes keep failing, which must not hold up any scope."""
+        """Waits until the present state is stored. Gives up if writes keep failing, so that no scope is blocked."""
         written = self._next_write
         self.touch()
         if not self.failure:
@@ -94,7 +94,7 @@ class StatusWriter:
             else:
                 pause = _PAUSE_SECONDS + size / _BYTES_PER_SECOND
                 self._note_success()
-            # After a failure that may pass, the callers of `flush` go on waiting for the retry.
+            # After a failure that may be transient, the callers of `flush` go on waiting for the retry.
             if self._failures_in_a_row == 0 or self.failure:
                 while flushes:
                     flushes.pop().set()
@@ -113,7 +113,7 @@ class StatusWriter:
         removals: Entries = {key: None for key in stored.data if key.startswith(TRANSIENT_PREFIXES)}
         data = stored.stored_after({**removals, **entries, status.PROBLEMS: None})
         if _size(data) > _MAX_BYTES:
-            self._drop_spare_lists(data)
+            self._drop_list_copies(data)
             problems = [KeeperProblem("TooLarge", "", _TOO_LARGE), *problems]
         PROBLEMS.set(len(problems))
         changes = stored.patch_to({**data, status.PROBLEMS: _encode_problems(problems)})
@@ -121,8 +121,8 @@ class StatusWriter:
             await self._process.api.patch(self._path, {"data": changes})
         return _size(data)
 
-    def _drop_spare_lists(self, data: dict[str, str]) -> None:
-        """Makes room for drains and for the records of tags. A scope with a brake goes by its copy, so that stays."""
+    def _drop_list_copies(self, data: dict[str, str]) -> None:
+        """Removes the copies of live lists to make room. A scope with a brake follows its copy, so that copy stays."""
         sources = self._process.sources
         braked_lists = {scope.namespaces.from_config_map for scope in sources.config.scopes if scope.brake}
         for name in sources.lists:

@@ -1,6 +1,6 @@
 """Corrects the tags of objects that are already stored.
 
-`tagger` is the way in. When a namespace joins or leaves a scope, the tagger starts a sweep, which lists that namespace.
+Start at `tagger`. When a namespace joins or leaves a scope, the tagger starts a sweep, which lists that namespace.
 When a watch shows an object with a wrong tag, the tagger queues that object. A write that a sweep misses arrives as a
 watch event afterwards, so no race needs a timer, and no object is cached. `queues` schedules both kinds of work, and
 `patcher` decides and sends each patch. For an operator behind the proxy, `backfills` waits until a sweep is complete

@@ -14,7 +14,7 @@ from nsgate.core.model.status import Status
 from nsgate.keeper.members.states import NamespaceStates, ScopedNamespace
 from nsgate.keeper.status.writer import Entries
 
-CHANGING = ""  # stands in place of a version while a namespace's tags are being changed
+CHANGING = ""  # is stored in place of a version while a namespace's tags are being changed
 
 
 def recorded_scopes(config: Config) -> dict[str, Scope]:

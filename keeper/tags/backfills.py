@@ -31,19 +31,19 @@ class Backfills:
         self._record = record
         self._queues = queues
         self._started_at: dict[ScopedNamespace, float] = {}
-        # The workers mostly sleep, so there are enough for many namespaces to give notice at once.
+        # The workers mostly sleep. There are many, so that many withdrawals can wait for the proxies at once.
         self._queue = WorkQueue(self._follow, _log_failure, workers=256, ceiling=10)
 
     async def run(self) -> None:
         await self._queue.run()
 
     def review_all(self) -> None:
-        """Takes up a new config, and reviews every namespace but those that are served and have a version."""
+        """Applies a new config, and reviews every namespace except those that are served and have a version."""
         record = self._record
         old_scopes = record.scopes
         record.scopes = recorded_scopes(self._term.config)
         for name in old_scopes.keys() | record.scopes.keys():
-            if not _tag_alike(old_scopes.get(name), record.scopes.get(name)):
+            if not _has_same_tagging(old_scopes.get(name), record.scopes.get(name)):
                 for namespace in record.versions.pop(name, {}):
                     self._queues.sweep_namespace(name, namespace)
 
@@ -75,9 +75,9 @@ class Backfills:
         self._queue.add(key)
 
     async def _follow(self, key: ScopedNamespace) -> float | None:
-        """Records the outcome once the namespace's patches are done. Until then, returns when to look again."""
+        """Records the outcome once the namespace's patches are done. Until then, returns the seconds to wait."""
         if key in self._record.withdrawn:
-            await self._give_notice(key)
+            await self._publish_withdrawal(key)
         scope = self._record.scopes.get(key.scope)
         if scope and self._record.versions[key.scope].get(key.namespace) == CHANGING:
             if not self._queues.is_finished(scope, key.namespace):
@@ -92,7 +92,7 @@ class Backfills:
         self._started_at.pop(key, None)
         return None
 
-    async def _give_notice(self, key: ScopedNamespace) -> None:
+    async def _publish_withdrawal(self, key: ScopedNamespace) -> None:
         """Stores a withdrawal and waits for the proxies to read it. Only the sweep after that may remove tags."""
         await self._term.writer.flush()
         await asyncio.sleep(_NOTICE_SECONDS)
@@ -100,7 +100,7 @@ class Backfills:
         self._queues.sweep_namespace(key.scope, key.namespace)
 
 
-def _tag_alike(old: Scope | None, new: Scope | None) -> bool:
+def _has_same_tagging(old: Scope | None, new: Scope | None) -> bool:
     """Whether both versions of a scope exist, and put the same tag on the same kinds."""
     if not old or not new:
         return False

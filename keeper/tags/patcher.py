@@ -55,11 +55,14 @@ class Patcher:
             if not self._term.members.is_decided(scope):
                 continue
             if self._states.wants_tags(scope.name, namespace):
-                adds_tag, keeps_tag = True, True
+                adds_tag = True
+                keeps_tag = True
             elif self._states.is_held(scope.name, namespace):
-                adds_tag, keeps_tag = scope.tags_while_draining, True
+                adds_tag = scope.tags_while_draining
+                keeps_tag = True
             else:
-                adds_tag, keeps_tag = False, self._record.is_shown(scope.name, namespace)
+                adds_tag = False
+                keeps_tag = self._record.is_shown(scope.name, namespace)
             correction = scope.tag.correction(labels, member=adds_tag, held=keeps_tag)
             if correction:
                 changes[scope.tag.key] = scope.tag.value if correction == "tag" else None
@@ -121,7 +124,7 @@ class Patcher:
         return not self.label_changes(ref.resource, {"metadata": patched_meta})
 
     def note_version(self, version: str) -> None:
-        """Takes in the version of a patched object or of a swept page. A backfill ends at the highest of them."""
+        """Records the resourceVersion of a patched object or a swept page. A finished backfill stores the highest."""
         self._record.note_version(version)
 
     async def _has_joined_any(self, name: str, scopes: list[Scope]) -> bool:

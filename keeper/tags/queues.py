@@ -42,6 +42,7 @@ _LONGEST_RETRY_SECONDS = 60
 # in the API server, ahead of other clients.
 _PATCHES_IN_FLIGHT = 12
 _MIN_PATCHES_IN_FLIGHT = 8
+_MAX_TIMEOUTS_PER_PAGE = _MIN_PATCHES_IN_FLIGHT
 
 
 class SweepKey(NamedTuple):
@@ -60,7 +61,7 @@ class _Sweep:
 
     continue_token: str = ""  # names the next page; it is empty before the first page
     must_repeat: bool = False  # the sweep was asked for again after this pass began
-    has_forgotten_failures: bool = False  # a patch failed, and the queue of stuck objects had no room
+    has_untracked_failures: bool = False  # a patch failed, and the queue of stuck objects had no room
 
 
 class TagQueues:
@@ -118,13 +119,13 @@ class TagQueues:
         return key in self._sweeps and key not in self._sweep_failures
 
     async def _sweep_one_page(self, key: SweepKey) -> float | None:
-        """Returns None when the sweep is over, or the seconds after which it goes on."""
+        """Patches a sweep's next page. Returns None when the sweep is over, or the seconds until it goes on."""
         sweep = self._sweeps.get(key)
         if not sweep:
             return None
         if not sweep.continue_token:
             sweep.must_repeat = False
-            sweep.has_forgotten_failures = False
+            sweep.has_untracked_failures = False
         page = await self._read_page(key, sweep)
         self._patcher.note_version(page.version)
         await self._patch_page(key.resource, page)
@@ -132,8 +133,8 @@ class TagQueues:
         if sweep.continue_token or sweep.must_repeat:
             return 0
         del self._sweeps[key]
-        if sweep.has_forgotten_failures:
-            self._note_forgotten_failures(key)
+        if sweep.has_untracked_failures:
+            self._note_untracked_failures(key)
             return _LONGEST_RETRY_SECONDS
         self._sweep_failures.forget(key)
         return None
@@ -164,7 +165,7 @@ class TagQueues:
             if self.is_stuck(ref):
                 self.retry(ref)
                 return
-            if timeouts >= _MIN_PATCHES_IN_FLIGHT:  # giving up frees this worker for other namespaces
+            if timeouts >= _MAX_TIMEOUTS_PER_PAGE:  # giving up frees this worker for other namespaces
                 self._mark_stuck(ref, Problem("patches in its namespace are timing out"))
                 return
             try:
@@ -179,9 +180,9 @@ class TagQueues:
         in_flight = max(_PATCHES_IN_FLIGHT // len(self._sweeps), _MIN_PATCHES_IN_FLIGHT)
         await for_each(wrong_objects, patch, in_flight)
 
-    def _note_forgotten_failures(self, key: SweepKey) -> None:
-        """Keeps the sweep open and reports it. The caller queues the sweep again."""
-        self._sweeps.setdefault(key, _Sweep()).has_forgotten_failures = True
+    def _note_untracked_failures(self, key: SweepKey) -> None:
+        """Reports failed patches that found no room among the stuck objects. The caller queues the sweep again."""
+        self._sweeps.setdefault(key, _Sweep()).has_untracked_failures = True
         self._sweep_failures.note(key, Problem("more objects cannot be patched than are listed here"))
 
     # Single objects
@@ -217,7 +218,7 @@ class TagQueues:
             self._stuck_queue.add(ref, _FIRST_RETRY_SECONDS)
         else:
             key = SweepKey(ref.resource, ref.namespace)
-            self._note_forgotten_failures(key)
+            self._note_untracked_failures(key)
             self._sweep_queue.add(key, _LONGEST_RETRY_SECONDS)
 
     async def _fix_stuck(self, ref: ObjectRef) -> float | None:

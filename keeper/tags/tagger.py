@@ -33,17 +33,17 @@ class Tagger:
         self._backfills.review(scope, namespace)
 
     def review_all(self) -> None:
-        """Takes up a new config. A new tag needs no sweep here, because the kind's watch then lists every object."""
+        """Applies a new config. A new tag needs no sweep here, because the kind's watch then lists every object."""
         self._queues.resize(self._term.process.workers)
         self._backfills.review_all()
 
     def object_listed(self, resource: str, obj: Json) -> None:
-        """A list can show very many wrong tags, so the object's namespace is queued rather than the object."""
+        """Sweeps the object's namespace if its tags are wrong. A list can have too many such objects to queue each."""
         if self._patcher.label_changes(resource, obj):
             self._queues.sweep(SweepKey(resource, obj["metadata"]["namespace"]))
 
     def list_ended(self, resource: str) -> None:
-        """The kind's watch has listed every object, or has failed to."""
+        """Notes that the kind's watch has listed every object, or has failed to."""
         self._listed_resources.add(resource)
 
     def object_changed(self, resource: str, obj: Json) -> None:
