@@ -1,8 +1,8 @@
 """The part of `nsgate adopt` that reads a cluster. All rewriting happens offline, in `deploy.adopt`.
 
 For `--deployment`, `read_operator` collects the objects that the operator's chart would hold: its workloads, their
-accounts, the roles and bindings, and the CRDs, webhook registrations and Services that are its own. Every request is a
-GET, and none is for a Secret. The objects stay plain JSON, as typed models would drop the fields of a newer server.
+ServiceAccounts, roles and bindings, and its own CRDs, webhook registrations and Services. Every request is a GET, and
+none is for a Secret. The objects stay plain JSON, as typed models would drop the fields of a newer server.
 """
 
 from collections.abc import Collection, Iterable
@@ -80,7 +80,7 @@ async def _find_deployment(api: Api, reference: str) -> Json:
 
 
 async def _list(api: Api, kinds: Iterable[Kind], namespaces: Collection[str] = ("",)) -> list[Json]:
-    """Lists objects as manifests. That adds apiVersion and kind, which the items of a list lack."""
+    """Lists objects, by default in all namespaces, and adds the apiVersion and kind that the items of a list lack."""
     manifests = []
     for kind in kinds:
         for namespace in namespaces:

@@ -1,4 +1,4 @@
-"""`nsgate cluster`: the Secrets that hold the kubeconfigs of remote clusters. The controller serves one for each."""
+"""`nsgate cluster`: adds, lists and removes the controller's remote clusters. Each is a kubeconfig in a Secret."""
 
 import base64
 
@@ -45,7 +45,7 @@ async def list_clusters(installed: Installed, config: Config) -> list[Json]:
     names = set()
     for source, namespace in config.clusters.secret_namespaces(installed.system_ns):
         async for secret in installed.api.items(SECRETS.path(namespace), {"labelSelector": SELECTORS[source]}):
-            remote = read_secret(source, secret, None)
+            remote = read_secret(source, secret, allowed_commands=None)
             if not remote:
                 continue
             problem = remote.problem or None
@@ -67,7 +67,7 @@ async def list_clusters(installed: Installed, config: Config) -> list[Json]:
 
 
 async def _read_own_secret(installed: Installed, name: str) -> V1Secret | None:
-    """Reads a cluster's Secret. Raises a Problem if a Secret of that name exists and is no cluster's."""
+    """Reads a remote cluster's Secret, if it exists. Raises a Problem if that Secret lacks nsgate's cluster label."""
     try:
         secret = await installed.core.read_namespaced_secret(name, installed.system_ns)
     except ObjectMissing:

@@ -37,7 +37,7 @@ async def operator_kubeconfig(
 
 
 async def _published_cas(installed: Installed, config: Config) -> str:
-    """Reads the CAs that the proxy's certificate leads to, in PEM."""
+    """Reads the CA bundle that verifies the proxy's certificate, in PEM."""
     data = await installed.config_map_data(install.CONFIG_MAP) or {}
     source = ca_source(config, installed.system_ns, install.CONFIG_MAP, data)
     stored = await installed.api.get(source.kind.path(source.namespace, source.name))

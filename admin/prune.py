@@ -1,6 +1,7 @@
 """`nsgate prune`: plans the removal of what an earlier config needed and the current one does not.
 
-Neither `kubectl apply` nor the keeper removes those things, so that a mistake in the config takes nothing away.
+That covers tags, finalizers, grants and nsgate's own objects. Neither `kubectl apply` nor the keeper removes them, so
+that a mistake in the config takes nothing away.
 """
 
 from nsgate.admin.reading.installed import Installed
@@ -45,12 +46,13 @@ async def plan_prune(installed: Installed) -> list[Step]:
 
 
 async def plan_old_policies(installed: Installed, config: Config) -> list[Step]:
-    """Plans to delete the MutatingAdmissionPolicies of scopes that are gone or have another engine. Those still tag."""
+    """Plans to delete the MutatingAdmissionPolicies of scopes that were removed or now have another engine."""
     rendered = _rendered_objects(config, installed.system_ns)
     return await objects.plan_deletions(installed, policy_engine.KINDS, keep=rendered)
 
 
 async def _plan_grants(snapshot: Snapshot, config: Config) -> list[Step]:
+    """Plans to revoke the grants that the config no longer calls for."""
     installed = snapshot.installed
     wanted_names: set[str] = set()
     for scope in config.scopes:
@@ -76,7 +78,7 @@ async def _plan_unused_objects(installed: Installed, config: Config, rendered: s
     network_policies = set()
     for process in processes(config):
         shard_maps += config.shard_maps(process)
-        # Only the Helm values say whether a process has a NetworkPolicy, so that of every needed process stays.
+        # The Helm values, not the config, turn NetworkPolicies on. So every needed process keeps its NetworkPolicy.
         network_policies.add((NETWORK_POLICIES.kind, installed.system_ns, install.process_name(process)))
 
     kinds = (*objects.WORKLOADS, *objects.BINDINGS, *objects.ROLES, *objects.POLICIES)

@@ -5,7 +5,7 @@ finalizers can simply end. A drain that waits for the operator's own objects can
 take those objects for deleted. So the operator's Pods are replaced, in these steps:
 
 1. Check that the Pods of the scope's viewers can be replaced.
-2. Store the release in the status, with the key `replacing.SCOPE`. The proxy now turns the scope's viewers away.
+2. Store the release in the status ConfigMap, with the key `replacing.SCOPE`. The proxy now refuses the scope's viewers.
 3. Wait until the drain is over and the tags are gone.
 4. Store the uids of the viewers' Pods in that key. The proxy now serves Pods that are newer.
 5. Delete those Pods, wait until they are gone, and remove the key.
@@ -34,14 +34,14 @@ from nsgate.core.model.status import Draining, Replacing, Status
 
 _PODS = built_in("v1", "Pod")
 _POLL_SECONDS = 0.2
-_START_TRIES = 20
-_MAX_NAMES = 20
+_TRIES_ON_CONFLICT = 20
+_MAX_NAMES_IN_MESSAGE = 20
 _KEEPER_IS_SILENT = "the release is recorded, but the keeper has not acted on it; is it running?"
 
 
 @dataclass(frozen=True)
 class Release:
-    """The release of one namespace from one scope. `seconds` limits each wait, and `say` is told of progress."""
+    """The release of one namespace from one scope. `seconds` limits each wait, and `say` prints the progress."""
 
     installed: Installed
     scope: Scope
@@ -88,7 +88,7 @@ class Release:
         return status.REPLACING + self.scope.name
 
     def _not_draining(self, draining: list[str]) -> Problem:
-        others = f"these are: {', '.join(draining[:_MAX_NAMES])}" if draining else "no namespace is"
+        others = f"these are: {', '.join(draining[:_MAX_NAMES_IN_MESSAGE])}" if draining else "no namespace is"
         return Problem(
             f"namespace {quote(self.namespace)} is not draining from scope {quote(self.scope.name)}; {others}. "
             "Only a namespace that has opted out and is still served can be released. "
@@ -154,7 +154,7 @@ class Release:
         """Step 2. Stores the release and the `replacing` key in one write, unless another release has that key."""
         replacing = Replacing(self.namespace)
         data = {self._release_key: drain.since, self._replacing_key: _encoded(replacing)}
-        for _ in range(_START_TRIES):
+        for _ in range(_TRIES_ON_CONFLICT):
             stored = await self.installed.core.read_namespaced_config_map(install.STATUS_MAP, self.installed.system_ns)
             other = Status(stored.data or {}).replacing(self.scope.name)
             if other:
@@ -170,7 +170,7 @@ class Release:
         raise Problem(f"nothing was changed: ConfigMap {install.STATUS_MAP} keeps changing; run this again")
 
     async def _replace_pods(self, replacing: Replacing) -> None:
-        """Steps 3 to 5, or those of them that an interrupted run has left."""
+        """Runs steps 3 to 5. If an interrupted run has already stored the Pods' uids, runs only step 5."""
         try:
             uids = replacing.pods
             if uids is None:
@@ -255,7 +255,7 @@ class Release:
 
 
 async def _why_not_replaceable(installed: Installed, pod: V1Pod) -> str | None:
-    """Returns None if the user may delete the Pod, and a controller will then make another."""
+    """Says why a Pod cannot be replaced. Returns None if the user may delete it and a controller will make another."""
     meta = pod.metadata
     if meta.deletion_timestamp:
         return None

@@ -27,13 +27,13 @@ _EXPECTED_IN_NAMESPACE = {"serviceaccounts/default", "configmaps/kube-root-ca.cr
 
 
 async def plan_uninstall(installed: Installed, config: Config | None, *, leave_manifests: bool) -> list[Step]:
-    """`config` tells which tags and finalizers to remove, in case nsgate's own records of them are gone already."""
+    """Returns the steps in order. `config` names tags and finalizers to remove, in case nsgate's records are gone."""
     tags, finalizers = await _tags_and_finalizers(installed, config, leave_manifests)
     await objects.refuse_other_namespace(installed)
 
     steps = await _plan_stopping(installed, leave_manifests)
     steps += await plan_revoke(installed.api)  # before the finalizers, or a decorator could put those back
-    # A step with no object stays in the plan if anything comes before it, as nsgate may still be adding objects.
+    # An empty step stays in the plan if other steps precede it. Until those run, nsgate may add tags or finalizers.
     for resource, finalizer in sorted(finalizers):
         step = await plan_finalizer_removal(installed, resource, finalizer, drop_record=False)
         if step.size or steps:
@@ -68,7 +68,8 @@ async def _tags_and_finalizers(
         tags |= status.tags_of(config)
         finalizers |= status.finalizers_of(config)
 
-    recorded_tags, recorded_finalizers = stored.tags(), stored.finalizers()
+    recorded_tags = stored.tags()
+    recorded_finalizers = stored.finalizers()
     if leave_manifests:
         # The chart's uninstall Job runs this, and has rights only to the resources in the config.
         in_config = {resource for resource, _ in (*tags, *finalizers)}
@@ -78,9 +79,9 @@ async def _tags_and_finalizers(
 
 
 async def _plan_stopping(installed: Installed, leave_manifests: bool) -> list[Step]:
-    """Plans to delete whatever would put things back, or would take their removal for an opt-out.
+    """Plans to stop nsgate, which would otherwise restore what later steps remove, or react as if to an opt-out.
 
-    A Pod outlives its Deployment by some seconds, so the processes' bindings go too.
+    A Pod outlives its Deployment by some seconds, so the RBAC bindings of nsgate's processes are deleted too.
     """
     if leave_manifests:
         running = [cert_manager.CERTIFICATES, objects.DEPLOYMENTS]
@@ -99,8 +100,9 @@ async def _plan_certificate_secrets(installed: Installed) -> list[Step]:
 
 
 async def _plan_leases_and_config_maps(installed: Installed, leave_manifests: bool) -> list[Step]:
-    """The status goes last, as a repeated run needs its records."""
-    api, system_ns = installed.api, installed.system_ns
+    """Plans to delete nsgate's Leases and ConfigMaps. The status ConfigMap goes last, as a repeated run needs it."""
+    api = installed.api
+    system_ns = installed.system_ns
     steps = []
     async for lease in api.items(LEASES.path(system_ns), accept=METADATA_LIST):
         if lease["metadata"]["name"].startswith(_LEASE_PREFIXES):
@@ -126,7 +128,7 @@ async def _plan_namespace(installed: Installed) -> list[Step]:
 
 
 async def _find_foreign_object(api: Api, system_ns: str) -> str | None:
-    """Names something in the namespace that neither nsgate nor Kubernetes put there, or an API that may hide such."""
+    """Names an object in the namespace that neither nsgate nor Kubernetes made, or an API that cannot be listed."""
     served = await read_served(api)
     for kind in served.namespaced_kinds("list", "delete").values():
         if kind.plural == "events":

@@ -1,4 +1,4 @@
-"""`nsgate audit`: says which ServiceAccounts reach further than their work, and how to end that. It writes nothing.
+"""`nsgate audit`: finds ServiceAccounts with wider rights than their work needs, and suggests fixes. It only reads.
 
 1. `from_cluster` or `from_manifests` fills an `inventory`, and notes each thing that it could not read as a gap.
 2. `accounts` gives each ServiceAccount its rules, found by `access`, and the kinds it works on, found by `work`.

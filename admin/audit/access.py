@@ -51,7 +51,7 @@ def rules_in(roles: Iterable[BoundRole]) -> list[Json]:
 
 
 class Access:
-    """An index of the inventory's bindings by subject, so that one account's cost does not grow with the cluster."""
+    """An index of the inventory's bindings by subject, so that finding one account's roles scans no other bindings."""
 
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
@@ -113,7 +113,7 @@ class Access:
         return RoleRules([], is_unread=name != _AUTHENTICATION_READER and self._may_exist_unseen("Role"))
 
     def _may_exist_unseen(self, kind: str) -> bool:
-        """A role that a cluster does not list does not exist, and gives nothing. Manifests prove no such thing."""
+        """Whether a role that the inventory lacks may still exist. Only a cluster's complete list rules that out."""
         return self._inventory.is_offline or kind in self._inventory.unread_kinds
 
     def _lacks_parts(self, role: Manifest) -> bool:

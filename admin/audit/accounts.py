@@ -23,10 +23,10 @@ class Account:
 
     name: str  # namespace/name
     workloads: list[Workload]
-    is_in_use: bool
+    is_in_use: bool  # a workload uses it, or not all workloads could be read
     roles: list[BoundRole]
     scope: Scope | None  # the scope that has adopted the account
-    is_adopted_without_config: bool  # its roles carry the marks of `adopt`, but nsgate's config was not read
+    is_adopted_without_config: bool  # its roles have `adopt`'s annotations, but nsgate's config was not read
     granted_rules: list[Json]  # what its scope gives the account in each member namespace
     work: Work = field(default_factory=Work)
 
@@ -119,13 +119,13 @@ def _roles_marked_by_adopt(inventory: Inventory) -> defaultdict[str, list[str]]:
 
 
 def _outermost(workloads: list[Workload]) -> list[Workload]:
-    """Leaves out the workloads that others own, so that a Deployment stands for its ReplicaSets and Pods."""
+    """Leaves out owned workloads, such as a Deployment's ReplicaSets and Pods, unless the account has no others."""
     unowned = [workload for workload in workloads if not workload.is_owned]
     return sorted(unowned or workloads, key=lambda workload: (workload.kind, workload.name))
 
 
 def _work_of_account(account: Account, inventory: Inventory, served: Collection[str] | None) -> Work:
-    """The rules that every user has are left out, as they say nothing of what this account does."""
+    """Guesses which kinds the account works on, from all its rules except those that every user has."""
     own_roles = [role for role in account.roles if role.group != EVERYONE]
     own_rules = rules_in(own_roles) + account.granted_rules
     if not own_rules:

@@ -26,7 +26,7 @@ class Policies:
         denying = {binding.name for binding in inventory.of_kind(binding_kind) if _denies(binding.obj.get("spec"))}
         enforced = [policy for policy in inventory.of_kind(policy_kind) if policy.name in denying]
         self._enforced_specs = {policy.name: policy.obj.get("spec") for policy in enforced}
-        self.were_read = inventory.unread_kinds.isdisjoint(POLICY_KINDS)
+        self.were_read = inventory.unread_kinds.isdisjoint(POLICY_KINDS)  # false if policies could not be listed
 
     def missing_for(self, account: str) -> list[str]:
         """Names the policies that should apply to an account, and are absent, not enforced, or written for others."""
@@ -34,7 +34,7 @@ class Policies:
         return [name for name in wanted if not _applies_to(account, self._enforced_specs.get(name))]
 
     def routes_really_closed(self, account: str, adoption: Adoption) -> list[Route]:
-        """Returns the routes that the adoption has closed, less those that depend on a missing policy."""
+        """Returns the routes that the adoption has closed, except those that depend on a missing policy."""
         unguarded_rules = []
         for name in self.missing_for(account):
             for rule in self._wanted_specs[name]["matchConstraints"]["resourceRules"]:
@@ -74,7 +74,7 @@ def members_of_scopes(inventory: Inventory) -> dict[str, set[str]]:
 def privileged_members(inventory: Inventory, members: dict[str, set[str]]) -> list[PrivilegedMember]:
     """Returns the members in which Pod Security allows privileged Pods.
 
-    A namespace with no level counts. It has the API server's default, which cannot be read and is usually privileged.
+    That includes members with no level. They have the API server's default, which is unreadable and usually privileged.
     """
     found = []
     for name, labels in sorted(inventory.namespaces.items()):

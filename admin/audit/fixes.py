@@ -83,7 +83,7 @@ def _adoption_fix(operator: list[Case], inventory: Inventory, scope_names: set[s
 
 
 def _output_file(scope: str, inventory: Inventory) -> str:
-    """The shell empties the output file before `adopt` reads its input, so the output must not be an input."""
+    """Names a file for `adopt`'s output that is none of its inputs, as the shell empties it before `adopt` runs."""
     name = f"{scope}.yaml"
     may_be_input = any(Path(path).name == name or Path(path).is_dir() for path in inventory.paths)
     return f"{scope}.adopted.yaml" if may_be_input else name
@@ -120,7 +120,7 @@ def _new_scope_name(account: Account, taken: Collection[str]) -> str:
 
 
 def _descriptive_name(account: Account) -> str:
-    """Makes a DNS label from the workload's, the account's or the namespace's name, whichever first is not generic."""
+    """Makes a DNS label from the first of these names that is not generic: workload, account, namespace."""
     namespace, _, account_name = account.name.partition("/")
     workload_names = [workload.name for workload in account.workloads[:1]]
     for candidate in (*workload_names, account_name, namespace):
@@ -169,7 +169,7 @@ def _edit_binding(advice: str, role: BoundRole, inventory: Inventory) -> Fix:
 
 
 def _edit(advice: str, resource: str, name: str, inventory: Inventory, namespace: str | None = None) -> Fix:
-    """For a cluster, the command opens the object in an editor. For manifests, it finds the object in the files."""
+    """Returns a fix that edits one object: `kubectl edit` for a cluster, or a `grep` that finds it in the manifests."""
     if inventory.is_offline:
         return Fix(advice + _hint_for_stdin(inventory), shlex.join(["grep", "-rnF", "--", name, *inventory.paths]))
     words = ["kubectl", "edit", f"{resource}/{name}"]

@@ -20,7 +20,7 @@ from nsgate.core.model.provided import is_provided
 from nsgate.deploy.adopt.identify.kinds import Kinds
 from nsgate.deploy.adopt.manifest import Manifest
 
-Progress = Callable[[str, int, int], None]  # is told the resource just read, and how many lists are done and begun
+Progress = Callable[[str, int, int], None]  # takes the resource just read, the lists finished, and the lists started
 
 _LISTS_AT_ONCE = 8
 _WORKLOADS = (
@@ -48,7 +48,7 @@ async def inventory_of_cluster(api: Api, system_ns: str, progress: Progress) -> 
 
 
 def _kinds_of(served: Served) -> Kinds:
-    """Tells `adopt`'s table of kinds which of the cluster's resources are namespaced."""
+    """Builds the table of kinds that `adopt` uses, which says whether each of the cluster's resources is namespaced."""
     discovered: dict[str, Literal["Namespaced", "Cluster"]] = {}
     for resource in served.resources:
         discovered.setdefault(resource.kind.resource, "Namespaced" if resource.is_namespaced else "Cluster")
@@ -56,15 +56,15 @@ def _kinds_of(served: Served) -> Kinds:
 
 
 class _Reader:
-    """Fills an inventory. A list that fails becomes a gap, and stops no other."""
+    """Fills an inventory. A list that fails is noted as a Gap, and the other lists go on."""
 
     def __init__(self, api: Api, inventory: Inventory, progress: Progress) -> None:
         self._api = api
         self._inventory = inventory
         self._progress = progress
-        self._turns = asyncio.Semaphore(_LISTS_AT_ONCE)
-        self._started = self._finished = 0
-        self._workloads: dict[tuple[str, str, str], Workload] = {}
+        self._list_slots = asyncio.Semaphore(_LISTS_AT_ONCE)
+        self._lists_started = self._lists_finished = 0
+        self._workloads: dict[tuple[str, str, str], Workload] = {}  # by account, kind, and owner's uid or own name
 
     async def read_rights(self) -> None:
         """Reads the RBAC objects, the namespaces, nsgate's install and the workloads, several lists at a time."""
@@ -84,7 +84,7 @@ class _Reader:
                 holders.add(obj["metadata"]["namespace"])
 
         error = await self._list(kind, add, METADATA_LIST)
-        if error is None or isinstance(error, NotFound):  # the kind's CRD has just been deleted
+        if error is None or isinstance(error, NotFound):  # NotFound means that the kind's CRD has just been deleted
             self._inventory.holders[kind.resource] = holders
         else:
             self._note_unread(kind, error, "Its operator may have work in more namespaces.")
@@ -131,7 +131,8 @@ class _Reader:
             self._note_unread(kind, error, effect, hides_rights=True)
 
     def _add_workload(self, kind: str, obj: Json) -> None:
-        meta, spec = obj["metadata"], obj["spec"]
+        meta = obj["metadata"]
+        spec = obj["spec"]
         owner = next((owner for owner in meta.get("ownerReferences") or () if owner.get("controller")), None)
         if owner and kind in ("ReplicaSet", "ReplicationController") and not spec.get("replicas"):
             return  # an earlier revision, whose account may be long out of use
@@ -145,7 +146,7 @@ class _Reader:
         self._workloads.setdefault((account, kind, identity), workload)
 
     def _keep(self, kind: Kind, fields: Collection[str], obj: Json) -> None:
-        """Keeps only the parts of an object that the audit reads. kubectl's last-applied annotation would double it."""
+        """Adds an object to the inventory. To save memory, drops the fields and annotations that the audit ignores."""
         meta = {key: obj["metadata"].get(key) for key in ("name", "namespace", "labels")}
         annotations = obj["metadata"].get("annotations") or {}
         meta["annotations"] = {key: value for key, value in annotations.items() if key.startswith("nsgate.dev/")}
@@ -155,18 +156,18 @@ class _Reader:
 
     async def _list(self, kind: Kind, take: Callable[[Json], None], accept: str = JSON) -> ApiError | None:
         """Passes every object of a kind to `take`. Returns the error that ended the list early, or None."""
-        self._started += 1
+        self._lists_started += 1
         try:
-            async with self._turns:
+            async with self._list_slots:
                 async for page in self._api.pages(kind.path(), accept=accept):
                     for obj in page.objects():
                         take(obj)
-                    self._progress(kind.resource, self._finished, self._started)
+                    self._progress(kind.resource, self._lists_finished, self._lists_started)
         except ApiError as error:
             return error
         finally:
-            self._finished += 1
-            self._progress(kind.resource, self._finished, self._started)
+            self._lists_finished += 1
+            self._progress(kind.resource, self._lists_finished, self._lists_started)
         return None
 
     def _note_unread(self, kind: Kind, error: ApiError, effect: str, *, hides_rights: bool = False) -> None:

@@ -32,7 +32,7 @@ def inventory_of_manifests(paths: list[str], system_ns: str, operator_namespace:
             manifest.obj["metadata"]["namespace"] = default_namespace
         _add_if_relevant(inventory, manifest)
     inventory.assume_kubernetes_roles()
-    inventory.gaps.update(_passed_over(paths, manifests))
+    inventory.gaps.update(_skipped_inputs(paths, manifests))
     return inventory
 
 
@@ -47,7 +47,7 @@ def _add_if_relevant(inventory: Inventory, manifest: Manifest) -> None:
         inventory.take_config(manifest.load_fully())
 
 
-def _passed_over(paths: list[str], manifests: list[Manifest]) -> Iterator[Gap]:
+def _skipped_inputs(paths: list[str], manifests: list[Manifest]) -> Iterator[Gap]:
     """Yields a gap for each part of the input that may give rights and is not read, so that a check in CI fails."""
     effect = "Rights that are given there are not shown."
     for path in map(Path, paths):

@@ -42,11 +42,11 @@ class Workload:
 
 @dataclass
 class Inventory:
-    """The RBAC objects, workloads and namespaces to be judged, with nsgate's config and the gaps in all that."""
+    """The RBAC objects, workloads and namespaces to be judged, with nsgate's config and what could not be read."""
 
     source: str  # the cluster or the files, for the report's title
     system_ns: str
-    kinds: Kinds
+    kinds: Kinds  # says which resources are namespaced
     paths: list[str] = field(default_factory=list)  # as given to -f; empty for a cluster
     operator_namespace: str | None = None
     objects: list[Manifest] = field(default_factory=list)  # of RBAC_KINDS and POLICY_KINDS

@@ -56,7 +56,7 @@ def judge(inventory: Inventory, accounts: list[Account]) -> Audit:
 
 
 def _worst_first(result: AccountResult) -> tuple[int, bool, int, int, str]:
-    """The sort key. Among equals, the account with the least work has the most rights that it does not need."""
+    """The sort key. Of two accounts with equal rights, the one with work in fewer namespaces comes first."""
     rank = list(Verdict).index(result.verdict)
     return rank, not result.reads_all_secrets, -len(result.routes), len(result.namespaces_in_use), result.account
 

@@ -31,7 +31,7 @@ def as_html(audit: Audit) -> str:
         _add_warning(body, report.UNREAD_TITLE, report.unread_lines(audit))
     results = report.accounts_with_section(audit)
     if results:
-        _add_picture(body, results, audit)
+        _add_chart(body, results, audit)
     if audit.privileged_members:
         warning = _add_warning(body, report.PRIVILEGED_MEMBERS_TITLE, report.privileged_lines(audit))
         _add_fix(warning, pod_security_fix(audit.privileged_members))
@@ -58,8 +58,8 @@ def _add_warning(body: Element, title: str, lines: list[str]) -> Element:
     return section
 
 
-def _add_picture(body: Element, results: list[AccountResult], audit: Audit) -> None:
-    """Draws two bars for each account, on one scale whose end stands for all namespaces."""
+def _add_chart(body: Element, results: list[AccountResult], audit: Audit) -> None:
+    """Draws the bar chart, with two bars for each account. A bar of full length means all namespaces."""
     section = _add(body, "section")
     _add(section, "h2", "Reach against need")
     legend = _add(section, "p", css_class="legend")
@@ -78,7 +78,7 @@ def _add_picture(body: Element, results: list[AccountResult], audit: Audit) -> N
 
 
 def _guess_scale(results: list[AccountResult]) -> int:
-    """If the namespaces were not counted, "all" is drawn as clearly more than any number in the picture."""
+    """Returns the count that a full bar means when the namespaces were not counted: well above any in the chart."""
     counts = [max(len(result.reads_secrets_in), len(result.namespaces_in_use)) for result in results]
     return max(2 * max(counts), 10)
 
@@ -87,7 +87,7 @@ def _add_bars(row: Element, result: AccountResult, audit: Audit, scale: int) -> 
     bars = _add(row, "div", css_class="bars")
     bars.attrib |= {"role": "img", "aria-label": report.reach_and_need(result, audit)}
     if result.reads_all_secrets:
-        _add_bar(bars, "reach", 1, f"{audit.namespaces:,}" if audit.namespaces else "all")
+        _add_bar(bars, "reach", share=1, label=f"{audit.namespaces:,}" if audit.namespaces else "all")
     else:
         readable = len(result.reads_secrets_in)
         label = _bar_label(readable, "none seen", is_exact=audit.knows_all_role_bindings)

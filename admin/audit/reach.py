@@ -23,11 +23,11 @@ class Reach:
 
 
 class ReachOfRoles:
-    """Computes the Reach of roles. It remembers that of each ClusterRole, as many accounts may share one."""
+    """Computes the Reach of roles. It caches the result for each ClusterRole, as many accounts may share one."""
 
     def __init__(self, kinds: Kinds) -> None:
         self._kinds = kinds
-        self._known: dict[tuple[str, bool, tuple[Route, ...]], Reach] = {}
+        self._cache: dict[tuple[str, bool, tuple[Route, ...]], Reach] = {}
 
     def of(self, roles: Iterable[BoundRole], closed: list[Route]) -> Reach:
         """Returns a new Reach for all the roles together. `closed` are the routes that nsgate's policies block."""
@@ -42,15 +42,15 @@ class ReachOfRoles:
     def _of_one(self, role: BoundRole, closed: list[Route]) -> Reach:
         is_for_everyone = role.group == EVERYONE
         key = role.name, is_for_everyone, tuple(closed)
-        if key not in self._known:
+        if key not in self._cache:
             # What a platform lets every user read is no reason to single out one account.
             kinds = set() if is_for_everyone else self._namespaced_kinds(role)
             open_routes = set(routes.routes_in(role.rules, closed))
-            self._known[key] = Reach(routes.reads_all_secrets(role.rules), open_routes, kinds)
-        return self._known[key]
+            self._cache[key] = Reach(routes.reads_all_secrets(role.rules), open_routes, kinds)
+        return self._cache[key]
 
     def _namespaced_kinds(self, role: BoundRole) -> set[str]:
-        """A rule with `resourceNames` counts too, as it gives the objects of those names in every namespace."""
+        # A rule with `resourceNames` counts too, as it applies to the objects of those names in every namespace.
         rules_without_names = [{**rule, "resourceNames": None} for rule in role.rules]
         verbs = rules.verbs_on(rules_without_names, self._kinds, namespaced=True)
         return {name.partition("/")[0] for name in verbs}

@@ -77,11 +77,11 @@ class Audit(Struct, rename="camel", kw_only=True):
 
     @property
     def knows_all_role_bindings(self) -> bool:
-        """Manifests are never enough for this, as they hold no grant and no other program's RoleBindings."""
+        """Whether every RoleBinding was read. Manifests never qualify: they lack grants and others' RoleBindings."""
         return self.complete and not self.offline
 
     def knows_all_work_of(self, result: AccountResult) -> bool:
-        """Whether the account has work in no other namespaces than those in its result."""
+        """Whether `namespaces_in_use` names every namespace in which the account has work."""
         return result.is_use_known and not self.offline
 
     @property

@@ -26,9 +26,9 @@ class Case:
     result: AccountResult
     excessive_roles: list[BoundRole]  # the cluster-wide roles that give the account too much
     needs_adopting: bool  # whether `adopt`, for the first time or again, would take something away
-    lacks_policy: bool
-    roles_outside_members: list[BoundRole]  # by which an adopted account reaches Secrets outside its scope
-    reopening_roles: list[BoundRole]  # that give an adopted account a closed route within a namespace
+    lacks_policy: bool  # whether an admission policy that should restrict the account is missing
+    roles_outside_members: list[BoundRole]  # the roles by which an adopted account reaches Secrets outside its scope
+    reopening_roles: list[BoundRole]  # the roles that give an adopted account a closed route within a namespace
 
 
 class Judge:
@@ -137,7 +137,8 @@ class Judge:
 
     def _namespaces_in_use(self, account: Account, reach: Reach) -> tuple[list[str], bool]:
         """Returns the namespaces in which the account has work, and whether that list is known to be complete."""
-        holders, kinds = self._inventory.holders, account.work.kinds
+        holders = self._inventory.holders
+        kinds = account.work.kinds
         in_use: set[str] = set()
         for kind in kinds:
             in_use.update(holders.get(kind, ()))
@@ -150,7 +151,7 @@ class Judge:
 
 
 def _notes(account: Account, reach: Reach, missing_policies: list[str], outside_members: list[str]) -> Iterator[str]:
-    """Yields the sentences that explain a verdict. The report prints them under the account, which is their "it"."""
+    """Yields the sentences that explain a verdict. They are printed under the account, and call it "it"."""
     if reach.kinds and not reach.reads_all_secrets:
         yield f"It has rights in every namespace to {first_few(reach.kinds)}."
         if NamespaceAccess(rules_in(account.cluster_wide_roles)).reaches_secrets:
@@ -192,7 +193,7 @@ def _reopening_roles(account: Account) -> list[BoundRole]:
 
 
 def _cluster_scoped_kinds(adoption: Adoption) -> set[str]:
-    """Returns the kinds whose rules stayed cluster-wide because a flag or a cluster called them cluster-scoped."""
+    """Returns the kinds whose rules stayed cluster-wide because a flag or discovery said they are cluster-scoped."""
     discovered = {name for name, scope in adoption.choices.discovered.items() if scope == "Cluster"}
     return discovered | set(adoption.choices.cluster_scoped)
 

@@ -21,12 +21,14 @@ _CHANGING_VERBS = {"*", "update", "patch"}
 
 @dataclass(frozen=True)
 class Work:
+    """The resources that one operator works on."""
+
     kinds: tuple[str, ...] = ()  # empty if the rules do not tell
     has_own_kind: bool = False  # whether one of the kinds is a custom kind that belongs to this operator
 
 
 def work_of(given_rules: list[Json], kinds: Kinds, profile: Profile | None, served: Collection[str] | None) -> Work:
-    """`served` are the resources that the cluster has, or None if there is no cluster to ask."""
+    """Guesses an operator's Work. `served` are the resources that the cluster has, or None if there is no cluster."""
     specific_rules = [rule for rule in given_rules if not _allows_everything(rule)]
     verbs = rules.verbs_on(specific_rules, kinds, namespaced=True)
     if served is not None:
@@ -37,19 +39,19 @@ def work_of(given_rules: list[Json], kinds: Kinds, profile: Profile | None, serv
 
     custom = _custom_work(awaited, verbs, kinds)
     if custom:
-        # A built-in kind counts beside those only if the operator writes its status, as an Ingress controller does.
+        # A built-in kind then counts only if the operator writes its status, as an Ingress controller does.
         built_in = [name for name in awaited if not resources.is_custom(name)]
         with_status = [name for name in built_in if verbs.get(f"{name}/status", set()) & _CHANGING_VERBS]
         return Work(tuple(sorted(custom + with_status)), has_own_kind=True)
     if len(specific_rules) < len(given_rules):
-        # The operator may do everything, so only the CRDs in its manifests can tell.
+        # The operator may do everything, so only the CRDs in its manifests show what it works on.
         defined = sorted(name for name, is_namespaced in kinds.defined.items() if is_namespaced)
         return Work(tuple(defined), has_own_kind=bool(defined))
     return Work(tuple(awaited))
 
 
 def _allows_everything(rule: Json) -> bool:
-    """Such a rule says nothing of what an operator does."""
+    """Whether a rule covers all resources in all API groups. Such a rule says nothing of what an operator does."""
     return "*" in rules.groups_of(rule) and "*" in (rule.get("resources") or ())
 
 
@@ -62,13 +64,13 @@ def _custom_work(awaited: list[str], verbs: rules.Verbs, kinds: Kinds) -> list[s
     if kinds.defined:
         has_own = any(name in kinds.defined for name in candidates)
     elif in_own_groups:
-        has_own = not all(map(_is_platforms, candidates))
+        has_own = not all(map(_is_platform_kind, candidates))
     else:
         has_own = any(name not in _well_known_kinds() for name in candidates)
     return candidates if has_own else []
 
 
-def _is_platforms(resource: str) -> bool:
+def _is_platform_kind(resource: str) -> bool:
     """Whether a custom kind comes with Kubernetes or OpenShift, as Routes do."""
     _, group = resources.split(resource)
     return resource in _well_known_kinds() and is_platform_group(group)

@@ -23,12 +23,12 @@ class _Edits(NamedTuple):
     """What has to be written to move the namespaces."""
 
     labels: dict[str, LabelChanges]  # has a key for each namespace that moves, even if only the list changes
-    old_patterns: list[str]  # of the scope's live list
+    old_patterns: list[str]  # the names and globs in the scope's live list
     new_patterns: list[str]
 
 
 async def move(snapshot: Snapshot, scope: Scope, names: list[str], join: bool, say: Say) -> None:
-    """Opts the namespaces in or out, and tells `say` about each. Checks every namespace before it changes any."""
+    """Opts the namespaces in or out, and prints each result with `say`. Checks every namespace before any write."""
     installed = snapshot.installed
     list_name = scope.namespaces.from_config_map or ""
     if scope.namespaces.holding:
@@ -87,7 +87,7 @@ def _plan_edits(snapshot: Snapshot, scope: Scope, names: list[str], join: bool) 
 
 
 def _patterns_after_move(patterns: list[str], name: str, join: bool) -> list[str]:
-    """Drops the list's entries for this very name, and adds one unless the remaining globs give the wanted result."""
+    """Returns the list without `NAME` and `!NAME`. Adds one of them if the remaining globs give the wrong result."""
     others = [pattern for pattern in patterns if pattern not in (name, f"!{name}")]
     if Names(others).matches(name) == join:
         return others
@@ -105,7 +105,7 @@ def _describe_move(scope: Scope, label_changes: LabelChanges | None, join: bool)
 
 
 def _moves_in_other_scopes(before: Snapshot, after: Snapshot, scope: Scope, name: str) -> list[str]:
-    """Other scopes may go by the same label or the same list, and then the namespace moves there too."""
+    """Names the other scopes that the namespace joins or leaves, because they use the same label or the same list."""
     moves = []
     for other in before.config.scopes:
         if other == scope:
@@ -117,7 +117,7 @@ def _moves_in_other_scopes(before: Snapshot, after: Snapshot, scope: Scope, name
 
 
 def _as_if_all_held_objects(snapshot: Snapshot, scope: Scope) -> Snapshot:
-    """With `namespaces.holding`, a label only allows a namespace to join. This copy lets the labels alone decide."""
+    """Returns a copy in which every namespace meets the scope's `namespaces.holding`, so that labels alone decide."""
     rule = scope.namespaces
     if not rule.selector:
         raise Problem(
@@ -132,7 +132,7 @@ def _brake_problem(scope: Scope) -> Problem:
 
 
 async def _exclude_despite_brake(snapshot: Snapshot, scope: Scope, names: list[str], join: bool, say: Say) -> None:
-    """While a brake holds an edit of the list, the keeper still lets through one that only excludes one namespace."""
+    """Excludes one namespace from the live list. The keeper accepts that even while a brake holds another edit."""
     list_name = scope.namespaces.from_config_map or ""
     if join or len(names) > 1 or list_name not in snapshot.written.lists:
         raise _brake_problem(scope)

@@ -17,8 +17,8 @@ _POLL_SECONDS = 0.5
 async def wait_for_effect(
     installed: Installed, scope_name: str, names: list[str], seconds: float, say: Callable[[str], None]
 ) -> None:
-    """Waits until the namespaces' tags and grants are right. Tells `say` whenever a namespace gets a step further."""
-    last_said = dict.fromkeys(names, "")  # holds the namespaces that are not done
+    """Waits until the namespaces' tags and grants are right, and prints each namespace's progress with `say`."""
+    last_said = dict.fromkeys(names, "")  # the last message about each namespace that is not done yet
     try:
         async with asyncio.timeout(seconds):
             while last_said:
@@ -67,7 +67,7 @@ async def _outstanding_grants(snapshot: Snapshot, scope: Scope, name: str, is_me
         return None
     stored = set()
     async for binding in snapshot.installed.api.items(ROLE_BINDINGS.path(name)):
-        # The keeper leaves a copied grant alone, so in a member a copy takes the place of the keeper's own.
+        # The keeper does not replace a grant that someone copied from another namespace, so in a member a copy counts.
         if scope_of(binding) == scope.name or (is_member and is_copy(binding)):
             stored.add(binding["metadata"]["name"])
     if is_member:

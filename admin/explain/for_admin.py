@@ -52,13 +52,15 @@ class _Question:
     shard_sets: list[ShardSet]
 
     async def answer(self, scope: Scope) -> Json:
-        snapshot, namespace = self.snapshot, self.namespace
+        snapshot = self.snapshot
+        namespace = self.namespace
         reasons_not_member = snapshot.reasons_not_member(scope, namespace)
         is_member = not reasons_not_member
         is_served = is_member or namespace in snapshot.recorded_namespaces(scope)
 
         why = reasons_not_member or [_why_member(scope)]
-        why += near_misses(scope.namespaces.selector, snapshot.labels(namespace), self._keys_of_scopes())
+        selected_label_keys = {term.key for other in snapshot.config.scopes for term in other.namespaces.selector}
+        why += near_misses(scope.namespaces.selector, snapshot.labels(namespace), selected_label_keys)
         if snapshot.is_held_back(scope.name, namespace):
             verb = "leaves" if is_member else "joins"
             why.append(f"an edit by which it {verb} waits for `nsgate confirm {scope.name}`")
@@ -73,9 +75,6 @@ class _Question:
         if is_served:
             why += self._about_shards(scope)
         return {"scope": scope.name, "served": is_served, "why": why}
-
-    def _keys_of_scopes(self) -> set[str]:
-        return {term.key for scope in self.snapshot.config.scopes for term in scope.namespaces.selector}
 
     async def _about_drain(self, scope: Scope) -> list[str]:
         drain = self.snapshot.status.draining(scope.name).get(self.namespace)
@@ -136,7 +135,7 @@ class _Question:
     def _about_shards(self, scope: Scope) -> list[str]:
         reasons = []
         for shard_set in self.shard_sets:
-            # The proxy has a set for each sharded operator, whose name begins with that of the operator's scope.
+            # The proxy has a set for each sharded operator. The set's name begins with the operator's scope.
             is_of_other_scope = shard_set.process == "proxy" and not shard_set.name.startswith(f"{scope.name}.")
             replica = shard_set.holders.get(self.namespace)
             if replica and not is_of_other_scope:

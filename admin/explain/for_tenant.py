@@ -1,7 +1,7 @@
 """`nsgate explain` for a namespace's own admin, who can read neither nsgate's config nor its status.
 
-The answer rests on the summary of the scopes that nsgate publishes to every user, and on what is in the namespace: its
-labels, its grants and its Events.
+The answer comes from the summary of the scopes that nsgate publishes to every user, and from what is in the namespace:
+its labels, its grants and its Events.
 """
 
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ async def explain_to_tenant(installed: Installed, name: str, reference: str | No
     """Returns a row for each scope, as `explain_to_admin` does. Its "served" is None where a tenant cannot tell."""
     scopes = await _read_scopes(installed)
     namespace = await _read_namespace(installed, name)
-    keys_of_scopes = {term.key for scope in scopes for term in scope.selector}
+    selected_label_keys = {term.key for scope in scopes for term in scope.selector}
     discovery = Discovery(installed.api)
     target = None
     if reference:
@@ -52,12 +52,12 @@ async def explain_to_tenant(installed: Installed, name: str, reference: str | No
     for scope in scopes:
         meets_holding = await _meets_holding(installed, discovery, scope, name)
         is_served, why = _judge(scope, namespace, meets_holding)
-        why += near_misses(scope.selector, namespace.labels, keys_of_scopes)
+        why += near_misses(scope.selector, namespace.labels, selected_label_keys)
         if target and target.resource in scope.tagged:
             key, _, value = scope.tag.partition("=")
             has_tag = target.labels.get(key) == value
             why.append(f"the object {'has' if has_tag else 'lacks'} the tag {scope.tag}")
-            is_served = has_tag and is_served is not False
+            is_served = has_tag and is_served is not False  # if the namespace's answer is None, the tag decides
         rows.append({"scope": scope.name, "served": is_served, "why": why})
     return rows
 
@@ -131,7 +131,7 @@ async def _read_namespace(installed: Installed, name: str) -> _Namespace:
 
 
 async def _meets_holding(installed: Installed, discovery: Discovery, scope: PublishedScope, name: str) -> bool | None:
-    """Whether the namespace holds an object that the scope's `holding` asks for, or None if the user may not look."""
+    """Whether the namespace holds an object that the scope's `holding` asks for, or None if listing is forbidden."""
     if not scope.holding:
         return True
     was_forbidden = False

@@ -1,4 +1,7 @@
-"""Works out the rows of `nsgate plan`: the actions that lead from the current Snapshot to a supposed one."""
+"""Works out the rows of `nsgate plan`: the actions that lead from the `current` Snapshot to the `supposed` one.
+
+The supposed Snapshot is the cluster as it would be after the change that the user asks about.
+"""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -29,13 +32,14 @@ class _Action(NamedTuple):
     scope: str
     namespace: str
     action: Verb
-    what: str
+    what: str  # the resource, RoleBinding, finalizer, viewer or process that is acted on, if any
 
 
 async def take_snapshots(installed: Installed, config: Config | None) -> tuple[Snapshot, Snapshot]:
     """Returns the cluster as it is, and as it would be with `config` and with no brake holding anything back."""
     is_first_install = config is not None and await installed.config_map(install.CONFIG_MAP) is None
-    current = await Snapshot.take(installed, Config(version=1, scopes=()) if is_first_install else None)
+    empty_config = Config(version=1, scopes=())
+    current = await Snapshot.take(installed, empty_config if is_first_install else None)
     supposed = await Snapshot.take(installed, config or current.written.config)
     return current, await supposed.written.with_holders_found()
 
@@ -86,7 +90,8 @@ class _ScopePlan:
         old_rule = brake.rule_of(self._current_scope, self._current.lists)
         new_rule = brake.rule_of(self._scope, self._supposed.lists)
         # A brake judges edits and not labels, so both rules are applied to the labels as they are now.
-        namespaces, system_ns = self._current.namespaces, self._current.installed.system_ns
+        namespaces = self._current.namespaces
+        system_ns = self._current.installed.system_ns
         old_members = old_rule.members(namespaces, system_ns, self._supposed.status)
         new_members = new_rule.members(namespaces, system_ns, self._supposed.status)
         return brake.exceeds(self._scope.brake, old_rule, new_rule, old_members, new_members)
@@ -96,7 +101,8 @@ class _ScopePlan:
         tag = self._scope.tag
         for resource in self._scope.tagged:
             async for meta in self._supposed.list_metadata(resource):
-                namespace, labels = meta["namespace"], meta.get("labels") or {}
+                namespace = meta["namespace"]
+                labels = meta.get("labels") or {}
                 correction = tag.correction(labels, member=namespace in self._members, held=False)
                 if correction:
                     yield self._action(namespace, Verb(correction), resource)
@@ -110,7 +116,10 @@ class _ScopePlan:
                         yield action
 
     def _finalizers_on(self, resource: str, meta: Json) -> Iterator[_Action]:
-        """A drain waits only for the finalizers that the scope lists, and only on the kinds that the keeper reads."""
+        """Yields an action for each finalizer of an object, which says whether a drain would wait for that finalizer.
+
+        A drain waits only for the finalizers that the scope lists, and only on the kinds that the keeper reads.
+        """
         for finalizer in meta.get("finalizers") or ():
             if finalizer == GRANT_FINALIZER:  # the keeper removes its own when the drain ends
                 continue
@@ -148,7 +157,7 @@ class _ScopePlan:
 
 
 def _postponed_by_drains(actions: list[_Action]) -> Iterator[_Action]:
-    """In a namespace whose drain has to wait for something, the tags and grants go only after the drain."""
+    """Turns "untag" and "revoke" into their "after the drain" forms in each namespace whose drain has to wait."""
     draining = {action.namespace for action in actions if action.action == Verb.WAIT_FOR}
     for action in actions:
         if action.namespace in draining and action.action in _AFTER_THE_DRAIN:

@@ -18,12 +18,12 @@ from nsgate.core.model.config import Config
 from nsgate.core.model.configfile import parse_config
 from nsgate.core.model.status import Status
 
-_STALE_LEASE = timedelta(minutes=1)  # generous, as this compares two machines' clocks
+_MAX_LEASE_AGE = timedelta(minutes=1)  # generous, as this compares two machines' clocks
 
 
 @dataclass(frozen=True)
 class Installed:
-    """The nsgate in the namespace `system_ns`, as the user who runs the command may see it.
+    """A connection to the nsgate install in the namespace `system_ns`, with the rights of whoever runs the command.
 
     `client` is for kubernetes_asyncio's typed APIs. `api` is for what those lack: any kind as plain JSON, long lists
     in pages, and replies with metadata only.
@@ -86,7 +86,7 @@ class Installed:
         return [lease for lease in leases.items if _is_held(lease)]
 
     async def is_keeper_leading(self) -> bool:
-        """Reads only the keeper's Lease, so the caller needs no right to list Leases."""
+        """Whether the keeper's Lease is held. This reads that Lease by name, and so needs no right to list Leases."""
         name = install.process_name("keeper")
         try:
             return _is_held(await CoordinationV1Api(self.client).read_namespaced_lease(name, self.system_ns))
@@ -104,4 +104,4 @@ def _is_held(lease: V1Lease) -> bool:
     """Whether a Lease has a holder that has renewed it lately."""
     if not (lease.spec and lease.spec.holder_identity and lease.spec.renew_time):
         return False
-    return lease.spec.renew_time > datetime.now(UTC) - _STALE_LEASE
+    return lease.spec.renew_time > datetime.now(UTC) - _MAX_LEASE_AGE

@@ -28,13 +28,15 @@ class ServedResource:
 
 @dataclass
 class Served:
+    """All resources that a cluster serves."""
+
     resources: list[ServedResource] = field(default_factory=list)  # a group's preferred version comes first
     stale_versions: list[str] = field(default_factory=list)  # the apiVersions whose extension server does not answer
 
     def namespaced_by_resource(self, groups: Collection[str]) -> dict[str, bool]:
         """Says of each resource in these API groups whether it is namespaced.
 
-        A stale version tells nothing. An entry with no verb is only the parent of a subresource.
+        Leaves out stale versions, and entries with no verb, which exist only as the parent of a subresource.
         """
         return {
             served.kind.resource: served.is_namespaced

@@ -1,7 +1,8 @@
-"""Reads which replica serves which namespaces, for `status` and `explain`.
+"""Reads which replica of a sharded program serves which namespaces, for `status` and `explain`.
 
-A set of shards is a group of replicas that divide the member namespaces among themselves: those of one of nsgate's
-processes, or those of an operator behind the proxy. Each set has a ConfigMap with its writers' records.
+A set of shards is a group of replicas that divide the member namespaces among themselves. They are the Pods of one of
+nsgate's processes, or the Pods of an operator behind the proxy. Each set has a ConfigMap, in which nsgate records the
+namespaces that each replica holds.
 """
 
 import time
@@ -13,7 +14,7 @@ from nsgate.core.model.config import Config
 from nsgate.core.sharding.records import GateRecord, split_entry
 from nsgate.deploy.render.manifests import processes
 
-_FRESH_SECONDS = 60  # generous, as this compares two machines' clocks
+_MAX_RECORD_AGE_SECONDS = 60  # generous, as this compares two machines' clocks
 
 
 class ShardSet(NamedTuple):
@@ -32,7 +33,7 @@ class ShardSet(NamedTuple):
 
 async def read_shards(installed: Installed, config: Config) -> list[ShardSet]:
     """Reads every set of shards that the config calls for. Records that nobody has written lately are left out."""
-    oldest = time.time() - _FRESH_SECONDS
+    oldest = time.time() - _MAX_RECORD_AGE_SECONDS
     shard_sets = []
     for process in processes(config):
         for name in config.shard_maps(process):

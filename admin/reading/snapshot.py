@@ -34,13 +34,16 @@ class TagCounts(NamedTuple):
 
 @dataclass(frozen=True)
 class Snapshot:
-    """`config` and `lists` are those in force. They lack any edit that a brake is holding back."""
+    """The state of an install at one moment.
+
+    `config` and `lists` are those in force. They lack any edit that a brake is holding back, which `written` has.
+    """
 
     installed: Installed
     config: Config
     status: Status
     namespaces: Mapping[str, Labels]
-    lists: Mapping[str, Names]
+    lists: Mapping[str, Names]  # the live lists, by name
     discovery: Discovery
     source_errors: list[str] = field(default_factory=list)  # why the config or a list could not be read
     terminating: Sequence[str] = ()  # the namespaces that are being deleted
@@ -48,7 +51,7 @@ class Snapshot:
 
     @classmethod
     async def take(cls, installed: Installed, config: Config | None = None) -> Self:
-        """Reads the cluster. A given `config` stands in for the installed one."""
+        """Reads the cluster. If `config` is given, it is used in place of the installed one."""
         stored = await installed.status()
         errors: list[str] = []
         config = config or await _read_config(installed, stored, errors)
@@ -105,7 +108,7 @@ class Snapshot:
         return self.namespaces[namespace]
 
     def knows_members(self, scope: Scope) -> bool:
-        """Whether the scope's members can be told. They cannot if the scope's live list has never been readable."""
+        """Whether the scope's members are known. They are unknown if the scope's live list has never been readable."""
         live_list = scope.namespaces.live_list
         return not live_list or live_list in self.lists
 
@@ -143,7 +146,7 @@ class Snapshot:
             yield obj["metadata"]
 
     async def count_tags(self, scope: Scope, namespace: str = "") -> TagCounts:
-        """Counts the objects of the scope's tagged resources, in one namespace or in all."""
+        """Counts the objects that have the scope's tag and those whose tag is wrong, in one namespace or in all."""
         members = self.members(scope)
         recorded = self.recorded_namespaces(scope)
         tagged = pending = 0

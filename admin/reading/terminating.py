@@ -5,13 +5,13 @@ from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.terminating import remains_of
 from nsgate.core.model.install import GRANT_FINALIZER
 
-_MAX_OBJECTS = 5
+_MAX_OBJECTS_NAMED = 5
 
 
 async def deletion_blockers(snapshot: Snapshot, namespace: Json, *, name_objects: bool = True) -> list[str]:
     """Describes the finalizers and failures that hold up a namespace that is being deleted.
 
-    With `name_objects`, this also lists the objects that have those finalizers. The finalizer on nsgate's own grants
+    With `name_objects`, this names the first few objects that have those finalizers. The finalizer on nsgate's grants
     waits for all the others, so it is named only if nothing else is left.
     """
     name = namespace["metadata"]["name"]
@@ -27,6 +27,6 @@ async def deletion_blockers(snapshot: Snapshot, namespace: Json, *, name_objects
             async for meta in snapshot.list_metadata(resource, name):
                 if set(meta.get("finalizers", ())) - {GRANT_FINALIZER}:
                     objects.append(f"{resource}/{meta['name']}: {', '.join(meta['finalizers'])}")
-    blockers += objects[:_MAX_OBJECTS] or others_finalizers
+    blockers += objects[:_MAX_OBJECTS_NAMED] or others_finalizers
     blockers += remains.failures
     return blockers or remains.finalizers

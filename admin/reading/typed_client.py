@@ -34,7 +34,7 @@ class TypedClient(ApiClient):
         return RESTResponse(reply, data)
 
     def deserialize(self, response: RESTResponse, response_type: str) -> Any:
-        """A model refuses an object that lacks a required field. An alpha field of another Kubernetes version may."""
+        """Builds the model. Raises a Problem if a required field is missing, as in another version's alpha fields."""
         try:
             return super().deserialize(response, response_type)
         except ValueError as error:

@@ -1,6 +1,6 @@
-"""Plans the steps that remove a decorator's finalizer from its parent objects, without calling the decorator's hook.
+"""Plans the steps that remove a decorator's or a controller's finalizer from objects, without running any clean-up.
 
-A finalizer that no decorator will ever remove would keep its object, and so its namespace, from being deleted.
+A finalizer that no process will ever remove would keep its object, and so its namespace, from being deleted.
 """
 
 from collections.abc import Collection
@@ -18,7 +18,7 @@ from nsgate.core.model import status
 
 
 async def plan_finalizer_removal(installed: Installed, resource: str, finalizer: str, *, drop_record: bool) -> Step:
-    """Plans to remove the finalizer of a decorator that is going, from all objects of a resource.
+    """Plans to remove a finalizer that nsgate will no longer use from all objects of a resource.
 
     With `drop_record`, the step ends by removing the keeper's record of the finalizer from the status.
     """

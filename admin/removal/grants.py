@@ -15,7 +15,7 @@ from nsgate.core.runtime.revoke import revoke
 
 
 async def unwanted_grants(api: Api, wanted_names: Collection[str]) -> list[Json]:
-    """Lists the grants with any other name than the wanted ones.
+    """Lists the grants whose names are not among `wanted_names`.
 
     A copy that someone has made of a grant is listed too if it has nsgate's finalizer. Revoking a copy removes only
     that finalizer.
@@ -34,7 +34,7 @@ async def unwanted_grants(api: Api, wanted_names: Collection[str]) -> list[Json]
 async def plan_revoke(
     api: Api, wanted_names: Collection[str] = (), spared: Collection[tuple[str, str]] = ()
 ) -> list[Step]:
-    """Plans to revoke the unwanted grants, but for the `spared` ones, each given as its namespace and name."""
+    """Plans to revoke the unwanted grants, except the `spared` ones, each given as its namespace and name."""
 
     async def find() -> list[Json]:
         return [binding for binding in await unwanted_grants(api, wanted_names) if key_of(binding) not in spared]

@@ -24,6 +24,7 @@ BINDINGS = (CLUSTER_ROLE_BINDINGS, ROLE_BINDINGS)
 ROLES = (CLUSTER_ROLES, built_in(f"{RBAC}/v1", "Role"), built_in("v1", "ServiceAccount"))
 POLICIES = (built_in(ADMISSION, "ValidatingAdmissionPolicyBinding"), built_in(ADMISSION, "ValidatingAdmissionPolicy"))
 
+# The Roles and RoleBindings that an install may have outside its own namespace.
 _NAMES_IN_OTHER_NAMESPACES = (RELATED_ROLE, CLUSTERS_ROLE, CANARIES_ROLE)
 _WITH_OUR_LABELS = {"labelSelector": ",".join(f"{key}={value}" for key, value in install.LABELS.items())}
 
@@ -39,7 +40,7 @@ def is_ours(obj: Json) -> bool:
 
 
 async def refuse_other_namespace(installed: Installed) -> None:
-    """Raises a Problem if nsgate runs in another namespace than the given one, whose cluster-wide objects would go."""
+    """Raises a Problem if nsgate is installed in another namespace, so that its cluster-scoped objects are kept."""
     binding = await installed.api.get(CLUSTER_ROLE_BINDINGS.path(name=install.process_name("keeper"))) or {}
     for subject in binding.get("subjects") or ():
         actual = subject.get("namespace")
@@ -48,7 +49,7 @@ async def refuse_other_namespace(installed: Installed) -> None:
 
 
 def deletion(api: Api, kind: Kind, obj: Json) -> Step:
-    """Returns the step that deletes this very object, and never a later one of the same name."""
+    """Returns the step that deletes an object. It goes by uid, and so never deletes a later object of the same name."""
     namespace, name = key_of(obj)
     uid = obj["metadata"]["uid"]
 

@@ -12,15 +12,15 @@ from nsgate.core.kube.errors import Conflict, ObjectMissing
 Advance = Callable[[], None]  # moves the progress bar on by one object
 
 PARALLEL_WRITES = 16
-_TRIES = 10
+_TRIES_ON_CONFLICT = 10
 
 
 @dataclass(frozen=True)
 class Step:
-    """`title` is what the user is shown and agrees to, and `size` is the number of objects that `run` will change.
+    """One change to the cluster. The user is shown `title`, and `size` is the number of objects that `run` changes.
 
-    `targets` identifies what the step acts on, for `refuse_unshown`. The title cannot do that if it holds a count,
-    which may change, or a name, which may be reused.
+    `targets` identifies what the step acts on, so that `refuse_unshown` can compare two plans. The title cannot do
+    that if it holds a count, which may change, or a name, which may be reused.
     """
 
     title: str
@@ -57,7 +57,7 @@ async def change_latest(
     Controllers, and nsgate's own Pods as they end, go on writing during a step. An object that is gone needs no change.
     """
     latest: Json | None = listed
-    for tries_left in reversed(range(_TRIES)):
+    for tries_left in reversed(range(_TRIES_ON_CONFLICT)):
         if not latest or latest["metadata"]["uid"] != listed["metadata"]["uid"]:
             return
         try:

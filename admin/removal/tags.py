@@ -22,7 +22,7 @@ _SECONDS_BEFORE_ROUND = (0, 0.5, 2)
 
 
 async def plan_untag(installed: Installed, resource: str, tag: Tag, *, drop_record: bool) -> Step:
-    """With `drop_record`, the step ends by removing the keeper's record of the tag from the status."""
+    """Plans to remove the tag. With `drop_record`, the step then removes the keeper's record of it from the status."""
     api = installed.api
     kind = None
     count = with_finalizers = 0

@@ -21,7 +21,8 @@ from nsgate.deploy.render.registrations import entries
 
 async def check_registrations(snapshot: Snapshot) -> AsyncIterator[Finding]:
     """Compares the stored webhook registrations with those that the config calls for."""
-    config, system_ns = snapshot.written.config, snapshot.installed.system_ns
+    config = snapshot.written.config
+    system_ns = snapshot.installed.system_ns
     if not needs.needs_webhook(config):
         return
     for kind, wanted in zip(REGISTRATIONS, entries(config, system_ns), strict=True):
@@ -65,7 +66,7 @@ def _includes(stored: Any, wanted: Any, key: str = "") -> bool:
 
 
 async def check_webhook_answers(snapshot: Snapshot) -> AsyncIterator[Finding]:
-    """Writes a broken config as a dry run. If the API server can reach the webhook, the webhook refuses that."""
+    """Tests that the API server reaches the webhook, with a dry run of a broken config that the webhook must refuse."""
     if not needs.needs_webhook(snapshot.written.config):
         return
     try:

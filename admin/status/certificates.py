@@ -1,7 +1,7 @@
 """Checks the certificate of the webhook and the proxy, and whether the operators' Pods trust it.
 
-An operator reads the proxy's CAs once, at start-up, and a wrong list shows only at its next connection. So the Pods'
-start times are compared with the times at which the CAs were published in their namespace.
+An operator reads the proxy's CAs once, at start-up, and notices a missing CA only when it next connects. So the Pods'
+start times are compared with the times at which the CAs were published in the Pods' namespace.
 """
 
 from collections.abc import AsyncIterator, Sequence
@@ -48,7 +48,8 @@ async def check_expiry(snapshot: Snapshot) -> AsyncIterator[Finding]:
 
 async def check_issued_and_published(snapshot: Snapshot) -> AsyncIterator[Finding]:
     """Names a serving certificate that nobody issues, and the operators' namespaces that have not been given its CA."""
-    api, system_ns = snapshot.installed.api, snapshot.installed.system_ns
+    api = snapshot.installed.api
+    system_ns = snapshot.installed.system_ns
     config = snapshot.written.config
     if not needs.needs_certificates(config):
         return
@@ -161,7 +162,7 @@ def _may_lack(pod: V1Pod, publication: Publication) -> bool:
 
 
 def _runs_since_before(container: V1ContainerStatus, moment: datetime) -> bool:
-    """A container that is not running does not count, as it will read the CAs when it starts."""
+    """Whether a container has been running since `moment` or earlier. A stopped one reads the CAs when it starts."""
     running = container.state and container.state.running
     return bool(running and running.started_at and running.started_at <= moment)
 

@@ -1,7 +1,7 @@
 """Checks that adopted operators are still confined, and says when their confinement is what stops them.
 
-`nsgate adopt` takes an operator's cluster-wide rights away and closes its routes, which are the rights that lead out of
-a scope again. An upgrade without `adopt` gives all of that back.
+`nsgate adopt` takes an operator's cluster-wide rights away and closes its routes, which are the rights by which it
+could get out of its scope. Upgrading the operator without `adopt` gives all of that back.
 """
 
 import re
@@ -55,7 +55,10 @@ def _kept_routes(scope: Scope, adoption: Adoption) -> list[str]:
 
 
 async def _routes_in_grants(snapshot: Snapshot, scope: Scope, adoption: Adoption) -> list[Finding]:
-    """A granted role can have rules that `adopt` never saw, if it is another program's role or aggregates one."""
+    """Names the granted ClusterRoles that open a closed route.
+
+    A granted role can have rules that `adopt` never saw, if it is another program's role or aggregates one.
+    """
     problems = []
     for name in adoption.roles:
         role = await snapshot.installed.api.get(CLUSTER_ROLES.path(name=name)) or {}
@@ -81,7 +84,7 @@ def _describe(rights: Regained) -> str:
 
 
 async def _missing_policies(snapshot: Snapshot) -> list[Finding]:
-    """Names the admission policies that are to close routes, and that the cluster lacks."""
+    """Names the admission policies that should close routes and are missing from the cluster."""
     problems = []
     for wanted in confinement_policies(snapshot.written.config):
         name = wanted["metadata"]["name"]

@@ -28,11 +28,12 @@ _CHECKS: dict[str, Callable[[Snapshot], AsyncIterator[Finding]]] = {
     "for leftovers": leftovers.check_removed_scopes_and_tags,
     "the workloads' selectors": scopes.check_workload_selectors,
 }
-_REPORTS_THAT_CHECKS_REPEAT = ("Source", "NotServed")
+# The keeper's problems of these types are left out, because the command finds the same problems itself.
+_SKIPPED_PROBLEM_TYPES = ("Source", "NotServed")
 
 
 async def diagnose(snapshot: Snapshot) -> list[Finding]:
-    """Runs every check, and adds the keeper's own reports. A check that fails becomes a Finding, and stops no other."""
+    """Runs every check, and adds the problems that the keeper reports. A check that cannot run becomes a Finding."""
     findings = [Finding(error, "mend or create that ConfigMap") for error in snapshot.source_errors]
     findings += [Finding(warning, "correct the config") for warning in snapshot.written.config.warnings()]
     for subject, check in _CHECKS.items():
@@ -41,7 +42,7 @@ async def diagnose(snapshot: Snapshot) -> list[Finding]:
         except Problem as error:
             findings.append(Finding(f"cannot check {subject}: {error}", RUN_AS_ADMIN))
     for report in snapshot.status.problems():
-        if report.type not in _REPORTS_THAT_CHECKS_REPEAT:
+        if report.type not in _SKIPPED_PROBLEM_TYPES:
             fix = APPLY_MANIFESTS if report.type == "Guard" else "remove the cause; the keeper keeps trying"
             findings.append(Finding(report.message, fix))
     return findings

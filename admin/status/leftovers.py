@@ -23,8 +23,9 @@ _MAX_DETAILED = 20  # how many terminating namespaces have their objects listed,
 
 
 async def check_unused_parts(snapshot: Snapshot) -> AsyncIterator[Finding]:
-    """`kubectl apply` removes nothing, so a process that is no longer rendered keeps its old image and its rights."""
-    api, config = snapshot.installed.api, snapshot.written.config
+    """Names a controller or webhook that the config no longer needs. `kubectl apply` leaves it running, with rights."""
+    api = snapshot.installed.api
+    config = snapshot.written.config
     unused = []
     for process in sorted({"controller", "webhook"} - set(processes(config))):
         name = install.process_name(process)
@@ -47,7 +48,8 @@ async def check_stray_finalizers(snapshot: Snapshot) -> AsyncIterator[Finding]:
 
 async def check_removed_scopes_and_tags(snapshot: Snapshot) -> AsyncIterator[Finding]:
     """Says what is left of the scopes and the tags that the config no longer has."""
-    stored, config = snapshot.status, snapshot.config
+    stored = snapshot.status
+    config = snapshot.config
     # A key of the status that belongs to a scope has the form PREFIX.SCOPE.
     granted_in: dict[str, set[str]] = {key.partition(".")[2]: set() for key in stored.orphans(config.by_name)}
     for binding in await _role_bindings(snapshot):
@@ -56,7 +58,8 @@ async def check_removed_scopes_and_tags(snapshot: Snapshot) -> AsyncIterator[Fin
             granted_in.setdefault(scope, set()).add(binding["metadata"]["namespace"])
 
     for scope, namespaces in sorted(granted_in.items()):
-        viewers, draining = stored.former_viewers(scope), stored.draining(scope)
+        viewers = stored.former_viewers(scope)
+        draining = stored.draining(scope)
         effects = []
         if namespaces:
             effects.append(f"its grants stay in {first_few(namespaces)}, whatever their labels")

@@ -1,4 +1,4 @@
-"""Checks that nsgate's own processes are at work, and that they have the rights that the config needs."""
+"""Checks that nsgate's own processes are running, and that they have the rights that the config needs."""
 
 from collections.abc import AsyncIterator, Iterator
 
@@ -35,7 +35,7 @@ async def check_leaders(snapshot: Snapshot) -> AsyncIterator[Finding]:
 
 
 def _is_lease_of(process: str, lease_name: str) -> bool:
-    """The controller may have a Lease for each scope, whose name then ends in the scope's."""
+    """Whether a Lease belongs to a process. The controller may have one for each scope, with the scope as a suffix."""
     if process == "controller":
         return lease_name.startswith(install.process_name(process))
     return lease_name == install.process_name(process)
@@ -43,7 +43,8 @@ def _is_lease_of(process: str, lease_name: str) -> bool:
 
 async def check_rights(snapshot: Snapshot) -> AsyncIterator[Finding]:
     """Asks the API server whether each process has every right that `nsgate manifests` would give it now."""
-    config, system_ns = snapshot.written.config, snapshot.installed.system_ns
+    config = snapshot.written.config
+    system_ns = snapshot.installed.system_ns
     for process in processes(config):
         account = install.account(process, system_ns)
         missing = []
@@ -67,7 +68,7 @@ def _roles_of(process: str, config: Config, system_ns: str) -> list[Json]:
 
 
 def _rights_in(role: Json) -> Iterator[Json]:
-    """Yields each pair of a verb and a resource in a role. Of the objects that a rule names, one stands for all."""
+    """Yields each pair of a verb and a resource in a role. Of a rule's `resourceNames`, only the last is used."""
     namespace = role["metadata"].get("namespace")
     for rule in role.get("rules", ()):
         group = rule["apiGroups"][0]
@@ -78,7 +79,7 @@ def _rights_in(role: Json) -> Iterator[Json]:
 
 
 async def check_clusters_are_served(snapshot: Snapshot) -> AsyncIterator[Finding]:
-    """Only the controller serves remote clusters, so they are of no use in a config that needs no controller."""
+    """Reports a config that enables remote clusters and has no controller, which is the process that serves them."""
     config = snapshot.written.config
     if config.clusters.enabled and config.scopes and not needs.needs_controller(config):
         problem = "the config enables clusters, and the controller serves none of its scopes"

@@ -19,7 +19,7 @@ from nsgate.core.model.scope import Scope
 
 
 async def status_report(installed: Installed) -> Json:
-    """A part of the report that cannot be read stays empty and becomes a problem. It stops no other part."""
+    """Builds the report. A part that cannot be read stays empty, and the other parts are still filled in."""
     snapshot = await Snapshot.take(installed)
     findings = await diagnose(snapshot)
     report: Json = {
@@ -38,7 +38,7 @@ async def status_report(installed: Installed) -> Json:
         report["scopes"].append(await _scope_row(snapshot, scope, findings))
         report["draining"] += _drain_rows(snapshot, scope)
 
-    with suppress(Problem):  # `diagnose` has said that Secrets cannot be read
+    with suppress(Problem):  # if the certificate's Secret cannot be read, `diagnose` has already reported that
         expiry = await certificate_expiry(snapshot)
         report["clusters"] = await list_clusters(installed, snapshot.config)
         report["certificateExpires"] = expiry.isoformat() if expiry else None

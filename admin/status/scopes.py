@@ -1,5 +1,8 @@
-"""Checks each scope against the cluster: that what it names exists, that nothing waits for a person, and that an
-opt-out would do no harm."""
+"""The checks of `nsgate status` that compare each scope with the cluster.
+
+They find missing roles, ServiceAccounts and resources, edits and releases that wait for a person, and objects that an
+opt-out would harm.
+"""
 
 import time
 from collections.abc import AsyncIterator, Iterator, Set
@@ -18,7 +21,7 @@ from nsgate.core.model.grants import finalizer_globs, listed_finalizers
 
 _SERVICE_ACCOUNTS = built_in("v1", "ServiceAccount")
 _MAX_WORKLOAD_FINDINGS = 20
-# The kinds that select Pods. Those with a plain map as their selector let it be changed, and the others do not.
+# The kinds that select Pods. The first two have a plain map as their selector, and the others have `matchLabels`.
 _WITH_MUTABLE_SELECTOR = (built_in("v1", "Service"), built_in("v1", "ReplicationController"))
 _WITH_IMMUTABLE_SELECTOR = (
     *(built_in("apps/v1", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")),
@@ -27,7 +30,7 @@ _WITH_IMMUTABLE_SELECTOR = (
 
 
 async def check_roles_and_accounts_exist(snapshot: Snapshot) -> AsyncIterator[Finding]:
-    """Kubernetes accepts a binding whose role or subject does not exist, so a typo in a grant raises no error."""
+    """Names the scopes' missing ClusterRoles and ServiceAccounts. Kubernetes binds missing ones without an error."""
     for scope in snapshot.config.scopes:
         paths = {}
         for grant in scope.grants:
@@ -60,7 +63,7 @@ async def check_held_changes(snapshot: Snapshot) -> AsyncIterator[Finding]:
 
 
 def recent_large_changes(snapshot: Snapshot) -> Iterator[str]:
-    """Yields a warning for each recent edit that has moved much of a scope. Such an edit may well have been meant."""
+    """Yields a warning for each recent edit that has moved much of a scope. It may be intended, so it is no error."""
     for name in snapshot.config.by_name:
         change = snapshot.status.change(name)
         if change and not change.held and time.time() < change.at + brake.NOTICE_SECONDS:
@@ -79,7 +82,7 @@ async def check_unfinished_releases(snapshot: Snapshot) -> AsyncIterator[Finding
 
 
 async def check_unseen_finalizers(snapshot: Snapshot) -> AsyncIterator[Finding]:
-    """Names the objects that have a finalizer that the scope lists, although the keeper does not read their kind."""
+    """Names the objects whose finalizers a drain should wait for, but cannot, as the keeper does not read the kind."""
     for scope in snapshot.config.scopes:
         if not finalizer_globs(scope):
             continue

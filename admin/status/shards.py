@@ -55,5 +55,7 @@ def check_shards(shard_sets: list[ShardSet]) -> Iterator[Finding]:
 
 
 def _program_of(shard_set: ShardSet) -> tuple[str, str]:
-    """Each of the proxy's sets is another operator. The controller may have a set per scope, and needs only one."""
-    return shard_set.process, shard_set.name if shard_set.process == "proxy" else ""
+    """Identifies the program whose replicas are in a set. A program needs a live replica in only one of its sets."""
+    if shard_set.process == "proxy":
+        return shard_set.process, shard_set.name  # the proxy keeps one set for each sharded operator
+    return shard_set.process, ""  # the controller may have a set for each scope

@@ -18,7 +18,7 @@ from nsgate.core.model.proxy_reports import ClientId, ProxyReport, Trouble, reso
 from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.confinement import may_read_everywhere
 
-_FRESH_SECONDS = 30  # generous, as this compares two machines' clocks
+_MAX_REPORT_AGE_SECONDS = 30  # generous, as this compares two machines' clocks
 # For each type of trouble that a proxy reports: the words between the viewer and the trouble's detail, and the fix.
 _TROUBLES = {
     "fenced": (
@@ -38,14 +38,14 @@ class _Observed(NamedTuple):
     """What all proxies together have seen of one viewer."""
 
     is_connected: bool
-    watched: list[str]  # resources
-    refused: list[str]  # requests
+    watched: list[str]  # the resources that it watches
+    refused: list[str]  # its requests that got a 403
     troubles: list[Trouble]
 
 
 async def check_viewers(snapshot: Snapshot) -> tuple[list[Json], list[Finding], list[str]]:
     """Returns a row for each viewer, the problems, and the warnings."""
-    oldest = time.time() - _FRESH_SECONDS
+    oldest = time.time() - _MAX_REPORT_AGE_SECONDS
     reports = await _read_reports(snapshot.installed, oldest)
     findings, warnings = await check_confinement(snapshot)
     rows = []
@@ -114,6 +114,6 @@ def _findings(snapshot: Snapshot, scope: Scope, account: str, observed: _Observe
 
 
 async def _readable_everywhere(snapshot: Snapshot, scope: Scope, account: str, watched: list[str]) -> list[str]:
-    """Returns those resources of interest that the account can read in every namespace, with no need of the proxy."""
+    """Returns which of Secrets, the scope's resources and the `watched` ones the account can read cluster-wide."""
     candidates = sorted({"secrets", *scope.tagged, *scope.namespaced, *watched} - {"namespaces"})
     return [resource for resource in candidates if await may_read_everywhere(snapshot.installed.api, account, resource)]
