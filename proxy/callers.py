@@ -36,7 +36,7 @@ class Callers:
         self._known: TTLCache[bytes, Caller] = TTLCache(_MAX_REMEMBERED, _REMEMBERED_SECONDS)
 
     async def identify(self, token: str) -> Caller | None:
-        """None for a token that the API server does not accept. That may be a passing fault, so it is not kept."""
+        """Returns a token's owner, or None if the token is rejected. A rejection may be brief, so it is not cached."""
         key = hashlib.sha256(token.encode()).digest()
         if caller := self._known.get(key):
             return caller

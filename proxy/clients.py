@@ -29,7 +29,7 @@ from nsgate.proxy.view.resume import Positions
 
 TIMINGS = Timings()
 _SILENT_SECONDS = 600  # a client that has not been heard for this long may be forgotten
-_MAX_SILENT = 8  # how many silent Pods of one viewer keep their watches remembered, though the Pods may be long gone
+_MAX_SILENT = 8  # for how many silent Pods of one viewer the watches are remembered
 
 
 class Client:
@@ -120,7 +120,7 @@ class Client:
                     await self.wait_for_change(namespace, min(seconds, longest))
 
     def _note_fence_change(self, namespace: str) -> None:
-        """Reports a change of the fence, and wakes those who wait for a change in the namespace, or with "" in any."""
+        """Reports a change of the fence, and ends each `wait_for_change` for the namespace. "" means all namespaces."""
         self._fence_changed()
         namespaces = [namespace] if namespace else list(self._changes)
         for name in namespaces:

@@ -13,7 +13,7 @@ from nsgate.core.kube.errors import ApiError, refusal
 
 # On these paths client-go shows an error that is plain text, but shows a Status only as "unknown".
 _READ_RAW = frozenset({"/api", "/apis", "/version", "/openapi/v2"})
-# The reasons that Kubernetes names otherwise than HTTP does.
+# The codes for which a Status's reason is not HTTP's reason phrase.
 _REASONS = {410: "Expired", 422: "Invalid", 500: "InternalError", 504: "Timeout"}
 # Each 403 that a right would have avoided holds one of these phrases. JSON and protobuf both carry a message as it is.
 _ABOUT_RIGHTS = (
@@ -72,7 +72,7 @@ def try_another_proxy() -> web.Response:
 
 
 def turn_away(path: str, message: str) -> web.Response:
-    """Returns a 403 for a caller that is refused as such, in a form that client-go shows during discovery too."""
+    """Returns a 403 for a caller that may not use the proxy, in a form that client-go shows during discovery too."""
     if path in _READ_RAW:
         return web.Response(status=403, text=_status(403, message)["message"])
     return failure(403, message)
@@ -87,7 +87,7 @@ def is_for_lack_of_rights(response: web.StreamResponse) -> bool:
         return False
     if isinstance(response, web.Response) and isinstance(response.body, bytes):
         return any(phrase in response.body for phrase in _ABOUT_RIGHTS)
-    return True  # Only the long reply to a read is passed on unseen, and admission never refuses a read.
+    return True  # Only a read's reply is streamed with its body unseen, and admission never refuses a read.
 
 
 def being_replaced(namespace: str) -> ApiError:

@@ -1,4 +1,4 @@
-"""Reading from a request's path, query and headers what it asks for: a cluster-wide read, or a write to some object.
+"""Parsing a request's path, query and headers into what it asks for: a cluster-wide read, or a write to some object.
 
 Whatever is not plainly a cluster-wide list or watch goes to the API server as its caller sent it.
 """
@@ -18,18 +18,18 @@ from nsgate.core.kube.watch.store import version_number
 from nsgate.core.model.tags import Tag
 from nsgate.proxy.replies import own_error
 
-Form = Literal["", "PartialObjectMetadata", "Table"]
+Form = Literal["", "PartialObjectMetadata", "Table"]  # how a client wants its objects; "" is the complete object
 
 _GROUP = r"(?P<prefix>/api/v1|/apis/(?P<group>[a-z0-9][-a-z0-9.]*)/(?P<version>[a-z][-a-z0-9]*))"
 _COLLECTION = re.compile(_GROUP + r"(?P<watch>/watch)?/(?P<plural>[-a-z0-9]+)/?")
-_WITHIN = re.compile(_GROUP + r"/namespaces/(?P<namespace>[^/]+)(/(?P<plural>[^/]*)(/(?P<name>[^/]*).*)?)?")
+_IN_NAMESPACE = re.compile(_GROUP + r"/namespaces/(?P<namespace>[^/]+)(/(?P<plural>[^/]*)(/(?P<name>[^/]*).*)?)?")
 _PROXIED = re.compile(r"/api/v1/(namespaces/[^/]+/(pods|services)|nodes)/[^/]+/proxy(/.*)?")
 _FORM = re.compile(r"as=(PartialObjectMetadata|Table)")
-_REVIEW = re.compile(
+_REVIEW_OR_TOKEN = re.compile(
     r"/apis/(authentication|authorization)\.k8s\.io/.*|/api/v1/namespaces/[^/]+/serviceaccounts/[^/]+/token"
 )
 _INTEGER = re.compile(r"([-+]?[0-9]{1,18})?")
-_WATCH_SECONDS = (1800, 3600)  # as on the API server
+_WATCH_SECONDS = (1800, 3600)  # the range of a watch's default timeout, as on the API server
 EVENTS = ("events", "events.events.k8s.io")
 LEASES = "leases.coordination.k8s.io"
 
@@ -48,7 +48,7 @@ class Read:
         return self.query.get(name, "0").lower() not in ("0", "false")
 
     def count(self, name: str) -> int:
-        """A parameter that is a number, or 0 if it is missing."""
+        """Returns a numeric parameter, or 0 if it is missing, has a sign, or has ten digits or more."""
         text = self.query.get(name, "")
         return int(text) if text.isdecimal() and len(text) < 10 else 0
 
@@ -58,13 +58,13 @@ class Read:
 
     @property
     def version(self) -> str:
-        """Where a watch is to resume. Empty for one that starts now."""
+        """The resourceVersion from which a watch is to resume, or "" for a watch that starts now."""
         given = self.query.get("resourceVersion", "")
         return "" if given == "0" or self.flag("sendInitialEvents") else given
 
     @cached_property
     def seconds(self) -> int:
-        """How long a watch lasts."""
+        """How long a watch lasts: the client's timeout, or else a random default."""
         return self.count("timeoutSeconds") or random.randint(*_WATCH_SECONDS)
 
     @property
@@ -78,14 +78,14 @@ class Read:
 
     @cached_property
     def key(self) -> str:
-        """Names the informer that reads: the key is the same for its list and for each of its watches."""
+        """A name for the resource, form and selectors, which is the same for an informer's list and all its watches."""
         asked = self.path, self.form, self.query.get("labelSelector", ""), self.query.get("fieldSelector", "")
         return f"{self.resource} {hashlib.sha256(repr(asked).encode()).hexdigest()[:12]}"
 
     def narrowed(self, tag: Tag) -> dict[str, str]:
-        """The query with the tag added to its selector. The tag comes first, so nothing that follows can cut it off."""
-        theirs = self.query.get("labelSelector", "").strip()
-        return {**self.query, "labelSelector": f"{tag},{theirs}" if theirs else str(tag)}
+        """Returns the query with the tag in its selector. The tag is first, so the client's text cannot cut it off."""
+        selector = self.query.get("labelSelector", "").strip()
+        return {**self.query, "labelSelector": f"{tag},{selector}" if selector else str(tag)}
 
     def check_options(self) -> None:
         """Refuses what the API server would refuse, among the options that the proxy does not pass on."""
@@ -110,7 +110,8 @@ class Read:
             raise own_error(504, f"Too large resource version: {given}, current: {current}", details=details)
 
     def _conflict_of_options(self) -> str | None:
-        match, version = self.query.get("resourceVersionMatch", ""), self.query.get("resourceVersion", "")
+        match = self.query.get("resourceVersionMatch", "")
+        version = self.query.get("resourceVersion", "")
         if "sendInitialEvents" in self.query:
             is_allowed = self.verb == "watch" and match == "NotOlderThan"
             return None if is_allowed else "sendInitialEvents needs a watch with resourceVersionMatch=NotOlderThan"
@@ -128,18 +129,18 @@ class Read:
 def parse_read(method: str, path: str, query: str, headers: Mapping[str, str]) -> Read | None:
     """The cluster-wide read that a request asks for, or None if it is anything else.
 
-    The proxy builds its own requests from the result, so the API server cannot read the text in another way.
+    The proxy builds its own requests from the result, so the API server cannot parse the query differently.
     """
     match = _COLLECTION.fullmatch(path)
     if method != "GET" or not match or impersonates(headers):
         return None
     try:
         pairs = parse_qsl(query, keep_blank_values=True, errors="strict", max_num_fields=32)
-        query.encode()
+        query.encode()  # raises if the query held bytes that are not UTF-8
     except ValueError:
         return None
     parameters = dict(pairs)
-    if len(parameters) != len(pairs):
+    if len(parameters) != len(pairs):  # a parameter is given twice
         return None
     if match["watch"]:
         parameters["watch"] = "true"
@@ -150,7 +151,7 @@ def parse_read(method: str, path: str, query: str, headers: Mapping[str, str]) -
 
 
 def _form_of(accept: str) -> Form:
-    """In which form the client wants its objects first: whole (""), as metadata alone, or as kubectl's Table."""
+    """Returns the form that the first media type in an Accept header asks for."""
     asked = _FORM.search(accept.partition(",")[0])
     if not asked:
         return ""
@@ -162,12 +163,12 @@ def impersonates(headers: Mapping[str, str]) -> bool:
 
 
 def is_proxied(path: str) -> bool:
-    """Whether the API server hands the request on to a Pod, a Service or a Node. It may then be of any length."""
+    """Whether the API server hands the request on to a Pod, Service or Node. Such a request has no size limit."""
     return bool(_PROXIED.fullmatch(unquote(path)))
 
 
 class WriteTarget(NamedTuple):
-    """What a write changes. Its namespace is "" for a cluster-scoped object, and a Namespace's is itself."""
+    """What a write changes. `namespace` is "" for a cluster-scoped object, but for a Namespace it is the name."""
 
     namespace: str = ""
     resource: str = ""
@@ -181,11 +182,11 @@ class WriteTarget(NamedTuple):
 
 
 def parse_write(path: str) -> WriteTarget | None:
-    """What a write changes, or None for a review or a token, which are not stored."""
+    """Returns what a write changes, or None for a review or a token request, which stores nothing."""
     path = unquote(path)
-    if _REVIEW.fullmatch(path):
+    if _REVIEW_OR_TOKEN.fullmatch(path):
         return None
-    match = _WITHIN.fullmatch(path)
+    match = _IN_NAMESPACE.fullmatch(path)
     if not match:
         return WriteTarget()
     resource = resources.join(match["plural"] or "", match["group"] or "")

@@ -43,13 +43,15 @@ _TARGET = re.compile(r"(?=/)(/scopes/(?P<scope>[^/?]+))?(?P<path>/[^?]*)?(\?(?P<
 _BEARER = re.compile(r"bearer +([!-~]+)", re.IGNORECASE)
 _ACCESS_REVIEWS = SELF_ACCESS_REVIEWS.path()
 _NAMESPACE = re.compile(r"/api/v1/namespaces/([-a-z0-9]+)")
+_SHARDS_READY_SECONDS = 10  # how long a sharded viewer's request waits for the shards, after the proxy starts
 
 
 class Router:
-    """`handle` answers every request that reaches the proxy."""
+    """Answers every request that reaches the proxy, starting in `handle`."""
 
     def __init__(self, parts: Parts, forwarder: Forwarder, reads: Reads) -> None:
-        self._parts, self._forwarder = parts, forwarder
+        self._parts = parts
+        self._forwarder = forwarder
         self._reads = reads
         self._writes = Writes(forwarder, parts.fence, parts.sharded)
         self._open = 0
@@ -78,6 +80,7 @@ class Router:
     async def _identify(
         self, request: web.BaseRequest, token: str, scope_name: str | None, path: str, query: str
     ) -> web.StreamResponse:
+        """Finds the caller and the scope that it views, and then serves the request or refuses it."""
         try:
             caller = await self._parts.callers.identify(token)
         except ApiError as error:
@@ -98,7 +101,9 @@ class Router:
         return turn_away(path, f"{caller.username} views {len(viewed)} scopes; choose one by the path /scopes/NAME")
 
     async def _serve(self, visit: Visit) -> web.StreamResponse:
-        client, peers = visit.client, self._parts.peers
+        """Serves a viewer's request, and records it for the fence and for `nsgate status`."""
+        client = visit.client
+        peers = self._parts.peers
         client.open_requests += 1
         client.fence.requested()
         peers.note_request(client)
@@ -115,7 +120,8 @@ class Router:
 
     async def _serve_replica(self, visit: Visit, shards: ViewerShards) -> web.StreamResponse:
         """Serves one Pod of a sharded viewer, and takes its watches and Leases as signs that the Pod is alive."""
-        request, caller = visit.request, visit.caller
+        request = visit.request
+        caller = visit.caller
         if not caller.pod:
             return turn_away(
                 visit.path,
@@ -127,15 +133,17 @@ class Router:
             return await self._serve_lease(visit, shards, lease)
         is_watch = request.method == "GET" and request.query.get("watch", "0").lower() not in ("0", "false")
         with shards.presence(caller.replica).watching() if is_watch else nullcontext():
-            if not shards.ready.is_set():  # or a restart of the proxy would empty the replica's caches
+            if not shards.ready.is_set():  # every share is empty until then, which would empty the replica's caches
                 try:
-                    await with_timeout(shards.ready.wait(), 10)
+                    await with_timeout(shards.ready.wait(), _SHARDS_READY_SECONDS)
                 except TimeoutError:
                     return failure(503, f"cannot store the shards: {shards.failure}", retry=request.method == "GET")
             return await self._route(visit)
 
     async def _serve_lease(self, visit: Visit, shards: ViewerShards, lease: LeaseRequest) -> web.StreamResponse:
-        request, presence = visit.request, shards.presence(visit.caller.replica)
+        """Sends a Lease request on for the Pod's own copy of the Lease, and records whether the Pod leads."""
+        request = visit.request
+        presence = shards.presence(visit.caller.replica)
         is_write = request.method != "GET" and "dryRun" not in request.query
         presence.elects |= is_write
         api = self._forwarder.acting_as(request)
@@ -149,19 +157,20 @@ class Router:
         return response
 
     async def _route(self, visit: Visit) -> web.StreamResponse:
-        request, path = visit.request, visit.path
-        method, headers = request.method, request.headers
+        request = visit.request
+        path = visit.path
+        method = request.method
         released = self._parts.scopes.released_namespace(visit.client.id)
         if released and not parse_lease(method, path):
             raise being_replaced(released)
-        if (method, path) == ("POST", _ACCESS_REVIEWS) and not impersonates(headers):
+        if (method, path) == ("POST", _ACCESS_REVIEWS) and not impersonates(request.headers):
             return await self._review_access(visit)
-        if read := parse_read(method, path, visit.query, headers):
+        if read := parse_read(method, path, visit.query, request.headers):
             response = await self._reads.answer(visit, read)
             if response is not None:
                 return response
         elif _may_write(request):
-            if self._parts.is_stopping:  # the last report could not tell the other proxies of this write
+            if self._parts.is_stopping:  # this proxy's last report to the others might miss the write
                 return try_another_proxy()
             return await self._writes.answer(visit)
         elif _is_for_served_namespace(visit):
@@ -174,7 +183,8 @@ class Router:
         The question may be protobuf. The API server's answer repeats the question in JSON, so the proxy reads it there.
         """
         request = visit.request
-        api, body = self._forwarder.acting_as(request), await request.read()
+        api = self._forwarder.acting_as(request)
+        body = await request.read()
         content_type = request.headers.get("Content-Type", "application/json")
         review = await api.call("POST", _ACCESS_REVIEWS, body=body, content_type=content_type)
         asked = review["spec"].get("resourceAttributes") or {}
@@ -184,13 +194,13 @@ class Router:
 
 
 def _may_write(request: web.BaseRequest) -> bool:
-    """An upgraded GET that is no watch is an exec, an attach or a port-forward, which can change things too."""
+    """Whether a request can change something. An exec, attach or port-forward can, though it is an upgraded GET."""
     if request.method not in ("GET", "HEAD"):
         return True
     return "Upgrade" in request.headers and "watch" not in request.query
 
 
 def _is_for_served_namespace(visit: Visit) -> bool:
-    """Whether a read is for one of the Namespace objects that the viewer is shown, but has no right of its own to."""
+    """Whether a read is for a served namespace's Namespace object, which the viewer may see with no right to it."""
     named = _NAMESPACE.fullmatch(visit.path)
     return named is not None and named[1] in visit.client.served and not impersonates(visit.request.headers)

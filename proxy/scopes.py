@@ -24,7 +24,7 @@ from nsgate.core.runtime.sources import Sources
 
 _LEFT_SECONDS = 10  # how long a namespace that has left stays fenced, for work that an operator began before
 _TOKEN_CACHE_SECONDS = 30  # how long a deleted Pod's token may work, by the API server's and the proxy's caches
-_UNDER_WAY = math.inf  # stands for the end of a release that the keeper's status still lists
+_UNDER_WAY = math.inf  # the end time of a release that the keeper's status still lists
 
 
 class Scopes:
@@ -46,7 +46,7 @@ class Scopes:
         self._status = sources.status  # a status that is missing or blank never replaces this one
         self._retagging: dict[str, Retagging] = {}  # by scope
         self._backfilled: dict[str, dict[str, str]] = {}  # by scope and namespace
-        self._replaced: dict[str, tuple[Replacing, float]] = {}  # by scope: a release, and until when it counts
+        self._replaced: dict[str, tuple[Replacing, float]] = {}  # by scope: a release, and when it ends
         self._just_left: TTLCache[tuple[str, str], bool] = TTLCache(math.inf, _LEFT_SECONDS)  # by scope and namespace
         served.moved.connect(self._note_move)
         sources.status_changed.connect(self._refresh)

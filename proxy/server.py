@@ -30,7 +30,7 @@ _SERVER_SETTINGS = {
 
 
 async def end_if_hung(seconds: float = _HUNG_SECONDS) -> None:
-    """Ends the process if the event loop stands still for `seconds`. Runs until it is cancelled.
+    """Ends the process if the event loop is blocked for `seconds`. Runs until it is cancelled.
 
     A hung proxy keeps its connections open, so its operators would wait on it until their Leases ran out.
     faulthandler's timer runs outside the interpreter. When the timer is not reset in time, it prints where the process

@@ -12,7 +12,7 @@ from nsgate.proxy.clients import Client
 
 @dataclass(frozen=True)
 class Visit:
-    """`path` and `query` are as they were sent, but without the prefix /scopes/NAME."""
+    """One request from a viewer. `path` and `query` are as they were sent, but without the prefix /scopes/NAME."""
 
     request: web.BaseRequest = field(repr=False)
     path: str

@@ -29,7 +29,7 @@ _FETCH_SECONDS = 10  # for the API server to return one Namespace
 
 
 class Fence:
-    """The one fence of this proxy, for all its clients."""
+    """Judges the writes of all this proxy's clients."""
 
     def __init__(self, scopes: Scopes, clients: Clients, peers: Peers) -> None:
         self._scopes = scopes
@@ -79,7 +79,7 @@ class Fence:
         """Fences a namespace that is leaving, and gives the other proxies time to learn of that.
 
         On return the watch may let the namespace's objects vanish. This proxy then refuses the client's writes there,
-        and so do the others, unless the record of peers could not be written in time.
+        and so do the others, unless this proxy's report could not be written in time.
         """
         client.fence.lost(watch, namespace)
         self._scopes.note_leaving(client.id.scope, namespace)
@@ -102,7 +102,7 @@ class Fence:
             self._clients.forget_silent()
 
     def _show_lifted(self, client: Client) -> None:
-        """Has the client's watches, on every proxy, show anew each namespace whose fence has lifted after a refusal."""
+        """Tells the client's watches on all proxies to show anew each namespace whose fence has just lifted."""
         for namespace in client.troubles.take_lifted(client.fence.has_shown_all):
             client.show_anew.send(namespace)
             self._peers.note_lifted(client, namespace)

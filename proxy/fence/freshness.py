@@ -9,8 +9,7 @@ has only just come back. A watch that fails on this proxy for another reason, su
 worse than without a proxy, and does not count. Another proxy's report does not say why a watch has failed, so there
 every failure counts.
 
-A *peer* is another proxy. A watch's *key* names its resource and selectors, and so stands for one of the operator's
-caches.
+A *peer* is another proxy. A watch's *key* names its resource and selectors, and so one of the operator's caches.
 """
 
 from collections.abc import Collection

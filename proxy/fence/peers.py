@@ -58,7 +58,7 @@ class Peers:
         self._heartbeats = Heartbeats()
         self._reports: dict[str, ProxyReport] = {}  # the last report of each other proxy that is alive
         self._taken_over: set[str] = set()  # the proxies whose keys are to be removed
-        self._wake = clients.fence_changed  # set when a report is due at once
+        self._wake = clients.fence_changed  # set when a report is to be written at once
         self._flushes: list[asyncio.Event] = []  # one for each `flush` whose report has not been stored yet
         self._log = LogOnce()
         self._activity: dict[str, Activity] = {}  # by viewer
@@ -237,7 +237,7 @@ class Peers:
             self._take_over(name, fell_silent=False)
 
     def _take_over(self, name: str, *, fell_silent: bool) -> None:
-        """Counts the watches of a proxy that is gone as ended watches of this proxy, and has its key removed."""
+        """Counts the watches of a proxy that is gone as ended watches of this proxy, and marks its key for removal."""
         del self._reports[name]
         self._taken_over.add(name)
         for client in self._clients:

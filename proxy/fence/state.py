@@ -27,8 +27,9 @@ from nsgate.proxy.fence.watch import NEVER, STAGE_BUILT_IN, Absence, PeerState, 
 
 
 class FenceState:
-    """What one Pod has been sent. A watch's `key` names its resource and selectors, and outlives the connection.
+    """Records what one Pod has been sent, and decides from that whether the Pod's writes may pass.
 
+    A watch's `key` names its resource and selectors, and stays the same when the Pod opens the watch again.
     `changed` is called with the namespace whose state has changed, or with "" when any may have.
     """
 
@@ -251,7 +252,7 @@ class FenceState:
 
     @property
     def is_watching(self) -> bool:
-        """Whether the Pod keeps a cache. A Pod that only lists has no picture that could go stale."""
+        """Whether the Pod has a watch on any proxy, and so keeps a cache. A Pod that only lists keeps none."""
         return bool(self._peers or self._watches())
 
     @property
@@ -297,8 +298,8 @@ class FenceState:
             # The write may go to another proxy, whose fence opens by its own count of the Pod's requests.
             turn_at = max(turn_at, gained_at + timings.busy_settle + timings.peer_notice)
         if self.refusal(namespace):  # a pause in the Pod's requests may open the fence, and no event announces that
-            next_look_at = now + timings.request_gap / 4
-            turn_at = max(turn_at, gained_at + timings.settle, next_look_at)
+            next_check_at = now + timings.request_gap / 4
+            turn_at = max(turn_at, gained_at + timings.settle, next_check_at)
         return max(turn_at - now, 0)
 
     def unsent(self, key: str) -> set[str]:

@@ -18,8 +18,8 @@ from nsgate.core.model.proxy_reports import Trouble, TroubleType
 LASTING_SECONDS = 15  # a failing read or a fence is reported once it has lasted this long
 REPEAT_SECONDS = 30  # from the lifting of a fence, for the operator to repeat what was refused
 _UNREPEATED_SECONDS = 3600  # an unrepeated write is forgotten after this long, as it may no longer have been needed
-_RETRY_SECONDS = 70  # a read that has not failed again for this long has been given up
-_RELAPSE_SECONDS = 2  # a read that fails again this soon never recovered
+_RETRY_SECONDS = 70  # a read that has not failed again for this long counts as given up by the operator
+_RELAPSE_SECONDS = 2  # a read that fails again this soon after it worked counts as never having recovered
 _MAX_NAMED = 5  # how many troubles about failing reads are reported for one Pod
 _MAX_CAUSE_LENGTH = 400
 
@@ -93,7 +93,7 @@ class Troubles:
         return lifted
 
     def report(self, viewer: str, fenced: Mapping[str, str]) -> list[Trouble]:
-        """Returns the troubles that have lasted. To be called every few seconds, as the calls are what times a fence.
+        """Returns the troubles that have lasted. To be called every few seconds, as these calls time the fences.
 
         `fenced` gives the reason for each namespace that is fenced now.
         """

@@ -1,4 +1,4 @@
-"""The memory that one viewer's writes may hold in the proxy, which all viewers share."""
+"""Limiting the memory that one viewer's writes may hold, so that one viewer cannot fill the proxy that all share."""
 
 import asyncio
 from collections import deque
@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 BUDGET_BYTES = 32 << 20
-_LEAST_BYTES = 256 << 10  # what a write's connections and the start of its reply take
-_LARGE_REPLIES = 4
+_LEAST_BYTES = 256 << 10  # the least that a write reserves, for its connections and the start of its reply
+_LARGE_REPLIES = 4  # how many large replies to one viewer's writes may be in memory at once
 
 
 class Budget:
-    """Writes wait their turn, in the order of arrival. `large_replies` limits those that are read whole."""
+    """The bytes that are free for one viewer's writes. Writes that do not fit wait, in the order of their arrival."""
 
     def __init__(self) -> None:
         self.large_replies = asyncio.Semaphore(_LARGE_REPLIES)
@@ -20,6 +20,7 @@ class Budget:
 
     @asynccontextmanager
     async def taking(self, size: int) -> AsyncIterator[None]:
+        """Waits until `size` bytes are free, and reserves them until the block ends."""
         size = max(size, _LEAST_BYTES)
         if self._waiting or size > self._free:
             await self._wait_for(size)

@@ -25,14 +25,16 @@ from nsgate.proxy.requests import is_proxied
 log = logging.getLogger("nsgate")
 REQUESTS = Counter("nsgate_proxy_requests", "Requests to the API server, by whose token they carried.", ["identity"])
 
-BUFFER_BYTES = 64 << 10  # unread, on one connection
+BUFFER_BYTES = 64 << 10  # the read buffer of one connection
 CONNECT_SECONDS = 10.0
-_UNSENT_MS = 4000  # or a write would land when a partition heals, long after its namespace has moved
-_GRACE_SECONDS = 30  # a watch that outlives the time it asked for by this has gone silent
-_AS_PROXY_HEADERS = ("Accept", "Accept-Encoding", "User-Agent")
-_NO_DEFAULT_HEADERS = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
-# A watch sends each event by itself. Those that follow one closely are gathered into one write.
-_SMALL_BYTES, _GATHER_SECONDS = 32 << 10, 0.002
+_UNACKNOWLEDGED_MS = 4000  # how long TCP keeps resending data that the API server does not acknowledge
+_GRACE_SECONDS = 30  # a request that is still open this long after its `timeoutSeconds` is taken for dead
+_MAX_TIMEOUT_DIGITS = 9
+_AS_PROXY_HEADERS = ("Accept", "Accept-Encoding", "User-Agent")  # the caller's headers that `get_as_proxy` keeps
+_NO_DEFAULT_HEADERS = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")  # aiohttp must not add these
+# A watch's events arrive one by one. After a small chunk `relay` pauses, so that the next events make one write.
+_SMALL_BYTES = 32 << 10
+_GATHER_SECONDS = 0.002
 
 
 class Outgoing(NamedTuple):
@@ -53,32 +55,35 @@ class Forwarder:
     """
 
     def __init__(self, api: Api, anonymous: aiohttp.ClientSession, tls: ssl.SSLContext) -> None:
-        self._api, self._anonymous, self._tls = api, anonymous, tls
-        self._counters = {True: REQUESTS.labels("proxy"), False: REQUESTS.labels("caller")}
+        self._api = api
+        self._anonymous = anonymous
+        self._tls = tls
+        self._counters = {True: REQUESTS.labels("proxy"), False: REQUESTS.labels("caller")}  # by `Outgoing.as_proxy`
 
     def acting_as(self, request: web.BaseRequest) -> Api:
+        """Returns an API client that sends the token and the User-Agent of this request."""
         agent = request.headers.get("User-Agent", "").encode("ascii", "replace").decode()
         return self._api.acting_as(request.headers["Authorization"], agent, self._anonymous)
 
     async def pass_on(self, request: web.BaseRequest, target: str) -> web.StreamResponse:
-        """Sends a request as its caller sent it, and holds neither its body nor its reply."""
+        """Sends a request as its caller sent it, and streams both the body and the reply."""
         if "Upgrade" in request.headers:
             self._counters[False].inc()
             return await tunnel(request, self._api, self._tls, target)
         body = request.content if request.body_exists else None
         seconds = _time_limit(request, target)
-        return await self._exchange(
-            request, Outgoing(request.method, target, end_to_end(request.headers), body, seconds)
-        )
+        outgoing = Outgoing(request.method, target, end_to_end(request.headers), body, seconds)
+        return await self._exchange(request, outgoing)
 
     async def get_as_proxy(self, request: web.BaseRequest, target: str) -> web.StreamResponse:
+        """Sends a GET under the proxy's own token, and streams the reply to the caller."""
         headers = {name: request.headers[name] for name in _AS_PROXY_HEADERS if name in request.headers}
         headers |= await self._api.authorization()
         seconds = _time_limit(request, target)
         return await self._exchange(request, Outgoing("GET", target, headers, None, seconds, as_proxy=True))
 
     async def send(self, outgoing: Outgoing, connect_seconds: float = CONNECT_SECONDS) -> aiohttp.ClientResponse:
-        """Returns the reply with its body unread, for the caller to close. A write is never sent twice.
+        """Sends a request, and returns the reply, which is unread and must be closed. A write is never sent twice.
 
         The request is not sent at all unless there is a connection within `connect_seconds`.
         """
@@ -108,12 +113,12 @@ class Forwarder:
             # A write may have been carried out, and a client that repeats it would create twice.
             return failure(503, str(error), retry=outgoing.method == "GET")
         async with reply:
-            has_arrived_whole = reply.content.is_eof() and not reply.content.exception()
-            return await relay(request, reply, reply.content.read_nowait() if has_arrived_whole else b"")
+            has_arrived = reply.content.is_eof() and not reply.content.exception()
+            return await relay(request, reply, reply.content.read_nowait() if has_arrived else b"")
 
 
 async def relay(request: web.BaseRequest, reply: aiohttp.ClientResponse, start: bytes = b"") -> web.StreamResponse:
-    """Passes on the part of a reply that has been read already, and then the rest.
+    """Sends a reply to the client: first `start`, the part that has been read already, and then the rest.
 
     Each chunk is written before the next is read, so a slow client slows the API server down and fills no memory.
     """
@@ -134,13 +139,13 @@ async def relay(request: web.BaseRequest, reply: aiohttp.ClientResponse, start: 
     except (aiohttp.ClientError, OSError) as error:
         log.debug("%s %s failed: %s", request.method, request.path, type(error).__name__)
     finally:
-        if not is_complete and request.transport:  # ending in good order would pass half a list off as a whole one
+        if not is_complete and request.transport:  # or the client would take half a list for all of it
             request.transport.abort()
     return response
 
 
 def no_answer(error: Exception) -> NoAnswer:
-    """Names only the error's type, because its text may hold the request's headers."""
+    """Returns a NoAnswer that names only the error's type, because the error's text may hold the request's headers."""
     return NoAnswer(f"the API server did not answer ({type(error).__name__})")
 
 
@@ -152,10 +157,13 @@ async def forwarding(api: Api) -> AsyncIterator[Forwarder]:
 
 
 def _time_limit(request: web.BaseRequest, target: str) -> float | None:
-    """The seconds that a request may take. A read, or a request for a Pod's own server, has no limit unless it asks."""
+    """Returns the seconds that a request may take, or None for no limit.
+
+    A read, or a request that goes on to a Pod, a Service or a Node, has a limit only if it sets `timeoutSeconds`.
+    """
     if request.method not in ("GET", "HEAD") and not is_proxied(target.partition("?")[0]):
         return TIMEOUT
-    asked = request.query.get("timeoutSeconds", "")[:9]
+    asked = request.query.get("timeoutSeconds", "")[:_MAX_TIMEOUT_DIGITS]
     return int(asked) + _GRACE_SECONDS if asked.isdecimal() and int(asked) else None
 
 
@@ -168,9 +176,12 @@ async def _only_once(request: aiohttp.ClientRequest, handler: aiohttp.ClientHand
 
 
 def _impatient_socket(address: tuple[Any, ...]) -> socket.socket:
-    """A socket that gives up on data which the other side does not acknowledge in time."""
+    """Returns a socket that gives up on data which the other side does not acknowledge in time.
+
+    Otherwise a write could arrive when a network partition heals, long after its namespace has moved to another shard.
+    """
     family, socket_type, protocol, _, _ = address
     made = socket.socket(family, socket_type, protocol)
     if sys.platform == "linux":
-        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNSENT_MS)
+        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNACKNOWLEDGED_MS)
     return made

@@ -1,4 +1,7 @@
-"""Carrying an upgraded connection as its caller: exec, attach, port-forward, and a WebSocket that is not merged."""
+"""Carrying an upgraded connection to the API server, under its caller's token.
+
+Such a connection is an exec, an attach, a port-forward, or a watch over a WebSocket that the proxy does not answer.
+"""
 
 import asyncio
 import ssl
@@ -44,7 +47,7 @@ async def tunnel(request: web.BaseRequest, api: Api, tls: ssl.SSLContext, target
         if request.transport:
             with _taken_from_aiohttp(request.transport) as caller:
                 await _relay(caller, _Connection(reader, writer), reply_head)
-    return web.Response()  # to a connection that has ended
+    return web.Response()  # aiohttp needs a response, though the connection has ended
 
 
 def _request_head(request: web.BaseRequest, host: str, target: str) -> bytes:
@@ -58,8 +61,9 @@ def _request_head(request: web.BaseRequest, host: str, target: str) -> bytes:
 
 @contextmanager
 def _taken_from_aiohttp(transport: asyncio.Transport) -> Iterator[_Connection]:
-    """The caller's connection as plain bytes. aiohttp could carry a WebSocket, but not SPDY."""
-    http_protocol, reader = transport.get_protocol(), asyncio.StreamReader()
+    """Yields the caller's connection as plain bytes, because aiohttp can carry a WebSocket but not SPDY."""
+    http_protocol = transport.get_protocol()
+    reader = asyncio.StreamReader()
     raw_protocol = asyncio.StreamReaderProtocol(reader)
     transport.set_protocol(raw_protocol)
     raw_protocol.connection_made(transport)
@@ -72,6 +76,7 @@ def _taken_from_aiohttp(transport: asyncio.Transport) -> Iterator[_Connection]:
 
 
 async def _relay(caller: _Connection, server: _Connection, reply_head: bytes) -> None:
+    """Sends the reply's head to the caller, and then copies bytes: both ways only if the status is 101."""
     is_upgraded = reply_head.split()[1:2] == [b"101"]
 
     async def send_to_server() -> None:

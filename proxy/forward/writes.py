@@ -1,4 +1,8 @@
-"""A viewer's write: it is read whole, passes the fence and the shards' gate, and is sent once, under one deadline."""
+"""Sending a viewer's write to the API server, unless the fence or the shards refuse it.
+
+The fence refuses a write in a namespace of which the operator has seen only a part. The shards refuse a write outside
+the Pod's share of the namespaces. A write that passes is read into memory and sent at most once, under one deadline.
+"""
 
 import asyncio
 import time
@@ -33,11 +37,14 @@ class Writes:
     """Answers the writes of viewers. The fence is asked when a write arrives, and again just before it is sent."""
 
     def __init__(self, forwarder: Forwarder, fence: Fence, sharded: ShardedViewers) -> None:
-        self._forwarder, self._fence, self._sharded = forwarder, fence, sharded
-        self._budgets: defaultdict[str, Budget] = defaultdict(Budget)
+        self._forwarder = forwarder
+        self._fence = fence
+        self._sharded = sharded
+        self._budgets: defaultdict[str, Budget] = defaultdict(Budget)  # by viewer
 
     async def answer(self, visit: Visit) -> web.StreamResponse:
-        request, target = visit.request, parse_write(visit.path)
+        request = visit.request
+        target = parse_write(visit.path)
         if target:
             target = target._replace(is_deletion=request.method == "DELETE")
             await self._admit(visit, target)
@@ -50,7 +57,8 @@ class Writes:
         async with AsyncExitStack() as stack:
             try:
                 async with asyncio.timeout(TIMEOUT) as deadline:
-                    if target.resource != LEASES or size > BUFFER_BYTES:  # a leader must not wait behind its own work
+                    # A small Lease needs no budget, so that a leader's renewal never waits behind its other writes.
+                    if target.resource != LEASES or size > BUFFER_BYTES:
                         await stack.enter_async_context(self._budgets[visit.client.id.viewer].taking(size))
                     reply, start = await self._write(visit, target, stack)
             except (aiohttp.ClientError, OSError) as error:
@@ -59,14 +67,19 @@ class Writes:
                 async with asyncio.timeout_at(deadline.when()):
                     return await relay(request, reply, start)
             except TimeoutError:
-                return web.Response(status=reply.status)  # to a connection that has been cut off
+                return web.Response(status=reply.status)  # aiohttp needs a response, though `relay` has hung up
 
     async def _write(
         self, visit: Visit, target: WriteTarget, stack: AsyncExitStack
     ) -> tuple[aiohttp.ClientResponse, bytes]:
-        """Returns the reply, and as much of its body as has been read. `stack` keeps what the reply needs."""
-        request, own_writes = visit.request, visit.client.own_writes
-        body = await _read_up_to(request.content, _MAX_BODY_BYTES)  # first, so that a stalled caller holds up no move
+        """Reads the body and sends the write. Returns the reply, which `stack` closes, and the start of its body.
+
+        If the client has a merged view of the resource, the write's version is recorded for `view.order`.
+        """
+        request = visit.request
+        own_writes = visit.client.own_writes
+        # The body is read first, so that a caller that stalls cannot keep a namespace from moving to another shard.
+        body = await _read_up_to(request.content, _MAX_BODY_BYTES)
         if len(body) > _MAX_BODY_BYTES:
             raise _too_large()
         if request.method == "POST" and target.is_fenced and not target.name and "dryRun" not in request.query:
@@ -74,9 +87,9 @@ class Writes:
             if reason:
                 raise _fenced(target, reason)
         headers = end_to_end(request.headers)
-        outgoing = Outgoing(request.method, visit.target, headers, body or None, None)
-        is_collection = target.is_deletion and not target.name
-        if is_collection or "dryRun" in request.query or not own_writes.is_tracked(target.resource):
+        outgoing = Outgoing(request.method, visit.target, headers, body or None, seconds=None)
+        deletes_collection = target.is_deletion and not target.name
+        if deletes_collection or "dryRun" in request.query or not own_writes.is_tracked(target.resource):
             reply = await stack.enter_async_context(await self._send(visit, target, outgoing))
             return reply, await _read_up_to(reply.content, BUFFER_BYTES)
         headers.popall("Accept-Encoding", None)  # as the reply is read for its version
@@ -92,7 +105,8 @@ class Writes:
 
     async def _admit(self, visit: Visit, target: WriteTarget) -> None:
         """Raises if the write is fenced as it arrives, since the operator decided on what it had seen by then."""
-        shards, client = self._shards_for(visit, target), visit.client
+        client = visit.client
+        shards = self._shards_for(visit, target)
         if shards and shards.unit(target.namespace) == CLUSTER_SCOPED:
             is_starting = not client.fence.is_watching and CLUSTER_SCOPED not in shards.gate.held
             if is_starting:
@@ -102,6 +116,7 @@ class Writes:
             raise _fenced(target, "it is joining the scope")
 
     def _check(self, visit: Visit, target: WriteTarget) -> None:
+        """Raises if the shards or the fence refuse the write now."""
         if (target.is_fenced or not target.namespace) and self._sharded.is_switching(visit.client.id):
             raise _fenced(target, "shards have just been turned on or off")
         shards = self._shards_for(visit, target)
@@ -111,18 +126,19 @@ class Writes:
             raise _fenced(target, reason)
 
     def _shards_for(self, visit: Visit, target: WriteTarget) -> ViewerShards | None:
-        """The shards that must admit a write, if any. Every replica may write Events outside the members."""
+        """Returns the shards that must admit a write, or None. An Event needs them only in a shared-out namespace."""
         shards = self._sharded.of(visit.client.id)
         if shards and target.resource in EVENTS and not shards.is_shared(target.namespace):
             return None
         return shards
 
     async def _send(self, visit: Visit, target: WriteTarget, outgoing: Outgoing) -> aiohttp.ClientResponse:
+        """Checks the write a last time and sends it."""
         shards = self._shards_for(visit, target)
         if not shards:
-            self._pass(visit, target)
+            self._check_again(visit, target)
             return await self._forwarder.send(outgoing)
-        # The write is seen through even if its caller dies, as only the answer says that it will not land later.
+        # The task goes on even if the caller hangs up, as the write may still be stored until its answer has come.
         task = asyncio.create_task(self._send_through_gate(visit, target, outgoing, shards))
         shards.writes.add(task)
         task.add_done_callback(shards.writes.discard)
@@ -138,14 +154,15 @@ class Writes:
     async def _send_through_gate(
         self, visit: Visit, target: WriteTarget, outgoing: Outgoing, shards: ViewerShards
     ) -> aiohttp.ClientResponse:
+        """Sends a replica's write, and keeps its namespace from moving while the write may still be stored."""
         unit = shards.unit(target.namespace)
-        self._pass(visit, target)  # nothing may come between this and `writing`
+        self._check_again(visit, target)  # no await may come between this check and `writing`
         with shards.writing(unit):
-            gate_seconds = max(shards.gate.until - time.monotonic(), 0.001)
+            # The connection must be made before this proxy's claim runs out. To aiohttp, 0 would mean no limit.
+            claim_seconds = max(shards.gate.until - time.monotonic(), 0.001)
+            connect_seconds = min(claim_seconds, CONNECT_SECONDS)
             try:
-                reply = await self._forwarder.send(
-                    outgoing._replace(seconds=TIMEOUT), min(gate_seconds, CONNECT_SECONDS)
-                )
+                reply = await self._forwarder.send(outgoing._replace(seconds=TIMEOUT), connect_seconds)
             except NoAnswer:
                 shards.keep_busy(unit)
                 raise
@@ -153,7 +170,7 @@ class Writes:
                 shards.keep_busy(unit)
             return reply
 
-    def _pass(self, visit: Visit, target: WriteTarget) -> None:
+    def _check_again(self, visit: Visit, target: WriteTarget) -> None:
         """Checks the write again just before it is sent, as it may have waited for memory or for its body."""
         self._check(visit, target)
         visit.client.troubles.write_passed(target.resource, target.namespace)
@@ -161,7 +178,8 @@ class Writes:
 
 async def _read_up_to(content: aiohttp.StreamReader, size: int) -> bytes:
     """Reads to the end, or until it has more than `size` bytes."""
-    chunks, length = [], 0
+    chunks = []
+    length = 0
     while length <= size and (chunk := await content.readany()):
         chunks.append(chunk)
         length += len(chunk)
@@ -178,9 +196,9 @@ def _too_large() -> ApiError:
 
 
 def _fenced(target: WriteTarget, reason: str) -> ApiError:
-    """Clients read a 409 as "already exists", and a 403 as "never".
+    """Counts a refused write and returns its error, a 503. Clients take 409 for "already exists" and 403 for "never".
 
-    There is no Retry-After: repeated as it is, the write would still rest on the partial picture.
+    There is no Retry-After, which would make the client repeat a write that it decided on an incomplete cache.
     """
     FENCED.inc()
     where = f"in namespace {target.namespace}" if target.namespace else "of cluster-scoped objects"

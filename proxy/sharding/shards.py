@@ -96,7 +96,7 @@ class ViewerShards(ShardCoordinator):
             return f"that is the share of replica {pod_of(holder)}"
         if unit in self.gate.closing:
             return "it is moving to another replica"
-        return "the proxy is out of touch"
+        return "the proxy has not been able to renew its claim on the share"
 
     async def admit_early(self, replica: str) -> None:
         """Counts a starting replica as present, and waits a moment until some replica holds the cluster-scoped objects.

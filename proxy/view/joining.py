@@ -21,7 +21,7 @@ from nsgate.proxy.requests import Read
 from nsgate.proxy.view.upstream import Survey, Upstream
 
 _LONGEST_WAIT_SECONDS = 120  # outlasts any client's backoff
-_NAMESPACES_WAIT_SECONDS = 5  # Namespaces wait less, as many clients go by them for all else
+_NAMESPACES_WAIT_SECONDS = 5  # shorter, as many clients watch a namespace only once they see its Namespace
 _GRANT_SECONDS = 5  # the keeper makes the grants of a joining namespace within this time
 _GRANT_POLL_SECONDS = 0.25
 _TAKEOVER_SECONDS = 9  # a silent proxy is taken for dead within this time
@@ -30,8 +30,8 @@ _TAKEOVER_SECONDS = 9  # a silent proxy is taken for dead within this time
 def stage_of(scope: Scope, resource: str) -> int:
     """Returns a kind's stage, which is 0 for a kind that is sent at once.
 
-    The operator's own kinds are sent last: those under `drain.objects`, or failing those all custom kinds. Built-in
-    kinds among them, and Namespaces, come before the custom kinds, which may refer to them.
+    The operator's own kinds are sent last: those under `drain.objects`, or all custom kinds if that is empty.
+    Built-in kinds among them, and Namespaces, come before the custom kinds, which may refer to them.
     """
     if resource == NAMESPACES.resource:
         return STAGE_BUILT_IN
@@ -66,11 +66,11 @@ async def wait_for_turn_to_list(client: Client, scope: Scope, read: Read, upstre
     stage = stage_of(scope, read.resource)
     if stage == STAGE_FIRST:
         return
-    looked_at: set[str] = set()
+    handled: set[str] = set()
     with suppress(TimeoutError):
         async with asyncio.timeout(longest_wait(read.resource)):
-            while joined := client.fence.unsent(read.key) - looked_at:  # more may join during the wait
-                looked_at |= joined
+            while joined := client.fence.unsent(read.key) - handled:  # more may join during the wait
+                handled |= joined
                 held = await _without_children(scope, upstream, joined)
                 await _wait_for_turns(client, read.key, stage, held)
 
@@ -94,8 +94,7 @@ async def _survey_once_granted(upstream: Upstream, namespace: str, give_up_at: f
     """Surveys a namespace, and tries again after a 403 until `give_up_at`.
 
     A namespace that has just joined may get its grant between this survey and the list, and would then be listed out of
-    turn. Returns None if the namespace cannot be read. The list then meets the same error, and knows what the error
-    means.
+    turn. Returns None if the namespace cannot be read. The list then gets the same error, and handles it.
     """
     while True:
         try:

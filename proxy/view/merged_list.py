@@ -84,7 +84,7 @@ async def merged_list(request: web.BaseRequest, view: View) -> web.StreamRespons
             raise ListAgain("the scope's namespaces have changed since this list began")
     else:
         await wait_for_turn_to_list(client, view.scope, read, view.upstream)
-        # The namespaces are read before the version. With shards, it then includes all that their last owners wrote.
+        # With shards, a version that is read after the namespaces includes all that their former replicas wrote.
         namespaces = view.namespaces()
         probe = await view.probe()
         read.check_version(probe.version)
@@ -99,7 +99,7 @@ async def merged_list(request: web.BaseRequest, view: View) -> web.StreamRespons
     except ApiError as error:
         if not (reply.response.prepared and request.transport):
             raise
-        request.transport.abort()  # ending in good order would pass half a list off as a whole one
+        request.transport.abort()  # after a normal end, the client would take half a list for all of it
         client.fence.turned_away(read.key)
         client.troubles.read_failed(read.resource, "", str(error))
         return reply.response

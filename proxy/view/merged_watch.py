@@ -26,7 +26,7 @@ from nsgate.proxy.view.upstream import GRACE_SECONDS
 from nsgate.proxy.view.view import View
 
 _CLOSING_SECONDS = 0.1  # for the client's last watch to close, and to leave its position behind
-_LOOKS_FOR_POSITION = 15  # how often that is waited for, while the last watch is open on another proxy
+_CLOSING_WAITS = 15  # how many such waits there may be, while the last watch is open on another proxy
 _LAST_BOOKMARK_SECONDS = 2  # how long the end of a watch waits for a bookmark that the client can resume from
 
 
@@ -52,7 +52,7 @@ class MergedWatch:
                 return
         else:
             await wait_for_turn_to_list(self._client, view.scope, read, view.upstream)
-        # The namespaces are read before the version. With shards, it then includes all that their last owners wrote.
+        # With shards, a version that is read after the namespaces includes all that their former replicas wrote.
         namespaces = view.namespaces()
         probe = await view.probe()
         self._stream.response.headers.extend(("Warning", warning) for warning in probe.warnings)
@@ -67,7 +67,7 @@ class MergedWatch:
         """
         client = self._client
         read = self._read
-        for _ in range(_LOOKS_FOR_POSITION):
+        for _ in range(_CLOSING_WAITS):
             if client.positions.get(read.key, read.version):
                 break
             await asyncio.sleep(_CLOSING_SECONDS)
@@ -81,7 +81,7 @@ class MergedWatch:
         read = self._read
         position = self._start
         if not position:
-            raise ListAgain("this version is not known to be whole in every namespace")
+            raise ListAgain("a merged watch cannot resume from this version")
         timer = asyncio.get_running_loop().call_later(read.seconds, self._stream.end)
         try:
             if not read.version:
@@ -174,6 +174,6 @@ class MergedWatch:
         del self._watches[namespace]
 
     def _show_anew(self, namespace: str) -> None:
-        """Has a namespace's objects sent again as MODIFIED, after its fence has refused a write and lifted."""
+        """Makes a namespace's watch send its objects again as MODIFIED, so that the operator repeats refused writes."""
         if namespace in self._watches:
             self._watches[namespace].show_anew()

@@ -9,8 +9,8 @@ has its objects, and how many they are. The first line that applies is the next 
     fence lifted     send anew   send the objects again as MODIFIED, so that the operator repeats refused writes
     otherwise        follow      watch the namespace from the cursor, and pass the events on
 
-An error that is the namespace's alone leads to another try, after a pause. Where the client's cache can no longer be
-made true by events, the whole watch ends with 410.
+After an error that may concern only this namespace, the step is tried again after a pause. If events can no longer
+make the client's cache correct, the merged watch ends with 410.
 
 A namespace is *synced* once the client has all its objects, and until then the fence refuses writes there. It is
 *partial* while it is half sent. It is *stranded* if it has left with the operator's own objects in it, which must not
@@ -41,16 +41,16 @@ from nsgate.proxy.view.joining import holds_children, longest_wait
 from nsgate.proxy.view.outbox import Outbox
 from nsgate.proxy.view.resume import Cursor
 from nsgate.proxy.view.stream import Stream
-from nsgate.proxy.view.upstream import Survey, stays_local
+from nsgate.proxy.view.upstream import Survey, may_be_one_namespace_only
 from nsgate.proxy.view.view import STILL_TAGGING, Access, View
 
 log = logging.getLogger("nsgate")
 WATCHES = Gauge("nsgate_proxy_merged_watches", "Open watches on single namespaces, for merged views.")
 
 _UPSTREAM_SECONDS = (300, 600)  # the range from which the duration of a watch on the API server is drawn
-_OPTIONAL_SECONDS = 30  # between looks at a namespace in which the viewer needs no right
-_STRANDED_SECONDS = 5  # between looks at a stranded namespace
-_TELL_AFTER_FAILURES = 7  # earlier failures are not logged, because a new grant takes a moment
+_OPTIONAL_SECONDS = 30  # between checks of a namespace in which the viewer needs no right
+_STRANDED_SECONDS = 5  # between checks of a stranded namespace
+_LOG_AFTER_FAILURES = 7  # earlier failures are not logged, because a new grant takes a moment
 _OPENING_AT_ONCE = 8
 _LISTING_AT_ONCE = 4
 
@@ -75,7 +75,7 @@ class Merge:
 
 
 class NamespaceWatch:
-    """Keeps the client's cache of one kind true in one namespace."""
+    """Keeps the client's cache of one kind correct in one namespace."""
 
     def __init__(self, merge: Merge, namespace: str) -> None:
         self._merge = merge
@@ -224,7 +224,7 @@ class NamespaceWatch:
         self._has_expired = False
 
     async def _poll(self) -> None:
-        """Stands in for a watch where the viewer's own Role allows only a list. Any change raises ListAgain."""
+        """Lists the namespace in place of a watch that the viewer's own Role forbids. Any change raises ListAgain."""
         if cursor := self._cursor:
             await self._renew(cursor)
         self._client.troubles.read_worked(self._view.read.resource, self._namespace)
@@ -236,7 +236,7 @@ class NamespaceWatch:
         async with self._pages() as pages:
             async for page in pages:
                 # What has changed since the cursor is still to come on the watch.
-                await self._outbox.send_items(self._namespace, "MODIFIED", self._included(page, cursor))
+                await self._outbox.send_items(self._namespace, "MODIFIED", self._unchanged_items(page, cursor))
         self._must_show_anew = False
 
     async def _leave(self, cursor: Cursor) -> None:
@@ -276,7 +276,7 @@ class NamespaceWatch:
             return is_unchecked or self._namespace in self._outbox.position.stranded
 
     async def _holds_operators_object(self) -> bool:
-        """Whether the namespace holds an object that would hold a drain, so not one that every namespace is given."""
+        """Whether the namespace has an object that a drain would wait for."""
         view = self._view
         async with self._merge.listing, aclosing(view.upstream.metadata(self._namespace)) as objects:
             async for meta in objects:
@@ -294,7 +294,7 @@ class NamespaceWatch:
         count = 0
         async with self._pages(version) as pages:
             async for page in pages:
-                items = page.items if version else self._included(page, cursor)
+                items = page.items if version else self._unchanged_items(page, cursor)
                 self._outbox.partial.add(namespace)
                 await self._outbox.send_items(namespace, "DELETED", items)
                 self._view.scopes.note_leaving(self._client.id.scope, namespace)
@@ -303,8 +303,8 @@ class NamespaceWatch:
             raise ListAgain(f"namespace {namespace} has left, and has changed since")
 
     async def _recover(self, error: ApiError) -> None:
-        """Notes an error that may be this namespace's alone, and waits before the next try. Raises any other error."""
-        if not (stays_local(error) or isinstance(error, Expired | NoAnswer)):
+        """Notes an error that may concern only this namespace, and waits before the next try. Raises any other."""
+        if not (may_be_one_namespace_only(error) or isinstance(error, Expired | NoAnswer)):
             raise error
         view = self._view
         namespace = self._namespace
@@ -349,16 +349,16 @@ class NamespaceWatch:
         if is_forbidden or self._merge.state.lacks(namespace):
             self._lose(str(error))
         self._client.troubles.read_failed(resource, namespace, str(error))
-        if self._failures == _TELL_AFTER_FAILURES and not isinstance(error, NoAnswer):
+        if self._failures == _LOG_AFTER_FAILURES and not isinstance(error, NoAnswer):
             log.warning("cannot show %s in %s to %s: %s", resource, namespace, self._client.id.username, error)
-        if self._failures >= _TELL_AFTER_FAILURES and is_forbidden:
+        if self._failures >= _LOG_AFTER_FAILURES and is_forbidden:
             self._merge.fence.note_forbidden(self._client, f"watch {resource} in {namespace}")
 
     def _lose(self, cause: str = "") -> None:
         """Tells the fence that this watch lacks the namespace, so that writes there are refused."""
         self._client.fence.lost(self._merge.state, self._namespace, cause)
 
-    def _included(self, page: Page, cursor: Cursor) -> list[Raw]:
+    def _unchanged_items(self, page: Page, cursor: Cursor) -> list[Raw]:
         """Returns the items of a page that have not changed since the cursor."""
         codec = self._view.upstream.codec
         return [item for item in page.items if cursor.includes(version_number(codec.read_item(item).resource_version))]

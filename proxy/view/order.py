@@ -1,9 +1,9 @@
 """Keeping a merged watch's events from overtaking the client's own writes.
 
 A controller compares the last version in its cache with the version of its last write, to know that the cache has that
-write. On a merged watch each namespace arrives by itself, so a later event of another namespace could come first, which
-is to *overtake* the write. The proxy sees the client's writes, and holds such an event until the write's own event has
-been passed on.
+write. On a merged watch each namespace arrives separately. So a newer event from another namespace could *overtake* the
+write, that is reach the client before the write's own event. The proxy sees the client's writes, and holds the newer
+event back until the write's own event has been sent.
 
 `forward.writes` records each write in the client's `OwnWrites`. Each merged watch *follows* those records with a
 `WriteOrder`, which its `Outbox` asks before it sends an event.
@@ -19,8 +19,8 @@ from nsgate.core.base.tasks import with_timeout
 from nsgate.proxy.replies import ListAgain
 
 _MAX_WRITES = 1024  # how many of one client's writes to one resource are remembered
-_ANSWER_SECONDS = 1.0  # a write that is still unanswered this long after an event was not stored before that event
-_FILTERED_SECONDS = 1.0  # a write whose event has not come this long after its answer does not match the selectors
+_ANSWER_SECONDS = 1.0  # how long an event waits for a write's answer; a slower write is taken to be newer
+_FILTERED_SECONDS = 1.0  # how long after a write's answer a watch with selectors expects the write's event
 _PATIENCE_SECONDS = 5.0  # how long an event waits for the events of older writes, before the client must list again
 
 
@@ -31,7 +31,7 @@ class OwnWrite:
     namespace: str
     version: int = 0  # stays 0 if the write stored nothing
     answered: asyncio.Event = field(default_factory=asyncio.Event)
-    answered_at: float = 0
+    answered_at: float = 0  # by the event loop's clock
 
 
 class OwnWrites:
@@ -112,7 +112,7 @@ class WriteOrder:
         self._progress.clear()
 
     async def writes_before_now(self, namespace: str) -> list[OwnWrite]:
-        """Returns the writes in other namespaces that an event which has just come from `namespace` could overtake.
+        """Returns the writes outside `namespace` that an event could overtake, if the event has arrived just now.
 
         A write's version is known only from its answer, so this first waits a moment for the writes that are
         unanswered. It also drops from the queue the writes whose events are no longer awaited.

@@ -1,4 +1,10 @@
-"""Where the namespaces of a merged watch put their events. It keeps them in order, and keeps the client's position."""
+"""Sending the events of all namespaces of a merged watch to the client, and recording what the client then has.
+
+The record is a *position*, which has a *cursor* for each namespace: the version up to which the client has it. A client
+can resume only from a version that it was sent just once, as `resume` explains. Where the last event has no such
+version, a client that allows bookmarks is sent one. The outbox also holds back an event that would overtake one of the
+client's own writes, as `order` explains.
+"""
 
 import asyncio
 from collections import deque
@@ -18,18 +24,20 @@ from nsgate.proxy.view.resume import Cursor, Position, Sender
 from nsgate.proxy.view.stream import Stream
 from nsgate.proxy.view.view import View
 
-_GATHER_SECONDS = 0.05  # before a bookmark lifts the last version back to the highest
-_QUIET_SECONDS = 1  # before a bookmark gives the client a version that it can resume from
-_BOOKMARK_SECONDS = 60
-_MAX_UNSENT_BYTES = 32 << 20
-_COUNTED = {"ADDED": 1, "DELETED": -1}
+_GATHER_SECONDS = 0.05  # the wait after an event that is out of order, so that one bookmark follows a burst of them
+_QUIET_SECONDS = 1  # the wait for a bookmark, while the client has no version to resume from
+_BOOKMARK_SECONDS = 60  # the wait for a bookmark otherwise
+_MAX_BOOKMARKED = 16  # how many bookmarks' versions are remembered
+_MAX_UNSENT_BYTES = 32 << 20  # read from the API server and not yet passed on, in all namespaces together
+_COUNT_CHANGE = {"ADDED": 1, "DELETED": -1}  # how an event changes a namespace's number of objects
 
 
 class Outbox:
-    """An event is put in the same step as its change to `position`, so a cancellation leaves the two agreeing.
+    """Puts one merged watch's events on its stream, and keeps `position` up to date.
 
-    The exception is a namespace that is sent or withdrawn as a whole. Meanwhile it is `partial`, its cursor does not
-    say what the client has, and the watch cannot be resumed.
+    No await comes between sending an event and recording it, so the position is right even after a cancellation. The
+    exception is a namespace whose objects are all being sent as ADDED or DELETED. Meanwhile that namespace is in
+    `partial`, its cursor does not say what the client has, and the watch cannot be resumed.
     """
 
     _order: WriteOrder
@@ -38,17 +46,23 @@ class Outbox:
     def __init__(self, view: View, stream: Stream, position: Position) -> None:
         self.position = position
         self.partial: set[str] = set()
-        self._view, self._stream, self._codec = view, stream, view.upstream.codec
-        self._last = version_number(position.version)
-        self._bookmarked: deque[str] = deque([position.version], maxlen=16)  # versions that a live event may yet have
-        self._unsent: dict[str, int] = {}  # bytes that have been read of each namespace's next events
-        self._unsent_bytes = 0
-        self._disturbed, self._none_partial = asyncio.Event(), asyncio.Event()
+        self._view = view
+        self._stream = stream
+        self._codec = view.upstream.codec
+        self._last_version = version_number(position.version)  # of the last event that was sent
+        # The first version, and those of recent bookmarks. A live event that has one of these sends it a second time.
+        self._bookmarked: deque[str] = deque([position.version], maxlen=_MAX_BOOKMARKED)
+        self._unsent: dict[str, int] = {}  # by namespace: the bytes that have been read and not yet passed on
+        self._unsent_bytes = 0  # the sum of those
+        self._needs_bookmark = asyncio.Event()  # set by an event that is out of order, or cannot be resumed from
+        self._cursor_set = asyncio.Event()  # wakes `wait_until_none_partial`
 
     @contextmanager
     def open(self) -> Iterator[None]:
-        """Events may be sent within this. At its end the position is kept, for the client to resume from."""
-        view, positions, key = self._view, self._view.client.positions, self._view.read.key
+        """Lets events be sent until the block ends, and then keeps the position if the client can resume from it."""
+        view = self._view
+        positions = view.client.positions
+        key = view.read.key
         has_selectors = view.read.has_selectors or view.way == "tagged"
         with (
             view.client.own_writes.following(view.read.resource) as own_writes,
@@ -61,13 +75,15 @@ class Outbox:
                 yield
             finally:
                 positions.note_latest(key, self.position)
-                if not self.partial and (not self._sender.twins or self.position.version in self._bookmarked):
+                # Twins, which are identical watches of one client, send the same events but never the same bookmark.
+                is_own_version = not self._sender.twins or self.position.version in self._bookmarked
+                if is_own_version and not self.partial:
                     positions.keep_watch(key, self.position)
 
     async def follow(self, namespace: str, upstream: Reader) -> AsyncGenerator[None]:
         """Sends the live events of a namespace that has a cursor, and yields after each batch.
 
-        Nothing is read while the client is behind, so the API server holds the rest.
+        Nothing is read while the stream's buffer is full, so a slow client's events wait on the API server.
         """
 
         async def read() -> bytes:
@@ -81,7 +97,7 @@ class Outbox:
         try:
             async for lines in lines_of(read):
                 await self._pass_on(namespace, lines)
-                self._count_unsent(namespace, -sum(map(len, lines)) - len(lines))
+                self._count_unsent(namespace, -sum(map(len, lines)) - len(lines))  # with a newline for each line
                 yield
         finally:
             self._unsent_bytes -= self._unsent.pop(namespace, 0)
@@ -91,7 +107,9 @@ class Outbox:
         self._unsent_bytes += size
 
     async def _pass_on(self, namespace: str, lines: list[bytes]) -> None:
-        writes, cursors = await self._order.writes_before_now(namespace), self.position.cursors
+        """Sends a batch of events and advances the cursor. The API server's own bookmarks only advance the cursor."""
+        writes = await self._order.writes_before_now(namespace)
+        cursors = self.position.cursors
         for line in lines:
             event_type, meta = self._codec.read_event(line)
             version = meta.resource_version
@@ -100,7 +118,7 @@ class Outbox:
                     await self._order.wait_for_older(writes, version_number(version))
                 self._put(line, version, can_resume=version not in self._bookmarked)
             cursor = cursors[namespace]
-            objects = None if cursor.objects is None else cursor.objects + _COUNTED.get(event_type, 0)
+            objects = None if cursor.objects is None else cursor.objects + _COUNT_CHANGE.get(event_type, 0)
             cursors[namespace] = Cursor(version or cursor.version, objects)
             self._order.note_progress()
 
@@ -114,42 +132,43 @@ class Outbox:
             await self._stream.nearly_flushed()
 
     def set_cursor(self, namespace: str, cursor: Cursor | None) -> None:
-        """The client now has all of the namespace, or with None nothing of it."""
+        """Records that the client has all of a namespace up to the cursor, or with None that it has no object there."""
         if cursor:
             self.position.cursors[namespace] = cursor
         else:
             self.position.cursors.pop(namespace, None)
         self.partial.discard(namespace)
         self._order.note_progress()
-        self._none_partial.set()
+        self._cursor_set.set()
 
     async def wait_until_none_partial(self) -> None:
         while self.partial:
-            self._none_partial.clear()
-            await self._none_partial.wait()
+            self._cursor_set.clear()
+            await self._cursor_set.wait()
 
     async def keep_sending_bookmarks(self) -> None:
+        """Sends the highest version after events that were out of order, and the present version at intervals."""
         while True:
+            seconds = _BOOKMARK_SECONDS if self.position.version else _QUIET_SECONDS
             try:
-                await with_timeout(
-                    self._disturbed.wait(), _BOOKMARK_SECONDS if self.position.version else _QUIET_SECONDS
-                )
+                await with_timeout(self._needs_bookmark.wait(), seconds)
             except TimeoutError:
                 await self.send_present_version()
             else:
                 await asyncio.sleep(_GATHER_SECONDS)
-                self._disturbed.clear()
+                self._needs_bookmark.clear()
                 self._send_highest_version()
 
     async def send_present_version(self, *, is_last: bool = False) -> None:
-        """Sends a bookmark that the client can resume from, if the API server has a version that was never sent.
+        """Sends a bookmark that the client can resume from, if the API server has a higher version than any sent.
 
-        With `is_last`, no more events can come. The bookmark is then left out if it would have to wait for one.
+        With `is_last`, no more events can come. The bookmark is then left out if it would have to wait for an event.
         """
         version = ""
         with suppress(ApiError):
             version = (await self._view.probe()).version
-        writes, number = await self._order.writes_before_now(""), version_number(version)
+        number = version_number(version)
+        writes = await self._order.writes_before_now("")
         if not (is_last and self._order.would_overtake(writes, number)):
             with suppress(ListAgain):
                 await self._order.wait_for_older(writes, number)
@@ -159,23 +178,27 @@ class Outbox:
         self._send_highest_version()
 
     def _send_highest_version(self) -> None:
-        """A client takes the last version that it was sent for how far its cache has come."""
-        if self._last < self.position.highest:
-            self._put(self._codec.bookmark(str(self.position.highest)), str(self.position.highest), can_resume=False)
-            self._disturbed.clear()
+        """Sends a bookmark with the highest version so far, if the last event had a lower one.
+
+        A client judges how fresh its cache is by the last version that it was sent.
+        """
+        if self._last_version < self.position.highest:
+            version = str(self.position.highest)
+            self._put(self._codec.bookmark(version), version, can_resume=False)
+            self._needs_bookmark.clear()
 
     def _put(self, event: bytes, version: str, *, can_resume: bool) -> None:
-        """Only a version that has never been sent before can be resumed from."""
+        """Queues an event and records its version. `can_resume` is false if the version may have been sent before."""
         self._view.client.positions.forget(self._view.read.key, version)
         self.position.version = version if can_resume else ""
-        self._last = version_number(version)
-        self.position.highest = max(self.position.highest, self._last)
-        self._sender.highest = max(self._sender.highest, self._last)
+        self._last_version = version_number(version)
+        self.position.highest = max(self.position.highest, self._last_version)
+        self._sender.highest = max(self._sender.highest, self._last_version)
         self._stream.put(event)
-        if self._last < self.position.highest or not can_resume:
-            self._disturbed.set()
+        if self._last_version < self.position.highest or not can_resume:
+            self._needs_bookmark.set()
 
     def _has_sent(self, namespace: str, version: int) -> bool:
-        """A namespace that the client does not see holds nothing back."""
+        """Whether a namespace has been sent up to a version. One that the client does not see at all counts as sent."""
         cursor = self.position.cursors.get(namespace)
         return version <= version_number(cursor.version) if cursor else namespace not in self.partial

@@ -40,12 +40,12 @@ from nsgate.proxy.view.merged_watch import MergedWatch
 from nsgate.proxy.view.rights import Rights, Way, is_read_as_proxy
 from nsgate.proxy.view.stream import Stream
 from nsgate.proxy.view.tagged_watch import TaggedWatch
-from nsgate.proxy.view.upstream import Upstream, stays_local
+from nsgate.proxy.view.upstream import Upstream, may_be_one_namespace_only
 from nsgate.proxy.view.view import STILL_TAGGING, View
 from nsgate.proxy.visit import Visit
 
 log = logging.getLogger("nsgate")
-_TOKEN_SECONDS = 5  # between looks at an open watch's token
+_TOKEN_SECONDS = 5  # between reviews of an open watch's token
 _ENDING_SECONDS = 2  # how long a proxy that stops waits for its merged watches to end
 _ENDING_POLL_SECONDS = 0.02
 _INVALID = (400, 422)  # after these, the same watch will never be accepted
@@ -262,7 +262,7 @@ class Reads:
         if isinstance(error, Unauthorized):
             client.fence.token_refused()
         client.fence.turned_away(read.key)
-        if stays_local(error) or isinstance(error, NoAnswer):
+        if may_be_one_namespace_only(error) or isinstance(error, NoAnswer):
             cause = str(error.body.get("message") or error).removeprefix("nsgate proxy: ")
             client.troubles.read_failed(read.resource, "", cause)
 

@@ -1,7 +1,8 @@
 """What a client of the merged view has been sent, kept so that its watch can resume.
 
-Events of different namespaces arrive out of order, so a version alone does not say what came before it. A version does
-say that when it was the last thing sent, and was sent only once. From any other version the client must list again.
+A client resumes a watch by naming the last version that it was sent. But events of different namespaces arrive out of
+order, so that version does not tell the proxy what the client has. The proxy therefore keeps a position under the last
+version of each list and watch, if that version was sent only once. From any other version the client must list again.
 
     cursor     up to which version the client has one namespace, and how many objects that makes
     position   the cursors of all namespaces, for one list or watch
@@ -28,10 +29,10 @@ _Key = TypeVar("_Key")
 
 
 class Cursor(NamedTuple):
-    """The client has a namespace's objects as they were at `version`. The proxy remembers only their number."""
+    """How much the client has of one namespace: the objects as they were at `version`, and their number."""
 
     version: str
-    objects: int | None = None  # None if the client did not read its list this far
+    objects: int | None = None  # None if this proxy has not listed the namespace to its end
 
     def includes(self, version: int) -> bool:
         """Whether an object whose present version is `version` has not changed since the cursor."""
@@ -46,7 +47,7 @@ class Position:
     cursors: dict[str, Cursor] = field(default_factory=dict)  # by namespace
     stranded: set[str] = field(default_factory=set)  # namespaces that have left with objects that must not vanish
     highest: int = 0  # the highest version that the client has been sent
-    doubtful: set[str] = field(default_factory=set)  # namespaces that a later page, from another proxy, may leave out
+    doubtful: set[str] = field(default_factory=set)  # namespaces that another proxy may leave out of a later page
 
     def for_watch(self) -> "Position":
         """Returns a copy of this position for a watch to go on from.
@@ -68,7 +69,10 @@ class Position:
 
 @dataclass(eq=False)
 class Sender:
-    """One open watch. Twins send the same versions, and such a version does not say whose position is meant."""
+    """The highest version that one open watch has sent, and the watch's twins.
+
+    A version that two twins have sent names two positions. So each twin needs a bookmark that no other has sent.
+    """
 
     highest: int = 0  # the highest version that this watch, or a twin that has ended, has sent
     twins: list["Sender"] | None = None  # all open watches with this key, once there has been more than one
@@ -80,7 +84,7 @@ class Sender:
 
 
 class _Kept(NamedTuple):
-    at: float
+    at: float  # when the position was stored
     position: Position
 
 
@@ -123,7 +127,10 @@ class Positions:
         return kept.position if kept else Position("")
 
     def keep_list(self, key: str, position: Position) -> None:
-        """Keeps a new list's position. Of the key's earlier positions only the last stays, for a second informer."""
+        """Keeps a new list's position.
+
+        The key's earlier positions are dropped, except the last, as a second informer with that key may still need it.
+        """
         earlier_versions = [version for kept_key, version in self._kept if kept_key == key]
         for version in earlier_versions[:-1]:
             self.forget(key, version)
@@ -132,8 +139,8 @@ class Positions:
     def keep_watch(self, key: str, position: Position) -> None:
         """Keeps the position at which a watch has ended, if it has a version to resume by.
 
-        A position that is kept at the same version stands, as it is that of a list which came after the watch's last
-        event.
+        A position that is already kept at that version is not replaced, as it comes from a list made after the watch's
+        last event.
         """
         if position.version:
             self._keep(key, self.get(key, position.version) or position)
@@ -172,7 +179,7 @@ class Positions:
     def expire(self) -> None:
         """Forgets the positions that are too old to resume from.
 
-        Callers whose token names no Pod may be anyone, so what one of them had in its cache is forgotten too.
+        Callers whose token names no Pod cannot be told apart, so for them the old records of `latest` go too.
         """
         oldest = self._clock() - _KEPT_SECONDS
         self._kept = _newer_than(oldest, self._kept)
@@ -180,7 +187,7 @@ class Positions:
             self._latest = _newer_than(oldest, self._latest)
 
     def shrink(self) -> None:
-        """Forgets what a Pod that is probably gone has in its caches, except where a namespace is stranded.
+        """Frees the records of `latest` for a Pod that is probably gone, except those with a stranded namespace.
 
         If the Pod does come back, the keeper's record of grants still keeps its lists from leaving a namespace out.
         """

@@ -45,7 +45,7 @@ class Rights:
         self._api = api
         self._role_rules: TTLCache[str, list[Json]] = TTLCache(_MAX_REMEMBERED, _ROLE_SECONDS)
         # By client, verb and resource: the reads that are allowed in no served namespace. Each value is the seconds
-        # for which that answer stands.
+        # for which that answer is remembered.
         self._refused: TLRUCache[tuple[ClientId, str, str], float] = TLRUCache(
             _MAX_REMEMBERED, lambda _question, seconds, now: now + seconds
         )

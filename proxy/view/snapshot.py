@@ -23,7 +23,7 @@ from nsgate.core.kube.watch.pager import Page
 from nsgate.core.kube.watch.store import version_number
 from nsgate.proxy.replies import ListAgain, being_replaced, own_error
 from nsgate.proxy.view.resume import Cursor, Position
-from nsgate.proxy.view.upstream import PAGE_BYTES, stays_local
+from nsgate.proxy.view.upstream import PAGE_BYTES, may_be_one_namespace_only
 from nsgate.proxy.view.view import Access, View
 
 _AHEAD = 4  # how many namespaces are read at once, while their pages are small
@@ -165,7 +165,7 @@ class Snapshot:
                     raise self._unreadable(namespace, error) from None
                 await asyncio.sleep(_FORBIDDEN_PAUSE_SECONDS)
             except ApiError as error:
-                if stays_local(error):
+                if may_be_one_namespace_only(error):
                     raise self._unreadable(namespace, error) from None
                 raise
         if released := view.scopes.released_namespace(view.client.id):

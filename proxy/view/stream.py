@@ -13,10 +13,11 @@ from nsgate.core.base.tasks import alongside, wakings, with_timeout
 from nsgate.core.kube.errors import ApiError
 from nsgate.proxy.replies import status_of
 
-_MAX_BYTES = 4 << 20
-_STALL_SECONDS = 3.0
-_LAST_FLUSH_SECONDS = 30
-_BATCH_BYTES = 256 << 10
+_BUFFER_BYTES = 4 << 20
+_BATCH_BYTES = 256 << 10  # events are gathered into one write until they reach this size
+_STALL_SECONDS = 3.0  # a client that reads nothing for this long while the buffer is full is cut off
+_LAST_FLUSH_SECONDS = 30  # for the client to read what is left when the watch ends
+_CLOSE_SECONDS = 2  # for the client to confirm that a WebSocket is closed
 
 
 class Stream:
@@ -29,17 +30,20 @@ class Stream:
     def __init__(self, request: web.BaseRequest) -> None:
         self.response: web.StreamResponse
         if request.headers.get("Upgrade", "").lower() == "websocket":
-            self.response = web.WebSocketResponse(compress=False, timeout=2)
+            self.response = web.WebSocketResponse(compress=False, timeout=_CLOSE_SECONDS)
         else:
             headers = {"Content-Type": "application/json", "Cache-Control": "no-cache, private"}
             self.response = web.StreamResponse(headers=headers)
-        self.ending = asyncio.Event()  # the watch is to end in good order
-        self.failed = False  # the watch has ended in a way after which clients back off
-        self.error: ApiError | None = None  # what its ERROR event said
+        self.ending = asyncio.Event()  # set when the watch is to end with no ERROR event
+        self.failed = False  # the watch has ended badly, so the client may back off before it opens the next
+        self.error: ApiError | None = None  # the error that was sent as an ERROR event
         self._request = request
-        self._waiting: deque[bytes] = deque()
-        self._queued_bytes = self._sent_bytes = 0
-        self._wake, self._progress, self._broken_off = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._waiting: deque[bytes] = deque()  # the buffer: events that are not written yet
+        self._queued_bytes = 0  # since the watch began
+        self._sent_bytes = 0  # since the watch began
+        self._wake_writer = asyncio.Event()
+        self._progress = asyncio.Event()  # wakes those who wait for `_sent_bytes` to grow
+        self._broken_off = asyncio.Event()
 
     def put(self, event: bytes) -> None:
         if not self.error:
@@ -64,8 +68,8 @@ class Stream:
         await self._wait_until_sent(self._queued_bytes - _BATCH_BYTES)
 
     async def room(self) -> None:
-        """Waits while the buffer is full. Cuts the client off if it reads nothing meanwhile."""
-        while self._queued_bytes - self._sent_bytes > _MAX_BYTES:
+        """Waits while the buffer is full. Raises ConnectionAbortedError if the client stops reading."""
+        while self._queued_bytes - self._sent_bytes > _BUFFER_BYTES:
             try:
                 await with_timeout(self._progress.wait(), _STALL_SECONDS)
             except TimeoutError:
@@ -73,12 +77,15 @@ class Stream:
                 raise ConnectionAbortedError("the client does not read") from None
 
     async def serve(self, work: Coroutine[Any, Any, None]) -> None:
-        """Sends what `work` puts, and its error if it raises one. The reply is left to be ended."""
+        """Begins the reply, runs `work`, and writes the events that `work` puts. An ApiError becomes an ERROR event.
+
+        After any other error, or a cancellation, the connection is aborted. Otherwise aiohttp ends the reply later.
+        """
         has_ended_in_order = False
         try:
             with suppress(OSError):
                 await self.response.prepare(self._request)
-                await alongside(self._work_and_flush(work), self._write(), self._listen())
+                await alongside(self._work_and_flush(work), self._keep_writing(), self._read_websocket())
                 has_ended_in_order = True
         finally:
             work.close()
@@ -88,7 +95,7 @@ class Stream:
     def _append(self, event: bytes) -> None:
         self._waiting.append(event)
         self._queued_bytes += len(event)
-        self._wake.set()
+        self._wake_writer.set()
 
     async def _wait_until_sent(self, size: int) -> None:
         while self._sent_bytes < size:
@@ -106,15 +113,16 @@ class Stream:
         assert self.error
         raise self.error
 
-    async def _write(self) -> None:
-        async for _ in wakings(self._wake):
+    async def _keep_writing(self) -> None:
+        async for _ in wakings(self._wake_writer):
             while self._waiting:
-                await self._write_some()
+                await self._write_batch()
                 self._progress.set()
                 self._progress.clear()
 
-    async def _write_some(self) -> None:
-        batch, size = [], 0
+    async def _write_batch(self) -> None:
+        batch = []
+        size = 0
         while self._waiting and size < _BATCH_BYTES:
             batch.append(self._waiting.popleft())
             size += len(batch[-1])
@@ -125,8 +133,9 @@ class Stream:
             await self.response.write(b"\n".join([*batch, b""]))
         self._sent_bytes += size
 
-    async def _listen(self) -> None:
+    async def _read_websocket(self) -> None:
+        """Reads a WebSocket, which makes aiohttp answer its pings, and raises once the client has closed it."""
         if isinstance(self.response, web.WebSocketResponse):
-            async for _ in self.response:  # which answers pings
+            async for _ in self.response:
                 pass
             raise ConnectionResetError

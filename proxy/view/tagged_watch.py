@@ -1,9 +1,9 @@
 """A watch on a tagged kind: one watch on the API server, under the proxy's token, whose events pass through in order.
 
 `Reads` makes one `TaggedWatch` for each such request. The scope's tag selects the objects, so joins and leaves arrive
-as ordinary events, as the keeper changes the tags. What remains is to tell the fence when a namespace is *synced*, so
-that the client has all of it. That is so once the keeper's *backfill*, its tagging of the objects there, has ended, and
-the newest object has been sent. A *survey*, a list of the namespace's metadata, finds that object's version.
+as ordinary events, as the keeper changes the tags. What remains is to tell the fence when a namespace is *synced*,
+which means that the client has all of it. For that, the keeper must have tagged the objects there (the *backfill*), and
+the newest object must have been sent. A *survey*, a list of the namespace's metadata, finds that object's version.
 
 A kind with a *stage* above 0 is shown last. Its stream waits at a joining namespace's first object until it is the
 kind's *turn* there, which comes when the other kinds have been sent and writes pass.
@@ -33,7 +33,7 @@ _ONE_BY_ONE = 20  # up to this many namespaces are surveyed one by one, and more
 _HOLD_SECONDS = 5  # the longest that one joining namespace keeps the others waiting
 _SURVEYS_AT_ONCE = 4
 _MAX_SURVEY_BACKOFF_SECONDS = 10
-_MAX_TAG_BACKOFF_SECONDS = 2  # between looks at an object that has lost its tag
+_MAX_TAG_BACKOFF_SECONDS = 2  # between checks of an object that has lost its tag
 
 
 class TaggedWatch:
@@ -53,7 +53,7 @@ class TaggedWatch:
         self._sending = asyncio.Lock()  # keeps live events apart from objects that are sent anew
         self._progress = asyncio.Event()  # wakes those who wait for `_version` to advance
         self._surveying = asyncio.Semaphore(_SURVEYS_AT_ONCE)
-        self._catching_up: dict[str, asyncio.Task[None]] = {}  # for each namespace that is not synced yet
+        self._catching_up: dict[str, asyncio.Task[None]] = {}  # by namespace: the task that will mark it as synced
         self._turns: dict[str, asyncio.Event] = {}  # set for a joining namespace whose events may pass
         self._tag_restored: set[str] = set()  # uids of objects whose DELETED was kept back
 
@@ -138,12 +138,12 @@ class TaggedWatch:
         """
         try:
             async for lines in lines_of(upstream):
-                passes_unread = not self._view.stage and self._read.flag("allowWatchBookmarks")
-                first_to_read = -1 if passes_unread else 0
+                can_skip_decoding = not self._view.stage and self._read.flag("allowWatchBookmarks")
+                first_to_decode = -1 if can_skip_decoding else 0
                 async with self._sending:
-                    for line in lines[:first_to_read]:
+                    for line in lines[:first_to_decode]:
                         self._stream.put(line)
-                    for line in lines[first_to_read:]:
+                    for line in lines[first_to_decode:]:
                         await self._pass_event(line)
                 await self._stream.nearly_flushed()  # the API server ends a watch that stays behind
         except (NoAnswer, ClientError, TimeoutError):
@@ -190,7 +190,7 @@ class TaggedWatch:
             return False
         path = self._upstream.kind.path(meta.namespace)
         query = {"fieldSelector": f"metadata.name={meta.name}"}
-        looks = 0
+        checks = 0
         while meta.namespace in self._client.served:
             page = await view.own_api.page(path, query, METADATA_LIST)
             found = next(page.objects(), None)
@@ -201,8 +201,8 @@ class TaggedWatch:
                 self._client.troubles.read_worked(read.resource, meta.namespace)
                 return view.scope.tag.is_on(labels)  # false if the key now has another operator's value
             self._client.troubles.read_failed(read.resource, meta.namespace, f"{meta.name} has lost its tag")
-            looks += 1
-            await asyncio.sleep(backoff(looks, _MAX_TAG_BACKOFF_SECONDS))
+            checks += 1
+            await asyncio.sleep(backoff(checks, _MAX_TAG_BACKOFF_SECONDS))
         return False
 
     def _note_move(self, namespace: str) -> None:

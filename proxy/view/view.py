@@ -1,7 +1,6 @@
 """Which namespaces one read covers, and what it means when one of them cannot be read.
 
-`Reads` makes a `View` for each merged list and each watch that the proxy answers itself, and the code that answers asks
-the view.
+`Reads` makes a `View` for each merged list, and for each watch that the proxy answers itself.
 
     served    a namespace of the scope, or with shards of this Pod's share
     covered   a served namespace, or the viewer's own namespace if the read goes under the viewer's token
@@ -24,10 +23,10 @@ from nsgate.proxy.requests import Read
 from nsgate.proxy.scopes import Scopes
 from nsgate.proxy.view.joining import stage_of
 from nsgate.proxy.view.rights import Way, is_read_as_proxy
-from nsgate.proxy.view.upstream import Probe, Upstream, stays_local
+from nsgate.proxy.view.upstream import Probe, Upstream, may_be_one_namespace_only
 
 STILL_TAGGING = "its objects are still being tagged"
-_PROBED = 3  # how many namespaces are asked for the present version, before the proxy asks under its own token
+_MAX_PROBED = 3  # how many namespaces are asked for the present version, before the proxy asks under its own token
 
 
 class Access(Enum):
@@ -89,8 +88,8 @@ class View:
     def must_not_vanish(self, namespace: str) -> bool:
         """Whether a namespace has left but still exists, and the operator would take this kind's objects for deleted.
 
-        That holds for the kinds under `drain.objects`, and for a custom kind that would be there if the config listed
-        it.
+        That applies to the kinds under `drain.objects`, and to a custom kind that the config does not list but that
+        would belong under `drain.objects`.
         """
         scope = self.scope
         has_left = namespace not in self.scopes.served(scope.name) and self.scopes.members.get(namespace) is not None
@@ -116,7 +115,7 @@ class View:
         return Access.AWAITED if self.way == "merged" else Access.OPTIONAL
 
     def is_required(self, namespace: str) -> bool:
-        """Whether every proxy fails a list rather than leave the namespace out."""
+        """Whether a 403 from the namespace fails a list on any proxy, even one that has sent the client nothing."""
         return self.access(namespace, had_objects=False) is Access.REQUIRED
 
     def synced_with(self, read: Iterable[str]) -> set[str]:
@@ -131,12 +130,12 @@ class View:
         return synced | optional
 
     async def probe(self) -> Probe:
-        """Asks the API server for its present version. Raises any error that is not one namespace's alone."""
-        for namespace in self.namespaces()[:_PROBED]:
+        """Asks the API server for its present version. Raises any error that concerns more than one namespace."""
+        for namespace in self.namespaces()[:_MAX_PROBED]:
             try:
                 return await self.upstream.probe(namespace)
             except ApiError as error:
-                if not stays_local(error):
+                if not may_be_one_namespace_only(error):
                     raise
         page = await self.own_api.page(NAMESPACES.path(), {"limit": 1}, METADATA_LIST)
         return Probe(page.version, [])
