@@ -68,7 +68,7 @@ class Reviewer:
         counters = self._counters[endpoint.phase]
 
         size = http.content_length
-        reserved = MAX_BYTES if size is None else min(max(size, _MIN_RESERVED_BYTES), MAX_BYTES)
+        reserved = MAX_BYTES if size is None or size > MAX_BYTES else max(size, _MIN_RESERVED_BYTES)
         if self._in_flight_bytes + reserved > MAX_IN_FLIGHT_BYTES:
             counters["throttled"].inc()
             return web.Response(status=429, text="too many reviews at once\n", headers={"Retry-After": "1"})

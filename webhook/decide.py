@@ -45,13 +45,13 @@ class Facts(msgspec.Struct, frozen=True):
     namespace_labels: Labels | None = None
     # The live lists by name. The tag of a scope whose list is absent is left alone.
     lists: Mapping[str, Names] = {}
-    # Whether these facts have held since before the request began, so that the request cannot be racing a change.
+    # Whether these facts are unchanged since before the request began, so that the request cannot be racing a change.
     settled: bool = True
     # The name of the ConfigMap that holds nsgate's config.
     config_map: str = install.CONFIG_MAP
     # The scopes that drain, and in which the keeper has recorded the namespace as a member or as draining.
     held: Collection[str] = ()
-    # The restricted scopes that do not admit the namespace until their guard is registered.
+    # The scopes with `optIn: restricted` that the namespace cannot join until their webhook entry is registered.
     barred: Collection[str] = ()
     # The results of `is_member` by scope and namespace. The webhook reuses one Facts for many reviews.
     _memberships: dict[tuple[str, str], bool | None] = {}
@@ -126,7 +126,7 @@ def scopes_needing_join(request: Request, config: Config, system_ns: str) -> lis
     if request.resource_name != "namespaces" or request.operation not in WRITES:
         return []
 
-    def crosses_border(scope: Scope) -> bool:
+    def joins_or_leaves(scope: Scope) -> bool:
         name = request.object_name
         named = bool(scope.namespaces.from_config_map)
         is_update = request.operation == "UPDATE"
@@ -134,7 +134,7 @@ def scopes_needing_join(request: Request, config: Config, system_ns: str) -> lis
         is_inside = is_eligible(scope, name, request.new.labels, system_ns, named=named)
         return was_inside != is_inside
 
-    return [scope for scope in config.scopes if scope.opt_in == "restricted" and crosses_border(scope)]
+    return [scope for scope in config.scopes if scope.opt_in == "restricted" and joins_or_leaves(scope)]
 
 
 def refuse_join(request: Request, scope: str) -> Verdict:
@@ -155,7 +155,7 @@ def _find_fault(request: Request, scope: Scope, facts: Facts) -> _Fault | None:
     new_labels = request.new.labels
     old_labels = request.old.labels
     label_changed = new_labels.get(tag.key) != old_labels.get(tag.key)
-    if request.sub_resource and not label_changed:
+    if request.sub_resource and not label_changed:  # a write to the status matters only if it changes the tag
         return None
 
     if member:

@@ -25,7 +25,7 @@ log = logging.getLogger("nsgate")
 
 # The API server gives up on a write after 34 seconds, so no write can have raced a change that is older than this.
 SETTLE_SECONDS = 35.0
-_FETCH_SECONDS = 1.5
+_FETCH_SECONDS = 1.5  # the timeout for reading a namespace from the API server
 
 
 class FactLookup:
@@ -117,7 +117,7 @@ class FactLookup:
         self._cached_facts.cache_clear()
 
     def _on_status_changed(self) -> None:
-        """A namespace also counts as changed when the keeper begins or ceases to hold it for a drain."""
+        """Counts a namespace as changed when the keeper adds it to a scope's `held` list, or takes it off."""
         held = self._sources.status.held
         for scope in {*held, *self._last_held}:
             for name in held.get(scope, frozenset()) ^ self._last_held.get(scope, frozenset()):

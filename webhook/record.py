@@ -25,7 +25,7 @@ DROPPED = Counter("nsgate_recordings_dropped", "Reviews that --record could not 
 
 MAX_FILES = 1000
 MAX_FILE_BYTES = 256 << 10
-_MAX_WAITING_BYTES = 48 << 20
+_MAX_WAITING_BYTES = 48 << 20  # the limit on the reviews that are queued to be saved
 _FILE_NAME = re.compile(r"review-[0-9]{20}\.json")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _IDENTIFYING_METADATA = ("name", "generateName", "namespace", "labels", "finalizers", "deletionTimestamp")

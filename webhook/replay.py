@@ -19,6 +19,7 @@ from nsgate.core.kube.selector import Labels
 from nsgate.core.model import install
 from nsgate.core.model.config import Config
 from nsgate.core.model.names import Names, name_pattern
+from nsgate.core.model.opting_in import with_changes
 from nsgate.webhook.decide import Facts, mutate, refuse_join, scopes_needing_join, tagging_scopes, validate
 from nsgate.webhook.record import Circumstances
 from nsgate.webhook.response import Verdict, respond
@@ -126,7 +127,7 @@ def _make_values_text(labels: Json) -> None:
 
 
 def _dig(value: Any, *keys: str) -> Any:
-    """The value under a path of keys, or None where the path leaves the mappings."""
+    """The value under a path of keys, or None if a key is missing or a value on the way is no mapping."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
@@ -173,9 +174,7 @@ def _with_label_changes(request: Request, verdict: Verdict) -> Request:
     """The request as the validating phase sees it, after the mutating phase's verdict has been applied."""
     if not verdict.labels:
         return request
-    merged = {**request.new.labels, **verdict.labels}
-    labels = {key: value for key, value in merged.items() if value is not None}
-    metadata = replace(request.new.meta, labels=labels)
+    metadata = replace(request.new.meta, labels=with_changes(request.new.labels, verdict.labels))
     return replace(request, object=replace(request.new, metadata=metadata))
 
 

@@ -40,8 +40,8 @@ def _patch(
 ) -> str:
     """The JSON Patch for a verdict, in base64. Most reviews get the same few patches, so those are cached.
 
-    A patch into a map that the object lacks would fail the write, whatever the failure policy. So such a map is added
-    whole.
+    A patch into a map that the object lacks would fail the write, whatever the failure policy. So if the object has no
+    labels or no metadata, the patch adds the map itself.
     """
     patch: list[Json] = [{"op": "remove", "path": f"/spec/selector/matchLabels/{_escape(key)}"} for key in unselected]
     if has_labels:

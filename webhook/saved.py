@@ -123,5 +123,5 @@ def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> Json:
 
 
 def _refuse_constant(name: str) -> None:
-    """Python's decoder would accept NaN and Infinity."""
+    """Refuses NaN and Infinity, which Python's decoder would accept."""
     raise ValueError(f"{name} is not valid JSON")

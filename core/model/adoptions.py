@@ -47,14 +47,16 @@ class Choices(Model):
 
     profile: Name | None = Field(
         None,
-        description="The known operator whose choices apply, or `none`; by default it is recognised by its images.",
+        description="The known operator whose profile applies, or `none`; by default it is recognised by its images.",
     )
     namespace: Name | None = Field(None, description="The namespace of nsgate itself, if that is not `nsgate-system`.")
-    operator_namespace: Name | None = Field(None, description="The namespace of the operator's objects that name none.")
+    operator_namespace: Name | None = Field(
+        None, description="The namespace for those of the operator's manifests that do not give one."
+    )
     own_namespace: Boolean | None = Field(
         None,
-        description="Whether the operator keeps its rights in its own namespace; by default it does, but in `default` "
-        "and `kube-*`.",
+        description="Whether the operator keeps its rights in its own namespace; by default it does, unless that is "
+        "`default`, a `kube-*` namespace or nsgate's own.",
     )
     webhooks: Boolean = Field(
         False, description="Whether the operator's own webhooks are called for member namespaces only."

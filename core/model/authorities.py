@@ -45,7 +45,8 @@ def _decode(encoded: str) -> str | None:
 def ca_source(config: Config, system_ns: str, config_map: str, data: Mapping[str, str]) -> CaSource:
     """Where this install keeps its CAs. `config_map` is the name of the config's ConfigMap, and `data` is its data."""
     if needs_webhook(config):
-        return CaSource(REGISTRATIONS[1], "", install.REGISTRATION)
+        _mutating, validating = REGISTRATIONS
+        return CaSource(validating, "", install.REGISTRATION)
     if data.get(install.CA_KEY):
         return CaSource(CONFIG_MAPS, system_ns, config_map)
     return CaSource(SECRETS, system_ns, install.TLS_SECRET)

@@ -21,9 +21,9 @@ from nsgate.core.model.namespaces import Namespaces
 from nsgate.core.model.scope import Scope
 from nsgate.core.model.status import Change, Status
 
-LARGE = "25%"  # an edit that moves more of a scope is announced, also if the scope has no brake
-NOTICE_SECONDS = 3600  # for which a large change is shown
-_EXAMPLES = 3  # of the namespaces that leave, and of those that join
+LARGE = "25%"  # an edit that moves more than this share of a scope is announced, even if the scope has no brake
+NOTICE_SECONDS = 3600  # how long a large change is reported
+_MAX_EXAMPLES = 3  # how many of the leaving namespaces a Change names, and how many of the joining ones
 
 _parse_list_cached = lru_cache(64)(parse_list)
 
@@ -58,9 +58,10 @@ def rule_of(scope: Scope, lists: Mapping[str, Names]) -> MembershipRule:
 
 
 def exceeds(limit: str, old: MembershipRule, new: MembershipRule, before: Set[str], after: Set[str]) -> bool:
-    """Whether an edit moves more than `limit`, which is a number or a percentage. The sets are the rules' members.
+    """Whether an edit moves more namespaces than `limit`, which is a number or a percentage.
 
-    Adding or removing one name is that namespace's own move, and is never too much.
+    `before` and `after` are the members under the `old` and the `new` rule. An edit that keeps the selector and moves
+    one namespace is an ordinary opt-in or opt-out, and never exceeds the limit.
     """
     moved = len(before ^ after)
     if moved == 1 and old.namespaces.selector == new.namespaces.selector:
@@ -79,7 +80,7 @@ def change_between(before: Set[str], after: Set[str]) -> Change:
         members=len(before),
         joining=len(joining),
         leaving=len(leaving),
-        examples=leaving[:_EXAMPLES] + joining[:_EXAMPLES],
+        examples=leaving[:_MAX_EXAMPLES] + joining[:_MAX_EXAMPLES],
     )
 
 
@@ -118,7 +119,7 @@ def with_stored_list(namespaces: Namespaces, stored: Status) -> MembershipRule |
 
 
 def in_force(config: Config, lists: Mapping[str, Names], stored: Status) -> tuple[Config, dict[str, Names]]:
-    """The config and the live lists to go by, given the written ones.
+    """The config and the live lists that apply, which differ from the written ones while the brake holds an edit.
 
     Each scope with a brake gets its accepted rule and list. The lists of `holding` are added from the status.
     """

@@ -21,7 +21,7 @@ class Canary(Model):
 
 
 class Sharding(Model):
-    """The keys of whatever can be sharded."""
+    """The keys that say whether and how a viewer or a controller is sharded."""
 
     sharded: Boolean = Field(
         False,

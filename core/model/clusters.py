@@ -45,6 +45,7 @@ class RemoteCluster:
 
     @property
     def limit(self) -> Names | None:
+        """`only`, compiled for matching."""
         return None if self.only is None else Names(self.only)
 
 
@@ -61,7 +62,8 @@ def read_secret(source: ClusterSource, secret: Json, allowed_commands: Collectio
         only = None
         if source == "argocd":
             name = _argo_name(secret) or name
-            only = parse_list(text_of(_value(secret, "namespaces")), "its namespaces").patterns or None
+            listed = parse_list(text_of(_value(secret, "namespaces")), "its namespaces")
+            only = listed.patterns or None
             context = _argo_context(name, secret)
         else:
             key = "value" if source == "cluster-api" else "kubeconfig"

@@ -1,7 +1,7 @@
 """The encoding in which processes store records for each other in a ConfigMap: JSON, in zstd, in base64.
 
-The proxies' reports for the fence and the gates' records of the shards both use it. They list thousands of namespaces,
-and a ConfigMap holds 1 MiB.
+The proxies' reports and the records of the shards both use it. They list thousands of namespaces, and a ConfigMap
+holds only 1 MiB.
 """
 
 import base64

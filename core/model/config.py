@@ -1,4 +1,4 @@
-"""The whole config: its top-level keys, and the questions that span several scopes.
+"""The whole config: its top-level keys, and the lookups and checks that span several scopes.
 
 `configfile` reads and writes a config. The models under each key are in `scope`, `decorators` and `controllers`.
 """
@@ -82,7 +82,7 @@ class Config(Model):
         "again.",
     )
     scopes: tuple[Scope, ...] = Field(
-        description="The scopes, each of which is a set of namespaces and what follows that set."
+        description="The scopes, each of which is a set of namespaces with the resources and rights that apply there."
     )
     decorators: tuple[Decorator, ...] = Field(
         (), description="Hooks in Metacontroller's protocol that give each member namespace its objects."
@@ -125,7 +125,7 @@ class Config(Model):
 
     @cached_property
     def lists(self) -> tuple[str, ...]:
-        """The names of the ConfigMaps that hold live lists."""
+        """The names of the ConfigMaps that the scopes give under `fromConfigMap`."""
         names = {scope.namespaces.from_config_map for scope in self.scopes}
         return tuple(sorted(name for name in names if name))
 
@@ -194,7 +194,7 @@ class Config(Model):
         return [install.process_name(process)]
 
     def warnings(self) -> list[str]:
-        """What was skipped while reading files, and the selectors of a stored config that nothing can match."""
+        """Messages about the objects that were skipped in decorators' files, and about selectors that cannot match."""
         warnings = list(self._skipped)
         for scope in self.scopes:
             if mistake := scope.namespaces.selector_mistake():
@@ -236,7 +236,7 @@ class Config(Model):
             raise FieldError(str(error), key, index, "scope") from None
 
     def _refuse_shared_tag_keys(self) -> None:
-        """Two scopes that put one label key on one resource would keep undoing each other's tags."""
+        """Refuses two scopes that put one label key on one resource, as they would keep undoing each other's tags."""
         first_user: dict[tuple[str, str], int] = {}  # for a resource and a key, the index of the scope
         for index, scope in enumerate(self.scopes):
             for resource in scope.tagged:

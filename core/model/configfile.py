@@ -17,8 +17,8 @@ from nsgate.core.model.validation import Origin, describe, origin_in, validate
 MAX_BYTES = 256 << 10
 _MAX_MANIFEST_BYTES = 16 * MAX_BYTES
 _SUFFIXES = (".yaml", ".yml", ".json")
-_LISTS = ("scopes", "decorators", "controllers")  # the files' entries are joined
-_SECTIONS = ("settings", "clusters")  # the files' keys are joined, and must agree where they meet
+_LISTS = ("scopes", "decorators", "controllers")  # these lists are concatenated across files
+_SECTIONS = ("settings", "clusters")  # these mappings are merged, and files that give the same key must agree
 
 
 def read_config(*paths: str) -> Config:
@@ -71,7 +71,7 @@ def json_schema() -> Json:
 
 
 def _refuse_impossible_selectors(config: Config, origin: Origin) -> None:
-    """Only a file is refused for such a selector. A config that is stored in a cluster must keep opening."""
+    """Refuses a selector that contradicts itself. Only files are checked, as a stored config must stay readable."""
     for index, scope in enumerate(config.scopes):
         if mistake := scope.namespaces.selector_mistake():
             raise Problem(describe(origin, ("scopes", index, "namespaces", "selector"), mistake))
@@ -137,7 +137,7 @@ class _Merger:
             self._origins.setdefault((key,), (file, (key,)))
 
     def _can_join(self, key: str, given: Any, container: type) -> bool:
-        """Whether both this file's value and the merged one are lists, or dicts. Starts an empty one if needed."""
+        """Whether this file's value and the merged one are both of type `container`. Creates the latter if absent."""
         if not isinstance(given, container):
             return False
         merged = self.value.setdefault(key, container())

@@ -19,7 +19,7 @@ _IMAGE = re.compile(r"\S+")
 
 
 class Write(Model):
-    """A resource that a controller may write in member namespaces. Its name alone may stand for the whole entry."""
+    """A resource that a controller may write in member namespaces. The entry may be written as just the name."""
 
     name: Annotated[Text, AfterValidator(resources.resource_name)] = Field(
         description="The resource, written `plural.group`."
@@ -42,11 +42,11 @@ class OwnController(Sharding):
     """An operator of your own, which runs under an identity of its own."""
 
     name: Annotated[Name, AfterValidator(matching(_SHORT_NAME, "short enough; keep it to 40 characters"))] = Field(
-        description="Up to 40 characters, which name its ServiceAccount, Deployment and Lease `nsgate-operator-NAME`."
+        description="Up to 40 characters; the ServiceAccount, Deployment and Lease are named `nsgate-operator-NAME`."
     )
     scope: Name = Field(description="The scope that the controller reads and serves.")
     module: Annotated[Text, AfterValidator(matching(_MODULE, "a module, or a file's path"))] = Field(
-        description="The module or file with your `Controller`, which `:NAME` may follow."
+        description="The module or file with your `Controller`; add `:NAME` to give the name of its variable."
     )
     image: Annotated[Text, AfterValidator(matching(_IMAGE, "an image reference"))] | None = Field(
         None, description="The image that holds the module; by default nsgate's own."

@@ -25,7 +25,8 @@ def _related_resource(text: str) -> str:
     return namespace + slash + resources.resource_name(resource)
 
 
-# The schema allows a file's name too. `configfile` replaces that name by the file's manifest before validation.
+# The validator does nothing but make the JSON schema allow a file's name too. `configfile` replaces such a name by the
+# file's manifest before validation.
 _ManifestOrFile = Annotated[Manifest, BeforeValidator(lambda given: given, json_schema_input_type=str | Manifest)]
 
 
@@ -72,7 +73,7 @@ class Decorator(Model):
     def finalizer(self) -> str | None:
         """The finalizer that parents get, or None if they need no clean-up.
 
-        The name is Metacontroller's own, so that a move from there strands no parent.
+        The name is the one that Metacontroller uses, so that nsgate can remove finalizers that Metacontroller has set.
         """
         if not self.controller.spec.hooks.finalize and self.on_leave != "delete":
             return None

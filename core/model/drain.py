@@ -1,14 +1,14 @@
 """The states of a namespace in a scope, and the decisions on where a drain begins and ends.
 
 A namespace that opts out first drains: it keeps its tags and grants until the operator has finished there. The keeper
-looks into the namespace from time to time, and feeds what it finds to `next_state`.
+checks the namespace's objects from time to time, and passes the result, a `Look`, to `next_state`.
 
 A drain waits for two things:
 
 - Clean-ups, which are objects with a listed finalizer. A timeout may give up on them.
 - The operator's own objects, which are those under `drain.objects`. An operator takes an object that vanishes for
-  deleted, and may then delete its data. So only a release that keeps the loss from every running operator gives up on
-  those.
+  deleted, and may then delete its data. So only `nsgate release` gives up on those, and only once no running operator
+  can see them vanish.
 """
 
 from enum import Enum, auto
@@ -22,21 +22,21 @@ from nsgate.core.model.scope import Scope
 
 
 class State(Enum):
-    """Where one namespace stands in one scope."""
+    """The state of one namespace in one scope."""
 
     OUT = auto()
     MEMBER = auto()
     DRAINING = auto()  # the namespace has left, or is being deleted, and keeps its tags and grants
-    CLOSING = auto()  # nothing was found to wait for: the tags go, and the grants stay for a second look
-    REOPENED = auto()  # the second look found a finalizer or an object that came meanwhile: the tags come back
+    CLOSING = auto()  # nothing was found to wait for: the tags go, and the grants stay until a second check
+    REOPENED = auto()  # the second check found a finalizer or an object that came meanwhile: the tags come back
     RELEASED = auto()  # the namespace is being deleted, and needs its grants no more
 
 
 class Look(Enum):
-    """What the keeper found when it looked into a namespace that is leaving."""
+    """The result of one check of the objects in a namespace that is leaving."""
 
     BLOCKED = auto()  # there is something to wait for
-    CLEAR = auto()
+    CLEAR = auto()  # there is nothing to wait for
     CUT_SHORT = auto()  # `nsgate release` or the timeout has ended the wait
 
 
@@ -51,7 +51,7 @@ class Wait(Enum):
 DELETION = ": deletion"  # ends the status line for an object that a drain waits for until it is deleted
 LEAVING = (State.DRAINING, State.CLOSING, State.REOPENED)
 HELD = (State.MEMBER, State.DRAINING, State.REOPENED)  # in a scope that drains, these keep their tags and are served
-_AFTER_LOOK = {  # any other look leaves the state as it is
+_AFTER_LOOK = {  # the next state; any other pair leaves the state as it is
     (State.DRAINING, Look.CLEAR): State.CLOSING,
     (State.REOPENED, Look.CLEAR): State.CLOSING,
     (State.CLOSING, Look.CLEAR): State.OUT,
@@ -60,7 +60,7 @@ _AFTER_LOOK = {  # any other look leaves the state as it is
 
 
 class Facts(NamedTuple):
-    """What is known about one namespace and one scope, without looking into the namespace."""
+    """What is known about one namespace and one scope, without reading the namespace's objects."""
 
     member: bool | None  # None while the scope's live list cannot be read
     terminating: bool  # the namespace is being deleted
@@ -69,7 +69,7 @@ class Facts(NamedTuple):
 
 
 def next_state(state: State, facts: Facts, look: Look | None = None) -> State:
-    """The state that follows from the facts, and from a look into the namespace if one was just taken."""
+    """The state that follows from the facts, and from `look` if the namespace's objects were just checked."""
     if state is State.RELEASED:
         return state
     if facts.member is None and not facts.terminating:
@@ -114,10 +114,10 @@ def is_operators(scope: Scope, resource: str, meta: Json) -> bool:
 
 
 def _covers_all_kinds(remains: Remains) -> bool:
-    """Whether the conditions of a namespace that is being deleted tell all that is left in it.
+    """Whether the conditions of a namespace that is being deleted report on every kind that is left in it.
 
-    The namespace controller stops after the Pods while any are left, and then reports on no other kind. A report that
-    covers all kinds names the finalizer of our own grants, which are still there.
+    While any Pod is left, Kubernetes' namespace controller reports on no other kind. nsgate's grants are still in the
+    namespace, so a complete report can be recognised by their finalizer.
     """
     return not remains.undeleted and GRANT_FINALIZER in remains.finalizers
 
@@ -135,7 +135,7 @@ def possibly_left(kinds: list[str], remains: Remains | None) -> list[str]:
 
 
 def in_words(waiting_for: list[str]) -> str:
-    """Puts a drain's list into the sentence "it waits for ...". A drain with an empty list is about to end."""
+    """Completes the sentence "it waits for ...". With an empty list, only the keeper has yet to end the drain."""
     phrases = []
     for line in waiting_for:
         subject = line.removesuffix(DELETION)

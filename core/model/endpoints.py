@@ -1,6 +1,6 @@
 """Metacontroller's `endpointConfigs`, which say where the credentials for a hook's host are stored.
 
-The decorator reads the Secrets and ConfigMaps that they name, and the renderer gives it the right to.
+The decorator reads the Secrets and ConfigMaps that they name, and the renderer gives it the right to read them.
 """
 
 import re

@@ -53,7 +53,7 @@ def reader_binding(scope: str) -> str:
 
 
 def _binding_name(scope: str, role: str, account: str | None = None) -> str:
-    """nsgate:SCOPE:ROLE for a role of the scope's own, and nsgate:SCOPE:ROLE:NAMESPACE:ACCOUNT for any other."""
+    """nsgate:SCOPE:ROLE for the scope's reader or decorator role, and else nsgate:SCOPE:ROLE:NAMESPACE:ACCOUNT."""
     name = f"{install.GRANT_PREFIX}{scope}:{role}"
     return f"{name}:{account.replace('/', ':')}" if account else name
 
@@ -70,7 +70,7 @@ def readers(scope: Scope) -> list[str]:
     processes = []
     if uses_controller(scope):
         processes.append("controller")
-    if _outlasts(scope):  # the keeper reads only where it must see what a grant is still needed for
+    if _outlasts(scope):  # the keeper must see whether the operator has finished, before it removes the bindings
         processes.append("keeper")
     return processes
 

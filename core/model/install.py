@@ -21,6 +21,8 @@ STATUS_MAP = "nsgate-status"
 PUBLISHED_MAP = "nsgate-scopes"
 FENCE_MAP = "nsgate-fence"
 SHARD_MAP_PREFIX = "nsgate-shards."
+_MAX_SHARD_NAME = 200  # a longer name is cut to `_CUT_SHARD_NAME` characters, and gets a hash
+_CUT_SHARD_NAME = 180
 SHARD_LABEL = "nsgate.dev/shard"  # on a replica's own Lease, with its Pod's uid
 
 # Certificates
@@ -32,7 +34,7 @@ CA_KEY = "ca.crt"
 POD_CA_KEY = "with-cluster-ca.crt"  # in CA_MAP: the CAs under CA_KEY, followed by those of the API server
 CA_ADDED_ANNOTATION = "nsgate.dev/ca-added"  # on CA_MAP: when each CA was added to it
 
-# Webhook registrations. A config with many scopes needs several, which the API server calls in the order of these.
+# Webhook registrations. A config with many scopes needs several, which the API server calls in this order.
 REGISTRATION = "nsgate"
 REGISTRATION_PARTS = (REGISTRATION, *(f"{REGISTRATION}-{number:02}" for number in range(2, 31)))
 
@@ -88,15 +90,15 @@ def remote_lease(lease: str) -> str:
 
 
 def shard_map(name: str) -> str:
-    """The ConfigMap of the replicas that would otherwise compete for the Lease of that name."""
-    if len(name) <= 200:
+    """The ConfigMap that records the shards of one group of replicas. `name` is the group's Lease, or its viewer."""
+    if len(name) <= _MAX_SHARD_NAME:
         return SHARD_MAP_PREFIX + name
     digest = hashlib.sha256(name.encode()).hexdigest()[:16]
-    return f"{SHARD_MAP_PREFIX}{name[:180].rstrip('.')}-{digest}"
+    return f"{SHARD_MAP_PREFIX}{name[:_CUT_SHARD_NAME].rstrip('.')}-{digest}"
 
 
 def viewer_shards(scope: str, account: str) -> str:
-    """The ConfigMap of a sharded viewer's replicas."""
+    """The ConfigMap that records the shards of a viewer's Pods."""
     return shard_map(f"{scope}.{account.replace('/', '.')}")
 
 

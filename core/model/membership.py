@@ -24,7 +24,7 @@ def is_member(scope: Scope, name: str, labels: Labels, system_ns: str, listed: N
 def reasons_not_member(
     scope: Scope, name: str, labels: Labels, system_ns: str, listed: Names | None = None
 ) -> Iterator[str]:
-    """Yields each reason why a namespace is not a member. `listed` is the live list, or what replaces it."""
+    """Yields each reason why a namespace is not a member. `listed` is the live list, or None if it is unknown."""
     rule = scope.namespaces
     if rule.holding:
         if listed is None:
@@ -98,7 +98,7 @@ def compile_cel(scope: Scope, system_ns: str, namespace: str, *, named: bool = F
     tests = [rule.condition]
     for term in rule.terms:
         label = cel_label(namespace, term.key)
-        # No label's value can be "?", so that stands for a missing label.
+        # "?" is not a valid label value, so it can represent a missing label.
         found = f"({label}.orValue('?') in {cel(term.values)})" if term.values else f"{label}.hasValue()"
         tests.append(found if term.operator in ("In", "Exists") else f"!{found}")
     return " && ".join(tests)

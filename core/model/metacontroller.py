@@ -202,7 +202,7 @@ class ParentRule(ResourceRule):
     )
     revision_history: Json = Field(
         default_factory=dict,
-        description="Accepted and ignored: nsgate keeps no history, so every change of a parent rolls.",
+        description="Accepted and ignored: nsgate keeps no history, so every change of a parent is rolled out.",
     )
 
     def matches(self, meta: Json) -> bool:

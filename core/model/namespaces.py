@@ -43,15 +43,15 @@ class Namespaces(Model):
     )
     names: tuple[Annotated[Text, AfterValidator(name_pattern)], ...] | None = Field(
         None,
-        description="Names and globs, of which one must match a member's name, while none that begins with `!` may.",
+        description="Names and globs, of which one must match a member's name; those that begin with `!` exclude.",
     )
     from_config_map: Annotated[Text, AfterValidator(matching(_CONFIG_MAP, "a ConfigMap's name"))] | None = Field(
         None,
-        description="A ConfigMap in nsgate's namespace, whose key `namespaces` lists names and globs and is followed "
-        "live.",
+        description="A ConfigMap in nsgate's namespace, whose key `namespaces` lists names and globs; edits to it "
+        "need no new config.",
     )
     holding: tuple[Annotated[Text, AfterValidator(_holding_kind)], ...] = Field(
-        (), description="Custom kinds, of which a namespace must hold an object to be a member."
+        (), description="Custom kinds; a namespace is a member only while it holds an object of one of them."
     )
 
     @model_validator(mode="after")

@@ -11,7 +11,8 @@ from nsgate.core.model.scope import Resource, Scope
 def uses_controller(scope: Scope) -> bool:
     """Whether `nsgate-controller` serves the scope.
 
-    A scope with viewers and no tagged kind exists for an operator behind the proxy, so by default it does not.
+    The default is true, except for a scope with viewers and no tagged kind, which exists for an operator behind the
+    proxy. Such a scope is served only if it has a grant for the controller.
     """
     if scope.given_controller is not None:
         return scope.given_controller
@@ -31,7 +32,7 @@ def needs_controller(config: Config) -> bool:
 
 
 def needs_webhook(config: Config) -> bool:
-    """Whether there is a tag to keep or an opt-in to guard. The registrations come and go with the webhook."""
+    """Whether there is a tag to keep or an opt-in to guard. An install with no webhook has no registrations either."""
     return any(scope.tagged or scope.opt_in == "restricted" for scope in config.scopes)
 
 
@@ -45,7 +46,7 @@ def needs_certificates(config: Config) -> bool:
 
 
 def kinds_unread(scope: Scope) -> list[str]:
-    """The scope's namespaced kinds that hold no drain after an opt-out, and that the keeper therefore never lists."""
+    """The scope's namespaced kinds that a drain never waits for, and that the keeper therefore never lists."""
     namespaced = [resource for resource in scope.resources if resource.name in scope.namespaced]
     return [resource.name for resource in namespaced if not _may_hold_a_drain(scope, resource)]
 

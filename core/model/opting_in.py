@@ -11,7 +11,7 @@ from nsgate.core.kube.selector import Labels, Term
 from nsgate.core.model.membership import NAME_LABEL
 
 LabelChanges = Mapping[str, str | None]  # None removes the label
-_SIMILAR = 0.8  # the share of two texts that must agree
+_MIN_SIMILARITY = 0.8  # the share of two texts that must agree, for one to count as a misspelling of the other
 
 
 def changes_to_join(selector: Iterable[Term], labels: Labels) -> LabelChanges:
@@ -20,7 +20,7 @@ def changes_to_join(selector: Iterable[Term], labels: Labels) -> LabelChanges:
 
 
 def changes_to_leave(selector: Iterable[Term]) -> LabelChanges:
-    """A change that breaks one term. Taking a label away is what undoes an opt-in, so that is preferred to adding."""
+    """One change that makes the selector stop matching. Removing a label is preferred, as that undoes an opt-in."""
     terms = _changeable(selector)
     if not terms:
         return {}
@@ -66,13 +66,13 @@ def near_misses(selector: Iterable[Term], labels: Labels, keys_of_scopes: Contai
 
 
 def _is_misspelling(key: str, wanted: str) -> bool:
-    """Compares the prefixes and the names separately, as unrelated labels often share one of the two."""
+    """Whether a key resembles the wanted one in both prefix and name. Unrelated labels often share one of the two."""
     prefix, _, name = key.lower().rpartition("/")
     wanted_prefix, _, wanted_name = wanted.lower().rpartition("/")
     if not prefix:  # it may have been left out
         prefix = wanted_prefix
     pairs = ((prefix, wanted_prefix), (name, wanted_name))
-    return all(SequenceMatcher(a=ours, b=theirs).ratio() >= _SIMILAR for ours, theirs in pairs)
+    return all(SequenceMatcher(a=given, b=expected).ratio() >= _MIN_SIMILARITY for given, expected in pairs)
 
 
 def _changeable(selector: Iterable[Term]) -> list[Term]:

@@ -10,7 +10,12 @@ import msgspec
 
 from nsgate.core.model.compressed import compress, decompress
 
-TroubleType = Literal["fenced", "unreadable", "unrepeated", "stranded"]
+TroubleType = Literal[
+    "fenced",  # the fence has been refusing the viewer's writes for long
+    "unreadable",  # the proxy cannot read a resource in a namespace
+    "unrepeated",  # the viewer has not retried a write that the fence refused
+    "stranded",  # a namespace has left with objects that must not vanish, and the viewer gets no more events from it
+]
 
 
 class ClientId(NamedTuple):
@@ -50,9 +55,9 @@ def resource_of(watch_key: str) -> str:
 
 
 class PodWatches(msgspec.Struct):
-    """The watches that one proxy has of one operator Pod."""
+    """The watches of one operator Pod on one proxy."""
 
-    # By key: None for a watch that is open, and for one that has ended, the seconds that it may take to return.
+    # By the watch's key: None if the watch is open, or else the seconds that the Pod may take to open it again.
     watches: dict[str, float | None]
     synced: list[str] = msgspec.field(name="whole")  # the namespaces that all these watches have delivered
     hanging: list[str] = []  # the keys of the watches that were open on a proxy that fell silent
@@ -65,10 +70,10 @@ class PodWatches(msgspec.Struct):
 class ResumePoint(msgspec.Struct):
     """Where one merged watch ended when its proxy stopped. Another proxy can go on from there, with no new list."""
 
-    key: str  # the watch's
-    version: str  # the last that the client was sent, and by which it will ask
-    highest: int  # of all the versions that it was sent
-    cursors: dict[str, tuple[str, int | None]]  # by namespace: up to which version it was sent, and how many objects
+    key: str  # the watch's key
+    version: str  # the last resourceVersion that the client was sent, from which it will ask to resume
+    highest: int  # the highest resourceVersion that the client was sent
+    cursors: dict[str, tuple[str, int | None]]  # by namespace: the version that the client has, and its object count
     stranded: list[str]  # the namespaces that have left with objects that must not vanish
     unsent_writes: dict[str, int] = {}  # by namespace: the version of the Pod's own write whose event is still to come
 
@@ -76,8 +81,8 @@ class ResumePoint(msgspec.Struct):
 class Activity(msgspec.Struct):
     """What one viewer has asked of one proxy lately."""
 
-    seen: float = 0  # when the viewer's last request came
-    refused: dict[str, float] = {}  # the requests that got a 403, and when each last did
+    seen: float = 0  # when the viewer's last request came, in seconds since 1970
+    refused: dict[str, float] = {}  # the requests that got a 403, each with the time of the latest 403
 
 
 class Trouble(msgspec.Struct):
@@ -95,10 +100,10 @@ class ProxyReport(msgspec.Struct):
     viewers: dict[str, PodWatches]  # by operator Pod
     stopped: bool = False  # the proxy has shut down, and this is its last report
     activity: dict[str, Activity] = {}  # by `viewer_key`
-    callers: list[str] = []  # the Pods that are in touch with this proxy
-    lifted: dict[str, dict[str, float]] = {}  # for each Pod, when fences that had refused a write lifted lately
+    callers: list[str] = []  # the operator Pods that this proxy has heard from lately
+    lifted: dict[str, dict[str, float]] = {}  # by Pod and namespace: when a fence that had refused a write was lifted
     troubles: list[Trouble] = []
-    resume_points: dict[str, list[ResumePoint]] = {}  # by operator Pod, in a last report
+    resume_points: dict[str, list[ResumePoint]] = {}  # by operator Pod; only a stopped proxy reports these
 
     def encode(self) -> str:
         return compress(self)

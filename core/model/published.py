@@ -1,7 +1,7 @@
 """The format of the ConfigMap nsgate-scopes: the part of the config that every signed-in user may read.
 
 It lets a tenant find out which label a namespace lacks. The config and the status name other tenants' namespaces, so
-they stay private, and this says only whether a scope goes by names too.
+they stay private. This ConfigMap says whether a scope also selects by name, and never lists the names.
 """
 
 import msgspec

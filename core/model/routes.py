@@ -1,7 +1,8 @@
-"""The routes: cluster-wide rights by which an account that is held to a scope can get out of it again.
+"""The routes: cluster-wide rights by which an account that is confined to a scope can get out of it again.
 
-This table is the only list of them. `adopt` closes them, the renderer writes the policies that hold some of them, and
-`status` and the keeper look for those that have opened again.
+`ROUTES` is the only list of them. `nsgate adopt` closes them, and `nsgate status` and the keeper look for those that
+have opened again. Some routes are closed by admission policies, which the renderer writes. Such a route is "held": the
+account keeps the right, and a policy refuses the writes that lead out.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -23,7 +24,8 @@ ROLES = "roles.rbac.authorization.k8s.io"
 ROLE_BINDINGS = "rolebindings.rbac.authorization.k8s.io"
 _ADMISSION = "admissionregistration.k8s.io"
 
-# RBAC cannot hold a POST to a name, so a policy does. Policies are never applied to registrations or to policies.
+# RBAC cannot limit `create` to certain names, so for these resources an admission policy does. Webhook registrations
+# and admission policies are not among them, because Kubernetes applies no policy to those.
 NAMED_BY_POLICY = (CRDS, API_SERVICES, CLUSTER_ROLES, CLUSTER_ROLE_BINDINGS)
 
 
@@ -38,12 +40,12 @@ class Closure(Enum):
 
 @dataclass(frozen=True)
 class Route:
-    """Any of `verbs` on any of `resources` opens the route. A resource is "plural.group", with a "/subresource"."""
+    """One way out of a scope, which any of `verbs` on any of `resources` opens."""
 
     name: str
     effect: str  # completes the sentence "It can ..."
     closure: Closure
-    resources: tuple[str, ...]
+    resources: tuple[str, ...]  # each written plural.group or plural.group/subresource
     verbs: tuple[str, ...] = WRITES
 
 
@@ -216,7 +218,7 @@ def verbs_given(rule: Json, resource: str, verbs: Iterable[str]) -> list[str]:
 
 
 def reads_all_secrets(rules: Iterable[Json]) -> bool:
-    """Whether rules that are bound cluster-wide read every Secret. The reply to a patch holds the object too."""
+    """Whether rules that are bound cluster-wide read every Secret. `patch` counts, as it returns the object."""
     unnamed = (rule for rule in rules if not rule.get("resourceNames"))
     return any(verbs_given(rule, "secrets", (*READS, "patch")) for rule in unnamed)
 
@@ -227,7 +229,7 @@ def is_nsgates(name: str) -> bool:
 
 
 def unheld_verbs(route: Route, resource: str) -> tuple[str, ...]:
-    """The verbs that still open a route for an account that nsgate's policies hold."""
+    """The verbs that still open a route for an account that nsgate's admission policies restrict."""
     if route.closure is Closure.POLICY:
         return ()
     if route.closure is Closure.OWN_NAMES and resource in NAMED_BY_POLICY:
@@ -246,9 +248,9 @@ def routes_in(rules: Collection[Json], held: Collection[Route] = ()) -> list[Rou
 
 
 def unheld_within_a_namespace(rules: Collection[Json], closed: Collection[Route]) -> list[Route]:
-    """The closed routes that rules open although only a RoleBinding gives them, and although the policies apply.
+    """Those of the `closed` routes that the rules open even through a RoleBinding, and in spite of nsgate's policies.
 
-    The right to bind named roles opens none, as a policy judges the role that is bound.
+    The right to bind only named roles opens no route, because a policy checks the role that is bound.
     """
     opened = [route for route in routes_in(rules, closed) if route in closed and route in WITHIN_A_NAMESPACE]
     unnamed_rules = [rule for rule in rules if not rule.get("resourceNames")]
@@ -282,7 +284,7 @@ _ASKED_DURING_WRITES = {
 
 
 def routes_needed_by(request: str) -> list[Route]:
-    """The routes whose closing can be why a request, written "METHOD /path", got a 403."""
+    """The routes that a request, written "METHOD /path", may need. If one is closed, that can explain a 403."""
     method, _, path = request.partition(" ")
     verb = _VERB_OF_METHOD.get(method)
     resource = _resource_at(path)

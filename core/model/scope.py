@@ -53,7 +53,7 @@ _BrakeLimit = Annotated[
 
 
 class Resource(Model):
-    """A namespaced kind that the scope's operator works on. Its name alone may stand for the whole entry."""
+    """A namespaced kind that the scope's operator works on. The entry may be written as just the name."""
 
     name: ResourceName = Field(description="The resource, written `plural.group`, such as `deployments.apps`.")
     watch: WatchMode | None = Field(None, description="Replaces the scope's `watch` for this resource.")
@@ -116,7 +116,7 @@ class Drain(Model):
 
 
 class Viewer(Sharding):
-    """An operator that reads the scope through the proxy. Its ServiceAccount alone may stand for the whole entry."""
+    """An operator that reads the scope through the proxy. The entry may be written as just the ServiceAccount."""
 
     service_account: Account = Field(description="The operator's ServiceAccount, written `namespace/name`.")
 
@@ -140,7 +140,7 @@ _ViewerOrAccount = Annotated[Viewer, BeforeValidator(_expand_viewer, json_schema
 
 
 class Scope(Model):
-    """A set of member namespaces, and the kinds, rights and operators that follow that set."""
+    """A set of member namespaces, with the operators that work there, their kinds and their rights."""
 
     name: Name = Field(description="The scope's name, of lower-case letters, digits and `-`.")
     namespaces: Namespaces = Field(description="The rule that says which namespaces are members.")
@@ -255,7 +255,7 @@ class Scope(Model):
 
     @property
     def drains(self) -> bool:
-        """Whether a namespace that leaves is held for a time: by `drain`, or for a clean-up of nsgate's.
+        """Whether a namespace that leaves stays served for a time: for `drain`, or for nsgate's own finalizers.
 
         A scope with viewers always drains, because the proxy reads a namespace once more as it leaves.
         """
@@ -275,7 +275,7 @@ class Scope(Model):
 
     @property
     def tags_while_draining(self) -> bool:
-        """Whether a draining namespace is tagged as a member is, because an operator sees only what has the tag."""
+        """Whether objects in a draining namespace still get the tag, without which the operator would not see them."""
         return bool(self.viewers or self.drain_objects)
 
     @model_validator(mode="after")

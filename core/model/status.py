@@ -32,23 +32,23 @@ GRANTED = "granted"  # present once the keeper has made any grant, until `nsgate
 # These prefixes are followed by a scope's name. A list of namespaces has one name on each line.
 HELD = "held."  # the namespaces that are members or draining
 DRAINING = "draining."  # a Draining for each namespace that is leaving
-GRANTED_IN = "granted."  # the served namespaces that have had all their grants
-ADMITTED = "admitted."  # the only possible members, while a restricted scope's guard is not registered
+GRANTED_IN = "granted."  # the served namespaces in which all the grants have been made
+ADMITTED = "admitted."  # the only possible members, while the webhook entry for `optIn: restricted` is missing
 BACKFILLED = "backfilled."  # how far the keeper has got with tagging stored objects
 RULE = "rule."  # for a scope with a brake, the `namespaces` rule that is in force
 CHANGE = "change."  # a Change
-CONFIRM = "confirm."  # the Change's `held`, written by `nsgate confirm`
+CONFIRM = "confirm."  # the value of `Change.held`, which `nsgate confirm` writes to let that edit through
 REMOVED = "removed."  # the viewers of a scope that has left the config
 REPLACING = "replacing."  # a Replacing
 
-LIST = "list."  # and a ConfigMap's name: the last good text of that live list
-HOLDING = "holding."  # and a kind: the namespaces that hold an object of that kind
-TAG = "tag."  # and a hash: a tag that has been applied to a resource
-FINALIZER = "finalizer."  # and a hash: a finalizer that nsgate uses on a resource
-RELEASE = "release."  # and SCOPE.NAMESPACE: the `since` of the drain that `nsgate release` ends
+LIST = "list."  # list.CONFIGMAP has the last good text of that live list
+HOLDING = "holding."  # holding.KIND has the namespaces that hold an object of that kind
+TAG = "tag."  # tag.HASH has a tag that has been applied to a resource
+FINALIZER = "finalizer."  # finalizer.HASH has a finalizer that nsgate uses on a resource
+RELEASE = "release."  # release.SCOPE.NAMESPACE has the `since` of the drain that `nsgate release` ends
 
-OPERATOR_STOPPED = " operator-stopped"  # follows the `since` in a release key
-UNNAMED = "objects that are too many to name here"  # what a drain waits for, once the others have taken the room
+OPERATOR_STOPPED = " operator-stopped"  # follows the `since` in a release key's value
+UNNAMED = "objects that are too many to name here"  # replaces a drain's `waiting_for` if the ConfigMap lacks room
 
 LEASE_NOTES = "nsgate.dev/problems"  # an annotation on a Lease, for problems that cannot go into the ConfigMap
 
@@ -96,7 +96,7 @@ class Change(msgspec.Struct):
 
 
 class Replacing(msgspec.Struct):
-    """`nsgate release` is replacing the Pods of a scope's viewers, which must not see `namespace` vanish.
+    """Records that `nsgate release` is replacing the Pods of a scope's viewers, which must not see `namespace` vanish.
 
     `pods` holds the uids of the Pods that saw the namespace. It is None until the namespace is out.
     """
@@ -110,7 +110,7 @@ class Replacing(msgspec.Struct):
 
 
 class Retagging(msgspec.Struct):
-    """The config has given resources a tag that their objects in these served namespaces do not have yet."""
+    """The resources to which an edit of the config has given a tag, and the served namespaces that still lack it."""
 
     resources: set[str] = set()
     namespaces: set[str] = set()
@@ -118,7 +118,7 @@ class Retagging(msgspec.Struct):
 
 class _Backfilled(msgspec.Struct, omit_defaults=True):
     of: list[str]  # what this record is valid for: the tag, and then the tagged resources
-    namespaces: dict[str, str]
+    namespaces: dict[str, str]  # as `Status.backfilled` returns them
     retagging: Retagging | None = None
 
 
@@ -138,7 +138,7 @@ def _tag_and_resources(scope: Scope) -> list[str]:
 
 
 def backfilled_entry(scope: Scope, namespaces: dict[str, str], retagging: Retagging) -> tuple[str, str]:
-    """The key and the value from which `Status.backfilled` and `Status.retagging` read these two back."""
+    """The key and the value that record a scope's backfill, for `Status.backfilled` and `Status.retagging`."""
     record = _Backfilled(_tag_and_resources(scope), namespaces, retagging if retagging.namespaces else None)
     return BACKFILLED + scope.name, msgspec.json.encode(record, order="sorted").decode()
 
@@ -203,7 +203,7 @@ class Status:
 
     @property
     def is_written(self) -> bool:
-        """False while the ConfigMap is missing or blank. A process must then go on by what it knew before."""
+        """False while the ConfigMap is missing or blank. A process must then keep using its last reading."""
         return "version" in self.data
 
     def stored_after(self, changes: Mapping[str, str | None]) -> dict[str, str]:
@@ -226,7 +226,7 @@ class Status:
 
     @cached_property
     def admitted(self) -> dict[str, frozenset[str]]:
-        """For each restricted scope whose guard is not registered, the only namespaces that may be members."""
+        """The only possible members of each restricted scope whose guard, a webhook entry, is not registered."""
         return self._namespaces_under(ADMITTED)
 
     def admits(self, scope: Scope, namespace: str) -> bool:
@@ -266,11 +266,11 @@ class Status:
 
     @cached_property
     def granted_in(self) -> dict[str, frozenset[str]]:
-        """For each scope with viewers, the served namespaces that have had all of its grants."""
+        """For each scope with viewers, the served namespaces in which all of its grants have been made."""
         return self._namespaces_under(GRANTED_IN)
 
     def was_granted(self, scope: str, namespace: str) -> bool:
-        """Whether viewers may have read the namespace. Until a keeper has recorded the scope, any may have been."""
+        """Whether viewers may have read the namespace. True for every namespace until the scope has a record."""
         return scope not in self.granted_in or namespace in self.granted_in[scope]
 
     @cached_property
@@ -290,7 +290,7 @@ class Status:
         return self._decode(REPLACING + scope, Replacing)
 
     def is_released(self, scope: str, namespace: str, since: str) -> bool:
-        """Whether `nsgate release` was run for this very drain. A key that was left lying cannot end a later drain."""
+        """Whether `nsgate release` was run for this very drain. A leftover key cannot end a later drain."""
         return self.data.get(release_key(scope, namespace)) in (since, since + OPERATOR_STOPPED)
 
     def is_operator_away(self, scope: str, namespace: str) -> bool:
@@ -341,7 +341,7 @@ class Status:
         return self._decode(REMOVED + scope, list[str]) or []
 
     def orphans(self, scopes: Collection[str]) -> list[str]:
-        """The keys that record the drains and the viewers of other scopes than these."""
+        """The keys that record the drains, grants and viewers of scopes that are not among `scopes`."""
         return [key for key in self._keys_under(*_KEPT_UNTIL_PRUNED) if key.partition(".")[2] not in scopes]
 
     # Decoding

@@ -24,7 +24,7 @@ def pack(data: dict[str, str], prefixes: tuple[str, ...]) -> dict[str, str]:
     packable = {key: value for key, value in data.items() if key.startswith(prefixes)}
     if sum(map(len, packable.values())) <= _PACK_ABOVE_BYTES:
         return data
-    # The window is wide enough to find a name again in another key.
+    # The window of 16 MiB lets zstd find the same name again in another key.
     settings = zstandard.ZstdCompressionParameters.from_level(9, window_log=24)
     compressor = zstandard.ZstdCompressor(compression_params=settings)
     compressed = compressor.compress(json.dumps(packable, sort_keys=True).encode())

@@ -15,6 +15,8 @@ from nsgate.core.model.fields import as_text
 
 @dataclass(frozen=True, order=True)
 class Tag:
+    """The label, as a key and a value, that one scope puts on objects."""
+
     key: str
     value: str
 
@@ -37,7 +39,7 @@ class Tag:
         return not self.is_on(labels) and not self.is_missing_from(labels)
 
     def correction(self, labels: Labels, *, member: bool, held: bool) -> Literal["tag", "untag"] | None:
-        """What a stored object with these labels needs.
+        """Whether a stored object with these labels must get the tag, must lose it, or (None) is right as it is.
 
         `member` says that its namespace is a member. `held` says that the namespace is draining and keeps its tags.
         """

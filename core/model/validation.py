@@ -33,7 +33,7 @@ _MESSAGES = {  # by pydantic's type of error
 
 
 class _Mistake(NamedTuple):
-    type: str  # pydantic's
+    type: str  # pydantic's type of error
     at: Location
     message: str
 
@@ -103,7 +103,8 @@ def _bad_value(error: ErrorDetails, at: Location, origin: Origin) -> _Mistake:
 def _unknown_key(root: type[Model], at: Location) -> tuple[str, str]:
     """The message for an unknown key, and the key that was probably meant, or ""."""
     key = str(at[-1])
-    *outer_sections, (_, model) = sections = _sections_leading_to(root, at)
+    sections = _sections_leading_to(root, at)
+    *outer_sections, (_, model) = sections
     keys = _keys_of(model)
     similar = closest(key, keys)
     if any(section is Manifest for _, section in sections):
@@ -119,11 +120,13 @@ def _unknown_key(root: type[Model], at: Location) -> tuple[str, str]:
 
 
 def _sections_leading_to(root: type[Model], at: Location) -> list[tuple[str, type[Model]]]:
-    """The keys and their models, from the top, whose key is "", down to the model that holds the key at `at`."""
+    """Each key and its model, from the root down to the model that holds the key at `at`. The root's key is ""."""
     sections = [("", root)]
     model = root
     for part in at[:-1]:
-        if isinstance(part, str) and (inner := _keys_of(model).get(part)):
+        if isinstance(part, int):  # an index in a list
+            continue
+        if inner := _keys_of(model).get(part):
             model = inner
             sections.append((part, inner))
     return sections
