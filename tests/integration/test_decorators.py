@@ -1,4 +1,8 @@
-"""Decorators, on the real API server."""
+"""Metacontroller's DecoratorControllers, run by the decorator on the real API server.
+
+The fixture `stage` gives a test its own scope, decorator and namespace, and a hook whose answers the test sets. Unless
+the test says otherwise, the namespace is the parent, and the hook asks for one ConfigMap, "a", with the data k=1.
+"""
 
 import threading
 import time
@@ -7,21 +11,12 @@ import pytest
 import yaml
 
 from integration.decorating import EXAMPLE, Stage, config_map, config_of, manifest
-from support import (
-    RBAC,
-    SYSTEM_NS,
-    becomes,
-    eventually,
-    json_server,
-    labels,
-    path,
-    unique,
-)
+from support import RBAC, SYSTEM_NS, becomes, eventually, json_server, labels, path, unique
 
 CONFIG = EXAMPLE / "config.yaml"
 CONTROLLERS = ("garbagecollector", "namespace", "serviceaccount")
 FLAGS = ("--enable-admission-plugins=OwnerReferencesPermissionEnforcement",)  # as on OpenShift
-MARK = "metacontroller.k8s.io/decorator-controller"
+MARK = "metacontroller.k8s.io/decorator-controller"  # an attachment's annotation, which names its decorator
 
 
 @pytest.fixture
@@ -96,18 +91,28 @@ def test_a_bad_reply_changes_nothing(cluster, stage):
 
 
 def test_an_object_that_appears_while_the_hook_thinks_is_not_taken_over(cluster):
-    decorator = cluster.api.new_namespace()
-    cluster.api.create("configmaps", decorator, "a", data={"k": "theirs"})
+    """The decorator creates by an apply with resourceVersion "1". That must fail if the object exists."""
+    ns = cluster.api.new_namespace()
+    cluster.api.create("configmaps", ns, "a", data={"k": "theirs"})
     body = {**config_map("a", k="ours"), "metadata": {"name": "a", "resourceVersion": "1"}}
-    target = path("configmaps", decorator, "a") + "?fieldManager=nsgate-decorator&force=true"
+    target = path("configmaps", ns, "a") + "?fieldManager=nsgate-decorator&force=true"
     assert cluster.api.send("PATCH", target, body, Content_Type="application/apply-patch+yaml").status == 409
 
 
 def test_retry_after_holds_even_against_new_events(stage):
     times = []
-    stage.answers["sync"] = lambda _: times.append(time.monotonic()) or (429, {}, {"Retry-After": "2"})
+
+    def too_many_requests(_request):
+        times.append(time.monotonic())
+        return 429, {}, {"Retry-After": "2"}
+
+    def is_called_again():
+        stage.reply(too_many_requests)  # this also changes the parent, which is a new event
+        return len(times) >= 2
+
+    stage.answers["sync"] = too_many_requests
     stage.start()
-    eventually(lambda: stage.reply(stage.answers["sync"]) or len(times) >= 2)
+    eventually(is_called_again)
     assert times[1] - times[0] >= 2
 
 
@@ -131,15 +136,14 @@ def test_a_parent_is_written_only_as_configured_and_membership_never(cluster, st
     stage.event("add labels to the decorator's writeParent")
     decorator = cluster.client_for(f"{SYSTEM_NS}/nsgate-decorator")
     assert not decorator.may("patch", "namespaces", stage.ns, stage.ns)
+
     stage.start({"writeParent": ["labels"]})
     eventually(lambda: "ready" in stage.meta()["labels"])
     stage.event("decides membership")
     assert (stage.meta()["labels"][stage.name], stage.meta().get("annotations")) == ("true", None)
     leave = {"metadata": {"labels": {stage.name: None}}}
-    assert (
-        "a label that a scope selects"
-        in decorator.send("PATCH", path("namespaces", None, stage.ns), leave).json()["message"]
-    )
+    refused = decorator.send("PATCH", path("namespaces", None, stage.ns), leave)
+    assert "a label that a scope selects" in refused.json()["message"]
     assert not decorator.may("patch", "namespaces", "default", "default")
 
 
@@ -197,19 +201,21 @@ def test_prune_releases_the_parents_of_a_removed_decorator(cluster, stage):
 
 
 def test_an_object_can_be_a_parent_with_selectors_status_and_related_objects(cluster, stage):
-    api, widgets = cluster.api, cluster.install_crd("Widget")
+    api = cluster.api
+    widgets = cluster.install_crd("Widget")
     fixed = api.new_namespace()
     api.create("configmaps", fixed, "defaults", data={"k": "1"})
     rule = {"apiVersion": "v1", "resource": "configmaps", "namespace": fixed, "names": ["defaults"]}
     stage.answers["customize"] = {"relatedResources": [rule]}
-    stage.answers["sync"] = lambda request: {
-        "attachments": [
-            config_map(
-                request["object"]["metadata"]["name"], **request["related"]["ConfigMap.v1"][f"{fixed}/defaults"]["data"]
-            )
-        ],
-        "status": {"seen": list(request["attachments"]["ConfigMap.v1"])},
-    }
+
+    def copy_the_defaults(request):
+        defaults = request["related"]["ConfigMap.v1"][f"{fixed}/defaults"]["data"]
+        return {
+            "attachments": [config_map(request["object"]["metadata"]["name"], **defaults)],
+            "status": {"seen": list(request["attachments"]["ConfigMap.v1"])},
+        }
+
+    stage.answers["sync"] = copy_the_defaults
     parents = [
         {
             "apiVersion": "example.com/v1",
@@ -240,11 +246,14 @@ def test_a_kind_whose_crd_is_absent_is_sent_empty_and_picked_up_later(cluster, s
 
 
 def test_a_dry_run_of_a_python_hook_shows_the_diff_and_keeps_what_metacontroller_made(cluster):
-    api, scope = cluster.api, unique("python")
+    api = cluster.api
+    scope = unique("python")
     controller = yaml.safe_load((EXAMPLE / "decorator.yaml").read_text())
     controller["spec"]["hooks"]["sync"] = {"python": "sync"}
     cluster.stop("decorator")
     cluster.apply(config_of(scope, {"controller": controller}))
+
+    # Metacontroller has left a Service that the hook still asks for, and a Secret that it does not.
     ns = api.new_namespace(**{scope: "true", "example.com/profile": "true"})
     owner = {"apiVersion": "v1", "kind": "Namespace", "name": ns, "controller": True, "blockOwnerDeletion": True}
     marks = {
@@ -265,13 +274,12 @@ def test_a_dry_run_of_a_python_hook_shows_the_diff_and_keeps_what_metacontroller
         "# 4 changes",
     ], done.stderr
     assert f"+  prefix: artifacts/{ns}" in done.stdout and "key: (hidden, new)" in done.stdout
-    assert "aHVudGVyMg" not in done.stdout and api.items("configmaps", ns) == []
+    assert "aHVudGVyMg" not in done.stdout  # "hunter2" in base64
+    assert api.items("configmaps", ns) == []
+
     cluster.start("decorator", f"--hooks={EXAMPLE / 'hook.py'}")
     becomes(lambda: [obj["metadata"]["name"] for obj in api.items("secrets", ns)], ["storage"])
     assert api.get("services", ns, "viewer") == service and labels(service) == {}
-
-
-SERVICES = {"apiVersion": "v1", "resource": "services", "updateStrategy": {"method": "InPlace"}}
 
 
 def test_in_place_corrects_a_list_entry_whose_key_was_edited(cluster, stage):
@@ -279,7 +287,7 @@ def test_in_place_corrects_a_list_entry_whose_key_was_edited(cluster, stage):
     stage.answers["sync"] = {
         "attachments": [{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "s"}, "spec": spec}]
     }
-    stage.start(attachments=[SERVICES])
+    stage.start(attachments=[{"apiVersion": "v1", "resource": "services", "updateStrategy": {"method": "InPlace"}}])
     before = eventually(lambda: cluster.api.get("services", stage.ns, "s"))
     cluster.api.patch(
         "services", stage.ns, "s", spec={"ports": [{"name": "http", "port": 81}], "sessionAffinity": "ClientIP"}

@@ -1,4 +1,7 @@
-"""Shared connections to an API server that sends GOAWAY as often as it can be made to."""
+"""Lists and watches on shared HTTP/2 connections survive an API server's GOAWAY frames.
+
+The API server here answers 2% of requests with a GOAWAY, which is the most that its flag allows.
+"""
 
 import asyncio
 import itertools
@@ -47,18 +50,18 @@ async def test_no_list_fails_and_no_watch_breaks_and_spent_connections_close(clu
     async with AsyncExitStack() as stack:
         await together(*(list_and_watch(stack) for _ in range(WATCHES)))
         cluster.api.create("configmaps", namespace, "late")
-        events = [json.loads((await anext(lines_of(read)))[0]) for read in readers]
-    assert [event["object"]["metadata"]["name"] for event in events] == ["late"] * WATCHES
+        first_events = [json.loads((await anext(lines_of(read)))[0]) for read in readers]
+    assert [event["object"]["metadata"]["name"] for event in first_events] == ["late"] * WATCHES
 
     spent = [connection for connection in connections if connection.is_going_away]
-    assert spent  # 900 requests draw no GOAWAY once in 80 million runs
+    assert spent  # the chance that none of the 900 requests draws a GOAWAY is 1 in 80 million
     await asyncio.to_thread(eventually, lambda: all(connection.transport.is_closing() for connection in spent))
 
 
 def test_no_streaming_list_of_200_members_fails_through_the_proxy(cluster):
     operator = cluster.behind_proxy(new_viewer(cluster, ["configmaps"]).token)
-    spaces = in_parallel(lambda _: cluster.api.new_namespace(a="on"), range(200))
-    in_parallel(lambda namespace: cluster.api.create("configmaps", namespace, "c"), spaces)
+    namespaces = in_parallel(lambda _: cluster.api.new_namespace(a="on"), range(200))
+    in_parallel(lambda namespace: cluster.api.create("configmaps", namespace, "c"), namespaces)
     becomes(lambda: len(cluster.status().granted_in.get("a", ())), 200)
     query = "watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"
     for _ in range(10):

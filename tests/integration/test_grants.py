@@ -1,4 +1,8 @@
-"""Live lists, per-namespace watches, grants and drains, on the real API server."""
+"""Grants, drains, live lists and per-namespace watches, on the real API server.
+
+The tests play the operator, with its ServiceAccount. The controller has no handlers and only prints its calls, which
+`cluster.calls` and `cluster.states` read.
+"""
 
 import json
 
@@ -26,9 +30,10 @@ scopes:
     namespaces: {fromConfigMap: wanted}
     resources: [serviceaccounts]
 """
-OP = {"scope.nsgate.dev/op": "true"}
+TAG = {"scope.nsgate.dev/op": "true"}
 BINDINGS = f"rolebindings.{RBAC}"
-GRANT, READER = "nsgate:op:operator:default:operator", "nsgate:op:nsgate-read-op"
+GRANT = "nsgate:op:operator:default:operator"
+READER = "nsgate:op:nsgate-read-op"  # the RoleBinding that lets nsgate itself read a member
 HELD = {"finalizers": ["example.com/x"]}
 
 
@@ -43,11 +48,12 @@ def bindings(cluster, ns):
     return sorted(obj["metadata"]["name"] for obj in cluster.api.items(BINDINGS, ns))
 
 
-def joined(cluster, operator, scope="op", resource="configmaps"):
+def member_with_held_object(cluster, operator, scope="op", resource="configmaps"):
     """A member namespace with an object, "held", that holds the operator's finalizer."""
     ns = cluster.api.new_namespace(**{scope: "yes"})
     cluster.api.create(resource, ns, "held", meta=HELD)
-    eventually(lambda: cluster.states(ns, "held") and (scope == "brief" or operator.may("patch", resource, ns)))
+    has_grants = scope != "brief"
+    eventually(lambda: cluster.states(ns, "held") and (not has_grants or operator.may("patch", resource, ns)))
     return ns
 
 
@@ -56,7 +62,7 @@ def waiting_for(cluster, ns, scope="op"):
     return entry and entry.waiting_for
 
 
-def finish(operator, ns, resource="configmaps"):
+def remove_finalizer(operator, ns, resource="configmaps"):
     operator.patch(resource, ns, "held", metadata={"finalizers": None})
 
 
@@ -84,13 +90,13 @@ def test_no_process_can_read_a_namespaced_kind_cluster_wide(cluster, process):
 
 @pytest.mark.parametrize("damage", ["subjects", "label", "finalizer", "deletion"])
 def test_a_damaged_grant_is_repaired(cluster, operator, damage):
-    ns = joined(cluster, operator)
+    ns = member_with_held_object(cluster, operator)
 
-    def essence():
+    def fields_to_repair():
         obj = cluster.api.get(BINDINGS, ns, GRANT) or {"metadata": {}}
         return obj.get("subjects"), [obj["metadata"].get(key) for key in ("labels", "finalizers", "deletionTimestamp")]
 
-    before = essence()
+    before = fields_to_repair()
     if damage == "deletion":
         cluster.api.delete(BINDINGS, ns, GRANT)
     else:
@@ -100,7 +106,7 @@ def test_a_damaged_grant_is_repaired(cluster, operator, damage):
             "finalizer": {"metadata": {"finalizers": None}},
         }
         cluster.api.patch(BINDINGS, ns, GRANT, **changes[damage])
-    becomes(essence, before)
+    becomes(fields_to_repair, before)
 
 
 def test_someone_elses_binding_of_the_same_name_is_reported_and_left(cluster, operator):
@@ -114,77 +120,82 @@ def test_someone_elses_binding_of_the_same_name_is_reported_and_left(cluster, op
 
 @pytest.mark.parametrize(("scope", "resource"), [("op", "configmaps"), ("op", "secrets"), ("plain", "configmaps")])
 def test_the_operator_keeps_its_access_in_a_namespace_that_is_being_deleted(cluster, operator, scope, resource):
-    ns = joined(cluster, operator, scope, resource)
+    ns = member_with_held_object(cluster, operator, scope, resource)
     cluster.api.delete("namespaces", None, ns)
     eventually(lambda: all("deletionTimestamp" in obj["metadata"] for obj in cluster.api.items(BINDINGS, ns)))
     becomes(lambda: waiting_for(cluster, ns, scope), [f"{resource}/held: example.com/x"])
-    finish(operator, ns, resource)
+    remove_finalizer(operator, ns, resource)
     becomes(lambda: cluster.api.get("namespaces", None, ns), None)
     becomes(lambda: cluster.states(ns, "held"), ["present", "deleted"])
 
 
 def test_a_draining_namespace_keeps_tags_grants_and_calls_across_restarts(cluster, operator):
-    api, ns = cluster.api, joined(cluster, operator)
+    api = cluster.api
+    ns = member_with_held_object(cluster, operator)
     api.create("configmaps", ns, "free")
     api.label(ns, op=None)
     becomes(lambda: waiting_for(cluster, ns), ["configmaps/held: example.com/x"])
     since = cluster.status().draining("op")[ns].since
+
+    # After a restart the stored objects are still served, and a new object gets no tag.
     with cluster.stopped("keeper", "controller", "webhook"):
         calls = len(cluster.calls(ns))
     eventually(lambda: len(cluster.calls(ns)) >= calls + 2)
-    assert labels(api.create("configmaps", ns, "new", OP)) == {}
-    assert labels(api.patch("configmaps", ns, "held", metadata={"labels": None})) == OP
-    assert (api.labels("configmaps", ns, "free"), bindings(cluster, ns)) == (OP, [READER, GRANT])
-    assert ({call["state"] for call in cluster.calls(ns)}, cluster.status().draining("op")[ns].since) == (
-        {"present"},
-        since,
-    )
-    finish(operator, ns)
+    assert labels(api.create("configmaps", ns, "new", TAG)) == {}
+    assert labels(api.patch("configmaps", ns, "held", metadata={"labels": None})) == TAG
+    assert (api.labels("configmaps", ns, "free"), bindings(cluster, ns)) == (TAG, [READER, GRANT])
+    assert {call["state"] for call in cluster.calls(ns)} == {"present"}
+    assert cluster.status().draining("op")[ns].since == since
+
+    # The drain ends with the last finalizer.
+    remove_finalizer(operator, ns)
     becomes(lambda: bindings(cluster, ns), [])
-    assert [labels(obj) for obj in api.items("configmaps", ns)] == [{}] * 3  # grants went last
-    becomes(lambda: [cluster.states(ns, name) for name in ("held", "free", "new")], [["present", "left"]] * 2 + [[]])
+    assert [labels(obj) for obj in api.items("configmaps", ns)] == [{}] * 3  # the tags were removed before the grants
+    states = {"held": ["present", "left"], "free": ["present", "left"], "new": []}
+    becomes(lambda: {name: cluster.states(ns, name) for name in states}, states)
 
 
 def test_opting_out_while_nsgate_is_down_still_lets_the_namespace_be_deleted(cluster, operator):
-    ns, never = joined(cluster, operator), cluster.api.new_namespace()
+    ns = member_with_held_object(cluster, operator)
+    outside = cluster.api.new_namespace()
     with cluster.stopped("keeper", "controller", "webhook"):
         cluster.api.label(ns, op=None)
-        cluster.api.create("configmaps", never, "forged", OP, HELD)
+        cluster.api.create("configmaps", outside, "forged", TAG, HELD)
     eventually(lambda: waiting_for(cluster, ns))
-    becomes(lambda: cluster.api.labels("configmaps", never, "forged"), {})
+    becomes(lambda: cluster.api.labels("configmaps", outside, "forged"), {})
     cluster.api.delete("namespaces", None, ns)
     eventually(lambda: "deletionTimestamp" in cluster.api.get(BINDINGS, ns, GRANT)["metadata"])
-    finish(operator, ns)
+    remove_finalizer(operator, ns)
     becomes(lambda: cluster.api.get("namespaces", None, ns), None)
-    assert cluster.calls(never) == []
+    assert cluster.calls(outside) == []
 
 
 def test_a_drain_survives_a_renamed_grant_and_a_scope_that_goes_missing(cluster, operator):
-    ns, member = joined(cluster, operator), joined(cluster, operator)
+    ns, member = member_with_held_object(cluster, operator), member_with_held_object(cluster, operator)
     cluster.api.label(ns, op=None)
     eventually(lambda: waiting_for(cluster, ns))
     with cluster.configured(CONFIG.replace("name: op\n", "name: oops\n")):
         eventually(lambda: any(name.startswith("nsgate:oops:") for name in bindings(cluster, member)))
     with cluster.configured(CONFIG.replace("default/operator", "default/renamed")):
         eventually(lambda: GRANT not in bindings(cluster, member))
-        assert (bindings(cluster, ns), cluster.api.labels("configmaps", ns, "held")) == ([READER, GRANT], OP)
-    finish(operator, ns)
+        assert (bindings(cluster, ns), cluster.api.labels("configmaps", ns, "held")) == ([READER, GRANT], TAG)
+    remove_finalizer(operator, ns)
     becomes(lambda: bindings(cluster, ns), [])
 
 
 def test_a_list_that_cannot_be_read_blocks_no_deletion(cluster, operator):
-    ns = joined(cluster, operator)
+    ns = member_with_held_object(cluster, operator)
     with cluster.configured(CONFIG.replace("{selector: op=yes}", "{selector: op=yes, fromConfigMap: misspelt}")):
         with cluster.stopped("keeper"):
             cluster.api.delete("namespaces", None, ns)
         eventually(lambda: "deletionTimestamp" in cluster.api.get(BINDINGS, ns, GRANT)["metadata"])
         becomes(lambda: waiting_for(cluster, ns), ["configmaps/held: example.com/x"])
-        finish(operator, ns)
+        remove_finalizer(operator, ns)
         becomes(lambda: cluster.api.get("namespaces", None, ns), None)
 
 
 def test_rejoining_ends_a_drain_unnoticed(cluster, operator):
-    ns = joined(cluster, operator)
+    ns = member_with_held_object(cluster, operator)
     cluster.api.label(ns, op=None)
     eventually(lambda: waiting_for(cluster, ns))
     cluster.api.label(ns, op="yes")
@@ -193,7 +204,7 @@ def test_rejoining_ends_a_drain_unnoticed(cluster, operator):
 
 
 def test_a_drain_ends_at_its_timeout(cluster, operator):
-    ns = joined(cluster, operator, "brief")
+    ns = member_with_held_object(cluster, operator, "brief")
     cluster.api.label(ns, brief=None)
     becomes(
         lambda: (cluster.states(ns, "held"), cluster.api.labels("configmaps", ns, "held")), (["present", "left"], {})
@@ -202,7 +213,7 @@ def test_a_drain_ends_at_its_timeout(cluster, operator):
 
 
 def test_release_ends_a_drain_and_says_what_is_left(cluster, operator):
-    ns = joined(cluster, operator)
+    ns = member_with_held_object(cluster, operator)
     assert "is not draining" in cluster.cli("release", "op", ns).stderr
     cluster.api.label(ns, op=None)
     eventually(lambda: waiting_for(cluster, ns))
@@ -212,43 +223,42 @@ def test_release_ends_a_drain_and_says_what_is_left(cluster, operator):
 
 
 def test_a_live_list_is_followed_and_only_a_good_one_counts(cluster):
-    api, (one, two, late) = cluster.api, (unique("listed") for _ in range(3))
+    api = cluster.api
+    one, two, late = (unique("listed") for _ in range(3))
 
-    def tagged():
-        return sorted(
-            {
-                obj["metadata"]["namespace"]
-                for obj in api.items("serviceaccounts")
-                if "scope.nsgate.dev/listed" in labels(obj)
-            }
-        )
+    def tagged_namespaces():
+        accounts = [obj for obj in api.items("serviceaccounts") if "scope.nsgate.dev/listed" in labels(obj)]
+        return sorted({obj["metadata"]["namespace"] for obj in accounts})
 
-    def problem(text):
+    def await_problem(text):
         eventually(lambda: any(text in reported for reported in cluster.keeper_problems()))
 
+    # Membership follows the list, which may have names or globs.
     for ns in (one, two):
         api.create("namespaces", None, ns)
-    problem("wanted does not exist (nothing is done without it)")
+    await_problem("wanted does not exist (nothing is done without it)")
     api.create("configmaps", SYSTEM_NS, "wanted", data={"namespaces": f"{one}, {late}"})
-    becomes(tagged, [one])
-    for _ in range(2):  # one that is listed may come late, go, and come back
+    becomes(tagged_namespaces, [one])
+    for _ in range(2):  # a listed namespace may be created later, deleted, and created again
         api.create("namespaces", None, late)
         becomes(lambda: cluster.states(late, "default")[-1:], ["present"])
         api.delete("namespaces", None, late)
         becomes(lambda: api.get("namespaces", None, late), None)
     api.patch("configmaps", SYSTEM_NS, "wanted", data={"namespaces": json.dumps(["listed-*", f"!{one}"])})
-    becomes(tagged, [two])
+    becomes(tagged_namespaces, [two])
     assert labels(api.create("serviceaccounts", one, "copy", {"scope.nsgate.dev/listed": "true"})) == {}
 
+    # While the list is broken or missing, the last good one stays in force, also across a restart.
     api.patch("configmaps", SYSTEM_NS, "wanted", data={"namespaces": "[broken"})
-    problem("not valid YAML")
+    await_problem("not valid YAML")
     api.delete("configmaps", SYSTEM_NS, "wanted")
-    problem("wanted does not exist (the last good one stands)")
+    await_problem("wanted does not exist (the last good one stands)")
     with cluster.stopped("keeper", "controller", "webhook"):
         api.create("serviceaccounts", two, "missed")
     becomes(lambda: cluster.states(two, "missed"), ["present"])
-    assert (tagged(), cluster.states(two, "default")) == ([two], ["present"])
+    assert (tagged_namespaces(), cluster.states(two, "default")) == ([two], ["present"])
 
+    # A controller with --watch-namespace ignores the list.
     with cluster.replica("controller", "--scope=listed", f"--watch-namespace={one},{two}") as narrow:
         eventually(lambda: len(cluster.calls(two, narrow)) == 2)
         assert "--watch-namespace replaces the live lists" in cluster.logs(narrow)
@@ -258,28 +268,31 @@ def test_a_live_list_is_followed_and_only_a_good_one_counts(cluster):
         eventually(lambda: cluster.states(late, "default")[-1] == "present")
         assert cluster.calls(late, narrow) == []
 
+    # A list that nearly fills a ConfigMap is reported, and an empty list selects nothing.
     api.patch("configmaps", SYSTEM_NS, "wanted", data={"namespaces": "#" * 1_040_000 + "\nlisted-*"})
-    problem("too large to keep a last good copy")
+    await_problem("too large to keep a last good copy")
     api.patch("configmaps", SYSTEM_NS, "wanted", data={"namespaces": ""})
-    becomes(tagged, [])
+    becomes(tagged_namespaces, [])
     becomes(lambda: cluster.states(two, "default"), ["present", "left"])
 
 
 def test_a_finalizer_added_as_the_tags_go_reopens_the_drain(cluster, operator):
-    api, ns = cluster.api, joined(cluster, operator)
+    api = cluster.api
+    ns = member_with_held_object(cluster, operator)
     api.create("configmaps", ns, "late")
 
-    def add_finalizer_first(request):  # after the keeper's look, as it takes the first tag away
+    def add_finalizer_first(request):
+        """Adds a finalizer after the keeper has found none, just as the keeper removes the object's tag."""
         if request["name"] == "late" and "nsgate-keeper" in request["userInfo"]["username"] and not added:
             added.append(operator.patch("configmaps", ns, "late", metadata=HELD))
         return {}
 
     added = []
     with cluster.other_webhook("validating", ns, add_finalizer_first):
-        finish(operator, ns)
+        remove_finalizer(operator, ns)
         api.label(ns, op=None)
         becomes(lambda: waiting_for(cluster, ns), ["configmaps/late: example.com/x"])
-    becomes(lambda: [labels(obj) for obj in api.items("configmaps", ns)], [OP, OP])
+    becomes(lambda: [labels(obj) for obj in api.items("configmaps", ns)], [TAG, TAG])
     becomes(lambda: cluster.states(ns, "late")[-1], "present")
     operator.patch("configmaps", ns, "late", metadata={"finalizers": None})
     becomes(lambda: (bindings(cluster, ns), api.labels("configmaps", ns, "late")), ([], {}))

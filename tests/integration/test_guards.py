@@ -1,4 +1,7 @@
-"""What each identity cannot do, and taking an install down, on the real API server."""
+"""What RBAC, the admission policies and the webhook forbid to each identity, and `nsgate prune` and `uninstall`.
+
+The tests run in order on one sandbox, and the last two remove the install.
+"""
 
 import json
 
@@ -15,7 +18,7 @@ scopes:
     optIn: restricted
     grants: [{clusterRole: view, serviceAccount: default/operator}]
 """
-OP = {"scope.nsgate.dev/op": "true"}
+TAG = {"scope.nsgate.dev/op": "true"}
 BINDINGS = f"rolebindings.{RBAC}"
 GRANT = "nsgate:op:view:default:operator"
 NAMESPACE_ADMIN = {
@@ -44,8 +47,8 @@ def member(cluster):
     return ns
 
 
-def denied(reply, by):
-    return reply.status == 403 and by in reply.json()["message"]
+def denied(reply, reason):
+    return reply.status == 403 and reason in reply.json()["message"]
 
 
 def test_the_rendered_pods_meet_the_restricted_level(cluster):
@@ -57,12 +60,9 @@ def test_the_controller_writes_only_its_lease_and_the_webhook_nothing(cluster):
     for process, expected in (("controller", {"leases"}), ("webhook", set())):
         review = {"spec": {"namespace": SYSTEM_NS}}
         client = cluster.client_for(f"{SYSTEM_NS}/nsgate-{process}")
-        rules = client.call("POST", path("selfsubjectrulesreviews.authorization.k8s.io"), review)["status"][
-            "resourceRules"
-        ]
-        written = {
-            name for rule in rules if set(rule["verbs"]) - {"get", "list", "watch"} for name in rule["resources"]
-        }
+        status = client.call("POST", path("selfsubjectrulesreviews.authorization.k8s.io"), review)["status"]
+        write_rules = [rule for rule in status["resourceRules"] if set(rule["verbs"]) - {"get", "list", "watch"}]
+        written = {name for rule in write_rules for name in rule["resources"]}
         assert {name for name in written if not name.startswith("selfsubject")} == expected
         assert not client.may("update", "leases.coordination.k8s.io", SYSTEM_NS, "nsgate-keeper")
 
@@ -82,9 +82,8 @@ def test_no_write_moves_a_namespace_across_a_restricted_scope_without_join(clust
 
 @pytest.mark.parametrize("name", [{"name": "born-in"}, {"generateName": "born-in-"}])
 def test_a_namespace_cannot_be_created_inside_a_restricted_scope(tenant, name):
-    assert denied(
-        tenant.send("POST", path("namespaces"), {"metadata": {**name, "labels": {"op": "yes"}}}), "verbs: [join]"
-    )
+    reply = tenant.send("POST", path("namespaces"), {"metadata": {**name, "labels": {"op": "yes"}}})
+    assert denied(reply, "verbs: [join]")
 
 
 def test_in_an_outage_only_unauthorised_opt_ins_fail(cluster, tenant):
@@ -117,11 +116,10 @@ def test_the_keeper_can_change_nothing_but_the_tag(cluster, keeper):
         (widgets, "w", {"spec": {"size": 2}}),
     ]:
         assert denied(keeper.send("PATCH", path(resource, ns, name), change), "nsgate-keeper-tags"), change
-        untag = {"metadata": {"labels": dict.fromkeys(OP)}}
+        untag = {"metadata": {"labels": dict.fromkeys(TAG)}}
         assert keeper.send("PATCH", path(resource, ns, name) + "?dryRun=All", untag).status == 200
-    assert denied(
-        keeper.send("PATCH", path("configmaps", SYSTEM_NS, "nsgate"), {"data": {"x": "y"}}), "nsgate-keeper-tags"
-    )
+    config_edit = keeper.send("PATCH", path("configmaps", SYSTEM_NS, "nsgate"), {"data": {"x": "y"}})
+    assert denied(config_edit, "nsgate-keeper-tags")
 
 
 def test_the_keeper_can_bind_and_delete_only_its_own(cluster, keeper):
@@ -159,9 +157,10 @@ def test_a_namespaced_install_needs_nothing_cluster_scoped(cluster):
     manifests = nsgate("manifests", "-f", "-", "--namespaced", "-n", system_ns, input=config).stdout
     applied = json.loads(cluster.kubectl("apply", "-f", "-", "-o", "json", input=manifests))["items"]
     assert all(obj["metadata"].get("namespace") in (system_ns, first, second) for obj in applied)
-    args = next(obj for obj in applied if obj["kind"] == "Deployment")["spec"]["template"]["spec"]["containers"][0][
-        "args"
-    ]
+
+    # The controller runs with the Deployment's arguments and its ServiceAccount.
+    deployment = next(obj for obj in applied if obj["kind"] == "Deployment")
+    args = deployment["spec"]["template"]["spec"]["containers"][0]["args"]
     kubeconfig = cluster.kubeconfig_for(f"{system_ns}/nsgate-controller")
     with cluster.replica("controller", *args[2:], f"--kubeconfig={kubeconfig}", f"--namespace={system_ns}") as fixed:
         cluster.api.create("secrets", first, "s")
@@ -175,15 +174,20 @@ def test_a_namespaced_install_needs_nothing_cluster_scoped(cluster):
 
 def test_a_removed_grant_is_revoked_at_once(cluster):
     ns = member(cluster)
-    with cluster.configured(CONFIG.rpartition("    grants")[0]):
+    without_grants = CONFIG.rpartition("    grants")[0]
+    with cluster.configured(without_grants):
         becomes(lambda: cluster.api.items(BINDINGS, ns), [])
     eventually(lambda: cluster.api.get(BINDINGS, ns, GRANT))
 
 
 def test_prune_removes_what_a_removed_scope_kind_and_tag_left(cluster):
-    api, ns, doomed = cluster.api, cluster.api.new_namespace(op="yes", old="yes"), cluster.api.new_namespace(old="yes")
+    api = cluster.api
+    ns = api.new_namespace(op="yes", old="yes")
+    doomed = api.new_namespace(old="yes")
     api.create("configmaps", ns, "c", {"own": "1"}, {"finalizers": ["example.com/x"]})
     api.create("limitranges", ns, "l", spec={"limits": []})
+
+    # For a while the config has one more kind, another tag and a second scope. Their tags and grants stay behind.
     wider = CONFIG.replace("[configmaps,", "[limitranges, configmaps,") + (
         "    tag: example.com/previous=1\n"
         "  - {name: old, namespaces: {selector: old}, resources: [configmaps, {name: secrets, watch: namespaced}],\n"
@@ -205,16 +209,16 @@ def test_prune_removes_what_a_removed_scope_kind_and_tag_left(cluster):
         assert "run the command again" in cluster.cli("prune", "--yes").stderr
     done = cluster.cli("prune", "--yes")
     assert (done.returncode, done.stderr) == (0, "")
-    assert (api.labels("configmaps", ns, "c"), api.labels("limitranges", ns, "l")) == (OP | {"own": "1"}, {})
+    assert (api.labels("configmaps", ns, "c"), api.labels("limitranges", ns, "l")) == (TAG | {"own": "1"}, {})
     assert [obj["metadata"]["name"] for obj in api.items(BINDINGS, ns)] == [GRANT]
     assert api.get(f"clusterroles.{RBAC}", None, "nsgate-read-old") is None
     assert cluster.cli("prune").stdout == "Nothing to do.\n"
 
 
 def leftovers(cluster):
-    kinds = (
-        "clusterroles,clusterrolebindings,rolebindings,mutatingwebhookconfigurations,validatingwebhookconfigurations"
-    )
+    """The names of nsgate's RBAC and admission objects, and of the objects that still have the tag."""
+    kinds = "clusterroles,clusterrolebindings,rolebindings"
+    kinds += ",mutatingwebhookconfigurations,validatingwebhookconfigurations"
     kinds += ",validatingadmissionpolicies,validatingadmissionpolicybindings"
     names = [line for line in cluster.kubectl("get", kinds, "-A", "-o", "name").split() if "nsgate" in line]
     return names + cluster.kubectl("get", "configmaps,pods", "-A", "-l", "scope.nsgate.dev/op", "-o", "name").split()
@@ -226,11 +230,15 @@ def test_uninstall_can_be_repeated_and_spares_what_is_not_ours(cluster):
     cluster.api.create("configmaps", SYSTEM_NS, "mine")
     assert f"pass --namespace {SYSTEM_NS}" in cluster.cli("uninstall", "--yes", "-n", "default").stderr
     assert "it holds configmaps/mine" in cluster.cli("uninstall", "--dry-run").stdout
-    assert cluster.api.labels("configmaps", ns, "c") == OP
+    assert cluster.api.labels("configmaps", ns, "c") == TAG
+
+    # The first run cannot remove a tag, and the second finishes the job.
     with cluster.other_webhook("validating", ns, lambda _: {"allowed": False}):
         assert "run the command again" in cluster.cli("uninstall", "--yes").stderr
     done = cluster.cli("uninstall", "--yes")
     assert (done.returncode, done.stderr, leftovers(cluster)) == (0, "", [])
+
+    # nsgate's namespace is deleted only once it holds nothing of anyone else's.
     cluster.api.delete("configmaps", SYSTEM_NS, "mine")
     assert f"delete Namespace {SYSTEM_NS}" in cluster.cli("uninstall", "--yes").stdout
     becomes(lambda: cluster.api.get("namespaces", None, SYSTEM_NS), None)
@@ -238,14 +246,18 @@ def test_uninstall_can_be_repeated_and_spares_what_is_not_ours(cluster):
 
 
 def test_after_deleting_the_manifests_by_hand_uninstall_frees_a_stuck_namespace(cluster, tmp_path):
+    # The previous test has removed the install.
     for process in list(cluster._children):
         cluster.stop(process)
     cluster._install()
     ns, other = member(cluster), member(cluster)
     cluster.api.create("configmaps", other, unique("c"))
+
+    # With the keeper gone, the grant's finalizer holds a deleted member.
     for process in list(cluster._children):
         cluster.stop(process)
-    (file := tmp_path / "config.yaml").write_text(CONFIG)
+    file = tmp_path / "config.yaml"
+    file.write_text(CONFIG)
     cluster.kubectl("delete", "--ignore-not-found", "-f", "-", input=nsgate("manifests", "-f", file).stdout)
     cluster.api.delete("namespaces", None, ns)
     eventually(lambda: "nsgate.dev/grant" in json.dumps(cluster.api.get("namespaces", None, ns)["status"]))

@@ -1,4 +1,4 @@
-"""The commands of docs/guides, as they stand there, on one sandbox. The tests tell one story, in this order.
+"""Runs the commands of docs/guides, as they are written there, on one sandbox. Each test builds on those before it.
 
 The guides that need running Pods are followed in tests/e2e. KubeRay is played here by the tutorial's operator, under
 KubeRay's names and in a Helm chart.
@@ -31,6 +31,7 @@ GRANT_FINALIZER = "nsgate.dev/grant"
 
 
 def as_kuberay(file_name):
+    """The text of a file of the tutorial, with KubeRay's names in place of the tutorial's."""
     text = (ROOT / "examples/tutorial" / file_name).read_text()
     for tutorial_name, kuberay_name in KUBERAYS_NAMES.items():
         text = text.replace(tutorial_name, kuberay_name)
@@ -41,7 +42,9 @@ class Reader:
     """Someone who types the guides' commands in one folder, as the admin of the sandbox."""
 
     def __init__(self, sandbox, folder, nsgate_folder):
-        self.sandbox, self.folder, self.kubectl = sandbox, folder, sandbox.kubectl
+        self.sandbox = sandbox
+        self.folder = folder
+        self.kubectl = sandbox.kubectl
         shutil.copyfile(sandbox.kubeconfig, folder / "admin")
         self._env = clean_env(KUBECONFIG=str(folder / "admin"), HOME=str(folder))
         for place in ("CACHE", "CONFIG", "DATA"):
@@ -65,7 +68,7 @@ class Reader:
         file.write_text(text)
 
     def write_chart(self, replicas):
-        """Helm takes a folder called kuberay/kuberay-operator before it asks the repository "kuberay"."""
+        """Writes the operator's chart to kuberay/kuberay-operator. Helm prefers that folder to a repository's chart."""
         _namespace, crd, *others = as_kuberay("operator.yaml").split("---\n")
         templates = "---\n".join(others).replace("spec:\n  selector", f"spec:\n  replicas: {replicas}\n  selector")
         self.write("kuberay/kuberay-operator/Chart.yaml", "{apiVersion: v2, name: kuberay-operator, version: 1.0.0}")
@@ -78,7 +81,7 @@ class Reader:
     def operator_reads_secrets(self):
         """The teams' namespaces in which the operator may read Secrets."""
         question = "auth", "can-i", "list", "secrets", f"--as={OPERATOR}"
-        return [team for team in ("team-a", "team-b") if not self.sandbox._kubectl(*question, "-n", team).returncode]
+        return [team for team in ("team-a", "team-b") if self.sandbox._kubectl(*question, "-n", team).returncode == 0]
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +121,7 @@ def test_opt_in_and_out_and_release(reader):
 
 
 def test_undo_an_adoption(reader):
-    reader.write_chart(replicas=0)  # a Pod never gets ready here, so only a rollout to none can finish
+    reader.write_chart(replicas=0)  # no Pod gets ready here, so only a rollout of zero replicas can finish
     reader.type(manual.block("docs/guides/undo-an-adoption.md", "sh", "--undo"))
     reader.type(manual.block("docs/guides/undo-an-adoption.md", "sh", "helm template"))
     reader.type(manual.block("docs/guides/undo-an-adoption.md", "sh", "nsgate prune"))
@@ -226,9 +229,8 @@ def test_move_from_metacontroller(reader):
         reader.write("decorator-controller.yaml", controller.replace("http://127.0.0.1:8000", hook_url))
         reader.type(manual.block("docs/guides/move-from-metacontroller.md", "sh", "--values"))
         assert replicas() == "0"
-        assert "from-the-hook" in reader.type(
-            manual.block("docs/guides/move-from-metacontroller.md", "sh", "--dry-run")
-        )
+        diff = reader.type(manual.block("docs/guides/move-from-metacontroller.md", "sh", "--dry-run"))
+        assert "from-the-hook" in diff
     reader.type(manual.block("docs/guides/move-from-metacontroller.md", "sh", "config.yaml --image"))
     assert replicas() == "1"
     assert reader.names("configmap/from-the-hook", "-n", "team-a") == []

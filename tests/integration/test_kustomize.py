@@ -1,3 +1,5 @@
+"""The Kustomize base in deploy/base is what `nsgate manifests` renders, and kubectl can build it."""
+
 import subprocess
 
 from nsgate.deploy.sandbox._binaries import find_binaries

@@ -1,4 +1,7 @@
-"""The install for one adopted operator: a keeper and a proxy. The tests run in order, and the last removes it."""
+"""The smallest install, for one adopted operator: only a keeper and a proxy, with few rights.
+
+The tests run in order on one sandbox, and the last removes the install.
+"""
 
 import base64
 import json
@@ -42,7 +45,7 @@ def member_with_held_secret(cluster):
 
 
 def problems(cluster):
-    """Those of the install itself: no operator runs here."""
+    """The problems that `nsgate status` reports, except that the operator is not connected: none runs here."""
     found = json.loads(cluster.cli("status", "-o", "json").stdout)["problems"]
     return [f"{row['problem']}: {row['fix']}" for row in found if "is not connected" not in row["problem"]]
 
@@ -53,7 +56,9 @@ def waiting_for(cluster, namespace):
 
 
 def published_cas(cluster):
-    return (cluster.api.get("configmaps", "default", "nsgate-ca") or {}).get("data", {}).get("ca.crt", "").encode()
+    """The CA bundle in the operator's namespace, or b"" while there is none."""
+    config_map = cluster.api.get("configmaps", "default", "nsgate-ca") or {}
+    return config_map.get("data", {}).get("ca.crt", "").encode()
 
 
 def issued_cas(cluster):
@@ -105,8 +110,8 @@ def test_a_finalizer_on_a_secret_is_reported_until_the_config_says_so_and_then_h
     [problem] = problems(cluster)
     assert f"{namespace}/held" in problem and "`finalizers: true`" in problem
     assert "strand" in cluster.cli("plan", "--label", f"{namespace}:a-").stdout
-    told = scope_config(**{**SCOPE, "resources": [WIDGETS, {"name": "secrets", "finalizers": True}]})
-    with cluster.configured(told):
+    with_finalizers = scope_config(**{**SCOPE, "resources": [WIDGETS, {"name": "secrets", "finalizers": True}]})
+    with cluster.configured(with_finalizers):
         eventually(lambda: "finalizers: true" in cluster.status().data["config.yaml"])
         cluster.api.label(namespace, a=None)
         becomes(lambda: waiting_for(cluster, namespace), ["secrets/held: example.com/hold"])
@@ -116,11 +121,12 @@ def test_a_finalizer_on_a_secret_is_reported_until_the_config_says_so_and_then_h
 
 def test_a_controller_that_is_run_for_the_scope_names_the_key_that_gives_it_rights(cluster):
     done = cluster.cli("controller", "--scope=a", f"--namespace={SYSTEM_NS}")
-    assert (done.returncode, "give the scope `controller: true`" in done.stderr) == (1, True)
+    assert done.returncode == 1 and "give the scope `controller: true`" in done.stderr
 
 
 def test_the_webhook_and_the_controller_come_with_a_tagged_kind_and_are_pruned_without_it(cluster, operator):
-    namespace, cas = cluster.api.new_namespace(a="on"), published_cas(cluster)
+    namespace = cluster.api.new_namespace(a="on")
+    cas = published_cas(cluster)
     tagging = scope_config(**{**SCOPE, "resources": [WIDGETS, "secrets", {"name": "configmaps", "watch": "tagged"}]})
     assert "deploy nsgate-webhook" in " ".join(cluster.cli("plan", "-f", "-", input=tagging).stdout.split())
     with cluster.configured(tagging):
@@ -142,10 +148,12 @@ def test_the_webhook_and_the_controller_come_with_a_tagged_kind_and_are_pruned_w
 
 
 def test_a_new_ca_reaches_the_operators_namespace_from_the_keeper_a_bundle_and_another_issuer(cluster, tmp_path):
+    # The keeper makes a new CA when the old one's key is gone.
     before = published_cas(cluster)
     cluster.api.delete("secrets", SYSTEM_NS, "nsgate-ca-key")
     eventually(lambda: before != published_cas(cluster) == issued_cas(cluster))
 
+    # With external certificates, the CA comes from --ca-bundle.
     bundled, issued = (new_ca(datetime.now(UTC)).certificate_pem for _ in range(2))
     (tmp_path / "cas.pem").write_bytes(bundled)
     with cluster.stopped("keeper"):
@@ -153,12 +161,14 @@ def test_a_new_ca_reaches_the_operators_namespace_from_the_keeper_a_bundle_and_a
     becomes(lambda: published_cas(cluster), bundled)
     assert not cluster.client_for(f"{SYSTEM_NS}/nsgate-keeper").may("get", "secrets", SYSTEM_NS, "nsgate-tls")
 
+    # Without that flag, the CA comes from the Secret that the other issuer writes.
     cluster.api.patch("secrets", SYSTEM_NS, "nsgate-tls", data={"ca.crt": base64.b64encode(issued).decode()})
     apply_rendered(cluster, "--external-certificates")
     becomes(lambda: published_cas(cluster), issued)
 
 
 def test_status_says_when_cert_manager_issues_nothing_and_uninstall_leaves_nothing(cluster):
+    # cert-manager's CRDs are installed, but cert-manager does not run.
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     for kind in ("Certificate", "Issuer"):
         plural = f"{kind.lower()}s"
@@ -177,11 +187,11 @@ def test_status_says_when_cert_manager_issues_nothing_and_uninstall_leaves_nothi
     issued = cluster.api.get("certificates.cert-manager.io", SYSTEM_NS, "nsgate-ca")["spec"]
     cluster.api.create("secrets", SYSTEM_NS, issued["secretName"], issued["secretTemplate"]["labels"])
     planned = cluster.cli("uninstall", "--leave-manifests", "--dry-run").stdout.splitlines()
-    certificate, secret = (
-        next(number for number, line in enumerate(planned) if line.endswith(f"delete {kind} {SYSTEM_NS}/nsgate-ca"))
-        for kind in ("Certificate", "Secret")
-    )
-    assert certificate < secret  # or cert-manager would issue it again
+
+    def step_that_deletes(kind):
+        return next(step for step, line in enumerate(planned) if line.endswith(f"delete {kind} {SYSTEM_NS}/nsgate-ca"))
+
+    assert step_that_deletes("Certificate") < step_that_deletes("Secret")  # or cert-manager would issue it again
     assert cluster.cli("uninstall", "--yes").returncode == 0
     kinds = "clusterroles,clusterrolebindings,rolebindings,deployments,certificates,validatingadmissionpolicies"
     assert "nsgate" not in cluster.kubectl("get", kinds, "-A", "-o", "name")

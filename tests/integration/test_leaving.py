@@ -1,4 +1,8 @@
-"""Leaving a scope loses no data: drain.objects, the record of grants, their policy and `nsgate release`."""
+"""Leaving a scope loses no data.
+
+Covers `drain.objects`, the keeper's record of granted namespaces, the policy that protects grants, and
+`nsgate release`. Only the keeper and the webhook run. The operator is a Deployment whose two Pods never start.
+"""
 
 import json
 
@@ -34,9 +38,11 @@ WITHOUT = ("proxy", "controller")
 WIDGETS = "widgets.example.com"
 BINDINGS = f"rolebindings.{RBAC}"
 CRDS = "customresourcedefinitions.apiextensions.k8s.io"
-GRANT, READER = "nsgate:viewed:operator:default:operator", "nsgate:viewed:nsgate-read-viewed"
+GRANT = "nsgate:viewed:operator:default:operator"
+READER = "nsgate:viewed:nsgate-read-viewed"  # the RoleBinding that lets nsgate itself read a member
 TAG = {"scope.nsgate.dev/tagged": "true"}
 HELD = {"finalizers": ["example.com/x"]}
+SLOW_TO_GO = {"finalizers": ["unlisted.example.com/x"]}  # delays a deletion, and is in no scope's drain.finalizers
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +58,18 @@ def cluster(cluster):
 
 
 def operator_pods(cluster):
+    """The names of the operator's Pods, by UID."""
     return {pod["metadata"]["uid"]: pod["metadata"]["name"] for pod in cluster.api.items("pods", "default")}
+
+
+def two_operator_pods(cluster, other_than=()):
+    """Waits until the operator has two Pods, none with a UID in `other_than`, and returns them."""
+
+    def current():
+        pods = operator_pods(cluster)
+        return pods if len(pods) == 2 and pods.keys().isdisjoint(other_than) else None
+
+    return eventually(current)
 
 
 def granted(cluster, scope="viewed"):
@@ -91,26 +108,27 @@ def draining_by_tag(cluster):
     return namespace
 
 
-def ask(cluster, *args):
+def cli_json(cluster, *args):
     return json.loads(cluster.cli(*args, "-o", "json").stdout)
 
 
 def test_by_default_a_namespace_stays_served_until_its_custom_objects_are_deleted_and_says_how_to_go_on(cluster):
-    api, namespace = cluster.api, draining_with_widget(cluster)
+    api = cluster.api
+    namespace = draining_with_widget(cluster)
     assert namespace in cluster.status().held["viewed"] and namespace in granted(cluster)
     assert cluster.client_for("default/operator").may("list", WIDGETS, namespace)
 
     ways = f"delete the operator's objects, opt the namespace in again, or run `nsgate release viewed {namespace}`"
     eventually(lambda: any(ways in event["message"] for event in api.items("events", namespace)))
-    [row] = ask(cluster, "status")["draining"]
+    [row] = cli_json(cluster, "status")["draining"]
     assert row["waitingFor"] == [f"{WIDGETS}/w: deletion"] and ways in row["toGoOn"]
-    assert ways in ask(cluster, "explain", namespace)[0]["why"][-1]
+    assert ways in cli_json(cluster, "explain", namespace)[0]["why"][-1]
 
 
 def test_an_operator_with_no_finalizer_keeps_its_rights_until_its_clean_up_is_over(cluster):
-    api, namespace = cluster.api, draining_with_widget(cluster)
-    slow_to_go = {"finalizers": ["unlisted.example.com/x"]}
-    api.create("limitranges", namespace, "child", meta=slow_to_go, spec={"limits": []})
+    api = cluster.api
+    namespace = draining_with_widget(cluster)
+    api.create("limitranges", namespace, "child", meta=SLOW_TO_GO, spec={"limits": []})
     api.delete("limitranges", namespace, "child")
     api.delete(WIDGETS, namespace, "w")
     becomes(lambda: waiting_for(cluster, "viewed", namespace), ["limitranges/child: deletion"])
@@ -125,12 +143,11 @@ def test_an_operator_with_no_finalizer_keeps_its_rights_until_its_clean_up_is_ov
 def test_a_clean_up_that_never_ends_is_cut_short_at_its_limit_and_an_event_says_so(cluster):
     cluster.timings = {"nsgate.core.model.clean_up:LONGEST_SECONDS": 1}
     try:
-        with cluster.stopped("keeper"):
+        with cluster.stopped("keeper"):  # a restart, which applies the timings
             pass
-        api, namespace = cluster.api, draining_with_widget(cluster)
-        api.create(
-            "limitranges", namespace, "child", meta={"finalizers": ["unlisted.example.com/x"]}, spec={"limits": []}
-        )
+        api = cluster.api
+        namespace = draining_with_widget(cluster)
+        api.create("limitranges", namespace, "child", meta=SLOW_TO_GO, spec={"limits": []})
         api.delete("limitranges", namespace, "child")
         api.delete(WIDGETS, namespace, "w")
         becomes(lambda: api.items(BINDINGS, namespace), [])
@@ -143,7 +160,8 @@ def test_a_clean_up_that_never_ends_is_cut_short_at_its_limit_and_an_event_says_
 
 
 def test_by_tag_objects_keep_and_get_the_tag_past_the_timeout_and_provided_ones_hold_nothing(cluster):
-    api, namespace = cluster.api, draining_by_tag(cluster)
+    api = cluster.api
+    namespace = draining_by_tag(cluster)
     api.create("configmaps", namespace, "kube-root-ca.crt")
     api.create("serviceaccounts", namespace, "builder", meta=HELD)
     assert labels(api.patch("configmaps", namespace, "own", metadata={"labels": None})) == TAG
@@ -164,7 +182,8 @@ def test_by_tag_objects_keep_and_get_the_tag_past_the_timeout_and_provided_ones_
 
 
 def test_a_kind_that_cannot_be_read_is_not_taken_for_empty(cluster):
-    api, forbidden, unserved = cluster.api, member(cluster), member(cluster)
+    api = cluster.api
+    forbidden, unserved = member(cluster), member(cluster)
 
     def failure(namespace):
         return "".join(waiting_for(cluster, "viewed", namespace) or ())
@@ -174,6 +193,7 @@ def test_a_kind_that_cannot_be_read_is_not_taken_for_empty(cluster):
         api.patch(CRDS, None, WIDGETS, spec={"versions": [{**versions[0], "served": served}]})
         becomes(lambda: api.get(WIDGETS) is not None, served)
 
+    # The keeper's list is refused, as its RoleBinding is gone.
     add_widget(cluster, forbidden)
     api.label(forbidden, viewed=None)
     eventually(lambda: failure(forbidden))
@@ -183,6 +203,7 @@ def test_a_kind_that_cannot_be_read_is_not_taken_for_empty(cluster):
     eventually(lambda: "which failed: 403" in failure(forbidden))
     assert forbidden in granted(cluster)
 
+    # The CRD exists, but its version is not served.
     serve(False)
     api.label(unserved, viewed=None)
     eventually(lambda: "is not served, although its CRD exists" in failure(unserved))
@@ -192,10 +213,12 @@ def test_a_kind_that_cannot_be_read_is_not_taken_for_empty(cluster):
 
 
 def test_a_namespace_is_recorded_once_it_has_all_grants_and_stays_so_across_a_loss_and_a_restart(cluster):
-    api, namespace = cluster.api, cluster.api.new_namespace()
+    api = cluster.api
+    namespace = cluster.api.new_namespace()
     grant = "nsgate:ungranted:operator:default:other"
 
     def take_the_name():
+        """Creates someone else's RoleBinding under the grant's name."""
         api.create(BINDINGS, namespace, grant, roleRef={"apiGroup": RBAC, "kind": "ClusterRole", "name": "view"})
 
     def is_reported():
@@ -220,14 +243,19 @@ def test_a_namespace_is_recorded_once_it_has_all_grants_and_stays_so_across_a_lo
 
 
 def test_a_tenant_cannot_remove_or_change_a_grant(cluster):
-    api, namespace, other = cluster.api, member(cluster), cluster.api.new_namespace()
+    api = cluster.api
+    namespace = member(cluster)
+    other = api.new_namespace()
     tenant = cluster.new_account("tenant")
     role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": "cluster-admin"}
     subjects = [{"kind": "ServiceAccount", "namespace": "default", "name": "tenant"}]
     for own in (namespace, other):
         api.create(BINDINGS, own, "owner", roleRef=role, subjects=subjects)
         eventually(lambda: tenant.may("delete", BINDINGS, own))  # noqa: B023
-    grant, stored = path(BINDINGS, namespace, GRANT), api.get(BINDINGS, namespace, GRANT)
+
+    # In a member, even the namespace's owner is refused.
+    grant = path(BINDINGS, namespace, GRANT)
+    stored = api.get(BINDINGS, namespace, GRANT)
     elsewhere = {"nsgate.dev/granted-in": "elsewhere"}
     for method, target, body in [
         ("DELETE", grant, None),
@@ -238,13 +266,15 @@ def test_a_tenant_cannot_remove_or_change_a_grant(cluster):
         ("PATCH", grant, {"metadata": {"finalizers": None}}),
     ]:
         reply = tenant.send(method, target, body)
-        assert (reply.status, "opt the namespace out" in reply.json()["message"]) == (403, True), (method, body)
+        assert reply.status == 403 and "opt the namespace out" in reply.json()["message"], (method, body)
     assert api.get(BINDINGS, namespace, GRANT) == stored
 
+    # A copy of the grant in another namespace is not protected.
     tenant.create(BINDINGS, other, GRANT, labels(stored), roleRef=stored["roleRef"], subjects=stored["subjects"])
     tenant.patch(BINDINGS, other, GRANT, subjects=[])
     tenant.delete(BINDINGS, other, GRANT)
 
+    # Someone who may delete RoleBindings in the whole cluster may delete a grant.
     rules = [{"apiGroups": [RBAC], "resources": ["rolebindings"], "verbs": ["delete"]}]
     manager = cluster.new_account("manager", rules)
     becomes(lambda: manager.send("DELETE", grant + "?dryRun=All").status, 200)
@@ -257,7 +287,8 @@ def test_a_tenant_cannot_remove_or_change_a_grant(cluster):
 
 
 def test_release_changes_nothing_unless_every_pod_can_be_replaced(cluster):
-    api, namespace = cluster.api, draining_with_widget(cluster)
+    api = cluster.api
+    namespace = draining_with_widget(cluster)
     pods = operator_pods(cluster)
     rules = [{"apiGroups": [""], "resources": ["configmaps", "pods"], "verbs": ["get", "list", "patch"]}]
     clerk = cluster.new_account("clerk", rules)
@@ -274,7 +305,9 @@ def test_release_changes_nothing_unless_every_pod_can_be_replaced(cluster):
 
 
 def test_release_replaces_the_pods_once_the_tags_are_gone_and_can_be_run_again(cluster):
-    api, namespace, waiting = cluster.api, member(cluster), draining_with_widget(cluster)
+    api = cluster.api
+    namespace = member(cluster)
+    waiting = draining_with_widget(cluster)
     api.create("limitranges", namespace, "l", spec={"limits": []})
     add_widget(cluster, namespace)
     api.label(namespace, viewed=None)
@@ -285,7 +318,7 @@ def test_release_replaces_the_pods_once_the_tags_are_gone_and_can_be_run_again(c
     with cluster.other_webhook("validating", namespace, lambda _: {"allowed": False}, "limitranges"):
         assert "still have the tag" in cluster.cli("release", "viewed", namespace, "--timeout=2").stderr
         assert (cluster.status().replacing("viewed"), operator_pods(cluster)) == (Replacing(namespace), old)
-    fixes = [problem["fix"] for problem in ask(cluster, "status")["problems"]]
+    fixes = [problem["fix"] for problem in cli_json(cluster, "status")["problems"]]
     assert any(f"run `nsgate release viewed {namespace}` again" in fix for fix in fixes)
     assert f"the release of {namespace} is not finished" in cluster.cli("release", "viewed", waiting).stderr
 
@@ -295,32 +328,41 @@ def test_release_replaces_the_pods_once_the_tags_are_gone_and_can_be_run_again(c
     assert f"still there: default/{stuck}" in cluster.cli("release", "viewed", namespace, "--timeout=1").stderr
     assert cluster.status().replacing("viewed") == Replacing(namespace, sorted(old))
 
+    # Once that Pod has gone, another run finishes the release, and leaves the new Pods alone.
     api.patch("pods", "default", stuck, metadata={"finalizers": None})
-    new = eventually(lambda: len(pods := operator_pods(cluster)) == 2 and pods.keys().isdisjoint(old) and pods)
+    new = two_operator_pods(cluster, other_than=old)
     assert cluster.cli("release", "viewed", namespace).returncode == 0
     assert (cluster.status().replacing("viewed"), operator_pods(cluster)) == (None, new)
     assert api.get(WIDGETS, namespace, "w") and api.items(BINDINGS, namespace) == []
 
     done = cluster.cli("release", "viewed", waiting)
-    assert (done.stderr, done.stdout.count("Deleted Pod"), f"{WIDGETS}/w" in done.stdout) == ("", 2, True)
+    assert done.stderr == ""
+    assert done.stdout.count("Deleted Pod") == 2 and f"{WIDGETS}/w" in done.stdout
     assert operator_pods(cluster).keys().isdisjoint(new) and cluster.status().replacing("viewed") is None
 
 
 def test_a_release_of_clean_ups_replaces_no_pod_and_gives_up_no_object(cluster):
-    api, namespace, late = cluster.api, member(cluster), draining_with_widget(cluster)
+    api = cluster.api
+    namespace = member(cluster)
+    late = draining_with_widget(cluster)
+    # This is the request that `nsgate release` writes, here for a namespace that holds one of the operator's objects.
     since = cluster.status().draining("viewed")[late].since
     api.patch("configmaps", SYSTEM_NS, "nsgate-status", data={f"release.viewed.{late}": since})
+
     api.create("limitranges", namespace, "l", meta=HELD, spec={"limits": []})
     api.label(namespace, viewed=None)
     becomes(lambda: waiting_for(cluster, "viewed", namespace), ["limitranges/l: example.com/x"])
-    pods = eventually(lambda: len(pods := operator_pods(cluster)) == 2 and pods)
+    pods = two_operator_pods(cluster)
     assert "limitranges/l: example.com/x" in cluster.cli("release", "viewed", namespace).stdout
     assert operator_pods(cluster) == pods
-    assert (namespace in cluster.status().held["viewed"], late in cluster.status().held["viewed"]) == (False, True)
+    assert namespace not in cluster.status().held["viewed"]
+    assert late in cluster.status().held["viewed"]
 
 
 def test_an_operator_that_cannot_be_replaced_must_be_stopped_for_a_release(cluster):
-    api, by_tag, viewed = cluster.api, draining_by_tag(cluster), draining_with_widget(cluster)
+    api = cluster.api
+    by_tag = draining_by_tag(cluster)
+    viewed = draining_with_widget(cluster)
     api.patch("deployments.apps", "default", "operator", spec={"replicas": 0})
     becomes(lambda: operator_pods(cluster), {})
     for scope, namespace, cause in (("tagged", by_tag, "has no viewer"), ("viewed", viewed, "runs in no Pod")):

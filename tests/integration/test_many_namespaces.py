@@ -1,4 +1,4 @@
-"""Hundreds of per-namespace watches under one running controller."""
+"""One controller and one keeper serve hundreds of members, with a watch in each, and leak nothing when they leave."""
 
 import random
 import string
@@ -17,14 +17,18 @@ scopes:
 CONTROLLERS = ("clusterrole-aggregation",)
 BINDINGS = f"rolebindings.{RBAC}"
 READER = "nsgate:many:nsgate-read-many"
+BASE_WATCHES = {"controller": 3, "keeper": 4}  # what each process watches while the scope has no member
 
-
-# Renewing the Lease keeps up to two connections open between requests. At first, new watches may have taken both.
-IDLE = {"process_open_fds": 2}
+# How far a metric may end above its first reading. Renewing the Lease keeps up to two connections open between
+# requests, and at the first reading new watches may have taken both.
+SLACK = {"process_open_fds": 2}
 
 
 def footprint(cluster):
-    """Idle connections linger for a while, so this takes some seconds to fall."""
+    """Returns the tasks, watches and open files by (process, metric), and the number of RoleBindings.
+
+    Idle connections stay open for a while, so the number of open files takes some seconds to fall.
+    """
     figures = {
         (process, name): cluster.metric(process, name)
         for process in ("controller", "keeper")
@@ -34,7 +38,9 @@ def footprint(cluster):
 
 
 def in_state(cluster, state):
-    return {ns for ns, last in {call["namespace"]: call["state"] for call in cluster.calls()}.items() if last == state}
+    """The namespaces for which the controller's last call had this state."""
+    last_states = {call["namespace"]: call["state"] for call in cluster.calls()}
+    return {ns for ns, last in last_states.items() if last == state}
 
 
 def remove_namespace(api, name):
@@ -46,15 +52,15 @@ def remove_namespace(api, name):
 
 
 def test_200_namespaces_come_and_go_and_one_that_answers_403_stops_no_other(cluster):
-    api, dice = cluster.api, random.Random(7)
+    api = cluster.api
+    dice = random.Random(7)
     names = ["".join(dice.choices(string.ascii_lowercase + string.digits, k=dice.randint(8, 63))) for _ in range(200)]
-    eventually(
-        lambda: all(cluster.metric(process, "nsgate_watches") == n for process, n in (("controller", 3), ("keeper", 4)))
-    )
-    becomes(lambda: cluster.metric("controller", "nsgate_leases_held"), 1)  # its workers start with its term
-    figures, bindings = footprint(cluster)
+    becomes(lambda: {process: cluster.metric(process, "nsgate_watches") for process in BASE_WATCHES}, BASE_WATCHES)
+    becomes(lambda: cluster.metric("controller", "nsgate_leases_held"), 1)  # its workers start once it leads
+    at_start, bindings = footprint(cluster)
+
     in_parallel(lambda ns: (api.create("namespaces", None, ns), api.create("secrets", ns, "s")), names)
-    # A binding of someone else's under our name keeps the controller out of this one.
+    # Someone else's RoleBinding under the name of nsgate's own keeps the controller out of the first namespace.
     api.create(BINDINGS, names[0], READER, roleRef={"apiGroup": RBAC, "kind": "Role", "name": "nothing"})
     in_parallel(lambda ns: api.label(ns, many="yes"), names)
     becomes(lambda: in_state(cluster, "present"), set(names[1:]), 120)
@@ -71,15 +77,17 @@ def test_200_namespaces_come_and_go_and_one_that_answers_403_stops_no_other(clus
 
     def excess():
         now, count = footprint(cluster)
-        return {key: value for key, value in now.items() if value > figures[key] + IDLE.get(key[1], 0)}, count
+        limits = {(process, name): value + SLACK.get(name, 0) for (process, name), value in at_start.items()}
+        return {key: value for key, value in now.items() if value > limits[key]}, count
 
     becomes(excess, ({}, bindings), 90)
 
 
 def test_500_watches_starve_neither_requests_nor_the_one_lease(cluster):
-    api, names = cluster.api, [f"n{number}" for number in range(500)]
+    api = cluster.api
+    names = [f"n{number}" for number in range(500)]
     in_parallel(lambda ns: api.create("namespaces", None, ns, {"many": "yes"}), names)
-    eventually(lambda: cluster.metric("controller", "nsgate_watches") == 503, 180)
+    eventually(lambda: cluster.metric("controller", "nsgate_watches") == BASE_WATCHES["controller"] + len(names), 180)
     api.create("secrets", names[-1], "s")
     becomes(lambda: cluster.states(names[-1], "s"), ["present"])
     api.label(names[-1], many=None)

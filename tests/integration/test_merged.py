@@ -1,4 +1,8 @@
-"""The merged view behaves as an API server does, and gives nobody a read outside the members."""
+"""The proxy's merged view behaves as an API server does, and gives nobody a read outside the members.
+
+The fixtures `direct` and `operator` are clients with the viewer's token: `direct` of the API server, and `operator` of
+the proxy.
+"""
 
 import asyncio
 import itertools
@@ -47,8 +51,9 @@ def operator(cluster, direct):
 
 @pytest.fixture(scope="module")
 def members(cluster, direct):
-    """Three, with three Secrets each. Their names sort differently with and without a slash after them."""
-    for ns in (names := ["team", "team-a", "team0"]):
+    """Three members with three Secrets each. The members' names sort differently with and without a trailing slash."""
+    names = ["team", "team-a", "team0"]
+    for ns in names:
         cluster.api.create("namespaces", None, ns)
         join(cluster, direct, ns)
         for name in "abc":
@@ -58,19 +63,24 @@ def members(cluster, direct):
 
 
 def fixed(cluster):
+    """The nine Secrets of the fixture `members`, which have the label "fixed", as the API server lists them."""
     return [obj for obj in in_members(cluster, "secrets") if "fixed" in obj["metadata"].get("labels", {})]
 
 
-def kubectl(cluster, *args, **options):
+def kubectl(cluster, *args):
+    """Runs kubectl as the viewer, through the proxy."""
     env = {**cluster._env(), "KUBECONFIG": cluster._proxy_kubeconfig("apps", "default/operator")}
     command = [cluster._plane.binaries / "kubectl", *args]
-    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=60, **options)
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
 
 
 def test_no_account_reads_secrets_outside_the_members_and_the_proxy_reads_none(cluster, direct, operator, members):
     for account in cluster.api.items("serviceaccounts", SYSTEM_NS):
-        client = cluster.client_for(f"{SYSTEM_NS}/{key(account)[1]}")
-        places = [None, "kube-public", *(members if key(account)[1] == "nsgate-proxy" else ())]
+        name = account["metadata"]["name"]
+        client = cluster.client_for(f"{SYSTEM_NS}/{name}")
+        places = [None, "kube-public"]  # None asks about the whole cluster
+        if name == "nsgate-proxy":
+            places += members
         assert not any(client.may(verb, "secrets", ns) for verb in ("get", "list", "watch", "patch") for ns in places)
     assert direct.send("GET", SECRETS).status == 403
     assert [operator.send("GET", path("secrets", "kube-public", name)).status for name in (None, "a")] == [403, 403]
@@ -78,19 +88,22 @@ def test_no_account_reads_secrets_outside_the_members_and_the_proxy_reads_none(c
 
 @pytest.mark.parametrize("limit", [0, 1, 2, 3, 4, 9])
 def test_pages_hold_what_the_api_server_would_list_in_its_order(cluster, operator, members, limit):
-    found, token, seen = [], "", set()
+    found = []
+    versions = set()
+    token = ""
     for number in itertools.count():
         page = operator.call("GET", f"{SECRETS}?labelSelector=fixed&limit={limit}&continue={token}")
         assert (page["kind"], page["apiVersion"]) == ("SecretList", "v1")
         assert len(page["items"]) == min(limit or 9, 9 - len(found))
         found += page["items"]
-        seen.add(page["metadata"]["resourceVersion"])
-        if not number:
+        versions.add(page["metadata"]["resourceVersion"])
+        if number == 0:  # later pages must not show what is created after the first
             cluster.api.create("secrets", members[-1], "late", {"fixed": ""})
-        if not (token := page["metadata"].get("continue")):
+        token = page["metadata"].get("continue")
+        if not token:
             break
     cluster.api.delete("secrets", members[-1], "late")
-    assert (found, len(seen)) == (fixed(cluster), 1)
+    assert (found, len(versions)) == (fixed(cluster), 1)
 
 
 def test_selectors_narrow_and_bad_ones_get_the_api_servers_refusal(operator, members):
@@ -106,12 +119,14 @@ def test_selectors_narrow_and_bad_ones_get_the_api_servers_refusal(operator, mem
 
 @pytest.mark.parametrize("accept", ["application/vnd.kubernetes.protobuf,application/json", METADATA, TABLE])
 def test_each_form_is_that_of_the_api_server_in_lists_and_in_events(cluster, direct, operator, accept):
-    ns, only = cluster.api.new_namespace(), f"?labelSelector={(label := unique('form'))}"
+    ns = cluster.api.new_namespace()
+    label = unique("form")
+    only = f"?labelSelector={label}"
     cluster.api.create("secrets", ns, "s", {label: ""}, stringData={"k": "v"})
-    theirs = accept.rpartition(",")[2]
+    direct_accept = accept.rpartition(",")[2]  # without protobuf, which the API server would choose
 
     def shape(obj):
-        """Without the age, which moves."""
+        """The object without what differs from one read to the next: a row's age, and a list's metadata."""
         for row in obj.get("rows") or ():
             row["cells"][-1] = ""
         return {**obj, "metadata": None} if "rows" in obj or "items" in obj else obj
@@ -123,9 +138,9 @@ def test_each_form_is_that_of_the_api_server_in_lists_and_in_events(cluster, dir
     with operator.stream(f"{SECRETS}{only}&watch=1&resourceVersion={version}", Accept=accept) as reply:
         ours = events(reply)
         join(cluster, direct, ns)
-        with cluster.api.stream(f"{SECRETS}{only}&watch=1&resourceVersion=0", Accept=theirs) as expected:
+        with cluster.api.stream(f"{SECRETS}{only}&watch=1&resourceVersion=0", Accept=direct_accept) as expected:
             assert shape(next(ours)["object"]) == shape(next(events(expected))["object"])
-        assert shape(listed(operator, accept)) == shape(listed(cluster.api, theirs))
+        assert shape(listed(operator, accept)) == shape(listed(cluster.api, direct_accept))
         cluster.api.label(ns, apps=None)
         gone = next(ours)
     obj = gone["object"]["rows"][0]["object"] if accept == TABLE else gone["object"]
@@ -150,21 +165,23 @@ def test_a_join_and_a_leave_arrive_on_the_open_watch(cluster, direct, operator, 
 
 @pytest.mark.parametrize("resource", ["secrets", "configmaps"])
 def test_a_streaming_list_has_one_closing_bookmark_for_merged_and_tagged_kinds(cluster, direct, resource):
-    label, spaces = unique("streamed"), [join(cluster, direct, label="mixed") for _ in range(2)]
-    for ns in spaces:
+    label = unique("streamed")
+    namespaces = [join(cluster, direct, label="mixed") for _ in range(2)]
+    for ns in namespaces:
         cluster.api.create(resource, ns, "x", {label: ""})
     client = cluster.behind_proxy(direct.token, "mixed")
     eventually(lambda: len(client.items(resource)) == len(in_members(cluster, resource, "mixed")))
     with client.stream(f"{path(resource)}?{STREAMING}&timeoutSeconds=1&labelSelector={label}") as reply:
         found = list(events(reply))
-    assert {key(event["object"]) for event in found[:2]} == {(ns, "x") for ns in spaces}
+    assert {key(event["object"]) for event in found[:2]} == {(ns, "x") for ns in namespaces}
     marks = [event["object"]["metadata"].get("annotations") for event in found[2:]]
     assert marks[0] == {"k8s.io/initial-events-end": "true"} and not any(marks[1:])
     assert {event["object"]["kind"] for event in found} == {"Secret" if resource == "secrets" else "ConfigMap"}
 
 
 def test_a_streaming_list_of_several_pages_holds_each_object_once(cluster, direct, operator):
-    ns, names = cluster.api.new_namespace(), [f"o{number:04}" for number in range(200)]
+    ns = cluster.api.new_namespace()
+    names = [f"o{number:04}" for number in range(200)]
     in_parallel(lambda name: cluster.api.create("secrets", ns, name, {"long": ""}), names)
     join(cluster, direct, ns)
     eventually(lambda: operator.call("GET", SECRETS + "?labelSelector=long&limit=1")["items"])
@@ -178,7 +195,7 @@ def test_a_streaming_list_of_several_pages_holds_each_object_once(cluster, direc
 def test_a_watch_that_times_out_resumes_with_no_list_and_misses_nothing(cluster, operator, members):
     with Informer(operator, "secrets", seconds=1) as informer:
         opened = cluster.metric("proxy", "nsgate_proxy_requests_total", identity="caller")
-        for number in range(1000):
+        for number in range(1000):  # writes until the informer has opened two more watches
             cluster.api.patch("secrets", members[number % 3], "a", stringData={"k": str(number)})
             if cluster.metric("proxy", "nsgate_proxy_requests_total", identity="caller") >= opened + 2:
                 break
@@ -187,7 +204,7 @@ def test_a_watch_that_times_out_resumes_with_no_list_and_misses_nothing(cluster,
 
 
 def test_a_version_that_is_not_known_to_be_whole_gets_410(cluster, operator, members):
-    becomes(lambda: cluster.metric("proxy", "nsgate_proxy_open_requests"), 0)  # an open watch would vouch for it
+    becomes(lambda: cluster.metric("proxy", "nsgate_proxy_open_requests"), 0)  # an open watch would send the version
     version = cluster.api.patch("secrets", members[0], "a", stringData={"k": "new"})["metadata"]["resourceVersion"]
     with operator.stream(f"{SECRETS}?watch=1&resourceVersion={version}") as reply:
         assert [(event["type"], event["object"]["code"]) for event in events(reply)] == [("ERROR", 410)]
@@ -199,7 +216,7 @@ def test_a_kind_that_the_config_forgot_is_merged_and_one_without_a_right_is_refu
         cluster.api.create(widgets, ns, "w", apiVersion="example.com/v1", kind="Widget")
     assert [key(obj) for obj in operator.items(widgets)] == [(members[0], "w")]
     refused = operator.send("GET", path("services"))
-    assert (refused.status, "default:operator" in refused.json()["message"]) == (403, True)
+    assert refused.status == 403 and "default:operator" in refused.json()["message"]
     assert operator.send("GET", path("nodes")).status == 403
 
 
@@ -238,10 +255,12 @@ def test_a_watch_of_namespaces_follows_the_label(cluster, direct, operator):
 
 @pytest.mark.parametrize("target", [SECRETS, path("configmaps"), path("secrets", "{ns}")])
 async def test_a_watch_over_a_websocket_gets_one_event_in_each_message(cluster, direct, target):
-    ns, (url, ca, name) = join(cluster, direct, label="mixed"), cluster.service("proxy")
-    client, target = cluster.behind_proxy(direct.token, "mixed"), target.format(ns=ns) + "?labelSelector=socket"
+    ns = join(cluster, direct, label="mixed")
+    url, ca, server_name = cluster.service("proxy")
+    client = cluster.behind_proxy(direct.token, "mixed")
+    target = target.format(ns=ns) + "?labelSelector=socket"
     version = client.call("GET", target)["metadata"]["resourceVersion"]
-    settings = {"ssl": ssl.create_default_context(cafile=ca), "server_hostname": name, "origin": url}
+    settings = {"ssl": ssl.create_default_context(cafile=ca), "server_hostname": server_name, "origin": url}
     async with (
         aiohttp.ClientSession(headers={"Authorization": f"Bearer {direct.token}"}) as session,
         session.ws_connect(f"{client.url}{target}&watch=true&resourceVersion={version}", **settings) as socket,
@@ -252,7 +271,7 @@ async def test_a_watch_over_a_websocket_gets_one_event_in_each_message(cluster, 
 
 
 async def test_exec_reaches_the_kubelet_as_the_caller(cluster, members):
-    """There is no kubelet here. This one answers the API server's upgrade, and then echoes."""
+    """A stand-in for the kubelet accepts the API server's upgrade, and then echoes in upper case."""
     asked = []
 
     async def kubelet(reader, writer):
@@ -263,6 +282,7 @@ async def test_exec_reaches_the_kubelet_as_the_caller(cluster, members):
         writer.close()
 
     async def upgrade(namespace, what):
+        """Asks the proxy to upgrade a request for a Pod's subresource, checks the echo, and returns the status."""
         url, ca, name = cluster.service("proxy")
         host, port = url.removeprefix("https://").split(":")
         tls = ssl.create_default_context(cafile=ca)
@@ -271,7 +291,9 @@ async def test_exec_reaches_the_kubelet_as_the_caller(cluster, members):
         head = f"Host: {name}\r\nAuthorization: Bearer {token}\r\nConnection: Upgrade\r\nUpgrade: SPDY/3.1\r\n\r\n"
         writer.write(f"POST /scopes/apps{path('pods', namespace, 'run')}/{what} HTTP/1.1\r\n{head}".encode())
         try:
-            if (status := int((await reader.readuntil(b"\r\n\r\n")).split()[1])) == 101:
+            reply_head = await reader.readuntil(b"\r\n\r\n")
+            status = int(reply_head.split()[1])
+            if status == 101:
                 writer.write(b"x" * 300_000)
                 assert await reader.readexactly(300_000) == b"X" * 300_000
             return status
@@ -287,7 +309,8 @@ async def test_exec_reaches_the_kubelet_as_the_caller(cluster, members):
         for ns in ("team0", "default"):
             cluster.api.create("pods", ns, "run", spec={**pod_spec(), "nodeName": "node"})
         for what in ("exec?command=true&stdout=true", "portforward"):
-            while (status := await upgrade("team0", what)) == 503:  # while an earlier test's watch is expected back
+            # The fence answers 503 for as long as the proxy expects an earlier test's watch to be opened again.
+            while (status := await upgrade("team0", what)) == 503:
                 await asyncio.sleep(0.5)
             assert (status, await upgrade("default", what)) == (101, 403)
         assert await upgrade("team0", "attach?stdout=true") == 403  # which the role lacks
@@ -305,8 +328,9 @@ def test_a_viewer_that_hangs_up_leaves_no_watch_upstream(cluster, operator, memb
 
 
 def test_a_fault_of_the_whole_kind_is_no_empty_list(cluster, operator, members):
-    """Its objects are stored in a version that a webhook, which is away, would have to convert."""
-    broken, crds = cluster.install_crd("Broken"), "customresourcedefinitions.apiextensions.k8s.io"
+    """Every member's list fails, because the kind's conversion webhook is down."""
+    broken = cluster.install_crd("Broken")
+    crds = "customresourcedefinitions.apiextensions.k8s.io"
     for ns in cluster.kubectl("get", "ns", "-l", "apps=yes", "-o", "jsonpath={.items[*].metadata.name}").split():
         cluster.api.create(broken, ns, "b", apiVersion="example.com/v1", kind="Broken")
     [version] = cluster.api.get(crds, None, broken)["spec"]["versions"]

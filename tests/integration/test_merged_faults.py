@@ -1,6 +1,11 @@
-"""Whatever goes wrong under a merged watch, the client's cache ends equal to the truth."""
+"""Whatever goes wrong under a merged watch, the client's cache ends up equal to what the members hold.
+
+The fixture `informer` watches Secrets through the proxy, and checks its cache when the test ends. The fixture `direct`
+is the viewer's client of the API server.
+"""
 
 import signal
+from contextlib import contextmanager
 
 import pytest
 
@@ -37,11 +42,24 @@ def informer(cluster, direct, members):
 
 
 def churn(cluster, members):
+    """In each namespace, deletes a Secret if there is one, and creates two."""
     for ns in members:
         for obj in cluster.api.items("secrets", ns)[:1]:
             cluster.api.delete("secrets", ns, obj["metadata"]["name"])
         for _ in range(2):
             cluster.api.create("secrets", ns, unique("s"))
+
+
+@contextmanager
+def proxy_behind_relay(cluster):
+    """Restarts the proxy so that it reaches the API server through a Relay for the block, and yields the Relay."""
+    with Relay(("127.0.0.1", cluster._plane.port)) as relay:
+        cluster.stop("proxy")
+        kubeconfig = through(relay, cluster.kubeconfig_for("nsgate-system/nsgate-proxy"), cluster._plane.port)
+        cluster.start("proxy", f"--kubeconfig={kubeconfig}")
+        yield relay
+        with cluster.stopped("proxy"):  # a restart, with the usual kubeconfig
+            pass
 
 
 def test_after_a_restart_of_the_proxy_the_client_gets_what_it_missed_and_does_not_list(cluster, members, informer):
@@ -72,13 +90,12 @@ def test_dropped_connections_in_the_midst_of_changes(cluster, members, informer)
 def test_a_restart_of_the_api_server_which_expires_every_version(cluster, members, informer):
     churn(cluster, members)
     informer.agrees(lambda: in_members(cluster, "secrets"))
-    with Relay(("127.0.0.1", cluster._plane.port)) as relay:
-        cluster.stop("proxy")
-        kubeconfig = through(relay, cluster.kubeconfig_for("nsgate-system/nsgate-proxy"), cluster._plane.port)
-        cluster.start("proxy", f"--kubeconfig={kubeconfig}")
+    with proxy_behind_relay(cluster) as relay:
         churn(cluster, members)
         informer.agrees(lambda: in_members(cluster, "secrets"))
         lists = informer.lists
+
+        # The proxy is cut off, and misses changes that the restarted API server can no longer send.
         relay.refusing = True
         relay.drop()
         churn(cluster, members)
@@ -87,16 +104,15 @@ def test_a_restart_of_the_api_server_which_expires_every_version(cluster, member
         relay.refusing = False
         informer.agrees(lambda: in_members(cluster, "secrets"))
         assert informer.lists == lists + 1  # the proxy cannot say what was deleted, so the client's own cache must
-        with cluster.stopped("proxy"):
-            pass
 
 
 def test_a_token_that_ends_under_an_open_watch(cluster, direct, members):
     client = cluster.behind_proxy(pod_token(cluster, "rotating"))
     with Informer(client, "secrets") as informer:
-        old, client.token = cluster._client(client.token), direct.token
+        with_old_token = cluster._client(client.token)
+        client.token = direct.token
         cluster.api.delete("pods", "default", "rotating")
-        eventually(lambda: old.send("GET", "/api").status == 401)
+        eventually(lambda: with_old_token.send("GET", "/api").status == 401)
         churn(cluster, [*members, join(cluster, direct)])
         informer.agrees(lambda: in_members(cluster, "secrets"))
 
@@ -116,8 +132,9 @@ def test_a_reader_that_stalls_is_cut_off_and_holds_back_no_other(cluster, direct
 
 
 def test_a_namespace_that_answers_403_is_fenced_and_retried_while_the_others_flow(cluster, members):
-    """This viewer has no grant, but bindings of its own."""
-    direct, [good, bad, *_] = cluster.new_account("bound"), members
+    """The viewer default/bound has no grant, so the test can give and take its rights with RoleBindings."""
+    direct = cluster.new_account("bound")
+    good, bad = members[:2]
     client = cluster.behind_proxy(direct.token)
 
     def bind(ns, role):
@@ -135,8 +152,11 @@ def test_a_namespace_that_answers_403_is_fenced_and_retried_while_the_others_flo
     def write(ns):
         return client.send("POST", path("configmaps", ns), {"metadata": {"generateName": "c"}})
 
+    # A list fails while one member refuses it.
     refused = client.send("GET", path("secrets"))
-    assert (refused.status, bad in refused.json()["message"]) == (503, True)
+    assert refused.status == 503 and bad in refused.json()["message"]
+
+    # Under a watch, only the member that refuses falls behind, and writes there are fenced until it has caught up.
     bind(bad, "operator")
     with Informer(client, "secrets") as informer:
         cluster.api.delete(f"rolebindings.{RBAC}", bad, "operator")
@@ -156,15 +176,10 @@ def test_a_namespace_that_answers_403_is_fenced_and_retried_while_the_others_flo
 
 def test_a_write_whose_answer_is_lost_is_not_to_be_repeated(cluster, direct, members):
     client = cluster.behind_proxy(pod_token(cluster, "writing"))
-    with Relay(("127.0.0.1", cluster._plane.port)) as relay:
-        cluster.stop("proxy")
-        kubeconfig = through(relay, cluster.kubeconfig_for("nsgate-system/nsgate-proxy"), cluster._plane.port)
-        cluster.start("proxy", f"--kubeconfig={kubeconfig}")
+    with proxy_behind_relay(cluster) as relay:
         with cluster.other_webhook("validating", members[0], lambda _: relay.drop() or {}):
             reply = client.send("POST", path("configmaps", members[0]), {"metadata": {"generateName": "once"}})
         assert (reply.status, reply.headers.get("Retry-After")) == (503, None)
-        with cluster.stopped("proxy"):
-            pass
 
 
 def test_a_viewer_past_the_limit_is_told_to_tag_and_others_go_on(cluster, direct, members):
@@ -178,7 +193,7 @@ def test_a_viewer_past_the_limit_is_told_to_tag_and_others_go_on(cluster, direct
         greedy.stream(path("pods") + "?watch=1") as last,
     ):
         refused = greedy.send("GET", path("configmaps") + "?watch=1")
-        assert (refused.status, "watch: tagged" in refused.json()["message"]) == (403, True)
+        assert refused.status == 403 and "watch: tagged" in refused.json()["message"]
         churn(cluster, [join(cluster, direct)])
         assert "watch: tagged" in list(events(last))[-1]["object"]["message"]
         other.agrees(lambda: in_members(cluster, "secrets"))

@@ -1,4 +1,7 @@
-"""A namespace is a member while it holds an object, and a tenant can find out why one is not served."""
+"""Membership on demand, and the Events and `nsgate explain` that tell a tenant why a namespace is not served.
+
+The fixture `direct` installs the CRDs, and is the viewer's client of the API server.
+"""
 
 import json
 from contextlib import ExitStack
@@ -43,6 +46,7 @@ def direct(cluster):
 
 
 def put(cluster, resource, namespace, name="one"):
+    """Creates an object of one of the example.com kinds."""
     kind = resource.partition(".")[0].removesuffix("s").capitalize()
     return cluster.api.create(resource, namespace, name, apiVersion="example.com/v1", kind=kind)
 
@@ -55,17 +59,24 @@ def grant_uids(cluster, namespace):
     return {binding["metadata"]["uid"] for binding in cluster.api.items(f"rolebindings.{RBAC}", namespace)}
 
 
+def cached_namespaces(informer):
+    return {namespace for namespace, _name in list(informer.cache)}
+
+
 def messages(cluster, namespace, reason):
     return [event["message"] for event in cluster.api.items("events", namespace) if event["reason"] == reason]
 
 
 def explained(cluster, *args, kubeconfig=None):
+    """What `nsgate explain` says for each scope: whether it serves the namespace or object, and why."""
     done = nsgate("explain", *args, "-o", "json", "--kubeconfig", kubeconfig or cluster.kubeconfig)
     assert done.returncode == 0, done.stderr
     return {row["scope"]: (row["served"], "; ".join(row["why"])) for row in json.loads(done.stdout)}
 
 
 def test_rights_come_with_the_first_object_stay_while_objects_come_and_go_and_leave_after_the_last(cluster, direct):
+    # `steady` always holds a Widget, and `idle` never does. The Widget in `busy` is replaced again and again.
+    # `emptied` loses its Widget while the keeper runs, and `stale` while the keeper is down.
     steady, busy, emptied, stale, idle = (cluster.api.new_namespace() for _ in range(5))
     operator = cluster.behind_proxy(pod_token(cluster, unique("pod")))
     with Informer(operator, WIDGETS) as widgets, Informer(operator, "secrets"):
@@ -81,6 +92,7 @@ def test_rights_come_with_the_first_object_stay_while_objects_come_and_go_and_le
         cluster.api.delete(WIDGETS, emptied, "one")
 
         def have_left():
+            """Whether `emptied` and `stale` have lost their grants. Each call also replaces the Widget in `busy`."""
             cluster.api.delete(WIDGETS, busy, "one")
             has_rights = is_granted(direct, emptied) or is_granted(direct, stale)
             put(cluster, WIDGETS, busy)
@@ -197,4 +209,4 @@ def test_members_on_demand_are_shared_out_among_an_operators_replicas(cluster, d
             put(cluster, WIDGETS, namespace)
         shares = cluster.shared_out("apps.default.operator", informers, namespaces)
         for pod, informer in informers.items():
-            becomes(lambda seen=informer: {key[0] for key in list(seen.cache)} & namespaces, shares[pod] & namespaces)
+            becomes(lambda informer=informer: cached_namespaces(informer) & namespaces, shares[pod] & namespaces)
