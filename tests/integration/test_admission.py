@@ -1,4 +1,8 @@
-"""The webhook and the keeper's tags, on the real API server."""
+"""How the webhook and the keeper tag objects, on a real API server.
+
+The controller runs with no handlers, so `cluster.states` shows what an operator would be told. A, B and STRICT are the
+tags of the three scopes. test_policy_engine.py runs many of these tests again, with policies in place of the webhook.
+"""
 
 import json
 import random
@@ -35,16 +39,19 @@ scopes:
     failurePolicy: Fail
 """
 CONTROLLERS = ("deployment", "namespace", "replicaset", "serviceaccount")
-A, B, STRICT = {"scope.nsgate.dev/a": "true"}, {"example.com/instance": "blue"}, {"scope.nsgate.dev/strict": "true"}
+A = {"scope.nsgate.dev/a": "true"}
+B = {"example.com/instance": "blue"}
+STRICT = {"scope.nsgate.dev/strict": "true"}
 TAG = "scope.nsgate.dev/a"
 
 
 def relabel(value):
+    """Returns a mutating webhook's `decide` function, which replaces all of an object's labels with `value`."""
     return lambda _: json_patch({"op": "add", "path": "/metadata/labels", "value": value})
 
 
 def member(cluster, **given):
-    """A namespace that the API server's own cache knows to have these labels."""
+    """Creates a namespace with these labels, by default a=yes, and waits until the API server's cache has it."""
     name = cluster.api.new_namespace(**(given or {"a": "yes"}))
     eventually(lambda: cluster.api.get("serviceaccounts", name, "default"))
     return name
@@ -52,7 +59,7 @@ def member(cluster, **given):
 
 @pytest.fixture(scope="module", autouse=True)
 def settled(cluster):
-    """Made first, so that they have settled by the time the validator's tests need them."""
+    """Namespaces for the validator's test, created first as the validator is lenient for 35 s after a change."""
     return {"inside": member(cluster), "outside": member(cluster, a="no"), "strict": member(cluster, strict="yes")}
 
 
@@ -98,10 +105,9 @@ def test_updates_of_tagged_objects_and_writes_outside_call_no_webhook(cluster):
 
 @pytest.mark.parametrize("where", ["unlabelled", "excluded", "kube-public", SYSTEM_NS])
 def test_a_tag_cannot_be_kept_outside(cluster, where):
-    ns = {"unlabelled": member(cluster, a="no"), "excluded": cluster.api.new_namespace("excluded", a="yes")}.get(
-        where, where
-    )
-    if where == ns:
+    created = {"unlabelled": member(cluster, a="no"), "excluded": cluster.api.new_namespace("excluded", a="yes")}
+    ns = created.get(where, where)
+    if where not in created:  # a system namespace, which the label does not opt in
         cluster.api.label(ns, a="yes")
     reply = cluster.api.send("POST", path("configmaps", ns), {"metadata": {"name": "c", "labels": A | {"x": "1"}}})
     assert labels(reply.json()) == {"x": "1"}
@@ -126,7 +132,8 @@ def test_kubectl_replace_keeps_the_tag_and_diff_is_clean(cluster):
 
 
 def test_a_borrowed_key_with_another_value_is_left_alone(cluster):
-    ns, green = member(cluster, b="no"), {"example.com/instance": "green"}
+    ns = member(cluster, b="no")
+    green = {"example.com/instance": "green"}
     cluster.api.create("configmaps", ns, "green", green)
     cluster.api.create("configmaps", ns, "plain")
     assert labels(cluster.api.patch("configmaps", ns, "green", metadata={"labels": B})) == green
@@ -161,7 +168,8 @@ def test_opting_out_gives_left_and_changes_only_the_label(cluster):
 
 def test_a_thousand_writes_racing_label_flips_all_pass_and_end_right(cluster):
     spaces = [member(cluster, a="no") for _ in range(4)]
-    done, dice = threading.Event(), random.Random(1)
+    done = threading.Event()
+    dice = random.Random(1)
 
     def flip():
         for _ in range(20_000):
@@ -170,11 +178,17 @@ def test_a_thousand_writes_racing_label_flips_all_pass_and_end_right(cluster):
             cluster.api.label(dice.choice(spaces), **{dice.choice(["a", "strict"]): dice.choice(["yes", None])})
 
     def write(number):
-        ns, obj = spaces[number % 4], {"metadata": {"name": f"c{number}", "labels": A if number % 3 == 0 else {}}}
+        ns = spaces[number % 4]
+        obj = {"metadata": {"name": f"c{number}", "labels": A if number % 3 == 0 else {}}}
         created = cluster.api.send("POST", path("configmaps", ns), obj).status
         obj["metadata"]["labels"] = A if number % 5 == 0 else {}
         return created, cluster.api.send("PUT", path("configmaps", ns, f"c{number}"), obj).status
 
+    def count_present(ns):
+        last_states = {call["name"]: call["state"] for call in cluster.calls(ns) if call["scope"] == "a"}
+        return list(last_states.values()).count("present")
+
+    # Create and replace 125 ConfigMaps in each namespace, some with the tag, while the labels flip.
     flipper = threading.Thread(target=flip)
     flipper.start()
     try:
@@ -182,14 +196,14 @@ def test_a_thousand_writes_racing_label_flips_all_pass_and_end_right(cluster):
     finally:
         done.set()
         flipper.join()
+
+    # Every second namespace ends as a member. The stored tags and the controller's calls must agree with that.
     for index, ns in enumerate(spaces):
         cluster.api.label(ns, a="yes" if index % 2 else None, strict=None)
     for index, ns in enumerate(spaces):
-        becomes(
-            lambda ns=ns: [labels(obj) for obj in cluster.api.items("configmaps", ns)], [A if index % 2 else {}] * 125
-        )
-        last = lambda ns=ns: {call["name"]: call["state"] for call in cluster.calls(ns) if call["scope"] == "a"}  # noqa: E731
-        becomes(lambda last=last: list(last().values()).count("present"), 125 if index % 2 else 0)
+        tags = A if index % 2 else {}
+        becomes(lambda ns=ns: [labels(obj) for obj in cluster.api.items("configmaps", ns)], [tags] * 125)
+        becomes(lambda ns=ns: count_present(ns), 125 if tags else 0)
         assert "deleted" not in {call["state"] for call in cluster.calls(ns)}
 
 
@@ -201,7 +215,8 @@ def test_backfill_goes_through_every_page(cluster):
 
 
 def test_objects_that_cannot_be_patched_are_reported_and_hold_up_nothing(cluster):
-    ns, relent = member(cluster, a="no"), threading.Event()
+    ns = member(cluster, a="no")
+    relent = threading.Event()
     for name in ("a-hanging", "a-refused", "b", "c"):
         cluster.api.create("configmaps", ns, name)
 
@@ -235,12 +250,20 @@ def test_a_broken_config_is_refused_with_its_line(cluster):
 
 
 def test_the_validator_refuses_what_a_later_mutator_spoils(cluster, settled):
-    api, inside, outside, strict = cluster.api, settled["inside"], settled["outside"], settled["strict"]
+    api = cluster.api
+    inside, outside, strict = settled["inside"], settled["outside"], settled["strict"]
     api.create("configmaps", inside, "c")
+
+    def refusal_outside():
+        reply = api.send("POST", path("configmaps", outside), {"metadata": {"generateName": "x"}})
+        return reply.status == 403 and reply.json()["message"]
+
+    # The other webhook adds the tag outside the scope.
     with cluster.other_webhook("mutating", outside, relabel(A)):
-        forge = lambda: api.send("POST", path("configmaps", outside), {"metadata": {"generateName": "x"}})  # noqa: E731
-        refused = eventually(lambda: (reply := forge()).status == 403 and reply.json()["message"], 90)
+        refused = eventually(refusal_outside, 90)
         assert "must not have the label scope.nsgate.dev/a=true" in refused
+
+    # It strips the tag in a member.
     with cluster.other_webhook("mutating", inside, relabel({})):
         reply = api.send("PATCH", path("configmaps", inside, "c"), {"data": {"k": "v"}})
         assert (reply.status, "must have the label" in reply.json()["message"]) == (403, True)
@@ -250,6 +273,8 @@ def test_the_validator_refuses_what_a_later_mutator_spoils(cluster, settled):
             lambda: any("new: a mutating webhook or policy undoes" in problem for problem in cluster.keeper_problems())
         )
     becomes(lambda: api.labels("configmaps", inside, "new"), A)
+
+    # With failurePolicy Fail, a new object that has lost its tag is refused too.
     with cluster.other_webhook("mutating", strict, relabel({})):
         assert api.send("POST", path("configmaps", strict), {"metadata": {"name": "new"}}).status == 403
 
@@ -283,7 +308,8 @@ def test_a_write_held_up_across_an_opt_in_is_not_refused(cluster):
 
 
 def test_the_keeper_repairs_what_an_outage_let_through(cluster):
-    api, inside, outside, strict = cluster.api, member(cluster), member(cluster, a="no"), member(cluster, strict="yes")
+    api = cluster.api
+    inside, outside, strict = member(cluster), member(cluster, a="no"), member(cluster, strict="yes")
     api.create("configmaps", strict, "held", meta={"finalizers": ["example.com/x"]})
     api.delete("configmaps", strict, "held")
     with cluster.stopped("webhook"):
@@ -309,7 +335,7 @@ def test_recordings_hold_no_secret_and_replay_to_the_same_answers(cluster, tmp_p
     cluster.api.create("configmaps", outside, "copy", A)
     files = eventually(lambda: len(found := list((tmp_path / "reviews").glob("review-*"))) == 4 and found)
     text = "".join(file.read_text() for file in files) + cluster.logs("webhook")
-    assert "hunter2" not in text and "aHVudGVyMg" not in text
+    assert "hunter2" not in text and "aHVudGVyMg" not in text  # the password, also in base64
     assert max(file.stat().st_size for file in files) < 256 << 10
 
     def replay(config):

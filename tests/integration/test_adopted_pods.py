@@ -1,4 +1,9 @@
-"""The files that an adopted Pod mounts, as the keeper and the API server provide them."""
+"""The files that an adopted Pod mounts, as the keeper and a real API server provide them.
+
+No kubelet runs, so `account_files` works out the files from the Pod's projected volume.
+"""
+
+from functools import partial
 
 from interop.operators import adopt
 from nsgate.core.kube.client.kubeconfig import POD_ACCOUNT
@@ -9,21 +14,23 @@ CONTROLLERS = ("serviceaccount",)
 
 
 def account_files(cluster, namespace, pod):
-    """What the kubelet would project: by the Pod's own volume, or else the default."""
-    [container], account = pod["spec"]["containers"], pod["spec"]["serviceAccountName"]
+    """Yields the name and the content of each file that the kubelet would put in the Pod's ServiceAccount folder."""
+    [container] = pod["spec"]["containers"]
+    account = pod["spec"]["serviceAccountName"]
     [name] = (mount["name"] for mount in container["volumeMounts"] if mount["mountPath"] == POD_ACCOUNT)
     [sources] = (volume["projected"]["sources"] for volume in pod["spec"]["volumes"] if volume["name"] == name)
     for source in sources:
+        config_map = source.get("configMap")
         if token := source.get("serviceAccountToken"):
             bound = "--bound-object-kind=Pod", f"--bound-object-name={pod['metadata']['name']}"
             yield token["path"], cluster.kubectl("create", "token", account, "-n", namespace, *bound).strip()
-        elif (given := source.get("configMap")) and given["name"] == "kube-root-ca.crt":
+        elif config_map and config_map["name"] == "kube-root-ca.crt":
             yield "ca.crt", (cluster._folder / "ca.crt").read_text()
-        elif given and given.get("optional") and not cluster.api.get("configmaps", namespace, given["name"]):
-            continue
-        elif given:
-            data = eventually(lambda given=given: cluster.api.get("configmaps", namespace, given["name"]))["data"]
-            yield from ((item["path"], data[item["key"]]) for item in given["items"])
+        elif config_map:
+            if config_map.get("optional") and not cluster.api.get("configmaps", namespace, config_map["name"]):
+                continue
+            data = eventually(partial(cluster.api.get, "configmaps", namespace, config_map["name"]))["data"]
+            yield from ((item["path"], data[item["key"]]) for item in config_map["items"])
         else:
             yield from ((item["path"], namespace) for item in source["downwardAPI"]["items"])
 

@@ -25,12 +25,12 @@ SITES = "a.io sites get,update"
 
 
 def bound_to(name, *roles):
-    """An operator whose account is named after its role."""
+    """The manifests of the operator ops/NAME, which is bound cluster-wide to the ClusterRole NAME."""
     return [*roles, {**binding(name, f"ops/{name}"), "metadata": {"name": f"op-{name}"}}, workload(f"ops/{name}")]
 
 
-def at_home(name):
-    """An operator that has a role by a RoleBinding."""
+def bound_locally_to(name):
+    """The manifests of the operator NAME/op, which has the ClusterRole NAME in its own namespace, and `view` in all."""
     local = {**binding(name, f"{name}/op", meta={"namespace": name}), "kind": "RoleBinding"}
     meta = {"metadata": {"name": f"reader-{name}"}}
     return [local, {**binding("view", f"{name}/op"), **meta}, workload(f"{name}/op"), crd("sites.a.io")]
@@ -52,7 +52,7 @@ OPERATORS = {
             meta={"labels": {"part": "yes"}},
         ),
     ),
-    "admin/op": at_home("admin"),
+    "admin/op": bound_locally_to("admin"),
     "ops/idle": [
         *operator(" users impersonate", f"{RBAC} clusterrolebindings create", " nodes get", account="ops/idle"),
         *local_role("ops", SECRETS, subject="ops/idle"),
@@ -65,7 +65,7 @@ def as_text(manifests):
 
 
 def apply_rights(cluster, text):
-    """The workloads and CRDs here are only as complete as `adopt` needs them."""
+    """Applies only the RBAC objects, as the workloads and CRDs here are too incomplete for the API server."""
     documents = [document for document in text.split("---\n") if RBAC in document]
     cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", input="---\n".join(documents))
 
@@ -81,41 +81,46 @@ def requests_in(client, namespace):
 
 @pytest.fixture(scope="module")
 def adopted(cluster, tmp_path_factory):
-    """Each operator's client, and what it could do in the member before it was adopted."""
+    """Adopts the operators. Returns two maps by account: its client, and its rights before the adoption."""
     for name, labels in (("ops", {}), ("admin", {}), ("outsider", {}), ("member", {"op": "on"})):
         cluster.api.create("namespaces", None, name, labels)
     added = {f"{RBAC}/aggregate-to-edit": "true"}
     apply_rights(cluster, as_text([role("sites", SITES, meta={"labels": added})]))
+
+    # Install each operator's rights as they ship, and run `adopt` on its manifests.
     folder = tmp_path_factory.mktemp("scopes")
     (config := folder / "all.yaml").write_text(CONFIG)
-    clients, outputs = {}, []
+    clients = {}
+    outputs = []
     for account, manifests in OPERATORS.items():
         cluster.api.create("serviceaccounts", *account.split("/"))
         apply_rights(cluster, as_text(manifests))
         clients[account] = cluster.client_for(account)
         (source := folder / "input").write_text(as_text(manifests))
         outputs.append(run("adopt", "--scope=op", "--selector=op=on", f"--config-out={config}", "-f", source)[0])
+
+    # Note the rights once the roles have been aggregated, and only then apply the adoption.
     for account, namespace in (("ops/admin", "member"), ("ops/edit", "member"), ("admin/op", "admin")):
         for request in (("update", "sites.a.io"), ("list", "pods"), ("impersonate", "serviceaccounts")):
             eventually(lambda account=account, asked=(*request, namespace): clients[account].may(*asked))
     eventually(lambda: clients["ops/whole"].may("bind", CLUSTER_ROLES, "member"))
-    before = {account: requests_in(client, place_of(account)) for account, client in clients.items()}
+    before = {account: requests_in(client, namespace_to_check(account)) for account, client in clients.items()}
     cluster.apply(config)
     for output in outputs:
         apply_rights(cluster, output)
     return clients, before
 
 
-def place_of(account):
+def namespace_to_check(account):
     return "admin" if account == "admin/op" else "member"
 
 
 @pytest.mark.parametrize("account", ["ops/admin", "ops/edit", "ops/whole", "admin/op"])
 def test_it_keeps_exactly_its_rights_less_the_routes(adopted, account):
     clients, before = adopted
-    wanted = {request for request in before[account] if request[2] not in ROUTE_VERBS}
+    wanted = {(group, resource, verb) for group, resource, verb in before[account] if verb not in ROUTE_VERBS}
     assert wanted < before[account]
-    becomes(lambda: requests_in(clients[account], place_of(account)) ^ wanted, set())
+    becomes(lambda: requests_in(clients[account], namespace_to_check(account)) ^ wanted, set())
     assert not clients[account].may("get", "secrets", "outsider")
 
 

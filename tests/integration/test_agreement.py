@@ -1,4 +1,8 @@
-"""For generated selectors and names, the membership function agrees with the API server."""
+"""For generated selectors and names, `is_member` agrees with a real API server.
+
+The API server gets the webhook registrations of 30 generated scopes, pointed at a stub that notes which entries call
+it. For dry runs in namespaces with random labels, those must be the entries that `is_member` predicts.
+"""
 
 import json
 import random
@@ -32,7 +36,8 @@ def generated_scope(dice, number):
 
 
 def test_the_api_server_calls_exactly_the_entries_that_membership_predicts(cluster):
-    dice, api = random.Random(3), cluster.api
+    dice = random.Random(3)
+    api = cluster.api
     parsed = config(json.dumps({"version": 1, "scopes": [generated_scope(dice, number) for number in range(30)]}))
     for name in NAMES:
         api.create("namespaces", None, name)
@@ -40,12 +45,13 @@ def test_the_api_server_calls_exactly_the_entries_that_membership_predicts(clust
     calls = {}
 
     def note(route, review):
-        """Stands where the webhook would, and only notes which entry called."""
+        """The stub webhook. It allows each request, and notes the entry's path under the request's probe."""
         request = review["request"]
         calls.setdefault(request["object"]["metadata"]["annotations"]["probe"], []).append(route.partition("?")[0])
         return 200, {**review, "request": None, "response": {"uid": request["uid"], "allowed": True}}
 
     def called(client, method, target, probe, **meta):
+        """Sends a dry run that is marked with `probe`, and returns the paths of the entries that it called."""
         calls.pop(probe, None)
         client.call(method, target + "?dryRun=All", {"metadata": {**meta, "annotations": {"probe": probe}}})
         return sorted(calls.get(probe, []))
@@ -58,25 +64,24 @@ def test_the_api_server_calls_exactly_the_entries_that_membership_predicts(clust
         name, wanted = case
         stored = api.label(name, **{**dict.fromkeys(KEYS), **wanted})["metadata"]["labels"]
         inside = {scope.name for scope in parsed.scopes if is_member(scope, name, stored, SYSTEM_NS)}
-        bare = {scope.name for scope in parsed.scopes if is_member(scope, name, {}, SYSTEM_NS)}
+        inside_without_labels = {scope.name for scope in parsed.scopes if is_member(scope, name, {}, SYSTEM_NS)}
         outside = set(parsed.by_name) - inside
         seen.update((scope, scope in inside) for scope in parsed.by_name)
         expected = (
             sorted(f"/mutate/{scope}/inside" for scope in inside),
             sorted(f"/{phase}/{scope}/outside" for scope in outside for phase in ("mutate", "validate")),
-            sorted(f"/validate/{scope}/join" for scope in inside ^ bare),
+            sorted(f"/validate/{scope}/join" for scope in inside ^ inside_without_labels),
         )
-        eventually(  # the API server reads labels from a cache
-            lambda: (
-                expected
-                == (
-                    called(api, "POST", path("configmaps", name), name, name="c"),
-                    called(api, "POST", path("configmaps", name), name, name="c", labels=all_tags),
-                    called(tenant, "PATCH", path("namespaces", None, name), name, labels=dict.fromkeys(KEYS)),
-                )
-            ),
-            30,
-        )
+
+        def observed():
+            """The calls for an object with no tag, for one with every tag, and for a tenant who removes the labels."""
+            return (
+                called(api, "POST", path("configmaps", name), name, name="c"),
+                called(api, "POST", path("configmaps", name), name, name="c", labels=all_tags),
+                called(tenant, "PATCH", path("namespaces", None, name), name, labels=dict.fromkeys(KEYS)),
+            )
+
+        eventually(lambda: observed() == expected, 30)  # the API server reads labels from a cache
 
     with json_server(note, tls) as url:
         rendered = registrations(parsed, SYSTEM_NS)
@@ -89,4 +94,6 @@ def test_the_api_server_calls_exactly_the_entries_that_membership_predicts(clust
             names = [*NAMES, SYSTEM_NS, "kube-public"]
             cases = [(name, {key: dice.choice(VALUES) for key in KEYS if dice.random() < 0.6}) for name in names]
             in_parallel(check, cases, 2)
+
+    # The cases were varied enough: at least half of the scopes had a member, and all had a non-member.
     assert sum(inside for _, inside in seen) >= 15 and sum(not inside for _, inside in seen) == 30

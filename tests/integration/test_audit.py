@@ -1,4 +1,7 @@
-"""`nsgate audit` on a real API server. The tests run in order: before an adoption, after it, and after drift."""
+"""`nsgate audit` on a real API server, with the accounts of tests/cli/accounts.yaml.
+
+The tests run in order: before an adoption, after it, and after drift.
+"""
 
 import json
 import os
@@ -49,13 +52,14 @@ def audit(cluster):
 
 
 def audit_with(cluster, name, rules):
-    """By a kubeconfig that has just these rules."""
+    """Runs the audit as a new account that has just these rules."""
     client = cluster.new_account(name, rules)
     eventually(lambda: client.may("list", f"{rules[0]['resources'][0]}.{rules[0]['apiGroups'][0]}"))
     return nsgate("audit", "-o", "json", "--kubeconfig", cluster.kubeconfig_for(f"default/{name}"))
 
 
 def unread(done):
+    """What the audit could not read, with the reasons."""
     return {entry["what"]: entry["reason"] for entry in json.loads(done.stdout)["unread"]}
 
 
@@ -87,7 +91,7 @@ def test_a_terminal_shows_progress_and_the_report_stays_clean(cluster):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=theirs, env=env, text=True) as process:
         os.close(theirs)
         shown = b""
-        with open(ours, "rb", buffering=0) as terminal, suppress(OSError):  # which is how a terminal ends
+        with open(ours, "rb", buffering=0) as terminal, suppress(OSError):  # a closed terminal raises EIO
             while data := terminal.read(4096):
                 shown += data
         report = process.stdout.read()
@@ -101,7 +105,7 @@ def test_it_needs_no_write_and_no_secret(cluster):
     config = {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["nsgate"], "verbs": ["get"]}
     done = audit_with(cluster, "reader", [RIGHTS, WORKLOADS, CORE, others, config])
     assert exposure(by_account(done)) == EXPECTED and json.loads(done.stdout)["complete"]
-    assert "secrets" not in unread(done)  # although they are all that kube-system/mirror works on
+    assert "secrets" not in unread(done)  # not even tried, although kube-system/mirror works only on Secrets
     assert by_account(done)[OPERATOR]["namespacesInUse"] == ["team-a", "team-b"]
 
 
@@ -115,9 +119,8 @@ def test_no_account_is_safe_while_the_bindings_cannot_be_read(cluster):
     done = audit_with(cluster, "no-rbac", [WORKLOADS, CORE])
     assert done.returncode == 3 and not json.loads(done.stdout)["complete"]
     assert unread(done)[f"clusterrolebindings.{RBAC}"] == "forbidden"
-    assert {account: finding["verdict"] for account, finding in by_account(done).items()} == dict.fromkeys(
-        EXPECTED, "unknown"
-    )
+    verdicts = {account: finding["verdict"] for account, finding in by_account(done).items()}
+    assert verdicts == dict.fromkeys(EXPECTED, "unknown")
 
 
 def test_bindings_alone_still_show_an_admin(cluster):
@@ -138,7 +141,7 @@ def test_every_kind_of_workload_counts_and_an_old_revision_does_not(cluster):
     cluster.api.create("pods", "team-a", "operand", meta=owned, spec=template("operand")["spec"])
     job = {"spec": {"template": template("nightly")}}
     cluster.api.create("cronjobs.batch", "team-a", "nightly", spec={"schedule": "@daily", "jobTemplate": job})
-    revision = yaml.safe_load(manifests().rpartition("---\n")[2])["spec"]
+    revision = yaml.safe_load(manifests().rpartition("---\n")[2])["spec"]  # that of the last Deployment
     cluster.api.create("replicasets.apps", "team-a", "old", meta=owned, spec=revision)
     found = {account: finding["workloads"] for account, finding in by_account(audit(cluster)).items()}
     assert {account: found[account] for account in found.keys() - EXPECTED.keys()} == {
@@ -178,6 +181,8 @@ def test_an_adopted_operator_is_confined_and_its_privileged_members_are_named(cl
         {"namespace": "team-a", "level": None, "scopes": ["box"]},
         {"namespace": "team-c", "level": "privileged", "scopes": ["box"]},
     ]
+
+    # The report's own `kubectl label` command mends those members.
     [command] = [line for line in cluster.cli("audit").stdout.splitlines() if "kubectl label" in line]
     cluster.kubectl(*shlex.split(command)[1:])
     assert json.loads(audit(cluster).stdout)["privilegedMembers"] == []

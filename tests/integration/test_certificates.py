@@ -1,3 +1,9 @@
+"""How the keeper issues, repairs and publishes the certificates of the webhook and the proxy, on a real API server.
+
+The cluster starts with no keeper, and the first test starts it. The scope has failurePolicy Fail, so a write fails
+whenever the API server does not trust the webhook.
+"""
+
 import base64
 import json
 import socket
@@ -23,6 +29,7 @@ MUTATING = "mutatingwebhookconfigurations.admissionregistration.k8s.io"
 
 
 def stored(cluster, name="nsgate-tls"):
+    """The decoded data of one of nsgate's Secrets, or {} if the Secret is missing."""
     return secret_data(cluster.api.get("secrets", SYSTEM_NS, name) or {})
 
 
@@ -36,6 +43,7 @@ def served(cluster, bundle):
 
 
 def bundles(cluster):
+    """The distinct caBundles in the mutating registration."""
     entries = cluster.api.get(MUTATING, None, "nsgate")["webhooks"]
     return {base64.b64decode(entry["clientConfig"].get("caBundle", "")) for entry in entries}
 
@@ -61,12 +69,13 @@ def test_a_replaced_registration_gets_its_ca_bundle_back(cluster):
 
 @pytest.mark.parametrize("damage", ["deleted", "corrupt"])
 def test_a_damaged_secret_heals_while_writes_go_on_under_fail(cluster, damage):
-    ns, before = cluster.api.new_namespace(a="on"), stored(cluster)
+    ns = cluster.api.new_namespace(a="on")
+    before = stored(cluster)
     eventually(cluster._is_admitting)
     if damage == "deleted":
         cluster.api.delete("secrets", SYSTEM_NS, "nsgate-tls")
     else:
-        cluster.api.patch("secrets", SYSTEM_NS, "nsgate-tls", data=dict.fromkeys(before, "cnViYmlzaA=="))
+        cluster.api.patch("secrets", SYSTEM_NS, "nsgate-tls", data=dict.fromkeys(before, encoded(b"rubbish")))
 
     def renewed():
         assert labels(cluster.api.create("configmaps", ns, unique("c"))) == {"scope.nsgate.dev/a": "true"}
@@ -86,7 +95,8 @@ class Operator:
     """A viewer's Pod, and a client that reads the ConfigMap `nsgate-ca` once, at start-up."""
 
     def __init__(self, cluster, token):
-        self.name, self._token = unique("operator"), token
+        self.name = unique("operator")
+        self._token = token
         self._url, _, self._host = cluster.service("proxy")
         becomes(lambda: published_cas(cluster), stored(cluster)["ca.crt"])
         self._ca_file = cluster._folder / f"{self.name}.crt"
@@ -163,6 +173,8 @@ def test_an_operator_connects_after_the_serving_secret_is_deleted_and_the_proxy_
 
 def test_status_names_the_pods_to_restart_while_they_still_connect(cluster, operator, token):
     before = stored(cluster)
+
+    # The keeper makes a new CA, and goes on serving the old certificate.
     cluster.api.delete("secrets", SYSTEM_NS, "nsgate-ca-key")
     eventually(lambda: published_cas(cluster) != before["ca.crt"])
     replacement = Operator(cluster, token)
@@ -170,6 +182,7 @@ def test_status_names_the_pods_to_restart_while_they_still_connect(cluster, oper
     assert problem.startswith("viewer default/operator") and problem.endswith(f"new CA: {operator.name}")
     assert stored(cluster)["tls.crt"] == before["tls.crt"] and operator.connects()
 
+    # A certificate from the new CA shuts out only the client that started before the change.
     cluster.api.delete("pods", "default", operator.name)
     delete_serving_secret(cluster)
     becomes(operator.connects, False)
@@ -177,11 +190,12 @@ def test_status_names_the_pods_to_restart_while_they_still_connect(cluster, oper
 
 
 def test_the_secret_of_an_earlier_release_is_split_and_its_ca_goes_on_signing(cluster, token):
-    ca = new_ca(now := datetime.now(UTC))
+    now = datetime.now(UTC)
+    ca = new_ca(now)
     leaf = new_leaf(ca, install.served_hosts(SYSTEM_NS), now)
     serving = {"ca.crt": ca.certificate_pem, "tls.crt": leaf.certificate_pem, "tls.key": leaf.key_pem}
     data = {key: encoded(value) for key, value in {**serving, "ca.key": ca.key_pem}.items()}
-    with cluster.stopped("keeper"):
+    with cluster.stopped("keeper"):  # to store what an earlier release left: one Secret, with the CA's key in it
         cluster.api.delete("secrets", SYSTEM_NS, "nsgate-ca-key")
         cluster.api.patch("secrets", SYSTEM_NS, "nsgate-tls", data=data)
         set_ca_bundles(cluster, ca.certificate_pem)
@@ -198,7 +212,8 @@ def test_the_secret_of_an_earlier_release_is_split_and_its_ca_goes_on_signing(cl
 
 
 def test_status_follows_a_change_to_another_issuer(cluster, operator):
-    ca = new_ca(now := datetime.now(UTC))
+    now = datetime.now(UTC)
+    ca = new_ca(now)
     leaf = new_leaf(ca, install.served_hosts(SYSTEM_NS), now)
     data = {"tls.crt": encoded(leaf.certificate_pem), "tls.key": encoded(leaf.key_pem)}
     bundle = published_cas(cluster) + ca.certificate_pem

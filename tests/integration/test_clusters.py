@@ -1,4 +1,7 @@
-"""One controller and two real control planes."""
+"""A controller that serves other clusters, with two real control planes.
+
+The controller runs in `cluster`, with no handlers, and prints its calls. It learns of `remote` from Secrets.
+"""
 
 import asyncio
 import json
@@ -9,7 +12,7 @@ import pytest
 import yaml
 
 from nsgate.controller import Controller
-from support import SYSTEM_NS, QuickCluster, becomes, eventually, nsgate, unique
+from support import SYSTEM_NS, QuickCluster, becomes, eventually, nsgate, unique, until
 
 CONFIG = """
 version: 1
@@ -22,44 +25,45 @@ TAG = {"scope.nsgate.dev/a": "true"}
 LEASES = "leases.coordination.k8s.io"
 
 
-class Bare(QuickCluster):
-    def _install(self):
-        self.kubectl(
-            "apply", "-f", "-", input=nsgate("manifests", "-f", "-", "--remote", "-n", "fleet", input=CONFIG).stdout
-        )
+class RemoteCluster(QuickCluster):
+    """A cluster with no nsgate install. It has only what `manifests --remote` renders."""
+
+    def _install(self, namespace="fleet"):
+        manifests = nsgate("manifests", "-f", "-", "--remote", "-n", namespace, input=CONFIG).stdout
+        self.kubectl("apply", "-f", "-", input=manifests)
 
 
 @pytest.fixture(scope="module")
 def remote():
-    """No nsgate install: only what `manifests --remote` renders, in a namespace of another name."""
-    with Bare() as running:
+    """The other cluster. Its `file` is the kubeconfig by which the controller reaches it."""
+    with RemoteCluster() as running:
         running.file = running.kubeconfig_for("fleet/nsgate-remote")
         yield running
 
 
 def member(cluster, labels=None):
+    """Creates a member namespace that holds the ConfigMap "c" with these labels."""
     ns = cluster.api.new_namespace(a="yes")
     cluster.api.create("configmaps", ns, "c", labels)
     return ns
 
 
-def store(cluster, name, text):
+def add_cluster_secret(cluster, name, text):
     cluster.api.create("secrets", SYSTEM_NS, name, {"nsgate.dev/cluster": "true"}, stringData={"kubeconfig": text})
 
 
 def series(cluster, process="controller"):
-    return {
-        line.rpartition(" ")[0]
-        for line in cluster.health(process, "/metrics").data.decode().splitlines()
-        if line[0] != "#"
-    }
+    """The name and labels of each time series that a process exports."""
+    lines = cluster.health(process, "/metrics").data.decode().splitlines()
+    return {line.rpartition(" ")[0] for line in lines if line[0] != "#"}
 
 
-def has_reason(cluster, name, reason):
+def wait_for_reason(cluster, name, reason):
     eventually(lambda: f'nsgate_cluster_up{{cluster="{name}",reason="{reason}"}}' in series(cluster))
 
 
 def remove(cluster, *names, namespace=SYSTEM_NS):
+    """Deletes these Secrets, and waits until the controller has no remote cluster left."""
     for name in names:
         cluster.api.delete("secrets", namespace, name)
     eventually(lambda: not any(line.startswith("nsgate_cluster_") for line in series(cluster)))
@@ -74,6 +78,7 @@ def test_a_cluster_is_added_followed_rotated_and_removed_with_no_restart(cluster
     remote.api.label(later, a="yes")
     becomes(lambda: cluster.states(later, "c"), ["present"])
 
+    # Rotate the credentials.
     remote.api.delete("serviceaccounts", "fleet", "nsgate-remote")  # which voids its token
     remote._install()
     remote.file = remote.kubeconfig_for("fleet/nsgate-remote")
@@ -82,11 +87,14 @@ def test_a_cluster_is_added_followed_rotated_and_removed_with_no_restart(cluster
     remote.api.label(later, a=None)
     becomes(lambda: cluster.states(later, "c"), ["present", "left"])
 
+    # A broken Secret is reported, and the cluster is still served.
     cluster.api.patch("secrets", SYSTEM_NS, "east", stringData={"kubeconfig": "broken"})
-    has_reason(cluster, "east", "invalid")
+    wait_for_reason(cluster, "east", "invalid")
     assert "not one YAML mapping" in json.loads(cluster.cli("cluster", "list", "-o", "json").stdout)[0]["problem"]
     remote.api.create("configmaps", ns, "d")
     becomes(lambda: cluster.states(ns, "d"), ["present"])
+
+    # Remove the cluster.
     assert cluster.cli("cluster", "remove", "east").returncode == 0
     becomes(lambda: cluster.states(ns, "c"), ["present", "left"])
     remove(cluster)
@@ -94,16 +102,16 @@ def test_a_cluster_is_added_followed_rotated_and_removed_with_no_restart(cluster
 
 def test_an_outage_there_disturbs_nothing_locally_and_is_caught_up(cluster, remote):
     ns = member(remote)
-    store(cluster, "east", remote.file.read_text())
+    add_cluster_secret(cluster, "east", remote.file.read_text())
     becomes(lambda: cluster.states(ns, "c"), ["present"])
     with remote.api_server_down():
-        has_reason(cluster, "east", "unreachable")
-        system_ns = member(cluster, TAG)
-        becomes(lambda: cluster.states(system_ns, "c", cluster="local"), ["present"])
+        wait_for_reason(cluster, "east", "unreachable")
+        local_ns = member(cluster, TAG)
+        becomes(lambda: cluster.states(local_ns, "c", cluster="local"), ["present"])
         assert cluster.health("controller", "/readyz").status == 200
     remote.api.create("configmaps", ns, "after")
     becomes(lambda: [cluster.states(ns, name) for name in ("c", "after")], [["present"]] * 2)
-    has_reason(cluster, "east", "ok")
+    wait_for_reason(cluster, "east", "ok")
     remove(cluster, "east")
 
 
@@ -116,7 +124,8 @@ def test_fifty_cycles_leave_tasks_sockets_files_and_series_where_they_began(clus
 
     before = footprint()
     for cycle in range(50):
-        store(cluster, name := f"cycle-{cycle}", remote.file.read_text())
+        name = f"cycle-{cycle}"
+        add_cluster_secret(cluster, name, remote.file.read_text())
         becomes(lambda name=name: cluster.states(ns, "c", cluster=name), ["present"])
         remove(cluster, name)
     eventually(lambda: all(now <= then for now, then in zip(footprint()[0], before[0], strict=True)))
@@ -126,7 +135,7 @@ def test_fifty_cycles_leave_tasks_sockets_files_and_series_where_they_began(clus
 def test_of_two_replicas_exactly_one_serves_each_cluster(cluster, remote):
     ns = member(remote)
     with cluster.replica("controller") as second:
-        store(cluster, "east", remote.file.read_text())
+        add_cluster_secret(cluster, "east", remote.file.read_text())
         both = ("controller", second)
         eventually(
             lambda: all('{cluster="east",reason="ok"}' in " ".join(series(cluster, replica)) for replica in both)
@@ -144,12 +153,16 @@ def test_of_two_replicas_exactly_one_serves_each_cluster(cluster, remote):
 
 @pytest.mark.parametrize("source", ["multicluster-runtime", "cluster-api", "argocd", "tagged"])
 def test_other_projects_secrets_and_tags_serve_too(cluster, remote, source):
-    ns, text, name = member(remote, TAG), remote.file.read_text(), unique("west")
+    ns = member(remote, TAG)
+    text = remote.file.read_text()
+    name = unique("west")
     remote.api.create("configmaps", ns, "untagged")
     parsed = yaml.safe_load(text)
-    where, token = parsed["clusters"][0]["cluster"], parsed["users"][0]["user"]["token"]
-    argo = {"bearerToken": token, "tlsClientConfig": {"insecure": False, "caData": where["certificate-authority-data"]}}
-    secret, given, body = {
+    endpoint = parsed["clusters"][0]["cluster"]
+    token = parsed["users"][0]["user"]["token"]
+    tls = {"insecure": False, "caData": endpoint["certificate-authority-data"]}
+    argo = {"bearerToken": token, "tlsClientConfig": tls}
+    secret, secret_labels, body = {
         "multicluster-runtime": (
             name,
             {"sigs.k8s.io/multicluster-runtime-kubeconfig": "true"},
@@ -163,7 +176,7 @@ def test_other_projects_secrets_and_tags_serve_too(cluster, remote, source):
         "argocd": (
             "cluster-1",
             {"argocd.argoproj.io/secret-type": "cluster"},
-            {"stringData": {"name": name, "server": where["server"], "config": json.dumps(argo), "namespaces": ns}},
+            {"stringData": {"name": name, "server": endpoint["server"], "config": json.dumps(argo), "namespaces": ns}},
         ),
         "tagged": (
             name,
@@ -172,13 +185,11 @@ def test_other_projects_secrets_and_tags_serve_too(cluster, remote, source):
         ),
     }[source]
     if source == "argocd":  # it names no context namespace, so the Lease falls to "default"
-        remote.kubectl(
-            "apply", "-f", "-", input=nsgate("manifests", "-f", "-", "--remote", "-n", "default", input=CONFIG).stdout
-        )
+        remote._install("default")
         argo["bearerToken"] = remote.client_for("default/nsgate-remote").token
         body["stringData"]["config"] = json.dumps(argo)
     home = "default" if source == "argocd" else SYSTEM_NS
-    cluster.api.create("secrets", home, secret, given, **body)
+    cluster.api.create("secrets", home, secret, secret_labels, **body)
     becomes(
         lambda: {call["name"] for call in cluster.calls(ns) if call["cluster"] == name},
         {"c"} if source == "tagged" else {"c", "untagged"},
@@ -190,28 +201,32 @@ def test_other_projects_secrets_and_tags_serve_too(cluster, remote, source):
 
 
 async def test_a_program_adds_clusters_before_and_after_start(cluster, remote, tmp_path):
-    ns, controller, seen = member(remote), Controller(scope="a"), []
+    ns = member(remote)
+    controller = Controller(scope="a")
+    seen = []
     parsed = yaml.safe_load(remote.file.read_text())
     credential = json.dumps({"status": parsed["users"][0]["user"]})
     parsed["users"][0]["user"] = {"exec": {"command": sys.executable, "args": ["-c", f"print({credential!r})"]}}
 
     @controller.reconcile("configmaps")
     async def present(obj, ctx):
-        seen.extend([(ctx.cluster, "present")] * (ctx.key.namespace == ns))
+        if ctx.key.namespace == ns:
+            seen.append((ctx.cluster, "present"))
 
     @controller.gone("configmaps")
     async def gone(key, why, ctx):
-        seen.extend([(key.cluster, why)] * (key.namespace == ns))
+        if key.namespace == ns:
+            seen.append((key.cluster, why))
 
     await controller.add_cluster("before", remote.file)
-    system_ns = cluster.kubeconfig_for(f"{SYSTEM_NS}/nsgate-controller")
-    task = asyncio.create_task(controller.serve(kubeconfig=str(system_ns), allow_exec=[sys.executable]))
+    kubeconfig = cluster.kubeconfig_for(f"{SYSTEM_NS}/nsgate-controller")
+    task = asyncio.create_task(controller.serve(kubeconfig=str(kubeconfig), allow_exec=[sys.executable]))
     try:
-        await asyncio.to_thread(eventually, lambda: seen)
+        await until(lambda: seen)
         await controller.remove_cluster("before")
         assert seen == [("before", "present"), ("before", "left")]
         await controller.add_cluster("after", parsed)
-        await asyncio.to_thread(eventually, lambda: ("after", "present") in seen)
+        await until(lambda: ("after", "present") in seen)
     finally:
         task.cancel()
         with suppress(asyncio.CancelledError):

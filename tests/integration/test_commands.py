@@ -1,4 +1,8 @@
-"""status, explain, plan, enable and disable."""
+"""The commands status, explain, plan, enable and disable, against a full install on a real API server.
+
+The later tests check other things that an admin relies on: certificates from elsewhere, the webhook's limit on reviews,
+the example alerts, and the kubectl plugin.
+"""
 
 import json
 import re
@@ -54,6 +58,7 @@ def cluster(cluster):
 
 
 def ask(cluster, *args, **options):
+    """Runs a command, and returns its JSON output."""
     done = cluster.cli(*args, "-o", "json", **options)
     assert done.stderr == ""
     return json.loads(done.stdout)
@@ -81,14 +86,18 @@ def test_enable_and_disable_edit_a_live_list(cluster):
 
 
 def test_plan_enable_explain_and_status_tell_one_story(cluster):
-    api, ns, never = cluster.api, cluster.api.new_namespace(), cluster.api.new_namespace("never")
+    api = cluster.api
+    ns, never = api.new_namespace(), api.new_namespace("never")
     api.create("configmaps", ns, "held", meta={"finalizers": ["example.com/x", "example.com/other"]})
     api.create("configmaps", ns, "free")
+
+    # Before the opt-in. `enable` changes nothing if one of its namespaces cannot join.
     assert ask(cluster, "explain", ns)[0] == {"scope": "a", "served": False, "why": ["its labels do not match a=yes"]}
     assert actions(ask(cluster, "plan", "--label", f"{ns}:a=yes")) == [("grant", GRANT, 1), ("tag", "configmaps", 2)]
     assert "namespaces.names does not match" in cluster.cli("enable", "a", ns, never).stderr
     assert "a" not in api.labels("namespaces", None, ns)
 
+    # Opt in, and plan an opt-out and the removal of the scope.
     assert cluster.cli("enable", "a", ns, "--wait").stdout.endswith(f"{ns}: done\n")
     assert api.labels("configmaps", ns, "free") and api.get(f"rolebindings.{RBAC}", ns, GRANT)
     assert [row["served"] for row in ask(cluster, "explain", ns, "cm/free")] == [True]
@@ -102,6 +111,7 @@ def test_plan_enable_explain_and_status_tell_one_story(cluster):
     without = actions(ask(cluster, "plan", "-f", "-", input="version: 1\nscopes: []"))
     assert {("untag at prune", "configmaps", 2), ("revoke at prune", GRANT, 1)} < set(without)
 
+    # Opt out. The drain lasts until the finalizer is removed.
     disabled = cluster.cli("disable", "a", ns, "--wait", "--timeout=2")
     assert "stays served while the operator has work" in disabled.stdout and "not done after 2 s" in disabled.stderr
     assert cluster.cli("explain", ns).stdout.splitlines()[3].split(maxsplit=2) == [
@@ -120,26 +130,12 @@ def test_plan_enable_explain_and_status_tell_one_story(cluster):
 
 
 def test_status_diagnoses_a_broken_install(cluster):
-    api = cluster.api
+    remove_ca_bundle = '[{"op":"remove","path":"/webhooks/0/clientConfig/caBundle"}]'
+    broken = CONFIG.replace("[services]", "[services, things.example.com]")
+    broken = broken.replace("view, serviceAccount: default/", "veiw, serviceAccount: absent/")
     with cluster.stopped("keeper", "webhook"):
-        cluster.kubectl(
-            "patch",
-            MUTATING,
-            "nsgate",
-            "--type=json",
-            "-p",
-            '[{"op":"remove","path":"/webhooks/0/clientConfig/caBundle"}]',
-        )
-        api.patch(
-            "configmaps",
-            SYSTEM_NS,
-            "nsgate",
-            data={
-                "config.yaml": CONFIG.replace("[services]", "[services, things.example.com]").replace(
-                    "view, serviceAccount: default/", "veiw, serviceAccount: absent/"
-                )
-            },
-        )
+        cluster.kubectl("patch", MUTATING, "nsgate", "--type=json", "-p", remove_ca_bundle)
+        cluster.api.patch("configmaps", SYSTEM_NS, "nsgate", data={"config.yaml": broken})
         found = problems(cluster)
         assert cluster.cli("status").returncode == 1
         cluster.apply(CONFIG)
@@ -159,13 +155,15 @@ def test_status_diagnoses_a_broken_install(cluster):
 
 def test_a_certificate_folder_is_served_and_followed(cluster, tmp_path):
     def issue():
-        ca = new_ca(now := datetime.now(UTC))
+        now = datetime.now(UTC)
+        ca = new_ca(now)
         leaf = new_leaf(ca, ["127.0.0.1"], now)
         (tmp_path / "tls.crt").write_bytes(leaf.certificate_pem)
         (tmp_path / "tls.key").write_bytes(leaf.key_pem)
         return leaf.certificate_pem.decode()
 
-    port, first = free_port(), issue()
+    port = free_port()
+    first = issue()
     with cluster.replica("webhook", f"--address=127.0.0.1:{port}", f"--cert-dir={tmp_path}"):
         assert ssl.get_server_certificate(("127.0.0.1", port)) == first
         becomes(lambda: ssl.get_server_certificate(("127.0.0.1", port)), issue())
@@ -174,6 +172,7 @@ def test_a_certificate_folder_is_served_and_followed(cluster, tmp_path):
 def test_a_flood_of_large_reviews_is_refused_at_once(cluster):
     address = cluster.api.get("services", SYSTEM_NS, "nsgate-webhook")["spec"]["clusterIP"], 8443
     tls = ssl._create_unverified_context()
+    # Each request announces 32 MiB and sends no body. Four fill the webhook's 128 MiB, so the fifth is refused.
     held = [tls.wrap_socket(socket.create_connection(address, 30)) for _ in range(5)]
     for connection in held:
         connection.sendall(b"POST /mutate HTTP/1.1\r\nHost: x\r\nContent-Length: 33554432\r\n\r\n")
@@ -194,7 +193,8 @@ def test_the_example_alerts_use_metrics_that_exist(cluster):
 
 
 def test_certificates_of_ones_own_are_served_and_trusted(tmp_path):
-    ca = new_ca(now := datetime.now(UTC))
+    now = datetime.now(UTC)
+    ca = new_ca(now)
     leaf = new_leaf(ca, install.served_hosts(SYSTEM_NS), now)
     (bundle := tmp_path / "ca.pem").write_bytes(ca.key_pem + ca.certificate_pem)
     text = nsgate("manifests", "-f", "-", "--external-certificates", "--ca-bundle", bundle, input=scope_config()).stdout
@@ -203,7 +203,8 @@ def test_certificates_of_ones_own_are_served_and_trusted(tmp_path):
         own.kubectl("apply", "-f", "-", input=text)
         data = {"tls.crt": encoded(leaf.certificate_pem), "tls.key": encoded(leaf.key_pem)}
         own.api.create("secrets", SYSTEM_NS, install.TLS_SECRET, data=data)
-        own.api.create("configmaps", ns := own.api.new_namespace(a="on"), "stored")
+        ns = own.api.new_namespace(a="on")
+        own.api.create("configmaps", ns, "stored")
         own.start("keeper")
         own.start("webhook")
         eventually(lambda: own.api.labels("configmaps", ns, "stored"))

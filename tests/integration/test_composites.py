@@ -1,4 +1,7 @@
-"""Metacontroller's CompositeControllers, run by the decorator on the real API server."""
+"""Metacontroller's CompositeControllers, run by the decorator on a real API server.
+
+Each test applies a config of its own, and serves the hooks from this process. `Stage` is in decorating.py.
+"""
 
 import json
 
@@ -27,6 +30,7 @@ def stage(cluster):
 
 
 def composite(stage, parent, children, hooks=("sync",), **spec):
+    """The manifest of a CompositeController whose hooks are at the stage's URL."""
     found = manifest(stage.name, stage.url, hooks)
     spec |= {"parentResource": {"apiVersion": "example.com/v1", "resource": parent}, "childResources": children}
     return {**found, "kind": "CompositeController", "spec": {"hooks": found["spec"]["hooks"], **spec}}
@@ -41,20 +45,25 @@ def test_a_composite_adopts_by_its_parents_selector_and_rolls_one_ready_child_at
     def images():
         return [pod["spec"]["containers"][0]["image"] for pod in cluster.api.items("pods", stage.ns)]
 
-    sets, stage.answers["sync"] = cluster.install_crd("Herd"), pods
+    herds = cluster.install_crd("Herd")
+    stage.answers["sync"] = pods
     strategy = {"method": "RollingRecreate", "statusChecks": {"conditions": [{"type": "Ready", "status": "True"}]}}
     controller = composite(stage, "herds", [{"apiVersion": "v1", "resource": "pods", "updateStrategy": strategy}])
-    stage.start({"controller": controller}, {"resources": [sets]})
+    stage.start({"controller": controller}, {"resources": [herds]})
+
+    # The parent adopts the Pod a, and creates b.
     eventually(lambda: cluster.api.get("serviceaccounts", stage.ns, "default"))
     cluster.api.create("pods", stage.ns, "a", {"app": "x"}, spec={"containers": [{"name": "c", "image": "old"}]})
     spec = {"image": "old", "selector": {"matchLabels": {"app": "x"}}}
-    cluster.api.create(sets, stage.ns, "h", apiVersion="example.com/v1", kind="Herd", spec=spec)
+    cluster.api.create(herds, stage.ns, "h", apiVersion="example.com/v1", kind="Herd", spec=spec)
     eventually(lambda: len(stage.requests) and len(stage.requests[-1][1]["children"]["Pod.v1"]) == 2)
-    cluster.api.patch(sets, stage.ns, "h", spec={"image": "new"})
-    becomes(lambda: cluster.api.get(sets, stage.ns, "h").get("status"), {"n": 2, "observedGeneration": 2})
+
+    # A new image replaces a. However often the parent is synced, b waits until a is ready.
+    cluster.api.patch(herds, stage.ns, "h", spec={"image": "new"})
+    becomes(lambda: cluster.api.get(herds, stage.ns, "h").get("status"), {"n": 2, "observedGeneration": 2})
     becomes(images, ["new", "old"])
-    cluster.api.patch(sets, stage.ns, "h", spec={"poke": 1})
-    becomes(lambda: cluster.api.get(sets, stage.ns, "h")["status"]["observedGeneration"], 3)
+    cluster.api.patch(herds, stage.ns, "h", spec={"poke": 1})
+    becomes(lambda: cluster.api.get(herds, stage.ns, "h")["status"]["observedGeneration"], 3)
     assert images() == ["new", "old"]
     cluster.api.patch("pods", stage.ns, "a/status", status={"conditions": [{"type": "Ready", "status": "True"}]})
     becomes(images, ["new", "new"])
@@ -72,30 +81,30 @@ def test_a_cluster_scoped_parent_has_attachments_in_members_only_and_its_hook_ge
     def copies():
         return {obj["metadata"]["namespace"] for obj in cluster.api.items("configmaps") if key(obj)[1] == "copy"}
 
-    stage, (tls, bundle), parents = Stage(cluster), loopback_tls(), cluster.install_crd("Spread", "Cluster")
+    stage = Stage(cluster)
+    tls, bundle = loopback_tls()
+    parents = cluster.install_crd("Spread", "Cluster")
     cluster.api.create("secrets", "default", "hook", data={"ca.crt": bundle, "token": encoded(b"sesame\n")})
     with json_server(answer, tls, token="Bearer sesame") as stage.url:
         secret = {"name": "hook", "namespace": "default"}
-        given = {"caBundle": {"secretRef": secret}, "authorization": {"secretRef": {**secret, "key": "token"}}}
-        more = {"generateSelector": True, "endpointConfigs": [{"host": stage.url.split("/")[2], **given}]}
+        credentials = {"caBundle": {"secretRef": secret}, "authorization": {"secretRef": {**secret, "key": "token"}}}
+        spec = {"generateSelector": True, "endpointConfigs": [{"host": stage.url.split("/")[2], **credentials}]}
         children = [{"apiVersion": "v1", "resource": "configmaps"}]
-        controller = composite(stage, "spreads", children, ("sync", "customize"), **more)
+        controller = composite(stage, "spreads", children, ("sync", "customize"), **spec)
         stage.start({"controller": controller, "parentScope": "Cluster", "related": ["namespaces"]})
         cluster.api.create(parents, None, "all", apiVersion="example.com/v1", kind="Spread")
         becomes(copies, {stage.ns})
         later = cluster.api.new_namespace(**{stage.name: "true"})
         becomes(copies, {stage.ns, later})
-        eventually(
-            lambda: any(
-                "nothing is attached in kube-public" in e["message"] for e in cluster.api.items("events", "default")
-            )
-        )
+        refusal = "nothing is attached in kube-public"
+        eventually(lambda: any(refusal in event["message"] for event in cluster.api.items("events", "default")))
 
 
 def test_a_status_that_raises_the_generation_settles_and_a_namespaces_labels_wake_who_selects_by_them(cluster, stage):
-    parents, other = cluster.install_crd("Plain"), cluster.api.new_namespace(**{stage.name: "true"})
-    edit, crd = [{"op": "remove", "path": "/spec/versions/0/subresources"}], f"crd/{parents}"
-    cluster.kubectl("patch", crd, "--type=json", "-p", json.dumps(edit))
+    parents = cluster.install_crd("Plain")
+    other = cluster.api.new_namespace(**{stage.name: "true"})
+    remove_status_subresource = [{"op": "remove", "path": "/spec/versions/0/subresources"}]
+    cluster.kubectl("patch", f"crd/{parents}", "--type=json", "-p", json.dumps(remove_status_subresource))
     rule = {"apiVersion": "v1", "resource": "secrets", "namespaceSelector": {"matchLabels": {"share": "yes"}}}
     stage.answers["customize"] = {"relatedResources": [rule]}
     stage.answers["sync"] = lambda request: {"status": {"shared": len(request["related"]["Secret.v1"])}}
@@ -103,7 +112,7 @@ def test_a_status_that_raises_the_generation_settles_and_a_namespaces_labels_wak
     stage.start({"controller": controller, "related": ["secrets"]}, {"resources": [parents]})
     cluster.api.create("secrets", other, "s")
     cluster.api.create(parents, stage.ns, "p", apiVersion="example.com/v1", kind="Plain")
-    for count, value in ((0, "yes"), (1, None), (0, None)):
+    for count, next_label in ((0, "yes"), (1, None), (0, None)):
         eventually(lambda count=count: cluster.api.get(parents, stage.ns, "p").get("status", {}).get("shared") == count)
-        cluster.api.label(other, share=value)
-    assert cluster.api.get(parents, stage.ns, "p")["metadata"]["generation"] == 4
+        cluster.api.label(other, share=next_label)
+    assert cluster.api.get(parents, stage.ns, "p")["metadata"]["generation"] == 4  # created, then 3 statuses

@@ -1,4 +1,8 @@
-"""An adopted account that had every route, on a real API server. The tests run in order, and end with the undo."""
+"""What an operator that had every route may still do once it is adopted, on a real API server.
+
+The operator is tests/cli/every_route.yaml. WAYS_OUT has the requests by which it could leave its scope: each works
+before the adoption, and must be refused after it. The tests run in order, and end with the undo.
+"""
 
 import json
 import shlex
@@ -43,6 +47,7 @@ def labelled(key, value):
 
 
 def definition(kind):
+    """The operator's CRD, renamed to another kind."""
     text = OPERATOR.replace("widget", kind.lower()).replace("Widget", kind)
     return next(yaml.safe_load_all(text))
 
@@ -121,16 +126,17 @@ WAYS_OUT = {
 
 
 def attempt(client, method, target, body):
+    """Sends a request, as a dry run if it is a write."""
     return client.send(method, target + ("" if method == "GET" else "?dryRun=All"), body)
 
 
 def reviews(client):
-    """What the account may do that has no harmless request."""
+    """Asks by access reviews about the routes that no dry run can try. Returns the set of answers."""
+    certificates = "certificates.k8s.io"
     asked = [
         {"verb": "get", "resource": "nodes", "subresource": "proxy"},
-        {"verb": "update", "group": "certificates.k8s.io", "resource": "certificatesigningrequests"}
-        | {"subresource": "approval"},
-        {"verb": "approve", "group": "certificates.k8s.io", "resource": "signers"},
+        {"verb": "update", "group": certificates, "resource": "certificatesigningrequests", "subresource": "approval"},
+        {"verb": "approve", "group": certificates, "resource": "signers"},
         {"verb": "impersonate", "resource": "users"},
         {"verb": "impersonate", "resource": "groups"},
         {"verb": "impersonate", "resource": "serviceaccounts", "namespace": "member"},
@@ -164,7 +170,7 @@ def problems(cluster):
 
 @pytest.fixture(scope="module")
 def operator(cluster, tmp_path_factory):
-    """Installed as it ships, shown to have every route, and then adopted with no flag."""
+    """Installs the operator as it ships, checks that it has every route, and adopts it with no --keep-route."""
     for name, labels in (("ops", {}), ("outsider", {}), ("member", {"op": "on"})):
         cluster.api.create("namespaces", None, name, labels)
     cluster.api.call("POST", path(CRDS), definition("Gadget"))
@@ -176,7 +182,7 @@ def operator(cluster, tmp_path_factory):
     client = cluster.client_for("ops/op")
     eventually(lambda: client.may("get", "secrets"))
     refused = [title for title, request in WAYS_OUT.items() if attempt(client, *request).status >= 300]
-    assert (refused, reviews(client)) == (["delete its policy"], {True})  # which does not exist yet
+    assert (refused, reviews(client)) == (["delete its policy"], {True})  # that policy does not exist yet
     before = inventory(cluster)
 
     (config := tmp_path_factory.mktemp("scopes") / "all.yaml").write_text(CONFIG)
@@ -256,16 +262,19 @@ def test_status_names_the_flag_for_a_route_that_stops_the_operator(cluster, oper
     proxied = cluster.behind_proxy(operator.client.token, "op")
     becomes(lambda: attempt(proxied, *WAYS_OUT["opt a namespace in"]).status, 403)
     assert attempt(proxied, *WAYS_OUT["create a volume"]).status == 403
-    assert attempt(proxied, "POST", path(BINDINGS, "outsider"), binding("new", "view")).status == 403  # by no route
+    # No route would allow this request, so it adds no problem.
+    assert attempt(proxied, "POST", path(BINDINGS, "outsider"), binding("new", "view")).status == 403
     labels, volumes = eventually(lambda: len(found := problems(cluster)) == 2 and found)
     assert "--keep-route namespace-labels" in labels and "--keep-route volumes" in volumes
 
 
 def test_status_blames_no_route_for_a_refusal_that_no_right_would_avoid(cluster, operator):
     proxied = cluster.behind_proxy(operator.client.token, "op")
-    none = {f"count/{ROLES}": "0"}
-    cluster.api.create("resourcequotas", "member", "full", spec={"hard": none})
-    cluster.api.call("PATCH", path("resourcequotas", "member", "full/status"), {"status": {"hard": none, "used": none}})
+
+    # A quota refuses a Role, and a closed route refuses a binding. Only the binding may be reported.
+    zero = {f"count/{ROLES}": "0"}
+    cluster.api.create("resourcequotas", "member", "full", spec={"hard": zero})
+    cluster.api.call("PATCH", path("resourcequotas", "member", "full/status"), {"status": {"hard": zero, "used": zero}})
     eventually(lambda: attempt(cluster.api, "POST", path(ROLES, "member"), named("new")).status == 403)
     assert attempt(proxied, "POST", path(ROLES, "member"), named("new")).status == 403
     cluster.api.delete("resourcequotas", "member", "full")
@@ -289,7 +298,7 @@ def test_an_upgrade_without_adopt_is_a_problem_with_a_metric(cluster, operator):
     eventually(lambda: operator.client.may("get", "secrets"))
     [problem] = [found for found in problems(cluster) if "has cluster-wide rights" in found]
     assert "it reads secrets" in problem and "impersonate" in problem and "nsgate adopt" in problem
-    cluster.apply(operator.config.read_text() + "settings: {workers: 7}\n")  # which has the keeper count at once
+    cluster.apply(operator.config.read_text() + "settings: {workers: 7}\n")  # a new config makes the keeper recount
     becomes(lambda: cluster.metric("keeper", "nsgate_unconfined_accounts"), 1)
 
 
@@ -302,5 +311,6 @@ def test_undoing_the_adoption_as_it_says_leaves_nothing(cluster, operator):
     cluster.apply(operator.config)
     pruned = cluster.cli("prune", "--yes")
     assert pruned.returncode == 0, pruned.stderr
-    cluster.kubectl(*shlex.split(undone.stderr.partition("3. kubectl")[2].replace("\\\n", "")))
+    third_step = undone.stderr.partition("3. kubectl")[2].replace("\\\n", "")
+    cluster.kubectl(*shlex.split(third_step))
     becomes(lambda: inventory(cluster), operator.before, seconds=20)

@@ -1,4 +1,8 @@
-"""What the commands that delete show, ask and then do."""
+"""The commands that delete, such as prune and uninstall, on a real API server.
+
+The tests check what the commands show before they ask, which cluster they act on, and that their steps survive
+other writers.
+"""
 
 import os
 import pty
@@ -25,7 +29,7 @@ BINDINGS = f"rolebindings.{RBAC}"
 
 @contextmanager
 def asked(cluster, *args):
-    """Runs a command up to its question, and says yes when the block ends."""
+    """Runs a command up to its question, and says yes when the block ends. The process's output is in `said`."""
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "nsgate.cli", *args, f"--kubeconfig={cluster.kubeconfig}"]
     with subprocess.Popen(command, stdin=theirs, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
@@ -50,13 +54,16 @@ def test_prune_does_nothing_that_it_did_not_show(cluster):
     def tagged():
         return [bool(cluster.api.labels(resource, ns, "x")) for resource in ("configmaps", "serviceaccounts")]
 
+    # While prune waits for the answer, a new config gives it more to remove than it showed.
     cluster.apply(scope_config(resources=["services", "serviceaccounts"]))
     with asked(cluster, "prune") as prune:
         assert f'On context "sandbox" at {cluster.api.url}:'.encode() in prune.said
         cluster.apply(scope_config(resources=["services"]))
     assert (prune.returncode, b"nothing was changed" in prune.said, tagged()) == (1, True, [True, True])
+
+    # This time, the new config leaves it less to remove than it showed.
     with asked(cluster, "prune") as prune:
-        cluster.apply(scope_config(resources=["services", "serviceaccounts"]))  # less than was shown
+        cluster.apply(scope_config(resources=["services", "serviceaccounts"]))
     assert (prune.returncode, tagged()) == (0, [False, True])
 
 
@@ -65,16 +72,16 @@ def test_with_several_kubeconfigs_the_first_is_current_and_any_can_be_added(clus
     (file := tmp_path / "other").write_text(dump_yaml(other.document()).replace("NAME", "1.34"))
     env = clean_env(KUBECONFIG=f"{cluster.kubeconfig}:{file}")
     assert cluster.api.url in nsgate("uninstall", "--dry-run", env=env).stdout
-    assert (
-        "Added cluster far, at https://127.0.0.2" in nsgate("cluster", "add", "far", "--context=1.34", env=env).stdout
-    )
+    added = nsgate("cluster", "add", "far", "--context=1.34", env=env)
+    assert "Added cluster far, at https://127.0.0.2" in added.stdout
     assert cluster.api.get("secrets", SYSTEM_NS, "far")
     assert cluster.api.url in nsgate("cluster", "remove", "far", env=env).stdout
 
 
 async def test_a_step_goes_on_when_others_write_to_what_it_has_listed(cluster):
     """Before each first patch of an object, another writer edits it, or deletes it if it is named "doomed"."""
-    ns, held = cluster.api.new_namespace(), {"finalizers": ["example.com/held"]}
+    ns = cluster.api.new_namespace()
+    held = {"finalizers": ["example.com/held"]}
     cluster.api.create("configmaps", ns, "tagged", meta={"labels": {"example.com/tag": "true"}})
     cluster.api.create("configmaps", ns, "parent", meta=held)
     cluster.api.create("configmaps", ns, "doomed", meta=held)

@@ -1,7 +1,12 @@
-"""The live context and the one in memory pass the same tests. Then what wakes a handler."""
+"""The context that handlers get, and which changes call a handler.
+
+Each function in CONTRACT runs twice: with a MemoryContext, and with the live context of a controller that runs in this
+process against a real API server. The other tests use only the live one.
+"""
 
 import asyncio
 from contextlib import ExitStack, asynccontextmanager
+from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -22,6 +27,7 @@ WITHOUT = ("controller", "operator-own")
 CONTROLLERS = ("namespace",)
 GIZMOS = "gizmos.example.com"
 GIZMO = {"apiVersion": "example.com/v1", "kind": "Gizmo", "spec": {"n": 1}}
+ANOTHER_OWNER = {"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "u", "controller": True}
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +38,9 @@ def account(cluster):
 
 @pytest.fixture
 def ns(cluster, account):
-    ns, client = cluster.api.new_namespace(a="yes"), cluster.client_for(account)
+    """A new member, in which the controller's account has its grant."""
+    ns = cluster.api.new_namespace(a="yes")
+    client = cluster.client_for(account)
     eventually(lambda: client.may("create", "secrets", ns))
     return ns
 
@@ -64,8 +72,7 @@ async def errors_have_names(ctx):
         await ctx.patch("configmaps", "absent", {"data": {"k": "v"}})
     with pytest.raises(ValueError, match="its own namespace"):
         await ctx.apply(child("Secret", namespace="other"))
-    owner = {"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "u", "controller": True}
-    await ctx.create(child("Secret", "theirs", ownerReferences=[owner]), owned=False)
+    await ctx.create(child("Secret", "theirs", ownerReferences=[ANOTHER_OWNER]), owned=False)
     for owned in (True, False):
         with pytest.raises(Conflict, match="belongs to Pod"):
             await ctx.apply(child("Secret", "theirs"), owned=owned)
@@ -148,7 +155,8 @@ def controller():
 
 @pytest.mark.parametrize("check", CONTRACT)
 async def test_in_memory(controller, check):
-    await check(ctx := MemoryContext(controller, {**GIZMO, "metadata": {"name": "g"}}))
+    ctx = MemoryContext(controller, {**GIZMO, "metadata": {"name": "g"}})
+    await check(ctx)
     assert ctx.writes
 
 
@@ -168,7 +176,8 @@ async def test_live(cluster, account, ns, controller, check):
 
 
 async def test_own_status_and_what_a_predicate_declines_wake_nothing_and_events_are_aggregated(cluster, account, ns):
-    controller, calls = Controller(), []
+    controller = Controller()
+    calls = []
 
     @controller.reconcile(GIZMOS, when=labelled("wanted"))
     async def count(obj, ctx):
@@ -178,7 +187,7 @@ async def test_own_status_and_what_a_predicate_declines_wake_nothing_and_events_
 
     @controller.map("secrets", when=lambda old, new: old is None or old.get("data") != new.get("data"))
     def same_name(_, ctx):
-        return [type(ctx.key)(**{**vars(ctx.key), "resource": GIZMOS})]
+        return [replace(ctx.key, resource=GIZMOS)]
 
     cluster.api.create(GIZMOS, ns, "unwanted", **GIZMO)
     cluster.api.create(GIZMOS, ns, "g", {"wanted": ""}, **GIZMO)
@@ -196,7 +205,8 @@ async def test_own_status_and_what_a_predicate_declines_wake_nothing_and_events_
 
 
 async def test_joined_and_left_take_turns_inside_the_lifespan(cluster, account, ns):
-    controller, calls = Controller(), []
+    controller = Controller()
+    calls = []
 
     @controller.lifespan
     @asynccontextmanager
@@ -215,17 +225,20 @@ async def test_joined_and_left_take_turns_inside_the_lifespan(cluster, account, 
 
     @controller.left
     async def forget(namespace, _):
-        calls.extend(["left"] * (namespace == ns))
+        if namespace == ns:
+            calls.append("left")
 
     async with serving(cluster, account, controller):
-        for count, value in enumerate((None, "yes", "yes"), 2):
+        for count, next_label in ((2, None), (3, "yes"), (4, "yes")):
             await until(lambda count=count: len(calls) == count)
-            cluster.api.label(ns, a=value)
+            cluster.api.label(ns, a=next_label)
     assert calls == ["start", "joined", "left", "joined", "stop"] and cluster.api.get("secrets", ns, "welcome")
 
 
 async def test_a_predicate_may_want_changes_only(cluster, account, ns):
-    controller, asked, calls = Controller(), [], []
+    controller = Controller()
+    asked = []
+    calls = []
 
     def edited(old, new):
         asked.append(new["metadata"]["namespace"])
@@ -243,14 +256,14 @@ async def test_a_predicate_may_want_changes_only(cluster, account, ns):
     assert calls == [{"k": "v"}]
 
 
-ANOTHER_OWNER = {"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "u", "controller": True}
 RESOURCES = {"ConfigMap": "configmaps", "Secret": "secrets"}  # the first is watched by its tag, the second by namespace
 
 
 @asynccontextmanager
 async def context_of_a_gizmo(cluster, account, ns):
     """A live context whose caches have synced. It has applied each kind once, so it needs no further discovery."""
-    controller, contexts = Controller(), []
+    controller = Controller()
+    contexts = []
 
     @controller.reconcile(GIZMOS)
     async def keep_context(_, ctx):
@@ -269,7 +282,8 @@ async def context_of_a_gizmo(cluster, account, ns):
 async def test_apply_creates_a_child_without_reading_it_and_later_removes_dropped_fields(
     cluster, account, ns, monkeypatch
 ):
-    requests, call = [], Api.call
+    requests = []
+    call = Api.call
 
     async def record(api, method, path, **options):
         if f"/namespaces/{ns}/" in path:

@@ -1,4 +1,8 @@
-"""The controller and live config, on the real API server."""
+"""The controller, and changes of its config while it runs, on a real API server.
+
+Most tests read the calls that the installed controller prints, as it has no handlers. The async tests run a controller
+with handlers in this process.
+"""
 
 import asyncio
 import sys
@@ -10,7 +14,19 @@ import pytest
 from nsgate.controller import Controller
 from nsgate.core.kube.client import http2
 from nsgate.core.kube.watch import watcher
-from support import ROOT, SYSTEM_NS, Relay, becomes, deployment_spec, eventually, in_parallel, path, through, unique
+from support import (
+    ROOT,
+    SYSTEM_NS,
+    Relay,
+    becomes,
+    deployment_spec,
+    eventually,
+    in_parallel,
+    path,
+    through,
+    unique,
+    until,
+)
 
 CONFIG = """
 version: 1
@@ -25,6 +41,7 @@ WIDGET = {"apiVersion": "example.com/v1", "kind": "Widget"}
 
 
 def served(cluster, *names):
+    """Creates a member with these ConfigMaps, and returns its name once the controller has reported them."""
     ns = cluster.api.new_namespace(demo="yes")
     for name in names:
         cluster.api.create("configmaps", ns, name)
@@ -34,6 +51,7 @@ def served(cluster, *names):
 
 @asynccontextmanager
 async def serving(cluster, controller, kubeconfig=None):
+    """Runs a controller in this process for the block, and then checks that it has left no task behind."""
     kubeconfig = kubeconfig or cluster.kubeconfig_for(f"{SYSTEM_NS}/nsgate-controller")
     before = asyncio.all_tasks()
     task = asyncio.create_task(controller.serve(kubeconfig=str(kubeconfig)))
@@ -44,10 +62,6 @@ async def serving(cluster, controller, kubeconfig=None):
         with suppress(asyncio.CancelledError):
             await task
     assert asyncio.all_tasks() <= before
-
-
-async def until(check):
-    await asyncio.to_thread(eventually, check)
 
 
 def test_each_call_is_one_line_of_the_contract(cluster):
@@ -83,15 +97,18 @@ def test_a_crd_may_come_go_and_come_back(cluster):
 
 
 def test_an_object_nested_too_deeply_for_python_stops_nothing(cluster):
-    ns, widgets = served(cluster), cluster.install_crd("Widget")
-    for depth in (*range(930, 1000, 2), 3000):
-        body = '{"apiVersion":"example.com/v1","kind":"Widget","metadata":{"name":"w%d"},"spec":%s}'
-        body %= depth, '{"a\\"[":' * depth + "1" + "}" * depth
+    ns = served(cluster)
+    widgets = cluster.install_crd("Widget")
+    depths = (*range(930, 1000, 2), 3000)  # just below Python's recursion limit, and far above it
+    template = '{"apiVersion":"example.com/v1","kind":"Widget","metadata":{"name":"w%d"},"spec":%s}'
+    for depth in depths:
+        spec = '{"a\\"[":' * depth + "1" + "}" * depth  # with a quote and a bracket in each key
+        body = template % (depth, spec)
         assert cluster.api.send("POST", path(widgets, ns), body.encode()).status == 201
-    becomes(lambda: len({call["name"] for call in cluster.calls(ns)}), 36)
+    becomes(lambda: len({call["name"] for call in cluster.calls(ns)}), len(depths))
     with cluster.stopped("controller", "keeper"):
         seen = len(cluster.calls(ns))
-    eventually(lambda: len(cluster.calls(ns)) == seen + 36)
+    eventually(lambda: len(cluster.calls(ns)) == seen + len(depths))
     cluster.kubectl("delete", "crd", widgets)
 
 
@@ -143,7 +160,9 @@ def test_a_broken_or_deleted_config_keeps_the_last_good_one_across_restarts(clus
 
 @pytest.mark.parametrize("process", ["controller", "keeper"])
 def test_a_standby_does_nothing_until_the_leader_stops(cluster, process):
-    leading = lambda name: cluster.metric(name, "nsgate_leases_held")  # noqa: E731
+    def leading(name):
+        return cluster.metric(name, "nsgate_leases_held")
+
     becomes(lambda: leading(process), 1)
     with cluster.replica(process) as standby:
         eventually(lambda: "standing by" in cluster.logs(standby))
@@ -162,16 +181,17 @@ def test_a_standby_does_nothing_until_the_leader_stops(cluster, process):
 
 async def test_handlers_retry_requeue_and_read_the_cache(cluster):
     ns = served(cluster, "failing", "again", "hanging")
-    controller, seen = Controller(scope="demo"), {"failing": [], "again": [], "hanging": [], "gone": []}
+    controller = Controller(scope="demo")
+    seen = {"failing": [], "again": [], "hanging": [], "gone": []}
 
     @controller.reconcile("configmaps")
     async def reconcile(obj, ctx):
         if ctx.key.namespace != ns:
             return None
-        calls = seen[name := obj["metadata"]["name"]]
-        calls.append(
-            (obj["kind"], ctx.cluster, [configmap["metadata"]["name"] for configmap in ctx.list("configmaps", ns)])
-        )
+        name = obj["metadata"]["name"]
+        calls = seen[name]
+        cached_names = [configmap["metadata"]["name"] for configmap in ctx.list("configmaps", ns)]
+        calls.append((obj["kind"], ctx.cluster, cached_names))
         obj["metadata"].clear()  # a copy: the cache must not notice
         assert ctx.get("configmaps", SYSTEM_NS, "nsgate") is None
         if name == "hanging":
@@ -197,7 +217,8 @@ async def test_handlers_retry_requeue_and_read_the_cache(cluster):
 
 async def test_more_workers_take_effect_at_once(cluster):
     served(cluster, *"abcdefghij")
-    controller, running = Controller(scope="demo"), []
+    controller = Controller(scope="demo")
+    running = []
 
     @controller.reconcile("configmaps")
     async def hang(obj, ctx):
@@ -205,7 +226,7 @@ async def test_more_workers_take_effect_at_once(cluster):
         await asyncio.Future()
 
     async with serving(cluster, controller):
-        await until(lambda: len(running) == 8)
+        await until(lambda: len(running) == 8)  # the default number of workers
         try:  # in a thread, or the controller could not renew its Lease meanwhile
             await asyncio.to_thread(cluster.apply, CONFIG + "settings: {workers: 10}")
             await until(lambda: len(running) == 10)
@@ -217,7 +238,9 @@ async def test_dropped_and_silent_connections_lose_nothing(cluster, monkeypatch)
     monkeypatch.setattr(watcher, "WATCH_SECONDS", (2, 3))
     monkeypatch.setattr(watcher, "GRACE_SECONDS", 1)
     monkeypatch.setattr(http2, "_PING_SECONDS", 2)
-    ns, controller, seen = served(cluster, "first"), Controller(scope="demo"), set()
+    ns = served(cluster, "first")
+    controller = Controller(scope="demo")
+    seen = set()
 
     @controller.reconcile("configmaps")
     async def note(obj, ctx):
@@ -240,6 +263,8 @@ def test_what_changes_while_the_watch_is_expired_is_caught_up_truthfully(cluster
         kubeconfig = through(relay, cluster.kubeconfig_for(f"{SYSTEM_NS}/nsgate-controller"), cluster._plane.port)
         with cluster.replica("controller", f"--kubeconfig={kubeconfig}", "--log-level=debug") as cut_off:
             eventually(lambda: len(cluster.calls(kept, cut_off)) == 3 and cluster.calls(leaving, cut_off))
+
+            # Cut the controller off, and change objects and a label meanwhile.
             relay.refusing = True
             relay.drop()
             cluster.api.delete("configmaps", kept, "deleted")
@@ -250,13 +275,15 @@ def test_what_changes_while_the_watch_is_expired_is_caught_up_truthfully(cluster
             becomes(lambda: cluster.api.labels("configmaps", leaving, "c"), {})
             with cluster.api_server_down():  # it comes back with no history, so old watches get 410
                 assert cluster.health(cut_off, "/healthz").status == 200
+
+            # Let it reconnect.
             relay.refusing = False
             becomes(
                 lambda: [cluster.states(kept, name, cut_off) for name in ("same", "deleted", "reborn", "new")],
                 [["present"], ["present", "deleted"], ["present", "deleted", "present"], ["present"]],
             )
             becomes(lambda: cluster.states(leaving, "c", cut_off), ["present", "left"])
-            eventually(lambda: "failed: 410" in cluster.logs(cut_off))  # a new term may have listed before that
+            eventually(lambda: "failed: 410" in cluster.logs(cut_off))  # a relist can precede the 410
     cluster.start("controller")
     cluster.api.label(leaving, demo="yes")  # the keeper has come through as well
     becomes(lambda: cluster.api.labels("configmaps", leaving, "c"), TAG)

@@ -37,7 +37,8 @@ class Family:
     """One member namespace, for the ConfigMap "parent" and its Secrets."""
 
     def __init__(self, cluster):
-        self.api, self.label = cluster.api, unique("family")
+        self.api = cluster.api
+        self.label = unique("family")
         self.namespace = cluster.api.new_namespace(a="yes")
         operator = cluster.client_for(ACCOUNT)
         eventually(lambda: operator.may("create", "secrets", self.namespace))
@@ -69,7 +70,9 @@ def family(cluster):
 @pytest.mark.parametrize("finalizers", [[], [HOLD]])
 @pytest.mark.parametrize(("policy", "left"), [("Orphan", dict.fromkeys(NAMES, False)), ("Foreground", {})])
 async def test_a_handler_neither_adopts_nor_recreates_children(cluster, family, policy, left, finalizers):
-    controller, uids, ended = Controller(), set(), []
+    controller = Controller()
+    uids = set()
+    ended = []  # the parent's finalizers at each call during its deletion, and [] once it is gone
 
     @controller.reconcile("configmaps", owns="secrets", when=labelled(family.label))
     async def keep_children(parent, ctx):
@@ -96,7 +99,8 @@ async def test_a_handler_neither_adopts_nor_recreates_children(cluster, family, 
 
 @pytest.mark.parametrize(("policy", "left"), [("Orphan", {"child": False}), ("Foreground", {})])
 async def test_a_call_whose_caches_have_yet_to_show_the_deletion_changes_no_owner(cluster, family, policy, left):
-    controller, contexts = Controller(), []
+    controller = Controller()
+    contexts = []
 
     @controller.reconcile("configmaps", when=labelled(family.label))
     async def keep_context(parent, ctx):
@@ -114,14 +118,15 @@ async def test_a_call_whose_caches_have_yet_to_show_the_deletion_changes_no_owne
             with pytest.raises(Conflict, match="is being deleted"):
                 await write
         assert family.owned() == left
-        await ctx.apply(secret("new"))  # which undoes nothing, and goes with the parent
+        await ctx.apply(secret("new"))  # allowed: a new child is deleted with the parent
     family.api.patch("configmaps", family.namespace, "parent", metadata={"finalizers": []})
     becomes(family.owned, left)
 
 
 @pytest.mark.parametrize(("policy", "left"), [("Orphan", {"child": False}), ("Background", {}), ("Foreground", {})])
 async def test_a_cleanup_handler_can_apply_and_create_and_orphans_outlive_it(cluster, family, policy, left):
-    controller, made = Controller(), []
+    controller = Controller()
+    made = []
 
     @controller.reconcile("configmaps", when=labelled(family.label))
     async def keep_child(parent, ctx):
@@ -197,7 +202,7 @@ def test_a_finalize_hook_that_still_lists_orphaned_attachments_does_not_get_them
 
 @pytest.mark.parametrize(("policy", "kept"), [("Orphan", {"child": False}), ("Foreground", {})])
 def test_a_reply_that_comes_after_the_parents_deletion_changes_no_attachment(cluster, family, policy, kept):
-    thinking, deleted, finalizing = threading.Event(), threading.Event(), threading.Event()
+    syncing, deleted, finalizing = threading.Event(), threading.Event(), threading.Event()
 
     def answer(hook, request):
         if hook == "/finalize":  # one parent has one pass at a time, so the late reply has been dealt with
@@ -205,7 +210,7 @@ def test_a_reply_that_comes_after_the_parents_deletion_changes_no_attachment(clu
             return 500, {}
         if not request["object"].get("data"):
             return 200, {"attachments": [secret("child")]}
-        thinking.set()
+        syncing.set()
         deleted.wait(60)
         return 200, {"attachments": [secret("child", "2"), secret("new"), secret("stray")]}
 
@@ -214,7 +219,7 @@ def test_a_reply_that_comes_after_the_parents_deletion_changes_no_attachment(clu
         becomes(family.owned, {"child": True})
         family.api.create("secrets", family.namespace, "stray", meta={"annotations": {MARK: family.label}})
         family.api.patch("configmaps", family.namespace, "parent", data={"k": "2"})
-        assert thinking.wait(60)
+        assert syncing.wait(60)
         family.delete_parent(policy)
         deleted.set()
         assert finalizing.wait(60)

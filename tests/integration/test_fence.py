@@ -1,4 +1,8 @@
-"""No write passes while its viewer sees only a part of the namespace."""
+"""The proxy's fence: a viewer's writes to a namespace get a 503 while it has seen only a part of that namespace.
+
+Informers stand in for an operator, on a real API server. ConfigMaps are watched by their tag, and Secrets by namespace.
+Each `write` is a dry run.
+"""
 
 import signal
 from contextlib import ExitStack
@@ -34,7 +38,7 @@ OBJECTS = 40
 
 @pytest.fixture(scope="module")
 def direct(cluster):
-    """It may write everywhere, so only the fence stands in its way."""
+    """The viewer's client of the API server itself. RBAC allows its writes everywhere, so only the fence refuses."""
     account = new_viewer(cluster, [*KINDS])
     rule = {
         "apiGroups": ["", "coordination.k8s.io"],
@@ -48,36 +52,39 @@ def direct(cluster):
 
 @pytest.fixture
 def operator(cluster, direct):
+    """A client of the proxy, for a new Pod of the viewer."""
     return cluster.behind_proxy(pod_token(cluster, unique("pod")))
 
 
 def filled(cluster):
+    """Creates a namespace that is no member yet, with OBJECTS objects of each kind."""
     ns = cluster.api.new_namespace()
     in_parallel(lambda number: [cluster.api.create(kind, ns, f"o{number}") for kind in KINDS], range(OBJECTS))
     return ns
 
 
 def seen(informers, ns):
+    """For each informer, how many of the namespace's objects it has."""
     return [sum(namespace == ns for namespace, _ in list(informer.cache)) for informer in informers]
 
 
 def flip_and_write(cluster, writer, informers, ns):
-    """Opts the namespace in and out, and writes all the while. A write on a partial picture must be refused."""
+    """Opts the namespace in and out, and writes all the while. A write must fail while `seen` is partial."""
     empty, full = [0] * 2, [OBJECTS] * 2
-    partial_pictures = 0
-    for label, last_picture, last_status in (("yes", full, 201), (None, empty, 503)) * 2:
+    partial_views = 0
+    for label, final_counts, final_status in (("yes", full, 201), (None, empty, 503)) * 2:
         cluster.api.label(ns, apps=label)
         for _ in range(20_000):
-            picture = seen(informers, ns)
-            if picture == last_picture:
+            counts = seen(informers, ns)
+            if counts == final_counts:
                 break
             reply = write(writer, ns)
-            if picture not in (empty, full):
-                partial_pictures += 1
-                assert (reply.status, reply.headers.get("Retry-After")) == (503, None), picture
-        assert picture == last_picture
-        becomes(lambda: write(writer, ns).status, last_status)
-    assert partial_pictures
+            if counts not in (empty, full):
+                partial_views += 1
+                assert (reply.status, reply.headers.get("Retry-After")) == (503, None), counts
+        assert counts == final_counts
+        becomes(lambda: write(writer, ns).status, final_status)
+    assert partial_views
 
 
 def test_writes_are_refused_while_tagged_and_merged_kinds_fill_and_empty(cluster, operator):
@@ -85,11 +92,12 @@ def test_writes_are_refused_while_tagged_and_merged_kinds_fill_and_empty(cluster
         flip_and_write(cluster, operator, [maps, secrets], filled(cluster))
 
 
-@pytest.mark.parametrize("far", KINDS)
-def test_so_they_are_when_the_watches_are_on_two_replicas(cluster, operator, far):
+@pytest.mark.parametrize("kind_on_second", KINDS)
+def test_writes_are_refused_too_when_the_watches_are_on_two_proxies(cluster, operator, kind_on_second):
     with cluster.second_proxy() as (_, on_second), ExitStack() as stack:
         other = on_second(operator)
-        informers = [stack.enter_context(Informer(other if kind == far else operator, kind)) for kind in KINDS]
+        clients = dict.fromkeys(KINDS, operator) | {kind_on_second: other}
+        informers = [stack.enter_context(Informer(clients[kind], kind)) for kind in KINDS]
         flip_and_write(cluster, operator, informers, filled(cluster))
 
 
@@ -114,13 +122,18 @@ def test_a_tagged_kind_keeps_a_namespace_fenced_until_the_backfill_and_leases_an
 @pytest.mark.parametrize("ending", ["the client", signal.SIGTERM, signal.SIGKILL])
 def test_a_watch_that_is_between_reconnects_still_counts(cluster, direct, operator, ending):
     ns, settled = filled(cluster), join(cluster, direct)
+
+    # The Pod watches Secrets, until the client or the proxy ends that watch.
     with ExitStack() as outage, Informer(operator, "secrets"):
         becomes(lambda: write(operator, settled).status, 201)
-        for _ in range(2):  # the first write may have been under way before the watch opened
+        # Wait for two of the proxy's reports, as the first may have been under way before the watch opened.
+        for _ in range(2):
             before = eventually(lambda: cluster.api.get("configmaps", SYSTEM_NS, "nsgate-fence"))
             eventually(lambda old=before: cluster.api.get("configmaps", SYSTEM_NS, "nsgate-fence") != old)
         if ending != "the client":
             outage.enter_context(cluster.stopped("proxy", by=ending))
+
+    # A namespace that joins now stays fenced until the Pod watches Secrets again.
     join(cluster, direct, ns)
     with Informer(operator, "configmaps") as maps:
         becomes(lambda: seen([maps], ns), [OBJECTS])
@@ -132,7 +145,8 @@ def test_a_watch_that_is_between_reconnects_still_counts(cluster, direct, operat
 
 
 def test_another_pod_of_the_viewer_is_fenced_by_its_own_watches_only(cluster, direct, operator):
-    ns, standby = cluster.api.new_namespace(), cluster.behind_proxy(pod_token(cluster, "standby"))
+    ns = cluster.api.new_namespace()
+    standby = cluster.behind_proxy(pod_token(cluster, "standby"))
     with Informer(standby, "secrets"):
         pass
     with Informer(operator, "secrets"):
