@@ -1,4 +1,7 @@
-"""The fixture `kube`: a new node, or the node or cluster that a variable names."""
+"""The fixtures of the end-to-end tests, which run real Pods.
+
+They run on the cluster in NSGATE_E2E_KUBECONFIG, or else on the node in NSGATE_E2E_NODE, or else on a new node.
+"""
 
 import os
 import shlex
@@ -22,7 +25,7 @@ RUNNING = pytest.StashKey[Kube]()
 
 
 def pytest_collection_modifyitems(items):
-    """The time limit leaves out fixtures, whose first run downloads and builds."""
+    """Gives each test here a time limit. It does not count fixtures, whose first run downloads and builds."""
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent) and not item.get_closest_marker("timeout"):
             item.add_marker(pytest.mark.timeout(TEST_SECONDS, func_only=True))
@@ -38,7 +41,7 @@ def pytest_runtest_makereport(item):
 
 @contextmanager
 def _new_node():
-    """Yields the node's folder. Its owner removes it when our end of the pipe closes, however we end."""
+    """Starts a node and yields its folder. The node is removed when its standard input closes, even if pytest dies."""
     command = [sys.executable, "-m", "e2e.node", "--for-parent"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, cwd=ROOT / "tests", text=True, start_new_session=True, **pipes) as owner:
@@ -97,6 +100,6 @@ def user(kube, tmp_path):
 
 @pytest.fixture(scope="module")
 def tenants(release):
-    """Tenants who keep the operators of a module's `release` at work."""
+    """Tenants who keep giving work to the operators of the module's `release` fixture."""
     with Tenants(release.user).at_work() as tenants:
         yield tenants

@@ -4,7 +4,7 @@ import re
 
 # A JSON Web Token, or whatever follows "Bearer". Secrets are never read.
 TOKEN = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]*|(?<=Bearer )\S+")
-# On a cluster that a kubeconfig names, these hold many Pods that are none of the tests'.
+# No logs are printed from these namespaces. On a real cluster, they hold many Pods that the tests did not start.
 FOREIGN_NAMESPACES = ("kube-system",)
 LOG_LINES = 25
 EVENT_LINES = 50

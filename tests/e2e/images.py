@@ -52,7 +52,7 @@ def write_archive(archive, name, root, **settings):
 
 
 def busybox_archive():
-    """The image BUSYBOX, which sleeps unless it is given a command. It also holds each Pod's namespaces."""
+    """The image BUSYBOX, which sleeps unless it is given a command. It is also the node's pause image."""
 
     def fill(folder):
         programs = folder / "root/bin"
@@ -105,7 +105,7 @@ def _wheels(tree):
 
 
 def _buildah(*args):
-    """Runs buildah with no network, and with mounts that end with it. Its layers stay in the cache."""
+    """Runs buildah with no network, in a mount namespace of its own. The layers that it builds stay in the cache."""
     store = CACHE / "buildah"
     store.mkdir(exist_ok=True)
     variables = {**tool_variables(debian_tools()), "TMPDIR": "/run"}
@@ -136,11 +136,11 @@ def _source_files(tree):
 
 
 def build_nsgate(archive, tree=ROOT):
-    """Builds deploy/Dockerfile from a git working tree, and returns the image's name, which follows its content."""
+    """Builds deploy/Dockerfile from a git working tree. Returns the image's name, tagged with a hash of the source."""
     files = _source_files(tree)
     name = f"localhost/nsgate:{fingerprint([(file, (tree / file).read_bytes()) for file in files])}"
     base = _buildah("pull", "--quiet", f"docker-archive:{_base() / 'image.tar'}").strip()
-    # The copy leaves out what git ignores, so that a test's leavings spoil no cached layer.
+    # The copy leaves out what git ignores, so that files left by a test invalidate no cached layer.
     with tempfile.TemporaryDirectory() as context:
         for file in files:
             os.makedirs(Path(context, file).parent, exist_ok=True)

@@ -16,10 +16,16 @@ COMMAND_SECONDS = 600
 
 
 class Kube:
-    """`enter` is what each command line starts with, and `loader` is the command that loads a Docker archive."""
+    """Runs commands against one cluster.
+
+    `loader` is the command that loads a Docker archive into the cluster. `enter` is put before each command line, to
+    run it in the network of the tests' own node. On any other cluster, `enter` is empty.
+    """
 
     def __init__(self, folder, kubeconfig, loader, enter=()):
-        self.folder, self.loader, self.enter = folder, loader, enter
+        self.folder = folder
+        self.loader = loader
+        self.enter = enter
         programs = folder / "bin"
         programs.mkdir()
         nsgate = Path(sys.executable).with_name("nsgate")
@@ -34,7 +40,7 @@ class Kube:
         }
 
     def run(self, *command, input=None, check=True, cwd=None):
-        """Runs any program where it reaches the cluster."""
+        """Runs any program with access to the cluster, and returns the CompletedProcess."""
         words = list(map(str, command))
         done = subprocess.run(
             [*self.enter, *words],
@@ -46,7 +52,7 @@ class Kube:
             timeout=COMMAND_SECONDS,
         )
         if check and done.returncode:
-            # Only nsgate's and a script's standard output is shown, since kubectl's and Helm's may hold a Secret.
+            # The standard output of kubectl and Helm is not shown, since it may hold a Secret.
             shown = done.stderr if words[0] in ("kubectl", "helm") else done.stdout[-4000:] + done.stderr
             raise AssertionError(f"{shlex.join(words)} ended with status {done.returncode}:\n{shown}")
         return done
@@ -77,7 +83,7 @@ class Kube:
         self.kubectl("apply", "-f", "-", input="\n".join(map(json.dumps, manifests)))
 
     def load_image(self, archive):
-        """Gives the cluster's nodes the images in a Docker archive, under the names that they have there."""
+        """Loads the images of a Docker archive onto the cluster's nodes, under their names in the archive."""
         packages.run(*self.loader, archive)
 
     def build_image(self, tree):

@@ -1,4 +1,4 @@
-"""The code blocks of the README and the docs, as they stand there."""
+"""Reads code blocks from the README and the docs, so that tests run exactly what the manual shows."""
 
 import re
 import textwrap
@@ -23,13 +23,13 @@ def block(page, language, containing):
 
 
 def commands(script):
-    """The commands of a script, without blank lines and lines of comment. A line that ends in a pipe goes on."""
+    """The commands of a script, without blank or comment lines. A line that ends in "|" is joined to the next."""
     lines = script.replace("|\n", "|").splitlines()
     return [line for line in lines if line.strip() and not line.startswith("#")]
 
 
 def transcript(page, heading):
-    """Each console command in the section whose heading begins so, with the lines that the page shows as its output."""
+    """Yields each console command in the section that starts with `heading`, and the output lines shown under it."""
     [section] = [text for text in (ROOT / page).read_text().split("\n## ") if text.startswith(heading)]
     for entry in re.split(r"^\$ ", "".join(blocks_in(section, "console")), flags=re.MULTILINE)[1:]:
         command, *shown = entry.splitlines()

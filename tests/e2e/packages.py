@@ -83,12 +83,12 @@ def unpack_debian(packages, root, installed="/dev/null"):
 
 @functools.cache
 def debian_tools():
-    """The root under which DEBIAN_TOOLS lie. They use the machine's libraries, and bring those that it lacks."""
+    """The folder into which DEBIAN_TOOLS are unpacked, with those of their libraries that this machine lacks."""
     return cached("tools", DEBIAN_TOOLS, lambda root: unpack_debian(DEBIAN_TOOLS, root, "/var/lib/dpkg/status"))
 
 
 def tool_variables(root):
-    """The variables with which the programs under `root` are found, and find their libraries."""
+    """PATH and LD_LIBRARY_PATH for running the programs that are unpacked under `root`."""
     programs = [f"{top}/{folder}" for top in (root, "") for folder in ("usr/sbin", "usr/bin", "sbin", "bin")]
     libraries = [f"{root}/{folder}/{os.uname().machine}-linux-gnu" for folder in ("usr/lib", "lib")]
     return {"PATH": ":".join(programs), "LD_LIBRARY_PATH": ":".join(libraries)}

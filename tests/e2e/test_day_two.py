@@ -1,4 +1,7 @@
-"""One Helm release goes through restarts, failing proxies, new certificates and an uninstall, in this order."""
+"""One Helm release of nsgate goes through restarts, failing proxies, new certificates and an uninstall, in this order.
+
+Meanwhile KubeRay and Sealed Secrets work behind its proxy, and each test checks that neither has been harmed.
+"""
 
 import pytest
 
@@ -92,6 +95,7 @@ def test_the_ca_is_replaced_by_the_steps_in_the_manual(kube, release, tenants):
         printed = kube.nsgate("status", check=False).stdout
         return [name for name in operator_pods if name in printed]
 
+    # Deleting the CA's key starts the replacement. `nsgate status` names the Pods that must be restarted.
     operator_pods = [name_of(pod) for operator in OPERATORS for pod in kube.items("pods", "-n", operator)]
     kube.kubectl("delete", "secret", "-n", SYSTEM_NS, "nsgate-ca-key")
     until(pods_that_status_names, operator_pods)
@@ -101,6 +105,7 @@ def test_the_ca_is_replaced_by_the_steps_in_the_manual(kube, release, tenants):
     tenants.assert_unharmed(operators_replaced=True)
     until(release.problems, [])
 
+    # The next serving certificate is signed by the new CA, which the restarted operators trust.
     old, new = rotate_serving_certificate(release)
     assert authority_of(new) != authority_of(old)
     release.reconnect_operators()
@@ -112,6 +117,8 @@ def test_the_ca_is_replaced_by_the_steps_in_the_manual(kube, release, tenants):
 def test_helm_uninstalls_it_and_strands_nothing(kube, release, tenants):
     kube.kubectl("create", "configmap", "stored", "-n", BUSY)
     assert TAG in kube.get("configmap/stored", "-n", BUSY)["metadata"]["labels"]
+
+    # The operators get their own manifests back, and what `adopt` added is deleted.
     for operator, manifests in release.own_manifests.items():
         kube.kubectl("apply", "--server-side", "-n", operator, "-f", "-", input=manifests)
     release.wait_for_operators()
@@ -120,6 +127,7 @@ def test_helm_uninstalls_it_and_strands_nothing(kube, release, tenants):
         kube.kubectl("delete", added, "-A", "-l", f"nsgate.dev/adoption={operator}")
     tenants.assert_unharmed(operators_replaced=True)
 
+    # The uninstall leaves no object of nsgate and no tag, and a former member can still be deleted.
     kube.helm("uninstall", "nsgate", "-n", SYSTEM_NS, TIMEOUT)
     kinds = "all,configmaps,secrets,leases,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings"
     kinds += ",mutatingwebhookconfigurations,validatingwebhookconfigurations,validatingadmissionpolicies"

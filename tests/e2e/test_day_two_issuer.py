@@ -1,4 +1,4 @@
-"""The chart's value `certManager.enabled`. cert-manager's CRDs are real, and the test issues in its place."""
+"""The chart with `certManager.enabled`. Only cert-manager's CRDs are installed, and the test issues the certificate."""
 
 import json
 from datetime import UTC, datetime
@@ -28,7 +28,7 @@ def release(kube, user):
 
 
 def issue_and_inject(kube):
-    """Makes the Secret that the Certificate asks for, and puts its CA into the registrations that ask for that."""
+    """Does cert-manager's job: creates the Certificate's Secret, and puts the CA into the webhook configurations."""
     wanted = kube.get("certificate/nsgate-tls", "-n", SYSTEM_NS)["spec"]
     now = datetime.now(UTC)
     ca = new_ca(now)

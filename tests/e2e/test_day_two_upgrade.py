@@ -1,4 +1,7 @@
-"""From the last release to this one by the changelog, and back again by docs/guides/upgrade.md, in this order."""
+"""Upgrades from the last release to this one as the changelog says, and rolls back as docs/guides/upgrade.md says.
+
+The tests share one Helm release and run in order. Meanwhile KubeRay and Sealed Secrets work behind its proxy.
+"""
 
 import json
 import shutil
@@ -42,7 +45,7 @@ def ready_proxies(release):
 
 
 def set_min_ready_seconds(kube, seconds):
-    """A rollout does not go on until its first new Pod has been ready for this long."""
+    """Makes a rollout of the proxy pause until its first new Pod has been ready for this long. None ends the pause."""
     patch = json.dumps({"spec": {"minReadySeconds": seconds}})
     kube.kubectl("patch", "deployment/nsgate-proxy", "-n", SYSTEM_NS, "--type=merge", "--patch", patch)
 
@@ -69,7 +72,7 @@ def test_the_last_release_serves_the_operators(release, tenants, old_image):
 def test_old_and_new_proxies_serve_side_by_side_during_the_upgrade(kube, release, tenants, old_image):
     certificate = release.serving_certificate()
     side_by_side = sorted([old_image, old_image, kube.image])
-    set_min_ready_seconds(kube, 590)  # it must be below the deadline for progress
+    set_min_ready_seconds(kube, 590)  # it must be below progressDeadlineSeconds, which is 600
     release.start_upgrade()
     until(lambda: ready_proxies(release), side_by_side)
     tenants.assert_unharmed(old_proxy=True)
@@ -94,7 +97,7 @@ def test_a_rollback_keeps_the_ca_that_the_operators_trust(kube, release, tenants
     tenants.assert_unharmed(old_proxy=True)
     assert_last_release_runs(release, old_image)
 
-    # The old keeper issues the next certificate, as it would when this one is due.
+    # Removing the certificate makes the old keeper issue the next one, as it would at a renewal.
     kube.kubectl("patch", "secret/nsgate-tls", "-n", SYSTEM_NS, "--type=merge", '--patch={"data":{"tls.crt":null}}')
     until(lambda: release.serving_certificate() not in (None, certificate), True)
     assert authority_of(release.serving_certificate()) == authority_of(certificate)

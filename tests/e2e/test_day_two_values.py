@@ -1,4 +1,4 @@
-"""Each value of the chart that changes a Pod is set by an upgrade, and has its effect."""
+"""Sets the chart's values that change nsgate's Pods by `helm upgrade`, and checks their effect on the running Pods."""
 
 from collections import Counter
 
@@ -9,7 +9,7 @@ from e2e.user import TIMEOUT, User, until
 from support import SYSTEM_NS
 
 PROCESSES = ("controller", "decorator", "keeper", "proxy", "webhook")
-# One Pod stands for the hooks and for an HTTP proxy. It prints the first line of each request, and answers none.
+# One Pod plays both the hooks and an HTTP proxy. It prints the first line of each request, and answers none.
 LISTENER = "listener.hooks.svc"
 PRINT_REQUESTS = "exec nc -ll -p 3128 -e sh -c 'read -r line; echo \"$line\" > /proc/1/fd/1'"
 HOOK_URLS = {
@@ -51,7 +51,7 @@ def process_of(pod):
 
 
 def test_the_webhook_runs_on_the_network_of_every_node_and_can_still_be_rolled_out(kube, release, tenants):
-    """With a replica on each node, no node has the ports free for one more."""
+    """The rollout cannot add a Pod first: with a replica on each node, no node has the host ports free."""
     webhook = {"replicas": len(kube.items("nodes")), "port": 10260, "healthPort": 10261}
     release.upgrade({"hostNetwork": True, "webhook": webhook})
     kube.kubectl("rollout", "restart", "deployment/nsgate-webhook", "-n", SYSTEM_NS)
@@ -76,6 +76,8 @@ def test_hooks_are_called_through_the_http_proxy_and_the_api_server_is_not(kube,
     listener = "listener", "-n", "hooks", f"--image={kube.busybox}", "--port=3128", "--expose"
     kube.kubectl("run", *listener, "--", "sh", "-c", PRINT_REQUESTS)
     kube.kubectl("wait", "pod/listener", "-n", "hooks", "--for=condition=Ready", TIMEOUT)
+
+    # The form of each request line shows whether the request was meant for a proxy or for the hook itself.
     proxy = f"http://{LISTENER}:3128"
     release.upgrade({"httpProxy": proxy, "httpsProxy": proxy, "noProxy": ".cluster.local"})
     kube.kubectl("label", "namespace", BUSY, f"{PARENT_LABEL}=true")
@@ -94,7 +96,7 @@ def tainted_nodes(kube):
 
 
 def wait_until_unschedulable(release):
-    """Waits until the scheduler has refused the new Pod of every process for the nodes' labels."""
+    """Waits until every process has a Pod that cannot be scheduled because no node has the labels that it asks for."""
 
     def refused():
         pods = release.pods()
@@ -127,6 +129,7 @@ def test_every_pod_takes_the_values_for_its_place_size_and_image(kube, release, 
         for process in PROCESSES
     }
 
+    # The nodeSelector and the affinity each keep the Pods off the nodes, until the nodes are labelled.
     release.start_upgrade(common | by_selector)
     wait_until_unschedulable(release)
     selector_pods = [f"pod/{name_of(pod)}" for pod in release.pods() if "nodeSelector" in pod["spec"]]

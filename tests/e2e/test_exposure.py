@@ -1,4 +1,7 @@
-"""From an audit of a cluster-wide KubeRay to members on demand, by the commands that the audit and the manual give."""
+"""Audits a KubeRay that runs with cluster-wide rights, and confines it by the command that `nsgate audit` prints.
+
+The resulting scope has members on demand: a namespace is a member while it holds a RayCluster, and needs no label.
+"""
 
 import json
 import time
@@ -11,7 +14,8 @@ from support import SYSTEM_NS
 
 ACCOUNT = f"{kuberay.NAMESPACE}/kuberay-operator"
 TEAMS = [f"team-{number:02}" for number in range(50)]
-BUSY, FOURTH = TEAMS[:3], TEAMS[3]
+BUSY = TEAMS[:3]  # these have a RayCluster from the start
+FOURTH = TEAMS[3]  # this one gets a RayCluster once KubeRay is confined
 
 
 def audited(kube):
@@ -38,7 +42,7 @@ def labels_of_teams(kube):
 
 
 def seconds_to_first_pod(kube, namespace):
-    """Creates a RayCluster. One shell does the timing, as the API server's timestamps have whole seconds."""
+    """Creates a RayCluster, and times its first Pod in a shell, as the API server's timestamps have whole seconds."""
     script = f"""
         exec 3< <(kubectl get pods -n {namespace} --watch --output=name -v=6 2> watch.log)
         until grep -q 'watch=true' watch.log; do sleep 0.1; done
@@ -54,6 +58,7 @@ def seconds_to_first_pod(kube, namespace):
 
 
 def test_the_audits_command_confines_kuberay_with_no_label_and_no_restart_of_a_ray_pod(kube, user):
+    # KubeRay runs as it is published, with a RayCluster of two Pods in each busy namespace.
     for archive in kuberay.KubeRay().images():
         kube.load_image(archive)
     user.create_namespace(kuberay.NAMESPACE)
@@ -67,17 +72,19 @@ def test_the_audits_command_confines_kuberay_with_no_label_and_no_restart_of_a_r
     for name in BUSY:
         kube.kubectl("create", "-n", name, "-f", "-", input=kuberay.ray_cluster("small"))
     until(lambda: len(ray_pods(kube)), 2 * len(BUSY))
-    pods_before, labels_before = ray_pods(kube), labels_of_teams(kube)
+    pods_before = ray_pods(kube)
+    labels_before = labels_of_teams(kube)
 
     exposed = audited(kube)
     assert (exposed["verdict"], exposed["readsAllSecrets"], exposed["namespacesInUse"]) == ("exposed", True, BUSY)
     everywhere = len(kube.items("namespaces"))
     assert f"reads Secrets in {everywhere} namespaces, has work in 3" in kube.nsgate("audit", check=False).stdout
 
-    printed = exposed["fixes"][0]["command"]
-    output = printed.rpartition(" > ")[2]
+    # The audit's command adopts KubeRay. The guide's commands install nsgate and apply the adopted manifests.
+    adopt = exposed["fixes"][0]["command"]
+    output = adopt.rpartition(" > ")[2]
     user.delete_afterwards("-f", user.folder / output)
-    user.type(printed)
+    user.type(adopt)
     _, install, _, apply = manual.commands(
         manual.block("docs/guides/adopt-a-running-operator.md", "sh", "--deployment")
     )
@@ -93,10 +100,13 @@ def test_the_audits_command_confines_kuberay_with_no_label_and_no_restart_of_a_r
     assert confined["readsSecretsIn"] == sorted([kuberay.NAMESPACE, *BUSY])
     assert [name for name in (*TEAMS[:5], "kube-system", "default") if reads_secrets(kube, name)] == BUSY
 
-    # A replaced Pod shows that the new KubeRay leads, so the time below has no election in it.
+    # A new Ray Pod shows that the new KubeRay leads, so the time measured below includes no leader election.
     kube.kubectl("create", "-n", BUSY[0], "-f", "-", input=kuberay.ray_cluster("second", workers=0))
     until(lambda: len(ray_pods(kube)), len(pods_before) + 1)
-    print(f"From a RayCluster in a fourth namespace to its first Pod: {seconds_to_first_pod(kube, FOURTH):.2f} s")
+
+    # A fourth namespace is a member for as long as it holds a RayCluster.
+    seconds = seconds_to_first_pod(kube, FOURTH)
+    print(f"From a RayCluster in a fourth namespace to its first Pod: {seconds:.2f} s")
     until(lambda: len(ray_pods(kube)), len(pods_before) + 3)
     assert reads_secrets(kube, FOURTH)
     kube.kubectl("delete", "raycluster/small", "-n", FOURTH)

@@ -1,4 +1,7 @@
-"""A label's way to a controller: part 2 of docs/tutorial.md, with a real install in the sandbox's place."""
+"""Follows part 2 of docs/tutorial.md, with a real install in place of the sandbox.
+
+A namespace opts in and out, and the controller must be shown its ConfigMaps and no others.
+"""
 
 import json
 
@@ -6,18 +9,18 @@ from e2e import manual
 from e2e.user import TIMEOUT, until
 from support import SYSTEM_NS
 
-ONLY_LOOKS = ("nsgate explain", "nsgate status", "kubectl get", "kubectl auth")
+READ_ONLY = ("nsgate explain", "nsgate status", "kubectl get", "kubectl auth")
 
 
 def follow(user, command, shown):
-    """Types a command, which must print the lines that the page shows. One that only looks may be typed again."""
+    """Types a command, which must print the lines that the page shows. A read-only one is repeated until it does."""
 
     def lacking():
         done = user.type(command, check=not shown)
         printed = done.stdout + done.stderr
         return [(command, line, printed) for line in shown if line not in printed]
 
-    if command.startswith(ONLY_LOOKS):
+    if command.startswith(READ_ONLY):
         until(lacking, [])
     else:
         assert lacking() == []

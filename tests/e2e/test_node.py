@@ -1,4 +1,4 @@
-"""What the other tests need of the cluster."""
+"""Checks the cluster itself, with no nsgate: the other tests need its DNS, Services, volumes and image pulls."""
 
 import pytest
 

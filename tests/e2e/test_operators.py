@@ -35,7 +35,9 @@ class Tenant:
     """A namespace with a Secret of its own, and with work for the operator."""
 
     def __init__(self, user, operator, role):
-        self.user, self.kube, self.operator = user, user.kube, operator
+        self.user = user
+        self.kube = user.kube
+        self.operator = operator
         self.name = f"{role}-of-{operator.name}"
         user.create_namespace(self.name)
         self.kube.kubectl("create", "secret", "generic", "private", "-n", self.name, "--from-literal=word=private")
@@ -87,7 +89,7 @@ class Tenant:
 
 @pytest.fixture(params=OPERATORS, ids=lambda operator: operator.name)
 def operator(request, kube):
-    """An operator whose images are built and loaded, which the test's time limit does not cover."""
+    """An operator with its images built and loaded. As a fixture, the build is outside the test's time limit."""
     for archive in request.param.images():
         kube.load_image(archive)
     return request.param
@@ -104,15 +106,20 @@ def operator_pods(kube, operator):
 
 
 class Scenario:
-    """To show that the operator leaves one namespace alone, each step waits until it has served another one."""
+    """The steps of the test, in which three namespaces opt in and out.
+
+    Before a step asserts that the operator has left one namespace alone, it waits until another one has been served.
+    """
 
     def __init__(self, user, operator):
-        self.user, self.kube, self.operator = user, user.kube, operator
+        self.user = user
+        self.kube = user.kube
+        self.operator = operator
         self.member = Tenant(user, operator, "member")
         self.latecomer = Tenant(user, operator, "latecomer")
         self.witness = Tenant(user, operator, "witness")
         self.pods = operator_pods(self.kube, operator)
-        self.made = None
+        self.made = None  # the operator's products for `member`, which must survive the later steps
 
     def serve_a_member_and_no_other(self):
         self.latecomer.submit_work()
@@ -150,7 +157,7 @@ class Scenario:
             self._assert_nothing_is_lost()
 
     def come_back_while_others_leave(self):
-        """One member is deleted with its work. Another opts out, and then deletes its objects."""
+        """`member` opts in again, `latecomer` opts out and deletes its objects, and `witness` is deleted outright."""
         self.member.opt_in()
         self.latecomer.opt_out()
         self.latecomer.delete_objects()

@@ -5,12 +5,12 @@ from e2e.user import TIMEOUT, until
 from support import ROOT, SYSTEM_NS
 
 EXAMPLE = ROOT / "examples/profiles"
-# The scope's label, and the one by which the example's controller and hook select a parent.
-LABELS = "pipelines.kubeflow.org/enabled=true", "example.com/profile=true"
+SCOPE_LABEL = "pipelines.kubeflow.org/enabled=true"
+PARENT_LABEL = "example.com/profile=true"  # the example's controller and hook select a parent by it
 
 
 def start_hook(kube):
-    """nsgate's image has Python, and so can run the hook from a ConfigMap."""
+    """Runs the example's hook behind a Service. Its Pod uses nsgate's image, for the Python in it."""
     kube.kubectl("create", "configmap", "hook", "-n", "kubeflow", f"--from-file={EXAMPLE / 'hook.py'}")
     container = {
         "name": "hook",
@@ -44,8 +44,10 @@ def test_a_member_gets_attachments_that_run_and_come_back(kube, user):
     controller = (EXAMPLE / "decorator.yaml").read_text()
     (user.folder / "decorator-controller.yaml").write_text(controller.replace("127.0.0.1", "hook"))  # a bare host name
     user.install(manual.block("docs/guides/run-a-decorator.md", "yaml", "decorators:"))
-    user.create_namespace("outsider", LABELS[1])
-    user.create_namespace("member", *LABELS)
+
+    # Both namespaces have the parent's label, but only one is a member of the scope.
+    user.create_namespace("outsider", PARENT_LABEL)
+    user.create_namespace("member", SCOPE_LABEL, PARENT_LABEL)
     until(lambda: "Welcome to nginx" in user.page_of("member", "viewer"), True)
     made = attachments(kube, "member")
     assert set(made) == {"Secret/storage", "ConfigMap/settings", "Deployment/viewer", "Service/viewer"}
@@ -55,11 +57,11 @@ def test_a_member_gets_attachments_that_run_and_come_back(kube, user):
     until(lambda: set(attachments(kube, "member")), set(made))
     user.assert_healthy("keeper", "controller", "decorator")
 
-    # A new Pod takes the attachments over as they are.
+    # A restarted decorator keeps the existing attachments. Serving a new member shows that it is at work.
     made = attachments(kube, "member")
     kube.kubectl("rollout", "restart", "deployment/nsgate-decorator", "-n", SYSTEM_NS)
     user.wait_for_deployments(SYSTEM_NS)
-    kube.kubectl("label", "namespace", "outsider", LABELS[0])
+    kube.kubectl("label", "namespace", "outsider", SCOPE_LABEL)
     until(lambda: set(attachments(kube, "outsider")), set(made))
     assert attachments(kube, "member") == made
     kube.kubectl("delete", "namespace", "member", TIMEOUT)

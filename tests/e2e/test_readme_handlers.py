@@ -1,4 +1,4 @@
-"""Operators of a user's own, each from its own image: the website example, and the README's handler."""
+"""Builds two Python operators into images and runs them: examples/website.py, and the handler in the README."""
 
 import shutil
 
@@ -24,11 +24,11 @@ def run_operator(kube, user):
         context = user.folder / "image"
         context.mkdir()
         (context / "website.py").write_text(source)
-        dockerfile = manual.block("docs/guides/write-an-operator.md", "dockerfile", "FROM").replace(
-            "YOUR_IMAGE", kube.image
-        )
+        template = manual.block("docs/guides/write-an-operator.md", "dockerfile", "FROM")
+        dockerfile = template.replace("YOUR_IMAGE", kube.image)
         (context / "Dockerfile").write_text(dockerfile)
-        name, archive = f"{IMAGE}:{fingerprint(dockerfile, source)}", user.folder / "website.tar"
+        name = f"{IMAGE}:{fingerprint(dockerfile, source)}"
+        archive = user.folder / "website.tar"
         images.build(name, context / "Dockerfile", context, archive)
         kube.load_image(archive)
         archive.unlink()
@@ -56,11 +56,13 @@ def test_the_website_example_serves_a_site_and_cleans_up(kube, user, run_operato
     until(lambda: "Welcome to nginx" in user.page_of("default", "shop"), True)
     assert colour() == "blue\n"
 
+    # A changed Secret reaches the site's Pod, and a deleted Service comes back.
     kube.kubectl("patch", "secret/settings", "--patch", '{"stringData": {"colour": "green"}}')
     until(colour, "green\n")
     kube.kubectl("delete", "service/shop")
     until(lambda: "Welcome to nginx" in user.page_of("default", "shop"), True)
 
+    # Deleting the Website removes its children, and also its cache, which has no owner reference.
     kube.kubectl("create", "configmap", "shop-cache")
     kube.kubectl("delete", "website/shop", TIMEOUT)
     assert kube.get("configmap/shop-cache") is None

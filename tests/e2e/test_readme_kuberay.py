@@ -52,7 +52,7 @@ def can_read_secrets(kube, namespace):
 
 
 def follow(user, script):
-    """Types each command once. `nsgate status` fails until the Pods run, so it alone is typed again."""
+    """Types a script's commands, and returns each one's result. `nsgate status` is repeated until the Pods run."""
     printed = {}
     for command in manual.commands(script):
         if command == "nsgate status":
@@ -64,7 +64,7 @@ def follow(user, script):
 
 
 def test_the_readme_adopts_kuberay(kube, user, manifests):
-    # Helm takes a folder of this name before it asks the repository "kuberay", which is out of reach.
+    # The Helm repository "kuberay" is out of reach. Helm prefers a local folder with the chart's name, so make one.
     chart = user.folder / "kuberay/kuberay-operator"
     (chart / "templates").mkdir(parents=True)
     (chart / "Chart.yaml").write_text(CHART)
@@ -105,13 +105,15 @@ def test_the_readme_adopts_kuberay(kube, user, manifests):
 
     assert restarts(kube) == first_pods == dict.fromkeys(first_pods, 0)
     user.assert_healthy("keeper", "proxy")
+
+    # `nsgate status` reports an operator that has stopped.
     kube.kubectl("scale", "deployment/kuberay-operator", "-n", "ray-system", "--replicas=0")
     problem = f"scope ray: viewer {ACCOUNT} is not connected to the proxy"
     until(lambda: [finding["problem"] for finding in user.status()["problems"]], [problem])
 
 
 def settled_shares(user, replicas, namespaces):
-    """Waits until so many replicas hold these namespaces and none is moving. Returns each replica's share."""
+    """Waits until `replicas` live Pods hold these namespaces, with no move under way. Returns each Pod's share."""
     shares = {}
 
     def summary():
@@ -163,11 +165,13 @@ def test_kubectl_scale_spreads_the_members_and_a_canary_takes_its_ring(kube, use
     assert_each_replica_works_on_its_share(kube, settled_shares(user, 1, members), "first")
     first_pods = ray_pods(kube, "-A")
 
+    # Scaled to three replicas, KubeRay spreads the members over them.
     follow(user, f"{scale}\n{status}")
     shares = settled_shares(user, 3, members)
     assert sum(map(bool, shares.values())) > 1
     assert_each_replica_works_on_its_share(kube, shares, "second")
 
+    # The guide's canary rule sends the namespaces with the label ring=first to the canary's Pod.
     config_file = user.folder / "scopes/ray.yaml"
     config = yaml.safe_load(config_file.read_text())
     config["scopes"][0] |= yaml.safe_load(manual.block("docs/guides/shard-an-operator.md", "yaml", "viewers:"))

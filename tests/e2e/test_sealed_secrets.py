@@ -1,27 +1,26 @@
-"""Sealed Secrets, adopted from its chart with default flags. It tries a write five times in 1.5 s, and then never."""
+"""Many namespaces opt in to Sealed Secrets, which is adopted from its chart with default flags.
+
+The operator gives up on a write after five quick failures, so the proxy must refuse none of its writes at an opt-in.
+"""
 
 import os
 
-from cryptography import x509
-
-from e2e.operators.sealed_secrets import SealedSecrets, sealed
+from e2e.operators.sealed_secrets import SealedSecrets, fetch_public_key, sealed
 from e2e.user import until
-from support import SYSTEM_NS, encoded, eventually, total
+from support import SYSTEM_NS, encoded, total
 
 OPT_INS = int(os.environ.get("NSGATE_OPT_INS", "10"))
 NAME = SealedSecrets.namespace
 
 
 def install_operator(kube, user):
-    """Returns the public key of the running operator."""
+    """Adopts and installs the operator, and returns its public key."""
     operator = SealedSecrets()
     for archive in operator.images():
         kube.load_image(archive)
     user.adopt(operator.manifests(kube), NAME)
     until(lambda: user.status()["viewers"][0]["watches"], ["sealedsecrets.bitnami.com", "secrets"])
-    path = f"/api/v1/namespaces/{NAME}/services/sealed-secrets:http/proxy/v1/cert.pem"
-    certificate = eventually(lambda: kube.kubectl("get", "--raw", path, check=False))
-    return x509.load_pem_x509_certificate(certificate.encode()).public_key()
+    return fetch_public_key(kube)
 
 
 def seal(kube, public_key, namespace, value):

@@ -1,4 +1,7 @@
-"""Traefik, in a Pod with HTTPS_PROXY set. It gives Ingresses in the members the address of its own Service."""
+"""An adopted Traefik routes only the members' Ingresses, and writes its Service's address only into their status.
+
+Its Pod has HTTPS_PROXY set (see traefik.yaml).
+"""
 
 import json
 from pathlib import Path

@@ -19,9 +19,13 @@ def until(read, wanted):
 
 
 class User:
+    """Runs commands in a folder of its own, and records what `clean_up` must delete afterwards."""
+
     def __init__(self, kube, folder):
-        self.kube, self.folder = kube, folder
-        self._namespaces, self._deletions = [], []
+        self.kube = kube
+        self.folder = folder
+        self._namespaces = []
+        self._deletions = []
 
     def type(self, command, check=True):
         """Runs a command of the manual, in the user's folder."""
@@ -80,24 +84,24 @@ class User:
         return self.kube.kubectl("logs", "-n", SYSTEM_NS, selector, "--tail=-1")
 
     def page_of(self, namespace, service):
-        """What a Service answers on port 80, which is empty if it does not."""
+        """The page that a Service serves on port 80, or "" if the request fails."""
         path = f"/api/v1/namespaces/{namespace}/services/{service}:80/proxy/"
         return self.kube.kubectl("get", "--raw", path, check=False)
 
     def assert_healthy(self, *processes):
-        """Just these of nsgate's processes run. None has restarted or logged a traceback, and none is root."""
+        """Asserts that nsgate runs just these processes, and that none has restarted, logged a traceback or is root."""
         until(lambda: self.status()["problems"], [])
         pods = self.kube.items("pods", "-n", SYSTEM_NS)
         assert {pod["metadata"]["labels"]["app.kubernetes.io/component"] for pod in pods} == set(processes)
         for pod in pods:
             [container] = pod["status"]["containerStatuses"]
-            assert (container["name"], container["ready"], container["restartCount"]) == (container["name"], True, 0)
+            assert (container["ready"], container["restartCount"]) == (True, 0), container["name"]
             assert self.kube.kubectl("exec", "-n", SYSTEM_NS, pod["metadata"]["name"], "--", "id", "-u") != "0\n"
         for process in processes:
             assert "Traceback" not in self.logs(process)
 
     def clean_up(self):
-        """Removes nsgate and what the test has made. nsgate's own namespace must go with `nsgate uninstall`."""
+        """Removes nsgate and what the test has made. Fails if nsgate's namespace is still there afterwards."""
         if self._namespaces:
             self.kube.kubectl("delete", "namespace", *self._namespaces, "--ignore-not-found", "--wait=false")
         self.kube.nsgate("uninstall", "--yes")

@@ -1,4 +1,7 @@
-"""Real operators, built from their registries and run behind the proxy."""
+"""Builds real operators from their published sources, and runs them as local processes behind the proxy.
+
+"The manager" is kube-controller-manager with its workload controllers, which the tests run as one more operator.
+"""
 
 import fcntl
 import functools
@@ -77,7 +80,7 @@ def conda_install(name, *packages):
 
 @functools.cache
 def kuberay():
-    """The program, and the module's folder."""
+    """Builds KubeRay. Returns its executable, and the folder of its Go module."""
     return go_install("kuberay", KUBERAY, optimized=True) / "ray-operator", module_folder(KUBERAY)
 
 
@@ -86,7 +89,8 @@ def sealed_secrets():
 
 
 def external_dns():
-    """Builds external-dns with a newer egoscale, as not every mirror has its own pin. That provider is not used."""
+    """Builds external-dns. Some Go mirrors lack the egoscale that it pins, so a newer one is used. No test calls it."""
+    path, version = EXTERNAL_DNS.split("@")
 
     def build(folder):
         if not (folder / "go.mod").exists():
@@ -94,7 +98,6 @@ def external_dns():
         run("go", "-C", folder, "get", EXTERNAL_DNS, "github.com/exoscale/egoscale/v3@v3.1.65")
         run("go", "-C", folder, "build", "-mod=mod", "-gcflags=all=-N -l", path)
 
-    path, version = EXTERNAL_DNS.split("@")
     return built_once(f"external-dns-{version}", build) / "external-dns"
 
 
@@ -114,6 +117,7 @@ def kuberay_manifests(cluster):
 
 
 def install_kuberay(cluster, without=("ClusterRoleBinding",)):
+    """Creates KubeRay's objects, except those of the kinds in `without`. By default it gets no cluster-wide right."""
     objects = [obj for obj in yaml.load_all(kuberay_manifests(cluster), yaml.CSafeLoader) if obj["kind"] not in without]
     cluster.api.create("namespaces", None, "ray-system")
     cluster.kubectl("create", "-f", "-", input="".join(map(json.dumps, objects)))
@@ -121,11 +125,12 @@ def install_kuberay(cluster, without=("ClusterRoleBinding",)):
 
 
 def pod_kubeconfig(cluster, scope, account, pod, port=install.TLS_PORT):
-    """For a new Pod of a viewer, by way of the proxy on `port`."""
+    """Creates a Pod of a viewer's account, and returns a kubeconfig with that Pod's token for the proxy on `port`."""
     namespace, name = account.split("/")
     document = yaml.safe_load(cluster._proxy_kubeconfig(scope, account).read_text())
     document["users"][0]["user"] = {"token": pod_token(cluster, pod, name, namespace)}
-    (file := cluster._folder / f"{pod}.kubeconfig").write_text(json.dumps(document).replace(":8443/", f":{port}/"))
+    file = cluster._folder / f"{pod}.kubeconfig"
+    file.write_text(json.dumps(document).replace(":8443/", f":{port}/"))
     return file
 
 
@@ -135,6 +140,7 @@ def kuberay_command(kubeconfig, *flags):
 
 
 def wait_for_workers(child):
+    """Waits until KubeRay has logged the start of three controllers."""
     child.wait_until(lambda: (child.stdout.read_text() + child.stderr.read_text()).count("Starting workers") >= 3)
 
 
@@ -148,6 +154,8 @@ def running_kuberay(cluster, kubeconfig=None, *flags):
 
 
 def ray_cluster(cluster, namespace, name, workers=2, **spec):
+    """Creates a RayCluster, for which KubeRay makes one head Pod and `workers` more."""
+
     def group(name):
         return {"rayStartParams": {}, "template": {"spec": {"containers": [{"name": name, "image": "none"}]}}}
 
@@ -157,6 +165,7 @@ def ray_cluster(cluster, namespace, name, workers=2, **spec):
 
 
 def install_manager(cluster):
+    """Creates the manager's account, the ClusterRole for its grant, and its rights for leader election."""
     kinds = ["deployments", "replicasets", "statefulsets", "jobs", "pods"]
     kinds += [*(f"{kind}/status" for kind in kinds), "controllerrevisions", "persistentvolumeclaims", "events"]
     rule = {"apiGroups": ["", "apps", "batch", "events.k8s.io"], "resources": kinds, "verbs": ["*"]}
@@ -170,17 +179,22 @@ def install_manager(cluster):
 
 @contextmanager
 def two_proxies(cluster):
-    """Yields the second proxy's name, and a relay that stands in for their Service. It leads to the first at first."""
+    """Starts a second proxy. Yields its name, and a relay that stands in for the Service of both proxies.
+
+    The relay's `first` and `second` are the proxies' addresses. It forwards to `first` until a test sets `backends`.
+    """
     address = cluster.service("proxy")[0].removeprefix("https://").partition(":")[0]
     with cluster.second_proxy() as (second, _), Relay((address, install.TLS_PORT), address=(address, 0)) as service:
-        service.first, service.second = (address, install.TLS_PORT), (address, 9443)
+        service.first = (address, install.TLS_PORT)
+        service.second = (address, 9443)
         yield second, service
 
 
 def manager_command(cluster, kubeconfig, *flags):
-    """Kubernetes' own workload controllers, which speak protobuf."""
-    program, controllers = "kube-controller-manager", "--controllers=deployment,replicaset,statefulset,job"
-    return cluster._plane.binaries / program, f"--kubeconfig={kubeconfig}", controllers, "--secure-port=0", *flags
+    """The command that runs Kubernetes' own workload controllers, which speak protobuf."""
+    program = cluster._plane.binaries / "kube-controller-manager"
+    controllers = "--controllers=deployment,replicaset,statefulset,job"
+    return program, f"--kubeconfig={kubeconfig}", controllers, "--secure-port=0", *flags
 
 
 @contextmanager

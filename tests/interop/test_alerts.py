@@ -1,4 +1,4 @@
-"""The example alerts, in Prometheus' own promtool."""
+"""Tests the rules in examples/alerts.yaml with Prometheus' own promtool, on made-up series."""
 
 import shutil
 import sys
@@ -11,7 +11,8 @@ from support import ROOT
 
 RULES = ROOT / "examples/alerts.yaml"
 HOURS = 26
-# For each series, its values by the minute when all is well, and when its alert is due.
+# For each series: its alert, its healthy values, and the values that must fire the alert.
+# Values are in promtool's notation, START+STEP, with one step a minute.
 SERIES = {
     'apiserver_admission_webhook_fail_open_count{name="inside.a.nsgate.dev"}': ("WebhookFailsOpen", "0+0", "0+1"),
     "nsgate_keeper_leading": ("HasNoKeeper", "1+0", "0+0"),
@@ -35,25 +36,28 @@ SERIES = {
 
 
 def case(broken):
-    """No series has a label that a scrape config would add."""
-    series = [{"series": name, "values": f"{row[1 + (name == broken)]}x{HOURS * 60}"} for name, row in SERIES.items()]
+    """A promtool test in which only the series `broken` is unhealthy, and only its alert fires. With None, none does.
+
+    No series has a label that a scrape config would add, so the rules must work without such labels.
+    """
+    series = []
+    for name, (_, healthy, unhealthy) in SERIES.items():
+        values = unhealthy if name == broken else healthy
+        series.append({"series": name, "values": f"{values}x{HOURS * 60}"})
     firing = [{"labels": f'{{alertname="Nsgate{SERIES[broken][0]}"}}', "value": 1}] if broken else []
     check = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "25h", "exp_samples": firing}
     return {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
 
 
 def find_promtool():
-    """The one on the PATH, or else Debian's, unpacked without root."""
+    """Returns the promtool on the PATH, or else Debian's, which is downloaded and unpacked without root."""
     folder = BUILT / "prometheus"
     if not (found := shutil.which("promtool") or shutil.which("promtool", path=folder / "usr/bin")):
         (folder / "lists/partial").mkdir(parents=True, exist_ok=True)
         apt = "apt-get", "-o", f"Dir::State::lists={folder / 'lists'}", "-o", f"Dir::Cache={folder}"
         run(*apt, "update")
-        run(
-            *apt,
-            "download",
-            "promtool" if "Package: promtool" in run("apt-cache", *apt[1:], "dumpavail") else "prometheus",
-        )
+        available = run("apt-cache", *apt[1:], "dumpavail")
+        run(*apt, "download", "promtool" if "Package: promtool" in available else "prometheus")
         [package] = Path(sys.prefix).glob("prom*.deb")
         run("dpkg-deb", "-x", package, folder)
         package.unlink()

@@ -1,4 +1,4 @@
-"""The chart and the post-renderer, in Helm itself."""
+"""Tests nsgate's chart and its Helm post-renderer with the real Helm. Only the last test needs an API server."""
 
 import json
 import shutil
@@ -49,6 +49,7 @@ def write_chart(folder, text):
 
 
 def objects(text):
+    """The manifests in `text` by kind, namespace and name, without Namespaces."""
     found = (obj for obj in yaml.load_all(text, yaml.CSafeLoader) if obj and obj["kind"] != "Namespace")
     return {(obj["kind"], obj["metadata"].get("namespace"), obj["metadata"]["name"]): obj for obj in found}
 
@@ -59,13 +60,16 @@ def test_helm_renders_what_manifests_does_and_users_text_stays_text(tmp_path, va
     controller = yaml.safe_load((ROOT / "examples/profiles/decorator.yaml").read_text())
     controller["metadata"]["annotations"] = {"note": '{{ fail "run" }} {{{ }}} é \U0001f600 \\ "'}
     text = json.dumps({**config, "decorators": [{"scope": "a", "controller": controller}]}, ensure_ascii=False)
-    (file := tmp_path / "values.yaml").write_text(yaml.dump(values))
-    chart, place = write_chart(tmp_path, text), ("-n", "platform")
+    file = tmp_path / "values.yaml"
+    file.write_text(yaml.dump(values))
+    chart = write_chart(tmp_path, text)
+    place = "-n", "platform"
     helm(tmp_path, "lint", "--strict", chart, "-f", file)
     flags = "--no-hooks", "--kube-version=1.34.0", "-f", file
     rendered = objects(nsgate("manifests", "-f", "-", "--values", file, *place, input=text).stdout)
     assert objects(helm(tmp_path, "template", "nsgate", chart, *place, *flags)) == rendered
-    assert "runAsUser" not in str(rendered) and (("PrometheusRule", "platform", "nsgate") in rendered) == bool(values)
+    assert "runAsUser" not in str(rendered)
+    assert (("PrometheusRule", "platform", "nsgate") in rendered) == bool(values)
 
 
 def test_the_chart_for_an_adopted_cert_manager_is_small_and_refuses_it_as_the_issuer(tmp_path):
@@ -85,7 +89,8 @@ def test_the_schema_refuses_a_misspelt_value(tmp_path):
 
 
 def test_the_post_renderer_adopts_a_chart(tmp_path):
-    (templates := tmp_path / "operator/templates").mkdir(parents=True)
+    templates = tmp_path / "operator/templates"
+    templates.mkdir(parents=True)
     (templates.parent / "Chart.yaml").write_text("{apiVersion: v2, name: operator, version: 1.0.0}")
     text = (ROOT / "tests/cli/operator.yaml").read_text()
     (templates / "all.yaml").write_text(text.replace("app: manager, app: manager", "app: manager"))
@@ -97,6 +102,8 @@ def test_the_post_renderer_adopts_a_chart(tmp_path):
 
 
 class Bare(Cluster):
+    """A sandbox that does not install nsgate, so that Helm can."""
+
     _controllers = ("garbagecollector", "namespace", "serviceaccount")
 
     def _install(self):
@@ -111,7 +118,12 @@ def test_an_upgrade_and_a_rollback_leave_the_ca_bundle_alone(tmp_path):
     def tags():
         return [labels(cluster.api.get(resource, ns, "x")) for resource in ("configmaps", "endpoints")]
 
-    keys, tag = {"grants": [GRANT], "viewers": ["default/default"]}, {"scope.nsgate.dev/a": "true"}
+    def filled_bundles():
+        found = bundles()
+        return found if all(found.values()) else None
+
+    keys = {"grants": [GRANT], "viewers": ["default/default"]}
+    tag = {"scope.nsgate.dev/a": "true"}
     with Bare(scope_config(**keys)) as cluster:
         there = {"kubeconfig": cluster.kubeconfig}
         release = "nsgate", write_chart(tmp_path, scope_config(**keys)), "-n", SYSTEM_NS
@@ -123,14 +135,15 @@ def test_an_upgrade_and_a_rollback_leave_the_ca_bundle_alone(tmp_path):
         for resource in ("configmaps", "endpoints"):
             cluster.api.create(resource, ns, "x")
         becomes(tags, [tag, {}])
-        before = eventually(lambda: all((found := bundles()).values()) and found)
+        before = eventually(filled_bundles)
+
+        # The upgrade adds endpoints to the scope. The keeper is stopped, so it cannot repair a bundle that Helm clears.
         with cluster.stopped("keeper"):
             write_chart(tmp_path, scope_config(**keys, resources=["configmaps", "endpoints"]))
             helm(tmp_path, "upgrade", *release, **there)
             assert bundles() == before
         becomes(tags, [tag, tag])
+
         helm(tmp_path, "rollback", "nsgate", "1", "-n", SYSTEM_NS, **there)
-        assert (
-            bundles() == before
-            and "endpoints" not in cluster.api.get("configmaps", SYSTEM_NS, "nsgate")["data"]["config.yaml"]
-        )
+        assert bundles() == before
+        assert "endpoints" not in cluster.api.get("configmaps", SYSTEM_NS, "nsgate")["data"]["config.yaml"]

@@ -1,4 +1,8 @@
-"""Cluster-wide clients in other languages follow the label, on a tagged and a merged kind at once."""
+"""kopf (Python) and fabric8 (Java) watch all namespaces through the proxy, and must see only the members' objects.
+
+Each watches ConfigMaps, which are tagged, and Secrets, which the proxy merges from one watch in each namespace. For
+each event, the client prints the namespace, the kind, and "here" or "gone".
+"""
 
 import base64
 import json
@@ -34,11 +38,13 @@ async def note(type, namespace, body, **_):
 
 @pytest.fixture(scope="module")
 def settings(cluster):
+    """The text of the viewer's kubeconfig."""
     new_viewer(cluster, ["configmaps", "secrets"])
     return cluster._proxy_kubeconfig("apps", "default/operator").read_text()
 
 
 def kopf(settings, folder):
+    """Returns the command that runs the kopf client."""
     (folder / "handlers.py").write_text(KOPF)
     # kopf ignores tls-server-name, and no DNS here resolves the Service's name.
     settings["clusters"][0]["cluster"]["insecure-skip-tls-verify"] = True
@@ -48,11 +54,13 @@ def kopf(settings, folder):
 
 
 def fabric8(settings, folder):
-    """It ignores a kubeconfig's tokenFile, so it gets its own settings, and reads the token as it does in a Pod."""
-    source, server = Path(__file__).with_name("fabric8"), settings["clusters"][0]["cluster"]
+    """Returns the command that runs the Java client. It gets properties, as it ignores a kubeconfig's tokenFile."""
+    source = Path(__file__).with_name("fabric8")
+    server = settings["clusters"][0]["cluster"]
     goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:build-classpath"
     run("mvn", "-B", "-q", "-f", source / "pom.xml", goal, f"-Dmdep.outputFile={folder / 'classpath'}")
-    address, name = server["server"].split("/")[2].partition(":")[0], server["tls-server-name"]
+    address = server["server"].split("/")[2].partition(":")[0]
+    name = server["tls-server-name"]
     (folder / "hosts").write_text(f"{address} {name}\n127.0.0.1 localhost\n")
     (folder / "ca.crt").write_bytes(base64.b64decode(server["certificate-authority-data"]))
     properties = {
@@ -76,9 +84,10 @@ def test_it_follows_the_label_across_a_restart_of_the_proxy(cluster, settings, t
     with cluster.running(client.__name__, *command, KUBECONFIG=tmp_path / "kubeconfig") as child:
 
         def states(ns):
+            """The last state that the client has printed for each kind in a namespace."""
             child.check()
-            whole = child.stdout.read_text().rpartition("\n")[0]
-            lines = (line.split() for line in whole.splitlines() if line.startswith(f"{ns} "))
+            finished_lines = child.stdout.read_text().rpartition("\n")[0].splitlines()
+            lines = (line.split() for line in finished_lines if line.startswith(f"{ns} "))
             return list({kind: state for _, kind, state in lines}.values())
 
         cluster.api.label(first, apps="yes")

@@ -1,4 +1,7 @@
-"""Opting out and in, again and again, makes no operator create a Pod twice or delete one."""
+"""Opting out and in, again and again, makes no operator create a Pod twice or delete one.
+
+KubeRay and Kubernetes' workload controllers run behind two proxies. A flip is one opt-out and the opt-in after it.
+"""
 
 import json
 import os
@@ -29,6 +32,8 @@ APPS = ["deployments.apps", "statefulsets.apps", "jobs.batch", "replicasets.apps
 
 
 def config(watch, order):
+    """A scope for each operator. With `order` 1, it lists parent kinds before their children, and with -1 after."""
+
     def scope(name, resources, role, account, **more):
         return {
             "name": name,
@@ -59,13 +64,11 @@ def cluster(request):
 
 @pytest.fixture
 def service(cluster):
-    """Both operators lead, and their connections go to the two proxies in turn."""
+    """Runs both operators with leader election. Yields the relay that spreads their connections over two proxies."""
     with two_proxies(cluster) as (second, service):
         service.backends = [service.first, service.second]
-        ray, apps = (
-            pod_kubeconfig(cluster, scope, account, scope, service.port)
-            for scope, account in (("ray", RAY_ACCOUNT), ("apps", MANAGER_ACCOUNT))
-        )
+        ray = pod_kubeconfig(cluster, "ray", RAY_ACCOUNT, "ray", service.port)
+        apps = pod_kubeconfig(cluster, "apps", MANAGER_ACCOUNT, "apps", service.port)
         with cluster.running("manager", *manager_command(cluster, apps)) as manager, running_kuberay(cluster, ray):
             yield service
             manager.check()
@@ -73,6 +76,7 @@ def service(cluster):
 
 
 def create_workloads(cluster, ray, apps):
+    """Creates workloads that need 30 Pods in the namespace `ray`, and 55 in the namespace `apps`."""
     for number in range(10):
         ray_cluster(cluster, ray, f"ray-{number}")
         cluster.api.create("deployments.apps", apps, f"web-{number}", spec={**deployment_spec(), "replicas": 5})
@@ -86,10 +90,10 @@ def create_workloads(cluster, ray, apps):
 @pytest.mark.timeout(300 + 20 * FLIPS)
 def test_no_pod_is_created_twice_and_none_is_deleted(cluster, service):
     spaces = {scope: cluster.api.new_namespace() for scope in ("ray", "apps")}
-    users = (yaml.safe_load((cluster._folder / f"{scope}.kubeconfig").read_text())["users"] for scope in spaces)
-    clients = {
-        scope: cluster.behind_proxy(user["user"]["token"], scope) for scope, [user] in zip(spaces, users, strict=True)
-    }
+    clients = {}  # each has the token of its operator's Pod
+    for scope in spaces:
+        [user] = yaml.safe_load((cluster._folder / f"{scope}.kubeconfig").read_text())["users"]
+        clients[scope] = cluster.behind_proxy(user["user"]["token"], scope)
     chance = random.Random(0)
 
     def label(value):
@@ -105,6 +109,8 @@ def test_no_pod_is_created_twice_and_none_is_deleted(cluster, service):
         label("yes")
         wait_for_pods(cluster, spaces["ray"], 30)
         wait_for_pods(cluster, spaces["apps"], 55)
+
+        # The flips. Halfway through, one opt-in happens while the first proxy is down.
         for number in range(FLIPS):
             label(None)
             time.sleep(chance.choice([0, 0.05, 0.3, 0.6, 1, 1.5, 2.5]))  # the rhythm is the test's input
@@ -117,11 +123,14 @@ def test_no_pod_is_created_twice_and_none_is_deleted(cluster, service):
             if number % 2 == 0:  # the other flips are too quick for the operators to settle
                 eventually(lambda: all(map(may_write, spaces)), 120)
             time.sleep(chance.choice([0, 0.05, 0.3, 0.6, 1]))
+
+        # Both operators still take new work.
         ray_cluster(cluster, spaces["ray"], "last")
         cluster.api.patch("deployments.apps", spaces["apps"], "web-0", spec={"replicas": 6})
         wait_for_pods(cluster, spaces["ray"], 33)
         wait_for_pods(cluster, spaces["apps"], 56)
         witness.agrees(lambda: cluster.api.items("pods"))
+
     changes = [what for what, *_ in witness.log]
     assert (changes.count("ADDED"), changes.count("DELETED"), witness.lists) == (33 + 56, 0, 1)
     assert not any("deletionTimestamp" in obj["metadata"] for obj in witness.cache.values())

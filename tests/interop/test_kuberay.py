@@ -1,4 +1,4 @@
-"""KubeRay, unmodified, under the recipe that ships."""
+"""An unmodified KubeRay runs as a local process behind the proxy, with the config examples/operators/kuberay.yaml."""
 
 import time
 
@@ -30,11 +30,8 @@ def test_it_starts_with_no_member_and_follows_the_label(cluster, operator):
     assert pods(cluster, outside) == set()
     direct = cluster.client_for(RAY_ACCOUNT)
     for client in (direct, cluster.behind_proxy(direct.token)):
-        assert [client.send("GET", path("secrets", ns)).status for ns in (inside, outside, SYSTEM_NS)] == [
-            200,
-            403,
-            403,
-        ]
+        statuses = [client.send("GET", path("secrets", ns)).status for ns in (inside, outside, SYSTEM_NS)]
+        assert statuses == [200, 403, 403]
     assert direct.send("GET", path("secrets")).status == 403
     for process in ("keeper", "proxy"):
         assert not cluster.client_for(f"{SYSTEM_NS}/nsgate-{process}").may("list", "secrets", outside)
@@ -48,12 +45,13 @@ def test_autoscaling_needs_no_cluster_wide_list_of_roles(cluster, operator):
     assert not cluster.client_for(RAY_ACCOUNT).may("list", f"roles.{RBAC}")
 
 
-def test_a_deleted_namespace_ends_as_it_removes_its_finalizers_and_it_goes_on(cluster, operator):
+def test_it_removes_its_finalizers_in_a_deleted_namespace_and_goes_on_serving_others(cluster, operator):
     ns = cluster.api.new_namespace(**{LABEL: "true"})
     spec = {"entrypoint": "true", "clusterSelector": {"ray.io/cluster": "absent"}}
     cluster.api.create("rayjobs.ray.io", ns, "job", apiVersion="ray.io/v1", kind="RayJob", spec=spec)
     eventually(lambda: cluster.api.get("rayjobs.ray.io", ns, "job")["metadata"].get("finalizers"))
     cluster.api.delete("namespaces", None, ns)
     becomes(lambda: cluster.api.get("namespaces", None, ns), None, 120)
-    ray_cluster(cluster, later := cluster.api.new_namespace(**{LABEL: "true"}), "ray")
+    later = cluster.api.new_namespace(**{LABEL: "true"})
+    ray_cluster(cluster, later, "ray")
     wait_for_pods(cluster, later, 3)

@@ -27,6 +27,7 @@ def test_kuberay_does_not_create_the_pod_again_through_the_next_proxy(cluster):
         service.backends = [service.second]
 
         def freeze_the_proxy(_review):
+            """A webhook on Pods, which the API server calls while the proxy waits for the answer to the create."""
             if doomed.poll() is None:
                 doomed.send_signal(signal.SIGSTOP)
             return {}

@@ -1,4 +1,8 @@
-"""Real operators, scaled under load and across two proxies, with leader election on."""
+"""Sharded replicas of a real operator are added, stopped, frozen and killed under load, behind two proxies.
+
+The operator is KubeRay or Kubernetes' workload controllers, with leader election on. The API server's audit log shows
+which replica wrote in each namespace, and when: `turns` reads it, and fails if the writes of two replicas overlap.
+"""
 
 import itertools
 import json
@@ -28,12 +32,16 @@ from replicas import LEASES, audit_flags, turns
 from support import Cluster, becomes, deployment_spec, path, unique
 
 _MAX_WORKLOADS = 400
+_PODS_PER_WORKLOAD = 3
 
 
 class KubeRay:
-    account, role, lease_namespace = RAY_ACCOUNT, "kuberay-operator", "ray-system"
+    account = RAY_ACCOUNT
+    role = "kuberay-operator"
+    lease_namespace = "ray-system"
     resources = ("rayclusters.ray.io", "pods", "services")
-    install, create = staticmethod(install_kuberay), staticmethod(ray_cluster)
+    install = staticmethod(install_kuberay)
+    create = staticmethod(ray_cluster)
 
     @staticmethod
     def command(_, kubeconfig):
@@ -41,13 +49,16 @@ class KubeRay:
 
 
 class Manager:
-    account, role, lease_namespace = MANAGER_ACCOUNT, "manager", "kube-system"
+    account = MANAGER_ACCOUNT
+    role = "manager"
+    lease_namespace = "kube-system"
     resources = ("deployments.apps", "replicasets.apps", {"name": "pods", "watch": "tagged"})
-    install, command = staticmethod(install_manager), staticmethod(manager_command)
+    install = staticmethod(install_manager)
+    command = staticmethod(manager_command)
 
     @staticmethod
     def create(cluster, namespace, name):
-        spec = {**deployment_spec(), "replicas": 3, "selector": {"matchLabels": {"app": name}}}
+        spec = {**deployment_spec(), "replicas": _PODS_PER_WORKLOAD, "selector": {"matchLabels": {"app": name}}}
         spec["template"]["metadata"]["labels"]["app"] = name
         cluster.api.create("deployments.apps", namespace, name, spec=spec)
 
@@ -73,36 +84,41 @@ def cluster(operator, tmp_path):
 
 def test_no_namespace_has_two_writers_and_no_pod_is_created_twice_or_deleted(cluster, operator, tmp_path):
     spaces = [cluster.api.new_namespace(s="yes") for _ in range(30)]
-    ports, replicas, done, took = itertools.cycle((8443, 9443)), {}, threading.Event(), {}
+    proxy_ports = itertools.cycle((8443, 9443))
+    replicas = {}  # the process of each live replica by its Pod's name, oldest first
+    done = threading.Event()
+    handover_seconds = {}  # by the name of the signal
 
-    def add():
-        kubeconfig = pod_kubeconfig(cluster, "s", operator.account, pod := unique("replica"), next(ports))
+    def add_replica():
+        pod = unique("replica")
+        kubeconfig = pod_kubeconfig(cluster, "s", operator.account, pod, next(proxy_ports))
         replicas[pod] = stack.enter_context(cluster.running(pod, *operator.command(cluster, kubeconfig)))
 
-    def settle():
+    def settled_shares():
         return cluster.shared_out(f"s.{operator.account.replace('/', '.')}", replicas, spaces)
 
-    def all_write(shares):
-        """Each replica then has taken up its share."""
+    def writers_since(moment):
+        return {pod for writers in turns(tmp_path, spaces).values() for pod, _, ended in writers if ended > moment}
+
+    def wait_until_all_write(shares):
+        """Creates work in each replica's share, and waits until every replica that has a namespace has written."""
         since = time.time()
         for share in shares.values():
             for namespace in sorted(share - {""})[:2]:
                 operator.create(cluster, namespace, unique("probe"))
         busy = {pod for pod, share in shares.items() if share - {""}}
-        becomes(
-            lambda: (
-                {pod for writers in turns(tmp_path, spaces).values() for pod, _, end in writers if end > since} >= busy
-            ),
-            True,
-        )
+        becomes(lambda: writers_since(since) >= busy, True)
 
-    def end(number):
-        before, started = settle(), time.monotonic()
-        (child := replicas.pop(next(iter(replicas)))).process.send_signal(number)
-        after = settle()
-        took[number.name] = round(time.monotonic() - started, 1)
+    def signal_oldest_replica(number):
+        """Returns the signalled replica, once the others have taken over its namespaces and lost none of their own."""
+        before = settled_shares()
+        started = time.monotonic()
+        child = replicas.pop(next(iter(replicas)))
+        child.process.send_signal(number)
+        after = settled_shares()
+        handover_seconds[number.name] = round(time.monotonic() - started, 1)
         assert all(after[pod] >= before[pod] for pod in replicas)
-        all_write(after)
+        wait_until_all_write(after)
         return child
 
     def load():
@@ -116,31 +132,40 @@ def test_no_namespace_has_two_writers_and_no_pod_is_created_twice_or_deleted(clu
             operator.create(cluster, namespace, "first")
         loading = stack.enter_context(ThreadPoolExecutor()).submit(load)
         stack.callback(done.set)
+
+        # One replica starts, and then two more.
         for count in (1, 2):
             for _ in range(count):
-                add()
-            all_write(settle())
-        end(signal.SIGTERM)
-        add()
-        all_write(settle())
-        paused = end(signal.SIGSTOP)
-        add()
-        all_write(settle())
+                add_replica()
+            wait_until_all_write(settled_shares())
+
+        # One is stopped and replaced, one is frozen, replaced and thawed, and one is killed.
+        signal_oldest_replica(signal.SIGTERM)
+        add_replica()
+        wait_until_all_write(settled_shares())
+        paused = signal_oldest_replica(signal.SIGSTOP)
+        add_replica()
+        wait_until_all_write(settled_shares())
         paused.process.send_signal(signal.SIGCONT)
         with suppress(subprocess.TimeoutExpired):  # it finds its Lease lost and ends, or it joins again
             paused.process.wait(6)
         paused.stop()
-        end(signal.SIGKILL)
+        signal_oldest_replica(signal.SIGKILL)
+
+        # The load ends. Every workload gets its Pods, and only the two live replicas keep a Lease.
         done.set()
         loading.result()
-        wanted = 3 * sum(key(obj)[0] in spaces for obj in cluster.api.items(operator.resources[0]))
+        workloads = sum(key(obj)[0] in spaces for obj in cluster.api.items(operator.resources[0]))
+        wanted = _PODS_PER_WORKLOAD * workloads
         becomes(lambda: sum(ns in spaces for ns, _ in list(witness.cache)) >= wanted, True, 120)
         leases = f"{path(LEASES, operator.lease_namespace)}?labelSelector=nsgate.dev/shard"
         becomes(lambda: len(cluster.api.call("GET", leases)["items"]), 2)
         witness.agrees(lambda: cluster.api.items("pods"))
+
     changes = [what for what, namespace, _ in witness.log if namespace in spaces]
     assert (changes.count("ADDED"), changes.count("DELETED"), witness.lists) == (wanted, 0, 1)
     assert not any("deletionTimestamp" in obj["metadata"] for obj in witness.cache.values())
     handovers = sum(len(writers) - 1 for writers in turns(tmp_path, spaces).values())
     assert handovers >= 10
-    print(f"\n{operator.__name__}: {wanted} Pods, {handovers} changes of writer; seconds to hand over: {took}")
+    summary = f"{wanted} Pods, {handovers} changes of writer; seconds to hand over: {handover_seconds}"
+    print(f"\n{operator.__name__}: {summary}")

@@ -1,4 +1,8 @@
-"""Real controllers behind the proxy, under seeded writes, flips, edits of the config, kills and outages."""
+"""A long run of KubeRay and Kubernetes' workload controllers behind the proxy, under random load and faults.
+
+Threads write ConfigMaps and flip namespaces in and out of their scopes. Meanwhile the test edits the config, kills
+nsgate's processes and the API server, and deletes members. NSGATE_SOAK_SEED fixes the choices, but not their timing.
+"""
 
 import json
 import os
@@ -23,7 +27,8 @@ from interop.operators import (
 )
 from support import RBAC, becomes, deployment_spec, eventually, labels, path, unique
 
-WRITES, FLIPS = int(os.environ.get("NSGATE_SOAK_WRITES", "100000")), int(os.environ.get("NSGATE_SOAK_FLIPS", "5000"))
+WRITES = int(os.environ.get("NSGATE_SOAK_WRITES", "100000"))
+FLIPS = int(os.environ.get("NSGATE_SOAK_FLIPS", "5000"))
 SEED = os.environ.get("NSGATE_SOAK_SEED", "1")
 CONTROLLERS = ("garbagecollector", "namespace", "serviceaccount")
 SCOPES = ("apps", "ray")
@@ -33,9 +38,12 @@ WRITERS = 4
 
 
 def config(dice):
+    """A config whose order of resources, brake, number of workers and optional third scope are random."""
+
     def scope(name, resources, role, account, **more):
         grants = [{"clusterRole": role, "serviceAccount": account}]
-        rule, order = {"selector": f"{name}=yes"}, dice.sample(resources, len(resources))
+        rule = {"selector": f"{name}=yes"}
+        order = dice.sample(resources, len(resources))
         return {"name": name, "namespaces": rule, "resources": order, "grants": grants, "viewers": [account], **more}
 
     apps = ["deployments.apps", {"name": "replicasets.apps", "watch": "namespaced"}, "pods", "configmaps"]
@@ -51,23 +59,33 @@ def config(dice):
         ),
     ]
     extra = {"name": "extra", "namespaces": {"selector": dice.choice(SCOPES)}, "resources": ["endpoints"]}
-    return json.dumps(
-        {"version": 1, "settings": {"workers": dice.randint(4, 12)}, "scopes": scopes + [extra] * dice.randrange(2)}
-    )
+    settings = {"workers": dice.randint(4, 12)}
+    if dice.randrange(2):
+        scopes.append(extra)
+    return json.dumps({"version": 1, "settings": settings, "scopes": scopes})
 
 
 CONFIG = config(random.Random(SEED))
 
 
 class Soak:
+    """The load and the faults, with a record of what they have done."""
+
     def __init__(self, cluster):
-        self.cluster, self.api, self.done = cluster, cluster.api, False
+        self.cluster = cluster
+        self.api = cluster.api
+        self.done = False
         self.spaces = {
             scope: [self.api.new_namespace(scope) for _ in range(count)] for scope, count in (("apps", 50), ("ray", 15))
         }
-        self.counts, self.pods, self.refused, self.deleted, self.doomed = Counter(), Counter(), [], set(), []
+        self.counts = Counter()  # of successful writes and flips, and of each kind of disturbance
+        self.pods = Counter()  # how many Pods each namespace should have
+        self.refused = []  # the error replies that name nsgate
+        self.deleted = set()  # the namespace and name of each ConfigMap that a writer has tried to delete
+        self.doomed = []  # the deleted namespaces, which a finalizer keeps terminating
 
     def send(self, what, *request):
+        """Sends a request, and counts it under `what` if it succeeds."""
         with suppress(urllib3.exceptions.HTTPError):
             reply = self.api.send(*request)
             self.counts[what] += reply.status < 300
@@ -77,12 +95,15 @@ class Soak:
         time.sleep(0.2)  # the API server is down
 
     def write(self, dice):
+        """Creates, replaces and deletes random ConfigMaps until the run ends. Half of the bodies carry the tag."""
         for number in range(4 * WRITES):
             if self.done:
                 return
-            ns, name = dice.choice(self.spaces["apps"]), f"c{dice.randrange(8)}"
+            ns = dice.choice(self.spaces["apps"])
+            name = f"c{dice.randrange(8)}"
             obj = {"metadata": {"name": name, "labels": dice.choice([{}, TAG])}, "data": {"n": str(number)}}
-            if (chance := dice.random()) < 0.05 and name < "c3":  # the others are never deleted
+            chance = dice.random()
+            if chance < 0.05 and name < "c3":  # c3 to c7 are never deleted, so a false "deleted" shows up
                 self.deleted.add((ns, name))
                 self.send("writes", "DELETE", path("configmaps", ns, name))
             elif chance < 0.15:
@@ -91,7 +112,7 @@ class Soak:
                 self.send("writes", "PUT", path("configmaps", ns, name), obj)
 
     def flip(self, dice):
-        """It keeps pace with the writes."""
+        """Opts random namespaces in and out until the run ends, at the rate of FLIPS flips to WRITES writes."""
         members = set()
         while not self.done:
             if self.counts["flips"] * WRITES > self.counts["writes"] * FLIPS:
@@ -103,16 +124,19 @@ class Soak:
             self.send("flips", "PATCH", path("namespaces", None, ns), change)
 
     def add_workloads(self, dice, count):
+        """Creates `count` Deployments and as many RayClusters, each of two Pods, in random namespaces."""
         for _ in range(count):
-            self.api.create(
-                "deployments.apps", ns := dice.choice(self.spaces["apps"]), name := unique("web"), spec=spec(name)
-            )
-            ray_cluster(self.cluster, other := dice.choice(self.spaces["ray"]), unique("ray"), workers=1)
-            self.pods.update([ns, other] * 2)
+            apps_ns = dice.choice(self.spaces["apps"])
+            name = unique("web")
+            self.api.create("deployments.apps", apps_ns, name, spec=two_pod_deployment(name))
+            ray_ns = dice.choice(self.spaces["ray"])
+            ray_cluster(self.cluster, ray_ns, unique("ray"), workers=1)
+            self.pods.update({apps_ns: 2, ray_ns: 2})
 
     def delete_a_member(self):
-        """Its finalizer is removed only at the end."""
-        self.doomed.append(ns := self.api.new_namespace("doomed", apps="yes"))
+        """Creates a member and deletes it. A ConfigMap's finalizer keeps it terminating until the end of the test."""
+        ns = self.api.new_namespace("doomed", apps="yes")
+        self.doomed.append(ns)
         self.api.create("configmaps", ns, "held", meta=HOLD)
         eventually(lambda: len(self.api.items(f"rolebindings.{RBAC}", ns)) == 2, 120)
         self.api.delete("namespaces", None, ns)
@@ -132,25 +156,29 @@ class Soak:
             self.cluster.start(what)
 
 
-def spec(name):
+def two_pod_deployment(name):
+    """The spec of a Deployment whose Pods have the label app=NAME, in place of app=x."""
     found = json.loads(json.dumps(deployment_spec()).replace('"x"', json.dumps(name)))
     return {**found, "replicas": 2}
 
 
 def settle(soak, members):
+    """Makes just these namespaces members, and waits until every tag and grant is right."""
     for scope in SCOPES:
         for ns in soak.spaces[scope]:
             soak.api.label(ns, **{scope: "yes" if ns in members else None})
     ours = {ns for namespaces in soak.spaces.values() for ns in namespaces}
 
     def wrong_tags():
-        objects = (obj for kind in ("configmaps", "pods", "deployments.apps") for obj in soak.api.items(kind))
-        due = members.intersection(soak.spaces["apps"])
-        return [
-            key(obj)
-            for obj in objects
-            if key(obj)[0] in ours and (TAG.items() <= labels(obj).items()) != (key(obj)[0] in due)
-        ]
+        apps_members = members.intersection(soak.spaces["apps"])
+        wrong = []
+        for kind in ("configmaps", "pods", "deployments.apps"):
+            for obj in soak.api.items(kind):
+                ns, name = key(obj)
+                is_tagged = TAG.items() <= labels(obj).items()
+                if ns in ours and is_tagged != (ns in apps_members):
+                    wrong.append((ns, name))
+        return wrong
 
     def grants():
         return Counter(ns for ns, _ in map(key, soak.api.items(f"rolebindings.{RBAC}")) if ns in ours)
@@ -163,7 +191,9 @@ def settle(soak, members):
 def test_nothing_is_refused_wrong_false_doubled_or_stuck(cluster):
     install_kuberay(cluster)
     install_manager(cluster)
-    soak, dice, started = Soak(cluster), random.Random(SEED), time.monotonic()
+    soak = Soak(cluster)
+    dice = random.Random(SEED)
+    started = time.monotonic()
     with (
         running_manager(cluster),
         running_kuberay(cluster, None, "--enable-leader-election=false"),
@@ -171,9 +201,8 @@ def test_nothing_is_refused_wrong_false_doubled_or_stuck(cluster):
         ThreadPoolExecutor(WRITERS + 1) as pool,
     ):
         soak.add_workloads(dice, 20)
-        loads = [
-            pool.submit(activity, random.Random(dice.random())) for activity in (soak.flip, *[soak.write] * WRITERS)
-        ]
+        activities = [soak.flip] + [soak.write] * WRITERS
+        loads = [pool.submit(activity, random.Random(dice.random())) for activity in activities]
         try:
             while soak.counts["writes"] < WRITES or soak.counts["flips"] < FLIPS:
                 soak.add_workloads(dice, 2)
@@ -185,16 +214,22 @@ def test_nothing_is_refused_wrong_false_doubled_or_stuck(cluster):
             soak.done = True
         for load in loads:
             load.result()
+
+        # With every namespace a member, each workload gets its Pods. No Pod was ever created twice or deleted.
         everyone = [ns for namespaces in soak.spaces.values() for ns in namespaces]
         settle(soak, {*everyone})
-        with suppress(AssertionError):
+        with suppress(AssertionError):  # the assertion below shows which Pods are missing
             eventually(lambda: not soak.pods - Counter(ns for ns, _ in list(witness.cache)), 400)
         ever = {(ns, name) for _, ns, name in witness.log} | {*witness.cache}
         assert Counter(ns for ns, _ in ever) == Counter(ns for ns, _ in witness.cache) == soak.pods
         settle(soak, {*everyone[::2]})
+
+    # nsgate refused no write, and told the controller of no deletion that did not happen.
     assert soak.refused == []
     deletions = {(call["namespace"], call["name"]) for call in cluster.calls() if call["state"] == "deleted"}
     assert {deletion for deletion in deletions if deletion[0] not in soak.doomed} <= soak.deleted
+
+    # A deleted member keeps its grant while a finalizer holds it, and goes once the finalizer is removed.
     for ns in soak.doomed:
         assert cluster.client_for(MANAGER_ACCOUNT).may("list", "pods", ns)
         cluster.api.patch("configmaps", ns, "held", metadata={"finalizers": None})

@@ -1,1 +1,1 @@
-"""What the tests of day two share: operators that are kept at work, a Helm release of nsgate, and an earlier nsgate."""
+"""Helpers for the test_day_two*.py tests, which upgrade, restart and break nsgate while real operators use it."""

@@ -10,6 +10,8 @@ COMMIT = "b8def2ad27bff5cb8135dc96d2d6290645962748"
 
 
 def _built():
+    """The cached folder with that release's image and virtual environment."""
+
     def fill(folder):
         tree = folder / "tree"
         tree.mkdir()

@@ -11,7 +11,7 @@ from e2e.user import TIMEOUT, until
 from support import SYSTEM_NS
 
 LABEL = "example.com/served=true"
-BUSY = "team-busy"  # a member from the start
+BUSY = "team-busy"  # a namespace that is a member from the start, and in which the tenants keep creating work
 # Each operator's scope has the name of its namespace.
 RAY, SEALED = kuberay.NAMESPACE, SealedSecrets.namespace
 OPERATORS = (RAY, SEALED)
@@ -35,8 +35,15 @@ def authority_of(certificate):
 
 
 class Release:
+    """The steps of installing, upgrading and removing the release. Creating one only loads images and adds namespaces.
+
+    Where a method takes `nsgate`, that is the executable to run, which may be an earlier release's.
+    """
+
     def __init__(self, user):
-        self.user, self.kube, self.folder = user, user.kube, user.folder
+        self.user = user
+        self.kube = user.kube
+        self.folder = user.folder
         (self.folder / "scopes").mkdir()
         for archive in (kuberay.operator_image(), *SealedSecrets().images()):
             self.kube.load_image(archive)
@@ -55,7 +62,7 @@ class Release:
             (self.folder / f"{operator}.yaml").write_text(done.stdout)
 
     def apply_operators(self, *, with_namespace=False):
-        """Applies what `adopt` has printed last."""
+        """Applies the operators' manifests from the last `adopt`, and waits for their Pods."""
         for operator in OPERATORS:
             place = ["-n", operator] if with_namespace else []
             self.kube.kubectl("apply", "--server-side", *place, "-f", self.folder / f"{operator}.yaml")
@@ -96,7 +103,7 @@ class Release:
         self.wait_for_operators()
 
     def reconnect_operators(self):
-        """An operator checks the proxy's certificate only when it connects."""
+        """Restarts the proxies, so that the operators connect again. Only then do they check the certificate."""
         self.kube.kubectl("rollout", "restart", "deployment/nsgate-proxy", "-n", SYSTEM_NS)
         self.wait_for_pods()
 
@@ -109,14 +116,14 @@ class Release:
         return x509.load_pem_x509_certificate(pem) if pem else None
 
     def is_tagging(self, namespace):
-        """A dry run stores nothing for the keeper to tag, so only the webhook can do it."""
+        """Whether the webhook tags a new ConfigMap. The create is a dry run, so the tag cannot be the keeper's."""
         return TAG in self.kube.kubectl("create", "configmap", "new", "-n", namespace, "--dry-run=server", "-o=json")
 
     def problems(self):
         return [finding["problem"] for finding in self.user.status()["problems"]]
 
     def remove(self):
-        """Helm's record is the one thing in nsgate's namespace that `nsgate uninstall` takes for someone else's."""
+        """Removes everything. Helm goes first: `nsgate uninstall` would take Helm's release record for a user's."""
         self.kube.helm("uninstall", "nsgate", "-n", SYSTEM_NS, "--no-hooks", "--ignore-not-found", TIMEOUT)
         self.kube.kubectl("delete", "namespace", SYSTEM_NS, "--ignore-not-found", "--wait=false")
         self.user.clean_up()

@@ -6,14 +6,11 @@ from collections import Counter
 from contextlib import contextmanager
 
 import yaml
-from cryptography import x509
 
-from e2e.day_two.release import BUSY, LABEL, OPERATORS, RAY, SEALED, container_of, name_of
-from e2e.operators.base import service_get
+from e2e.day_two.release import BUSY, LABEL, OPERATORS, RAY, container_of, name_of
 from e2e.operators.kuberay import ray_cluster
-from e2e.operators.sealed_secrets import sealed
+from e2e.operators.sealed_secrets import fetch_public_key, sealed
 from e2e.user import until
-from support import eventually
 
 ORDER_SECONDS = 5
 MAX_ORDERS = 500
@@ -21,7 +18,7 @@ RAY_PODS = "--all-namespaces", "--selector=ray.io/is-ray-node=yes"
 
 
 def unscheduled_ray_cluster(workers):
-    """Its Pods fit no node, so that hundreds of them cost the node nothing."""
+    """A RayCluster whose Pods fit no node, so that hundreds of them cost the node nothing."""
     cluster = yaml.safe_load(ray_cluster("ray", workers))
     [group] = cluster["spec"]["workerGroupSpecs"]
     group["maxReplicas"] = MAX_ORDERS
@@ -31,18 +28,22 @@ def unscheduled_ray_cluster(workers):
 
 
 class Tenants:
-    """An order is one more worker of a namespace's RayCluster, and one more SealedSecret."""
+    """Places orders with the operators, and checks that each order is carried out once.
+
+    An order is one more worker of a namespace's RayCluster, and one more SealedSecret.
+    """
 
     def __init__(self, user):
-        self.user, self.kube = user, user.kube
-        self._orders, self._sealed = Counter(), Counter()
+        self.user = user
+        self.kube = user.kube
+        self._orders = Counter()  # by namespace
+        self._sealed = Counter()  # by namespace, the orders that included a SealedSecret
         self._ordering = threading.Lock()
         self._stop = threading.Event()
         self._failures = []
         self._secrets = set()
         self._pod_events = user.folder / "pod-events.txt"
-        pem = eventually(lambda: service_get(self.kube, SEALED, "sealed-secrets:http", "/v1/cert.pem"), 300)
-        self._public_key = x509.load_pem_x509_certificate(pem.encode()).public_key()
+        self._public_key = fetch_public_key(self.kube, seconds=300)
         self._operators = dict.fromkeys(self._operator_pods(), 0)
 
     @contextmanager
@@ -65,16 +66,17 @@ class Tenants:
 
     @contextmanager
     def between_orders(self):
-        """A moment with no create under way. Sealed Secrets tries a failed one for a sixth of a second, and gives up.
+        """Waits until every order is carried out, and places no new one during the block.
 
-        tests/interop/test_lost_answer.py kills a proxy in the middle of one of KubeRay's.
+        A test fails a proxy only in this block, because Sealed Secrets gives up on a failed create after a sixth of a
+        second. tests/interop/test_lost_answer.py covers a proxy that dies during a create by KubeRay.
         """
         with self._ordering:
             until(self._missing_children, {})
             yield
 
     def assert_unharmed(self, *, operators_replaced=False, old_proxy=False):
-        """Every order is carried out just once, also in a namespace that joins now, and no operator has restarted.
+        """Opts a new namespace in. Asserts that every order is carried out just once, and no operator has restarted.
 
         With `operators_replaced`, the test itself has given the operators new Pods. With `old_proxy`, the namespace
         that joins orders no Secret: the last release refuses writes at an opt-in for longer than Sealed Secrets tries.
@@ -93,7 +95,8 @@ class Tenants:
             secrets = self._unsealed()
             assert secrets >= self._secrets
             self._secrets = secrets
-        before, self._operators = self._operators, self._operator_pods()  # so that one restart fails one test
+        before = self._operators
+        self._operators = self._operator_pods()  # so that a restart fails this test, and not the later ones too
         assert self._operators == before
         [lease] = self.kube.items("leases", "-n", RAY)
         assert lease["spec"]["holderIdentity"].partition("_")[0] in self._operators
@@ -126,6 +129,7 @@ class Tenants:
         self._sealed[namespace] += with_secret
 
     def _missing_children(self):
+        """How many ordered Pods and Secrets the operators have not created yet, by namespace and kind."""
         pods = self._pods("ADDED")
         secrets = Counter(namespace for namespace, _ in self._unsealed())
         missing = {}

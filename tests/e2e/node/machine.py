@@ -10,8 +10,7 @@ PROGRAMS = ("apt-get", "bash", "chroot", "dpkg", "git", "mount", "nsenter", "set
 NAMESPACES = ("--user", "--map-root-user", "--net", "--mount", "--pid", "--uts", "--ipc", "--fork", "--mount-proc")
 
 
-def missing():
-    """Names each thing that this machine lacks."""
+def _missing_requirements():
     if sys.platform != "linux":
         return ["Linux"]
     lacking = [f"the program {name}" for name in PROGRAMS if not shutil.which(name)]
@@ -28,8 +27,8 @@ def missing():
 
 
 def complaint():
-    """Says why this machine cannot run a node. It is empty if the machine can."""
-    lacking = missing()
+    """Returns a message that says why this machine cannot run a node, or "" if it can run one."""
+    lacking = _missing_requirements()
     if not lacking:
         return ""
     return "This machine cannot run a node. It needs:\n" + "".join(f"  - {thing}\n" for thing in lacking)

@@ -51,7 +51,7 @@ def is_running(folder):
 
 @contextmanager
 def _own_folder():
-    """A new folder, which is removed afterwards. One whose owner was killed is removed by the next owner."""
+    """Yields a new, locked folder, and removes it afterwards. First removes the folders that killed owners left."""
     for lock in PARENT.glob(f"{PREFIX}*/lock"):
         with suppress(FileNotFoundError):
             if lock.parent.lstat().st_uid == FIRST_ID and not is_running(lock.parent):
@@ -66,7 +66,7 @@ def _own_folder():
 
 
 def _write_script(file, *command):
-    """Writes a script that adds its arguments to `command`. It finds kubectl also on a machine that has none."""
+    """Writes a script that runs `command` with the script's own arguments added, and with kubectl on the PATH."""
     search = f'PATH="$PATH":{shlex.quote(str(find_binaries()))}'
     file.write_text(f'#!/bin/sh\n{search}\nexec {shlex.join(map(str, command))} "$@"\n')
     file.chmod(0o755)
@@ -97,7 +97,7 @@ def _namespaces(folder, programs):
         (folder / "logs/init.log").open("w") as log,
         subprocess.Popen(command, cwd=folder, env=variables, stderr=log, start_new_session=True, **pipes) as process,
     ):
-        if process.stdout.readline():
+        if process.stdout.readline():  # BECOME_ROOT has printed "unshared", and waits for its ids
             for name in ("uid_map", "gid_map"):
                 Path(f"/proc/{process.pid}/{name}").write_text(f"0 {FIRST_ID} 65536")
             process.stdin.write(b"mapped\n")
@@ -105,11 +105,12 @@ def _namespaces(folder, programs):
         yield process
 
 
-class _Start:
+class _Startup:
     """The steps from a running init.sh to a node that runs Pods."""
 
     def __init__(self, folder, process):
-        self.folder, self.process = folder, process
+        self.folder = folder
+        self.process = process
         self.deadline = time.monotonic() + START_SECONDS
         self.kubectl = folder / "enter", find_binaries() / "kubectl", "--request-timeout=20s"
 
@@ -121,7 +122,7 @@ class _Start:
         serve_registry(folder, pid)
         run(folder / "load-image", busybox_archive())
         self._wait("kube-apiserver", *self.kubectl, "get", "--raw=/readyz")
-        (folder / "serving").touch()
+        (folder / "serving").touch()  # init.sh now starts the daemons that need the API server
         run(*self.kubectl, "create", "--validate=false", "-f", "-", input=json.dumps(files.storage()))
         self._wait("kubelet", *self.kubectl, "wait", "node/node", "--for=condition=Ready", "--timeout=5s")
         self._wait("kube-controller-manager", *self.kubectl, "get", "serviceaccount/default")
@@ -129,6 +130,7 @@ class _Start:
         self._wait("kube-proxy", folder / "enter", *nft, "list", "table", "ip", "kube-proxy")
 
     def _wait(self, daemon, *command):
+        """Repeats a command that succeeds once `daemon` is ready. Fails if any daemon ends, or at the deadline."""
         while subprocess.run(command, capture_output=True).returncode:
             if self.process.poll() is not None:
                 self._fail("init", "failed")
@@ -154,5 +156,5 @@ def running_node():
         folder = stack.enter_context(_own_folder())
         _write_files(folder)
         process = stack.enter_context(_namespaces(folder, programs))
-        _Start(folder, process).finish()
+        _Startup(folder, process).finish()
         yield folder

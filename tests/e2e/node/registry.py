@@ -24,6 +24,7 @@ class _Manifests(BaseHTTPRequestHandler):
         target = urlsplit(self.path)
         asked = re.fullmatch(r"/v2/(.+)/manifests/([\w.-]+)", target.path)
         [host] = parse_qs(target.query).get("ns", [""])
+        # Each row starts with an image's name, media type and digest.
         rows = [line.split() for line in run(self.server.folder / "ctr", "images", "list").splitlines()]
         found = [row for row in rows if asked and row[0] == f"{host}/{asked[1]}:{asked[2]}"]
         if not found:

@@ -40,7 +40,7 @@ def build(folder):
     """Builds a copy of the module, which gets two files that the module lacks."""
     source = shutil.copytree(module_folder(MODULE), folder / "source", dirs_exist_ok=True)
     run("chmod", "-R", "u+w", source)
-    # The executor's signals for Linux. Those for macOS are plain Unix.
+    # The executor's signal handling for Linux. The file for macOS can stand in, as it is plain Unix code.
     signals = source / "workflow/executor/osspecific"
     shutil.copy(signals / "signal_darwin.go", signals / "signal_linux.go")
     # The server's web page, which is empty as with STATIC_FILES=false in Argo's Makefile.

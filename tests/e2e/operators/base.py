@@ -1,11 +1,6 @@
 """What the scenario in test_operators.py needs to know of an operator."""
 
-import json
 from abc import ABC, abstractmethod
-
-
-def objects_in(kube, namespace, kinds):
-    return json.loads(kube.kubectl("get", kinds, "-n", namespace, "-o", "json"))["items"]
 
 
 def field_of(kube, namespace, reference, path):
@@ -26,6 +21,7 @@ class Operator(ABC):
     """Where the operator runs."""
 
     deployment: str
+    """The name of the operator's Deployment."""
 
     child_kinds: str
     """The kinds that the operator creates for its work, as `kubectl get` takes them."""
@@ -34,10 +30,10 @@ class Operator(ABC):
     """Whether a namespace that opts out stays served while it holds the work."""
 
     forgets = False
-    """Whether its products live in its own process, so that it has them only for the namespaces that it sees."""
+    """Whether the operator keeps its `products` in memory, and so drops those of a namespace that leaves."""
 
     cleans_up = ""
-    """The kinds that it deletes by itself once its own object has gone, with no finalizer to wait on."""
+    """The kinds of children that the operator deletes after their parent has gone, with no finalizer on the parent."""
 
     @abstractmethod
     def images(self):
@@ -57,7 +53,7 @@ class Operator(ABC):
 
     def products(self, kube, namespace):
         """What the operator has made for a namespace. Something that is lost and made again compares unequal."""
-        children = objects_in(kube, namespace, self.child_kinds)
+        children = kube.items(self.child_kinds, "-n", namespace)
         return {
             (child["kind"], child["metadata"]["name"], child["metadata"]["uid"])
             for child in children

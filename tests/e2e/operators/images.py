@@ -54,8 +54,8 @@ def _is_elf(source):
 def _libraries_of(files):
     """The libraries that the programs among `files` load, each under the path that it has on this machine."""
     programs = [source for source in files.values() if _is_elf(source)]
-    # ldd fails for a static program, and still lists what the others need. It names no loader for a program that has
-    # one and loads no library, so the shell is asked about too.
+    # The exit status is ignored: ldd fails for a static program, but still lists what the other programs need.
+    # /bin/sh makes sure that the dynamic loader is listed, which ldd omits for a program that loads no library.
     listing = subprocess.run(["ldd", "/bin/sh", *programs], capture_output=True, text=True).stdout
     found = re.findall(r"(/\S+) \(0x", listing)
     return {_without_dots(library): Path(library) for library in found}

@@ -1,4 +1,4 @@
-"""The files of PostgreSQL, for the operands of two operators."""
+"""The files of PostgreSQL, for the database images that CloudNativePG and Zalando's operator run."""
 
 import shutil
 from pathlib import Path
@@ -14,11 +14,11 @@ def prefix():
 
 
 def files_under(folder):
-    """An installed prefix's files, under their own paths, as those are compiled into its programs."""
+    """The files that an image needs of a conda prefix. They keep their paths, which are compiled into the programs."""
     files = {}
     for file in folder.rglob("*"):
         is_needed = file.suffix != ".a" and not _NEVER_READ & set(file.relative_to(folder).parts[:2])
-        # The image gets each library that a program loads in any case, under the name that the program asks for.
+        # Libraries are left out, as `write_image` adds those that the programs load.
         is_library = file.parent == folder / "lib" and file.name.startswith("lib")
         if file.is_file() and is_needed and not is_library:
             files[str(file)] = file

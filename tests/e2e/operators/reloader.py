@@ -1,4 +1,4 @@
-"""Reloader, from its chart. With `reloadOnCreate`, it rolls a Deployment out when it is first shown its ConfigMap."""
+"""Reloader, from its chart. With `reloadOnCreate`, it rolls a Deployment out on first seeing a ConfigMap it names."""
 
 from e2e.operators.base import Operator, field_of
 from e2e.operators.images import write_image
@@ -43,7 +43,7 @@ class Reloader(Operator):
         return WORK
 
     def products(self, kube, namespace):
-        """The variable by which it has started the rollout."""
+        """The Deployment's environment variables. Reloader starts a rollout by adding one."""
         return field_of(kube, namespace, "deployment/site", ".spec.template.spec.containers[0].env")
 
     def is_done(self, kube, namespace):

@@ -1,4 +1,4 @@
-"""Sealed Secrets, from its chart. It tries a write five times in 1.5 s, and then never."""
+"""Sealed Secrets, from its chart. It gives up on a write after five quick failures."""
 
 import json
 
@@ -15,9 +15,16 @@ from support import encoded, eventually
 VERSION = SEALED_SECRETS.partition("@v")[2]
 
 
+def fetch_public_key(kube, seconds=60):
+    """Waits until the running operator serves its certificate, and returns the key in it."""
+    pem = eventually(lambda: service_get(kube, SealedSecrets.namespace, "sealed-secrets:http", "/v1/cert.pem"), seconds)
+    return x509.load_pem_x509_certificate(pem.encode()).public_key()
+
+
 def sealed(public_key, secret, value):
-    """What kubeseal writes: the value under a one-time key, and that key under the operator's, for NAMESPACE/NAME."""
-    key, sha = AESGCM.generate_key(256), hashes.SHA256()
+    """Encrypts a value for the Secret NAMESPACE/NAME as kubeseal does: with a one-time key, wrapped in `public_key`."""
+    key = AESGCM.generate_key(256)
+    sha = hashes.SHA256()
     wrapped = public_key.encrypt(key, padding.OAEP(padding.MGF1(sha), sha, secret.encode()))
     return encoded(len(wrapped).to_bytes(2) + wrapped + AESGCM(key).encrypt(bytes(12), value, None))
 
@@ -37,8 +44,7 @@ class SealedSecrets(Operator):
         return self.render_chart(kube, chart, f"image.tag={VERSION}")
 
     def work(self, kube, namespace):
-        pem = eventually(lambda: service_get(kube, self.namespace, "sealed-secrets:http", "/v1/cert.pem"))
-        public_key = x509.load_pem_x509_certificate(pem.encode()).public_key()
+        public_key = fetch_public_key(kube)
         spec = {"encryptedData": {"word": sealed(public_key, f"{namespace}/magic", namespace.encode())}}
         head = {"apiVersion": "bitnami.com/v1alpha1", "kind": "SealedSecret", "metadata": {"name": "magic"}}
         return json.dumps({**head, "spec": spec})

@@ -58,7 +58,7 @@ class Zalando(Operator):
         return [operator, database_image()]
 
     def manifests(self, kube):
-        # The operator takes up a database that it has made before only at its next resync, by default every 30 minutes.
+        # When an existing database comes back into view, the operator waits for its next resync: by default 30 minutes.
         chart = module_folder(MODULE) / "charts/postgres-operator"
         return self.render_chart(kube, chart, "configGeneral.resync_period=30s")
 
