@@ -89,7 +89,7 @@ def sealed_secrets():
 
 
 def external_dns():
-    """Builds external-dns. Some Go mirrors lack the egoscale that it pins, so a newer one is used. No test calls it."""
+    """Builds external-dns. Its unused dependency egoscale is upgraded, as some Go mirrors lack the pinned one."""
     path, version = EXTERNAL_DNS.split("@")
 
     def build(folder):
