@@ -1,3 +1,8 @@
+"""What `nsgate status` finds about certificates: Pods that must restart to trust a new CA, and an unpublished issuer.
+
+The Pods and ConfigMaps are made by hand. The keeper publishes the CA NEW beside OLD at the time CHANGE.
+"""
+
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -20,7 +25,7 @@ VOLUME = client.V1Volume(name="access", projected=client.V1ProjectedVolumeSource
 
 
 def published(cas, before=None, now=CHANGE):
-    """The ConfigMap as the keeper writes it over `before`."""
+    """Returns the ConfigMap in which the keeper publishes `cas`. `before` is the ConfigMap that it replaces."""
     bundle = pem([ca.certificate for ca in cas]).decode()
     annotations = {install.CA_ADDED_ANNOTATION: annotation_for(bundle, before, now)}
     return {"metadata": {"annotations": annotations}, "data": {"ca.crt": bundle}}
@@ -39,7 +44,7 @@ def container(started):
 
 
 def pod(started, *containers_started, deleted=None, volumes=(VOLUME,)):
-    """Times are in minutes after the change. A container with none is waiting."""
+    """Returns a Pod. Start times are in minutes after CHANGE, and a container whose time is None is waiting."""
     return client.V1Pod(
         metadata=client.V1ObjectMeta(name="operator-1", deletion_timestamp=deleted),
         spec=client.V1PodSpec(containers=[], volumes=list(volumes)),
@@ -54,7 +59,7 @@ def must_restart(viewer_pod, ca_map):
 
 
 CHANGED = published([NEW, OLD], published([OLD]))
-PODS = {
+PODS = {  # each Pod, and whether it must restart
     "started before": (pod(-5, -5), True),
     "started in the same second": (pod(0, 0), True),
     "started after": (pod(0.1, 0.2), False),

@@ -1,3 +1,5 @@
+"""The summary of `nsgate plan` has a meaning for each verb that a plan can show."""
+
 from nsgate.admin.plan.summary import MEANINGS, Verb
 
 

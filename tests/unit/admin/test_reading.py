@@ -1,4 +1,4 @@
-"""How the commands read a cluster, against a server whose replies a real one cannot be made to give."""
+"""How the commands read a cluster. A fake API server gives the replies that a real one cannot be made to give."""
 
 import json
 from contextlib import asynccontextmanager
@@ -16,6 +16,8 @@ from nsgate.core.kube.errors import Forbidden, NoAnswer
 
 @pytest.fixture
 def install_at(aiohttp_server, tmp_path):
+    """Opens the install in the namespace "ours", on a server that answers every request with `handler`."""
+
     @asynccontextmanager
     async def serve(handler):
         app = web.Application()

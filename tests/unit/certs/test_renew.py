@@ -1,3 +1,8 @@
+"""How the CA and the serving certificate are renewed, and how lost or damaged Secrets are repaired.
+
+`renew` is a pure function of the two Secrets and the time, so the tests call it with dates that are years apart.
+"""
+
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -17,7 +22,7 @@ DAY = timedelta(days=1)
 
 
 def step(stored, now):
-    """A pass of a keeper whose registrations have long had the stored CAs."""
+    """Returns the Secrets after one renewal, given that the stored CAs have long been published and trusted."""
     return renew(stored, [HOST], now, published=listed_cas(stored), trusted=listed_cas(stored))
 
 
@@ -39,18 +44,22 @@ def in_one_secret(ca, leaf, *other_cas):
 
 @pytest.fixture
 def first():
+    """The Secrets of a new install."""
     return step(Secrets({}, {}), START)
 
 
 @pytest.mark.parametrize("deleted_weekly", [False, True])
 def test_over_thirty_years_an_operator_that_restarts_yearly_always_trusts_the_certificate(first, deleted_weekly):
-    stored, bundles, signing_keys = first, [first.ca["ca.crt"]], set()
+    stored = first
+    bundles = [first.ca["ca.crt"]]
+    signing_keys = set()
     for week in range(30 * 52):
         now = START + timedelta(weeks=week)
         stored = step(stored._replace(serving={}) if deleted_weekly else stored, now)
         bundles.append(stored.ca["ca.crt"])
         assert expiry(stored) >= now + LAST_MOMENT
-        assert is_trusted(stored, bundles[-53:][0]) and is_trusted(stored, bundles[-1])
+        bundle_a_year_ago = bundles[-53:][0]
+        assert is_trusted(stored, bundle_a_year_ago) and is_trusted(stored, bundles[-1])
         assert len(certificates(stored.ca["ca.crt"])) <= 2
         signing_keys.add(stored.ca["ca.key"])
     assert len(signing_keys) == 4

@@ -1,3 +1,5 @@
+"""What a server reports once it has loaded its serving certificate."""
+
 from datetime import UTC, datetime
 
 from prometheus_client import REGISTRY

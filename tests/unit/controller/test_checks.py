@@ -1,3 +1,5 @@
+"""The check, at a controller's start, of its handlers against the config's scopes."""
+
 import pytest
 
 from nsgate.controller import Controller

@@ -1,3 +1,5 @@
+"""What a `Controller` refuses before it connects to any cluster."""
+
 import pytest
 
 from nsgate.controller import Controller

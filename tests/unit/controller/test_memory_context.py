@@ -1,3 +1,5 @@
+"""`MemoryContext` lets a user test handlers with no cluster. The handlers here are those of examples/website.py."""
+
 import runpy
 
 from nsgate.controller import MemoryContext

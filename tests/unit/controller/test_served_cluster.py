@@ -1,3 +1,5 @@
+"""Whether a remote cluster's changed kubeconfig still leads to the same cluster."""
+
 import base64
 from datetime import UTC, datetime
 

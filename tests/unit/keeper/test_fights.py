@@ -16,6 +16,7 @@ def clock(monkeypatch):
 
 
 def correct(tracker, *corrections):
+    """Makes each correction to one object, as the keeper does. Raises a Problem if the keeper must back off."""
     for correction in corrections:
         tracker.check("object", correction)
         tracker.note("object", correction)

@@ -27,7 +27,9 @@ async def test_a_kind_that_is_both_tagged_and_under_holding_is_watched_once(monk
 
     monkeypatch.setattr(watches, "Watcher", ListsOneObject)
     term = Mock(config=config(scope_config(resources=["configmaps", WIDGETS])), writer=Mock(flush=AsyncMock()))
-    tagger, unserved, holders = Mock(), Mock(), {WIDGETS: Mock(), GADGETS: Mock()}
+    tagger = Mock()
+    unserved = Mock()
+    holders = {WIDGETS: Mock(), GADGETS: Mock()}
     under_test = watches.Watches(term, tagger, Mock(holders=holders), unserved)
     under_test.configure()
     async with asyncio.TaskGroup() as group:

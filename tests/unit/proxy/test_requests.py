@@ -1,3 +1,5 @@
+"""How the proxy parses a request: which collection a read is for, and in which namespace a write is fenced."""
+
 from urllib.parse import quote
 
 import pytest

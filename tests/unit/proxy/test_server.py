@@ -1,3 +1,5 @@
+"""The watchdog that ends a proxy whose event loop is blocked. Each test runs it in a process of its own."""
+
 import subprocess
 import sys
 
@@ -20,7 +22,8 @@ def run(statement):
 
 def test_a_proxy_that_hangs_exits_and_says_where():
     ended = run("time.sleep(50)")
-    assert (ended.returncode, "line 8 in main" in ended.stderr) == (1, True)
+    assert ended.returncode == 1
+    assert "line 8 in main" in ended.stderr
 
 
 def test_a_proxy_that_only_waits_goes_on():

@@ -26,11 +26,13 @@ ADD = [{"op": "add", "path": "/metadata/labels", "value": {"scope.nsgate.dev/dem
 
 
 def patch_of(answer):
-    return json.loads(base64.b64decode(answer["response"].get("patch", "W10=")))
+    return json.loads(base64.b64decode(answer["response"]["patch"]))
 
 
 @pytest.fixture
 def webhook(aiohttp_client, aiohttp_raw_server):
+    """Starts the handler, for which every namespace has the given labels, and returns a client of it."""
+
     async def start(namespace_labels=MEMBER):
         async def find_facts(*_):
             return Facts(read_config(str(CONFIG)), SYSTEM_NS, namespace_labels)
@@ -49,7 +51,8 @@ async def test_a_recorded_review_gets_its_recorded_answer(webhook, name):
 
 
 async def test_v1beta1_is_answered_in_kind(webhook):
-    reply = await (await webhook()).post("/mutate", json={**CREATE, "apiVersion": "admission.k8s.io/v1beta1"})
+    client = await webhook()
+    reply = await client.post("/mutate", json={**CREATE, "apiVersion": "admission.k8s.io/v1beta1"})
     answer = await reply.json()
     assert (answer["apiVersion"], patch_of(answer)) == ("admission.k8s.io/v1beta1", ADD)
 
@@ -58,11 +61,15 @@ async def test_v1beta1_is_answered_in_kind(webhook):
 @pytest.mark.parametrize(("extra", "status"), [(0, 200), (1, 413)])
 async def test_bodies_are_taken_up_to_32_mib(webhook, extra, status, chunked):
     body = json.dumps(CREATE).encode().ljust(MAX_BYTES + extra)
-    assert (await (await webhook()).post("/mutate", data=io.BytesIO(body), chunked=chunked)).status == status
+    client = await webhook()
+    reply = await client.post("/mutate", data=io.BytesIO(body), chunked=chunked)
+    assert reply.status == status
 
 
 async def test_a_client_that_asks_before_it_sends_is_told_to_go_on(webhook):
-    assert patch_of(await (await (await webhook()).post("/mutate", json=CREATE, expect100=True)).json()) == ADD
+    client = await webhook()
+    reply = await client.post("/mutate", json=CREATE, expect100=True)
+    assert patch_of(await reply.json()) == ADD
 
 
 @pytest.mark.parametrize(
@@ -70,7 +77,9 @@ async def test_a_client_that_asks_before_it_sends_is_told_to_go_on(webhook):
     [("POST", "/mutate/demo/inside?timeout=5s", 200), ("GET", "/mutate", 405), ("POST", "/mutate/demo", 404)],
 )
 async def test_only_posts_to_its_routes_are_reviews(webhook, method, target, status):
-    assert (await (await webhook()).request(method, target, json=CREATE)).status == status
+    client = await webhook()
+    reply = await client.request(method, target, json=CREATE)
+    assert reply.status == status
 
 
 @pytest.mark.parametrize(
@@ -91,14 +100,18 @@ async def test_only_posts_to_its_routes_are_reviews(webhook, method, target, sta
     ids=range(8),
 )
 async def test_a_malformed_request_gets_400_and_the_reason(webhook, body, reason):
-    reply = await (await webhook()).post("/validate", data=body)
-    assert (reply.status, reason in await reply.text()) == (400, True)
+    client = await webhook()
+    reply = await client.post("/validate", data=body)
+    assert reply.status == 400
+    assert reason in await reply.text()
 
 
 def places(value, at=()):
+    """Yields the path of keys to `value` and to everything in its nested mappings."""
     yield at
-    for key, inner in value.items() if isinstance(value, dict) else ():
-        yield from places(inner, (*at, key))
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from places(inner, (*at, key))
 
 
 @given(

@@ -17,11 +17,12 @@ TAG = {"scope.nsgate.dev/a": "true"}
         ("configmaps", False, TAG, {}, TAG),  # the keeper may not have stored the drain yet
         ("configmaps", True, None, TAG, {}),
         ("configmaps", False, None, TAG, dict.fromkeys(TAG)),
-        ("services", True, TAG, {}, TAG),  # which holds no drain, and must not look deleted either
+        ("services", True, TAG, {}, TAG),  # a Service holds no drain, but must not look deleted either
         ("services", True, None, TAG, {}),
     ],
 )
 def test_every_object_keeps_its_tag_while_objects_hold_a_drain(resource, held, old, new, change):
+    """`old` and `new` are the object's labels, and `old` is None for a create. In `change`, None removes a label."""
     request = Request(
         operation="CREATE" if old is None else "UPDATE",
         resource=Resource("", resource),

@@ -1,3 +1,5 @@
+"""`WorkQueue`: when a key is worked on, how a failure is retried, and how many workers run at once."""
+
 import asyncio
 from contextlib import asynccontextmanager
 
@@ -9,15 +11,17 @@ from nsgate.core.base.tasks import together
 
 
 @asynccontextmanager
-async def running(thing):
+async def running(queue):
+    """Runs `queue.run()` in the background for the length of the block."""
     async with asyncio.timeout(30), asyncio.TaskGroup() as group:
-        task = group.create_task(thing.run())
-        yield thing
+        task = group.create_task(queue.run())
+        yield queue
         task.cancel()
 
 
 async def test_a_key_added_while_it_runs_runs_once_more_afterwards():
-    events, proceed = asyncio.Queue(), asyncio.Event()
+    events = asyncio.Queue()
+    proceed = asyncio.Event()
 
     async def work(key):
         events.put_nowait(key)
@@ -51,13 +55,19 @@ async def fail(error=RuntimeError):
 
 @pytest.mark.parametrize("failure", [fail, lambda: fail(asyncio.CancelledError), lambda: together(fail())])
 async def test_a_failing_key_backs_off_alone(failure, monkeypatch):
-    counts, done = [], asyncio.Event()
-    monkeypatch.setattr("nsgate.core.base.queue.backoff", lambda failures, _: counts.append(failures) or 0.001)
+    history = []  # the number of failures at each backoff, and "good" where that key was worked on
+    done = asyncio.Event()
+
+    def short_backoff(failures, _ceiling):
+        history.append(failures)
+        return 0.001
+
+    monkeypatch.setattr("nsgate.core.base.queue.backoff", short_backoff)
 
     async def work(key):
         if key == "good":
-            counts.append(key)
-        elif len(counts) < 4:
+            history.append(key)
+        elif len(history) < 4:
             await failure()
         else:
             done.set()
@@ -66,15 +76,18 @@ async def test_a_failing_key_backs_off_alone(failure, monkeypatch):
         queue.add("bad")
         queue.add("good")
         await done.wait()
-    assert counts == [1, "good", 2, 3]
+    assert history == [1, "good", 2, 3]
 
 
 async def test_fewer_workers_take_effect_as_calls_end():
-    started, proceed, busy, counts = asyncio.Queue(), asyncio.Event(), set(), []
+    started = asyncio.Queue()
+    proceed = asyncio.Event()
+    busy = set()
+    busy_counts = []
 
     async def work(key):
         busy.add(key)
-        counts.append(len(busy))
+        busy_counts.append(len(busy))
         started.put_nowait(key)
         await proceed.wait()
         await asyncio.sleep(0)
@@ -87,7 +100,7 @@ async def test_fewer_workers_take_effect_as_calls_end():
         queue.resize(1)
         proceed.set()
         assert [await started.get() for _ in range(3)] == [3, 4, 5]
-    assert counts == [1, 2, 3, 1, 1, 1]
+    assert busy_counts == [1, 2, 3, 1, 1, 1]
 
 
 async def test_work_that_never_waits_leaves_room_for_others_and_keeps_the_queues_context():

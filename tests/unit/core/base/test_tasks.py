@@ -1,3 +1,5 @@
+"""How a `Supervisor` restarts and stops its tasks, and that the helpers for tasks lose no cancellation."""
+
 import asyncio
 from contextlib import asynccontextmanager
 
@@ -7,19 +9,21 @@ from nsgate.core.base.tasks import Supervisor, alongside, together, with_timeout
 
 
 @asynccontextmanager
-async def running(thing):
+async def running(supervisor):
+    """Runs `supervisor.run()` in the background for the length of the block."""
     async with asyncio.timeout(30), asyncio.TaskGroup() as group:
-        task = group.create_task(thing.run())
-        yield thing
+        task = group.create_task(supervisor.run())
+        yield supervisor
         task.cancel()
 
 
-async def fail(error=RuntimeError):
-    raise error
+async def fail():
+    raise RuntimeError
 
 
 async def test_a_supervisor_restarts_what_fails_and_never_overlaps_a_key():
-    events, failed = asyncio.Queue(), []
+    events = asyncio.Queue()
+    failed = []
 
     async def work(key):
         events.put_nowait(f"start {key}")
@@ -34,10 +38,10 @@ async def test_a_supervisor_restarts_what_fails_and_never_overlaps_a_key():
 
     before = asyncio.all_tasks()
     async with running(Supervisor(work)) as supervisor:
-        supervisor.want("a")
+        supervisor.want(["a"])
         assert [await events.get() for _ in range(2)] == ["start a", "start a"]
-        supervisor.want("")
-        supervisor.want("a")
+        supervisor.want([])
+        supervisor.want(["a"])
         assert [await events.get() for _ in range(2)] == ["stop a", "start a"]
     assert (await events.get(), asyncio.all_tasks()) == ("stop a", before)
 
@@ -53,7 +57,7 @@ async def test_a_supervisor_stops_even_work_that_fails_as_it_is_cancelled():
             raise RuntimeError
 
     async with running(Supervisor(work)) as supervisor:
-        supervisor.want("a")
+        supervisor.want(["a"])
         assert await started.get() == "a"
     assert started.empty()
 

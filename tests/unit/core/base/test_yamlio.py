@@ -1,3 +1,5 @@
+"""Any string comes back from YAML as the same string, even one that looks like a number or a boolean."""
+
 from hypothesis import given
 from hypothesis import strategies as st
 

@@ -1,4 +1,7 @@
-"""The recorder's throttling. The integration tests show the Events themselves on a real API server."""
+"""How the `Recorder` throttles and orders Events, against a fake API client.
+
+The integration tests show the Events themselves on a real API server.
+"""
 
 import asyncio
 from contextlib import asynccontextmanager

@@ -1,3 +1,5 @@
+"""How label selectors are parsed, and which labels they match."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st

@@ -1,3 +1,5 @@
+"""Which edits of a scope move more namespaces than its brake allows, and which only opt one namespace out."""
+
 import pytest
 
 from nsgate.core.model.brake import MembershipRule, exceeds, opted_out
@@ -21,6 +23,7 @@ OLD, NEW = (MembershipRule(Namespaces.model_validate({"selector": text}), None) 
     ],
 )
 def test_joins_and_leaves_count_together_but_one_namespace_by_name_never_does(limit, new, before, after, too_much):
+    """Each letter of `before` and `after` is one member."""
     assert exceeds(limit, OLD, new, {*before}, {*after}) == too_much
 
 

@@ -1,10 +1,12 @@
+"""How long a drain waits for an operator's clean-up. Each test gives the namespace's objects as a function of time."""
+
 import pytest
 
 from nsgate.core.model.clean_up import Census, CleanUp
 
 
 def wait(census_at, *, is_expected=True):
-    """Looks once a second. Returns when the drain may end, and whether the limit ended the wait."""
+    """Takes a census each second. Returns the second at which the drain may end, and whether the limit ended it."""
     clean_up = CleanUp(0, is_expected=is_expected)
     end = next(now for now in range(1000) if not clean_up.seconds_left(census_at(now), now))
     return end, clean_up.is_cut_short

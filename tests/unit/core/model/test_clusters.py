@@ -1,3 +1,5 @@
+"""Which fields of a remote cluster's kubeconfig Secret are refused, without its token being quoted."""
+
 import base64
 import json
 
@@ -8,7 +10,7 @@ from nsgate.core.model.clusters import read_secret
 
 
 @pytest.mark.parametrize(
-    ("where", "who", "message"),
+    ("cluster_fields", "user_fields", "message"),
     [
         ({}, {"exec": {"command": "sh"}}, 'it would run "sh"'),
         ({}, {"exec": {"command": "aws", "env": [{"name": "LD_PRELOAD", "value": "x"}]}}, 'may not set "LD_PRELOAD"'),
@@ -26,8 +28,11 @@ from nsgate.core.model.clusters import read_secret
         ({"server": ["x"]}, {}, "is not text"),
     ],
 )
-def test_a_secret_may_hold_only_the_allowed_fields(where, who, message):
-    kubeconfig = Context("c", {"server": "https://127.0.0.1", **where}, {"token": "hunter2", **who}, None).document()
+def test_a_secret_may_hold_only_the_allowed_fields(cluster_fields, user_fields, message):
+    context = Context("c", {"server": "https://127.0.0.1", **cluster_fields}, {"token": "hunter2", **user_fields}, None)
+    kubeconfig = context.document()
     secret = {"metadata": {"name": "c"}, "data": {"kubeconfig": base64.b64encode(json.dumps(kubeconfig).encode())}}
     found = read_secret("nsgate", secret, ["aws"])
-    assert (found.kubeconfig, message in found.problem, "hunter2" in repr(found)) == (None, True, False)
+    assert found.kubeconfig is None
+    assert message in found.problem
+    assert "hunter2" not in repr(found)

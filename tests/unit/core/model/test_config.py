@@ -1,3 +1,5 @@
+"""How a config is read and written, and what each mistake is told. Most tests edit CLEAN, a valid config."""
+
 import json
 
 import pytest
@@ -22,6 +24,7 @@ scopes:
 
 
 def error(text):
+    """Returns the message with which a config is refused."""
     with pytest.raises(Problem) as caught:
         config(text)
     return str(caught.value)
@@ -121,11 +124,9 @@ def test_every_key_survives_the_trip_through_the_config_map():
         )
     )
     assert config(dump_config(full)) == full
-    assert (seconds_of(full.scopes[0].drain.timeout), full.scopes[0].tagged, full.scopes[0].namespaced) == (
-        5400,
-        ("secrets",),
-        ("pods",),
-    )
+    scope = full.scopes[0]
+    assert seconds_of(scope.drain.timeout) == 5400
+    assert (scope.tagged, scope.namespaced) == (("secrets",), ("pods",))
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+"""The decisions of a drain, as pure functions: a namespace's next state, and what the drain waits for."""
+
 import itertools
 
 import pytest
@@ -17,6 +19,8 @@ from nsgate.core.model.drain import (
 )
 from support import config, scope_config
 
+# The columns are: the state; whether the namespace is a member; the other facts, where "ending" means that the
+# namespace is being deleted; the result of checking its objects, or "-" if they were not checked; and the next state.
 TABLE = """
     OUT       member   drains         -          MEMBER
     OUT       left     drains         -          OUT
@@ -57,8 +61,9 @@ def test_each_state_leads_where_the_table_says(row):
 
 
 def test_without_a_look_a_second_review_changes_nothing():
-    for state, member, *switches in itertools.product(State, (True, False, None), *[(True, False)] * 3):
-        facts = Facts(member, *switches)
+    all_facts = itertools.product((True, False, None), (True, False), (True, False), (True, False))
+    for state, values in itertools.product(State, all_facts):
+        facts = Facts(*values)
         once = next_state(state, facts)
         assert next_state(once, facts) is once
 

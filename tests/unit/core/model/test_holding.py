@@ -1,4 +1,7 @@
-"""The rule `namespaces.holding`: what the config takes, and whom the keeper's list admits."""
+"""The rule `namespaces.holding`: which configs are refused, and which namespaces the keeper's lists make members.
+
+The last test is about the scopes as they are published, which must name no namespace.
+"""
 
 import pytest
 
@@ -35,9 +38,11 @@ def test_a_rule_that_cannot_work_is_refused_with_the_reason(namespaces, more, me
 
 
 def members(namespaces, stored):
+    """Returns the members under the rule `namespaces`, where `stored` is the data of the keeper's status."""
     loaded = config(dump_config(config(scope_config(namespaces=namespaces))))
     [scope] = loaded.scopes
-    listed = brake.in_force(loaded, {}, Status(stored))[1].get(scope.namespaces.live_list)
+    _, lists = brake.in_force(loaded, {}, Status(stored))
+    listed = lists.get(scope.namespaces.live_list)
     candidates = ["a", "b", "c", "kube-system", SYSTEM_NS]
     return [name for name in candidates if is_member(scope, name, {"team": name}, SYSTEM_NS, listed)]
 

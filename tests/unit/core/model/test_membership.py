@@ -1,3 +1,5 @@
+"""Which namespaces the names and globs under `namespaces.names` make members."""
+
 import pytest
 
 from nsgate.core.model.membership import is_member
@@ -16,6 +18,5 @@ from support import SYSTEM_NS, config, scope_config
 )
 def test_empty_means_none_and_system_namespaces_need_their_exact_name(names, members):
     scope = config(scope_config(namespaces={"names": names})).scopes[0]
-    assert [
-        ns for ns in ("team-a", "team-b", "kube-system", SYSTEM_NS) if is_member(scope, ns, {}, SYSTEM_NS)
-    ] == members
+    candidates = ("team-a", "team-b", "kube-system", SYSTEM_NS)
+    assert [name for name in candidates if is_member(scope, name, {}, SYSTEM_NS)] == members

@@ -1,33 +1,31 @@
+"""How the config reads a Metacontroller DecoratorController: the fields that it refuses, and the hooks' addresses."""
+
 import json
 
 import pytest
 
 from nsgate.core.base.errors import Problem
-from support import (
-    config,
-)
+from support import config
 
 NAMESPACES = {"apiVersion": "v1", "resource": "namespaces"}
 
 
-def manifest(name, url, hooks=("sync",), method="InPlace", hook=None, **spec):
+def config_with(hooks=("sync",), hook=None, **spec):
+    """Returns a config with one decorator. `hook` is merged into each hook, and `spec` into the manifest's spec."""
     spec = {
         "resources": [NAMESPACES],
-        "attachments": [{"apiVersion": "v1", "resource": "configmaps", "updateStrategy": {"method": method}}],
-        "hooks": {key: {"webhook": {"url": f"{url}/{name}/{key}", "timeout": "2s"}, **(hook or {})} for key in hooks},
+        "attachments": [{"apiVersion": "v1", "resource": "configmaps", "updateStrategy": {"method": "InPlace"}}],
+        "hooks": {key: {"webhook": {"url": f"http://x/d/{key}", "timeout": "2s"}, **(hook or {})} for key in hooks},
         **spec,
     }
-    return {
+    manifest = {
         "apiVersion": "metacontroller.k8s.io/v1alpha1",
         "kind": "DecoratorController",
-        "metadata": {"name": name},
+        "metadata": {"name": "d"},
         "spec": spec,
     }
-
-
-def config_of(scope, *decorators, **keys):
-    scopes = [{"name": scope, "namespaces": {"selector": f"{scope}=true"}, **keys}]
-    return json.dumps({"version": 1, "scopes": scopes, "decorators": [{"scope": scope, **keys} for keys in decorators]})
+    scopes = [{"name": "a", "namespaces": {"selector": "a=true"}}]
+    return config(json.dumps({"version": 1, "scopes": scopes, "decorators": [{"scope": "a", "controller": manifest}]}))
 
 
 @pytest.mark.parametrize(
@@ -43,7 +41,7 @@ def config_of(scope, *decorators, **keys):
 )
 def test_what_is_not_supported_is_refused_by_name(change, message):
     with pytest.raises(Problem, match=message):
-        config(config_of("a", {"controller": manifest("d", "http://x", **change)}))
+        config_with(**change)
 
 
 @pytest.mark.parametrize(
@@ -55,5 +53,5 @@ def test_what_is_not_supported_is_refused_by_name(change, message):
     ],
 )
 def test_a_hook_is_addressed_by_url_or_service(webhook, address):
-    [decorator] = config(config_of("a", {"controller": manifest("d", "", hook={"webhook": webhook})})).decorators
+    [decorator] = config_with(hook={"webhook": webhook}).decorators
     assert decorator.controller.spec.hooks.sync.webhook.address("kubeflow") == address

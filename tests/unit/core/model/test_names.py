@@ -1,3 +1,5 @@
+"""How the text of a live list is parsed into namespace names and globs."""
+
 import re
 
 import pytest

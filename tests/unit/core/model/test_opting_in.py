@@ -1,3 +1,5 @@
+"""The hints for a namespace whose label nearly matches a scope's selector."""
+
 import pytest
 
 from nsgate.core.model.opting_in import near_misses

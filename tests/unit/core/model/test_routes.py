@@ -1,3 +1,5 @@
+"""Which routes out of a scope a refused request needs, and that the manual describes every route."""
+
 import pytest
 
 from nsgate.core.model.routes import BY_NAME, routes_needed_by

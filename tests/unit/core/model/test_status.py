@@ -1,3 +1,5 @@
+"""How the keeper's status is stored in its ConfigMap and read back, also when it is large enough to be compressed."""
+
 import json
 import random
 
@@ -5,7 +7,7 @@ from nsgate.core.model.status import UNNAMED, KeeperProblem, Status
 
 
 def drains(count):
-    """Of namespaces with the longest names, which do not compress."""
+    """Returns status data with `count` drains. The namespaces have long random names, which compress badly."""
     dice = random.Random(0)
     names = sorted(dice.randbytes(32).hex()[:63] for _ in range(count))
     since = (f"2026-01-01T00:{dice.randrange(60):02}:{dice.uniform(0, 59):06.3f}+00:00" for _ in names)
@@ -14,7 +16,8 @@ def drains(count):
 
 
 def test_ten_thousand_drains_fit_and_open_whole():
-    stored = Status({}).stored_after(data := drains(10_000))
+    data = drains(10_000)
+    stored = Status({}).stored_after(data)
     assert sum(map(len, stored.values())) < 700 << 10
     assert (Status(stored).data, len(Status(stored).draining("a"))) == (data, 10_000)
 
@@ -33,7 +36,10 @@ def test_a_release_counts_for_its_own_drain_and_says_whether_the_operator_is_awa
     since = "2026-12-25T08:00:00.000+00:00"
 
     def read(release, **replacing):
-        status = Status({"release.a.team": release, **({"replacing.a": json.dumps(replacing)} if replacing else {})})
+        data = {"release.a.team": release}
+        if replacing:
+            data["replacing.a"] = json.dumps(replacing)
+        status = Status(data)
         return status.is_released("a", "team", since), status.is_operator_away("a", "team")
 
     assert read(since) == (True, False)

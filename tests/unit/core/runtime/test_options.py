@@ -1,3 +1,5 @@
+"""How a process takes its options from flags and from NSGATE_* variables."""
+
 import pytest
 
 from nsgate.core.base.errors import Problem
@@ -5,13 +7,8 @@ from nsgate.core.runtime.options import ControllerOptions
 
 
 def test_a_flag_beats_its_variable_and_an_empty_variable_is_unset(monkeypatch):
-    for name, value in {
-        "WORKERS": "3",
-        "LEASE": "theirs",
-        "LOG_LEVEL": "",
-        "NAMESPACED": "1",
-        "ALLOW_EXEC": "a b",
-    }.items():
+    variables = {"WORKERS": "3", "LEASE": "theirs", "LOG_LEVEL": "", "NAMESPACED": "1", "ALLOW_EXEC": "a b"}
+    for name, value in variables.items():
         monkeypatch.setenv(f"NSGATE_{name}", value)
     options = ControllerOptions.resolve(lease="mine", allow_exec=[])
     assert (options.workers, options.lease, options.log_level) == (3, "mine", None)

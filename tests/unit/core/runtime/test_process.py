@@ -1,4 +1,4 @@
-"""What reaches a process's log from its event loop."""
+"""Which errors of the event loop reach a process's log. The connections are TLS over a socket pair."""
 
 import asyncio
 import socket
@@ -27,8 +27,9 @@ def logged(caplog, monkeypatch):
 
 
 def connect(protocol):
-    """To a server that greets and then waits for the end."""
-    (near, far), (server, _) = socket.socketpair(), loopback_tls()
+    """Connects `protocol` to a TLS server in a thread, which sends a greeting and waits for the connection to end."""
+    near, far = socket.socketpair()
+    server, _ = loopback_tls()
     client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     client.check_hostname, client.verify_mode = False, ssl.CERT_NONE
 
@@ -50,13 +51,15 @@ def test_a_request_that_is_cancelled_at_any_step_of_its_handshake_logs_no_error(
                 time.sleep(0.01)  # a busy process, so the server has answered by the next step
             connecting.cancel()
             with suppress(asyncio.CancelledError):
-                (await connecting)[0].abort()
+                transport, _ = await connecting
+                transport.abort()
 
     assert logged(main()) == []
 
 
 def test_a_fault_of_our_own_on_a_connection_is_logged(logged):
-    fault, lost = RuntimeError("the handler is closed"), asyncio.Event()
+    fault = RuntimeError("the handler is closed")
+    lost = asyncio.Event()
 
     class Faulty(asyncio.Protocol):
         def data_received(self, _):

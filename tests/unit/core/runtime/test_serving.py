@@ -1,3 +1,5 @@
+"""The server for probes and metrics, which runs in a thread of its own. It listens on a local port."""
+
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
@@ -15,7 +17,8 @@ def blocking_get(url):
 
 
 async def test_probes_are_answered_from_a_thread_while_the_loop_is_busy():
-    health, address = Health(), f"127.0.0.1:{unused_port()}"
+    health = Health()
+    address = f"127.0.0.1:{unused_port()}"
     async with listening_in_thread(health.app(), address, "--health-address"):
         assert blocking_get(f"http://{address}/healthz") == blocking_get(f"http://{address}/readyz") == b"ok\n"
         health.needs["the config"] = lambda: False

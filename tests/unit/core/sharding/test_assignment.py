@@ -1,3 +1,9 @@
+"""How namespaces are assigned to a sharded operator's replicas, which replicas count as live, and the config for it.
+
+`spaces` and `pods` give the labels of each namespace and of each replica. CANARY sends the namespaces with ring=first
+to the replicas with track=new.
+"""
+
 from collections import Counter
 
 import pytest
@@ -21,17 +27,20 @@ replicas = st.dictionaries(names, st.sampled_from([{}, NEW]), min_size=1, max_si
 
 
 @given(namespaces, replicas, st.booleans())
-def test_each_namespace_has_one_live_replica_whatever_their_order(spaces, pods, pinned):
-    assigned = assign(spaces, pods, [CANARY] * pinned)
+def test_each_namespace_has_one_live_replica_whatever_their_order(spaces, pods, has_canary):
+    canaries = [CANARY] if has_canary else []
+    assigned = assign(spaces, pods, canaries)
     assert assigned.keys() == spaces.keys() and {*assigned.values()} <= pods.keys()
-    assert assigned == assign(dict(reversed(spaces.items())), dict(reversed(pods.items())), [CANARY] * pinned)
+    assert assigned == assign(dict(reversed(spaces.items())), dict(reversed(pods.items())), canaries)
     assert assign(spaces, {}) == {}
 
 
 @given(namespaces, replicas, st.sampled_from([{}, NEW]), st.booleans())
-def test_a_replica_that_joins_or_goes_moves_only_its_own_share(spaces, pods, labels, pinned):
+def test_a_replica_that_joins_or_goes_moves_only_its_own_share(spaces, pods, labels, has_canary):
+    canaries = [CANARY] if has_canary else []
     pods = {**pods, "stable": {}}
-    without, with_it = (assign(spaces, replicas, [CANARY] * pinned) for replicas in (pods, {**pods, "joiner": labels}))
+    without = assign(spaces, pods, canaries)
+    with_it = assign(spaces, {**pods, "joiner": labels}, canaries)
     assert all(with_it[name] in (without[name], "joiner") for name in spaces)
 
 
@@ -43,7 +52,8 @@ def test_other_namespaces_coming_and_going_move_none(spaces, pods):
 @given(namespaces, replicas)
 def test_canaries_get_their_namespaces_and_no_others_unless_one_side_has_no_replica(spaces, pods):
     assigned = assign({**spaces, CLUSTER_SCOPED: {"ring": "first"}}, pods, [CANARY])
-    if len({*map(bool, pods.values())}) == 2:
+    has_both_tracks = NEW in pods.values() and {} in pods.values()
+    if has_both_tracks:
         assert all(bool(pods[assigned[name]]) == bool(labels) for name, labels in spaces.items())
         assert not pods[assigned[CLUSTER_SCOPED]]
     else:
@@ -72,7 +82,8 @@ def test_releases_agree_on_the_assignment():
     ],
 )
 def test_a_replica_lives_by_its_watches_and_any_lease_wherever_they_pass(seen, alive):
-    assert live_replicas(GateRecord.decode(GateRecord({"r": report}).encode()) for report in seen) == ["r"] * alive
+    records = [GateRecord.decode(GateRecord({"r": report}).encode()) for report in seen]
+    assert live_replicas(records) == (["r"] if alive else [])
 
 
 def test_both_forms_of_a_viewer_are_written_back_as_they_came():

@@ -20,6 +20,7 @@ LIVENESS = {replica: Liveness(True, True, True, {f"/leases/{replica}": replica[-
 
 
 def patched(entries, patch):
+    """Applies a merge patch, in which None removes a key."""
     return {key: entry for key, entry in {**entries, **patch}.items() if entry}
 
 
@@ -35,7 +36,7 @@ class SharedLayout:
 
 
 class WholeLayout:
-    """How a release does that keeps each gate's whole record in the gate's key."""
+    """How an earlier release reads and writes the ConfigMap: each gate's whole record is under that gate's key."""
 
     def read(self, entries):
         return {key: GateRecord.decode(split_entry(entry)[1]) for key, entry in entries.items()}, entries
@@ -87,7 +88,8 @@ records = st.builds(GateRecord, claims=claims, waiting=claims, stopped=st.boolea
 
 @given(st.lists(st.tuples(st.sampled_from(["new1", "new2", "old"]), st.none() | records)))
 def test_each_gates_record_reads_back_as_it_was_last_written(writes):
-    state, expected = ShardMap({}), {}
+    state = ShardMap({})
+    expected = {}
     for now, (gate, record) in enumerate(writes):
         layout = WholeLayout() if gate == "old" else SharedLayout()
         state = ShardMap(layout.write(state.entries, {gate: record}, now), state)
@@ -123,8 +125,12 @@ def step(gate, layout, entries, wanted, now):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_gates_of_both_releases_that_come_go_and_disagree_never_admit_two_replicas(seed):
-    dice, namespaces = random.Random(seed), {f"n{number}": {} for number in range(6)}
-    entries, gates, paused_until, owners = {}, {}, {}, set()
+    dice = random.Random(seed)
+    namespaces = {f"n{number}": {} for number in range(6)}
+    entries = {}
+    gates = {}  # each gate, with the layout of its release
+    paused_until = {}
+    ever_admitted = set()  # pairs of a namespace and a replica
     for now in range(600):
         if len(gates) < 3:
             gates[Gate(f"{now:012x}")] = dice.choice([SharedLayout(), WholeLayout()])
@@ -135,20 +141,23 @@ def test_gates_of_both_releases_that_come_go_and_disagree_never_admit_two_replic
                 wanted = assign(namespaces, {replica: {} for replica in dice.sample(REPLICAS[:3], 2)})
                 entries = step(gate, layout, entries, wanted, now)
             admitted = {claim for other in gates for claim in other.held.items() if other.admits(*claim, now)}
-            assert len(dict(admitted)) == len(admitted)
-            owners |= admitted
+            assert len(dict(admitted)) == len(admitted)  # no namespace appears twice
+            ever_admitted |= admitted
         if dice.random() < 0.03:
             del gates[dice.choice(list(gates))]
-    assert len(owners) >= 2 * len(namespaces)
+    assert len(ever_admitted) >= 2 * len(namespaces)
 
 
 @pytest.mark.parametrize(("first", "second"), [(SharedLayout(), WholeLayout()), (WholeLayout(), SharedLayout())])
 def test_a_gate_takes_over_from_one_of_the_other_release_only_once_that_is_silent(first, second):
-    holder, newcomer, entries = Gate("0a"), Gate("0b"), {}
+    holder, newcomer = Gate("0a"), Gate("0b")
+    entries = {}
     for now in range(40):
         entries = step(holder, first, entries, {"x": "r1"}, now)
         entries = step(newcomer, second, entries, {"x": "r2"}, now)
     assert (holder.held, newcomer.held) == ({"x": "r1"}, {})
+
+    # The holder falls silent.
     for now in range(40, 42 + int(DURATION)):
         entries = step(newcomer, second, entries, {"x": "r2"}, now)
     assert newcomer.held == {"x": "r2"}

@@ -1,4 +1,4 @@
-"""Telling who manages a running operator, and which CRDs are its own."""
+"""How `nsgate adopt` tells which tool manages a running operator, and which CRDs are the operator's own."""
 
 import pytest
 

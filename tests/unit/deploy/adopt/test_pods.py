@@ -34,7 +34,7 @@ def policy(namespace="ops", **spec):
 
 
 class Adopted:
-    """The output for a workload and the objects that follow it."""
+    """The manifests and the notes that an adoption gave. The first manifest is the workload."""
 
     def __init__(self, text, notes):
         self.text, self.notes = text, "\n".join(notes)
@@ -42,7 +42,7 @@ class Adopted:
         self.by_name = {obj["metadata"]["name"]: obj for obj in objects}
         self.pod = objects[0]["spec"]["template"]["spec"]
         self.env = self.pod["containers"][0].get("env", [])
-        self.lists = {entry["name"]: entry.get("value") for entry in self.env if entry["name"].upper() == "NO_PROXY"}
+        self.no_proxy = {entry["name"]: entry.get("value") for entry in self.env if entry["name"].upper() == "NO_PROXY"}
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ def test_a_pod_can_resolve_the_proxy_or_a_note_says_why_not(adopt, pod, dns_poli
 
 
 @pytest.mark.parametrize(
-    ("given", "lists"),
+    ("given", "no_proxy"),
     [
         ({"HTTPS_PROXY": "p"}, {"NO_PROXY": HOST, "no_proxy": HOST}),
         ({"https_proxy": "p", "NO_PROXY": ""}, {"NO_PROXY": HOST, "no_proxy": HOST}),
@@ -123,9 +123,9 @@ def test_a_pod_can_resolve_the_proxy_or_a_note_says_why_not(adopt, pod, dns_poli
         ({"HTTPS_PROXY": "p", "NO_PROXY": "*"}, {"NO_PROXY": "*"}),
     ],
 )
-def test_the_proxy_is_exempt_from_an_http_proxy_and_no_list_is_hidden(adopt, given, lists):
+def test_the_proxy_is_exempt_from_an_http_proxy_and_no_list_is_hidden(adopt, given, no_proxy):
     env = [{"name": name, "value": value} for name, value in given.items()]
-    assert adopt(deployment({"env": env})).lists == lists
+    assert adopt(deployment({"env": env})).no_proxy == no_proxy
 
 
 def test_a_list_from_a_key_is_extended_by_reference(adopt):
@@ -145,7 +145,7 @@ def test_a_list_from_an_optional_key_is_only_named(adopt):
 
 
 @pytest.mark.parametrize(
-    ("kind", "body", "lists"),
+    ("kind", "body", "no_proxy"),
     [
         ("ConfigMap", {"data": {"HTTPS_PROXY": "p"}}, {"NO_PROXY": HOST, "no_proxy": HOST}),
         ("ConfigMap", {"data": {"HTTPS_PROXY": "p", "no_proxy": "a"}}, {"no_proxy": f"$(no_proxy),{HOST}"}),
@@ -155,10 +155,10 @@ def test_a_list_from_an_optional_key_is_only_named(adopt):
         ("Secret", {"data": {"NO_PROXY": encoded(f"a, {HOST}".encode())}}, {}),
     ],
 )
-def test_variables_from_a_source_in_the_input_count_and_are_not_copied(adopt, kind, body, lists):
+def test_variables_from_a_source_in_the_input_count_and_are_not_copied(adopt, kind, body, no_proxy):
     reference = {"ConfigMap": "configMapRef", "Secret": "secretRef"}[kind]
     adopted = adopt(deployment({"envFrom": [{reference: {"name": "s"}}]}), manifest("v1", kind, "s", **body))
-    assert (adopted.lists, adopted.notes) == (lists, "")
+    assert (adopted.no_proxy, adopted.notes) == (no_proxy, "")
 
 
 @pytest.mark.parametrize(("prefix", "named"), [("", True), ("APP_", False)])
@@ -166,7 +166,7 @@ def test_a_source_that_the_input_lacks_is_named_and_its_list_is_not_hidden(adopt
     container = {"env": [HTTPS_PROXY], "envFrom": [{"prefix": prefix, "configMapRef": {"name": "s"}}]}
     adopted = adopt(deployment(container), manifest("v1", "ConfigMap", "s", "elsewhere", data={"NO_PROXY": "a"}))
     assert ("ConfigMap s, which the input lacks" in adopted.notes) == named
-    assert bool(adopted.lists) != named
+    assert bool(adopted.no_proxy) != named
 
 
 def test_an_isolated_pod_gets_a_policy_that_selects_no_pod_that_was_free(adopt):

@@ -1,4 +1,4 @@
-"""What holds of every rendered install."""
+"""What is true of every rendered install, and what a namespaced install refuses."""
 
 import pytest
 

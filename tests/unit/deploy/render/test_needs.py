@@ -27,6 +27,7 @@ CERT_MANAGER = [f"{plural}.cert-manager.io" for plural in ("certificates", "issu
 
 
 def adopted(**keys):
+    """Returns a config with an adopted operator's scope, in which `keys` replace those of ADOPTED."""
     return config(scope_config(**{**ADOPTED, **keys}))
 
 
@@ -60,7 +61,8 @@ def test_what_adopt_writes_gives_a_keeper_and_a_proxy_that_read_only_their_own_s
 def test_a_scope_that_uses_a_part_gets_it(keys, added):
     given = adopted(**keys)
     assert set(processes(given)) == {"keeper", "proxy", *added}
-    objects, has_webhook = render(given), "webhook" in added
+    objects = render(given)
+    has_webhook = "webhook" in added
     assert any("webhooks" in obj for obj in objects) == has_webhook
     assert bool(rules_on(objects, "webhookconfigurations")) == has_webhook
     assert dump_config(config(dump_config(given))) == dump_config(given)
@@ -70,9 +72,8 @@ def test_with_no_server_there_are_no_certificates():
     given = config(scope_config(watch="namespaced"))
     assert processes(given) == ["keeper", "controller"]
     assert rules_on(render(given), "secrets") == []
-    assert render(given, certificates=Certificates("external")) == render(
-        given, certificates=Certificates("cert-manager")
-    )
+    with_external = render(given, certificates=Certificates("external"))
+    assert with_external == render(given, certificates=Certificates("cert-manager"))
 
 
 def test_a_controller_for_another_scope_has_no_right_in_an_adopted_one():
@@ -120,10 +121,11 @@ def test_cert_manager_is_refused_as_the_issuer_when_it_is_itself_behind_the_prox
     with pytest.raises(Problem, match=r"scope a puts it behind the proxy.*render without --cert-manager"):
         render(given, certificates=Certificates("cert-manager"))
     assert '{{ fail "cert-manager cannot issue' in chart_files(given, Values())["templates/nsgate.yaml"]
+
+    # Another operator may have cert-manager's kinds in its scope.
     asks_for_certificates = adopted(resources=[WIDGETS, *CERT_MANAGER])
-    assert "Certificate" in {
-        obj["kind"] for obj in render(asks_for_certificates, certificates=Certificates("cert-manager"))
-    }
+    objects = render(asks_for_certificates, certificates=Certificates("cert-manager"))
+    assert "Certificate" in {obj["kind"] for obj in objects}
 
 
 def test_host_network_relaxes_the_namespace_only_for_a_webhook():

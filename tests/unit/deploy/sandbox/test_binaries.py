@@ -1,10 +1,11 @@
+"""How the sandbox gets Kubernetes and etcd. Nothing is downloaded, as a stub stands in for the rattler library."""
+
 from contextlib import nullcontext
 
 import pytest
 
 from nsgate.core.base.errors import Problem
 from nsgate.deploy.sandbox import _binaries
-from nsgate.deploy.sandbox.fixtures import nsgate_config, nsgate_sandbox  # noqa: F401
 
 
 def test_an_unsupported_platform_is_told_what_to_set(monkeypatch):

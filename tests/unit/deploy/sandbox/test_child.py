@@ -1,3 +1,5 @@
+"""How the sandbox's child processes deal with signals. The child is `sleep`."""
+
 import signal
 import subprocess
 import sys

@@ -1,3 +1,5 @@
+"""How the sandbox chooses ports for its servers."""
+
 import socket
 
 from nsgate.deploy.sandbox._plane import HOST, free_port

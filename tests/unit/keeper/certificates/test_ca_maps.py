@@ -1,3 +1,5 @@
+"""Which of the cluster's own CAs the keeper publishes, given its kubeconfig."""
+
 from datetime import UTC, datetime
 
 from nsgate.certs.issue import new_ca

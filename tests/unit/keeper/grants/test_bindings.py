@@ -18,10 +18,13 @@ GRANTS = [{"clusterRole": "op", "serviceAccount": "x/op"}]
     ],
 )
 def test_a_member_gets_these_bindings_and_each_is_known_again(keys, wanted):
+    """`wanted` gives each binding's role, its number of accounts, and whether a finalizer keeps it."""
     bindings = wanted_bindings(config(scope_config(**keys)).scopes[0], SYSTEM_NS)
     assert [(binding.role, len(binding.accounts), binding.outlasts) for binding in bindings] == wanted
-    for stored in (binding.manifest("ns") for binding in bindings):
-        assert (scope_of(stored), scope_of(stored | {"roleRef": {"kind": "ClusterRole", "name": "x"}})) == ("a", None)
+    for binding in bindings:
+        stored = binding.manifest("ns")
+        assert scope_of(stored) == "a"
+        assert scope_of(stored | {"roleRef": {"kind": "ClusterRole", "name": "x"}}) is None
 
 
 def test_only_listed_finalizers_hold_a_drain():

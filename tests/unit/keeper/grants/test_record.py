@@ -25,11 +25,16 @@ def test_a_namespace_enters_with_all_its_grants_and_stays_while_it_is_served():
         "edited": {**complete, first: {**complete[first], "subjects": []}},
         "lost": {},
     }
-    assert next_record({"lost", "left"}, stored.keys() - {"left"}, WANTED, stored.get) == {"complete", "lost"}
+    recorded = {"lost", "left"}
+    served = stored.keys() - {"left"}
+    assert next_record(recorded, served, WANTED, stored.get) == {"complete", "lost"}
 
 
 def entries(given, *, decided=True):
-    """What a keeper whose cache of RoleBindings has not synced would store, where "old" is recorded and has left."""
+    """Returns the change to the record that a keeper wants before it has listed the RoleBindings.
+
+    The stored record names "old", which has left. The only member is "new".
+    """
     term = Mock(config=given, process=Mock(system_ns=SYSTEM_NS), members=Mock(is_decided=lambda _: decided))
     grants = Grants(term, Mock(keeping_grants=lambda _: {"new"}), Mock())
     wanted = grants.status_entries(Status({"granted.a": "old"}))

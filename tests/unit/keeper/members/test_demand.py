@@ -1,4 +1,4 @@
-"""When a namespace goes on and off the list of those that hold a kind, in virtual time."""
+"""When a namespace goes on and off the list of the namespaces that hold a kind. The tests set the clock."""
 
 import pytest
 
@@ -6,14 +6,18 @@ from nsgate.keeper.members.demand import QUIET_SECONDS, Holders
 
 
 class Watched:
+    """A `Holders` with a clock, and a record of its callbacks. `stored` is the names that the last keeper left."""
+
     def __init__(self, stored=None):
-        self.now, self.changes, self.maybe_empty = 0, 0, []
+        self.now = 0
+        self.changes = 0
+        self.maybe_empty = []
         self.holders = Holders(stored, self._count, self.maybe_empty.append, lambda: self.now)
 
     def _count(self):
         self.changes += 1
 
-    def lists(self, *namespaces):
+    def list_objects_in(self, *namespaces):
         self.holders.list_began()
         for namespace in namespaces:
             self.holders.object_listed(namespace)
@@ -31,7 +35,7 @@ def test_nothing_is_known_before_the_first_list_ends_and_an_empty_list_is_an_ans
 def test_a_new_keeper_keeps_the_stored_names_and_maybe_empty_those_that_its_list_lacks():
     watched = Watched(frozenset({"kept", "emptied"}))
     assert watched.holders.names == ["emptied", "kept"]
-    watched.lists("kept", "new")
+    watched.list_objects_in("kept", "new")
     assert (watched.holders.names, watched.maybe_empty) == (["emptied", "kept", "new"], ["emptied"])
     assert watched.holders.seconds_until_quiet("emptied") == QUIET_SECONDS
 

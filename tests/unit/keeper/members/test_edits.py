@@ -1,4 +1,7 @@
-"""The brake, from the keeper's verdict through the status to the rule that every process goes by."""
+"""Which edits of a scope the brake holds back. The cluster has eight namespaces, all with the label team=yes.
+
+Each test follows an edit from the keeper's verdict, through the status, to the members that every process then sees.
+"""
 
 import json
 from types import SimpleNamespace
@@ -13,21 +16,26 @@ from nsgate.keeper.term import Term
 from support import config
 
 TEAMS = {f"t{number}": SimpleNamespace(labels={"team": "yes"}) for number in range(8)}
-LISTED, TYPO = {"fromConfigMap": "a"}, {"selector": "taem"}
+LISTED = {"fromConfigMap": "a"}
+TYPO = {"selector": "taem"}
 
 
 class Keeper:
-    """`edit` returns each scope's number of members, before and after the status is written."""
+    """The keeper's `Edits`, with a config, live lists and a status in memory."""
 
     def __init__(self):
         self.sources = SimpleNamespace(status=Status({}), config=config('{"version": 1, "scopes": []}'))
-        self.holding = {}
+        self.holding = {}  # the status entries that name the namespaces which hold each kind
         members = Mock()
         members.namespaces.within.return_value = TEAMS
         process = SimpleNamespace(sources=self.sources, system_ns="system", api=None)
         self.edits = Edits(Term(process, members, Mock(), Mock(), Mock()), Status({}))
 
     def edit(self, lists=(), **scopes):
+        """Replaces the live lists and the scopes, and writes the status.
+
+        Returns each scope's number of members, both before and after the status is written.
+        """
         sources = self.sources
         entries = [braked_scope(name, keys) for name, keys in scopes.items()]
         lists = {name: Names(text.split()) for name, text in dict(lists).items()}
@@ -43,12 +51,14 @@ class Keeper:
         return before, self.members()
 
     def members(self):
-        now, lists = brake.in_force(self.sources.written, self.sources.written_lists, self.sources.status)
+        in_force, lists = brake.in_force(self.sources.written, self.sources.written_lists, self.sources.status)
         labels = {name: namespace.labels for name, namespace in TEAMS.items()}
-        return [len(brake.rule_of(scope, lists).members(labels, "system", self.sources.status)) for scope in now.scopes]
+        rules = [brake.rule_of(scope, lists) for scope in in_force.scopes]
+        return [len(rule.members(labels, "system", self.sources.status)) for rule in rules]
 
 
 def braked_scope(name, keys):
+    """Returns a scope with a brake of 25%. A key that is set to None is left out."""
     scope = {"name": name, "resources": ["pods"], "brake": "25%", **keys}
     return {key: value for key, value in scope.items() if value}
 
@@ -80,7 +90,8 @@ def test_a_held_scope_holds_up_no_opt_out_from_a_list_that_it_shared():
 
 
 def test_objects_move_a_braked_scope_freely_and_an_edit_of_holding_is_held():
-    keeper, on_demand = Keeper(), {"namespaces": {"holding": ["widgets.example.com"]}}
+    keeper = Keeper()
+    on_demand = {"namespaces": {"holding": ["widgets.example.com"]}}
     for holders in ("t0", "t0", " ".join(TEAMS)):
         keeper.holding = {"holding.widgets.example.com": holders, "holding.gadgets.example.com": ""}
         assert keeper.edit(s=on_demand)[1] == [len(holders.split())]

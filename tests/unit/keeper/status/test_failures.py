@@ -1,3 +1,5 @@
+"""How the keeper logs a failure that repeats, and reports it in the status."""
+
 from unittest.mock import Mock
 
 from nsgate.core.kube.discovery import NotServed

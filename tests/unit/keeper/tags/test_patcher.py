@@ -26,6 +26,7 @@ from support import config, scope_config
     ],
 )
 def test_a_stored_object_gets_the_change_that_its_namespace_calls_for(key, value, where, change):
+    """`value` is the label's present value. `change` is its new value, None to remove it, or "nothing"."""
     term = Mock(config=config(scope_config(tag=f"{key}=true")), members=Mock(is_decided=lambda _: where != "undecided"))
     states = Mock(wants_tags=lambda *_: where == "member", is_held=lambda *_: where == "held")
     record = Mock(is_shown=lambda *_: where == "shown by the proxy")

@@ -1,4 +1,7 @@
-"""When a create with a generated name could repeat one whose answer was lost. Time is virtual."""
+"""Whether an operator's cache is fresh enough for a create with a generated name. Time is virtual.
+
+With a stale cache, such a create could repeat one whose answer was lost with another proxy.
+"""
 
 import pytest
 from unit.proxy.fence.test_state import Proxy
@@ -6,7 +9,7 @@ from unit.proxy.fence.test_state import Proxy
 from nsgate.core.model.proxy_reports import PodWatches
 from nsgate.proxy.fence.freshness import Freshness
 
-OPEN = PodWatches({"pods 0": None}, ["old"], [])
+OPEN = PodWatches({"pods 0": None}, ["old"], [])  # another proxy's report that it has a watch of Pods open
 
 
 @pytest.fixture
@@ -15,7 +18,7 @@ def proxy():
 
 
 def freshness(proxy, resource="pods"):
-    return proxy.fence.freshness(resource, proxy.clock[0])
+    return proxy.fence.freshness(resource, proxy.clock.now)
 
 
 def test_a_new_informer_and_one_that_renews_its_watch_may_create_at_once(proxy):
@@ -33,7 +36,7 @@ def test_a_cache_is_stale_from_the_loss_of_its_proxy_until_the_watch_is_back_and
     assert (freshness(proxy), freshness(proxy, "services")) == (Freshness.STALE, Freshness.FRESH)
     proxy.wait(5)
     proxy.open("pods")
-    sent_too_early = proxy.clock[0]
+    sent_too_early = proxy.clock.now
     proxy.wait(0.5)
     assert (proxy.fence.freshness("pods", sent_too_early), freshness(proxy)) == (Freshness.STALE, Freshness.FRESH)
 
@@ -41,7 +44,7 @@ def test_a_cache_is_stale_from_the_loss_of_its_proxy_until_the_watch_is_back_and
 def test_a_watch_on_another_proxy_counts_once_that_proxy_has_reported_since_the_pod_came_here(proxy):
     proxy.fence.peer_reported("other", OPEN)
     proxy.fence.requested()
-    proxy.fence.peer_reported("other", OPEN)  # written just before it died, for all that we know
+    proxy.fence.peer_reported("other", OPEN)  # the other proxy may have written this just before it died
     assert freshness(proxy) is Freshness.UNCONFIRMED
     proxy.wait(2)
     proxy.fence.peer_reported("other", OPEN)

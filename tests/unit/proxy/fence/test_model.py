@@ -1,7 +1,7 @@
 """Two fences against a model of one operator Pod, whose informers end, back off and move between the proxies.
 
 The proxies read each other's reports late, are killed, and hang. The Pod's token expires. Through all that, no write
-may pass in a namespace that one informer has in full while another, which the Pod still relies on, does not.
+may pass in a namespace that some of the Pod's informers have been sent and others have not.
 """
 
 import itertools
@@ -12,28 +12,35 @@ import pytest
 from nsgate.proxy.fence.state import FenceState
 from nsgate.proxy.fence.timings import Timings
 
-STEP = 0.25
+STEP = 0.25  # seconds
+SILENCE = 7  # the seconds without a report after which a proxy is taken for dead
 KINDS = ("pods", "services", "secrets")
 
 
 class Informer:
     def __init__(self, kind):
-        self.key, self.has = f"{kind} 0", set()
+        self.key = f"{kind} 0"
+        self.has = set()  # the namespaces that are in its cache
         self.proxy = self.watch = None
-        self.retry_at, self.backoff = 0, 1
+        self.retry_at = 0
+        self.backoff = 1
 
 
 class Proxy:
     def __init__(self, world):
-        self.name, self.is_hung = f"proxy-{next(world.numbers)}", False
+        self.name = f"proxy-{next(world.numbers)}"
+        self.is_hung = False
         self.fence = FenceState(lambda: world.now, lambda: world.served, lambda _: None, Timings(), names_pod=True)
-        self.read = {}  # the time of the last report that it has read of each other proxy
+        self.read = {}  # for each other proxy, the time of the last report that this proxy has read
 
 
 class World:
     def __init__(self, seed):
-        self.dice, self.now, self.numbers = random.Random(seed), 0.0, itertools.count()
-        self.served, self.token_works_at = set(), 0
+        self.dice = random.Random(seed)
+        self.now = 0.0
+        self.numbers = itertools.count()
+        self.served = set()
+        self.token_works_at = 0
         self.proxies = [Proxy(self), Proxy(self)]
         self.reports = {}  # the ConfigMap, with the time of each report
         self.informers = [Informer(kind) for kind in KINDS]
@@ -65,12 +72,13 @@ class World:
                 informer.retry_at = self.now + informer.backoff * self.dice.uniform(1, 2)
                 informer.backoff = min(informer.backoff * 2, 30)
                 return
-            informer.proxy, informer.backoff = self.dice.choice(self.running), 1
+            informer.proxy = self.dice.choice(self.running)
+            informer.backoff = 1
             informer.proxy.fence.requested()
             informer.watch = informer.proxy.fence.opened(informer.key, 0, informer.has)
 
     def _exchange_reports(self):
-        """Each is read one step after it is written."""
+        """Has each proxy read the others' reports from the step before, give up the silent ones, and write its own."""
         for proxy in self.running:
             for name, (at, report) in self.reports.items():
                 if name != proxy.name and proxy.read.get(name) != at:
@@ -78,7 +86,8 @@ class World:
                     proxy.fence.peer_reported(name, report)
                     if self.now >= self.token_works_at:
                         proxy.fence.heard(by_peer=True)
-        for name in [name for name, (at, _) in self.reports.items() if self.now > at + 7]:
+        silent = [name for name, (at, _) in self.reports.items() if self.now > at + SILENCE]
+        for name in silent:
             del self.reports[name]
             for proxy in self.running:
                 proxy.fence.peer_gone(name, fell_silent=True)
@@ -92,6 +101,7 @@ class World:
         informer.retry_at = self.now + (self.dice.uniform(1, 60) if failed else 0)
 
     def disturb(self):
+        """Makes one random thing happen. A killed proxy is a hung one whose connections are dropped at once."""
         what = self.dice.choice(["join", "join", "leave", "end", "fail", "token", "kill", "hang", "drop"])
         informer = self.dice.choice(self.informers)
         if what == "join" or (what == "leave" and self.served):
@@ -130,7 +140,8 @@ class World:
 
 def play(seed):
     """Returns the world, and the namespaces that were ever wrongly open."""
-    world, wrong = World(seed), set()
+    world = World(seed)
+    wrong = set()
     for _ in range(8):
         world.step()
     for _ in range(25):
@@ -145,6 +156,8 @@ def play(seed):
 def test_no_write_passes_on_a_partial_picture_and_in_the_end_all_pass(seed):
     world, wrong = play(seed)
     assert not wrong
+
+    # Once the faults stop, every fence lifts.
     world.token_works_at = 0
     world.drop_hung_connections()
     for _ in range(int(90 / STEP)):
@@ -153,7 +166,7 @@ def test_no_write_passes_on_a_partial_picture_and_in_the_end_all_pass(seed):
 
 
 @pytest.mark.parametrize(
-    ("rule", "without"),
+    ("rule", "broken"),
     [
         ("patience.Patience.is_over", lambda self, watch, others, now: now > watch.absent_since + 70),
         ("patience.Patience.seconds_for", lambda self, watch, others: 10),
@@ -161,6 +174,6 @@ def test_no_write_passes_on_a_partial_picture_and_in_the_end_all_pass(seed):
     ],
     ids=["time out of touch does not count", "a failed watch backs off", "a silent proxy's watches are taken over"],
 )
-def test_the_model_finds_a_wrong_write_when_a_rule_is_taken_out(monkeypatch, rule, without):
-    monkeypatch.setattr(f"nsgate.proxy.fence.{rule}", without)
+def test_the_model_finds_a_wrong_write_when_a_rule_is_taken_out(monkeypatch, rule, broken):
+    monkeypatch.setattr(f"nsgate.proxy.fence.{rule}", broken)
     assert any(play(seed)[1] for seed in range(40))

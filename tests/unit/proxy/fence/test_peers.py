@@ -1,3 +1,5 @@
+"""How a proxy writes its report for the other proxies. The write is a mock, and time is virtual."""
+
 import asyncio
 from unittest.mock import AsyncMock, Mock
 

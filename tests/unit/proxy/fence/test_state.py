@@ -1,6 +1,10 @@
-"""The fence's rules, one at a time, in virtual time."""
+"""The fence's rules, one at a time. The tests call a `FenceState` as the proxy would, and set its clock.
+
+A watch's key, such as "pods 0", names its resource and its selectors.
+"""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,9 +17,10 @@ class Proxy:
     """One proxy's fence for one Pod. The namespace "old" is served from the start."""
 
     def __init__(self, clock=None, served=None, names_pod=True):
-        self.clock, self.served = clock or [0.0], served or {"old"}
+        self.clock = clock or SimpleNamespace(now=0.0)
+        self.served = served or {"old"}
         self.fence = FenceState(
-            lambda: self.clock[0], lambda: self.served, lambda _: None, Timings(), names_pod=names_pod
+            lambda: self.clock.now, lambda: self.served, lambda _: None, Timings(), names_pod=names_pod
         )
 
     def join(self, namespace="new"):
@@ -23,12 +28,14 @@ class Proxy:
         self.fence.moved(namespace)
 
     def open(self, resource, stage=0):
+        """Opens a watch that has already sent the namespace "old"."""
         self.fence.requested()
         return self.fence.opened(f"{resource} 0", stage, ["old"])
 
     def wait(self, seconds, *, in_touch=True):
+        """Lets time pass. `in_touch` says whether the proxy hears from the Pod meanwhile."""
         for _ in range(int(seconds * 2)):
-            self.clock[0] += 0.5
+            self.clock.now += 0.5
             if in_touch:
                 self.fence.heard()
             self.fence.tick()
@@ -39,30 +46,37 @@ def proxy():
     return Proxy()
 
 
-@pytest.mark.parametrize(("period", "lifted"), [(0.3, 0.6), (0.2, 1.6), (0.04, 1.52)])
-def test_the_fence_stays_longer_while_writes_may_be_waiting_in_a_rate_limiter(proxy, period, lifted):
+@pytest.mark.parametrize(("period", "lifted_at"), [(0.3, 0.6), (0.2, 1.6), (0.04, 1.52)])
+def test_the_fence_stays_longer_while_writes_may_be_waiting_in_a_rate_limiter(proxy, period, lifted_at):
+    """The Pod sends a request every `period` seconds."""
     pods = proxy.open("pods")
     proxy.join()
     proxy.fence.synced(pods, "new", sent_objects=True)
     for number in range(100):
-        proxy.clock[0] = number * period
+        proxy.clock.now = number * period
         proxy.fence.requested()
         if not proxy.fence.refusal("new"):
             break
-    assert proxy.clock[0] == pytest.approx(lifted)
+    assert proxy.clock.now == pytest.approx(lifted_at)
 
 
 def test_the_operators_own_kinds_get_their_turn_once_the_others_have_settled_and_writes_pass_from_then(proxy):
     fence = proxy.fence
-    pods, ingresses, widgets = proxy.open("pods"), proxy.open("ingresses", 1), proxy.open("widgets", 2)
+    pods = proxy.open("pods")
+    ingresses = proxy.open("ingresses", stage=1)
+    widgets = proxy.open("widgets", stage=2)
     proxy.join()
     fence.deferred(ingresses, "new")
     fence.deferred(widgets, "new")
     assert fence.seconds_until_turn(ingresses, "new") == math.inf and "pods" in fence.refusal("new")
+
+    # The Pods are sent. Once they have settled, it is the Ingresses' turn.
     fence.synced(pods, "new", sent_objects=True)
     assert fence.seconds_until_turn(ingresses, "new") == 0.5
     proxy.wait(0.5)
     assert [fence.seconds_until_turn(watch, "new") for watch in (ingresses, widgets)] == [0, math.inf]
+
+    # Writes pass while the later stages are sent.
     fence.synced(ingresses, "new", sent_objects=True)
     assert (fence.refusal("new"), fence.seconds_until_turn(widgets, "new")) == (None, 0.5)
     assert not fence.has_shown_all("new")

@@ -1,4 +1,4 @@
-"""What lasts long enough for `nsgate status`, in virtual time."""
+"""Which troubles of an operator's Pod last long enough to be reported to `nsgate status`. The tests set the clock."""
 
 import pytest
 
@@ -22,26 +22,27 @@ def troubles(clock):
     return Troubles(clock)
 
 
-def told(troubles, fenced=None):
+def reported(troubles, fenced=None):
     return [(trouble.type, trouble.detail) for trouble in troubles.report("viewer", fenced or {})]
 
 
 def test_a_fence_is_told_of_once_it_has_lasted(clock, troubles):
     fenced = {"a": "your watch of pods is behind"}
-    assert told(troubles, fenced) == []
+    assert reported(troubles, fenced) == []
     clock.now = 15
-    assert told(troubles, {**fenced, "b": "new"}) == [("fenced", "a: its watch of pods is behind")]
-    assert told(troubles) == []
+    assert reported(troubles, {**fenced, "b": "new"}) == [("fenced", "a: its watch of pods is behind")]
+    assert reported(troubles) == []
 
 
 def test_a_read_that_keeps_failing_is_told_of_though_each_try_begins_well(clock, troubles):
-    for clock.now in range(16):
-        assert told(troubles) == []
+    for second in range(16):
+        clock.now = second
+        assert reported(troubles) == []
         troubles.read_worked("widgets", "a")
         troubles.read_failed("widgets", "a", "500: conversion webhook")
-    assert told(troubles) == [("unreadable", "widgets in a: 500: conversion webhook")]
+    assert reported(troubles) == [("unreadable", "widgets in a: 500: conversion webhook")]
     troubles.read_worked("widgets", "a")
-    assert told(troubles) == []
+    assert reported(troubles) == []
 
 
 def test_two_failures_with_a_recovery_between_them_are_not_one_that_lasts(clock, troubles):
@@ -49,25 +50,27 @@ def test_two_failures_with_a_recovery_between_them_are_not_one_that_lasts(clock,
     troubles.read_worked("widgets", "")
     clock.now = 30
     troubles.read_failed("widgets", "", "503")
-    assert told(troubles) == []
+    assert reported(troubles) == []
 
 
 def test_a_refused_write_lifts_once_and_is_told_of_until_it_is_repeated(clock, troubles):
     troubles.write_refused("secrets", "a")
     clock.now = 100
-    assert (troubles.take_lifted(lambda _: False), told(troubles)) == ([], [])
+    assert (troubles.take_lifted(lambda _: False), reported(troubles)) == ([], [])
     assert [troubles.take_lifted(lambda _: True) for _ in range(2)] == [["a"], []]
+
+    # The operator has 30 seconds to repeat the write. A write of another resource does not count.
     clock.now = 129
-    assert told(troubles) == []
+    assert reported(troubles) == []
     clock.now = 130
     troubles.write_passed("pods", "a")
-    assert told(troubles) == [("unrepeated", "secrets in a")]
+    assert reported(troubles) == [("unrepeated", "secrets in a")]
     troubles.write_passed("secrets", "a")
-    assert told(troubles) == []
+    assert reported(troubles) == []
 
 
 def test_a_refused_deletion_has_the_namespace_shown_anew_and_need_not_be_repeated(clock, troubles):
     troubles.write_refused("configmaps", "a", must_be_repeated=False)
     assert troubles.take_lifted(lambda _: True) == ["a"]
     clock.now = 100
-    assert told(troubles) == []
+    assert reported(troubles) == []

@@ -1,10 +1,15 @@
+"""The `Budget`, which limits the bytes of the writes that the proxy holds in memory at once."""
+
 import asyncio
 
 from nsgate.proxy.forward.budget import BUDGET_BYTES, Budget
 
 
 async def test_writes_never_hold_more_than_the_budget_and_go_in_the_order_of_arrival():
-    budget, held, peaks, order = Budget(), [], [], []
+    budget = Budget()
+    held = []  # the sizes of the writes that are inside the budget now
+    peaks = []
+    order = []
     sizes = [3 << 20, 1 << 20, 4 << 20, 1 << 18] * 25
 
     async def write(number, size):

@@ -1,4 +1,8 @@
-"""A load balancer whose API server is down accepts a connection and hangs up, and a busy process hears of it late."""
+"""What a watch or a write raises when a local server hangs up on it, and that a write is not sent twice.
+
+A load balancer does this when its API server is down: it accepts a connection and hangs up. A busy process notices
+that late.
+"""
 
 import asyncio
 import base64
@@ -22,6 +26,10 @@ from support import loopback_tls
 
 @contextmanager
 def hanging_up(handshake, reset):
+    """Yields the kubeconfig of a server that closes each connection.
+
+    With `handshake` it completes the TLS handshake first. With `reset` it closes by a TCP reset.
+    """
     tls, bundle = loopback_tls()
     tls.set_alpn_protocols(["h2", "http/1.1"])
 
@@ -55,7 +63,8 @@ async def write(api):
 @pytest.mark.parametrize("request_", [watch, write])
 def test_a_hang_up_while_connecting_is_no_answer(request_, handshake, reset):
     async def run(kubeconfig):
-        loop, logged = asyncio.get_running_loop(), []
+        loop = asyncio.get_running_loop()
+        logged = []
         loop.set_exception_handler(lambda _, context: logged.append(context))
 
         def be_busy():

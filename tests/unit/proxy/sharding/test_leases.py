@@ -1,3 +1,5 @@
+"""How the proxy renames a sharded operator's Lease, so that each of the operator's Pods has its own."""
+
 import json
 
 import pytest

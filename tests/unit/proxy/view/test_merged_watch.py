@@ -1,6 +1,8 @@
-"""The merge against a model: whatever the order of events, the client is told the truth, and its cache ends true.
+"""A `MergedWatch` between a model of the API server and a model of an operator's informer. Time is virtual.
 
-The server is a fake, as a real one cannot be made to delay one namespace's events behind another's.
+Whatever the order of events, each event that the informer gets must fit its cache, and the cache must end up equal to
+the server's objects. The server is a fake, as a real one cannot be made to delay one namespace's events behind
+another's. The namespaces "a" and "b" are served at first, and "own" is the operator's own namespace.
 """
 
 import asyncio
@@ -23,28 +25,36 @@ from nsgate.proxy.requests import parse_read
 from nsgate.proxy.view.merged_watch import MergedWatch
 from nsgate.proxy.view.upstream import Probe, Survey, Upstream
 from nsgate.proxy.view.view import View
-from support import HastyLoop, config, scope_config
+from support import config, in_virtual_time, scope_config
 
 SPACES = ["a", "b", "c"]
+NEVER_LEAVES = {"a"}
 STREAMING = "sendInitialEvents=true"
 
 
 class Server(Upstream):
-    """Each object has a `spec`, which a DELETED event must carry too."""
+    """A fake API server. Each object has a `spec`, which a DELETED event must carry too."""
 
     def __init__(self):
         super().__init__(None, CONFIG_MAPS, "", {})
-        self.log, self.compacted, self.drops = [], 0, 0
-        self.forbidden, self.delayed, self.unwatchable = {"own"}, set(), set()
+        self.log = []  # each event's type and metadata; an event's resourceVersion is its index plus one
+        self.compacted = 0  # an older version gets 410
+        self.drops = 0  # raising this ends every open watch
+        self.forbidden = {"own"}  # the namespaces that answer 403
+        self.delayed = set()  # the namespaces whose events are held back
+        self.unwatchable = set()  # the namespaces that allow a list and refuse a watch
 
     def objects(self, namespace, version=None):
+        """Returns the metadata of a namespace's objects by name, as of `version` or of now."""
         latest = {meta["name"]: (what, meta) for what, meta in self.log[:version] if meta["namespace"] == namespace}
         return {name: meta for name, (what, meta) in sorted(latest.items()) if what != "DELETED"}
 
     def write(self, namespace, name, delete=False):
-        old, version = self.objects(namespace).get(name), str(len(self.log) + 1)
+        old = self.objects(namespace).get(name)
+        version = str(len(self.log) + 1)
         meta = {"name": name, "namespace": namespace, "uid": old["uid"] if old else version, "resourceVersion": version}
-        self.log.append(("ADDED" if not old else "DELETED" if delete else "MODIFIED", meta))
+        change = "DELETED" if delete else "MODIFIED"
+        self.log.append((change if old else "ADDED", meta))
         return int(version)
 
     def _check(self, namespace, version):
@@ -60,11 +70,12 @@ class Server(Upstream):
             yield meta
 
     async def survey(self, namespace):
-        version, found = (await self.page(namespace)).version, self.objects(namespace).values()
+        version = (await self.page(namespace)).version
+        found = self.objects(namespace).values()
         return Survey(version, len(found), max((int(meta["resourceVersion"]) for meta in found), default=0))
 
     async def page(self, namespace, *, version="", token="", grown_size=0):
-        """Of two objects."""
+        """Returns a page of at most two objects."""
         await asyncio.sleep(0.01)
         at, start = json.loads(token) if token else (int(version or len(self.log)), 0)
         self._check(namespace, at)
@@ -74,7 +85,8 @@ class Server(Upstream):
 
     @asynccontextmanager
     async def watch(self, namespace, version, seconds):
-        at, drops = int(version), self.drops
+        at = int(version)
+        drops = self.drops
         self._check(namespace, at)
         if namespace in self.unwatchable:
             raise refusal(403, {})
@@ -83,7 +95,8 @@ class Server(Upstream):
             nonlocal at
             while drops == self.drops:
                 while at < len(self.log) and namespace not in self.delayed:
-                    (what, meta), at = self.log[at], at + 1
+                    what, meta = self.log[at]
+                    at += 1
                     if meta["namespace"] == namespace:
                         return json.dumps({"type": what, "object": {"metadata": meta, "spec": {}}}).encode() + b"\n"
                 await asyncio.sleep(0.1)
@@ -93,9 +106,14 @@ class Server(Upstream):
 
 
 class FakeStream:
+    """The reply to a watch, which passes each event to `put`."""
+
     def __init__(self, put):
-        self.put, self.failed, self.ending = put, False, asyncio.Event()
-        self.end, self.response = self.ending.set, SimpleNamespace(headers=CIMultiDict())
+        self.put = put
+        self.failed = False
+        self.ending = asyncio.Event()
+        self.end = self.ending.set
+        self.response = SimpleNamespace(headers=CIMultiDict())
 
     async def flushed(self):
         await asyncio.sleep(0.01)
@@ -104,19 +122,27 @@ class FakeStream:
 
 
 class World:
-    """It stands in for the scopes, the fence and the proxy's own client, and holds the operator's cache."""
+    """The operator's informer and its cache. It also stands in for the proxy's `Scopes`, `Fence` and own `Api`."""
 
     def __init__(self, **scope):
-        self.server, self.served_now = Server(), {"a", "b"}
+        self.server = Server()
+        self.served_now = {"a", "b"}
         self.server.write("outside", "x")
         self.by_name = config(scope_config(watch="namespaced", **scope)).by_name
         self.members = SimpleNamespace(get=lambda _: SimpleNamespace(terminating=False))
         client_id = ClientId("a", "system:serviceaccount:own:operator", "pod")
         self.client = Client(client_id, lambda: self.served_now, lambda: None, asyncio.get_running_loop().time)
         self.client.own_writes.track("configmaps")
-        self.cache, self.version, self.unread, self.initial = {}, "", [], {}
-        self.own_writes, self.highest, self.errors = [], 0, []
+        self.cache = {}  # each object's metadata, by namespace and name
+        self.version = ""  # the version that the informer resumes from, or "" if it must list
+        self.highest = 0  # the highest version that the informer has had
+        self.unread = []  # the events that were sent and are not in the cache yet
+        self.initial = {}  # the list that is being received, which then replaces the cache
+        self.own_writes = []  # the version and the name of each object that the operator has written in "a"
+        self.errors = []  # the status of each error that ended a watch
         self.task = asyncio.create_task(self._run_informer())
+
+    # What the proxy calls on its `Scopes`, `Fence` and `Api`
 
     def served(self, scope):
         return self.served_now
@@ -136,11 +162,14 @@ class World:
     async def page(self, *_):
         return Page(version=str(len(self.server.log)))
 
+    # The informer, and the steps of a test
+
     async def _run_informer(self):
         while True:
             start = f"resourceVersion={self.version}" if self.version else STREAMING
             read = parse_read("GET", CONFIG_MAPS.path(), f"watch=1&allowWatchBookmarks=true&{start}", {})
-            self.initial, self.stream = {}, FakeStream(lambda event: self.unread.append(json.loads(event)))
+            self.initial = {}
+            self.stream = FakeStream(lambda event: self.unread.append(json.loads(event)))
             watch = MergedWatch(View(read, self.client, self, "merged", self.server, self), self, self.stream)
             try:
                 await watch.prepare()
@@ -153,24 +182,27 @@ class World:
             await asyncio.sleep(0.1)
 
     def take_in(self):
+        """Applies the unread events to the cache, and checks each one. The first bookmark ends a list."""
         for event in self.unread:
-            meta, cache = event["object"]["metadata"], self.cache if self.version else self.initial
+            meta = event["object"]["metadata"]
+            cache = self.cache if self.version else self.initial
             if event["type"] != "BOOKMARK":
-                known = cache.pop(key := (meta["namespace"], meta["name"]), None)
+                key = (meta["namespace"], meta["name"])
+                known = cache.pop(key, None)
                 assert (event["type"] == "ADDED") == (known is None) and "spec" in event["object"], event
                 assert not known or int(known["resourceVersion"]) <= int(meta["resourceVersion"]), event
                 if event["type"] != "DELETED":
                     cache[key] = meta
             elif not self.version:
-                assert {namespace for namespace, _ in self.cache} & self.kept <= self.listed(meta), "a partial list"
+                must_be_listed = {namespace for namespace, _ in self.cache} & NEVER_LEAVES
+                assert must_be_listed <= self.listed(meta), "a partial list"
                 self.own_writes = [write for write in self.own_writes if write[0] > int(meta["resourceVersion"])]
             if self.version or event["type"] == "BOOKMARK":
-                self.cache, self.version = cache, meta["resourceVersion"]
+                self.cache = cache
+                self.version = meta["resourceVersion"]
                 self.highest = max(self.highest, int(self.version))
                 self._check_own_writes()
         self.unread = []
-
-    kept = frozenset("a")  # which never leaves
 
     def listed(self, bookmark):
         """The namespaces that are in the new list, or were truly empty at its version."""
@@ -178,12 +210,13 @@ class World:
         return empty | {namespace for namespace, _ in self.initial}
 
     def _check_own_writes(self):
-        """A controller takes its write to be in its cache, once the cache's last version has reached it."""
+        """Checks that the cache has each own write up to the cache's version, as a controller relies on that."""
         for version, name in self.own_writes:
             if version <= int(self.version):
                 assert int(self.cache.get(("a", name), {}).get("resourceVersion", 0)) >= version
 
     async def step(self, what, namespace, number):
+        """Makes one thing happen. `number`, from 0 to 3, chooses a variant, such as the object or the delay."""
         server = self.server
         if what in ("write", "delete"):
             server.write(namespace, f"o{number}", what == "delete")
@@ -194,17 +227,19 @@ class World:
                 server.write(namespace, "after")
                 await asyncio.sleep(0.05 * number)
                 write.version = version
-        elif what == "flip" and namespace not in self.kept:
+        elif what == "flip" and namespace not in NEVER_LEAVES:  # the namespace joins or leaves
             self.served_now ^= {namespace}
             self.client.note_move(namespace)
         elif what == "anew":
             self.client.show_anew.send(namespace)
-        elif what in ("forbidden", "delayed"):
+        elif what in ("forbidden", "delayed"):  # turns that fault on or off
             getattr(server, what).symmetric_difference_update([namespace])
         elif what == "drop":
-            server.drops, server.compacted = server.drops + 1, len(server.log) if number % 2 else server.compacted
+            server.drops += 1
+            if number % 2:
+                server.compacted = len(server.log)
         elif what == "timeout":
-            with suppress(AttributeError):
+            with suppress(AttributeError):  # there is no stream before the informer has started
                 self.stream.end()
         elif what == "reconnect":  # and the last few events are lost on the way
             await self.stop()
@@ -220,6 +255,7 @@ class World:
             await self.task
 
     async def settle(self, seconds=20):
+        """Lets time pass, raises any failure of the informer, and brings the cache up to date."""
         await asyncio.sleep(seconds)
         if self.task.done():
             self.task.result()
@@ -227,11 +263,6 @@ class World:
 
     def truth(self):
         return {(ns, name): meta for ns in self.served_now for name, meta in self.server.objects(ns).items()}
-
-
-def in_virtual_time(play):
-    with asyncio.Runner(loop_factory=HastyLoop) as runner:
-        runner.run(play())
 
 
 FAULTS = ["delete", "flip", "flip", "anew", "forbidden", "delayed", "drop", "timeout", "reconnect", "reconnect"]
@@ -243,6 +274,7 @@ STEPS = st.tuples(
 @settings(max_examples=200)
 @given(st.lists(STEPS, min_size=25, max_size=60))
 def test_events_are_true_and_in_order_and_the_cache_ends_true(steps):
+    @in_virtual_time
     async def play():
         world = World()
         for step in steps:
@@ -255,102 +287,105 @@ def test_events_are_true_and_in_order_and_the_cache_ends_true(steps):
         assert not any(map(world.client.fence.refusal, world.served_now))
         await world.stop()
 
-    in_virtual_time(play)
+    play()
 
 
-def test_an_expired_version_costs_a_new_list_only_if_something_has_changed():
-    async def play():
-        world = World()
-        world.server.write("a", "x")
-        await world.settle(2)
-        world.server.write("outside", "x")
-        await world.step("drop", "a", 1)
-        await world.settle()
-        assert world.errors == []
-        world.server.delayed.add("a")
-        world.server.write("a", "x", delete=True)
-        await world.step("drop", "a", 1)
-        await world.settle()
-        assert (world.errors, world.cache) == ([410], {})
-        await world.stop()
+@in_virtual_time
+async def test_an_expired_version_costs_a_new_list_only_if_something_has_changed():
+    world = World()
+    world.server.write("a", "x")
+    await world.settle(2)
 
-    in_virtual_time(play)
+    # The version expires while nothing has changed in a served namespace.
+    world.server.write("outside", "x")
+    await world.step("drop", "a", 1)
+    await world.settle()
+    assert world.errors == []
 
-
-def test_the_operators_own_objects_do_not_vanish_even_if_their_namespace_leaves_with_them():
-    async def play():
-        world = World(drain={"objects": ["configmaps"]})
-        world.server.write("b", "x")
-        await world.settle(2)
-        await world.step("flip", "b", 0)
-        await world.settle(2)
-        world.server.forbidden.add("b")
-        await world.settle()
-        [trouble] = world.client.troubles.report("viewer", {})
-        assert (list(world.cache), trouble.type) == ([("b", "x")], "stranded")
-        world.version = ""
-        await world.step("reconnect", "b", 0)
-        await world.settle(2)
-        assert (list(world.cache), set(world.errors)) == ([("b", "x")], {503})
-        world.server.forbidden.remove("b")
-        await world.step("flip", "b", 0)
-        await world.settle()
-        assert (world.cache, world.client.troubles.report("viewer", {})) == (world.truth(), [])
-        await world.stop()
-
-    in_virtual_time(play)
+    # The version expires before a deletion has been sent.
+    world.server.delayed.add("a")
+    world.server.write("a", "x", delete=True)
+    await world.step("drop", "a", 1)
+    await world.settle()
+    assert (world.errors, world.cache) == ([410], {})
+    await world.stop()
 
 
-def test_what_the_platform_puts_into_every_namespace_leaves_with_it():
-    async def play():
-        world = World(drain={"objects": ["configmaps"]})
-        world.server.write("b", "kube-root-ca.crt")
-        await world.settle(2)
-        assert list(world.cache) == [("b", "kube-root-ca.crt")]
-        await world.step("flip", "b", 0)
-        await world.settle()
-        assert (world.cache, world.errors, world.client.troubles.report("viewer", {})) == ({}, [], [])
-        await world.stop()
+@in_virtual_time
+async def test_the_operators_own_objects_do_not_vanish_even_if_their_namespace_leaves_with_them():
+    world = World(drain={"objects": ["configmaps"]})
+    world.server.write("b", "x")
+    await world.settle(2)
 
-    in_virtual_time(play)
+    # The namespace leaves, and then loses its grant.
+    await world.step("flip", "b", 0)
+    await world.settle(2)
+    world.server.forbidden.add("b")
+    await world.settle()
+    [trouble] = world.client.troubles.report("viewer", {})
+    assert (list(world.cache), trouble.type) == ([("b", "x")], "stranded")
 
+    # A new list fails, as it would leave the object out.
+    world.version = ""
+    await world.step("reconnect", "b", 0)
+    await world.settle(2)
+    assert (list(world.cache), set(world.errors)) == ([("b", "x")], {503})
 
-def test_the_viewers_own_namespace_is_polled_where_its_role_allows_a_list_and_no_watch():
-    async def play():
-        world = World()
-        world.server.forbidden, world.server.unwatchable = set(), {"own"}
-        world.server.write("own", "first")
-        await world.settle(100)
-        assert (list(world.cache), world.errors) == ([("own", "first")], [])
-        assert world.client.troubles.report("viewer", {}) == []
-        world.server.write("own", "second")
-        await world.settle(31)
-        assert (len(world.cache), world.errors) == (2, [410])
-        await world.stop()
-
-    in_virtual_time(play)
+    # The namespace joins again.
+    world.server.forbidden.remove("b")
+    await world.step("flip", "b", 0)
+    await world.settle()
+    assert (world.cache, world.client.troubles.report("viewer", {})) == (world.truth(), [])
+    await world.stop()
 
 
-def test_two_watches_with_one_key_do_not_resume_from_each_others_position():
+@in_virtual_time
+async def test_what_the_platform_puts_into_every_namespace_leaves_with_it():
+    world = World(drain={"objects": ["configmaps"]})
+    world.server.write("b", "kube-root-ca.crt")
+    await world.settle(2)
+    assert list(world.cache) == [("b", "kube-root-ca.crt")]
+    await world.step("flip", "b", 0)
+    await world.settle()
+    assert (world.cache, world.errors, world.client.troubles.report("viewer", {})) == ({}, [], [])
+    await world.stop()
+
+
+@in_virtual_time
+async def test_the_viewers_own_namespace_is_polled_where_its_role_allows_a_list_and_no_watch():
+    world = World()
+    world.server.forbidden = set()
+    world.server.unwatchable = {"own"}
+    world.server.write("own", "first")
+    await world.settle(100)
+    assert (list(world.cache), world.errors) == ([("own", "first")], [])
+    assert world.client.troubles.report("viewer", {}) == []
+    world.server.write("own", "second")
+    await world.settle(31)
+    assert (len(world.cache), world.errors) == (2, [410])
+    await world.stop()
+
+
+@in_virtual_time
+async def test_two_watches_with_one_key_do_not_resume_from_each_others_position():
     async def watch(world, server, start, sent):
         read = parse_read("GET", CONFIG_MAPS.path(), f"watch=1&allowWatchBookmarks=true&{start}", {})
         merged = MergedWatch(View(read, world.client, world, "merged", server, world), world, FakeStream(sent.append))
         await merged.prepare()
         await merged.run()
 
-    async def play():
-        world, lagging = World(), Server()
-        await world.stop()
-        lagging.log, lagging.delayed = world.server.log, {"a"}
-        twins = [asyncio.create_task(watch(world, server, STREAMING, [])) for server in (world.server, lagging)]
-        for namespace in "ab":
-            await asyncio.sleep(0.3)
-            version = world.server.write(namespace, "x")
+    world = World()
+    lagging = Server()
+    await world.stop()
+    lagging.log = world.server.log
+    lagging.delayed = {"a"}
+    twins = [asyncio.create_task(watch(world, server, STREAMING, [])) for server in (world.server, lagging)]
+    for namespace in "ab":
         await asyncio.sleep(0.3)
-        for twin in twins:
-            twin.cancel()
-            await asyncio.wait([twin])
-        with pytest.raises(ListAgain):
-            await asyncio.wait_for(watch(world, lagging, f"resourceVersion={version}", []), 10)
-
-    in_virtual_time(play)
+        version = world.server.write(namespace, "x")
+    await asyncio.sleep(0.3)
+    for twin in twins:
+        twin.cancel()
+        await asyncio.wait([twin])
+    with pytest.raises(ListAgain):
+        await asyncio.wait_for(watch(world, lagging, f"resourceVersion={version}", []), 10)

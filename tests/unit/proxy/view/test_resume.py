@@ -1,3 +1,5 @@
+"""The positions from which merged watches resume, and how a proxy that stops hands them to another proxy."""
+
 from nsgate.core.model.proxy_reports import ClientId
 from nsgate.proxy.clients import Client
 from nsgate.proxy.view.resume import Cursor, Position, Positions
@@ -12,6 +14,7 @@ def test_a_version_that_a_closed_watch_has_sent_is_not_new_to_its_twin():
 
 
 def ended_at(position):
+    """Returns the `Positions` of a Pod whose only watch has ended at `position`."""
     positions = Positions(lambda: 0, names_pod=True)
     positions.note_latest("pods 0", position)
     positions.keep_watch("pods 0", position)

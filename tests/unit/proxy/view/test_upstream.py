@@ -8,7 +8,7 @@ from nsgate.proxy.view.upstream import PAGE_BYTES, Upstream
 
 
 class Server(Upstream):
-    """Lists objects of the given sizes."""
+    """An `Upstream` whose API server is a fake, with one object for each of `sizes`, in bytes."""
 
     def __init__(self, sizes):
         super().__init__(None, CONFIG_MAPS, "", {})

@@ -1,3 +1,5 @@
+"""When `Gathering` pauses the reading of sockets, so that small events are read in batches. Time is virtual."""
+
 import asyncio
 from unittest.mock import Mock
 
@@ -8,7 +10,7 @@ from support import in_virtual_time
 
 
 class Pool:
-    """Two sockets, whose reading pauses for 20 ms."""
+    """Two mock sockets, under a `Gathering` whose pauses last 20 ms."""
 
     def __init__(self):
         self.gathering = Gathering(lambda: 0.02)
@@ -17,6 +19,7 @@ class Pool:
             self.gathering.add(socket)
 
     async def read(self, *sizes, after):
+        """Waits `after` seconds, and then reports one read for each size in bytes."""
         await asyncio.sleep(after)
         for size in sizes:
             self.gathering.note_read(size)

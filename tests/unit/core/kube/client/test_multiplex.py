@@ -1,4 +1,8 @@
-"""What an API server does not do on demand: throttle, pad its frames, hang up, go away, or speak no HTTP/2."""
+"""The `Multiplexer`, which shares HTTP/2 connections among requests, against a small TLS server.
+
+The server does what an API server cannot be made to do: throttle, pad its frames, hang up, send GOAWAY, or speak no
+HTTP/2.
+"""
 
 import asyncio
 import base64
@@ -26,10 +30,14 @@ LONG_REFUSAL = json.dumps({"padding": "x" * len(BODY), "message": "the cause"}).
 
 
 class Server:
-    """Serves both versions of HTTP. A path is the status to answer with, or one of the faults of `Http2Peer`."""
+    """Serves both versions of HTTP.
+
+    Over HTTP/2, a path is the status to answer with, or one of the faults of `Http2Peer`. Over HTTP/1.1, the reply is
+    always 200 with the body "alone", which for /cut and /endless is shorter than its Content-Length.
+    """
 
     def __init__(self):
-        self.protocols = []
+        self.protocols = []  # the protocol of each connection
         self.requests = []  # the number of the connection, and the path
         self.ended = asyncio.Queue()  # the number of each connection that has ended
         self.cancelled = asyncio.Event()  # the client has reset a stream
@@ -66,7 +74,7 @@ class Http2Peer:
     def __init__(self, server, number, writer):
         self.server, self.number, self.writer = server, number, writer
         self.h2 = H2Connection(H2Configuration(client_side=False))
-        self.unsent = {}
+        self.unsent = {}  # by stream, the rest of its body
         self.going_away = self.hanging_up = self.mute = False
 
     async def serve(self, reader):
@@ -89,7 +97,8 @@ class Http2Peer:
         if target in ("goaway", "overloaded"):
             self.going_away = True
             code = ErrorCodes.ENHANCE_YOUR_CALM if target == "overloaded" else ErrorCodes.NO_ERROR
-            goaway = GoAwayFrame(last_stream_id=stream, error_code=code)  # after its own, h2 would send nothing more
+            # The frame is made by hand, because h2 sends nothing more after a GOAWAY of its own.
+            goaway = GoAwayFrame(last_stream_id=stream, error_code=code)
             self.writer.write(self.h2.data_to_send() + goaway.serialize())
         if target == "refused" and self.server.refusals:
             self.server.refusals -= 1
@@ -103,6 +112,7 @@ class Http2Peer:
             self.unsent[stream] = {"200": BODY, "422": LONG_REFUSAL}.get(status, b"{}")
 
     def send_bodies(self):
+        """Sends as much as flow control allows, in frames of 10,000 bytes with a few bytes of padding."""
         for stream in list(self.unsent):
             while self.unsent[stream] and self.h2.local_flow_control_window(stream) > 10_100:
                 frame, rest = self.unsent[stream][:10_000], self.unsent[stream][10_000:]
@@ -113,7 +123,9 @@ class Http2Peer:
 
 @asynccontextmanager
 async def multiplexing(*protocols):
-    (tls, bundle), server = loopback_tls(), Server()
+    """Yields a multiplexer and its `Server`, which offers these protocols."""
+    tls, bundle = loopback_tls()
+    server = Server()
     tls.set_alpn_protocols(protocols)
     async with await asyncio.start_server(server.serve, "127.0.0.1", 0, ssl=tls) as listening:
         url = f"https://127.0.0.1:{listening.sockets[0].getsockname()[1]}"

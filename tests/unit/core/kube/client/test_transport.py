@@ -1,3 +1,5 @@
+"""How the client verifies a server's certificate, and when it goes through an HTTP proxy. The servers are local."""
+
 import asyncio
 import base64
 import os
@@ -18,7 +20,9 @@ from support import json_server, server_tls
 
 
 def without_key_identifiers(pair, issuer):
-    old, now = pair.certificate, datetime.now(UTC)
+    """Returns the pair with its certificate signed again by `issuer`, without the key identifier extensions."""
+    old = pair.certificate
+    now = datetime.now(UTC)
     kept = [extension for extension in old.extensions if "KeyIdentifier" not in type(extension.value).__name__]
     builder = x509.CertificateBuilder(
         old.issuer, old.subject, old.public_key(), 1, now - timedelta(1), now + timedelta(1)

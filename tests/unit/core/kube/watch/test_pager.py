@@ -6,6 +6,8 @@ from nsgate.core.kube.watch.pager import PAGE_SIZE, Page, read_pages
 
 
 async def sizes_of_pages(count, size, query):
+    """Lists `count` objects of `size` bytes each, and returns the number of objects on each page."""
+
     async def read(asked):
         assert asked["labelSelector"] == "a"
         start = int(asked.get("continue", 0))

@@ -1,4 +1,7 @@
-"""Against a scripted server, for the failures that a real one cannot be made to show."""
+"""How a `Watcher` resumes, lists again and reports failures. Time is virtual.
+
+The API client follows a script, for the failures that a real server cannot be made to show.
+"""
 
 import asyncio
 import json
@@ -22,10 +25,15 @@ def error(code):
 
 
 class Script:
-    """Each watch is an error to raise at once, or a list of events and errors that come ten seconds apart."""
+    """A fake API client that plays the given watches in turn, and then sets `ended`.
+
+    Each watch is an error to raise at once, or a list of events and errors that come ten seconds apart.
+    """
 
     def __init__(self, watches):
-        self.watches, self.requests, self.ended = list(watches), [], asyncio.Event()
+        self.watches = list(watches)
+        self.requests = []  # "list" for a list, and for a watch the resourceVersion that it starts from
+        self.ended = asyncio.Event()
 
     async def pages(self, *_):
         self.requests.append("list")
@@ -37,61 +45,72 @@ class Script:
             self.ended.set()
             await asyncio.Future()
         self.requests.append(query["resourceVersion"])
-        if isinstance(steps := self.watches.pop(0), Exception):
+        steps = self.watches.pop(0)
+        if isinstance(steps, Exception):
             raise steps
 
         async def readany():
             await asyncio.sleep(10)
-            if isinstance(step := steps.pop(0) if steps else None, Exception):
+            if not steps:
+                return b""
+            step = steps.pop(0)
+            if isinstance(step, Exception):
                 raise step
-            return json.dumps(step).encode() + b"\n" if step else b""
+            return json.dumps(step).encode() + b"\n"
 
         yield SimpleNamespace(content=SimpleNamespace(readany=readany))
 
 
-async def play(*watches):
-    script, store, told = Script(watches), Store(lambda obj: obj), []
-    store.failed.connect(lambda: told.append(store.failure and str(store.failure)))
+async def play(script):
+    """Runs a Watcher to the end of a script. Returns each failure that its store reported, and None for a recovery."""
+    store = Store(lambda obj: obj)
+    reports = []
+    store.failed.connect(lambda: reports.append(store.failure and str(store.failure)))
     task = asyncio.create_task(Watcher(script, Target(CONFIG_MAPS), store).run())
     await asyncio.wait_for(script.ended.wait(), 3600)
     task.cancel()
-    return script.requests, told
+    return reports
 
 
-@pytest.mark.parametrize(("step", "told"), [(NoAnswer("timed out"), "timed out"), (error(504), "504: no")])
+@pytest.mark.parametrize(("step", "report"), [(NoAnswer("timed out"), "timed out"), (error(504), "504: no")])
 @in_virtual_time
-async def test_a_watch_that_keeps_failing_slowly_is_reported_once_until_it_works(step, told):
-    assert (await play(*([step] for _ in range(6))))[1] == [told]
-    assert (await play(*([step] for _ in range(6)), [ADDED]))[1] == [told, None]
+async def test_a_watch_that_keeps_failing_slowly_is_reported_once_until_it_works(step, report):
+    assert await play(Script([step] for _ in range(6))) == [report]
+    assert await play(Script([*([step] for _ in range(6)), [ADDED]])) == [report, None]
 
 
 @in_virtual_time
 async def test_failures_with_events_between_them_are_not_reported():
-    assert (await play(*([ADDED, NoAnswer("reset")] for _ in range(6))))[1] == []
+    assert await play(Script([ADDED, NoAnswer("reset")] for _ in range(6))) == []
 
 
 @in_virtual_time
 async def test_a_refusal_is_over_as_soon_as_a_watch_opens():
-    assert (await play(*[Forbidden("no", 403)] * 3, [NoAnswer("reset")]))[1][:2] == ["403: no", None]
+    refusals = [Forbidden("no", 403)] * 3
+    reports = await play(Script([*refusals, [NoAnswer("reset")]]))
+    assert reports[:2] == ["403: no", None]
 
 
 @in_virtual_time
 async def test_a_watch_resumes_and_only_an_expired_version_is_listed_again():
-    requests, _ = await play([ADDED], NoAnswer("refused"), [error(410)], [])
-    assert requests == ["list", "1", "2", "2", "list", "1"]
+    script = Script([[ADDED], NoAnswer("refused"), [error(410)], []])
+    await play(script)
+    assert script.requests == ["list", "1", "2", "2", "list", "1"]
 
 
 @in_virtual_time
 async def test_an_outage_that_ends_with_an_expired_version_is_over_without_any_event():
-    assert (await play(*[NoAnswer("refused")] * 3, [error(410)], [NoAnswer("reset")]))[1] == ["refused", None]
+    outage = [NoAnswer("refused")] * 3
+    assert await play(Script([*outage, [error(410)], [NoAnswer("reset")]])) == ["refused", None]
 
 
 class ExpiringLists(Script):
-    """Each list either expires or succeeds, and each watch finds its version expired."""
+    """A script in which `expiries` says whether each list expires, and every watch finds its version expired."""
 
     def __init__(self, expiries):
         super().__init__([[error(410)] for _ in range(expiries.count(False) - 1)])
-        self.expiries, self.limits = list(expiries), []
+        self.expiries = list(expiries)
+        self.limits = []  # the page size that each list asked for
 
     async def pages(self, _, query, __):
         self.limits.append(query["limit"])
@@ -110,7 +129,5 @@ class ExpiringLists(Script):
 @in_virtual_time
 async def test_pages_grow_up_to_a_limit_while_lists_expire_and_shrink_once_one_succeeds(expiries, limits):
     script = ExpiringLists(expiries)
-    task = asyncio.create_task(Watcher(script, Target(CONFIG_MAPS), Store(lambda obj: obj)).run())
-    await asyncio.wait_for(script.ended.wait(), 3600)
-    task.cancel()
+    await play(script)
     assert script.limits == limits
