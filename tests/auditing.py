@@ -8,8 +8,8 @@ from nsgate.core.model import routes
 from support import ROOT, deployment_spec, in_parallel, path
 
 EVERY_ROUTE = [route.name for route in routes.CLOSABLE]
-ODD_NAME = "<img src=x> '; touch $(echo owned) #"
-# Of each account in accounts.yaml: whether it reads all Secrets, and its routes.
+ODD_NAME = "<img src=x> '; touch $(echo owned) #"  # a name in accounts.yaml that HTML and shell commands must escape
+# For each account in cli/accounts.yaml: whether it reads all Secrets, and its routes.
 EXPECTED = {
     "boxes/box-operator": (True, ["namespace-labels"]),
     "grouped/default": (True, []),
@@ -40,22 +40,26 @@ def deployment(account):
 
 
 def manifests():
+    """Returns cli/accounts.yaml, with a Deployment for each account."""
     return (ROOT / "tests/cli/accounts.yaml").read_text() + "---\n" + yaml.safe_dump_all(map(deployment, EXPECTED))
 
 
 def by_account(done, part="accounts"):
+    """Returns the findings in one part of the output of `nsgate audit -o json`."""
     assert done.stdout, done.stderr
     return {finding["account"]: finding for finding in json.loads(done.stdout)[part]}
 
 
 def exposure(findings):
+    """Returns findings in the form of EXPECTED."""
     return {account: (finding["readsAllSecrets"], finding["routes"]) for account, finding in findings.items()}
 
 
 def may(cluster, account, verb, resource, name=None):
+    """Asks the API server whether a ServiceAccount has a right cluster-wide."""
     namespace = account.partition("/")[0]
-    whole, _, subresource = resource.partition("/")
-    plural, _, group = whole.partition(".")
+    parent, _, subresource = resource.partition("/")
+    plural, _, group = parent.partition(".")
     spec = {
         "user": f"system:serviceaccount:{account.replace('/', ':')}",
         "groups": ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{namespace}"],
@@ -80,7 +84,7 @@ def reviewed(cluster, accounts, names=None):
     def is_open(account, route):
         named = sorted((names or {}).get(account, ()))
         requests = [(verb, resource) for resource in route.resources for verb in route.verbs]
-        if route is routes.OWN_WEBHOOK:  # a right that only a name gives
+        if route is routes.OWN_WEBHOOK:  # this route is a right to a named object, without the right to all objects
             requests = [request for request in requests if named and not may(cluster, account, *request)]
             targets = named
         elif route.closure is routes.Closure.OWN_NAMES:

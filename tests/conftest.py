@@ -1,3 +1,5 @@
+"""The fixture `cluster`, the order of the test modules, and the settings that all the suites share."""
+
 import gc
 import os
 import sys
@@ -12,7 +14,8 @@ from support import Cluster, QuickCluster, planes  # noqa: E402
 settings.register_profile("ci", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("ci")
 
-# The integration modules that take the longest, with those that mostly wait between those that mostly compute.
+# The slowest integration modules, in the order in which they start. Those that mostly wait alternate with those that
+# mostly compute.
 LONGEST = (
     "sharded_viewers", "mistakes", "grants", "sandbox", "decorators", "guides", "fence", "proxy", "truthful",
     "admission", "guards", "tutorial", "controller", "policy_engine", "sharded_processes", "leaving",

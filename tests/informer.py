@@ -20,22 +20,31 @@ def versions(objects):
 
 
 def events(reply):
+    """Returns an iterator over the events of an open watch."""
     return map(json.loads, reply)
 
 
 class Informer:
     """Lists and watches a resource in a thread, while its `with` block runs.
 
-    `log` has each event's type and key, and `lists` counts the times that the informer had to start over.
-    `history` has all that was sent: each event's type and object, and for each list "LIST" and a list object.
+    With `streaming`, it lists by a watch with sendInitialEvents. `seconds` is the timeout of each watch.
     """
 
     def __init__(self, client, resource, *, streaming=False, seconds=300):
-        self.client, self.cache, self.log, self.lists = client, {}, [], 0
-        self.resource, self.history = resource, []
-        self.reading, self.pause = threading.Event(), 0  # `pause` is the seconds that each event takes
-        self._path, self._streaming, self._seconds = path(resource), streaming, seconds
-        self._version, self._reply, self._stopped = "", None, threading.Event()
+        self.client = client
+        self.resource = resource
+        self.cache = {}  # the objects, by (namespace, name)
+        self.log = []  # (type, namespace, name) for each event but bookmarks
+        self.history = []  # (type, object) for each event, and ("LIST", list object) for each list
+        self.lists = 0  # how often the informer has listed, the first time included
+        self.reading = threading.Event()  # a test clears this to stop the informer from reading its watch
+        self.pause = 0  # the seconds that each event takes
+        self._path = path(resource)
+        self._streaming = streaming
+        self._seconds = seconds
+        self._version = ""  # the version to resume from, which is empty while a list is needed
+        self._reply = None  # the open watch
+        self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     def __enter__(self):
@@ -52,14 +61,20 @@ class Informer:
             self._thread.join(0.1)
 
     def disconnect(self):
-        """The watch may end by itself at any moment, so each step to its socket is taken once."""
+        """Breaks the connection of the open watch, if there is one."""
+        # The watch may end by itself at any moment, so each attribute is read only once.
         if (reply := self._reply) and (connection := reply.connection) and (sock := connection.sock):
             with suppress(OSError):
-                socket.socket.shutdown(sock, socket.SHUT_RDWR)  # the TLS socket's own would trip the reading thread
+                socket.socket.shutdown(sock, socket.SHUT_RDWR)  # SSLSocket.shutdown would upset the reading thread
 
     def agrees(self, truth):
         """Waits until the cache holds just the objects that `truth` returns."""
-        becomes(lambda: versions(dict(self.cache).values()).items() ^ versions(truth()).items(), set())
+
+        def differences():
+            cached = versions(dict(self.cache).values())
+            return cached.items() ^ versions(truth()).items()
+
+        becomes(differences, set())
 
     def _run(self):
         while not self._stopped.wait(0.05):
@@ -72,24 +87,31 @@ class Informer:
     def _list(self):
         found, token = [], ""
         while (reply := self.client.send("GET", f"{self._path}?limit=3&continue={token}")).status == 200:
-            found += (page := reply.json())["items"]
-            if not (token := page["metadata"].get("continue")):
+            page = reply.json()
+            found += page["items"]
+            token = page["metadata"].get("continue")
+            if not token:
                 self._replace({key(obj): obj for obj in found}, page)
                 return
 
     def _replace(self, objects, last):
+        """Ends a list. `last` is its last page, or the bookmark that ends the initial events."""
         self.history.append(("LIST", {"metadata": last["metadata"], "items": list(objects.values())}))
-        self.cache, self._version, self.lists = objects, last["metadata"]["resourceVersion"], self.lists + 1
+        self.cache = objects
+        self._version = last["metadata"]["resourceVersion"]
+        self.lists += 1
 
     def _watch(self):
         start = f"resourceVersion={self._version}"
         if not self._version:
             start = "sendInitialEvents=true&resourceVersionMatch=NotOlderThan"
         target = f"{self._path}?watch=true&allowWatchBookmarks=true&timeoutSeconds={self._seconds}&{start}"
-        reply, initial = self.client.stream(target), {}
+        reply = self.client.stream(target)
+        initial = {}
         try:
             if reply.status != 200:
-                self._version = "" if reply.status == 410 else self._version
+                if reply.status == 410:
+                    self._version = ""
                 return
             self._reply = reply
             for event in events(reply):
@@ -120,17 +142,21 @@ class Informer:
                 self.cache[key(obj)] = obj
 
 
-def new_viewer(cluster, kinds, name="operator"):
-    """Creates an account with no right of its own, and the ClusterRole for its grant. Both are called `name`."""
+def new_viewer(cluster, kinds):
+    """Creates the account default/operator with no right of its own, and the ClusterRole "operator" for its grant.
+
+    Returns the account's client of the API server, which tests call `direct` as it bypasses the proxy.
+    """
     rule = {"apiGroups": ["", "apps", "example.com", "coordination.k8s.io"], "resources": kinds, "verbs": ["*"]}
-    cluster.api.create(f"clusterroles.{RBAC}", None, name, rules=[rule])
-    return cluster.new_account(name)
+    cluster.api.create(f"clusterroles.{RBAC}", None, "operator", rules=[rule])
+    return cluster.new_account("operator")
 
 
 def join(cluster, direct, namespace=None, label="apps"):
-    """Returns the namespace once the account behind `direct` has its grant there, and the keeper has recorded that.
+    """Opts a namespace in, by default a new one, and returns its name. `label` is also the name of the scope.
 
-    The scope has the label's name. The proxy goes by the record, so a test may stop the keeper only once it is written.
+    Waits until the account behind `direct` has its grant there, and the keeper has recorded the grant. The proxy relies
+    on that record, so a test may stop the keeper only afterwards.
     """
     namespace = namespace or cluster.api.new_namespace()
     cluster.api.label(namespace, **{label: "yes"})

@@ -17,12 +17,15 @@ _Write = namedtuple("_Write", "began ended pod")
 
 
 class Elector:
-    """Holds the Lease "leader" as client-go does, if faster. `lease` is the last Lease that was written."""
+    """Takes and renews the Lease "leader" in a thread, as client-go does but with shorter times."""
 
-    def __init__(self, client, identity, seconds=4):
-        self.lease, self.awake = None, threading.Event()
-        self._client, self._spec = client, {"holderIdentity": identity, "leaseDurationSeconds": seconds}
-        self._stopped, self._thread = threading.Event(), threading.Thread(target=self._run, daemon=True)
+    def __init__(self, client, identity):
+        self.lease = None  # the last Lease that was written
+        self.awake = threading.Event()  # a test clears this to pause the renewals
+        self._client = client
+        self._spec = {"holderIdentity": identity, "leaseDurationSeconds": 4}
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
 
     def __enter__(self):
         self.awake.set()
@@ -40,12 +43,14 @@ class Elector:
             with suppress(urllib3.exceptions.HTTPError):
                 if not self.awake.is_set():
                     continue
-                if (found := self._client.send("GET", target)).status == 404:
+                found = self._client.send("GET", target)
+                if found.status == 404:
                     body = {"metadata": {"name": "leader"}, "spec": self._spec}
                     reply = self._client.send("POST", path(LEASES, "default"), body)
                 else:
                     reply = self._client.send("PUT", target, {**found.json(), "spec": self._spec})
-                self.lease = reply.json() if reply.status < 300 else self.lease
+                if reply.status < 300:
+                    self.lease = reply.json()
 
 
 def audit_flags(folder, *users):

@@ -1,4 +1,7 @@
-"""The tagging tests again, with MutatingAdmissionPolicies in place of the mutating webhook."""
+"""Tagging by MutatingAdmissionPolicies in place of the mutating webhook.
+
+The tests that are imported from test_admission.py run again here, with `engine: policy` on each of its scopes.
+"""
 
 import pytest
 
@@ -21,20 +24,20 @@ from integration.test_admission import (  # noqa: F401
 from support import becomes, labels, path
 
 CONTROLLERS = test_admission.CONTROLLERS
-CONFIG = test_admission.CONFIG.replace("    resources:", "    engine: policy\n    resources:").replace(
-    "pods, ", "pods, widgets.example.com, "
-)
+WITH_POLICIES = test_admission.CONFIG.replace("    resources:", "    engine: policy\n    resources:")
+CONFIG = WITH_POLICIES.replace("pods, ", "pods, widgets.example.com, ")
 
 
 @pytest.fixture(scope="module", autouse=True)
 def tagging(cluster):
-    """The API server takes up to a second to start running a new policy."""
+    """Waits until objects are tagged. The API server takes up to a second to start running a new policy."""
     target = path("configmaps", member(cluster)) + "?dryRun=All"
     becomes(lambda: labels(cluster.api.call("POST", target, {"metadata": {"name": "probe"}})), A)
 
 
 def test_objects_are_born_tagged_with_no_webhook_running(cluster):
-    ns, widgets = member(cluster), cluster.install_crd("Widget")
+    ns = member(cluster)
+    widgets = cluster.install_crd("Widget")
     with cluster.stopped("webhook", "keeper"):
         before = cluster.webhook_calls()
         assert labels(cluster.api.create("configmaps", ns, "c")) == A
@@ -47,23 +50,25 @@ def test_objects_are_born_tagged_with_no_webhook_running(cluster):
 def test_a_selector_that_loses_a_term_leaves_no_policy_that_strips_tags(cluster):
     ns = cluster.api.new_namespace(strict="yes")
 
-    def kept():
+    def keeps_tag():
         copy = {"metadata": {"generateName": "c", "labels": STRICT}}
         return labels(cluster.api.call("POST", path("configmaps", ns) + "?dryRun=All", copy)) == STRICT
 
     with cluster.configured(CONFIG.replace("strict=yes", "'strict=yes,tier=gold'")):
-        becomes(kept, False)
-    becomes(kept, True)
+        becomes(keeps_tag, False)
+    becomes(keeps_tag, True)
     assert "earlier config" not in cluster.cli("status").stdout
 
 
 def test_prune_removes_a_removed_scopes_policies_before_its_tags(cluster):
     ns = member(cluster, strict="yes")
     cluster.api.create("configmaps", ns, "c")
-    with cluster.configured(CONFIG.partition("  - name: strict")[0]):
+    without_strict = CONFIG.partition("  - name: strict")[0]
+    with cluster.configured(without_strict):
         becomes(lambda: "strict" in cluster.status().data["config.yaml"], False)
         assert "Policies of an earlier config are still tagging" in cluster.cli("status").stdout
-        assert (cluster.cli("prune", "--yes").stderr, cluster.api.labels("configmaps", ns, "c")) == ("", {})
+        assert cluster.cli("prune", "--yes").stderr == ""
+        assert cluster.api.labels("configmaps", ns, "c") == {}
 
 
 def test_status_detects_a_server_that_accepts_policies_and_ignores_them(cluster):

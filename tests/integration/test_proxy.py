@@ -1,4 +1,8 @@
-"""Unmodified operators behind the proxy, on the real API server."""
+"""The proxy's view of tagged kinds, who may use it, and unmodified Go clients behind it, on the real API server.
+
+The operator may write in the members, and has no right to list or watch. The proxy reads for it with the proxy's own
+token, which these tests call lending.
+"""
 
 import gzip
 import itertools
@@ -44,6 +48,7 @@ MAPS = path("configmaps")
 
 @pytest.fixture(scope="module")
 def operator(cluster):
+    """A client of the proxy, with the token of the operator's Pod."""
     kinds = ["deployments", "deployments/status", "replicasets", "replicasets/status", "pods", "events", "configmaps"]
     rule = {"apiGroups": ["", "apps"], "resources": kinds, "verbs": ["get", "create", "update", "patch", "delete"]}
     cluster.api.create(f"clusterroles.{RBAC}", None, "operator", rules=[rule])
@@ -52,7 +57,9 @@ def operator(cluster):
 
 
 def member(cluster, *names):
-    ns, direct = cluster.api.new_namespace(apps="yes"), cluster.client_for("default/operator")
+    """Returns a new member in which the operator has its grant, with a ConfigMap for each of `names`."""
+    ns = cluster.api.new_namespace(apps="yes")
+    direct = cluster.client_for("default/operator")
     eventually(lambda: direct.may("create", "configmaps", ns))
     for name in names:
         cluster.api.create("configmaps", ns, name, {"name": name})
@@ -60,6 +67,7 @@ def member(cluster, *names):
 
 
 def watch(client):
+    """Opens a watch of the changes to ConfigMaps from now on."""
     version = client.call("GET", MAPS + "?limit=1")["metadata"]["resourceVersion"]
     return client.stream(f"{MAPS}?watch=1&resourceVersion={version}")
 
@@ -82,14 +90,19 @@ def test_replies_stay_native(cluster, operator):
     for name in ("a", "b", "big"):
         cluster.api.create("configmaps", ns, name, {"native": ""}, data={"k": "x" * 100_000})
     only = f"{MAPS}?labelSelector=native"
+
+    # Protobuf, and the other forms of a list.
     assert operator.send("GET", only, Accept="application/vnd.kubernetes.protobuf").data.startswith(b"k8s\0")
     for kind in ("Table", "PartialObjectMetadataList"):
-        assert (
-            operator.send("GET", only, Accept=f"application/json;as={kind};g=meta.k8s.io;v=v1").json()["kind"] == kind
-        )
+        reply = operator.send("GET", only, Accept=f"application/json;as={kind};g=meta.k8s.io;v=v1")
+        assert reply.json()["kind"] == kind
+
+    # Compression.
     headers = {"Authorization": f"Bearer {operator.token}", "Accept-Encoding": "gzip"}
     packed = operator._pool.request("GET", operator.url + only, headers=headers, decode_content=False).data
     assert len(json.loads(gzip.decompress(packed))["items"]) == 3
+
+    # Pages.
     first = operator.call("GET", only + "&limit=2")
     rest = operator.call("GET", f"{only}&limit=2&continue={first['metadata']['continue']}")
     assert [obj["metadata"]["name"] for obj in first["items"] + rest["items"]] == ["a", "b", "big"]
@@ -99,7 +112,8 @@ def test_writes_go_as_the_caller_and_are_limited_by_grants(cluster, operator):
     ns = member(cluster)
     assert operator.create("configmaps", ns, "c", data={"k": "v" * 500_000})["data"] == {"k": "v" * 500_000}
     refused = operator.send("POST", path("configmaps", "default"), {"metadata": {"name": "c"}})
-    assert (refused.status, 'User "system:serviceaccount:default:operator"' in refused.json()["message"]) == (403, True)
+    assert refused.status == 403
+    assert 'User "system:serviceaccount:default:operator"' in refused.json()["message"]
 
 
 @pytest.mark.parametrize(
@@ -159,6 +173,8 @@ def test_during_a_drain_the_operator_sees_what_it_creates_at_once_and_no_object_
     cluster.api.create("configmaps", ns, "held", meta={"finalizers": ["example.com/x"]})
     cluster.api.label(ns, apps=None)
     eventually(lambda: (entry := cluster.status().draining("apps").get(ns)) and entry.waiting_for)
+
+    # The finalizer holds the drain open. The operator and a tenant each create an object meanwhile.
     operator.create("configmaps", ns, "clean-up")
     cluster.api.create("configmaps", ns, "tenants")
     assert "scope.nsgate.dev/apps" in cluster.api.labels("configmaps", ns, "clean-up")
@@ -169,13 +185,16 @@ def test_during_a_drain_the_operator_sees_what_it_creates_at_once_and_no_object_
         return [obj["metadata"]["name"] for obj in operator.items("configmaps") if obj["metadata"]["namespace"] == ns]
 
     becomes(seen, ["clean-up", "held", "tenants"])
-    release = "PATCH", path("configmaps", ns, "held"), {"metadata": {"finalizers": None}}
-    becomes(lambda: operator.send(*release).status, 200)  # a list from before the backfill's end fences it briefly
+
+    # Without the finalizer, the drain ends. The write is retried, as a list during the backfill raises the fence.
+    remove_finalizer = "PATCH", path("configmaps", ns, "held"), {"metadata": {"finalizers": None}}
+    becomes(lambda: operator.send(*remove_finalizer).status, 200)
     becomes(seen, [])
 
 
 def test_a_client_that_hangs_up_ends_its_upstream_request(cluster, operator):
     def upstream():
+        """Returns how many cluster-wide watches of ConfigMaps the API server has open."""
         metrics = cluster.api.send("GET", "/metrics").data.decode()
         return total(metrics, "apiserver_longrunning_requests", resource="configmaps", scope="cluster")
 
@@ -188,20 +207,25 @@ def test_a_client_that_hangs_up_ends_its_upstream_request(cluster, operator):
 
 
 def test_a_client_that_stops_reading_holds_back_its_watch_and_misses_nothing(cluster, operator):
-    ns, slow, quick = member(cluster, "c"), watch(operator), watch(operator)
+    ns = member(cluster, "c")
+    slow, quick = watch(operator), watch(operator)
     values = [f"{number:02}" * 400_000 for number in range(40)]
 
     def read(reply):
         events = (json.loads(line)["object"] for line in reply)
         return (obj for obj in events if obj["metadata"]["namespace"] == ns)
 
-    before, seen = cluster.metric("proxy", "process_resident_memory_bytes"), read(quick)
+    # One watch is read and the other is not. The proxy must not keep the unread events in memory.
+    before = cluster.metric("proxy", "process_resident_memory_bytes")
+    seen = read(quick)
     for value in values:
         cluster.api.patch("configmaps", ns, "c", data={"k": value})
         assert next(seen)["data"]["k"] == value
     assert cluster.metric("proxy", "process_resident_memory_bytes") - before < len("".join(values)) / 2
+
+    # The slow client catches up. It must resume, as the API server ends a watch that stays behind.
     received = []
-    while len(received) < len(values):  # the API server ends a watch that stays behind
+    while len(received) < len(values):
         received += itertools.islice(read(slow), len(values) - len(received))
         slow.close()
         slow = operator.stream(f"{MAPS}?watch=1&resourceVersion={received[-1]['metadata']['resourceVersion']}")
@@ -223,7 +247,8 @@ def test_a_removed_viewer_loses_its_watch_and_the_others_keep_theirs(cluster, op
 
 
 def test_kube_controller_manager_follows_the_label_across_a_restart_of_the_proxy(cluster, operator):
-    api, (first, second) = cluster.api, (cluster.api.new_namespace() for _ in range(2))
+    api = cluster.api
+    first, second = api.new_namespace(), api.new_namespace()
     assert not any(cluster.client_for("default/operator").may(verb, "pods") for verb in ("list", "watch"))
     manager = start_operator(cluster, "apps", "default/operator")
 
@@ -233,18 +258,23 @@ def test_kube_controller_manager_follows_the_label_across_a_restart_of_the_proxy
     def scale(ns, replicas):
         api.patch("deployments.apps", ns, "web", spec={"replicas": replicas})
 
+    # Both namespaces have a Deployment, and only the first opts in.
     for ns in (first, second):
         api.create("deployments.apps", ns, "web", spec={**deployment_spec(), "replicas": 10})
     api.label(first, apps="yes")
     original = eventually(lambda: len(names := pods(first)) == 10 and names)
     assert pods(second) == []
+
+    # The first opts out, and the second opts in while the proxy is down.
     api.label(first, apps=None)
     becomes(lambda: api.items(f"rolebindings.{RBAC}", first), [])
     scale(first, 11)
     with cluster.stopped("proxy"):
         api.label(second, apps="yes")
     becomes(lambda: len(pods(second)), 10)
-    assert pods(first) == original  # neither scaled, nor replaced as they fell out of sight
+    assert pods(first) == original  # the manager has neither scaled up, nor replaced the Pods that it stopped seeing
+
+    # The first opts in again.
     api.label(first, apps="yes")
     becomes(lambda: len(pods(first)), 11)
     assert set(original) < set(pods(first)) and manager.process.poll() is None
@@ -283,10 +313,8 @@ def test_at_the_root_the_scope_is_found_from_a_caller_that_views_just_one(cluste
 
     member(cluster, "rooted")
     eventually(lambda: b'"rooted"' in at_root(operator.token).data)
-    assert (
-        b"is no scope's viewer" in at_root(cluster.new_account("nobody").token).data
-        and at_root("made-up").status == 401
-    )
+    assert b"is no scope's viewer" in at_root(cluster.new_account("nobody").token).data
+    assert at_root("made-up").status == 401
     with cluster.configured(CONFIG.replace("default/someone", "default/operator")):
         eventually(lambda: b"views 2 scopes; choose one by the path" in at_root(operator.token).data)
 
@@ -295,8 +323,11 @@ def test_the_ca_is_published_to_viewers_also_where_config_maps_are_tagged(cluste
     def published():
         return (cluster.api.get("configmaps", "default", "nsgate-ca") or {}).get("data")
 
-    own_cas, cluster_ca = cluster.service("proxy")[1].read_text(), (cluster._folder / "ca.crt").read_text()
-    becomes(published, wanted := {"ca.crt": own_cas, "with-cluster-ca.crt": own_cas + cluster_ca})
+    _, ca_file, _ = cluster.service("proxy")
+    own_cas = ca_file.read_text()
+    cluster_ca = (cluster._folder / "ca.crt").read_text()
+    wanted = {"ca.crt": own_cas, "with-cluster-ca.crt": own_cas + cluster_ca}
+    becomes(published, wanted)
     cluster.api.patch("configmaps", "default", "nsgate-ca", data={"ca.crt": "edited", "with-cluster-ca.crt": None})
     becomes(published, wanted)
 

@@ -1,4 +1,8 @@
-"""What kubectl reads, `adopt` reads, and what `adopt` writes means the same to kubectl. kubectl itself is the judge."""
+"""`nsgate adopt` reads whatever YAML and JSON kubectl reads, and writes it back with the same meaning.
+
+Most tests give a text to the real kubectl before and after `adopt` has written it back, and compare the objects. No
+cluster is needed.
+"""
 
 import itertools
 import json
@@ -48,6 +52,7 @@ FILES = {
 
 
 def as_kubectl_reads(text):
+    """Returns the objects that kubectl finds in a text, each with the annotation judged=yes."""
     command = [find_binaries() / "kubectl", "annotate", "--local", "-f", "-", "-o", "json", "judged=yes"]
     done = subprocess.run(command, input=text.encode(), capture_output=True, env={"KUBECONFIG": "/dev/null"})
     assert done.returncode == 0, done.stderr
@@ -55,10 +60,13 @@ def as_kubectl_reads(text):
 
 
 def written_back(tmp_path, text, *, rewrite):
-    (file := tmp_path / "in.yaml").write_bytes(text.encode())
+    """Returns a text as `adopt` reads and writes it. With `rewrite`, each document is edited and so serialized anew."""
+    file = tmp_path / "in.yaml"
+    file.write_bytes(text.encode())
     manifests = read_manifests([str(file)])
-    for manifest in manifests if rewrite else ():
-        manifest.annotate("judged", "yes")
+    if rewrite:
+        for manifest in manifests:
+            manifest.annotate("judged", "yes")
     return "".join(manifest.text() for manifest in manifests)
 
 
@@ -74,14 +82,17 @@ def test_a_file_holds_the_same_objects(tmp_path, text):
 
 
 def test_every_scalar_keeps_its_type_in_a_rewritten_document(tmp_path):
+    # Whatever may pass for a number, each YAML keyword in every mix of upper and lower case, and some oddities.
     pieces = ["", "0", "1", "9", "_", ".", "e", "-", "+", "0x", "0b", "0o", ":"]
     numbers = {"".join(four) for four in itertools.product(pieces, repeat=4)}
     scalars = {number for number in numbers if number not in ("", "-") and not number.endswith(":")}
     for word in ("y", "n", "yes", "no", "on", "off", "true", "false", "null"):
         scalars.update(map("".join, itertools.product(*zip(word, word.upper(), strict=True))))
     scalars.update(["1e1_0", "~", "=", "<<", "2001-01-01", "2001-01-01T00:00:00Z", "0X1F", "1E3", "1e999", ".iNf"])
+
     text = ROLE + "values:\n" + "".join(f'- {scalar}\n- "{scalar}"\n' for scalar in sorted(scalars))
-    [before], [after] = as_kubectl_reads(text), as_kubectl_reads(written_back(tmp_path, text, rewrite=True))
+    [before] = as_kubectl_reads(text)
+    [after] = as_kubectl_reads(written_back(tmp_path, text, rewrite=True))
     pairs = zip(before["values"], after["values"], strict=True)
     assert [pair for pair in pairs if repr(pair[0]) != repr(pair[1])] == []
 
@@ -92,7 +103,8 @@ def test_bare_carriage_returns_are_written_as_line_ends_that_kubectl_reads(tmp_p
 
 
 def test_an_edit_of_an_aliased_value_shows_in_one_place(tmp_path):
-    (file := tmp_path / "in.yaml").write_text(ROLE + "a: &a [1]\nb: *a\n")
+    file = tmp_path / "in.yaml"
+    file.write_text(ROLE + "a: &a [1]\nb: *a\n")
     [manifest] = read_manifests([str(file)])
     manifest.obj["a"].append(2)
     assert manifest.obj["b"] == [1]

@@ -33,17 +33,23 @@ def test_the_old_pod_is_told_nothing_more_and_the_new_one_starts_without_the_nam
     for resource, kind in KINDS.items():
         for namespace in (leaving, staying):
             cluster.api.create(resource, namespace, "x", apiVersion="example.com/v1", kind=kind)
+
+    # The namespace opts out and is released, while the old Pod watches both kinds.
     old = operator_pod(cluster)
     watches = [old.stream(f"{path(resource)}?watch=1") for resource in KINDS]
     cluster.api.label(leaving, apps=None)
     eventually(lambda: (entry := cluster.status().draining("apps").get(leaving)) and entry.holds_objects)
     released = cluster.cli("release", "apps", leaving)
     assert released.returncode == 0, released.stderr
+
+    # The old Pod's watches end with no DELETED event, and it cannot list again.
     for watch, resource in zip(watches, KINDS, strict=True):
         sent = list(events(watch))
         assert [event["type"] for event in sent] == ["ADDED", "ADDED", "ERROR"]
         assert "nsgate release" in sent[-1]["object"]["message"]
         assert old.send("GET", path(resource)).status in (401, 503)
+
+    # The Pod that replaces it sees only the namespace that stays.
     new = operator_pod(cluster)
     for resource in KINDS:
         with Informer(new, resource) as informer:

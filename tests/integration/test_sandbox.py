@@ -1,4 +1,4 @@
-"""The sandbox and the demo, as a user meets them."""
+"""`nsgate demo`, `nsgate sandbox` and the pytest fixture `nsgate_sandbox`, run as a user would run them."""
 
 import os
 import re
@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import sysconfig
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -17,12 +18,12 @@ from support import ROOT, becomes, clean_env
 
 
 def processes_using(folder):
+    """Returns the /proc entries of the processes whose command line names the folder."""
     found = []
     for file in Path("/proc").glob("[0-9]*/cmdline"):
-        try:
-            found += [file] * (str(folder).encode() in file.read_bytes())
-        except OSError:
-            continue
+        with suppress(OSError):  # the process may have ended
+            if str(folder).encode() in file.read_bytes():
+                found.append(file)
     return found
 
 
@@ -32,24 +33,27 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile", "--target", site, source]
     subprocess.run(install, check=True)
     scratch.mkdir()
-    # First on the path, the wheel's packages hide the checkout's.
+
+    # The wheel's packages come first on the path, so they hide the checkout's.
     env = clean_env(PYTHONPATH=f"{site}{os.pathsep}{sysconfig.get_path('purelib')}", TMPDIR=str(scratch))
     done = subprocess.run(
         [sys.executable, "-S", site / "bin/nsgate", "demo"], env=env, cwd=scratch, capture_output=True, text=True
     )
-    assert (done.returncode, "Every step held" in done.stdout) == (0, True), done.stdout + done.stderr
+    assert done.returncode == 0 and "Every step held" in done.stdout, done.stdout + done.stderr
     assert (list(scratch.iterdir()), processes_using(scratch)) == ([], [])
     assert {file.name for file in site.glob("nsgate/*")} == {file.parent.name for file in ROOT.glob("*/py.typed")}
 
 
 @pytest.mark.parametrize("when", ["Starting", "Ctrl-C"])
 def test_ctrl_c_leaves_nothing_behind(tmp_path, when):
+    """The signal is sent once the sandbox has printed `when`: while it starts, or once it is ready."""
     command = [sys.executable, "-m", "nsgate.cli", "sandbox"]
     env = clean_env(TMPDIR=str(tmp_path))
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as sandbox:
         said = ""
         while when not in said:
-            said += (line := sandbox.stdout.readline())
+            line = sandbox.stdout.readline()
+            said += line
             assert line, said
         becomes(lambda: bool(processes_using(tmp_path)), True)
         if when == "Ctrl-C":

@@ -1,4 +1,8 @@
-"""nsgate's own controller and decorator, with each replica at work on its share."""
+"""Sharding of nsgate's own controller and decorator: each replica works only in its share of the namespaces.
+
+The tests start the replicas themselves. A replica writes its name into ConfigMaps as `data.by`, which shows who serves
+a namespace. In a share, the namespace "" stands for the cluster-scoped objects.
+"""
 
 import json
 import os
@@ -9,6 +13,8 @@ import pytest
 
 from support import SYSTEM_NS, becomes, eventually, in_parallel, pod_spec
 
+# The handlers print a JSON line for each call. A ConfigMap whose `data.slow` names the replica blocks the call until
+# that key is removed. "partial" is printed if a replica can list outside its share, and `held` is what its caches hold.
 HANDLERS = """
 import asyncio, json, os, time
 from nsgate.controller import Controller
@@ -63,12 +69,26 @@ def decorator(name, **more):
     return {"scope": "a", "controller": {**head, "spec": spec}, **more}
 
 
-SCOPE = {"name": "a", "namespaces": {"selector": "a=on"}}
-SCOPE["resources"] = ["configmaps", {"name": "secrets", "watch": "namespaced"}]
-OWN = {"name": "own", "scope": "a", "module": "handlers.py", "writes": ["configmaps"], "sharded": True}
-OWN["canaries"] = [{"namespaces": "ring=first", "pods": "track=new"}]
-DOCUMENT = {"version": 1, "scopes": [SCOPE], "controllers": [OWN], "sharded": ["controller", "decorator"]}
-DOCUMENT["decorators"] = [decorator("split"), decorator("spanning", related=["secrets"])]
+SCOPE = {
+    "name": "a",
+    "namespaces": {"selector": "a=on"},
+    "resources": ["configmaps", {"name": "secrets", "watch": "namespaced"}],
+}
+OWN = {
+    "name": "own",
+    "scope": "a",
+    "module": "handlers.py",
+    "writes": ["configmaps"],
+    "sharded": True,
+    "canaries": [{"namespaces": "ring=first", "pods": "track=new"}],
+}
+DOCUMENT = {
+    "version": 1,
+    "scopes": [SCOPE],
+    "controllers": [OWN],
+    "sharded": ["controller", "decorator"],
+    "decorators": [decorator("split"), decorator("spanning", related=["secrets"])],
+}
 CONFIG = json.dumps(DOCUMENT)
 WITHOUT = ("controller", "decorator", "operator-own")
 CONTROLLERS = ("serviceaccount",)
@@ -76,6 +96,7 @@ CONTROLLERS = ("serviceaccount",)
 
 @pytest.fixture(scope="module")
 def spaces(cluster):
+    """Twenty members, each with a ConfigMap and a Secret called "o". Also writes the handlers and the hooks."""
     names = [cluster.api.new_namespace(a="on") for _ in range(20)]
     in_parallel(lambda ns: [cluster.api.create(kind, ns, "o") for kind in ("configmaps", "secrets")], names)
     (cluster._folder / "handlers.py").write_text(HANDLERS)
@@ -84,11 +105,12 @@ def spaces(cluster):
 
 
 def own(cluster, **options):
+    """Runs a replica of the controller "own", with HANDLERS, for a `with` block."""
     return cluster.replica("operator-own", f"--handlers={cluster._folder / 'handlers.py'}", **options)
 
 
 def marked(cluster, shards, spaces, *pods, name="o"):
-    """Waits until the object in each namespace bears the name of that namespace's replica."""
+    """Waits until `pods` share the namespaces, and each has written its name in its own. Returns the shares."""
     shares = cluster.shared_out(shards, pods, {*spaces, ""})
     wanted = {ns: pod for pod, share in shares.items() for ns in share if ns}
     becomes(lambda: writers(cluster, name, spaces), wanted)
@@ -96,18 +118,21 @@ def marked(cluster, shards, spaces, *pods, name="o"):
 
 
 def writers(cluster, name, spaces):
-    found = (configmap for configmap in cluster.api.items("configmaps") if configmap["metadata"]["name"] == name)
-    return {
-        ns: configmap.get("data", {}).get("by")
-        for configmap in found
-        if (ns := configmap["metadata"]["namespace"]) in spaces
-    }
+    """Returns for each namespace the replica that last wrote the ConfigMap `name`."""
+    found = {}
+    for configmap in cluster.api.items("configmaps"):
+        meta = configmap["metadata"]
+        if meta["name"] == name and meta["namespace"] in spaces:
+            found[meta["namespace"]] = configmap.get("data", {}).get("by")
+    return found
 
 
 def test_each_replica_handles_and_holds_its_share_and_a_move_is_no_departure(cluster, spaces):
     shards = "nsgate-operator-own"
     with own(cluster) as one, own(cluster) as two:
         before = marked(cluster, shards, spaces, one, two)
+
+        # A third replica comes and goes. Each replica's two caches hold just its share, and no handler hears of a move.
         with own(cluster) as three:
             shares = marked(cluster, shards, spaces, one, two, three)
             assert shares[one] <= before[one] and shares[two] <= before[two]
@@ -118,6 +143,7 @@ def test_each_replica_handles_and_holds_its_share_and_a_move_is_no_departure(clu
         assert marked(cluster, shards, spaces, one, two) == before
         assert {call["what"] for pod in (one, two, three) for call in cluster.calls(None, pod)} == {"present"}
 
+        # A frozen replica loses its share, and gets it back when it runs again.
         os.kill(cluster.pid(two), signal.SIGSTOP)
         try:
             marked(cluster, shards, spaces, one)
@@ -126,18 +152,23 @@ def test_each_replica_handles_and_holds_its_share_and_a_move_is_no_departure(clu
         assert marked(cluster, shards, spaces, one, two) == before
         assert "work has stopped" in cluster.logs(two)
 
-        cluster.api.label(ns := min(before[one] - {""}), a=None)
+        # The handlers do hear of an opt-out.
+        ns = min(before[one] - {""})
+        cluster.api.label(ns, a=None)
         eventually(lambda: {"left", "namespace left"} <= {call["what"] for call in cluster.calls(ns, one)})
         cluster.api.label(ns, a="on")
 
 
 def test_a_namespace_moves_once_the_call_there_has_ended_with_its_cache_or_is_cancelled(cluster, spaces):
-    shards, ns = "nsgate-operator-own", max(spaces)
+    shards = "nsgate-operator-own"
+    ns = max(spaces)
     spec = {**pod_spec(), "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}}
     spec["containers"][0]["securityContext"] = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
     cluster.api.create("pods", SYSTEM_NS, "canary", {"track": "new"}, spec=spec)
     with own(cluster) as old, own(cluster, alias="canary") as new:
         assert marked(cluster, shards, spaces, old, new)[new] == set()
+
+        # The namespace moves to the canary only after the old replica's call has ended.
         cluster.api.patch("configmaps", ns, "o", data={"slow": old})
         becomes(lambda: cluster.calls(ns, old)[-1]["what"], "began")
         cluster.api.label(ns, ring="first")
@@ -148,6 +179,7 @@ def test_a_namespace_moves_once_the_call_there_has_ended_with_its_cache_or_is_ca
         ended, first = cluster.calls(ns, old)[-1], cluster.calls(ns, new)[0]
         assert ended["what"] == "ended" and ended["at"] < first["at"]
 
+        # On the way back, the canary's call never ends, and is cancelled.
         cluster.api.patch("configmaps", ns, "o", data={"slow": new})
         becomes(lambda: cluster.calls(ns, new)[-1]["what"], "began")
         cluster.api.label(ns, ring=None)
@@ -163,10 +195,14 @@ def test_decorators_are_split_unless_they_span_namespaces(cluster, spaces):
         shares = marked(cluster, "nsgate-decorator", spaces, *pods, name="split")
         [single] = (pod for pod in pods if "" in shares[pod])
         becomes(lambda: writers(cluster, "spanning", spaces), dict.fromkeys(spaces, single))
+
+        # A decorator that is added later is split too.
         other = {**decorator("late"), "scope": "b"}
         scopes = [SCOPE, {"name": "b", "namespaces": SCOPE["namespaces"], "resources": ["services"]}]
         cluster.apply(json.dumps({**DOCUMENT, "scopes": scopes, "decorators": [*DOCUMENT["decorators"], other]}))
         marked(cluster, "nsgate-decorator", spaces, *pods, name="late")
+
+        # The remaining replica takes over both kinds of decorator.
         cluster.stop(single)
         pods.remove(single)
         for name in ("split", "spanning"):
@@ -180,11 +216,12 @@ def test_the_default_controller_is_sharded_until_the_config_says_otherwise(clust
     with cluster.replica("controller") as one, cluster.replica("controller") as two:
         shares = cluster.shared_out("nsgate-controller", (one, two), spaces)
         becomes(lambda: handled(two), shares[two] - {""})
-        problems = [
-            problem["problem"] for problem in json.loads(cluster.cli("status", "-o", "json").stdout)["problems"]
-        ]
+        report = json.loads(cluster.cli("status", "-o", "json").stdout)
+        problems = [entry["problem"] for entry in report["problems"]]
         assert "the shards of nsgate-decorator have no live replica" in problems
         assert not [problem for problem in problems if "controller" in problem]
+
+        # With shards turned off, the remaining replica becomes the leader and handles every namespace.
         cluster.stop(one)
         with cluster.configured(json.dumps({**DOCUMENT, "sharded": []})):
             becomes(lambda: cluster.metric(two, "nsgate_leases_held"), 1)

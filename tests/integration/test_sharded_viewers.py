@@ -1,4 +1,8 @@
-"""Each replica of a sharded viewer sees, and writes in, only its share."""
+"""Each replica of a sharded viewer sees, and writes in, only its share of the namespaces.
+
+A replica is an operator's Pod, which `replica` imitates with threads in the test's process. In a share, the namespace
+"" stands for the cluster-scoped objects.
+"""
 
 import json
 import signal
@@ -35,10 +39,13 @@ KINDS = ("configmaps", "secrets")
 
 @pytest.fixture(scope="module")
 def spaces(cluster):
-    """The account may write Endpoints, Events, Leases and Nodes everywhere, so only the proxy stands in its way."""
+    """The names of 24 members, each with a ConfigMap and a Secret.
+
+    The operator may write Endpoints, Events, Leases and Nodes everywhere, so only the proxy can refuse those writes.
+    """
     direct = new_viewer(cluster, [*KINDS])
-    kinds, verbs = ["endpoints", "events", "leases", "nodes"], ["get", "create", "update"]
-    rule = {"apiGroups": ["", "coordination.k8s.io"], "resources": kinds, "verbs": verbs}
+    kinds = ["endpoints", "events", "leases", "nodes"]
+    rule = {"apiGroups": ["", "coordination.k8s.io"], "resources": kinds, "verbs": ["get", "create", "update"]}
     cluster.api.create(f"clusterroles.{RBAC}", None, "writer", rules=[rule])
     cluster.bind("writer", "operator")
     names = [cluster.api.new_namespace(apps="yes") for _ in range(24)]
@@ -49,18 +56,23 @@ def spaces(cluster):
 
 @contextmanager
 def replica(cluster, *, elects=True, labels=None, far=lambda client: client):
-    """Its watch of Secrets goes by way of `far`."""
-    client = cluster.behind_proxy(pod_token(cluster, name := unique("pod"), labels=labels))
+    """Imitates an operator's Pod, which holds a Lease if it `elects`, and watches ConfigMaps and Secrets.
+
+    `far` turns the Pod's client into the client for the watch of Secrets, which may use another proxy.
+    """
+    name = unique("pod")
+    client = cluster.behind_proxy(pod_token(cluster, name, labels=labels))
     with ExitStack() as stack:
         elector = stack.enter_context(Elector(client, name)) if elects else None
         informers = [
-            stack.enter_context(Informer(*source)) for source in zip((client, far(client)), KINDS, strict=True)
+            stack.enter_context(Informer(client, "configmaps")),
+            stack.enter_context(Informer(far(client), "secrets")),
         ]
         yield SimpleNamespace(name=name, client=client, elector=elector, informers=informers, stop=stack.close)
 
 
 def settled(cluster, spaces, *replicas):
-    """Waits until each sees just its share, and may write in just that."""
+    """Waits until each replica sees just its share, and may write only there. Returns the shares, in the same order."""
     shares = cluster.shared_out(SHARDS, [pod.name for pod in replicas], {*spaces, ""})
     for pod in replicas:
         share = shares[pod.name] - {""}
@@ -71,7 +83,7 @@ def settled(cluster, spaces, *replicas):
 
 
 def apply_in_chunks(client, ns, name):
-    """A write with no length, whose path ends in the object's name."""
+    """Applies a Secret, by a request that has no Content-Length and whose path ends in the Secret's name."""
     body = json.dumps({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}}).encode()
     headers = {"Authorization": f"Bearer {client.token}", "Content-Type": "application/apply-patch+yaml"}
     url = f"{client.url}{path('secrets', ns, name)}?fieldManager=test"
@@ -79,22 +91,32 @@ def apply_in_chunks(client, ns, name):
 
 
 def leases(cluster):
+    """Returns the metadata of the stored Leases, by holder."""
     return {lease["spec"]["holderIdentity"]: lease["metadata"] for lease in cluster.api.items(LEASES, "default")}
 
 
 def test_replicas_all_lead_and_share_the_namespaces_as_they_come_and_go(cluster, spaces):
     with replica(cluster) as one, replica(cluster) as two:
         before = settled(cluster, spaces, one, two)
+
+        # A third replica only takes namespaces from the others. Each believes that it holds the Lease "leader".
         with replica(cluster) as three:
             after = settled(cluster, spaces, one, two, three)
             assert after[0] <= before[0] and after[1] <= before[1]
             assert {pod.elector.lease["metadata"]["name"] for pod in (one, two, three)} == {"leader"}
             assert leases(cluster)[three.name]["ownerReferences"][0]["name"] == three.name
+
+            # The status and the metrics show the same shares.
             report = json.loads(cluster.cli("status", "-o", "json").stdout)
-            rows = {row["replica"]: {*row["namespaces"], *[""] * row["clusterScoped"]} for row in report["replicas"]}
+            rows = {}
+            for row in report["replicas"]:
+                rows[row["replica"]] = {*row["namespaces"], ""} if row["clusterScoped"] else {*row["namespaces"]}
             assert [rows[pod.name] for pod in (one, two, three)] == after
-            assert (report["moves"], [entry for entry in report["problems"] if "shard" in entry["problem"]]) == ([], [])
+            assert report["moves"] == []
+            assert [entry for entry in report["problems"] if "shard" in entry["problem"]] == []
             assert cluster.metric("proxy", "nsgate_shard_namespaces", replica=three.name) == len(after[2] - {""})
+
+            # One replica writes cluster-scoped objects and in the operator's own namespace. All may post Events there.
             for pod, share in zip((one, two, three), after, strict=True):
                 for ns, kind in ((None, "nodes"), ("default", "endpoints")):
                     assert write(pod.client, ns, kind).status == (201 if "" in share else 503)
@@ -103,6 +125,8 @@ def test_replicas_all_lead_and_share_the_namespaces_as_they_come_and_go(cluster,
                 for ns in (*sorted(spaces)[:6], "default"):
                     posted = write(pod.client, ns, "events", involvedObject={"namespace": ns})
                     assert posted.status == (201 if ns in (*share, "default") else 503)
+
+        # The third has gone. The other two get their shares back, and never had to list again.
         assert settled(cluster, spaces, one, two) == before
         becomes(lambda: leases(cluster).keys() & {one.name, two.name, three.name}, {one.name, two.name})
         told = [event["reason"] for event in cluster.api.items("events", SYSTEM_NS) if three.name in event["message"]]
@@ -123,7 +147,8 @@ def test_a_paused_replica_loses_its_share_also_when_its_watches_are_on_another_p
 
 
 def test_a_namespace_moves_only_once_its_last_write_has_ended(cluster, spaces):
-    ns, arrived, release = min(spaces), threading.Event(), threading.Event()
+    ns = min(spaces)
+    arrived, release = threading.Event(), threading.Event()
 
     def slowly(_):
         arrived.set()
@@ -132,6 +157,8 @@ def test_a_namespace_moves_only_once_its_last_write_has_ended(cluster, spaces):
 
     with replica(cluster, elects=False) as old, replica(cluster, elects=False, labels={"track": "new"}) as new:
         assert settled(cluster, spaces, old, new) == [{*spaces, ""}, set()]
+
+        # A webhook holds up a write of the old replica, while the namespace is assigned to the canary.
         with cluster.other_webhook("validating", ns, slowly, "secrets"), ThreadPoolExecutor() as pool:
             slow = pool.submit(apply_in_chunks, old.client, ns, "proxy")
             assert arrived.wait(30)
@@ -142,6 +169,8 @@ def test_a_namespace_moves_only_once_its_last_write_has_ended(cluster, spaces):
             assert (write(new.client, ns).status, new.informers[1].cache) == (503, {})
             release.set()
             assert slow.result().status == 201
+
+        # The canary now has the namespace, and sees the Secret that the slow write made.
         assert settled(cluster, spaces, old, new)[1] == {ns} and (ns, "proxy") in new.informers[1].cache
         assert f"it is with {new.name}" in cluster.cli("explain", ns).stdout
         new.stop()
@@ -151,10 +180,8 @@ def test_a_namespace_moves_only_once_its_last_write_has_ended(cluster, spaces):
 
 def test_a_restart_of_the_proxy_or_a_deleted_record_moves_nothing(cluster, spaces):
     with replica(cluster) as one, replica(cluster) as two:
-        before, logs = (
-            settled(cluster, spaces, one, two),
-            [informer.log for informer in (*one.informers, *two.informers)],
-        )
+        before = settled(cluster, spaces, one, two)
+        logs = [informer.log for informer in (*one.informers, *two.informers)]
         for log in logs:
             log.clear()
         cluster.api.delete("configmaps", SYSTEM_NS, f"nsgate-shards.{SHARDS}")
@@ -163,7 +190,8 @@ def test_a_restart_of_the_proxy_or_a_deleted_record_moves_nothing(cluster, space
         cluster.start("proxy")
         eventually(lambda: all(informer.lists > 1 for informer in (one.informers[1], two.informers[1])))
         assert settled(cluster, spaces, one, two) == before
-        assert {what for log in logs for what, *_ in log} <= {"MODIFIED"}  # a fence that refused a write shows anew
+        # After the fence has refused a write, the proxy sends that namespace's objects again as MODIFIED.
+        assert {what for log in logs for what, *_ in log} <= {"MODIFIED"}
 
 
 def test_every_lease_of_a_replica_goes_also_when_it_ends_while_the_proxy_is_down(cluster, spaces):
@@ -178,7 +206,8 @@ def test_every_lease_of_a_replica_goes_also_when_it_ends_while_the_proxy_is_down
         spec = {"holderIdentity": two.name, "leaseDurationSeconds": 1}
         two.client.create(LEASES, "default", "second", spec=spec)
         assert len(held()) == 2
-        for _ in range(2):  # the first may have been under way already
+        # Waits until the proxy has recorded the new Lease. Its first write may have begun before the Lease was made.
+        for _ in range(2):
             seen = stored()
             eventually(lambda seen=seen: stored() != seen)
         with cluster.stopped("proxy", by=signal.SIGKILL):
@@ -188,17 +217,21 @@ def test_every_lease_of_a_replica_goes_also_when_it_ends_while_the_proxy_is_down
 
 
 def test_a_replica_deletes_its_lease_as_a_go_client_does(cluster, spaces):
-    client = cluster.behind_proxy(pod_token(cluster, name := unique("pod")))
+    name = unique("pod")
+    client = cluster.behind_proxy(pod_token(cluster, name))
     rule = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["delete"]}
     cluster.api.create(f"clusterroles.{RBAC}", None, "deleter", rules=[rule])
     cluster.bind("deleter", "operator")
     eventually(lambda: client.may("delete", LEASES, "default"))
     client.create(LEASES, "default", "lock", spec={"holderIdentity": name, "leaseDurationSeconds": 15})
+
+    # client-go sends empty DeleteOptions, in a protobuf envelope whose fields are the type and the object.
     kind = write_field(1, "coordination.k8s.io/v1") + write_field(2, "DeleteOptions")
     options = MAGIC + write_field(1, kind) + write_field(2, b"")
     as_protobuf = {"Content_Type": "application/vnd.kubernetes.protobuf"}
     reply = client.send("DELETE", path(LEASES, "default", "lock"), options, **as_protobuf)
-    assert (reply.status, name in leases(cluster)) == (200, False), reply.data
+    assert reply.status == 200, reply.data
+    assert name not in leases(cluster)
 
 
 def test_a_lease_in_a_member_is_an_ordinary_object_except_in_kube_system(cluster, spaces):
@@ -241,6 +274,8 @@ def test_a_token_that_names_no_pod_is_refused_and_the_proxy_can_delete_no_other_
 def test_turning_shards_off_or_on_fences_the_replicas_and_prune_removes_the_rest(cluster, spaces):
     with replica(cluster, elects=False) as one, replica(cluster, elects=False) as two:
         settled(cluster, spaces, one, two)
+
+        # With shards off, both replicas see every member, and may not write at first.
         cluster.apply(CONFIG.partition("      - serviceAccount")[0] + "      - default/operator")
         for informer in (*one.informers, *two.informers):
             becomes(lambda informer=informer: {ns for ns, _ in list(informer.cache)}, spaces)
@@ -248,6 +283,8 @@ def test_turning_shards_off_or_on_fences_the_replicas_and_prune_removes_the_rest
         pruned = cluster.cli("prune", "--yes").stdout
         assert all(name in pruned for name in ("nsgate-shards.", "nsgate-proxy-canaries", "nsgate-proxy-leases"))
         becomes(lambda: write(one.client, min(spaces)).status, 201)
+
+        # Shards are turned on again.
         cluster.apply(CONFIG)
         eventually(lambda: "turned on or off" in write(one.client, min(spaces)).json().get("message", ""))
         settled(cluster, spaces, one, two)

@@ -1,4 +1,7 @@
-"""A tag or a grant changes nothing else, whoever copies it."""
+"""Tags and grants have no side effects, even when another controller copies or restores them.
+
+Controllers copy labels into selectors, and RoleBindings into other namespaces. The tests play those controllers.
+"""
 
 import json
 
@@ -22,6 +25,7 @@ BINDINGS = f"rolebindings.{RBAC}"
 
 
 def member(cluster):
+    """Returns a new member, once it has its grant and its default ServiceAccount, and new objects there are tagged."""
     ns = cluster.api.new_namespace(a="yes")
     eventually(
         lambda: labels(cluster.api.create("configmaps", ns, unique("probe"))) and cluster.api.items(BINDINGS, ns)
@@ -40,6 +44,7 @@ def reasons(cluster, ns):
 
 @pytest.fixture(scope="module")
 def spaces(cluster):
+    """A member, and a namespace that is no member."""
     return member(cluster), cluster.api.new_namespace()
 
 
@@ -82,7 +87,8 @@ def test_a_tag_that_a_controller_copies_stays_out_of_a_selector(cluster, spaces,
     def spec(given):
         return {"selector": {"matchLabels": given}, "template": {"metadata": {"labels": given}, "spec": pod_spec()}}
 
-    target, copied = path(resource, spaces[0]), {"app": "x", **TAG}
+    target = path(resource, spaces[0])
+    copied = {"app": "x", **TAG}
     reply = cluster.api.send("POST", target, {"metadata": {"name": "child"}, "spec": spec(copied)})
     assert reply.json()["spec"]["selector"] == {"matchLabels": {"app": "x"}} and "selector" in reply.headers["Warning"]
     for given in (copied, {"app": "x"}):  # as its controller writes it before opt-out, and after
@@ -103,10 +109,13 @@ def test_status_names_what_selects_by_the_tag(cluster, spaces):
 
 
 def test_a_copy_of_a_grant_is_left_alone_and_holds_up_no_deletion(cluster, spaces):
-    [ours], child = cluster.api.items(BINDINGS, spaces[0]), cluster.api.new_namespace()
+    [ours] = cluster.api.items(BINDINGS, spaces[0])
+    child = cluster.api.new_namespace()
     meta = {key: ours["metadata"][key] for key in ("name", "labels", "finalizers")}
     copy = cluster.api.call("POST", path(BINDINGS, child), {**ours, "metadata": meta})
     becomes(lambda: reasons(cluster, child), ["CopiedGrant"])
+
+    # An opt-in and an opt-out each add an Event, and neither touches the copy.
     for value, count in (("yes", 2), (None, 3)):
         cluster.api.label(child, a=value)
         becomes(lambda: len(reasons(cluster, child)), count)
@@ -118,18 +127,22 @@ def test_a_copy_of_a_grant_is_left_alone_and_holds_up_no_deletion(cluster, space
 
 @pytest.mark.parametrize("over", ["a grant", "a tag"])
 def test_the_keeper_backs_off_from_a_fight_and_says_so(cluster, spaces, over):
-    [ours], ns, rounds = cluster.api.items(BINDINGS, spaces[0]), cluster.api.new_namespace(), []
+    [ours] = cluster.api.items(BINDINGS, spaces[0])
+    name = ours["metadata"]["name"]
+    ns = cluster.api.new_namespace()
     cluster.api.create("configmaps", ns, "c")
+    # The webhook does not check the keeper's writes, so this client can set a tag as anyone can in a webhook outage.
+    keeper = cluster.client_for("nsgate-system/nsgate-keeper")
+    rounds = []
 
     def undo():
-        """The tag is forged as the keeper, whose writes the webhook lets pass as it does all in an outage."""
+        """Puts back what the keeper has removed, and returns whether the keeper reports the fight."""
         if over == "a grant" and not cluster.api.items(BINDINGS, ns):
             rounds.append(cluster.api.call("POST", path(BINDINGS, ns), {**ours, "metadata": {"name": name}}))
         elif over == "a tag" and not cluster.api.labels("configmaps", ns, "c"):
             rounds.append(keeper.patch("configmaps", ns, "c", metadata={"labels": TAG}))
         return any("keeps undoing" in problem and ns in problem for problem in cluster.keeper_problems())
 
-    name, keeper = ours["metadata"]["name"], cluster.client_for("nsgate-system/nsgate-keeper")
     eventually(undo)
     becomes(lambda: reasons(cluster, ns), ["Fight"])
     assert len(rounds) <= 10

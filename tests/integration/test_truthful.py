@@ -1,4 +1,8 @@
-"""An operator behind the proxy is told nothing that is false: of opt-outs, of errors, and of the order of versions."""
+"""The proxy tells an operator nothing false about opt-outs, errors, or the order of resource versions.
+
+The proxy serves the scope "apps" by merging one watch for each member, and the scope "tags" by one watch of the tag.
+A test that is marked BOTH_WAYS runs in each scope. Widgets are the operator's own custom kind.
+"""
 
 import gzip
 import json
@@ -27,7 +31,7 @@ scopes:
 """
 WITHOUT = ("controller",)
 CONTROLLERS = ("serviceaccount",)
-TIMINGS = {"nsgate.core.model.clean_up:QUIET_SECONDS": 2}  # test_leaving.py has the real one
+TIMINGS = {"nsgate.core.model.clean_up:QUIET_SECONDS": 2}  # test_leaving.py tests the real timing
 WIDGETS = "widgets.example.com"
 CRDS = "customresourcedefinitions.apiextensions.k8s.io"
 SECRETS = path("secrets")
@@ -55,6 +59,7 @@ def add_widget(cluster, namespace, name="w", **options):
 
 
 def sent(informer, namespace):
+    """Returns the types of the events that the informer has received for a namespace."""
     return [what for what, name, _ in informer.log if name == namespace]
 
 
@@ -105,11 +110,11 @@ def test_a_custom_object_that_loses_its_tag_while_the_webhook_is_down_is_not_del
 
 def test_a_custom_kind_that_the_config_forgot_does_not_vanish_and_is_a_problem(cluster, direct, operator):
     def problems():
-        return " ".join(
-            entry["problem"] for entry in json.loads(cluster.cli("status", "-o", "json").stdout)["problems"]
-        )
+        report = json.loads(cluster.cli("status", "-o", "json").stdout)
+        return " ".join(entry["problem"] for entry in report["problems"])
 
-    namespace, gadgets = join(cluster, direct), cluster.install_crd("Gadget")
+    namespace = join(cluster, direct)
+    gadgets = cluster.install_crd("Gadget")
     cluster.api.create(gadgets, namespace, "g", apiVersion="example.com/v1", kind="Gadget")
     with Informer(operator, gadgets) as informer:
         eventually(lambda: f"watches {gadgets}, for which no drain waits" in problems())
@@ -121,15 +126,21 @@ def test_a_custom_kind_that_the_config_forgot_does_not_vanish_and_is_a_problem(c
 
 
 def test_a_list_whose_pages_come_from_two_proxies_loses_no_namespace(cluster, direct, operator):
-    target, member, late = f"{SECRETS}?labelSelector=paged", join(cluster, direct), cluster.api.new_namespace("zz")
+    target = f"{SECRETS}?labelSelector=paged"
+    member = join(cluster, direct)
+    late = cluster.api.new_namespace("zz")  # sorts after the member, so it belongs on the second page
     for namespace, name in ((member, "a"), (member, "b"), (late, "z")):
         cluster.api.create("secrets", namespace, name, {"paged": ""})
+
+    # With no keeper, the late member gets no grant, so the second page leaves it out.
     with cluster.second_proxy() as (_, at_second), cluster.stopped("keeper"):
         cluster.api.label(late, apps="yes")
         for client in (operator, at_second(operator)):
             eventually(lambda client=client: late in str(client.items("namespaces")))
         first = operator.call("GET", f"{target}&limit=1")["metadata"]
         assert len(at_second(operator).call("GET", f"{target}&continue={first['continue']}")["items"]) == 1
+
+    # The watch that follows the list must then send that member's object.
     with operator.stream(f"{target}&watch=1&resourceVersion={first['resourceVersion']}") as reply:
         assert key(next(events(reply))["object"]) == (late, "z")
 
@@ -137,16 +148,19 @@ def test_a_list_whose_pages_come_from_two_proxies_loses_no_namespace(cluster, di
 def test_a_member_that_has_lost_its_grant_fails_the_list_and_one_that_never_had_it_does_not(cluster, direct, operator):
     namespace = join(cluster, direct)
     with cluster.stopped("keeper"):
+        # This member has never had its grant.
         cluster.api.new_namespace(apps="yes")
         assert operator.send("GET", SECRETS).status == 200
+
+        # The older member loses its grant.
         grant = f"rolebindings.{RBAC}", namespace, "nsgate:apps:operator:default:operator"
         cluster.api.patch(*grant, metadata={"finalizers": None})
         cluster.api.delete(*grant)
         becomes(lambda: direct.may("list", "secrets", namespace), False)
-        with cluster.stopped("proxy"):  # the next one knows only what the keeper has recorded
+        with cluster.stopped("proxy"):  # the restarted proxy knows only what the keeper has recorded
             pass
         refused = operator.send("GET", SECRETS)
-        assert (refused.status, namespace in refused.json()["message"]) == (503, True)
+        assert refused.status == 503 and namespace in refused.json()["message"]
         streaming = "watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"
         with operator.stream(f"{SECRETS}?{streaming}") as reply:
             assert [event["type"] for event in events(reply) if event["type"] != "ADDED"] == ["ERROR"]
@@ -186,7 +200,7 @@ def test_custom_objects_that_are_children_of_others_are_all_there_when_writes_fi
     in_parallel(lambda name: add_widget(cluster, namespace, name, meta={"ownerReferences": [owner]}), "abcdefgh")
     with Informer(operator, WIDGETS) as widgets:
         cluster.api.label(namespace, apps="yes")
-        seen = []
+        seen = []  # before each attempt to write, how many Widgets had arrived
         while not seen or write(operator, namespace, "secrets").status != 201:
             seen.append(len(sent(widgets, namespace)))
         assert seen[-1] == 8
@@ -194,7 +208,8 @@ def test_custom_objects_that_are_children_of_others_are_all_there_when_writes_fi
 
 @BOTH_WAYS
 def test_a_fence_that_has_refused_a_write_shows_the_namespace_anew_when_it_lifts(cluster, direct, token, scope):
-    operator, namespace = cluster.behind_proxy(token, scope), cluster.api.new_namespace()
+    operator = cluster.behind_proxy(token, scope)
+    namespace = cluster.api.new_namespace()
     cluster.api.create("configmaps", namespace, "c")
     with Informer(operator, "configmaps") as maps, Informer(operator, WIDGETS):
         with cluster.stopped("keeper"):
@@ -216,10 +231,13 @@ def test_no_event_overtakes_an_own_write_and_the_last_version_ends_highest(clust
         return [int(obj["metadata"]["resourceVersion"]) for _, obj in list(secrets.history)]
 
     with Informer(operator, "secrets") as secrets:
-        own = {version for versions in in_parallel(write_many, spaces) for version in versions}
+        # No event with a higher version arrives before the event of one of the operator's own writes.
+        own = {version for written in in_parallel(write_many, spaces) for version in written}
         eventually(lambda: own <= {*versions()})
         received = versions()
         assert [version for version in own if max(received[: received.index(version)]) > version] == []
+
+        # Others' writes may arrive in any order, but the last version that is sent must be the highest.
         in_parallel(lambda name: cluster.api.patch("secrets", name, "s", stringData={"k": "x"}), spaces)
         secrets.agrees(lambda: in_members(cluster, "secrets"))
         eventually(lambda: (received := versions())[-1] == max(received))
@@ -232,7 +250,7 @@ def test_a_watch_with_a_bad_selector_gets_400_and_fences_nothing(cluster, direct
     join(cluster, direct, label=scope)
     with Informer(operator, "configmaps"):
         refused = operator.send("GET", f"{path('configmaps')}?watch=1&fieldSelector=spec.colour%3Dred{resume}")
-        assert (refused.status, "spec.colour" in refused.json()["message"]) == (400, True)
+        assert refused.status == 400 and "spec.colour" in refused.json()["message"]
         namespace = join(cluster, direct, label=scope)
         becomes(lambda: write(operator, namespace, "secrets").status, 201, seconds=9)
 
@@ -260,7 +278,8 @@ def test_options_get_the_status_that_the_api_server_gives(cluster, operator, que
 
 @BOTH_WAYS
 def test_the_older_spellings_of_a_list_and_a_watch_show_the_scope(cluster, direct, token, scope):
-    operator, namespace = cluster.behind_proxy(token, scope), join(cluster, direct, label=scope)
+    operator = cluster.behind_proxy(token, scope)
+    namespace = join(cluster, direct, label=scope)
     for name in (namespace, cluster.api.new_namespace()):
         cluster.api.create("configmaps", name, "spelt", {scope: ""})
     only = f"?labelSelector={scope}"
@@ -270,7 +289,8 @@ def test_the_older_spellings_of_a_list_and_a_watch_show_the_scope(cluster, direc
 
 
 def test_a_merged_list_keeps_its_list_kind_its_warnings_and_gzip(cluster, direct, operator):
-    namespace, oldies = join(cluster, direct), cluster.install_crd("Oldie")
+    namespace = join(cluster, direct)
+    oldies = cluster.install_crd("Oldie")
     [version] = cluster.api.get(CRDS, None, oldies)["spec"]["versions"]
     versions = [{**version, "deprecated": True, "deprecationWarning": "use newies"}]
     cluster.api.patch(CRDS, None, oldies, spec={"names": {"listKind": "Heap"}, "versions": versions})
@@ -283,7 +303,7 @@ def test_a_merged_list_keeps_its_list_kind_its_warnings_and_gzip(cluster, direct
 
 
 def test_an_unlisted_kind_is_merged_whichever_one_member_allows_it(cluster, direct, operator):
-    *_, last = sorted(join(cluster, direct) for _ in range(6))
+    last = max(join(cluster, direct) for _ in range(6))
     cluster.api.create("limitranges", last, "l")
     cluster.kubectl("create", "role", "limits", "-n", last, "--verb=list", "--resource=limitranges")
     cluster.kubectl("create", "rolebinding", "limits", "-n", last, "--role=limits", "--serviceaccount=default:operator")
@@ -302,7 +322,7 @@ def test_a_kind_that_is_given_the_tag_is_not_listed_without_its_objects_meanwhil
         eventually(
             lambda: "given the scope's tag" in operator.send("GET", path("configmaps")).json().get("message", "")
         )
-        with cluster.stopped("proxy"):  # the next one has not seen the config change
+        with cluster.stopped("proxy"):  # the restarted proxy has not seen the config change
             pass
         assert operator.send("GET", path("configmaps")).status == 503
     first = eventually(lambda: operator.send("GET", path("configmaps")).json().get("items"))

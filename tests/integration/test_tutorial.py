@@ -1,4 +1,4 @@
-"""The commands of docs/tutorial.md, as they stand there. Each must print the lines that the page shows below it."""
+"""Runs the commands of docs/tutorial.md in a shell. Each must print the lines that the page shows below it."""
 
 import re
 import shutil
@@ -14,14 +14,15 @@ from nsgate.deploy.sandbox._child import Child
 from support import ROOT, becomes, clean_env
 from support.commands import on_path
 
-ONLY_LOOKS = ("nsgate explain", "nsgate status", "kubectl get", "kubectl auth", "kubectl --kubeconfig")
+READ_ONLY = ("nsgate explain", "nsgate status", "kubectl get", "kubectl auth", "kubectl --kubeconfig")
 
 
 class Reader:
     """Someone with two terminals, who runs the sandbox in the first and types all other commands into the second."""
 
     def __init__(self, folder, cleanup):
-        self._folder, self._cleanup = folder, cleanup
+        self._folder = folder
+        self._cleanup = cleanup
         self._forking_nsgate = cleanup.enter_context(on_path())
         self._env = clean_env()
         self._env["PATH"] = f"{Path(sys.executable).parent}:{self._env['PATH']}"
@@ -33,7 +34,7 @@ class Reader:
         for command, shown in transcript:
             if command.startswith("nsgate sandbox"):
                 self._start_sandbox(command, shown[0])
-            elif command.startswith(ONLY_LOOKS):  # these may be typed again until nsgate has caught up
+            elif command.startswith(READ_ONLY):  # these may be typed again until nsgate has caught up
                 becomes(lambda: self._differences(command, shown), [])  # noqa: B023
             else:
                 assert self._differences(command, shown) == []
@@ -53,7 +54,8 @@ class Reader:
         """Types a command, and returns how it differs from the page. Where the page shows nothing, it must succeed."""
         script = f"{self._exports}PATH={self._forking_nsgate}:$PATH\n{command}"
         done = subprocess.run(["bash", "-c", script], cwd=self._folder, env=self._env, capture_output=True, text=True)
-        printed = self.printed[command] = done.stdout + done.stderr
+        printed = done.stdout + done.stderr
+        self.printed[command] = printed
         if not shown and done.returncode:
             return [(command, "failed", printed)]
         return [(command, line, printed) for line in shown if line not in printed]

@@ -1,4 +1,4 @@
-"""examples/website.py, under its rendered account."""
+"""The example operator examples/website.py, run under the ServiceAccount that nsgate renders for it."""
 
 import re
 
@@ -10,7 +10,9 @@ CONFIG = (ROOT / "examples/website.yaml").read_text().replace("examples/", f"{RO
 WITHOUT = ("controller",)
 CONTROLLERS = ("garbagecollector", "namespace")
 FLAGS = ("--enable-admission-plugins=OwnerReferencesPermissionEnforcement",)  # as on OpenShift
-SITES, PROCESS, LABEL = "websites.example.com", "operator-website", "example.com/websites"
+SITES = "websites.example.com"
+PROCESS = "operator-website"
+LABEL = "example.com/websites"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -26,12 +28,14 @@ def create_site(cluster, ns, name="w", **spec):
 
 
 def condition(cluster, ns):
+    """Returns the reason and the observed generation of the Website's condition."""
     found = cluster.api.get(SITES, ns, "w").get("status", {}).get("conditions") or [{}]
     return found[0].get("reason"), found[0].get("observedGeneration")
 
 
 @pytest.fixture
 def ns(cluster):
+    """A new member with the Website "w" and its Secret "s", which the operator has deployed."""
     ns = cluster.api.new_namespace(**{LABEL: "true"})
     create_site(cluster, ns)
     becomes(lambda: condition(cluster, ns), ("NoSecret", 1))
@@ -51,14 +55,16 @@ def test_it_is_at_most_forty_lines():
 
 def test_children_come_back_and_follow_the_site_and_its_secret(cluster, ns):
     before = cluster.api.get("services", ns, "w")
-    assert (labels(before), before["metadata"]["ownerReferences"][0]["name"]) == (
-        {"scope.nsgate.dev/websites": "true"},
-        "w",
-    )
+    assert labels(before) == {"scope.nsgate.dev/websites": "true"}
+    assert before["metadata"]["ownerReferences"][0]["name"] == "w"
+
+    # A child that is deleted or edited is restored.
     cluster.api.delete("services", ns, "w")
     eventually(lambda: cluster.api.get("services", ns, "w"))
     cluster.api.patch("services", ns, "w", spec={"ports": [{"name": "http", "port": 81}]})
     becomes(lambda: [port["port"] for port in cluster.api.get("services", ns, "w")["spec"]["ports"]], [80])
+
+    # A change of the Secret or of the Website reaches the Deployment.
     version = cluster.api.patch("secrets", ns, "s", stringData={"k": "v"})["metadata"]["resourceVersion"]
     becomes(lambda: template(cluster, ns)["metadata"]["annotations"], {"example.com/secret-version": version})
     cluster.api.patch(SITES, ns, "w", spec={"image": "new"})
@@ -70,15 +76,17 @@ def test_children_come_back_and_follow_the_site_and_its_secret(cluster, ns):
 
 def test_at_rest_it_sends_no_write_also_after_a_restart(cluster, ns):
     def writes(**more):
-        text, kinds = cluster.api.send("GET", "/metrics").data.decode(), ("deployments", "services")
+        """Returns the API server's count of the writes to the children and to the Websites' status."""
+        text = cluster.api.send("GET", "/metrics").data.decode()
         found = [
-            total(text, "apiserver_request_total", resource=r, verb=v, **more)
-            for r in kinds
-            for v in ("POST", "PATCH", "APPLY")
+            total(text, "apiserver_request_total", resource=resource, verb=verb, **more)
+            for resource in ("deployments", "services")
+            for verb in ("POST", "PATCH", "APPLY")
         ]
         return sum(found) + total(text, "apiserver_request_total", resource="websites", subresource="status")
 
     def poke():
+        """Changes a label of the Website, and waits until the handler has run."""
         calls = cluster.metric(PROCESS, "nsgate_handler_seconds_count", handler="deploy")
         cluster.api.patch(SITES, ns, "w", metadata={"labels": {"poke": unique("poke")}})
         eventually(lambda: cluster.metric(PROCESS, "nsgate_handler_seconds_count", handler="deploy") > calls)
@@ -86,6 +94,8 @@ def test_at_rest_it_sends_no_write_also_after_a_restart(cluster, ns):
     before = writes()
     poke()
     assert writes() == before
+
+    # After a restart the operator may send dry runs, so only real writes are counted.
     before = writes(dry_run="")
     with cluster.stopped(PROCESS):
         pass
@@ -110,12 +120,9 @@ def test_an_opt_out_drains_until_deletion_has_cleaned_up(cluster, ns):
 def test_a_site_that_does_not_fit_gets_an_event_and_stops_no_other(cluster, ns):
     create_site(cluster, ns, "bad", image=["hunter2"])
     create_site(cluster, ns, "good")
-    [event] = eventually(
-        lambda: [any_event for any_event in cluster.api.items("events", ns) if any_event["reason"] == "Invalid"]
-    )
-    assert "spec.secret: Field required" in event["message"] and "hunter2" not in event["message"] + cluster.logs(
-        PROCESS
-    )
+    [event] = eventually(lambda: [event for event in cluster.api.items("events", ns) if event["reason"] == "Invalid"])
+    assert "spec.secret: Field required" in event["message"]
+    assert "hunter2" not in event["message"] + cluster.logs(PROCESS)
     eventually(lambda: cluster.api.get("services", ns, "good"))
 
 

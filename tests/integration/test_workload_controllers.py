@@ -1,4 +1,7 @@
-"""Kubernetes' own controllers behind the proxy. They read a deleted Pod's spec and its owner."""
+"""The ReplicaSet and ReplicationController controllers of kube-controller-manager, behind the proxy's merged view.
+
+They read the spec and the owner of a deleted Pod, so the proxy's DELETED events must carry the whole object.
+"""
 
 import pytest
 
@@ -28,6 +31,7 @@ def direct(cluster):
 
 @pytest.fixture(scope="module")
 def manager(cluster, direct):
+    """A kube-controller-manager that runs as the operator, behind the proxy."""
     kubeconfig = cluster._proxy_kubeconfig("apps", "default/operator")
     kubeconfig.with_suffix(".token").write_text(pod_token(cluster, "manager"))
     program = cluster._plane.binaries / "kube-controller-manager"

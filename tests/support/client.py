@@ -11,13 +11,16 @@ from support.objects import labels, path, unique
 
 @functools.cache
 def _trusting(ca):
-    """urllib3 would build TLS settings for each connection, which takes longer than most requests do."""
+    """Returns a TLS context that trusts a CA. It is cached, as building one takes longer than most requests do."""
     return ssl.create_default_context(cadata=ca)
 
 
 class Client:
+    """Sends requests with a bearer token, and never retries. `ca` is a file, and `options` go to urllib3's pool."""
+
     def __init__(self, url, ca, token, **options):
-        self.url, self.token = url, token
+        self.url = url
+        self.token = token
         tls = _trusting(ca.read_text())
         self._pool = urllib3.PoolManager(ssl_context=tls, maxsize=32, retries=False, timeout=70, **options)
 
@@ -72,6 +75,7 @@ class Client:
         return labels(self.get(resource, namespace, name))
 
     def may(self, verb, resource, namespace=None, name=None):
+        """Asks the API server whether this client has a right, as `kubectl auth can-i` does."""
         plural, _, group = resource.partition(".")
         asked = {"verb": verb, "group": group, "resource": plural, "namespace": namespace, "name": name}
         review = {"spec": {"resourceAttributes": asked}}

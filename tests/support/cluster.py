@@ -7,6 +7,7 @@ import signal
 import threading
 from contextlib import asynccontextmanager, contextmanager, suppress
 from types import MappingProxyType
+from urllib.parse import urlsplit
 
 import urllib3
 
@@ -24,7 +25,8 @@ from support.objects import ADMISSION, RBAC, SYSTEM_NS, path, total, unique
 from support.servers import json_server, loopback_tls
 from support.waiting import eventually
 
-_MAPS = ("annotations", "data", "labels", "matchLabels")  # whose keys are no fields
+_SECOND_PROXY_PORT = 9443
+_MAP_FIELDS = ("annotations", "data", "labels", "matchLabels")  # the keys inside these are data, not field names
 _validated_fields = set()  # the kinds and field paths that have been validated in this process
 
 
@@ -59,10 +61,10 @@ class Cluster(Sandbox):
         return Client(f"{url}/scopes/{scope}", ca, token, server_hostname=name)
 
     @contextmanager
-    def second_proxy(self, port=9443):
+    def second_proxy(self):
         """Yields a second proxy's name, and a function that points a client of the first proxy at the second."""
         url, ca, name = self.service("proxy")
-        address = f"{url.removeprefix('https://').partition(':')[0]}:{port}"
+        address = f"{urlsplit(url).hostname}:{_SECOND_PROXY_PORT}"
 
         def on_second(client):
             return Client(client.url.replace(url, f"https://{address}"), ca, client.token, server_hostname=name)
@@ -71,7 +73,10 @@ class Cluster(Sandbox):
             yield alias, on_second
 
     def shares(self, name):
-        """Returns each live replica's Pod with its namespaces, "" among them. While a move is under way, None."""
+        """Reads a shard ConfigMap, and returns the namespaces of each live Pod. Returns None during a move.
+
+        The namespace "" stands for the cluster-scoped objects.
+        """
         stored = self.api.get("configmaps", SYSTEM_NS, install.shard_map(name)) or {}
         records = [GateRecord.decode(split_entry(entry)[1]) for entry in stored.get("data", {}).values()]
         holders = {}
@@ -84,14 +89,15 @@ class Cluster(Sandbox):
             shares[replica].add(namespace)
         return {pod_of(replica): namespaces for replica, namespaces in shares.items()}
 
-    def shared_out(self, name, pods, namespaces, seconds=60):
-        """Waits until just these replicas hold these namespaces, and returns their shares."""
+    def shared_out(self, name, pods, namespaces):
+        """Waits until exactly these Pods are live and hold all these namespaces between them. Returns their shares."""
 
         def settled():
             found = self.shares(name) or {}
-            return found if found.keys() == {*pods} and set().union(*found.values()) >= {*namespaces} else None
+            held = set().union(*found.values())
+            return found if found.keys() == {*pods} and held >= {*namespaces} else None
 
-        return eventually(settled, seconds)
+        return eventually(settled)
 
     def new_account(self, name, rules=()):
         """Creates a ServiceAccount in the namespace "default" with cluster-wide `rules`, and returns its client."""
@@ -112,12 +118,14 @@ class Cluster(Sandbox):
         )
 
     def cli(self, *args, **options):
+        """Runs an `nsgate` command as the cluster's admin."""
         return self._run_nsgate(*args, "--kubeconfig", self.kubeconfig, **options)
 
     def calls(self, namespace=None, process="controller"):
-        """Returns the calls that a controller without handlers has printed, in whole lines."""
-        lines = map(json.loads, self.output(process).rpartition("\n")[0].splitlines())
-        return [call for call in lines if namespace in (None, call["namespace"])]
+        """Returns the JSON lines that a controller has printed. One without handlers prints a line for each call."""
+        complete_lines, _, _ = self.output(process).rpartition("\n")
+        calls = map(json.loads, complete_lines.splitlines())
+        return [call for call in calls if namespace in (None, call["namespace"])]
 
     def states(self, namespace, name, process="controller", **wanted):
         """Returns the states that the controller has printed for an object, with repeats folded."""
@@ -125,6 +133,7 @@ class Cluster(Sandbox):
         return [state for state, _ in itertools.groupby(call["state"] for call in calls)]
 
     def status(self):
+        """Returns what the keeper has recorded in its status ConfigMap."""
         return Status((self.api.get("configmaps", SYSTEM_NS, "nsgate-status") or {}).get("data", {}))
 
     def keeper_problems(self):
@@ -148,7 +157,7 @@ class Cluster(Sandbox):
 
     @contextmanager
     def stopped(self, *processes, by=signal.SIGTERM):
-        """Stops processes for the block. They come back even if the test fails, for the module's other tests."""
+        """Stops processes for the block. They restart even if the test fails, as the module's other tests need them."""
         codes = {self._children.pop(process).stop(by) for process in processes}
         try:
             assert codes <= {0 if by == signal.SIGTERM else -by}
@@ -213,7 +222,10 @@ class Cluster(Sandbox):
 
     @contextmanager
     def other_webhook(self, kind, namespace, decide, resource="configmaps"):
-        """Someone else's webhook, called after ours. `decide` turns a request into response fields."""
+        """Runs another admission webhook for one resource in one namespace, for the block. It is called after nsgate's.
+
+        `kind` is "mutating" or "validating". `decide` turns an admission request into fields of the response.
+        """
         tls, bundle = loopback_tls()
         reached = threading.Event()
 
@@ -241,7 +253,8 @@ class Cluster(Sandbox):
                 "timeoutSeconds": 30,
                 **({"reinvocationPolicy": "IfNeeded"} if kind == "mutating" else {}),
             }
-            registrations, name = f"{kind}webhookconfigurations.admissionregistration.k8s.io", unique("other")
+            registrations = f"{kind}webhookconfigurations.admissionregistration.k8s.io"
+            name = unique("other")
             self.api.create(registrations, None, name, webhooks=[entry])
             probe = path(resource, namespace) + "?dryRun=All", {"metadata": {"name": "probe"}}
             try:
@@ -289,7 +302,10 @@ class QuickCluster(Cluster):
 
 
 def validation_flags(manifests):
-    """Most of `kubectl apply`'s CPU goes into validation, which only looks for unknown fields. Once is enough."""
+    """Returns the flag that turns off `kubectl apply`'s validation, if every field has been validated before.
+
+    Validation takes most of the command's CPU, and only looks for unknown fields.
+    """
     fields = {(manifest["kind"], field) for manifest in manifests for field in _field_paths(manifest)}
     are_known = fields <= _validated_fields
     _validated_fields.update(fields)
@@ -304,7 +320,7 @@ def _field_paths(value, prefix=""):
     elif isinstance(value, dict):
         for key, item in value.items():
             yield f"{prefix}.{key}"
-            if key not in _MAPS:
+            if key not in _MAP_FIELDS:
                 yield from _field_paths(item, f"{prefix}.{key}")
 
 

@@ -1,6 +1,6 @@
 """Running the `nsgate` command, forked from a warm interpreter or as the real executable.
 
-Most of a command's CPU goes into imports. A fork has them done, and is still a process of its own, with its own
+Most of a command's CPU goes into imports. A fork inherits them, and is still a process of its own, with its own
 environment, signals and exit status. A test of pipes, terminals or imports needs the executable.
 """
 
@@ -21,7 +21,7 @@ from socketserver import StreamRequestHandler, ThreadingUnixStreamServer
 from nsgate.deploy.sandbox._child import Child, environment
 from nsgate.deploy.sandbox._sandbox import NSGATE
 
-_TIMEOUT = 300
+_TIMEOUT_SECONDS = 300
 _READ_AT_START = ("PYTHON", "LC_", "LANG")  # the interpreter reads these variables before any fork
 _server_lock = threading.Lock()
 
@@ -38,7 +38,7 @@ def nsgate(*args, input="", env=None, cwd=None):
             file.write_text(input if name == "stdin" else "")
         process = _Fork(args, env=env, cwd=cwd or os.getcwd(), timings={}, **files)
         try:
-            status = process.wait(_TIMEOUT)
+            status = process.wait()
         finally:
             process.kill()
         return subprocess.CompletedProcess(args, status, files["stdout"].read_text(), files["stderr"].read_text())
@@ -47,7 +47,7 @@ def nsgate(*args, input="", env=None, cwd=None):
 def nsgate_executable(*args, input="", **options):
     """Runs a command in a new interpreter, on pipes."""
     command = [*NSGATE, *map(str, args)]
-    return subprocess.run(command, input=input, capture_output=True, text=True, timeout=_TIMEOUT, **options)
+    return subprocess.run(command, input=input, capture_output=True, text=True, timeout=_TIMEOUT_SECONDS, **options)
 
 
 @contextmanager
@@ -77,7 +77,7 @@ def on_path():
 
 
 def clean_env(**extra):
-    """Returns an environment that names no cluster and no config. It keeps the proxies, which pip may need."""
+    """Returns an environment that names no cluster and no config. It keeps HTTPS_PROXY and others that pip may need."""
     proxies = {name: value for name, value in os.environ.items() if name.upper().endswith("_PROXY")}
     return {**environment(), **proxies, **extra}
 
@@ -111,7 +111,7 @@ class _Fork:
                 self.returncode = _ask_server({"poll": self.pid})
             return self.returncode
 
-    def wait(self, timeout=_TIMEOUT):
+    def wait(self, timeout=_TIMEOUT_SECONDS):
         deadline = time.monotonic() + timeout
         while self.poll() is None:
             if time.monotonic() > deadline:

@@ -30,7 +30,7 @@ PRELOADED = (
     "rich.console",
     "rich.table",
 )
-_exit_status = []
+_exit_status = []  # holds the command's exit status once it has called sys.exit
 
 
 def serve():
@@ -82,7 +82,10 @@ def become_command(request):
 
 
 def exit_early():
-    """Skips the freeing of every module, a third of a short command's CPU. Threads and other exit hooks are done."""
+    """Exits without freeing the modules, which would take a third of a short command's CPU.
+
+    This is the last exit hook, so the threads have been joined and the other hooks have run.
+    """
     if _exit_status:
         sys.stdout.flush()
         sys.stderr.flush()

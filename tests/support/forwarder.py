@@ -1,4 +1,7 @@
-"""A stand-in for the `nsgate` executable, which has the tests run the command as a fork. See `commands.on_path`."""
+"""A stand-in for the `nsgate` executable. It asks the test process to run the command as a fork.
+
+Its first argument is the Unix socket on which `commands.on_path` listens, and the rest are the command's arguments.
+"""
 
 import json
 import os

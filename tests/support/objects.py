@@ -17,6 +17,7 @@ _numbers = itertools.count()
 
 
 def config(text):
+    """Parses the text of an nsgate config."""
     return parse_config(text, "config.yaml")
 
 

@@ -25,7 +25,7 @@ FLAGS = (
 )
 _ALL_KEYS = {"key": encoded(b"/registry/"), "range_end": encoded(b"/registry0")}
 _SERVER_LEASE = b"/registry/leases/kube-system/apiserver-"  # the API server keeps renewing this key
-_MAX_DELETIONS = 2000  # beyond this many, a new plane is cheaper
+_MAX_CHANGED_KEYS = 2000  # beyond this many, a new plane is cheaper than a reset
 # The API server admits and routes requests by its caches of these lists.
 _CACHED_LISTS = (
     "/api/v1/namespaces",
@@ -65,7 +65,8 @@ def remove_idle_plane():
 def await_policies(plane):
     """Waits until the API server enforces just the ValidatingAdmissionPolicies that are stored.
 
-    The API server compiles all policies together once a second. So this adds one more, and waits for its refusal.
+    The API server compiles all policies together once a second. So this adds one more policy, and waits until that
+    policy refuses a dry run.
     """
     name = unique("marker")
     rule = {"apiGroups": ["scheduling.k8s.io"], "apiVersions": ["v1"], "resources": ["priorityclasses"]}
@@ -109,7 +110,7 @@ class ReusablePlane(ControlPlane):
             raise
 
     def stop_controller_manager(self):
-        """Each module chooses its own controllers, and none may act during a reset."""
+        """Kills kube-controller-manager. Each module chooses its own controllers, and none may act during a reset."""
         if manager := self.children.pop("kube-controller-manager", None):
             manager.stop(signal.SIGKILL)
 
@@ -127,13 +128,13 @@ class ReusablePlane(ControlPlane):
                 shutil.rmtree(file)
             else:
                 file.unlink()
-        # A request of a killed process can still land, and the API server reacts to deletions, so look again.
+        # A request of a killed process can still land, and the API server reacts to deletions, so check again.
         for _ in range(3):
             changed = self._changed_keys()
             if not changed:
                 becomes(self._cached_names, self._first_names)
                 return True
-            if len(changed) > _MAX_DELETIONS:
+            if len(changed) > _MAX_CHANGED_KEYS:
                 return False
             for key in changed:
                 self._restore(key)
@@ -154,7 +155,10 @@ class ReusablePlane(ControlPlane):
         return sorted(changed, key=lambda key: created.get(key, 0), reverse=True)
 
     def _restore(self, key):
-        """Writes one key at a time: a watcher that resumes inside a revision would miss that revision's other keys."""
+        """Gives a key its first value back, or deletes the key if it is new.
+
+        Keys are not batched, as a watcher that resumes inside a revision would miss that revision's other keys.
+        """
         if key in self._first_values:
             reply = self._etcd("put", key=key, value=self._first_values[key])
             self._clean_revisions[key] = int(reply["header"]["revision"])

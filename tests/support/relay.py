@@ -8,12 +8,18 @@ from contextlib import suppress
 
 from support.objects import unique
 
+_READ_BYTES = 1 << 16
+
 
 class Relay:
-    """A TCP relay on loopback whose connections can be dropped, or made to go silent."""
+    """A TCP relay on loopback whose connections can be dropped, or made to go silent.
+
+    New connections go to each of `backends` in turn. While `refusing` is true, a new connection is closed at once.
+    """
 
     def __init__(self, *backends, address=("127.0.0.1", 0)):
-        self.backends, self.refusing = list(backends), False
+        self.backends = list(backends)
+        self.refusing = False
         self._listener = socket.create_server(address)
         self.port = self._listener.getsockname()[1]
         self._links = []
@@ -43,22 +49,30 @@ class Relay:
     def _accept(self):
         with suppress(OSError):
             while True:
-                threading.Thread(target=self._carry, args=[self._listener.accept()[0]], daemon=True).start()
+                client, _ = self._listener.accept()
+                threading.Thread(target=self._carry, args=[client], daemon=True).start()
 
-    def _carry(self, near):
-        backends = self.backends or [("127.0.0.1", 0)]
-        with near, suppress(OSError), socket.create_connection(backends[next(self._turn) % len(backends)]) as far:
-            for end in (near, far):
+    def _carry(self, client):
+        """Connects to the next backend, and copies bytes both ways until one side closes."""
+        backends = self.backends or [("127.0.0.1", 0)]  # with no backend, the connection is refused
+        backend = backends[next(self._turn) % len(backends)]
+        with client, suppress(OSError), socket.create_connection(backend) as server:
+            for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._links.append(link := {"ends": (near, far), "silent": False})
+            link = {"ends": (client, server), "silent": False}
+            self._links.append(link)
             while not self.refusing:
-                for end in select.select([near, far], [], [])[0]:
-                    if not (data := end.recv(1 << 16)):
-                        while link["silent"] and end is far and near.recv(1 << 16):
+                readable, _, _ = select.select([client, server], [], [])
+                for end in readable:
+                    data = end.recv(_READ_BYTES)
+                    if not data:
+                        # On a silent link, the client must not learn that the server has closed.
+                        while link["silent"] and end is server and client.recv(_READ_BYTES):
                             pass
                         return
                     if not link["silent"]:
-                        (far if end is near else near).sendall(data)
+                        other_end = server if end is client else client
+                        other_end.sendall(data)
 
 
 def through(relay, kubeconfig, port):

@@ -15,6 +15,7 @@ _SHUTDOWN_POLL_SECONDS = 0.05
 
 
 def server_tls(leaf):
+    """Returns a server's TLS context for a certificate and its key."""
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     with as_file(leaf.certificate_pem + leaf.key_pem) as pair:
         tls.load_cert_chain(pair)
@@ -29,12 +30,17 @@ def loopback_tls():
 
 
 def json_patch(*operations):
+    """Returns the fields of an admission response that applies these operations."""
     return {"patchType": "JSONPatch", "patch": encoded(json.dumps(operations).encode())}
 
 
 @contextmanager
 def json_server(answer, tls=None, token=None):
-    """`answer` turns a path and a body into a status, a body and optionally headers. Yields the URL."""
+    """Answers POSTs of JSON for the block, and yields the server's URL.
+
+    `answer` turns a path and a body into a status, a body and optionally headers. If `token` is given, a request with
+    any other Authorization header gets the status 401.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):

@@ -9,7 +9,8 @@ class HastyLoop(asyncio.SelectorEventLoop):
 
     def __init__(self):
         super().__init__()
-        self.now, self._selector.select = 0.0, self._jump
+        self.now = 0.0
+        self._selector.select = self._jump  # the loop passes `select` the time until its next timer
 
     def time(self):
         return self.now

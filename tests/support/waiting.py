@@ -5,8 +5,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-_FIRST_PAUSE = 0.02
-_LONGEST_PAUSE = 0.25
+_FIRST_PAUSE_SECONDS = 0.02
+_LONGEST_PAUSE_SECONDS = 0.25
 
 
 def eventually(check, seconds=60):
@@ -19,8 +19,8 @@ def eventually(check, seconds=60):
     while not (result := check()):
         now = time.monotonic()
         assert now < started + seconds, f"still {result!r} after {seconds} s"
-        longest = _LONGEST_PAUSE + min(now - checked_at, 1)
-        time.sleep(min(_FIRST_PAUSE + (now - started) / 5, longest))
+        longest = _LONGEST_PAUSE_SECONDS + min(now - checked_at, 1)
+        time.sleep(min(_FIRST_PAUSE_SECONDS + (now - started) / 5, longest))
         checked_at = time.monotonic()
     return result
 
