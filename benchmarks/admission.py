@@ -1,4 +1,4 @@
-"""The cost of tagging a write: CPU for a review, and latency for a create."""
+"""Measures what tagging a write costs: the webhook's CPU for an AdmissionReview, and the latency added to a create."""
 
 import base64
 import json
@@ -23,28 +23,26 @@ _POLICY_SCOPE = {"name": "p", "namespaces": {"selector": "p=on"}, "resources": [
 
 
 def reviews(report):
+    """Measures reviews per CPU-second, by sending them straight to nsgate's webhook and to each peer's."""
     with Cluster(scope_config(resources=["pods"]), without=["controller"]) as cluster, peers.webhooks(cluster) as hooks:
         hooks["nsgate"] = _our_webhook(cluster)
         namespace = cluster.api.new_namespace(**MEMBER)
-        for work, operation, size, fast, slow, targets in (
-            (
-                "7 KB Pod reviews",
-                "CREATE",
-                7_000,
-                2000,
-                150,
-                {"controller-runtime": 9, "kopf": 15, "constant reply": 0.7},
-            ),
-            ("230 KB Pod updates", "UPDATE", 230_000, 200, 10, {"controller-runtime": None, "kopf": 25}),
-        ):
-            body, peers_here = (
-                _review(cluster, namespace, operation, size),
-                {name: hooks[name] for name in ("nsgate", *targets)},
-            )
-            counts = {name: report.count(fast if name in ("nsgate", "constant reply") else slow, 10) for name in hooks}
-            rates = _review_rates(peers_here, body, counts)
+
+        def compare(work, body, targets, *, fast_count, slow_count):
+            """A round has more reviews for the fast webhooks, so that it is long enough to measure."""
+            counts = {
+                name: report.count(fast_count if name in ("nsgate", "constant reply") else slow_count, 10)
+                for name in hooks
+            }
+            rates = _review_rates({name: hooks[name] for name in ("nsgate", *targets)}, body, counts)
             for name, target in targets.items():
                 report.add(f"{work} per CPU-second", "", rates["nsgate"], name, rates[name], at_least=target)
+
+        small = _review(cluster, namespace, "CREATE", 7_000)
+        targets = {"controller-runtime": 9, "kopf": 15, "constant reply": 0.7}
+        compare("7 KB Pod reviews", small, targets, fast_count=2000, slow_count=150)
+        large = _review(cluster, namespace, "UPDATE", 230_000)
+        compare("230 KB Pod updates", large, {"controller-runtime": None, "kopf": 25}, fast_count=200, slow_count=10)
 
 
 def _our_webhook(cluster):
@@ -53,9 +51,8 @@ def _our_webhook(cluster):
 
 
 def _review(cluster, namespace, operation, size):
-    """About `size` bytes, around an untagged Pod as the API server fills it in."""
+    """An AdmissionReview of about `size` bytes, for an untagged Pod that is padded with environment variables."""
     eventually(lambda: cluster.api.get("serviceaccounts", namespace, "default"))
-    kind, resource = ({"group": "", "version": "v1", **fields} for fields in ({"kind": "Pod"}, {"resource": "pods"}))
 
     def with_variables(count):
         spec = pod_spec()
@@ -65,8 +62,8 @@ def _review(cluster, namespace, operation, size):
         labels(pod).pop(TAG, None)
         request = {
             "uid": str(uuid.uuid4()),
-            "kind": kind,
-            "resource": resource,
+            "kind": {"group": "", "version": "v1", "kind": "Pod"},
+            "resource": {"group": "", "version": "v1", "resource": "pods"},
             "name": "web",
             "namespace": namespace,
             "operation": operation,
@@ -78,18 +75,21 @@ def _review(cluster, namespace, operation, size):
         review = {"kind": "AdmissionReview", "apiVersion": "admission.k8s.io/v1", "request": request}
         return json.dumps(review, separators=(",", ":")).encode()
 
-    one, two = len(with_variables(1)), len(with_variables(2))
-    return with_variables(1 + round((size - one) / (two - one)))
+    smallest = len(with_variables(1))
+    bytes_per_variable = len(with_variables(2)) - smallest
+    return with_variables(1 + round((size - smallest) / bytes_per_variable))
 
 
 def _review_rates(hooks, body, counts):
+    """Returns each webhook's reviews per CPU-second. The webhooks take turns, with `counts` reviews in each round."""
+
     def send(hook, count):
         requests = repeat((urlsplit(hook.url).path, body), count)
-        reply = send_all("POST", hook.url, requests, hook.ca, server_hostname=hook.server_hostname, lanes=8)
+        reply = send_all("POST", hook.url, requests, hook.ca, server_hostname=hook.server_hostname, connections=8)
         assert b"scope.nsgate.dev" in base64.b64decode(json.loads(reply)["response"]["patch"]), reply
 
     for hook in hooks.values():
-        send(hook, 16)
+        send(hook, 16)  # to warm up
     spent = Counter()
     for _ in range(_ROUNDS):
         for name, hook in hooks.items():
@@ -100,6 +100,7 @@ def _review_rates(hooks, body, counts):
 
 
 def create(report):
+    """Measures the latency that each way of tagging adds to a create, and counts the calls of nsgate's webhook."""
     document = json.loads(scope_config())
     document["scopes"].append(_POLICY_SCOPE)
     with Cluster(json.dumps(document), without=["controller"]) as cluster:
@@ -114,37 +115,42 @@ def create(report):
             for name in ways.keys() - {"none"}:
                 _wait_until_tagging(api, ways[name][0])
             took = _create_times(Connection.to(cluster, api), ways, report.count(1000))
-        calls = [_calls_made(cluster, ways[name], name) for name in ("tagged", "nsgate")]
+        tagged_calls = _calls_made(cluster, ways["tagged"], "tagged")
+        untagged_calls = _calls_made(cluster, ways["nsgate"], "nsgate")
     added = {name: duration - took["none"] for name, duration in took.items()}
     work = "Latency added to a create"
     for name, target in {"controller-runtime": 1, "kopf": 0.7, "constant reply": None, _AS_OURS: None}.items():
         report.add(work, "ms", added["nsgate"], name, added[name], at_most=target)
     report.add(f"{work}, engine: policy", "ms", added["policy"], "kopf", added["kopf"], at_most=0.7)
-    report.add("Webhook calls for 100 tagged creates", "", calls[0], "untagged", calls[1], at_most=0)
+    report.add("Webhook calls for 100 tagged creates", "", tagged_calls, "untagged", untagged_calls, at_most=0)
     report.note(f"Latencies are medians, less the {took['none']:.2f} ms of a create in a namespace outside the scope.")
 
 
 def scopes(report):
-    """Two clusters take turns. The namespace is a member of one scope, and every scope tags its kind."""
-    one, took = json.loads(scope_config()), {1: [], 20: []}
+    """Compares a create's latency in a cluster with one scope and in a cluster with 20, which take turns.
+
+    Every scope tags ConfigMaps, and the namespace is a member of only one scope.
+    """
+    one = json.loads(scope_config())
     others = [{**one["scopes"][0], "name": f"s{n}", "namespaces": {"selector": f"s{n}=on"}} for n in range(19)]
     many = {**one, "scopes": one["scopes"] + others}
     with Cluster(json.dumps(one), without=["controller"]) as a, Cluster(json.dumps(many), without=["controller"]) as b:
-        places = {
-            count: (Connection.to(measured_cluster, measured_cluster.api), measured_cluster.api.new_namespace(**MEMBER))
-            for count, measured_cluster in ((1, a), (20, b))
-        }
-        for cluster, (_, namespace) in zip((a, b), places.values(), strict=True):
-            _wait_until_tagging(cluster.api, namespace)
+        clusters = {1: a, 20: b}  # by their number of scopes
+        connections = {count: Connection.to(cluster, cluster.api) for count, cluster in clusters.items()}
+        members = {count: cluster.api.new_namespace(**MEMBER) for count, cluster in clusters.items()}
+        for count, cluster in clusters.items():
+            _wait_until_tagging(cluster.api, members[count])
+        took = {count: [] for count in clusters}
         for number in range(report.count(1000)):
-            for count, (connection, namespace) in places.items():
-                time.sleep(0.005)  # for what the other cluster does after its write
-                took[count].append(connection.time("POST", path("configmaps", namespace), config_map(f"o{number}"))[0])
+            for count, connection in connections.items():
+                time.sleep(0.005)  # lets the other cluster finish the work that follows its write
+                milliseconds, _ = connection.time("POST", path("configmaps", members[count]), config_map(f"o{number}"))
+                took[count].append(milliseconds)
     report.add("A create in a member, with 20 scopes", "ms", median(took[20]), "with one", median(took[1]), at_most=1.5)
 
 
 def _register(api, name, hook):
-    """Returns a namespace that only this webhook serves."""
+    """Registers a peer's webhook, and returns a new namespace that only this webhook serves."""
     entry = {
         "name": f"{name}.example.com",
         "clientConfig": hook.client_config,
@@ -175,8 +181,9 @@ def _wait_until_tagging(api, namespace):
 
 
 def _create_times(connection, ways, count):
-    """Median milliseconds. The ways take turns in shuffled order, so that drift and clean-up hit all alike."""
-    took, dice = {name: [] for name in ways}, random.Random(0)
+    """Returns the median milliseconds of a create for each way. They take shuffled turns, so noise hits all alike."""
+    took = {name: [] for name in ways}
+    dice = random.Random(0)
     for number in range(count):
         for name in dice.sample(list(ways), len(ways)):
             namespace, given = ways[name]
@@ -188,6 +195,7 @@ def _create_times(connection, ways, count):
 
 
 def _calls_made(cluster, way, prefix):
+    """Returns how many webhook calls the API server makes for 100 creates."""
     namespace, given = way
     before = cluster.webhook_calls()
     for number in range(100):

@@ -1,4 +1,4 @@
-"""KubeRay as `nsgate adopt` leaves it: the memory of a small install, and thousands of namespaces."""
+"""Measures KubeRay after `nsgate adopt`: the memory of a small install, and its speed with thousands of namespaces."""
 
 import tempfile
 import time
@@ -7,8 +7,8 @@ from pathlib import Path
 from statistics import median
 
 from load import MEMBER, add_members, config_map, write_all
-from operating import NO_ELECTION, until_pods
-from probes import cpu_seconds, cpu_when_quiet, memory, peak_memory
+from operating import NO_ELECTION, seconds_until_pods
+from probes import api_server_pid, cpu_seconds, cpu_when_quiet, memory, peak_memory
 
 from interop.operators import adopt, install_kuberay, kuberay_manifests, ray_cluster, running_kuberay
 from nsgate.core.kube.client.api import METADATA
@@ -19,7 +19,7 @@ _ROUNDS = 5
 
 @contextmanager
 def _adopted(*flags):
-    """The account default/direct has KubeRay's rights in every namespace, as KubeRay had before."""
+    """Yields a cluster with KubeRay adopted. The account default/direct is a cluster-admin, for runs without nsgate."""
     cluster = Cluster('{"version": 1, "scopes": []}', without=["controller"])
     cluster._controllers = ("serviceaccount",)
     with cluster, tempfile.TemporaryDirectory() as folder:
@@ -31,12 +31,12 @@ def _adopted(*flags):
 
 
 def footprint(report):
-    """The objects outside are half Secrets and half Pods, in a hundred namespaces. The Pods are not Ray's."""
+    """Measures the idle memory of nsgate, and the memory of KubeRay with the proxy and without it."""
     count = report.count(20_000, 200)
     with _adopted() as cluster:
         member = cluster.api.new_namespace(**MEMBER)
         with running_kuberay(cluster, None, NO_ELECTION), cluster.second_proxy() as (second, _):
-            until_pods(cluster, 3, lambda: ray_cluster(cluster, member, "ray"))
+            seconds_until_pods(cluster, 3, lambda: ray_cluster(cluster, member, "ray"))
             cpu_when_quiet(cluster.pid("proxy"))
             idle = {process: memory(cluster.pid(process)) for process in ("keeper", "proxy", second)}
         _fill_outside(cluster, count)
@@ -52,19 +52,21 @@ def footprint(report):
 
 
 def _fill_outside(cluster, count):
+    """Creates `count` objects in 100 namespaces that are no members: half Secrets, and half Pods that are not Ray's."""
     outside = in_parallel(lambda _: cluster.api.new_namespace(), range(100))
     for namespace in outside:
         eventually(lambda namespace=namespace: cluster.api.get("serviceaccounts", namespace, "default"))
     writes = []
     for number in range(count // 2):
-        namespace, like = outside[number % len(outside)], config_map(f"o{number}")
-        writes.append((path("secrets", namespace), {"metadata": like["metadata"], "stringData": like["data"]}))
-        writes.append((path("pods", namespace), {"metadata": like["metadata"], "spec": pod_spec()}))
+        namespace = outside[number % len(outside)]
+        template = config_map(f"o{number}")
+        writes.append((path("secrets", namespace), {"metadata": template["metadata"], "stringData": template["data"]}))
+        writes.append((path("pods", namespace), {"metadata": template["metadata"], "spec": pod_spec()}))
     write_all(cluster, "POST", writes, accept=METADATA)
 
 
 def fleet(report):
-    """Every namespace has the label, and one in five a RayCluster. KubeRay is adopted with `--on-demand`."""
+    """Measures KubeRay, adopted with `--on-demand`. Every namespace has the label, and one in five has a RayCluster."""
     for count in (report.count(500, 5), report.count(5000, 5)):
         with _adopted("--on-demand") as cluster:
             _serve_fleet(report, cluster, count)
@@ -76,7 +78,7 @@ def _serve_fleet(report, cluster, count):
     add_members(cluster, namespaces)
     becomes(lambda: len(cluster.api.items("serviceaccounts")) > count, True, 600)
     pids = {process: cluster.pid(process) for process in ("keeper", "proxy")}
-    pids["API server"] = cluster._plane.children["kube-apiserver"].process.pid
+    pids["API server"] = api_server_pid(cluster)
     load = f"{count:,} namespaces, {len(busy):,} with a RayCluster"
 
     started = time.monotonic()
@@ -90,11 +92,11 @@ def _serve_fleet(report, cluster, count):
         becomes(lambda: len(cluster.api.items("pods")) >= len(busy), True, 600)
         cpu_when_quiet(kuberay.process.pid)
 
-        def first_pod(namespace):
+        def seconds_to_first_pod(namespace):
             cpu_when_quiet(kuberay.process.pid)
-            return until_pods(cluster, 1, lambda: ray_cluster(cluster, namespace, "ray", 0))
+            return seconds_until_pods(cluster, 1, lambda: ray_cluster(cluster, namespace, "ray", 0))
 
-        joined = median(map(first_pod, idle[:_ROUNDS]))
+        joined = median(map(seconds_to_first_pod, idle[:_ROUNDS]))
         watches = cluster.metric("proxy", "nsgate_proxy_merged_watches")
         for process, pid in pids.items():
             report.usage(process, load, peak_memory(pid), cpu_seconds(pid), granted if process == "keeper" else synced)

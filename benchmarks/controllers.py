@@ -1,4 +1,4 @@
-"""Starting controllers so that their work can be timed: idle, until they are told to list."""
+"""Starts controllers that stay idle until they are told to list, so that their work can be timed without start-up."""
 
 import os
 import signal
@@ -17,7 +17,9 @@ from support import SYSTEM_NS, eventually, scope_config
 
 
 @dataclass(frozen=True)
-class Counting:
+class CountingController:
+    """A running controller that prints how many handler calls it has made. `begin` makes it list and watch."""
+
     child: Child
     begin: Callable[[], object]
 
@@ -29,8 +31,9 @@ class Counting:
         self.child.wait_until(lambda: str(calls) in self.child.stdout.read_text().split(), 120)
 
     def list(self, count):
-        """The CPU-seconds and the seconds that it takes to handle `count` stored objects. Start-up is left out."""
-        before, started = cpu_when_quiet(self.pid), time.monotonic()
+        """Makes the controller handle the `count` stored objects. Returns the CPU-seconds and the seconds taken."""
+        before = cpu_when_quiet(self.pid)
+        started = time.monotonic()
         self.begin()
         self.wait_for(count)
         seconds = time.monotonic() - started
@@ -39,7 +42,7 @@ class Counting:
 
 @contextmanager
 def nsgate(cluster, program="nsgate_handlers.py", **scope):
-    """Its handlers are idle while the scope has a tag that no object carries."""
+    """Runs nsgate's controller. Until `begin` is called, the scope has a tag that no object carries."""
 
     def configure(text):
         cluster.api.patch("configmaps", SYSTEM_NS, install.CONFIG_MAP, data={install.CONFIG_KEY: text})
@@ -47,28 +50,28 @@ def nsgate(cluster, program="nsgate_handlers.py", **scope):
     configure(scope_config(**scope, tag="example.com/idle=true"))
     flags = f"--handlers={peers.PROGRAMS / program}", "--lease=nsgate-controller"
     with cluster.replica("controller", *flags) as alias:
-        yield Counting(cluster._children[alias], lambda: configure(scope_config(**scope)))
+        yield CountingController(cluster._children[alias], lambda: configure(scope_config(**scope)))
 
 
-def kopf(cluster, **env):
-    return _signalled(peers.kopf(cluster, "kopf_controller.py", TAG=TAG, **env))
+def kopf(cluster):
+    return _begun_by_signal(peers.kopf(cluster, "kopf_controller.py", TAG=TAG))
 
 
 def controller_runtime(cluster, **env):
-    return _signalled(peers.controller_runtime(cluster, TAG=TAG, **env))
+    return _begun_by_signal(peers.controller_runtime(cluster, TAG=TAG, **env))
 
 
 @contextmanager
-def _signalled(running):
+def _begun_by_signal(running):
     with running as child:
-        counting = Counting(child, lambda: os.kill(child.process.pid, signal.SIGUSR1))
-        counting.wait_for(0)
+        counting = CountingController(child, lambda: os.kill(child.process.pid, signal.SIGUSR1))
+        counting.wait_for(0)  # it prints 0 once it can take the signal
         yield counting
 
 
 def start_keeper(cluster):
-    """Returns once it has listed everything: it has then corrected the last object."""
-    namespace = cluster.api.new_namespace("zz", **MEMBER)  # last in a list
+    """Starts the keeper, and waits until it has listed everything, which shows when it tags the list's last object."""
+    namespace = cluster.api.new_namespace("zz", **MEMBER)  # lists are sorted by namespace
     cluster.api.create("configmaps", namespace, "probe")
     cluster.start("keeper")
     eventually(lambda: TAG in cluster.api.labels("configmaps", namespace, "probe"))

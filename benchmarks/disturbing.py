@@ -1,4 +1,4 @@
-"""What a viewer pays for the proxy's other work: a rolling restart, and another viewer's large list."""
+"""Measures how much a viewer is disturbed by a restart of the proxy, and by another Pod's large list."""
 
 import json
 import os
@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 import peers
-from load import MEMBER, Connection, fill, write_all
-from proxying import drain
+from load import MEMBER, OPERATOR_GRANT, Connection, fill, write_all
+from proxying import discard_body
 
 from informer import Informer, new_viewer, pod_token
 from nsgate.core.kube.client.api import METADATA
@@ -19,12 +19,12 @@ _NAMESPACES = 100
 
 
 def _cluster():
-    grant = {"clusterRole": "operator", "serviceAccount": "default/operator"}
-    config = scope_config(watch="namespaced", grants=[grant], viewers=["default/operator"])
+    config = scope_config(watch="namespaced", grants=[OPERATOR_GRANT], viewers=["default/operator"])
     return Cluster(config, without=["controller"])
 
 
 def _members(cluster):
+    """Creates the viewer and the members, and returns the members' names once each has its grant."""
     new_viewer(cluster, ["configmaps", "leases"])
     namespaces = in_parallel(lambda _: cluster.api.new_namespace(**MEMBER), range(_NAMESPACES))
     becomes(lambda: sum(map(len, cluster.status().granted_in.values())), len(namespaces))
@@ -32,7 +32,10 @@ def _members(cluster):
 
 
 def restart(report):
-    """The proxy is restarted twice, as a client of two proxies meets at most. Each time a hundred objects change."""
+    """Measures how much an informer is sent when the proxy restarts. A hundred objects change while the proxy is down.
+
+    The proxy restarts twice, because a rolling restart of two proxies can disconnect a client twice.
+    """
     count = report.count(20_000, _NAMESPACES)
     with _cluster() as cluster:
         namespaces = _members(cluster)
@@ -58,19 +61,22 @@ def _megabytes(history):
 
 
 def crowding(report):
-    """One Pod reads its Lease every 10 ms, while another lists large ConfigMaps. Both go the same way, except once."""
+    """Measures the latency of one Pod's Lease reads, sent every 10 ms, while another Pod lists large ConfigMaps."""
     count = report.count(500, _NAMESPACES)
     with _cluster() as cluster:
         namespaces = _members(cluster)
         data = {"k": encoded(os.urandom(700_000))}
         objects = ((namespaces[number % _NAMESPACES], f"large-{number}") for number in range(count))
         writes = ((path("configmaps", ns), {"metadata": {"name": name}, "data": data}) for ns, name in objects)
-        write_all(cluster, "POST", writes, accept=METADATA, lanes=4)
+        write_all(cluster, "POST", writes, accept=METADATA, connections=4)
         cluster.api.create(_LEASES, namespaces[0], "leader")
-        lease, token = path(_LEASES, namespaces[0], "leader"), pod_token(cluster, "leader")
-        ca, lister = cluster._folder / "ca.crt", cluster.behind_proxy(pod_token(cluster, "lister"))
+        lease = path(_LEASES, namespaces[0], "leader")
+        token = pod_token(cluster, "leader")
+        lister = cluster.behind_proxy(pod_token(cluster, "lister"))
+        ca = cluster._folder / "ca.crt"
         with peers.bare_proxy(cluster) as bare:
             through_proxy = Connection.to(cluster, cluster.behind_proxy(token))
+            # Each way has a connection for the Lease reads, and a client for the list.
             ways = {
                 "proxy": (through_proxy, lister),
                 "direct": (Connection.to(cluster, cluster._client(token)), cluster.api),
@@ -88,9 +94,10 @@ def crowding(report):
 
 
 def _lease_reads(connection, lease, lister):
+    """Reads the Lease for as long as one list takes, and returns the milliseconds of each read."""
     took = []
     with ThreadPoolExecutor() as pool:
-        listing = pool.submit(lambda: drain(lister.stream(path("configmaps"))))
+        listing = pool.submit(lambda: discard_body(lister.stream(path("configmaps"))))
         while not listing.done():
             took.append(connection.time("GET", lease, {})[0])
             time.sleep(0.01)

@@ -1,4 +1,4 @@
-"""`nsgate audit` of a large cluster, from the command's start to its end, and members on demand under churn."""
+"""Measures how long `nsgate audit` takes in a large cluster, and whether churn changes an on-demand member's grants."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import resource
 import time
 
 from load import write_all
-from probes import cpu_seconds
+from probes import api_server_pid, cpu_seconds
 
 from informer import Informer
 from support import RBAC, Cluster, deployment_spec, eventually, path, scope_config
@@ -27,7 +27,8 @@ _COMMON = {
 
 def audit(report):
     namespaces = [f"team-{number}" for number in range(report.count(1000, 10))]
-    accounts, groups = report.count(200, 10), [f"g{number}.example.com" for number in range(report.count(100, 10))]
+    accounts = report.count(200, 10)
+    groups = [f"g{number}.example.com" for number in range(report.count(100, 10))]
     cluster = Cluster(scope_config(), without=["controller", "keeper", "webhook"])
     cluster._controllers = ("clusterrole-aggregation",)
     with cluster:
@@ -36,11 +37,15 @@ def audit(report):
         for number in range(accounts):
             _add_operator(cluster, namespaces[number], groups[number % len(groups)])
 
-        server = cluster._plane.children["kube-apiserver"].process.pid
-        load, own_cpu, server_cpu, started = os.getloadavg()[0], _children_cpu(), cpu_seconds(server), time.monotonic()
+        server = api_server_pid(cluster)
+        load = os.getloadavg()[0]
+        own_cpu_before = _children_cpu()
+        server_cpu_before = cpu_seconds(server)
+        started = time.monotonic()
         done = cluster.cli("audit", "-o", "json")
         seconds = time.monotonic() - started
-        own_cpu, server_cpu = _children_cpu() - own_cpu, cpu_seconds(server) - server_cpu
+        own_cpu = _children_cpu() - own_cpu_before
+        server_cpu = cpu_seconds(server) - server_cpu_before
 
     found = json.loads(done.stdout)
     exposed = [account for account in found["accounts"] if account["readsAllSecrets"]]
@@ -52,7 +57,7 @@ def audit(report):
 
 
 def churn(report):
-    """An object comes and goes every second in a namespace that is a member on demand, for several quiet times."""
+    """Counts the changes of RoleBindings while an on-demand member's only object is deleted and created each second."""
     grant = {"clusterRole": "view", "serviceAccount": "default/default"}
     rule = {"holding": [_WIDGETS]}
     config = scope_config(namespaces=rule, watch="namespaced", resources=[_WIDGETS], grants=[grant], controller=False)
@@ -92,13 +97,14 @@ def _binding(name, role, subject):
 
 
 def _add_tenants(cluster, namespaces):
-    """Each has a RoleBinding for its team."""
+    """Creates the namespaces, each with a RoleBinding for its team."""
     write_all(cluster, "POST", ((path("namespaces"), _named(name)) for name in namespaces))
     bindings = {name: _binding("team", "admin", {"kind": "Group", "name": name}) for name in namespaces}
     write_all(cluster, "POST", ((path(f"rolebindings.{RBAC}", name), bindings[name]) for name in namespaces))
 
 
 def _add_kinds(cluster, groups, namespaces):
+    """Creates a CRD in each API group, and an object of that kind in `_IN_USE` namespaces."""
     schema = {"openAPIV3Schema": {"type": "object"}}
     spec = {
         "scope": "Namespaced",
@@ -119,7 +125,7 @@ def _add_kinds(cluster, groups, namespaces):
 
 
 def _add_operator(cluster, namespace, group):
-    """With a ClusterRole of its own, so that no two accounts share the work of judging one."""
+    """Creates an operator's Deployment and RBAC. Each has its own ClusterRole, so the audit can reuse no result."""
     resources = {**_COMMON, group: "widgets widgets/status widgets/finalizers"}
     rules = [
         {"apiGroups": [api_group], "resources": [name], "verbs": _ALL_VERBS}

@@ -1,21 +1,19 @@
-"""One cluster that grows to ten times the usual size, with each process started afresh at both ends."""
+"""Measures how the start of each nsgate process scales, in one cluster that grows from 1,000 members to 10,000."""
 
 import json
 import time
+from typing import NamedTuple
 
 import controllers
-from load import TAG, add_members
+from load import OPERATOR_GRANT, STREAMING_LIST, TAG, add_members, objects_before_bookmark
 from probes import cpu_seconds, peak_memory
 
 from informer import new_viewer
 from support import SYSTEM_NS, Cluster, becomes, eventually, path, scope_config
 
 _OBJECTS = 20  # in each namespace
-_STREAM = "?watch=true&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"
-_SCOPE = {
-    "grants": [{"clusterRole": "operator", "serviceAccount": "default/operator"}],
-    "viewers": ["default/operator"],
-}
+_SCOPE = {"grants": [OPERATOR_GRANT], "viewers": ["default/operator"]}
+# The decorator's hook asks for nothing, and prints a line so that its calls can be counted.
 _HOOKS = 'def sync(request):\n    print(flush=True)\n    return {"attachments": []}\n'
 _DECORATOR = {
     "apiVersion": "metacontroller.k8s.io/v1alpha1",
@@ -30,8 +28,18 @@ _DECORATOR = {
 _CONFIG = json.dumps({**json.loads(scope_config(**_SCOPE)), "decorators": [{"scope": "a", "controller": _DECORATOR}]})
 
 
+class _Usage(NamedTuple):
+    """What a process used from its start until it had caught up with the cluster."""
+
+    seconds: float
+    cpu_seconds: float
+    peak_mib: float
+
+
 def scale(report):
-    few, found = report.count(1000, 10), {}
+    """Starts every process at the smallest and the largest size. Halfway, it compares the memory of two caches."""
+    few = report.count(1000, 10)
+    found = {}  # by the number of members, and then by process
     cluster = Cluster(_CONFIG, without=["controller", "keeper", "webhook", "proxy", "decorator"])
     cluster._controllers = ("namespace",)
     with cluster:
@@ -40,21 +48,21 @@ def scale(report):
         for existing, count in ((0, few), (few, 5 * few), (5 * few, 10 * few)):
             add_members(cluster, [f"member-{number}" for number in range(existing, count)], _OBJECTS)
             if count == 5 * few:
-                _memory(report, cluster, _OBJECTS * count)
+                _report_cache_memory(report, cluster, _OBJECTS * count)
             else:
                 found[count] = dict(_start_all(cluster, viewer, count))
     for count, processes in found.items():
         for process, (seconds, cpu, memory) in processes.items():
             report.usage(process, f"{count:,} members, {_OBJECTS * count:,} objects", memory, cpu, seconds)
-    for what, unit, index in (("time", "s", 0), ("CPU", "s", 1), ("memory", "MiB", 2)):
-        process = max(found[few], key=lambda name: found[10 * few][name][index] / found[few][name][index])
-        large, small = (found[count][process][index] for count in (10 * few, few))
-        report.add(
-            f"At ten times the size, the {what} that grows most ({process})", unit, large, "before", small, at_most=10
-        )
+    for what, unit, field in (("time", "s", "seconds"), ("CPU", "s", "cpu_seconds"), ("memory", "MiB", "peak_mib")):
+        small = {process: getattr(usage, field) for process, usage in found[few].items()}
+        large = {process: getattr(usage, field) for process, usage in found[10 * few].items()}
+        process = max(small, key=lambda name: large[name] / small[name])
+        work = f"At ten times the size, the {what} that grows most ({process})"
+        report.add(work, unit, large[process], "before", small[process], at_most=10)
 
 
-def _memory(report, cluster, objects):
+def _report_cache_memory(report, cluster, objects):
     peaks = []
     for running in (controllers.nsgate(cluster), controllers.controller_runtime(cluster)):
         with running as program:
@@ -64,27 +72,30 @@ def _memory(report, cluster, objects):
 
 
 def _start_all(cluster, viewer, count):
-    """Yields each process with the seconds from its start until it has caught up, its CPU-seconds and its memory."""
+    """Starts one process after another, and yields the name and the `_Usage` of each."""
 
     def measured(process, started, alias=None):
-        seconds, pid = time.monotonic() - started, cluster.pid(alias or process)
-        return process, (seconds, cpu_seconds(pid), peak_memory(pid))
+        seconds = time.monotonic() - started
+        pid = cluster.pid(alias or process)
+        return process, _Usage(seconds, cpu_seconds(pid), peak_memory(pid))
 
+    # The keeper's first run creates the grants. Of that run, only the memory is reported.
     cluster.api.patch("configmaps", SYSTEM_NS, "nsgate", data={"config.yaml": _CONFIG})
     cluster.start("keeper")
     becomes(lambda: cluster.metric("keeper", "nsgate_grants") >= 2 * count, True, 900)
-    granting = peak_memory(cluster.pid("keeper"))
+    granting_mib = peak_memory(cluster.pid("keeper"))
     cluster.stop("keeper")
+
     started = time.monotonic()
     controllers.start_keeper(cluster)
-    last = "configmaps", max(f"member-{number}" for number in range(count)), "z"  # found only at the end of its list
+    last = "configmaps", max(f"member-{number}" for number in range(count)), "z"  # sorts after the members' objects
     cluster.api.create(*last)
     eventually(lambda: TAG in cluster.api.labels(*last), 300)
     cluster.api.delete(*last)
     becomes(lambda: cluster.metric("keeper", "nsgate_grants") >= 2 * count, True, 300)
     eventually(lambda: sum(map(bool, cluster.status().backfilled(cluster._config.scopes[0]).values())) >= count, 900)
-    process, (seconds, cpu, memory) = measured("keeper", started)
-    yield process, (seconds, cpu, max(memory, granting))
+    process, usage = measured("keeper", started)
+    yield process, usage._replace(peak_mib=max(usage.peak_mib, granting_mib))
 
     started = time.monotonic()
     cluster.start("webhook")
@@ -93,8 +104,11 @@ def _start_all(cluster, viewer, count):
     started = time.monotonic()
     cluster.start("proxy", "--max-merged-watches=20000")
     proxied = cluster.behind_proxy(viewer.token)
-    with proxied.stream(path("secrets") + _STREAM), proxied.stream(path("configmaps") + _STREAM) as tagged:
-        assert next(number for number, line in enumerate(tagged) if b'"BOOKMARK"' in line[:30]) == _OBJECTS * count
+    with (
+        proxied.stream(path("secrets") + STREAMING_LIST),
+        proxied.stream(path("configmaps") + STREAMING_LIST) as tagged,
+    ):
+        assert objects_before_bookmark(tagged) == _OBJECTS * count
         becomes(lambda: cluster.metric("proxy", "nsgate_proxy_merged_watches") >= count, True, 300)
         yield measured("proxy", started)
     cluster.stop("proxy")

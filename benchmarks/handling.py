@@ -1,4 +1,4 @@
-"""What a controller spends on objects inside its scope, on writes, and on those outside."""
+"""Measures the CPU of nsgate's controller: for objects in its scope, for handlers that write, and for other objects."""
 
 import time
 from collections import Counter
@@ -7,7 +7,7 @@ from statistics import median
 
 import controllers
 from load import filled_namespace, touch
-from probes import cpu_seconds, cpu_when_quiet
+from probes import api_server_pid, cpu_seconds, cpu_when_quiet
 
 from support import SYSTEM_NS, Cluster, path, scope_config
 
@@ -20,15 +20,19 @@ def _bare_cluster(**scope):
 
 
 def controller(report):
-    """The three list in turn, and then watch the same events."""
-    count, events, rounds = report.count(10_000), report.count(3000), report.count(_ROUNDS, 1)
-    listing, watching = Counter(), Counter()
+    """Compares the CPU of nsgate, controller-runtime and kopf, which list in turn and then watch the same events."""
+    count = report.count(10_000)
+    events = report.count(3000)
+    rounds = report.count(_ROUNDS, 1)
+    listing, watching = Counter(), Counter()  # CPU-seconds, by program
     with _bare_cluster() as cluster:
         namespace = filled_namespace(cluster, count, member=True)
         for turn in range(rounds):
             with ExitStack() as stack:
                 running = {name: stack.enter_context(start(cluster)) for name, start in _PEERS.items()}
-                listing.update({name: program.list(count)[0] for name, program in running.items()})
+                for name, program in running.items():
+                    cpu, _ = program.list(count)
+                    listing[name] += cpu
                 before = {name: cpu_when_quiet(program.pid) for name, program in running.items()}
                 started = time.monotonic()
                 touch(cluster, namespace, events, turn)
@@ -47,8 +51,10 @@ def controller(report):
 
 
 def writing(report):
-    """Each of the two gives the same objects a child, which is then deleted."""
-    count, rounds, cpu, took = report.count(1000), report.count(_ROUNDS, 1), Counter(), Counter()
+    """Compares handlers that create a Secret for each ConfigMap, on nsgate and on controller-runtime, in turns."""
+    count = report.count(1000)
+    rounds = report.count(_ROUNDS, 1)
+    cpu, took, server_cpu = Counter(), Counter(), Counter()  # seconds, by program
     scope = {"resources": ["configmaps", {"name": "secrets", "allowReadingAll": True}]}
     starters = {
         "nsgate": lambda cluster: controllers.nsgate(cluster, "nsgate_writing.py", **scope),
@@ -58,13 +64,14 @@ def writing(report):
         account = f"--serviceaccount={SYSTEM_NS}:nsgate-controller"
         cluster.kubectl("create", "clusterrolebinding", "writing", "--clusterrole=cluster-admin", account)
         namespace = filled_namespace(cluster, count, member=True)
-        server, server_cpu = cluster._plane.children["kube-apiserver"].process.pid, Counter()
+        server = api_server_pid(cluster)
         for name, start in [*starters.items()] * rounds:
             with start(cluster) as program:
                 before = cpu_seconds(server)
-                spent = program.list(count)
+                program_cpu, seconds = program.list(count)
                 server_cpu[name] += cpu_seconds(server) - before
-            cpu[name], took[name] = cpu[name] + spent[0], took[name] + spent[1]
+            cpu[name] += program_cpu
+            took[name] += seconds
             assert len(cluster.api.call("DELETE", path("secrets", namespace))["items"]) == count
     for work, spent in (("per CPU-second", cpu), ("per second", took)):
         ours, theirs = (rounds * count / spent[name] for name in starters)
@@ -74,16 +81,20 @@ def writing(report):
 
 
 def outside(report):
-    """A twentieth of the objects outside change while the controller runs."""
-    inside, few, cpu = report.count(4000), report.count(2000), {}
+    """Compares the controller's CPU with few and with many objects outside its scope. A twentieth of those change."""
+    inside = report.count(4000)
+    few = report.count(2000)
+    many = 10 * few
+    cpu = {few: [], many: []}
     with _bare_cluster() as cluster:
         filled_namespace(cluster, inside, member=True)
-        for count, added in ((few, few), (10 * few, 9 * few)):
-            namespace, cpu[count] = filled_namespace(cluster, added, member=False), []
+        for count, added in ((few, few), (many, many - few)):
+            namespace = filled_namespace(cluster, added, member=False)
             for turn in range(report.count(5, 1)):
                 with controllers.nsgate(cluster) as ours:
-                    listing, before = ours.list(inside)[0], cpu_seconds(ours.pid)
+                    listing_cpu, _ = ours.list(inside)
+                    before = cpu_seconds(ours.pid)
                     touch(cluster, namespace, count // 20, turn)
-                    cpu[count].append(listing + cpu_seconds(ours.pid) - before)
-    work = f"Controller's CPU, with {10 * few:,} objects outside the scope"
-    report.add(work, "s", median(cpu[10 * few]), f"with {few:,}", median(cpu[few]), at_most=1.1)
+                    cpu[count].append(listing_cpu + cpu_seconds(ours.pid) - before)
+    work = f"Controller's CPU, with {many:,} objects outside the scope"
+    report.add(work, "s", median(cpu[many]), f"with {few:,}", median(cpu[few]), at_most=1.1)

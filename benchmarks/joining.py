@@ -1,4 +1,4 @@
-"""Namespaces that join a scope: a small one, and a large one."""
+"""Measures opt-ins: how soon a small namespace's objects are handled, and how fast a large namespace is backfilled."""
 
 import threading
 import time
@@ -15,20 +15,23 @@ from nsgate.core.kube.client.api import METADATA, METADATA_LIST
 from nsgate.core.kube.watch.store import key_of
 from support import SYSTEM_NS, Cluster, eventually, path, scope_config
 
-_SMALL = 40
+_SMALL = 40  # the objects in a small namespace
 
 
 def opt_in(report):
-    """Both times run from the start of the same kubectl call."""
+    """Compares the time from the start of `kubectl label` to the first handler call with the time of kubectl alone."""
     with Cluster(scope_config()) as cluster:
-        spaces = [filled_namespace(cluster, _SMALL, member=False) for _ in range(9)]
-        labelled, handled = zip(*(_opt_in(cluster, namespace) for namespace in spaces), strict=True)
+        namespaces = [filled_namespace(cluster, _SMALL, member=False) for _ in range(9)]
+        labelled, handled = zip(*(_opt_in(cluster, namespace) for namespace in namespaces), strict=True)
     work = f"Label to first handler call, {_SMALL} stored objects"
     report.add(work, "ms", 1000 * median(handled), "kubectl label", 1000 * median(labelled), at_most=2)
 
 
 def _opt_in(cluster, namespace):
-    """A handler that is called before kubectl has exited counts as called when it exits."""
+    """Labels a namespace, and returns the seconds until kubectl exits and the seconds until a handler is called.
+
+    A call that comes before kubectl exits is counted at the time of the exit.
+    """
     started = time.monotonic()
     cluster.kubectl("label", "namespace", namespace, "a=on")
     labelled = time.monotonic() - started
@@ -41,24 +44,25 @@ def _opt_in(cluster, namespace):
 
 
 def _bare_patches(cluster, namespace):
-    """Seconds, for the keeper's list and patches from a client that does nothing else."""
-    token, started = cluster._token(SYSTEM_NS, "nsgate-keeper"), time.monotonic()
+    """Sends the list and the patches of a backfill from a client that does nothing else, and returns the seconds."""
+
+    def patch(obj):
+        return {"metadata": {"resourceVersion": obj["metadata"]["resourceVersion"], "labels": TAGGED}}
+
+    token = cluster._token(SYSTEM_NS, "nsgate-keeper")
+    started = time.monotonic()
     stored = cluster.api.send("GET", path("configmaps", namespace), Accept=METADATA_LIST).json()["items"]
-    patches = (
-        (
-            path("configmaps", *key_of(obj)),
-            {"metadata": {"resourceVersion": obj["metadata"]["resourceVersion"], "labels": TAGGED}},
-        )
-        for obj in stored
-    )
-    write_all(cluster, "PATCH", patches, token=token, accept=METADATA, lanes=32)
+    patches = ((path("configmaps", *key_of(obj)), patch(obj)) for obj in stored)
+    write_all(cluster, "PATCH", patches, token=token, accept=METADATA, connections=32)
     return time.monotonic() - started
 
 
 @contextmanager
 def _bystander(cluster, took):
-    """Another client, which writes ten times a second."""
-    namespace, done, connection = cluster.api.new_namespace(), threading.Event(), Connection.to(cluster, cluster.api)
+    """Creates ten Secrets a second during the block, and appends the milliseconds of each create to `took`."""
+    namespace = cluster.api.new_namespace()
+    connection = Connection.to(cluster, cluster.api)
+    done = threading.Event()
 
     def write():
         for number in range(3000):
@@ -76,9 +80,12 @@ def _bystander(cluster, took):
 
 
 def backfill(report):
-    """Bare patches and the keeper take turns. The keeper is not running while the others are sent."""
-    count, rounds = report.count(2000), report.count(3, 1)
-    took, others, waits = Counter(), {"keeper": [], "bare": []}, []
+    """Compares the keeper's backfill with bare patches, in turns. The keeper is stopped while the bare patches run."""
+    count = report.count(2000)
+    rounds = report.count(3, 1)
+    took = Counter()  # the seconds for each object, summed over the rounds
+    bystander_ms = {"keeper": [], "bare": []}
+    small_waits = []
     with Cluster(scope_config(), without=["controller", "keeper", "webhook"]) as cluster:
 
         def patched():
@@ -90,35 +97,27 @@ def backfill(report):
         for _ in range(rounds):
             bare, large, small = (filled_namespace(cluster, size, member=False) for size in (count, count, _SMALL))
             cluster.api.label(bare, **MEMBER)
-            with _bystander(cluster, others["bare"]):
+            with _bystander(cluster, bystander_ms["bare"]):
                 took["bare"] += _bare_patches(cluster, bare) / count
+
             controllers.start_keeper(cluster)
             cpu_when_quiet(cluster.pid("keeper"))
-            with _bystander(cluster, others["keeper"]):
-                earlier, started = patched(), time.monotonic()
+            with _bystander(cluster, bystander_ms["keeper"]):
+                earlier = patched()
+                started = time.monotonic()
                 cluster.api.label(large, **MEMBER)
+                # The small namespace opts in when a tenth of the large one is tagged.
                 eventually(lambda earlier=earlier: patched() >= earlier + count / 10)
                 joined = time.monotonic()
                 cluster.api.label(small, **MEMBER)
                 eventually(lambda small=small: not untagged(small), 300)
-                waits.append(time.monotonic() - joined)
+                small_waits.append(time.monotonic() - joined)
                 eventually(lambda earlier=earlier: patched() >= earlier + count + _SMALL, 300)
                 took["keeper"] += (time.monotonic() - started) / (count + _SMALL)
             assert not untagged(large)
             cluster.stop("keeper")
     report.add("Backfill", "per s", rounds / took["keeper"], "bare patches", rounds / took["bare"], at_least=0.95)
-    report.add(
-        "Another client's create meanwhile",
-        "ms",
-        median(others["keeper"]),
-        "with bare patches",
-        median(others["bare"]),
-        at_most=1,
-    )
-    report.add(
-        f"Tagging {_SMALL} objects that opt in meanwhile",
-        "s",
-        median(waits),
-        f"the {count:,}",
-        count * took["keeper"] / rounds,
-    )
+    ours, theirs = median(bystander_ms["keeper"]), median(bystander_ms["bare"])
+    report.add("Another client's create meanwhile", "ms", ours, "with bare patches", theirs, at_most=1)
+    work = f"Tagging {_SMALL} objects that opt in meanwhile"
+    report.add(work, "s", median(small_waits), f"the {count:,}", count * took["keeper"] / rounds)

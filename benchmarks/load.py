@@ -1,4 +1,4 @@
-"""Sending many requests, and the objects that they carry."""
+"""The load of the benchmarks: two fast HTTP clients, and functions that fill a cluster with namespaces and objects."""
 
 import asyncio
 import base64
@@ -18,24 +18,31 @@ from nsgate.core.base.tasks import together
 from nsgate.core.kube.client.api import METADATA
 from support import path
 
-TAG = "scope.nsgate.dev/a"  # of the scope in `support.scope_config`
-TAGGED, MEMBER = {TAG: "true"}, {"a": "on"}
+# For the scope of `support.scope_config`: its tag's key, the labels of a tagged object, and the labels of a member.
+TAG = "scope.nsgate.dev/a"
+TAGGED = {TAG: "true"}
+MEMBER = {"a": "on"}
+# The grant for the account and the ClusterRole that `informer.new_viewer` creates.
+OPERATOR_GRANT = {"clusterRole": "operator", "serviceAccount": "default/operator"}
+# The query of a watch that first sends every stored object, and then a bookmark.
+STREAMING_LIST = "?watch=true&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"
 
 
-def send_all(method, url, requests, ca, *, token=None, accept="*/*", server_hostname=None, lanes=16):
-    """Sends each (path, body) over `lanes` kept-alive connections. Any refusal raises. Returns the last reply.
+def send_all(method, url, requests, ca, *, token=None, accept="*/*", server_hostname=None, connections=16):
+    """Sends each (path, body) over kept-alive connections, and returns the last reply's body. Any refusal raises.
 
     It writes HTTP itself. A client library costs more than a webhook does, which would then idle between requests.
     """
-    server, tls = urlsplit(url), ssl.create_default_context(cafile=ca)
+    server = urlsplit(url)
+    tls = ssl.create_default_context(cafile=ca)
     kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
-    headers = (
-        f"Host: {server.netloc}\r\nAccept: {accept}\r\nContent-Type: {kind}\r\n"
-        + f"Authorization: Bearer {token}\r\n" * bool(token)
-    )
-    requests, last = iter(requests), b""
+    headers = f"Host: {server.netloc}\r\nAccept: {accept}\r\nContent-Type: {kind}\r\n"
+    if token:
+        headers += f"Authorization: Bearer {token}\r\n"
+    requests = iter(requests)  # shared by the connections
+    last = b""
 
-    async def lane():
+    async def send_on_one_connection():
         nonlocal last
         name = server_hostname or server.hostname
         reader, writer = await asyncio.open_connection(
@@ -49,15 +56,21 @@ def send_all(method, url, requests, ca, *, token=None, accept="*/*", server_host
             assert head.startswith(b"HTTP/1.1 2"), last
         writer.close()
 
-    uvloop.run(together(*(lane() for _ in range(lanes))))
+    uvloop.run(together(*(send_on_one_connection() for _ in range(connections))))
     return last
 
 
+def objects_before_bookmark(lines):
+    """Reads the lines of a streaming list up to its first bookmark, and returns how many objects came before."""
+    return next(number for number, line in enumerate(lines) if b'"BOOKMARK"' in line[:30])
+
+
 class Connection:
-    """For timing single requests, with as little of a client in the time as there can be."""
+    """A TLS connection for timing single requests. It uses no client library, whose work would be timed too."""
 
     def __init__(self, url, ca, token, server_hostname=None):
-        self._server, self._token = urlsplit(url), token
+        self._server = urlsplit(url)
+        self._token = token
         plain = socket.create_connection((self._server.hostname, self._server.port))
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         tls = ssl.create_default_context(cafile=ca)
@@ -65,20 +78,21 @@ class Connection:
 
     @classmethod
     def to(cls, cluster, client):
-        """Where a client of the API server, or of the proxy, goes."""
+        """Connects with the URL and the token of a `support.Client`, which is for the API server or for the proxy."""
         if client.url == cluster.api.url:
             return cls(client.url, cluster._folder / "ca.crt", client.token)
         _, ca, name = cluster.service("proxy")
         return cls(client.url, ca, client.token, name)
 
     def time(self, method, target, obj):
-        """The milliseconds that a write takes, and its reply."""
-        body, parts, ended = json.dumps(obj).encode(), [], []
+        """Sends one request, and returns the milliseconds that it took and the decoded reply."""
+        body = json.dumps(obj).encode()
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         head = (
             f"{method} {self._server.path}{target} HTTP/1.1\r\nHost: {self._server.netloc}\r\nContent-Type: {kind}\r\n"
         )
         head += f"Authorization: Bearer {self._token}\r\nContent-Length: {len(body)}\r\n\r\n"
+        parts, ended = [], []  # filled by the parser's callbacks
         parser = httptools.HttpResponseParser(
             SimpleNamespace(on_body=parts.append, on_message_complete=lambda: ended.append(1))
         )
@@ -100,7 +114,7 @@ def write_all(cluster, method, writes, token=None, **options):
 
 
 def config_map(name, labels=None, seed=""):
-    """About 2 KB as the API server returns it. Its values are random, so only its keys and metadata compress."""
+    """A ConfigMap that has about 2 KB once stored. Its values are random, so only its keys and metadata compress."""
     labels = {"app.kubernetes.io/name": "shop", "app.kubernetes.io/instance": name, **(labels or {})}
     dice = random.Random(seed + name)
     data = {f"setting-{number}": base64.b64encode(dice.randbytes(30)).decode() for number in range(20)}
@@ -113,13 +127,14 @@ def fill(cluster, namespace, count, labels=None):
 
 
 def filled_namespace(cluster, count, *, member):
-    """A member's objects are created with their tags, so no webhook or keeper has to run."""
+    """Creates a namespace with `count` ConfigMaps. In a member they are sent tagged, so nsgate need not be running."""
     namespace = cluster.api.new_namespace(**(MEMBER if member else {}))
     fill(cluster, namespace, count, TAGGED if member else None)
     return namespace
 
 
 def add_members(cluster, names, objects=0):
+    """Creates member namespaces, each with `objects` tagged ConfigMaps."""
     write_all(cluster, "POST", ((path("namespaces"), {"metadata": {"name": ns, "labels": MEMBER}}) for ns in names))
     writes = ((path("configmaps", ns), config_map(f"o{n}", TAGGED, ns)) for ns in names for n in range(objects))
     write_all(cluster, "POST", writes, accept=METADATA)

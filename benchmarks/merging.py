@@ -1,4 +1,4 @@
-"""The merged view over many namespaces: how soon it is whole, what it adds to an event, and what it takes."""
+"""Measures the proxy's merged view of many namespaces: the time to sync, the delay of an event, CPU and memory."""
 
 import os
 import time
@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 from itertools import cycle, islice
 from statistics import median
 
-from load import MEMBER, config_map, fill, write_all
-from probes import cpu_seconds, cpu_when_quiet, memory, peak_memory
+from load import MEMBER, OPERATOR_GRANT, STREAMING_LIST, config_map, fill, objects_before_bookmark, write_all
+from probes import api_server_pid, cpu_seconds, cpu_when_quiet, memory, peak_memory
 
 from informer import events, new_viewer
 from nsgate.core.kube.client.api import METADATA
@@ -16,8 +16,7 @@ from support import Cluster, becomes, encoded, eventually, in_parallel, path, sc
 
 _CUSTOM = [f"Kind{letter}" for letter in "abcdefgh"]
 _KINDS = ["configmaps", "secrets", *(f"{kind.lower()}s.example.com" for kind in _CUSTOM)]
-_STREAM = "?watch=true&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"
-_LARGE_BYTES = 150_000
+_LARGE_BYTES = 150_000  # which are 200 KB in base64
 _IDLE_SECONDS = 20
 
 
@@ -25,41 +24,44 @@ def merged(report):
     count = report.count(500, step=10)
     config = scope_config(
         resources=[{"name": kind, "watch": "namespaced"} for kind in _KINDS],
-        grants=[{"clusterRole": "operator", "serviceAccount": "default/operator"}],
+        grants=[OPERATOR_GRANT],
         viewers=["default/operator"],
     )
     cluster = Cluster(config, without=["controller"])
     cluster._controllers = ("namespace",)
     with cluster:
         viewer = cluster.behind_proxy(new_viewer(cluster, ["*"]).token)
-        spaces = _fill(cluster, count)
-        server, load = cluster._plane.children["kube-apiserver"].process.pid, f"{count} namespaces of 10 merged kinds"
-        before, idle_before = memory(server), _idle(report, server)
-        with _synced(cluster, viewer, count) as (synced, watching, replies):
+        members = _add_filled_members(cluster, count)
+        load = f"{count} namespaces of 10 merged kinds"
+        server = api_server_pid(cluster)
+        memory_before = memory(server)
+        idle_before = _idle_millicores(report, server)
+
+        with _synced(cluster, viewer, count) as (synced, watching, config_map_events):
             report.add(f"Caches synced, {load}", "s", synced, "limit", 15, at_most=1)
-            requests, idle = _requests(cluster), _idle(report, server)
+
+            # What the open watches cost the API server while nothing changes.
+            requests_before = _custom_kind_requests(cluster)
+            idle = _idle_millicores(report, server)
             report.add("API server's CPU while they are idle", "millicores", idle, "with no viewer", idle_before)
-            report.add(
-                "Requests for those kinds meanwhile",
-                "",
-                _requests(cluster) - requests,
-                "watches",
-                10 * count,
-                at_most=0,
-            )
-            grown = memory(server) - before
+            requests = _custom_kind_requests(cluster) - requests_before
+            report.add("Requests for those kinds meanwhile", "", requests, "watches", 10 * count, at_most=0)
+            grown = memory(server) - memory_before
             report.note(
                 f"The merged watches were all open after {watching:.1f} s, and cost the API server {grown:.0f} MiB."
             )
-            added = _delay(cluster, spaces, replies[0])
+
+            # What events cost.
+            added = _added_delay(cluster, members, config_map_events)
             report.add("Delay added to a merged event", "ms", added, "limit", 5, at_most=1)
             small = peak_memory(cluster.pid("proxy"))
-            _events(report, cluster, spaces, replies[0])
+            _report_event_rates(report, cluster, members, config_map_events)
         report.add(f"Proxy's peak memory, {load}", "MiB", small, "limit", 250, at_most=1)
+
+        # Sync again, with large objects and a new proxy.
         change = {"data": {"large": encoded(os.urandom(_LARGE_BYTES))}}
-        write_all(
-            cluster, "PATCH", ((path(kind, ns, "o"), change) for kind in _KINDS[:2] for ns in spaces), accept=METADATA
-        )
+        changes = ((path(kind, ns, "o"), change) for kind in ("configmaps", "secrets") for ns in members)
+        write_all(cluster, "PATCH", changes, accept=METADATA)
         with cluster.stopped("proxy"):
             pass
         with _synced(cluster, viewer, count):
@@ -67,82 +69,91 @@ def merged(report):
         report.add(f"The same, with {2 * count:,} objects of 200 KB", "MiB", large, "with 2 KB", small, at_most=1.1)
 
 
-def _fill(cluster, count):
+def _add_filled_members(cluster, count):
+    """Creates members that each hold an object "o" of every kind, and returns their names once they have grants."""
     in_parallel(cluster.install_crd, _CUSTOM)
-    spaces = in_parallel(lambda _: cluster.api.new_namespace(**MEMBER), range(count))
+    members = in_parallel(lambda _: cluster.api.new_namespace(**MEMBER), range(count))
     bodies = [config_map("o"), {"metadata": {"name": "o"}, "stringData": config_map("o")["data"]}]
     bodies += [{"apiVersion": "example.com/v1", "kind": kind, **config_map("o")} for kind in _CUSTOM]
-    write_all(cluster, "POST", ((path(k, ns), body) for k, body in zip(_KINDS, bodies, strict=True) for ns in spaces))
+    write_all(cluster, "POST", ((path(k, ns), body) for k, body in zip(_KINDS, bodies, strict=True) for ns in members))
     direct = cluster.client_for("default/operator")
-    for ns in spaces:
+    for ns in members:
         eventually(lambda ns=ns: direct.may("list", "secrets", ns))
-    return spaces
+    return members
 
 
 @contextmanager
 def _synced(cluster, viewer, count):
-    """Yields the seconds until every kind's closing bookmark, and until every watch is open, and the events."""
+    """Opens a streaming list of every kind through the proxy, and keeps them open for the block.
+
+    Yields the seconds until all stored objects had arrived, the seconds until the proxy had opened all its own watches,
+    and an iterator of the later events of ConfigMaps.
+    """
 
     def sync(kind):
-        lines = iter(stack.enter_context(viewer.stream(path(kind) + _STREAM)))
-        assert next(number for number, line in enumerate(lines) if b'"BOOKMARK"' in line[:30]) == count
+        lines = iter(stack.enter_context(viewer.stream(path(kind) + STREAMING_LIST)))
+        assert objects_before_bookmark(lines) == count
         return (event for event in events(lines) if event["type"] != "BOOKMARK")
 
     with ExitStack() as stack:
         started = time.monotonic()
-        replies = in_parallel(sync, _KINDS, len(_KINDS))
+        later_events = in_parallel(sync, _KINDS, len(_KINDS))
         synced = time.monotonic() - started
         becomes(lambda: cluster.metric("proxy", "nsgate_proxy_merged_watches"), count * len(_KINDS), 120)
-        yield synced, time.monotonic() - started, replies
+        yield synced, time.monotonic() - started, later_events[_KINDS.index("configmaps")]
 
 
-def _idle(report, pid):
-    """In millicores."""
-    time.sleep(report.count(5, 1))
+def _idle_millicores(report, pid):
+    time.sleep(report.count(5, 1))  # lets earlier work end
+    seconds = report.count(_IDLE_SECONDS, 1)
     before = cpu_seconds(pid)
-    time.sleep(seconds := report.count(_IDLE_SECONDS, 1))
+    time.sleep(seconds)
     return 1000 * (cpu_seconds(pid) - before) / seconds
 
 
-def _requests(cluster):
-    """For the kinds that only the viewer reads, by the API server's own count."""
+def _custom_kind_requests(cluster):
+    """The API server's count of namespaced requests for the custom kinds, which only the proxy reads."""
     text = cluster.api.send("GET", "/metrics").data.decode()
     return total(text, "apiserver_request_total", group="example.com", scope="namespace")
 
 
-def _events(report, cluster, spaces, proxied):
-    count, pid, rates = report.count(5000, 500), cluster.pid("proxy"), []
-    fill(cluster, spaces[0], len(spaces))
-    assert len(list(islice(proxied, len(spaces)))) == len(spaces)
-    for places in ([(spaces[0], f"o{n}") for n in range(len(spaces))], [(ns, "o") for ns in spaces]):
-        changes = ((path("configmaps", *at), {"data": {"n": str(n)}}) for n, at in zip(range(count), cycle(places)))
+def _report_event_rates(report, cluster, members, proxied):
+    """Measures the proxy's events per CPU-second, when they come from one namespace and when from all."""
+    count = report.count(5000, 500)
+    pid = cluster.pid("proxy")
+
+    def rate(objects):
+        changes = ((path("configmaps", *key), {"data": {"n": str(n)}}) for n, key in zip(range(count), cycle(objects)))
         with ThreadPoolExecutor() as pool:
-            before, reading = cpu_when_quiet(pid), pool.submit(lambda: sum(1 for _ in islice(proxied, count)))
+            before = cpu_when_quiet(pid)
+            reading = pool.submit(lambda: sum(1 for _ in islice(proxied, count)))
             write_all(cluster, "PATCH", changes, accept=METADATA)
             assert reading.result(120) == count
-        rates.append(count / (cpu_when_quiet(pid) - before))
-    write_all(cluster, "DELETE", ((path("configmaps", spaces[0], f"o{n}"), {}) for n in range(len(spaces))))
-    report.add("Merged events per CPU-second, in one namespace", "", rates[0], "goal", 10_000, at_least=1)
-    report.add(f"Merged events per CPU-second, over {len(spaces)}", "", rates[1], "in one", rates[0], at_least=0.8)
+        return count / (cpu_when_quiet(pid) - before)
+
+    # The first member gets as many objects as there are members, so that both runs change equally many objects.
+    fill(cluster, members[0], len(members))
+    assert len(list(islice(proxied, len(members)))) == len(members)
+    in_one = rate([(members[0], f"o{n}") for n in range(len(members))])
+    in_all = rate([(ns, "o") for ns in members])
+    write_all(cluster, "DELETE", ((path("configmaps", members[0], f"o{n}"), {}) for n in range(len(members))))
+    report.add("Merged events per CPU-second, in one namespace", "", in_one, "goal", 10_000, at_least=1)
+    report.add(f"Merged events per CPU-second, over {len(members)}", "", in_all, "in one", in_one, at_least=0.8)
 
 
-def _delay(cluster, spaces, proxied):
-    """The milliseconds that the proxy adds to a lone event."""
+def _added_delay(cluster, members, proxied):
+    """The median milliseconds by which a single event arrives later through the proxy than on a direct watch."""
 
     def arrival(stream):
         next(event for event in stream if event["type"] == "MODIFIED")
         return time.perf_counter()
 
     version = cluster.api.call("GET", path("configmaps") + "?limit=1")["metadata"]["resourceVersion"]
+    target = f"{path('configmaps')}?watch=1&fieldSelector=metadata.name%3Do&resourceVersion={version}"
     samples = []
-    with (
-        cluster.api.stream(
-            f"{path('configmaps')}?watch=1&fieldSelector=metadata.name%3Do&resourceVersion={version}"
-        ) as reply,
-        ThreadPoolExecutor(2) as pool,
-    ):
+    with cluster.api.stream(target) as reply, ThreadPoolExecutor(2) as pool:
         direct = events(reply)
-        for ns in spaces[:200]:
+        for ns in members[:200]:
             waiting = [pool.submit(arrival, stream) for stream in (proxied, direct)]
             time.sleep(0.01)
             cluster.api.patch("configmaps", ns, "o", data={"touched": "1"})

@@ -1,4 +1,4 @@
-"""Real KubeRay behind the proxy: beside direct access, beside a restart, and sharded."""
+"""Measures the real KubeRay behind the proxy: how fast it makes Pods, how soon it serves an opt-in, and its shards."""
 
 import json
 import time
@@ -30,7 +30,7 @@ NO_ELECTION = "--enable-leader-election=false"
 
 @contextmanager
 def _cluster(members, viewer=RAY_ACCOUNT):
-    """Yields it and its members. The account default/direct has KubeRay's rights everywhere."""
+    """Yields a cluster with KubeRay installed, and its members. default/direct has KubeRay's rights everywhere."""
     scope = {"name": "ray", "namespaces": {"selector": "a=on"}, "watch": "namespaced", "viewers": [viewer]}
     scope |= {"resources": [_RAY, "pods", "services"], "drain": {"finalizers": ["ray.io/*"], "objects": []}}
     scope["grants"] = [{"clusterRole": "kuberay-operator", "serviceAccount": RAY_ACCOUNT}]
@@ -40,100 +40,113 @@ def _cluster(members, viewer=RAY_ACCOUNT):
         install_kuberay(cluster)
         cluster.new_account("direct")
         cluster.bind("kuberay-operator", "direct")
-        add_members(cluster, spaces := [unique("member") for _ in range(members)])
+        namespaces = [unique("member") for _ in range(members)]
+        add_members(cluster, namespaces)
         account = cluster.client_for(RAY_ACCOUNT)
-        for namespace in spaces:
+        for namespace in namespaces:
             eventually(
                 lambda ns=namespace: (
                     account.may("list", "pods", ns) and cluster.api.get("serviceaccounts", ns, "default")
                 )
             )
-        yield cluster, spaces
+        yield cluster, namespaces
 
 
-def until_pods(cluster, count, cause):
-    """The seconds from the start of `cause` until so many Pods have been created."""
+def seconds_until_pods(cluster, count, cause):
+    """Calls `cause` in a thread, and returns the seconds from then until `count` Pods have been created."""
     version = cluster.api.call("GET", path("pods") + "?limit=1")["metadata"]["resourceVersion"]
     target = f"{path('pods')}?watch=true&timeoutSeconds=300&resourceVersion={version}"
     with cluster.api.stream(target, Accept=METADATA) as reply, ThreadPoolExecutor() as pool:
-        started, causing = time.monotonic(), pool.submit(cause)
-        assert len(list(islice((event for event in events(reply) if event["type"] == "ADDED"), count))) == count
+        started = time.monotonic()
+        causing = pool.submit(cause)
+        created = (event for event in events(reply) if event["type"] == "ADDED")
+        assert len(list(islice(created, count))) == count
         took = time.monotonic() - started
         causing.result()
     return took
 
 
-def _make_pods(cluster, spaces, workers):
+def _make_pods(cluster, namespaces, workers):
+    """Creates a RayCluster in each namespace, and returns the seconds until KubeRay has made all their Pods."""
+
     def create():
-        in_parallel(lambda namespace: ray_cluster(cluster, namespace, unique("ray"), workers), spaces, 4)
+        in_parallel(lambda namespace: ray_cluster(cluster, namespace, unique("ray"), workers), namespaces, 4)
 
-    return until_pods(cluster, (1 + workers) * len(spaces), create)
+    return seconds_until_pods(cluster, (1 + workers) * len(namespaces), create)
 
 
-def _clear(cluster, spaces):
-    write_all(cluster, "DELETE", ((path(kind, ns), {}) for kind in (_RAY, "pods", "services") for ns in spaces))
+def _clear(cluster, namespaces):
+    write_all(cluster, "DELETE", ((path(kind, ns), {}) for kind in (_RAY, "pods", "services") for ns in namespaces))
 
 
 def pods(report):
-    count, took = report.count(100, 10), defaultdict(list)
-    with _cluster(10) as (cluster, spaces), peers.bare_proxy(cluster) as bare:
-        direct, through_bare = cluster.kubeconfig_for("default/direct"), cluster._folder / "bare.kubeconfig"
+    """Compares how long KubeRay takes to make Pods through nsgate's proxy, directly, and through a bare proxy."""
+    count = report.count(100, 10)  # RayClusters, of three Pods each
+    took = defaultdict(list)
+    with _cluster(10) as (cluster, namespaces), peers.bare_proxy(cluster) as bare:
+        direct = cluster.kubeconfig_for("default/direct")
+        through_bare = cluster._folder / "bare.kubeconfig"
         through_bare.write_text(direct.read_text().replace(cluster.api.url, bare))
         ways = {"proxy": None, "direct": direct, peers.BARE_GO: through_bare}
         for way in [*ways] * report.count(5, 1):
             with running_kuberay(cluster, ways[way], NO_ELECTION) as child:
                 cpu_when_quiet(child.process.pid)
-                took[way].append(_make_pods(cluster, spaces * (count // 10), 2))
-            _clear(cluster, spaces)
+                took[way].append(_make_pods(cluster, namespaces * (count // 10), 2))
+            _clear(cluster, namespaces)
     for way, target in {"direct": 1.1, peers.BARE_GO: None}.items():
         ours, theirs = median(took["proxy"]), median(took[way])
         report.add(f"KubeRay making {3 * count} Pods", "s", ours, way, theirs, at_most=target)
 
 
 def label(report):
-    """The namespace that joins holds one RayCluster, as does each of the others."""
-    count, rounds = report.count(200, 10), report.count(3, 1)
-    with _cluster(count) as (cluster, spaces):
+    """Compares how soon KubeRay serves a new namespace after a label, and after a restart with a new flag.
 
-        def waiting():
-            ray_cluster(cluster, namespace := cluster.api.new_namespace(), "ray", 0)
-            eventually(lambda: cluster.api.get("serviceaccounts", namespace, "default"))
-            return namespace
+    The new namespace holds one RayCluster, as does each of the other members.
+    """
+    count = report.count(200, 10)
+    rounds = report.count(3, 1)
+    with _cluster(count) as (cluster, namespaces):
 
         def join(child):
-            namespace = waiting()
+            namespace = _unserved_namespace(cluster)
             cpu_when_quiet(child.process.pid)
-            return until_pods(cluster, 1, lambda: cluster.api.label(namespace, **MEMBER))
+            return seconds_until_pods(cluster, 1, lambda: cluster.api.label(namespace, **MEMBER))
 
         with running_kuberay(cluster) as child:
-            _make_pods(cluster, spaces, 0)
+            _make_pods(cluster, namespaces, 0)
             cpu_when_quiet(cluster.pid("proxy"))
             joined = median(join(child) for _ in range(3 * rounds))
             refused = cluster.metric("proxy", "nsgate_proxy_fenced_writes_total")
-        cluster.kubectl(
-            "create",
-            "rolebinding",
-            "direct",
-            "-nray-system",
-            "--clusterrole=cluster-admin",
-            "--serviceaccount=default:direct",
-        )
-        restarts = [median(_restarts(cluster, spaces, waiting, rounds, *flags)) for flags in ([], [NO_ELECTION])]
+
+        account = "--serviceaccount=default:direct"
+        cluster.kubectl("create", "rolebinding", "direct", "-nray-system", "--clusterrole=cluster-admin", account)
+        with_election = median(_restart_times(cluster, namespaces, rounds))
+        without_election = median(_restart_times(cluster, namespaces, rounds, NO_ELECTION))
     work = f"Label to KubeRay's first Pod, {count} other members at work"
     report.add(work, "s", joined, "limit", 0.5, at_most=1)
     report.add("Writes that were refused meanwhile", "", refused, "opt-ins", 3 * rounds, at_most=0)
-    report.add(work, "s", joined, "restart", restarts[0], at_most=0.1)
-    report.add(work, "s", joined, "restart, no leader election", restarts[1])
+    report.add(work, "s", joined, "restart", with_election, at_most=0.1)
+    report.add(work, "s", joined, "restart, no leader election", without_election)
 
 
-def _restarts(cluster, spaces, waiting, rounds, *flags):
-    kubeconfig, watched = cluster.kubeconfig_for("default/direct"), list(spaces)
+def _unserved_namespace(cluster):
+    """Creates a namespace that is no member and holds a RayCluster."""
+    namespace = cluster.api.new_namespace()
+    ray_cluster(cluster, namespace, "ray", 0)
+    eventually(lambda: cluster.api.get("serviceaccounts", namespace, "default"))
+    return namespace
+
+
+def _restart_times(cluster, namespaces, rounds, *flags):
+    """Restarts KubeRay with one more name in --watch-namespace each round, and yields the seconds until its Pod."""
+    kubeconfig = cluster.kubeconfig_for("default/direct")
+    watched = list(namespaces)
     cluster.api.call("DELETE", path("leases.coordination.k8s.io", "ray-system"))
     with ExitStack() as stack:
         child = stack.enter_context(
             running_kuberay(cluster, kubeconfig, f"--watch-namespace={','.join(watched)}", *flags)
         )
-        child.check = lambda: None  # it is stopped below
+        child.check = lambda: None  # `running_kuberay` must not object that the first restart has stopped this process
 
         def restart():
             nonlocal child
@@ -142,43 +155,41 @@ def _restarts(cluster, spaces, waiting, rounds, *flags):
             child = stack.enter_context(cluster.running("kuberay", *command))
 
         for _ in range(rounds):
-            watched.append(waiting())
+            watched.append(_unserved_namespace(cluster))
             cpu_when_quiet(child.process.pid)
-            yield until_pods(cluster, 1, restart)
+            yield seconds_until_pods(cluster, 1, restart)
 
 
 def shards(report):
-    count, name, took = report.count(300, 30), f"ray.{RAY_ACCOUNT.replace('/', '.')}", {}
-    with _cluster(count, {"serviceAccount": RAY_ACCOUNT, "sharded": True}) as (cluster, spaces):
+    """Compares one and three replicas of a sharded KubeRay, each limited to 10 requests a second."""
+    count = report.count(300, 30)
+    shard_map = f"ray.{RAY_ACCOUNT.replace('/', '.')}"
+    took = {}
+    with _cluster(count, {"serviceAccount": RAY_ACCOUNT, "sharded": True}) as (cluster, namespaces):
         for replicas in (1, 3):
             with ExitStack() as stack:
                 names = [unique("replica") for _ in range(replicas)]
                 for pod in names:
                     kubeconfig = pod_kubeconfig(cluster, "ray", RAY_ACCOUNT, pod)
                     stack.enter_context(running_kuberay(cluster, kubeconfig, "--qps=10", "--burst=10"))
-                cluster.shared_out(name, names, spaces)
+                cluster.shared_out(shard_map, names, namespaces)
                 cpu_when_quiet(cluster.pid("proxy"))
-                took[replicas] = _make_pods(cluster, spaces, 1)
+                took[replicas] = _make_pods(cluster, namespaces, 1)
             if replicas == 1:
-                _clear(cluster, spaces)
-        shares = _objects_by_replica(cluster, name, spaces)
-    report.add(
-        f"Three replicas' speed at 10 requests a second, {count} namespaces",
-        "Pods/s",
-        2 * count / took[3],
-        "one",
-        2 * count / took[1],
-        at_least=2.4,
-    )
+                _clear(cluster, namespaces)
+        shares = _objects_by_replica(cluster, shard_map, namespaces)
+    work = f"Three replicas' speed at 10 requests a second, {count} namespaces"
+    report.add(work, "Pods/s", 2 * count / took[3], "one", 2 * count / took[1], at_least=2.4)
     report.add("The largest of three replicas' objects", "", max(shares), "all", sum(shares), at_most=0.45)
 
 
-def _objects_by_replica(cluster, name, spaces):
-    """Three informers stand in for the replicas, as KubeRay does not say what it is sent."""
+def _objects_by_replica(cluster, shard_map, namespaces):
+    """Counts the RayClusters that each of three replicas is sent. They are informers, as KubeRay does not tell."""
     names = [unique("informer") for _ in range(3)]
-    clients = (cluster.behind_proxy(pod_token(cluster, pod, *reversed(RAY_ACCOUNT.split("/")))) for pod in names)
+    namespace, account = RAY_ACCOUNT.split("/")
+    clients = (cluster.behind_proxy(pod_token(cluster, pod, account, namespace)) for pod in names)
     with ExitStack() as stack:
         informers = [stack.enter_context(Informer(client, _RAY)) for client in clients]
-        cluster.shared_out(name, names, spaces)
-        becomes(lambda: sum(len(informer.cache) for informer in informers), len(spaces))
+        cluster.shared_out(shard_map, names, namespaces)
+        becomes(lambda: sum(len(informer.cache) for informer in informers), len(namespaces))
         return [len(informer.cache) for informer in informers]

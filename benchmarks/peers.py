@@ -1,4 +1,4 @@
-"""Installing and running what nsgate is compared with."""
+"""Installs and runs the programs that nsgate is compared with. Their source is in programs/."""
 
 import base64
 import socket
@@ -15,16 +15,16 @@ from nsgate.deploy.sandbox._plane import HOST, free_port
 from support import ROOT
 
 PROGRAMS = Path(__file__).parent / "programs"
-# kopf imports kubernetes_asyncio if it can, which would cost it 40 MB.
+# kopf gets a virtual environment of its own. In nsgate's, it would import kubernetes_asyncio, which takes 40 MB.
 _KOPF = ROOT / ".venv" / "kopf"
 _KOPF_PYTHON = _KOPF / "bin" / "python"
 _RUNTIME = ROOT / ".venv" / "peers" / "controller-runtime"
 BARE_GO = "Go's bare proxy"
-_TAG = "scope.nsgate.dev/peer"  # of no scope, so that nsgate leaves it alone
+_TAG = "scope.nsgate.dev/peer"  # the label that the peers' webhooks set; no scope has it, so nsgate leaves it alone
 
 
 def install():
-    """Returns their names and versions."""
+    """Builds the controller-runtime program and installs kopf. Returns their names and versions."""
     go = {"cwd": PROGRAMS / "controller-runtime", "check": True, "text": True}
     subprocess.run(["go", "build", "-o", _RUNTIME, "."], **go)
     module = subprocess.run(["go", "list", "-m", "sigs.k8s.io/controller-runtime"], stdout=subprocess.PIPE, **go).stdout
@@ -44,7 +44,7 @@ def _install_kopf():
 
 
 def kopf(cluster, program, **env):
-    """Its command line uses uvloop when that is installed."""
+    """Runs a kopf program for a `with` block. `kopf run` uses uvloop, which is installed beside it."""
     command = [_KOPF_PYTHON, "-m", "kopf", "run", "--standalone", "--all-namespaces", "--quiet", PROGRAMS / program]
     return cluster.running("kopf", *command, KUBECONFIG=cluster.kubeconfig, PYTHONPATH=PROGRAMS, **env)
 
@@ -63,9 +63,11 @@ class Webhook:
 
 @contextmanager
 def webhooks(cluster):
-    """Yields them by name. Their certificate is of the kind that nsgate issues."""
-    ca_file, pair = cluster._folder / "peers-ca.crt", cluster._folder / "peers.pem"
-    ca = new_ca(now := datetime.now(UTC))
+    """Runs the peers' webhooks, and yields them by name. Their certificate is of the kind that nsgate issues."""
+    ca_file = cluster._folder / "peers-ca.crt"
+    pair = cluster._folder / "peers.pem"
+    now = datetime.now(UTC)
+    ca = new_ca(now)
     leaf = new_leaf(ca, [HOST], now)
     ca_file.write_bytes(ca.certificate_pem)
     pair.write_bytes(leaf.certificate_pem + leaf.key_pem)
@@ -78,7 +80,8 @@ def webhooks(cluster):
     with ExitStack() as stack:
         found = {}
         for name, start in starters.items():
-            child = stack.enter_context(start(PORT=(port := free_port()), PAIR=pair, TAG=_TAG))
+            port = free_port()
+            child = stack.enter_context(start(PORT=port, PAIR=pair, TAG=_TAG))
             child.wait_until(partial(_accepts, port))
             found[name] = Webhook(child.process.pid, f"https://{HOST}:{port}/tag", ca_file)
         yield found
@@ -87,7 +90,8 @@ def webhooks(cluster):
 @contextmanager
 def bare_proxy(cluster, *, in_python=False):
     """Yields the URL of a proxy that checks nothing, in Go or on aiohttp. It has the API server's own certificate."""
-    port, folder = free_port(), cluster._folder
+    port = free_port()
+    folder = cluster._folder
     env = {"RELAY": f"{HOST}:{port}", "CERT": folder / "server.crt", "KEY": folder / "server.key"}
     if in_python:
         env |= {"SERVER": cluster.api.url, "CA": folder / "ca.crt"}

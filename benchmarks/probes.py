@@ -1,4 +1,4 @@
-"""What Linux says about a process, and about the machine."""
+"""Reads a process's CPU time and memory, and the machine's hardware, from Linux."""
 
 import ctypes
 import os
@@ -7,8 +7,12 @@ import time
 from pathlib import Path
 
 
+def api_server_pid(cluster):
+    return cluster._plane.children["kube-apiserver"].process.pid
+
+
 def cpu_seconds(pid):
-    """User and system time, of all threads, by the process's own clock: /proc counts only hundredths."""
+    """The user and system time of all threads. It is read from the CPU clock, as /proc counts only hundredths."""
     clock = ctypes.c_int()
     if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
         raise OSError(error, os.strerror(error))
@@ -16,7 +20,7 @@ def cpu_seconds(pid):
 
 
 def cpu_when_quiet(pid):
-    """Waits a little for deferred work to end, so that it is counted too."""
+    """Waits up to 10 s for the process to be idle, and returns its CPU-seconds, which then include deferred work."""
     now = cpu_seconds(pid)
     for _ in range(40):
         time.sleep(0.25)
@@ -27,11 +31,12 @@ def cpu_when_quiet(pid):
 
 
 def peak_memory(pid):
-    """In MiB."""
+    """The most resident memory that the process has had, in MiB."""
     return int(_field(f"/proc/{pid}/status", "VmHWM").split()[0]) / 1024
 
 
 def memory(pid):
+    """The process's resident memory now, in MiB."""
     return int(_field(f"/proc/{pid}/status", "VmRSS").split()[0]) / 1024
 
 

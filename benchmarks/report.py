@@ -1,4 +1,4 @@
-"""The results of a run, and their Markdown."""
+"""Collects the results of a benchmark run, and formats them as Markdown."""
 
 import math
 import os
@@ -12,7 +12,10 @@ from probes import hardware
 
 @dataclass(frozen=True)
 class Row:
-    """The target bounds `measured / peer`. A row with neither bound is there for comparison."""
+    """One measurement of nsgate, with the figure that it is compared with: another program's, or a limit.
+
+    `at_least` or `at_most` is the target for `measured / peer`. A row with neither is only there for comparison.
+    """
 
     work: str
     unit: str
@@ -28,7 +31,7 @@ class Row:
 
     @property
     def margin(self):
-        """How many times better than its target the ratio is: 1 or more is met."""
+        """How many times better than its target the ratio is. The target is met at 1 or more. None if there is none."""
         if self.at_least is not None:
             return self.ratio / self.at_least
         if self.at_most is not None:
@@ -45,20 +48,28 @@ class Row:
 
 
 class Report:
-    def __init__(self, scale, peers):
-        self.rows, self._usage, self._notes = [], [], []
-        self._scale, self._peers = scale, peers
-        self._started, self._load = time.monotonic(), os.getloadavg()[0]
+    """The results of one run. Each row is also printed to stderr as it is added, to show progress."""
+
+    def __init__(self, scale, peer_versions):
+        self.rows = []
+        self._usage = []
+        self._notes = []
+        self._scale = scale
+        self._peer_versions = peer_versions
+        self._started = time.monotonic()
+        self._load_average = os.getloadavg()[0]
 
     def count(self, full, step=100):
-        """`full` at this run's scale, as a multiple of `step`."""
+        """Scales a full-size count by --scale, and rounds it to a positive multiple of `step`."""
         return max(1, round(full * self._scale / step)) * step
 
     def add(self, *fields, **target):
-        self.rows.append(row := Row(*fields, **target))
+        row = Row(*fields, **target)
+        self.rows.append(row)
         print(" | ".join(row.cells()), file=sys.stderr)
 
     def usage(self, process, load, megabytes, cpu, seconds):
+        """Adds a row to the second table, which says what each process used under a load."""
         self._usage.append((process, load, f"{figure(megabytes)} MiB", f"{figure(cpu)} s", f"{figure(seconds)} s"))
         print(" | ".join(self._usage[-1]), file=sys.stderr)
 
@@ -67,8 +78,8 @@ class Report:
 
     def markdown(self):
         parts = [
-            f"{hardware()}; Python {platform.python_version()}; {self._peers}. The run took "
-            f"{time.monotonic() - self._started:.0f} s, and the load average before it was {self._load:.1f}.",
+            f"{hardware()}; Python {platform.python_version()}; {self._peer_versions}. The run took "
+            f"{time.monotonic() - self._started:.0f} s, and the load average before it was {self._load_average:.1f}.",
             table(("Work", "Measured", "Peer", "Ratio", "Target", "Result"), [row.cells() for row in self.rows]),
         ]
         if self._scale != 1:

@@ -1,4 +1,4 @@
-"""Measures nsgate on a real API server, beside its peers and the limit, and prints the results as Markdown."""
+"""Measures nsgate on a real API server, compares it with other programs or with limits, and prints Markdown tables."""
 
 import argparse
 import sys
@@ -22,6 +22,7 @@ import proxying
 from chart import chart
 from report import Report
 
+# The benchmarks, by the name that --only takes. Each adds one or more rows to the report.
 ROWS = {
     "writes": proxying.writes,
     "floods": proxying.floods,
@@ -69,10 +70,11 @@ def arguments():
 
 
 def main():
-    """A missed target is a result. Only a row that could not be measured fails the run."""
+    """Runs the chosen benchmarks. Returns 1 if one of them raised an error; a missed target is not an error."""
     args = arguments()
-    compared = "no peer" if args.only == ["audit"] else peers.install()
-    report, failed = Report(args.scale, compared), False
+    peer_versions = "no peer" if args.only == ["audit"] else peers.install()
+    report = Report(args.scale, peer_versions)
+    failed = False
     for name in args.only:
         started = time.monotonic()
         try:

@@ -1,4 +1,4 @@
-"""The limit for a proxy on nsgate's HTTP stack: it passes a short request and its reply on, and checks nothing."""
+"""A minimal proxy on nsgate's HTTP stack. It passes a short request and its reply on, and checks nothing."""
 
 import asyncio
 import os

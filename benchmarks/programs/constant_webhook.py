@@ -1,4 +1,4 @@
-"""The limit for a webhook on nsgate's HTTP stack: it reads the review, parses nothing, and sends one patch."""
+"""A minimal webhook on nsgate's HTTP stack. It parses nothing, and always answers with the same patch."""
 
 import asyncio
 import base64
@@ -19,7 +19,7 @@ REPLY = json.dumps({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionRevie
 
 async def tag(request):
     body = await request.content.read()
-    # The API server refuses a reply without the request's uid, which is the first in a review.
+    # The API server refuses a reply without the request's uid. That is the first uid in a review, and has 36 bytes.
     start = body.index(b'"uid":"') + 7
     return web.Response(body=REPLY.replace(b"UID", body[start : start + 36], 1), content_type="application/json")
 

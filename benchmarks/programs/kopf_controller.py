@@ -1,4 +1,7 @@
-"""Counting objects with kopf's cheapest kind of handler, which writes nothing back. It lists on SIGUSR1."""
+"""A kopf controller that counts the tagged ConfigMaps and their events. It starts to list them on SIGUSR1.
+
+It uses kopf's cheapest kind of handler, which writes nothing back and keeps no cache.
+"""
 
 import asyncio
 import os
@@ -6,9 +9,6 @@ import signal
 
 import kopf
 import tally
-
-# What nsgate's `ctx.get` offers. `@kopf.index` would too, but takes minutes to start with this many objects.
-CACHE = {} if os.environ.get("CACHE") else None
 
 
 @kopf.on.startup()
@@ -20,13 +20,10 @@ async def configure(settings, **_):
     settings.queueing.idle_timeout = 0.1  # each object has a task, which by default lingers for 5 seconds
     go = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, go.set)
-    print(0, flush=True)
+    print(0, flush=True)  # tells the benchmark that the signal can be sent
     await go.wait()
 
 
 @kopf.on.event("v1", "configmaps")
-async def count(event, **_):
-    if CACHE is not None:
-        metadata = {key: value for key, value in event["object"]["metadata"].items() if key != "managedFields"}
-        CACHE[metadata["namespace"], metadata["name"]] = {**event["object"], "metadata": metadata}
+async def count(**_):
     tally.count()

@@ -1,4 +1,4 @@
-"""Tagging with kopf. Membership is left to the registration's namespaceSelector, so it costs kopf nothing."""
+"""A kopf webhook that sets the label TAG. The registration's namespaceSelector picks the namespaces, at no cost."""
 
 import os
 
@@ -11,7 +11,8 @@ TAG = os.environ["TAG"]
 async def configure(settings, **_):
     settings.posting.enabled = False
     settings.scanning.disabled = True
-    port, pair = int(os.environ["PORT"]), os.environ["PAIR"]
+    port = int(os.environ["PORT"])
+    pair = os.environ["PAIR"]  # one file with the certificate and its key
     settings.admission.server = kopf.WebhookServer(addr="127.0.0.1", port=port, certfile=pair, pkeyfile=pair)
 
 

@@ -1,4 +1,4 @@
-"""Counting objects with nsgate."""
+"""An nsgate controller whose handler only counts its calls."""
 
 import tally
 

@@ -1,4 +1,4 @@
-"""As nsgate_handlers.py, but keeping a Secret for each object."""
+"""An nsgate controller whose handler applies a Secret for each ConfigMap, and counts its calls."""
 
 import base64
 

@@ -1,4 +1,4 @@
-"""The work that both controllers do: count calls, and print every hundredth count."""
+"""Counts the handler calls of a controller. Every hundredth count is printed, for the benchmark to wait for."""
 
 import itertools
 
