@@ -34,6 +34,7 @@ def targets(role):
 
 @pytest.fixture(scope="module")
 def done(tmp_path_factory):
+    """The finished adoption of OPERATOR, with its config file as `out` and its output as `objects`."""
     out = tmp_path_factory.mktemp("adopted") / "scopes/w.yaml"
     result = adopt(out, OPERATOR, "--webhooks")
     assert result.returncode == 0, result.stderr
@@ -188,14 +189,11 @@ def test_two_accounts_that_share_a_role_can_be_adopted_in_turn(tmp_path):
     shared = OPERATOR.replace("{kind: User, name: auditor}", "{kind: ServiceAccount, name: two, namespace: ops}")
     first = adopt(tmp_path / "1.yaml", shared, "--account=ops/manager")
     second = by_name(adopt(tmp_path / "2.yaml", first.stdout, "--account=ops/two").stdout)
-    assert (
-        second["ClusterRole", "manager-granted"]["rules"]
-        == by_name(first.stdout)["ClusterRole", "manager-granted"]["rules"]
-    )
+    first_rules = by_name(first.stdout)["ClusterRole", "manager-granted"]["rules"]
+    assert second["ClusterRole", "manager-granted"]["rules"] == first_rules
     assert second["ClusterRoleBinding", "manager-granted"]["subjects"] == []
-    assert [grant.cluster_role for grant in read_config(str(tmp_path / "2.yaml")).scopes[0].grants] == [
-        "manager-granted"
-    ]
+    grants = read_config(str(tmp_path / "2.yaml")).scopes[0].grants
+    assert [grant.cluster_role for grant in grants] == ["manager-granted"]
 
 
 @pytest.mark.parametrize(
@@ -220,7 +218,7 @@ def test_bad_manifests_are_named_and_nothing_is_written(tmp_path, old, new, said
     assert said in result.stderr
 
 
-def test_text_passes_whatever_the_locale(tmp_path):
+def test_text_that_is_not_ascii_is_kept_whatever_the_locale(tmp_path):
     env = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     flags = "--scope=w", "--selector=w", "--config-out", tmp_path / "w.yaml"
     assert "# é" in nsgate("adopt", *flags, input=OPERATOR.replace("# kept", "# é"), env=env).stdout
@@ -233,6 +231,8 @@ def test_sharded_widens_a_named_lease_says_who_writes_nodes_and_keeps_canaries(t
     wider = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]}
     assert wider in by_name(first.stdout)["ClusterRole", "manager-granted"]["rules"]
     assert "may write nodes, nodes/status, fleets.example.com" in unwrapped(first.stderr)
+
+    # The user adds a canary, which later runs keep, with or without the flag.
     document = yaml.safe_load(out.read_text())
     document["scopes"][0]["viewers"][1]["canaries"] = [{"namespaces": "ring=first", "pods": "track=new"}]
     edited = yaml.safe_dump(document)

@@ -1,4 +1,9 @@
-"""Routes, accounts, stored choices, the report and the undo of `nsgate adopt`. The commands run in this process."""
+"""Tests how `nsgate adopt` confines an operator: routes, accounts, stored choices, the report, and `--undo`.
+
+The commands run in this process, on small manifests that the functions below build. The rights before and after are
+worked out by the RBAC evaluator in tests/slow/corpus.py. Rules and requests are written as words with spaces between
+them, so one that begins with a space is for the core API group, "".
+"""
 
 import json
 from pathlib import Path
@@ -30,6 +35,7 @@ def role(name, *rules, meta=None):
 
 
 def binding(name, *accounts, meta=None):
+    """A ClusterRoleBinding to the ClusterRole of the same name."""
     pairs = (account.split("/") for account in accounts)
     subjects = [{"kind": "ServiceAccount", "namespace": namespace, "name": short} for namespace, short in pairs]
     reference = {"apiGroup": RBAC, "kind": "ClusterRole", "name": name}
@@ -49,6 +55,7 @@ def crd(name):
 
 
 def operator(*rules, account="ops/op", image="none"):
+    """The manifests of an operator: a ClusterRole with these rules, its binding, and a Deployment."""
     name = account.partition("/")[2]
     return [role(name, *rules), binding(name, account), workload(account, image=image)]
 
@@ -73,7 +80,10 @@ class Adopted:
         return json.loads(self.stderr)
 
     def may(self, request, place="", account="ops/op"):
-        """`request` is written "group resource verb", and may end with a name."""
+        """Whether the adopted account may make a request, which is written "group resource verb [name]".
+
+        `place` is where the right is given: a namespace, "" for cluster-wide, or "members" for the grants.
+        """
         return any(allows(rule, *request.split(" ")) for rule in self.rights.get((account, place), ()))
 
 
@@ -105,13 +115,11 @@ def test_a_wildcard_subresource_is_no_route(adopt):
 
 def test_a_spelled_out_wildcard_keeps_the_verbs_that_are_no_route(adopt):
     done = adopt(operator(SECRETS, "security.openshift.io securitycontextconstraints *"))
-    permitted = [
-        verb for verb in ("get", "use", "patch") if done.may(f"security.openshift.io securitycontextconstraints {verb}")
-    ]
-    assert permitted == ["get", "use"]
+    constraints = "security.openshift.io securitycontextconstraints"
+    assert [verb for verb in ("get", "use", "patch") if done.may(f"{constraints} {verb}")] == ["get", "use"]
 
 
-def test_named_objects_are_the_operators_own_but_for_nsgates_and_others_roles(adopt):
+def test_a_right_to_a_named_object_is_kept_unless_the_object_is_nsgates_or_another_role(adopt):
     registrations = "admissionregistration.k8s.io mutatingwebhookconfigurations patch"
     done = adopt(operator(SECRETS, f"{registrations} mine,nsgate", f"{RBAC} clusterroles patch op,admin"))
     assert [done.may(f"{registrations} {name}") for name in ("mine", "nsgate")] == [True, False]
@@ -272,12 +280,15 @@ def test_sharded_refuses_an_account_that_serves_a_webhook_unless_told(adopt, tmp
 
 
 def test_a_second_run_needs_no_flag_and_forget_drops_them(adopt, tmp_path):
+    # The role gets an unknown API group and the subject loses its namespace, which two of the flags then settle.
     text = EVERY_ROUTE.replace('["*"], resources', '["*", a.io], resources').replace(", namespace: ops}]", "}]")
     flags = "--keep-route=volumes", "--no-own-namespace", "--webhooks", "--cluster-scoped=fleets.a.io"
     first = adopt(text, *flags, "--operator-namespace=ops", "--sharded", "--shard-webhooks", "--profile=kuberay")
     stored = first.config.read_text()
     again = Adopted(tmp_path, text, [])
     assert (again.text, again.config.read_text()) == (first.text, stored)
+
+    # A new flag adds to the stored choices, and --forget drops them.
     assert adopt(text, "--keep-route=bind").scope.adopted[0].choices.keep_routes == ("bind", "volumes")
     forgotten = adopt(text, "--forget", "--no-sharded", "--operator-namespace=ops")
     assert forgotten.report["openRoutes"] == ["own-webhook"]
@@ -318,6 +329,8 @@ def test_a_scope_that_tags_goes_on_tagging_and_each_undo_leaves_what_was_there(a
     config.parent.mkdir()
     original = {"version": 1, "scopes": [scope]}
     config.write_text(json.dumps(original))
+
+    # Two operators are adopted into the existing scope.
     adopt(operator(" configmaps,secrets,services *"))
     both = adopt(operator(" services,pods *", account="far/two"), "--keep-route=crds").scope
     assert (both.tagged, both.namespaced) == (("configmaps",), ("secrets", "services", "pods"))
@@ -325,6 +338,8 @@ def test_a_scope_that_tags_goes_on_tagging_and_each_undo_leaves_what_was_there(a
         ("w", ()),
         ("w.2", ("crds",)),
     ]
+
+    # They are undone one at a time.
     with pytest.raises(Problem, match="--account ops/op or far/two"):
         undo()
     rest = undo("--account=ops/op")
@@ -346,7 +361,8 @@ def test_the_report_begins_with_the_verdict_fits_a_terminal_and_is_kept_beside_t
 
 def local_role(namespace, *rules, subject="ops/op"):
     """A Role and its binding."""
-    meta, reference = {"namespace": namespace}, {"apiGroup": RBAC, "kind": "Role", "name": "local"}
+    meta = {"namespace": namespace}
+    reference = {"apiGroup": RBAC, "kind": "Role", "name": "local"}
     bound = {**binding("local", subject, meta=meta), "kind": "RoleBinding", "roleRef": reference}
     return [{**role("local", *rules, meta=meta), "kind": "Role"}, bound]
 

@@ -1,4 +1,6 @@
-"""The roles that `nsgate adopt` cannot change, rights that could be passed on, and operators with nothing to grant."""
+"""Tests `nsgate adopt` on roles that it cannot change or see, on rights that an operator could pass on, and on
+operators that need no grant. test_adopt_confinement.py has the helpers, and explains how rules are written.
+"""
 
 import pytest
 from cli.test_adopt_confinement import RBAC, SECRETS, Adopted, binding, local_role, obj, operator, role, workload
@@ -17,17 +19,22 @@ def adopt(tmp_path):
 
 
 def at_home(name, *accounts):
-    """A RoleBinding to a ClusterRole."""
+    """A RoleBinding to a ClusterRole, in the operator's own namespace."""
     return {**binding(name, *accounts, meta={"namespace": "ops"}), "kind": "RoleBinding"}
 
 
 def aggregated(*rules):
-    selectors = [{"matchLabels": {"part": "yes"}}]
-    whole = obj("ClusterRole", "whole", aggregationRule={"clusterRoleSelectors": selectors})
-    return [whole, role("part", *rules, meta={"labels": {"part": "yes"}})]
+    """The ClusterRole "whole", and the ClusterRole "part" from which it aggregates these rules."""
+    return [selecting({"part": "yes"}), role("part", *rules, meta={"labels": {"part": "yes"}})]
+
+
+def selecting(labels, name="whole", meta=None):
+    """A ClusterRole that aggregates the ClusterRoles with these labels."""
+    return obj("ClusterRole", name, meta, aggregationRule={"clusterRoleSelectors": [{"matchLabels": labels}]})
 
 
 def installed(done):
+    """The names of the objects that `nsgate manifests` renders for an adoption's config."""
     return {found["metadata"]["name"] for found in parse(run("manifests", "-f", done.config)[0])}
 
 
@@ -68,7 +75,7 @@ def test_a_substitute_role_takes_no_name_that_the_input_has(adopt):
     assert "edit-confined-2-granted" in [grant.cluster_role for grant in done.scope.grants]
 
 
-def test_a_role_that_it_shares_stays_whole_for_the_other_account(adopt):
+def test_another_account_that_shares_a_role_with_the_operator_loses_nothing(adopt):
     local, bound = local_role("ops", SECRETS, IMPERSONATES)
     bound["subjects"].append({"kind": "ServiceAccount", "namespace": "far", "name": "other"})
     done = adopt([*operator(" pods list"), local, bound])
@@ -91,7 +98,7 @@ def test_a_role_that_it_shares_stays_whole_for_the_other_account(adopt):
         ([*operator(SECRETS), binding("view", "ops/op")], False),
     ],
 )
-def test_bindings_are_judged_only_for_an_operator_that_could_pass_a_route_on(adopt, manifests, is_guarded):
+def test_a_policy_guards_bindings_only_for_an_operator_that_could_pass_a_route_on(adopt, manifests, is_guarded):
     assert ("nsgate-adopted.w.1.bound-cluster-roles" in installed(adopt(manifests))) == is_guarded
 
 
@@ -120,7 +127,7 @@ def test_an_operator_with_routes_and_nothing_to_grant_has_them_closed_and_is_tol
     assert read_config(str(done.config)).scopes == ()
 
 
-def test_such_an_operator_adds_no_kind_to_anothers_scope_and_is_not_undone_with_it(adopt):
+def test_an_operator_with_nothing_to_grant_adds_no_kind_to_a_shared_scope_and_blocks_its_undo(adopt):
     first = adopt(operator(SECRETS, account="far/two")).scope
     done = adopt(operator(" users impersonate"))
     assert (done.scope.resources, done.scope.drain) == (first.resources, first.drain)
@@ -138,10 +145,6 @@ def missing_role(name):
     bound = at_home(name, "ops/op")
     bound["roleRef"]["kind"] = "Role"
     return bound
-
-
-def selecting(labels, name="whole", meta=None):
-    return obj("ClusterRole", name, meta, aggregationRule={"clusterRoleSelectors": [{"matchLabels": labels}]})
 
 
 TO_EDIT = {f"{RBAC}/aggregate-to-edit": "true"}

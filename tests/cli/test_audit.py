@@ -1,4 +1,7 @@
-"""`nsgate audit -f`. tests/integration/test_audit.py holds the same accounts to the API server's answers."""
+"""Tests `nsgate audit -f`, which judges manifests and needs no cluster: its verdicts, exit codes and suggested fixes.
+
+tests/integration/test_audit.py compares the findings for the same accounts with a real API server's answers.
+"""
 
 import json
 import os
@@ -27,7 +30,7 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 
 def run(*args, input=""):
-    """In this process, which spares a second for each command."""
+    """Runs an nsgate command in this process, which saves a second."""
     return CliRunner().invoke(app, args, input=input, catch_exceptions=False)
 
 
@@ -47,6 +50,7 @@ def binding(account, role, kind="ClusterRoleBinding", **meta):
 
 
 def bound(account, role, *others):
+    """Returns YAML with a Deployment that runs as the account, a ClusterRoleBinding to the role, and `others`."""
     return yaml.safe_dump_all([deployment(account), binding(account, role), *others], explicit_start=True)
 
 
@@ -55,15 +59,14 @@ def commands(finding):
 
 
 def adopted(*flags):
-    """The operator's manifests after an adoption, and nsgate's."""
+    """Adopts OPERATOR, and returns two texts: its new manifests, and the manifests that install nsgate for it."""
     scoped = run("adopt", "--scope=op", "--selector=op=on", "--config-out=op.yaml", *flags, input=OPERATOR).stdout
     return scoped, "---\n" + run("manifests", "-f", "op.yaml").stdout
 
 
 def test_it_follows_aggregation_groups_and_wildcards_and_loads_no_client():
-    done = nsgate(
-        "audit", "-f", "-", "-o", "json", input=manifests(), env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
-    )
+    logging_imports = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
+    done = nsgate("audit", "-f", "-", "-o", "json", input=manifests(), env=logging_imports)
     assert (done.returncode, exposure(by_account(done))) == (1, EXPECTED)
     assert "nsgate.admin.audit.judge" in done.stderr
     assert "kubernetes_asyncio" not in done.stderr and "aiohttp" not in done.stderr
@@ -72,7 +75,7 @@ def test_it_follows_aggregation_groups_and_wildcards_and_loads_no_client():
     assert [account for account, finding in by_account(done).items() if not finding["fixes"]] == ["ops/local"]
 
 
-def test_objects_in_the_input_are_work_whatever_their_plural():
+def test_an_object_in_the_input_puts_its_namespace_in_use_even_if_its_plural_is_irregular():
     box = {"apiVersion": "example.com/v1", "kind": "Box", "metadata": {"name": "box", "namespace": "team-a"}}
     found = by_account(audit(f"{manifests()}---\n{json.dumps(box)}"))
     assert found["boxes/box-operator"]["namespacesInUse"] == ["team-a"]
@@ -108,17 +111,15 @@ def test_what_may_give_rights_and_is_not_read_fails_the_check():
     old = {**binding("ops/viewer", "admin"), "apiVersion": "authorization.openshift.io/v1"}
     Path("chart/all.yaml").write_text(bound("ops/viewer", "view", old, binding("ops/operand", "edit")))
     done = run("audit", "-f", "chart", "-o", "json")
-    assert (done.exit_code, [entry["what"] for entry in json.loads(done.stdout)["unread"]]) == (
-        3,
-        ["ClusterRoleBinding viewer-admin", "chart/rbac", "the workloads of ops/operand"],
-    )
+    assert done.exit_code == 3
+    unread = [entry["what"] for entry in json.loads(done.stdout)["unread"]]
+    assert unread == ["ClusterRoleBinding viewer-admin", "chart/rbac", "the workloads of ops/operand"]
 
 
 def test_manifests_cannot_pass_for_kubernetes_or_for_nsgate():
     labelled = binding("kube-system/op", "cluster-admin", labels={"kubernetes.io/bootstrapping": "rbac-defaults"})
-    text = yaml.safe_dump_all([deployment("kube-system/op"), labelled]) + bound(
-        "nsgate-system/nsgate-x", "cluster-admin"
-    )
+    text = yaml.safe_dump_all([deployment("kube-system/op"), labelled])
+    text += bound("nsgate-system/nsgate-x", "cluster-admin")
     assert set(by_account(audit(text))) == {"kube-system/op", "nsgate-system/nsgate-x"}
 
 
@@ -154,18 +155,21 @@ def test_the_printed_command_confines_the_operator_and_spares_its_input():
         ("networking.k8s.io", ["ingresses", "ingresses/status"], "--selector"),
     ],
 )
-def test_only_an_operator_with_a_custom_kind_of_its_own_is_to_be_on_demand(group, resources, members):
+def test_on_demand_is_suggested_only_for_an_operator_with_a_custom_kind_of_its_own(group, resources, members):
     rule = {"apiGroups": [group], "resources": resources, "verbs": ["list", "watch", "update"]}
     found = by_account(audit(bound("ops/op", "op", rbac("ClusterRole", "op", rules=[rule, SECRETS]))))["ops/op"]
     assert found["kinds"] == [f"{resources[0]}.{group}"] and members in commands(found)[0].split()
 
 
 def test_each_operator_gets_a_scope_of_its_own():
-    text = "".join(
-        bound(account, "edit") for account in ("a/redis-operator", "b/redis", "tempo-system/controller-manager")
-    )
-    words = {account: shlex.split(commands(finding)[0]) for account, finding in by_account(audit(text)).items()}
-    assert {account: found[found.index("--account") + 1 :][:3] for account, found in words.items()} == {
+    def three_words_after_account_flag(finding):
+        words = shlex.split(commands(finding)[0])
+        start = words.index("--account") + 1
+        return words[start : start + 3]
+
+    accounts = "a/redis-operator", "b/redis", "tempo-system/controller-manager"
+    found = by_account(audit("".join(bound(account, "edit") for account in accounts)))
+    assert {account: three_words_after_account_flag(finding) for account, finding in found.items()} == {
         "a/redis-operator": ["a/redis-operator", "--scope", "redis"],
         "b/redis": ["b/redis", "--scope", "redis-2"],
         "tempo-system/controller-manager": ["tempo-system/controller-manager", "--scope", "tempo"],
@@ -178,9 +182,8 @@ def test_routes_that_policies_close_are_open_until_the_policies_are_in_the_input
     assert "namespace-labels" in alone["routes"] and commands(alone)[0].startswith("nsgate manifests")
     done = audit(scoped + install)
     assert exposure(by_account(done)) == {"ops/op": (False, ["own-webhook"])}
-    assert by_account(done)["ops/op"]["verdict"] == "exposed" and "nsgate-system/nsgate-keeper" in by_account(
-        done, "nsgate"
-    )
+    assert by_account(done)["ops/op"]["verdict"] == "exposed"
+    assert "nsgate-system/nsgate-keeper" in by_account(done, "nsgate")
     assert commands(by_account(done)["ops/op"]) == ["grep -rnF -- op -"]
     assert by_account(audit(OPERATOR + install))["ops/op"]["verdict"] == "drifted"
 
@@ -209,6 +212,8 @@ def test_an_adopted_account_that_reads_secrets_in_another_namespace_is_not_confi
 
 
 class Page(HTMLParser):
+    """The start tags and the pieces of text in an HTML page."""
+
     def __init__(self, html):
         super().__init__()
         self.tags, self.texts = [], []

@@ -1,4 +1,4 @@
-"""The command reference is generated from the help, so nothing may lack it."""
+"""Checks that every command, argument and flag has a help text, from which the command reference is generated."""
 
 import pytest
 import typer

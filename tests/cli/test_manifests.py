@@ -44,16 +44,15 @@ def test_offline_commands_load_no_cluster_client(command):
 )
 def test_a_selector_that_nothing_can_match_is_refused(selector, refused):
     done = nsgate("manifests", "-f", "-", input=scope_config(namespaces={"selector": selector}))
-    assert (done.returncode != 0, "scopes[0].namespaces.selector: no namespace can" in done.stderr) == (
-        refused,
-        refused,
-    )
+    assert (done.returncode != 0) == refused
+    assert ("scopes[0].namespaces.selector: no namespace can" in done.stderr) == refused
 
 
 def test_too_many_scopes_are_refused_with_the_limit():
     scopes = [{"name": f"s{n}", "namespaces": {"selector": "a"}, "resources": ["pods"]} for n in range(2000)]
     done = nsgate("manifests", "-f", "-", input=json.dumps({"version": 1, "scopes": scopes}))
-    assert (done.stdout, "2000 scopes, and the limit is 300" in done.stderr) == ("", True)
+    assert done.stdout == ""
+    assert "2000 scopes, and the limit is 300" in done.stderr
 
 
 @pytest.mark.parametrize(("given", "version"), [("1.35", "v1beta1"), ("v1.36.0-eks-1", "v1"), ("1.40", "v1")])
@@ -62,16 +61,14 @@ def test_policies_are_v1_from_kubernetes_1_36(given, version):
     assert f"/{version}\nkind: MutatingAdmissionPolicy\n" in done.stdout
 
 
-def test_every_controller_is_taken_from_a_file_and_the_rest_is_named(tmp_path):
+def test_every_decorator_controller_in_a_file_is_read_and_other_objects_are_reported_as_skipped(tmp_path):
     example = (ROOT / "examples/profiles/decorator.yaml").read_text()
     name = yaml.safe_load(example)["metadata"]["name"]
     service = "kind: Service\nmetadata: {name: hook}\n"
-    (tmp_path / "all.yaml").write_text(
-        "---\n".join([example, service, example.replace(f"name: {name}", "name: second")])
-    )
-    (tmp_path / "config.yaml").write_text(
-        scope_config()[:-1] + ', "decorators": [{"scope": "a", "controller": "all.yaml"}]}'
-    )
+    second = example.replace(f"name: {name}", "name: second")
+    (tmp_path / "all.yaml").write_text("---\n".join([example, service, second]))
+    config = {**json.loads(scope_config()), "decorators": [{"scope": "a", "controller": "all.yaml"}]}
+    (tmp_path / "config.yaml").write_text(json.dumps(config))
     done = nsgate("manifests", "-f", tmp_path / "config.yaml")
     assert "all.yaml: skipped Service hook" in done.stderr
     assert f"name: {name}\n" in done.stdout and "name: second\n" in done.stdout
@@ -87,6 +84,8 @@ def test_files_and_directories_merge_and_a_clash_names_both(tmp_path):
     other.write_text(scope_config(name="c"))
     rendered = nsgate("manifests", "-f", teams, "-f", other, "-f", teams / "a.yaml").stdout
     assert all(f"inside.{name}.nsgate.dev" in rendered for name in "abc")
+
+    # A scope in c.json takes the name of scope b, and then the tag's key of scope a.
     for text, where in (
         (scope_config(name="b"), "b.yaml:2"),
         (scope_config(name="c", tag="scope.nsgate.dev/a=x"), "a.yaml:2"),
@@ -94,11 +93,12 @@ def test_files_and_directories_merge_and_a_clash_names_both(tmp_path):
         other.write_text(text)
         said = nsgate("manifests", "-f", teams, "-f", other).stderr
         assert said.startswith(f"error: {other}:1: scopes[0]") and f"{teams}/{where}" in said
+
+    # Two files give different values for one setting.
     for number, file in enumerate(teams.glob("?.yaml"), 1):
         file.write_text(f"{file.read_text()}settings: {{workers: {number}}}")
-    assert re.search(
-        r"b.yaml:8: settings.workers: differs from that at \S+a.yaml:8", nsgate("manifests", "-f", teams).stderr
-    )
+    said = nsgate("manifests", "-f", teams).stderr
+    assert re.search(r"b.yaml:8: settings.workers: differs from that at \S+a.yaml:8", said)
 
 
 def test_a_misspelt_value_is_named_with_its_line(tmp_path):

@@ -1,13 +1,12 @@
+"""Tests `nsgate init` and `nsgate schema`, which need no cluster."""
+
 import json
 
 import jsonschema
 import pytest
 import yaml
 
-from support import (
-    ROOT,
-    nsgate,
-)
+from support import ROOT, nsgate
 
 CONFIG = """
 version: 1

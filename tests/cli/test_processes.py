@@ -1,3 +1,5 @@
+"""Tests how the commands that run a process or the sandbox start, with no cluster: mostly their error messages."""
+
 import os
 
 import pytest
@@ -25,12 +27,14 @@ def test_a_bad_start_gets_a_message_and_no_traceback(tmp_path, args, message):
     (tmp_path / "empty").touch()
     (tmp_path / "mistake.py").write_text("from nsgate.controller import Controller\nController().gone('deployments')")
     done = nsgate(*args, cwd=tmp_path, env=clean_env(KUBEBUILDER_ASSETS=str(tmp_path), KUBECONFIG="absent"))
-    assert (done.returncode, message in done.stderr) == (1, True), done.stderr
+    assert done.returncode == 1, done.stderr
+    assert message in done.stderr
     assert "Traceback" not in done.stderr and "hunter2" not in done.stderr
 
 
 @pytest.mark.parametrize("given", [None, "/etc/own-cas.pem"])
-def test_sparing_aiohttp_the_systems_cas_leaves_them_to_a_kubeconfig_that_has_no_ca(monkeypatch, given):
+def test_ssl_cert_file_is_restored_after_aiohttp_is_imported(monkeypatch, given):
+    """A kubeconfig that has no CA still needs the system's CAs."""
     monkeypatch.delenv("SSL_CERT_FILE", raising=False)
     if given:
         monkeypatch.setenv("SSL_CERT_FILE", given)

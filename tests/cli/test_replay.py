@@ -1,3 +1,5 @@
+"""Tests `nsgate replay`, which answers saved AdmissionReviews with no cluster, mostly on those in tests/recordings."""
+
 import base64
 import json
 
@@ -7,14 +9,15 @@ import yaml
 from support import ROOT, config, nsgate, scope_config
 
 CONFIG = ROOT / "deploy/config.yaml"
-RECORDINGS = {file.stem: json.loads(file.read_text()) for file in sorted((ROOT / "tests/recordings").glob("*.json"))}
-CREATE = {key: RECORDINGS["create-without-labels"][key] for key in ("apiVersion", "kind", "request")}
+RECORDING = json.loads((ROOT / "tests/recordings/create-without-labels.json").read_text())
+CREATE = {key: RECORDING[key] for key in ("apiVersion", "kind", "request")}
 ADD = [{"op": "add", "path": "/metadata/labels", "value": {"scope.nsgate.dev/demo": "true"}}]
 SHARED = ROOT.parent / "shared/reviews"
 
 
 def patch_of(answer):
-    return json.loads(base64.b64decode(answer["response"].get("patch", "W10=")))
+    patch = answer["response"].get("patch")
+    return json.loads(base64.b64decode(patch)) if patch else []
 
 
 @pytest.mark.parametrize(
@@ -28,7 +31,7 @@ def patch_of(answer):
         json.dumps(CREATE).replace('"configmaps"', '" ConfigMaps "').replace('"CREATE"', '"create"').encode(),
         b"# mine\n" + json.dumps(CREATE).encode(),
     ],
-    ids=range(7),
+    ids=["UTF-16", "request with a BOM", "list", "YAML", "// comment", "other case", "# comment"],
 )
 def test_replay_reads_a_review_however_it_was_saved(tmp_path, data):
     (tmp_path / "review.json").write_bytes(data)
@@ -52,16 +55,20 @@ def test_expect_fails_on_any_difference(tmp_path):
     def run(labels, *flags, review=CREATE):
         return nsgate("replay", "-f", CONFIG, "--namespace-labels", labels, *flags, input=json.dumps(review))
 
-    (saved := tmp_path / "expected.jsonl").write_text(run("nsgate.dev/demo=true", "-o", "json").stdout)
+    saved = tmp_path / "expected.jsonl"
+    saved.write_text(run("nsgate.dev/demo=true", "-o", "json").stdout)
     assert run("nsgate.dev/demo=true", "--expect", saved).returncode == 0
-    assert ((done := run("", "--expect", saved)).returncode, "patch: expected" in done.stderr) == (1, True)
+    outside = run("", "--expect", saved)
+    assert outside.returncode == 1 and "patch: expected" in outside.stderr
     other = run("", "--expect", saved, review={**CREATE["request"], "uid": "other"}).stderr
     assert "no saved response has this uid" in other and "no review has this response's uid" in other
 
 
 def test_replay_asks_for_a_live_list(tmp_path):
-    (file := tmp_path / "config.yaml").write_text(scope_config(namespaces={"fromConfigMap": "teams"}))
-    (names := tmp_path / "names").write_text("team-*")
+    file = tmp_path / "config.yaml"
+    file.write_text(scope_config(namespaces={"fromConfigMap": "teams"}))
+    names = tmp_path / "names"
+    names.write_text("team-*")
     assert "--list teams=FILE" in nsgate("replay", "-f", file, input=json.dumps(CREATE)).stderr
     assert "with changes" in nsgate("replay", "-f", file, "--list", f"teams={names}", input=json.dumps(CREATE)).stdout
 
@@ -69,9 +76,12 @@ def test_replay_asks_for_a_live_list(tmp_path):
 @pytest.mark.skipif(not SHARED.is_dir(), reason="the public reviews are not beside this checkout")
 def test_the_public_reviews_get_the_right_answers(tmp_path):
     kinds = ["pods", "deployments.apps", "replicasets.apps", "ingresses.networking.k8s.io"]
-    (file := tmp_path / "config.yaml").write_text(text := scope_config(resources=kinds))
+    text = scope_config(resources=kinds)
+    file = tmp_path / "config.yaml"
+    file.write_text(text)
     tag = config(text).scopes[0].tag
     done = nsgate("replay", "-f", file, "--namespace-labels", "a=on", SHARED)
+    # The verdicts, by the two digits that begin each file's name. Indented lines are details.
     verdicts = {
         line.removeprefix(f"{SHARED}/")[:2]: line.rpartition(": ")[2]
         for line in done.stdout.splitlines()

@@ -1,4 +1,8 @@
-"""One fault after another, under continuous writes and label flips. NSGATE_FAULT_ROUNDS repeats them."""
+"""Causes one fault after another, while ConfigMaps are written and namespaces opt in and out all the time.
+
+Two replicas each of the webhook, the keeper and the controller run against a real API server. No write may fail because
+of nsgate, and at the end the tags and the handlers' calls must be right. NSGATE_FAULT_ROUNDS repeats the faults.
+"""
 
 import itertools
 import os
@@ -33,9 +37,15 @@ MAX_WRITES = 20_000 * ROUNDS
 
 
 class Load:
+    """Two threads that run during a `with` block. One writes ConfigMaps, and one opts their namespaces in and out."""
+
     def __init__(self, api):
-        self.api, self.spaces = api, [api.new_namespace(a="yes") for _ in range(6)]
-        self.deleted, self.blamed, self.passed, self.flips = set(), [], 0, 0
+        self.api = api
+        self.namespaces = [api.new_namespace(a="yes") for _ in range(6)]
+        self.deleted = set()  # the namespace and name of each object that a DELETE was sent for
+        self.refused_by_nsgate = []
+        self.accepted = 0
+        self.flips = 0
         self._done = threading.Event()
         self._threads = [threading.Thread(target=work) for work in (self._write, self._flip)]
 
@@ -52,55 +62,66 @@ class Load:
     def _send(self, *request):
         with suppress(urllib3.exceptions.HTTPError):  # the API server is down
             reply = self.api.send(*request)
-            self.passed += reply.status < 300
+            if reply.status < 300:
+                self.accepted += 1
             if reply.status >= 400 and b"nsgate" in reply.data:
-                self.blamed.append(reply.data)
+                self.refused_by_nsgate.append(reply.data)
 
     def _write(self):
         dice = random.Random(1)
         for number in range(MAX_WRITES):
             if self._done.wait(0.03):
                 return
-            ns, name = dice.choice(self.spaces), f"c{dice.randrange(30)}"
+            ns = dice.choice(self.namespaces)
+            name = f"c{dice.randrange(30)}"
             obj = {"metadata": {"name": name, "labels": dice.choice([{}, {}, TAG])}, "data": {"n": str(number)}}
             if dice.random() < 0.1 and name < "c2":  # the others are never deleted
                 self.deleted.add((ns, name))
                 self._send("DELETE", path("configmaps", ns, name))
             else:
-                self._send(
-                    *dice.choice([("POST", path("configmaps", ns), obj), ("PUT", path("configmaps", ns, name), obj)])
-                )
+                method, target = dice.choice([("POST", path("configmaps", ns)), ("PUT", path("configmaps", ns, name))])
+                self._send(method, target, obj)
 
     def _flip(self):
         dice = random.Random(2)
         while not self._done.wait(0.4) and self.flips < MAX_WRITES:
             self.flips += 1
             change = {"metadata": {"labels": {"a": dice.choice(["yes", None])}}}
-            self._send("PATCH", path("namespaces", None, dice.choice(self.spaces)), change)
+            self._send("PATCH", path("namespaces", None, dice.choice(self.namespaces)), change)
 
-    def go_on(self, writes=30):
-        target = self.passed + writes
-        eventually(lambda: self.passed >= target)
+    def wait_for_writes(self):
+        """Waits until the API server has accepted 30 more writes."""
+        target = self.accepted + 30
+        eventually(lambda: self.accepted >= target)
 
 
 class Rig:
-    """Replicas of each process: the webhooks behind a relay on their Service's address, the rest behind another."""
+    """The replicas of nsgate's processes, and two TCP relays with which their connections can be broken.
+
+    `front` stands for the webhook's Service. The keepers and the controllers reach the API server through `back`.
+    """
 
     def __init__(self, cluster, front, back):
-        self.cluster, self.api, self.front, self.back = cluster, cluster.api, front, back
-        self.replicas = {"webhook": {}, "keeper": {}, "controller": {}}
-        self.controllers = []
+        self.cluster = cluster
+        self.api = cluster.api
+        self.front = front
+        self.back = back
+        self.replicas = {"webhook": {}, "keeper": {}, "controller": {}}  # each running replica's alias, with a port
+        self.controllers = []  # the alias of every controller that has run
 
     def spawn(self, process):
-        alias, port = unique(process), free_port()
+        alias = unique(process)
+        port = free_port()
         kubeconfig = self.cluster.kubeconfig_for(f"{SYSTEM_NS}/nsgate-{process}")
         flags = [f"--kubeconfig={through(self.back, kubeconfig, self.cluster._plane.port)}"]
         self.cluster._spawn(process, [f"--address=127.0.0.1:{port}"] if process == "webhook" else flags, alias)
         self.replicas[process][alias] = port
-        self.controllers += [alias] * (process == "controller")
+        if process == "controller":
+            self.controllers.append(alias)
         return alias
 
     def start(self, *processes):
+        """Starts a replica of each process, and points `front` at the webhooks that are running now."""
         for alias in [self.spawn(process) for process in processes]:
             self.cluster._wait_until_ready(alias)
         self.front.backends = [("127.0.0.1", port) for port in self.replicas["webhook"].values()]
@@ -110,16 +131,17 @@ class Rig:
         del self.replicas[process][alias]
 
     def leader(self, process, among=None):
+        """Waits until a replica holds the Lease, and returns its alias."""
+        candidates = among or self.replicas[process]
+
         def leading():
-            found = [
-                alias for alias in among or self.replicas[process] if self.cluster.metric(alias, "nsgate_leases_held")
-            ]
+            found = [alias for alias in candidates if self.cluster.metric(alias, "nsgate_leases_held")]
             assert len(found) <= 1
             return found
 
         return eventually(leading, 120)[0]
 
-    def served(self):
+    def webhook_certificates(self):
         return {ssl.get_server_certificate(backend) for backend in self.front.backends}
 
 
@@ -131,7 +153,7 @@ def kill_each_process_mid_backfill(rig, load):
     eventually(lambda: rig.api.labels("configmaps", ns, "kept-0"))
     for process, alias in (("keeper", keeper), ("controller", controller), ("webhook", min(rig.replicas["webhook"]))):
         rig.kill(process, alias)
-    load.go_on()  # with the dead webhook still behind the Service
+    load.wait_for_writes()  # with the dead webhook still behind the Service
     rig.start("webhook", "keeper", "controller")
     becomes(lambda: sum(labels(obj) == TAG for obj in rig.api.items("configmaps", ns)), 400)
 
@@ -142,11 +164,9 @@ def restart_the_api_server(rig, load):
 
 
 def compact_etcd(rig, load):
-    plane, revision = (
-        rig.cluster._plane,
-        rig.api.call("GET", path("namespaces") + "?limit=1")["metadata"]["resourceVersion"],
-    )
-    assert urllib3.request("POST", f"{plane.etcd}/v3/kv/compaction", json={"revision": revision}).status == 200
+    revision = rig.api.call("GET", path("namespaces") + "?limit=1")["metadata"]["resourceVersion"]
+    etcd = rig.cluster._plane.etcd
+    assert urllib3.request("POST", f"{etcd}/v3/kv/compaction", json={"revision": revision}).status == 200
     rig.back.drop()
 
 
@@ -159,15 +179,19 @@ def pause_the_leader(rig, load):
     finally:
         os.kill(rig.cluster.pid(paused), signal.SIGCONT)
     becomes(lambda: rig.cluster.metric(paused, "nsgate_leases_held"), 0)
-    # Only the calls that were under way when it was paused may finish.
-    assert rig.cluster.output(paused).count("\n") - calls.count("\n") <= 8 and rig.leader("controller") == successor
+    # Only the calls that were under way when it was paused may finish, one for each of its 8 workers.
+    assert rig.cluster.output(paused).count("\n") - calls.count("\n") <= 8
+    assert rig.leader("controller") == successor
 
 
 def answer_429(rig, load):
+    """Puts nsgate's accounts into a priority level that has no share, until 20 requests have been rejected."""
+
     def rejected():
         return total(rig.api.send("GET", "/metrics").data.decode(), "apiserver_flowcontrol_rejected_requests_total")
 
-    name, before = unique("jail"), rejected()
+    name = unique("jail")
+    before = rejected()
     limited = {"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}}
     rig.api.create(f"prioritylevelconfigurations.{FLOW}", None, name, spec={"type": "Limited", "limited": limited})
     everything = {"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"], "clusterScope": True}
@@ -182,7 +206,9 @@ def answer_429(rig, load):
 
 
 def rotate_the_ca_under_fail_with_ca_bundle_late(rig, load):
-    cluster, before = rig.cluster, rig.served()
+    """Deletes the CA while the keeper may not write `caBundle`. The webhooks must keep their old certificate."""
+    cluster = rig.cluster
+    before = rig.webhook_certificates()
     keeper = rig.leader("keeper")
     with cluster.configured(CONFIG + "    failurePolicy: Fail"):
         rules = rig.api.get(f"clusterroles.{RBAC}", None, "nsgate-keeper")["rules"]
@@ -192,11 +218,11 @@ def rotate_the_ca_under_fail_with_ca_bundle_late(rig, load):
         rig.api.delete("secrets", SYSTEM_NS, "nsgate-ca-key")
         rig.api.delete("secrets", SYSTEM_NS, "nsgate-tls")
         eventually(lambda: any("cannot keep the certificates: 403" in problem for problem in cluster.keeper_problems()))
-        load.go_on()
-        assert rig.served() == before, cluster.logs(keeper)
+        load.wait_for_writes()
+        assert rig.webhook_certificates() == before, cluster.logs(keeper)
         rig.api.patch(f"clusterroles.{RBAC}", None, "nsgate-keeper", rules=rules)
-        eventually(lambda: not rig.served() & before)
-        load.go_on()
+        eventually(lambda: not rig.webhook_certificates() & before)
+        load.wait_for_writes()
 
 
 def let_a_platform_add_selector_terms(rig, load):
@@ -206,7 +232,7 @@ def let_a_platform_add_selector_terms(rig, load):
             {"key": "control-plane", "operator": "DoesNotExist"}
         )
     version = rig.api.call("PUT", path(MUTATING, None, "nsgate"), registration)["metadata"]["resourceVersion"]
-    load.go_on()
+    load.wait_for_writes()
     assert rig.api.get(MUTATING, None, "nsgate")["metadata"]["resourceVersion"] == version
     assert "no longer matches" not in rig.cluster.cli("status").stdout
 
@@ -238,46 +264,53 @@ def rigged(cluster):
 def test_no_fault_fails_a_write_leaves_a_wrong_tag_or_misleads_a_handler(cluster):
     api = cluster.api
     with rigged(cluster) as rig:
-        rig.start(*["keeper", "webhook"] * 3, "controller", "controller")  # cold, and all at once
-        assert len(rig.served()) == 1
+        # Replicas that start at once, with no certificate yet, must agree on one. Two of each process then remain.
+        rig.start(*["keeper", "webhook"] * 3, "controller", "controller")
+        assert len(rig.webhook_certificates()) == 1
         eventually(cluster._is_admitting)
         for process in ("keeper", "webhook"):
-            cluster.stop(spare := min(set(rig.replicas[process]) - {rig.leader("keeper")}))
+            spare = min(set(rig.replicas[process]) - {rig.leader("keeper")})
+            cluster.stop(spare)
             del rig.replicas[process][spare]
         rig.start()
+
         with Load(api) as load:
             for fault in FAULTS * ROUNDS:
                 fault(rig, load)
-                load.go_on()
-        assert load.blamed == []
+                load.wait_for_writes()
+        assert load.refused_by_nsgate == []
 
-        members = set(load.spaces[::2])
-        for ns in load.spaces:
+        # Once membership stops changing, just the members' objects have the tag.
+        members = set(load.namespaces[::2])
+        for ns in load.namespaces:
             api.label(ns, a="yes" if ns in members else None)
-        objects = {(ns, obj["metadata"]["name"]) for ns in load.spaces for obj in api.items("configmaps", ns)}
+        objects = {(ns, obj["metadata"]["name"]) for ns in load.namespaces for obj in api.items("configmaps", ns)}
         in_members = {(ns, name) for ns, name in objects if ns in members}
 
         def tagged():
             return {
                 (ns, obj["metadata"]["name"])
-                for ns in load.spaces
+                for ns in load.namespaces
                 for obj in api.items("configmaps", ns)
                 if labels(obj)
             }
 
         becomes(tagged, in_members, 150)
 
+        # The handlers last saw just those objects as present, and were told of no deletion that did not happen.
         def present():
             last = {
                 (call["namespace"], call["name"]): call["state"]
                 for call in cluster.calls(None, rig.leader("controller"))
             }
-            return {key for key, state in last.items() if state == "present" and key[0] in load.spaces}
+            return {key for key, state in last.items() if state == "present" and key[0] in load.namespaces}
 
         becomes(present, in_members, 150)
         calls = list(itertools.chain(*(cluster.calls(None, alias) for alias in rig.controllers)))
         assert {(call["namespace"], call["name"]) for call in calls if call["state"] == "deleted"} <= load.deleted
-        for ns in load.spaces:
+
+        # Nothing of nsgate's keeps a namespace from being deleted.
+        for ns in load.namespaces:
             api.delete("namespaces", None, ns)
-        becomes(lambda: [ns for ns in load.spaces if api.get("namespaces", None, ns)], [], 150)
-    print(f"\n{len(FAULTS) * ROUNDS} faults, {load.passed} accepted writes, {load.flips} flips, {len(calls)} calls")
+        becomes(lambda: [ns for ns in load.namespaces if api.get("namespaces", None, ns)], [], 150)
+    print(f"\n{len(FAULTS) * ROUNDS} faults, {load.accepted} accepted writes, {load.flips} flips, {len(calls)} calls")

@@ -16,7 +16,7 @@ from nsgate.deploy.sandbox import Sandbox
 
 
 def stored(folder):
-    """What an install holds in the middle of a drain."""
+    """Runs a sandbox up to the middle of a drain, and returns the time and the objects that nsgate has stored."""
     with Sandbox(folder / "config.yaml", without=["webhook"]) as box:
         box.start("webhook", f"--record={folder / 'recordings'}")
         for step in (

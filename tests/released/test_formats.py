@@ -1,4 +1,7 @@
-"""What a release has stored must open in every later one. Add cases here; never edit one."""
+"""Checks that this release can read samples of what earlier ones stored: the status, the config and other records.
+
+The samples are literals in this file. Add new cases, and never edit an old one.
+"""
 
 from nsgate.core.model import brake
 from nsgate.core.model.configfile import parse_config

@@ -1,4 +1,7 @@
-"""What each release stored still opens. Add a folder; never edit one."""
+"""Checks that this release can read all that each earlier release stored in a cluster.
+
+Every test runs once for each folder vN, which capture.py filled from that release. Add folders, and never edit one.
+"""
 
 import json
 from datetime import datetime
@@ -25,6 +28,7 @@ def release(request):
 
 @pytest.fixture
 def stored(release):
+    """The stored objects by their names, and under "at" the time of the capture."""
     saved = json.loads((release / "stored.json").read_text())
     return {"at": datetime.fromisoformat(saved["at"]), **{obj["metadata"]["name"]: obj for obj in saved["objects"]}}
 
@@ -40,26 +44,23 @@ def test_the_config_means_what_it_meant(config, stored):
     assert render(config)
 
 
-def test_the_status_opens_whole(config, stored):
+def test_every_part_of_the_status_can_be_read(config, stored):
     found = status.Status(stored["nsgate-status"]["data"])
     assert (found.tags(), found.finalizers()) == (status.tags_of(config), status.finalizers_of(config))
     assert dict(status.tag_entry(*applied) for applied in found.tags()).items() <= found.data.items()
-    assert (found.held["a"], found.draining("a")["team-a"].waiting_for) == (
-        {"team-a"},
-        ["configmaps/held: example.com/x"],
-    )
+    assert found.held["a"] == {"team-a"}
+    assert found.draining("a")["team-a"].waiting_for == ["configmaps/held: example.com/x"]
     assert [problem.message for problem in found.problems()] == json.loads(found.data["problems"]) != []
-    assert (found.data[status.LIST + "teams"], status.GRANTED in found.data) == ("team-*", True)
+    assert found.data[status.LIST + "teams"] == "team-*"
+    assert status.GRANTED in found.data
 
 
-def test_the_grants_are_known_and_wanted_as_they_are(config, stored):
+def test_the_stored_grants_are_the_ones_that_this_release_wants(config, stored):
     for binding in wanted_bindings(config.scope("a"), SYSTEM_NS) + wanted_bindings(config.scope("listed"), SYSTEM_NS):
         found, wanted = stored[binding.name], binding.manifest("team-a")
-        assert (scope_of(found), found["roleRef"], found["subjects"]) == (
-            binding.scope,
-            wanted["roleRef"],
-            wanted["subjects"],
-        )
+        assert scope_of(found) == binding.scope
+        assert found["roleRef"] == wanted["roleRef"]
+        assert found["subjects"] == wanted["subjects"]
         found["metadata"]["labels"].setdefault("nsgate.dev/granted-in", "team-a")  # which the keeper adds
         assert wanted["metadata"].items() <= found["metadata"].items()
 
@@ -79,7 +80,8 @@ def test_a_clusters_secret_opens(stored):
 def test_recordings_get_their_recorded_answers(release):
     folder = release / "recordings"
     done = CliRunner().invoke(app, ["replay", "-f", f"{release}/config.yaml", "--expect", str(folder), str(folder)])
-    assert (done.exit_code, "with changes" in done.stdout) == (0, True), done.output
+    assert done.exit_code == 0, done.output
+    assert "with changes" in done.stdout
 
 
 def test_what_is_stored_for_viewers_brakes_and_controllers_opens(config, stored):

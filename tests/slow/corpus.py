@@ -54,7 +54,7 @@ OPERATIONS = {"create": "CREATE", "update": "UPDATE", "patch": "UPDATE", "delete
 
 
 def run(*args):
-    """Returns the stdout and the stderr of an nsgate command. Running it in this process spares a second."""
+    """Returns the stdout and the stderr of an nsgate command. Running it in this process saves a second."""
     out = io.TextIOWrapper(io.BytesIO(), write_through=True)
     err = io.StringIO()
     with redirect_stdout(out), redirect_stderr(err):
@@ -134,7 +134,7 @@ def is_covered(rule, old_rules):
     return True
 
 
-def is_held(policies, account, group, resource, verb):
+def is_guarded(policies, account, group, resource, verb):
     """Whether one of nsgate's policies judges this write by this account."""
     username = f'"system:serviceaccount:{account.replace("/", ":")}"'
     for spec in policies:
@@ -146,7 +146,7 @@ def is_held(policies, account, group, resource, verb):
 
 
 def ways_out(all_rights, policies=()):
-    """Returns the titles of the ways out that any account has, and that no policy holds."""
+    """Returns the titles of the ways out that any account has, and that no policy guards."""
     found = set()
     for (account, where), rules in all_rights.items():
         if where == "":
@@ -163,7 +163,7 @@ def ways_out_everywhere(account, rule, policies):
     for title, (group, resources, verbs) in WAYS_OUT.items():
         judged = without_names(rule) if title in ON_SOME_OBJECT else rule
         for resource, verb in product(resources, verbs):
-            if allows(judged, group, resource, verb) and not is_held(policies, account, group, resource, verb):
+            if allows(judged, group, resource, verb) and not is_guarded(policies, account, group, resource, verb):
                 found.add(title)
     if rule.get("resourceNames") and allows_any([without_names(rule)], ADMISSION, REGISTRATIONS + POLICIES, CHANGES):
         found.add("writes its own registration")
@@ -183,7 +183,7 @@ def ways_out_within(account, rules, policies):
     if labels_namespace or binds_cluster_role:
         for resource in ("rolebindings", "roles"):
             writes = allows_any(on_some_object, RBAC, [resource], CHANGES)
-            if writes and not is_held(policies, account, RBAC, resource, "create"):
+            if writes and not is_guarded(policies, account, RBAC, resource, "create"):
                 found.add("lets another account label a namespace")
     return found
 

@@ -1,4 +1,7 @@
-"""`nsgate audit` over real operators' manifests, in the folder that NSGATE_CORPUS names."""
+"""Runs `nsgate audit` on real operators' manifests, in the folder that NSGATE_CORPUS names.
+
+Its findings are compared with a real API server's access reviews, and with the report of `nsgate adopt`.
+"""
 
 import json
 from collections import Counter
@@ -13,7 +16,7 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.model import routes
 from slow.corpus import parse, rights, run
 from slow.test_corpus import CORPUS
-from support import pod_spec, scope_config
+from support import RBAC, pod_spec, scope_config
 
 CONFIG = scope_config()
 WITHOUT = ("controller", "keeper", "webhook")
@@ -29,16 +32,15 @@ pytestmark = [
 
 def in_namespace(file, namespace):
     """The operator's CRDs, RBAC and Deployments, moved from the namespace that they all share into one of its own."""
-    objects = [
-        obj for obj in parse(file.read_text()) if obj["kind"] in (*RBAC_KINDS, "CustomResourceDefinition", "Deployment")
-    ]
+    kinds = (*RBAC_KINDS, "CustomResourceDefinition", "Deployment")
+    objects = [obj for obj in parse(file.read_text()) if obj["kind"] in kinds]
     for obj in objects:
         for holder in (obj["metadata"], *(obj.get("subjects") or ())):
             if holder.get("namespace"):
                 holder["namespace"] = namespace
-        if obj["kind"] == "CustomResourceDefinition":  # which a group under k8s.io needs
+        if obj["kind"] == "CustomResourceDefinition":  # a group under k8s.io needs this annotation
             obj["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved"}
-        if obj["kind"] == "Deployment":  # which the folder holds cut down
+        if obj["kind"] == "Deployment":  # the folder's Deployments lack fields that the API server requires
             selected = {"app": obj["metadata"]["name"][:60].strip("-")}
             pod = {**obj["spec"]["template"]["spec"], **pod_spec()}
             obj["spec"] = {
@@ -49,7 +51,7 @@ def in_namespace(file, namespace):
 
 
 def names_in_rules(objects):
-    """By account, the objects that its cluster-wide rules name on the resources of any route."""
+    """Returns, for each account, the `resourceNames` in its cluster-wide rules on the resources of any route."""
     resources = [resource for route in routes.ROUTES for resource in route.resources]
     found = {}
     for (account, place), rules in rights(objects).items():
@@ -73,16 +75,14 @@ def test_it_agrees_with_the_access_reviews_on_every_account(cluster):
     done = cluster.cli("audit", "-o", "json")
     assert by_account(done).keys() == used and json.loads(done.stdout)["unread"] == []
     found = exposure(by_account(done) | by_account(done, "unused") | by_account(done, "kubernetes"))
-    everyone = cluster.api.items("clusterroles.rbac.authorization.k8s.io")
-    stored = [{"kind": "ClusterRole", **role} for role in everyone]
-    stored += [
-        {"kind": "ClusterRoleBinding", **obj}
-        for obj in cluster.api.items("clusterrolebindings.rbac.authorization.k8s.io")
-    ]
+
+    # Every account is reviewed that the audit names or that has a ClusterRoleBinding, except nsgate's own.
+    stored = [{"kind": "ClusterRole", **obj} for obj in cluster.api.items(f"clusterroles.{RBAC}")]
+    stored += [{"kind": "ClusterRoleBinding", **obj} for obj in cluster.api.items(f"clusterrolebindings.{RBAC}")]
     names = {
         account: named
         for account, named in names_in_rules(stored).items()
-        if not account.startswith(("None/", "nsgate-"))
+        if not account.startswith(("None/", "nsgate-"))  # a User or a Group has the namespace None
     }
     accounts = sorted(found.keys() | names.keys())
     assert {account: found.get(account, (False, [])) for account in accounts} == reviewed(cluster, accounts, names)
@@ -108,10 +108,8 @@ def test_it_agrees_with_the_report_of_adopt_on_every_operator(tmp_path):
         found = by_account(CliRunner().invoke(app, ["audit", "-f", "-", "-o", "json"], input=f"{text}---\n{install}"))
         for account in json.loads(report)["accounts"]:
             if finding := found.get(account["account"]):
-                assert (finding["readsAllSecrets"], finding["routes"]) == (
-                    account["readsAllSecrets"],
-                    account["routes"],
-                ), file
+                assert finding["readsAllSecrets"] == account["readsAllSecrets"], file
+                assert finding["routes"] == account["routes"], file
                 assert finding["verdict"] != "drifted", file
                 compared[finding["verdict"]] += 1
     print(dict(compared))

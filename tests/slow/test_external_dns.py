@@ -1,4 +1,7 @@
-"""external-dns, adopted with default flags. With --policy=sync it deletes each record whose object it does not see."""
+"""Runs the real external-dns, adopted with default flags, and checks that no fault makes it delete a DNS record.
+
+With --policy=sync it deletes each record whose object it does not see, so any object that the proxy hides would show.
+"""
 
 import re
 
@@ -12,7 +15,7 @@ INGRESSES = "ingresses.networking.k8s.io"
 
 
 def publish(cluster, namespace, name):
-    """Returns the host."""
+    """Creates an Ingress that has an address, and returns its host."""
     host = f"{name}.{namespace}.example.com"
     cluster.api.create(INGRESSES, namespace, name, spec={"rules": [{"host": host}]})
     status = {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}
@@ -36,15 +39,19 @@ def test_no_record_is_lost_through_an_opt_out_a_removed_grant_and_a_restart_of_t
             return re.findall(rf"{change}: (\S+) \d+ IN A ", child.stderr.read_text())
 
         def catch_up(name, namespace=steady):
-            """Once it has published a new record, it has also acted on all that it saw before."""
+            """Creates an Ingress and waits for its record. By then external-dns has acted on all earlier changes."""
             host = publish(cluster, namespace, name)
             eventually(lambda: host in records("CREATE"), 120)
 
         for namespace in (leaving, losing, steady):
             catch_up("first", namespace)
+
+        # One namespace opts out, and drains.
         cluster.api.label(leaving, dns=None)
         eventually(lambda: (entry := cluster.status().draining("dns").get(leaving)) and entry.waiting_for)
         catch_up("after-the-opt-out")
+
+        # Another loses its grants while the keeper is down, and the proxy restarts without the right to list there.
         with cluster.stopped("keeper"):
             for grant in cluster.api.items(f"rolebindings.{RBAC}", losing):
                 cluster.api.patch(
@@ -57,9 +64,13 @@ def test_no_record_is_lost_through_an_opt_out_a_removed_grant_and_a_restart_of_t
             eventually(lambda: f"in namespace {losing}" in cluster.cli("status").stdout, 120)
             assert records("DELETE") == []
         catch_up("after-the-grant")
+
+        # The proxy restarts with all grants in place.
         with cluster.stopped("proxy"):
             pass
         catch_up("after-the-restart")
         assert records("DELETE") == []
+
+        # A real deletion does remove the record, even in the draining namespace.
         cluster.api.delete(INGRESSES, leaving, "first")
         becomes(lambda: records("DELETE"), [f"first.{leaving}.example.com"])

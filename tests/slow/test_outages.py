@@ -1,4 +1,7 @@
-"""A namespace that has its Pods joins while the operator's watches cannot come back. No Pod may be created again."""
+"""Tests that an operator creates no Pod twice when a namespace with Pods opts in during a long outage of its watches.
+
+The operator is kube-controller-manager, behind two proxies and a relay that stands for their Service.
+"""
 
 import base64
 import json
@@ -25,7 +28,7 @@ scopes:
     grants: [{clusterRole: manager, serviceAccount: default/manager}]
     viewers: [default/manager]
 """
-LEEWAY_SECONDS = 60  # for which the API server still takes a token that has expired
+LEEWAY_SECONDS = 60  # how long the API server still accepts a token that has expired
 
 
 @pytest.fixture
@@ -39,7 +42,7 @@ def cluster():
 
 @contextmanager
 def running_manager(cluster, service, token):
-    """Yields the file with its token."""
+    """Runs kube-controller-manager through the relay `service`, and yields the file from which it reads its token."""
     kubeconfig = cluster._proxy_kubeconfig("apps", MANAGER_ACCOUNT)
     kubeconfig.write_text(kubeconfig.read_text().replace(":8443/", f":{service.port}/"))
     kubeconfig.with_suffix(".token").write_text(token)
@@ -49,6 +52,7 @@ def running_manager(cluster, service, token):
 
 
 def namespace_that_has_left(cluster):
+    """Returns a namespace that got ten Deployments and their Pods as a member, and has then opted out."""
     namespace = cluster.api.new_namespace(apps="yes")
     for number in range(10):
         spec = {**deployment_spec(), "replicas": 1, "selector": {"matchLabels": {"app": f"web-{number}"}}}
@@ -61,6 +65,7 @@ def namespace_that_has_left(cluster):
 
 
 def assert_works_and_has_doubled_nothing(cluster, namespace, before):
+    """Scales one Deployment up, and checks that its new Pod is the only one created since the first ten."""
     cluster.api.patch("deployments.apps", namespace, "web-0", spec={"replicas": 2})
     eventually(lambda: pods(cluster, namespace) != before, 240)
     becomes(lambda: cluster.api.get("deployments.apps", namespace, "web-0")["status"].get("replicas"), 2)
@@ -90,7 +95,7 @@ def test_a_proxy_that_is_frozen_for_a_minute(cluster):
 
 
 def expiring(cluster, token, seconds):
-    """The same token, signed again so that it ends sooner than the API server would issue one for."""
+    """Signs a copy of the token that stops working in `seconds`. The API server issues no token that short-lived."""
 
     def encode(data):
         return base64.urlsafe_b64encode(data).decode().rstrip("=")
