@@ -11,14 +11,13 @@ from nsgate.admin.removal.finalizers import plan_finalizer_removal, plan_stray_f
 from nsgate.admin.removal.grants import plan_revoke, unwanted_grants
 from nsgate.admin.removal.steps import Advance, Step, remark
 from nsgate.admin.removal.tags import plan_untag
-from nsgate.core.kube.kinds import REGISTRATIONS
+from nsgate.core.kube.kinds import NETWORK_POLICIES, REGISTRATIONS
 from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model import install, status
 from nsgate.core.model.config import Config
 from nsgate.core.model.grants import wanted_bindings
 from nsgate.core.runtime.revoke import is_still_needed
 from nsgate.deploy.render import policy_engine
-from nsgate.deploy.render.extras import NETWORK_POLICIES
 from nsgate.deploy.render.manifests import processes, render
 
 

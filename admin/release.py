@@ -27,12 +27,11 @@ from nsgate.core.base.errors import Problem, first_few, quote
 from nsgate.core.kube.client.api import METADATA_LIST
 from nsgate.core.kube.discovery import Discovery, NotServed
 from nsgate.core.kube.errors import ApiError, Conflict, ObjectMissing
-from nsgate.core.kube.kinds import built_in
+from nsgate.core.kube.kinds import PODS
 from nsgate.core.model import install, status
 from nsgate.core.model.scope import Scope
 from nsgate.core.model.status import Draining, Replacing, Status
 
-_PODS = built_in("v1", "Pod")
 _POLL_SECONDS = 0.2
 _TRIES_ON_CONFLICT = 20
 _MAX_NAMES_IN_MESSAGE = 20
@@ -246,7 +245,7 @@ class Release:
         for pod in pods:
             meta = pod.metadata
             if not meta.deletion_timestamp:
-                await self.installed.api.delete(_PODS.path(meta.namespace, meta.name), meta.uid)
+                await self.installed.api.delete(PODS.path(meta.namespace, meta.name), meta.uid)
             self.say(f"Deleted Pod {pod_title(pod)}.")
         grace_periods = [pod.spec.termination_grace_period_seconds or 0 for pod in pods]
         if not await _comes_true(are_gone, self.seconds + max(grace_periods, default=0)):

@@ -16,7 +16,7 @@ from nsgate.admin.removal.tags import plan_untag
 from nsgate.core.base.errors import Problem
 from nsgate.core.kube.client.api import METADATA, METADATA_LIST, Api
 from nsgate.core.kube.errors import ApiError
-from nsgate.core.kube.kinds import CONFIG_MAPS, LEASES, NAMESPACES, REGISTRATIONS, SECRETS
+from nsgate.core.kube.kinds import CONFIG_MAPS, DEPLOYMENTS, LEASES, NAMESPACES, REGISTRATIONS, SECRETS
 from nsgate.core.model import install, status
 from nsgate.core.model.config import Config
 from nsgate.core.model.tags import Tag
@@ -84,7 +84,7 @@ async def _plan_stopping(installed: Installed, leave_manifests: bool) -> list[St
     A Pod outlives its Deployment by some seconds, so the RBAC bindings of nsgate's processes are deleted too.
     """
     if leave_manifests:
-        running = [cert_manager.CERTIFICATES, objects.DEPLOYMENTS]
+        running = [cert_manager.CERTIFICATES, DEPLOYMENTS]
     else:
         running = [cert_manager.CERTIFICATES, cert_manager.ISSUERS, *objects.WORKLOADS]
     return await objects.plan_deletions(installed, (*REGISTRATIONS, *policy_engine.KINDS, *running, *objects.BINDINGS))

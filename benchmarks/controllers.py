@@ -58,7 +58,9 @@ def kopf(cluster):
 
 
 def controller_runtime(cluster, **env):
-    return _begun_by_signal(peers.controller_runtime(cluster, TAG=TAG, **env))
+    """Runs under the same ServiceAccount as nsgate's controller, as the API server does less for an admin."""
+    kubeconfig = cluster.kubeconfig_for(f"{SYSTEM_NS}/nsgate-controller")
+    return _begun_by_signal(peers.controller_runtime(cluster, TAG=TAG, KUBECONFIG=kubeconfig, **env))
 
 
 @contextmanager

@@ -112,7 +112,10 @@ def backfill(report):
                 cluster.api.label(small, **MEMBER)
                 eventually(lambda small=small: not untagged(small), 300)
                 small_waits.append(time.monotonic() - joined)
-                eventually(lambda earlier=earlier: patched() >= earlier + count + _SMALL, 300)
+                eventually(lambda earlier=earlier: patched() >= earlier + 0.9 * count, 300)
+                while patched() < earlier + count + _SMALL:  # `eventually` would be up to 0.25 s late
+                    assert time.monotonic() < started + 300
+                    time.sleep(0.03)
                 took["keeper"] += (time.monotonic() - started) / (count + _SMALL)
             assert not untagged(large)
             cluster.stop("keeper")

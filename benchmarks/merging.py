@@ -62,8 +62,7 @@ def merged(report):
         change = {"data": {"large": encoded(os.urandom(_LARGE_BYTES))}}
         changes = ((path(kind, ns, "o"), change) for kind in ("configmaps", "secrets") for ns in members)
         write_all(cluster, "PATCH", changes, accept=METADATA)
-        with cluster.stopped("proxy"):
-            pass
+        cluster.restart("proxy")
         with _synced(cluster, viewer, count):
             large = peak_memory(cluster.pid("proxy"))
         report.add(f"The same, with {2 * count:,} objects of 200 KB", "MiB", large, "with 2 KB", small, at_most=1.1)

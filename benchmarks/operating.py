@@ -122,7 +122,7 @@ def label(report):
         cluster.kubectl("create", "rolebinding", "direct", "-nray-system", "--clusterrole=cluster-admin", account)
         with_election = median(_restart_times(cluster, namespaces, rounds))
         without_election = median(_restart_times(cluster, namespaces, rounds, NO_ELECTION))
-    work = f"Label to KubeRay's first Pod, {count} other members at work"
+    work = f"Label to KubeRay's first Pod, {count} other members with a RayCluster"
     report.add(work, "s", joined, "limit", 0.5, at_most=1)
     report.add("Writes that were refused meanwhile", "", refused, "opt-ins", 3 * rounds, at_most=0)
     report.add(work, "s", joined, "restart", with_election, at_most=0.1)

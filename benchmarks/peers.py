@@ -32,7 +32,7 @@ def install():
 
 
 def controller_runtime(cluster, **env):
-    return cluster.running("controller-runtime", _RUNTIME, KUBECONFIG=cluster.kubeconfig, **env)
+    return cluster.running("controller-runtime", _RUNTIME, **{"KUBECONFIG": cluster.kubeconfig, **env})
 
 
 def _install_kopf():

@@ -101,6 +101,7 @@ def _read_slowly(cluster, operator):
 
 
 def discard_body(reply):
+    assert reply.status == 200, reply.data
     with suppress(urllib3.exceptions.HTTPError):
         for _ in reply.stream(1 << 18):
             pass

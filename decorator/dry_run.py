@@ -11,6 +11,7 @@ from nsgate.core.kube.watch.cache import Unsynced
 from nsgate.core.model.decorators import Decorator
 from nsgate.core.runtime.process import Process
 from nsgate.decorator.hooks import open_hooks
+from nsgate.decorator.keys import ObjectKey
 from nsgate.decorator.namespaces import NamespaceWatches
 from nsgate.decorator.reconciler import ParentReconciler
 from nsgate.decorator.sync import run_sync
@@ -25,7 +26,7 @@ async def preview(process: Process, module: ModuleType | None) -> None:
     await alongside(dry_run.show_all(), dry_run.namespaces.run())
     print(f"# {dry_run.change_count} changes")
     if dry_run.problems:
-        raise Problem("\n".join(dry_run.problems))
+        raise Problem("\n".join(dict.fromkeys(dry_run.problems)))  # a parent may have been tried more than once
 
 
 class _DryRun:
@@ -41,6 +42,8 @@ class _DryRun:
         try:
             await with_timeout(self.namespaces.wait_until_synced(), _CACHE_WAIT_SECONDS)
         except TimeoutError:
+            if process.sources.ready.is_set():
+                raise Problem(f"cannot list the Namespaces: {self.namespaces.store.failure or 'timed out'}") from None
             raise Problem(f"found no config in namespace {process.system_ns}; pass --namespace") from None
         for decorator in process.sources.config.decorators:
             async with open_hooks(process.api, decorator, self._module) as hooks:
@@ -76,9 +79,19 @@ class _DryRun:
         self, decorator: Decorator, reconciler: ParentReconciler, namespace: str, diffs: list[str]
     ) -> None:
         for key in reconciler.parent_keys(namespace):
-            sync = await reconciler.prepare_sync(key, diffs)
-            if not sync:
-                continue
-            await run_sync(sync)
-            for message in sync.refusals + sync.failures:
+            for message in await _problems_of_sync(reconciler, key, diffs):
                 self.problems.append(f"{decorator.name}, {key}: {message}")
+
+
+async def _problems_of_sync(reconciler: ParentReconciler, key: ObjectKey, diffs: list[str]) -> list[str]:
+    """Adds one parent's changes to `diffs`, and returns what went wrong. A failing hook hides no other parent."""
+    try:
+        sync = await reconciler.prepare_sync(key, diffs)
+        if not sync:
+            return []
+        await run_sync(sync)
+    except Unsynced:
+        raise
+    except Problem as error:
+        return [str(error)]
+    return sync.refusals + sync.failures

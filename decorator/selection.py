@@ -112,7 +112,4 @@ def _membership_labels(rule: ParentRule, config: Config) -> set[str]:
     """For a Namespace, the label keys that any scope selects by. For other parents, the keys of their tags."""
     if rule.name != "namespaces":
         return {scope.tag.key for scope in config.tagging.get(rule.name, ())}
-    keys: set[str] = set()
-    for scope in config.scopes:
-        keys.update(term.key for term in scope.namespaces.selector)
-    return keys
+    return set(config.selected_keys)

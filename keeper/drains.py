@@ -197,7 +197,7 @@ class Drains:
         """Reports a failed check. Objects may be left, so the drain goes on and the wait for a clean-up starts over."""
         if drain := self._states.drain_of(key):
             drain.clean_up = None
-        waiting_for = [f"a look at its objects, which failed: {error}"]
+        waiting_for = [f"a check of its objects, which failed: {error}"]
         self._report_wait(key, waiting_for, holds_objects=self._waits_for_own_objects(key))
 
     def _report_wait(self, key: ScopedNamespace, waiting_for: list[str], *, holds_objects: bool) -> None:

@@ -28,6 +28,7 @@ _FORM = re.compile(r"as=(PartialObjectMetadata|Table)")
 _REVIEW_OR_TOKEN = re.compile(
     r"/apis/(authentication|authorization)\.k8s\.io/.*|/api/v1/namespaces/[^/]+/serviceaccounts/[^/]+/token"
 )
+_MAX_COUNT = 10**9  # a larger limit or timeout makes no difference
 _INTEGER = re.compile(r"([-+]?[0-9]{1,18})?")
 _WATCH_SECONDS = (1800, 3600)  # the range of a watch's default timeout, as on the API server
 EVENTS = ("events", "events.events.k8s.io")
@@ -48,9 +49,11 @@ class Read:
         return self.query.get(name, "0").lower() not in ("0", "false")
 
     def count(self, name: str) -> int:
-        """Returns a numeric parameter, or 0 if it is missing, has a sign, or has ten digits or more."""
+        """Returns a numeric parameter, or 0 if it is missing, negative or no number."""
         text = self.query.get(name, "")
-        return int(text) if text.isdecimal() and len(text) < 10 else 0
+        if not text or not _INTEGER.fullmatch(text):
+            return 0
+        return min(max(int(text), 0), _MAX_COUNT)
 
     @property
     def verb(self) -> str:

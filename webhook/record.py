@@ -129,7 +129,7 @@ class Recorder:
             body, answer, circumstances = await self._waiting.get()
             try:
                 await asyncio.to_thread(self._save, body, answer, circumstances)
-            except (OSError, ValueError, RecursionError) as error:
+            except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
                 DROPPED.inc()
                 log.warning("cannot record a review: %s", error)
             self._waiting_bytes -= len(body)

@@ -8,15 +8,20 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import METADATA_LIST, Api, Query
 from nsgate.core.kube.errors import NotFound
-from nsgate.core.kube.kinds import CLUSTER_ROLES, CONFIG_MAPS, ROLE_BINDINGS, Kind, built_in
+from nsgate.core.kube.kinds import (
+    CLUSTER_ROLE_BINDINGS,
+    CLUSTER_ROLES,
+    CONFIG_MAPS,
+    DEPLOYMENTS,
+    ROLE_BINDINGS,
+    Kind,
+    built_in,
+)
 from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model import install
 from nsgate.core.model.grants import RBAC
 from nsgate.deploy.render.objects import ADMISSION
 from nsgate.deploy.render.rbac import CANARIES_ROLE, CLUSTERS_ROLE, RELATED_ROLE
-
-DEPLOYMENTS = built_in("apps/v1", "Deployment")
-CLUSTER_ROLE_BINDINGS = built_in(f"{RBAC}/v1", "ClusterRoleBinding")
 
 # The kinds in nsgate's manifests, in groups. Each group is in the order of deletion.
 WORKLOADS = (DEPLOYMENTS, built_in("policy/v1", "PodDisruptionBudget"), built_in("v1", "Service"))

@@ -1,5 +1,6 @@
 """Checks that the API server tags objects as they are written, through the webhook or through admission policies."""
 
+from collections import Counter
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -38,20 +39,21 @@ async def check_registrations(snapshot: Snapshot) -> AsyncIterator[Finding]:
             fix = f"{logs} or cert-manager; with certificates of your own, render with --ca-bundle"
             yield Finding(f"the {kind.kind} lacks a caBundle", fix)
         differing = _differing_entries(stored, wanted)
-        has_duplicates = len(stored) > len(wanted)
-        if differing or has_duplicates:
+        if differing:
             fix = f"{APPLY_MANIFESTS}, then {RUN_PRUNE}" if len(parts) > 1 else APPLY_MANIFESTS
             yield Finding(f"the {kind.kind} no longer matches the config, in {first_few(differing)}", fix)
 
 
 def _differing_entries(stored: list[Json], wanted: list[Json]) -> list[str]:
-    """Names the webhook entries that are missing, changed, or stored although they are not wanted."""
+    """Names the webhook entries that are missing, changed, stored twice, or stored although they are not wanted."""
     unmatched = {entry["name"]: entry for entry in reversed(stored)}  # of two with one name, the first counts
     differing = []
     for entry in wanted:
         if not _includes(unmatched.pop(entry["name"], None), entry):
             differing.append(entry["name"])
-    return [*differing, *unmatched]
+    copies = Counter(entry["name"] for entry in stored)
+    repeated = [name for name, count in copies.items() if count > 1]
+    return list(dict.fromkeys([*differing, *unmatched, *repeated]))
 
 
 def _includes(stored: Any, wanted: Any, key: str = "") -> bool:

@@ -6,12 +6,12 @@ from datetime import UTC, datetime, timedelta
 from nsgate.admin.reading.snapshot import Snapshot
 from nsgate.admin.reading.terminating import deletion_blockers
 from nsgate.admin.removal.finalizers import plan_stray_finalizers
-from nsgate.admin.removal.objects import CLUSTER_ROLE_BINDINGS, DEPLOYMENTS, is_ours
+from nsgate.admin.removal.objects import is_ours
 from nsgate.admin.status.findings import RUN_PRUNE, Finding
 from nsgate.core.base.errors import first_few
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import METADATA
-from nsgate.core.kube.kinds import NAMESPACES, REGISTRATIONS, ROLE_BINDINGS
+from nsgate.core.kube.kinds import CLUSTER_ROLE_BINDINGS, DEPLOYMENTS, NAMESPACES, REGISTRATIONS, ROLE_BINDINGS
 from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model import install, needs, status
 from nsgate.core.model.grants import is_copy, scope_of
@@ -23,11 +23,11 @@ _MAX_DETAILED = 20  # how many terminating namespaces have their objects listed,
 
 
 async def check_unused_parts(snapshot: Snapshot) -> AsyncIterator[Finding]:
-    """Names a controller or webhook that the config no longer needs. `kubectl apply` leaves it running, with rights."""
+    """Names nsgate's processes that the config no longer needs. `kubectl apply` leaves them running, with rights."""
     api = snapshot.installed.api
     config = snapshot.written.config
     unused = []
-    for process in sorted({"controller", "webhook"} - set(processes(config))):
+    for process in sorted({"controller", "decorator", "proxy", "webhook"} - set(processes(config))):
         name = install.process_name(process)
         for kind, namespace in ((DEPLOYMENTS, snapshot.installed.system_ns), (CLUSTER_ROLE_BINDINGS, "")):
             stored = await api.get(kind.path(namespace, name), accept=METADATA)

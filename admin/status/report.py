@@ -40,8 +40,13 @@ async def status_report(installed: Installed) -> Json:
 
     with suppress(Problem):  # if the certificate's Secret cannot be read, `diagnose` has already reported that
         expiry = await certificate_expiry(snapshot)
-        report["clusters"] = await list_clusters(installed, snapshot.config)
         report["certificateExpires"] = expiry.isoformat() if expiry else None
+
+    try:
+        report["clusters"] = await list_clusters(installed, snapshot.config)
+    except Problem as error:
+        if snapshot.config.clusters.enabled:
+            findings.append(Finding(f"cannot list the other clusters: {error}", RUN_AS_ADMIN))
     for cluster in report["clusters"]:
         if cluster["problem"]:
             findings.append(

@@ -14,12 +14,11 @@ from nsgate.core.base.errors import first_few
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import METADATA
 from nsgate.core.kube.discovery import NotServed
-from nsgate.core.kube.kinds import CLUSTER_ROLES, Kind, built_in
+from nsgate.core.kube.kinds import CLUSTER_ROLES, SERVICE_ACCOUNTS, Kind, built_in
 from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model import brake, needs
 from nsgate.core.model.grants import finalizer_globs, listed_finalizers
 
-_SERVICE_ACCOUNTS = built_in("v1", "ServiceAccount")
 _MAX_WORKLOAD_FINDINGS = 20
 # The kinds that select Pods. The first two have a plain map as their selector, and the others have `matchLabels`.
 _WITH_MUTABLE_SELECTOR = (built_in("v1", "Service"), built_in("v1", "ReplicationController"))
@@ -37,7 +36,7 @@ async def check_roles_and_accounts_exist(snapshot: Snapshot) -> AsyncIterator[Fi
             paths[f"ClusterRole {grant.cluster_role}"] = CLUSTER_ROLES.path(name=grant.cluster_role)
         granted_accounts = [grant.service_account for grant in scope.grants]
         for account in (*granted_accounts, *scope.viewers):
-            paths[f"ServiceAccount {account}"] = _SERVICE_ACCOUNTS.path(*account.split("/"))
+            paths[f"ServiceAccount {account}"] = SERVICE_ACCOUNTS.path(*account.split("/"))
         for title, path in paths.items():
             if not await snapshot.installed.api.get(path, accept=METADATA):
                 problem = f"scope {scope.name} names {title}, which does not exist"

@@ -119,6 +119,11 @@ class Adoption(Model):
     guard_bindings: Boolean = Field(
         False, description="Whether admission policies judge the Roles and RoleBindings that the accounts write."
     )
+    borrowed: tuple[Text, ...] = Field(
+        (),
+        description="Other programs' kinds under `drain.objects` that the operator only reads, and that `adopt` keeps "
+        "out of `namespaces.holding`.",
+    )
     added: Added = Field(
         default_factory=Added,
         description="The entries that the adoption has put into the scope's lists, which `nsgate adopt --undo` takes "

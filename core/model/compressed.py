@@ -20,10 +20,14 @@ def compress(record: msgspec.Struct, *, sort_keys: bool = False) -> str:
     return base64.b64encode(zstandard.compress(as_json)).decode()
 
 
+def unpacked(text: str) -> bytes:
+    """Undoes base64 and zstd. Whatever size the text claims to have, at most `_MAX_BYTES` are read."""
+    return zstandard.ZstdDecompressor().stream_reader(base64.b64decode(text)).read(_MAX_BYTES)
+
+
 def decompress(text: str, shape: type[T]) -> T | None:
     """Decodes a record, or returns None if the text is corrupt."""
     try:
-        as_json = zstandard.decompress(base64.b64decode(text), _MAX_BYTES)
-        return msgspec.json.decode(as_json, type=shape)
+        return msgspec.json.decode(unpacked(text), type=shape)
     except (ValueError, zstandard.ZstdError, msgspec.DecodeError):
         return None

@@ -136,6 +136,14 @@ class Config(Model):
         return tuple(sorted(name for name in names if name))
 
     @cached_property
+    def selected_keys(self) -> frozenset[str]:
+        """The keys of the Namespace labels that some scope selects its members by."""
+        keys: set[str] = set()
+        for scope in self.scopes:
+            keys.update(term.key for term in scope.namespaces.selector)
+        return frozenset(keys)
+
+    @cached_property
     def holding_kinds(self) -> tuple[str, ...]:
         """The kinds whose objects make a namespace a member of some scope."""
         kinds: set[str] = set()

@@ -12,11 +12,12 @@ from collections.abc import Mapping
 import msgspec
 import zstandard
 
+from nsgate.core.model.compressed import unpacked
+
 log = logging.getLogger("nsgate")
 
 PACKED = "packed"  # the key that holds the others: one JSON object, in zstd and base64
 _PACK_ABOVE_BYTES = 512 << 10
-_MAX_UNPACKED_BYTES = 64 << 20
 
 
 def pack(data: dict[str, str], prefixes: tuple[str, ...]) -> dict[str, str]:
@@ -38,8 +39,7 @@ def unpack(stored: Mapping[str, str]) -> dict[str, str]:
     if not stored.get(PACKED):
         return plain
     try:
-        reader = zstandard.ZstdDecompressor().stream_reader(base64.b64decode(stored[PACKED]))
-        packed = msgspec.json.decode(reader.read(_MAX_UNPACKED_BYTES), type=dict[str, str])
+        packed = msgspec.json.decode(unpacked(stored[PACKED]), type=dict[str, str])
     except (ValueError, zstandard.ZstdError, msgspec.DecodeError) as error:
         log.warning("nsgate-status: ignoring %s, which is corrupt: %s", PACKED, error)
         return plain

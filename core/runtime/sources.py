@@ -113,7 +113,7 @@ class Source(Generic[T]):
     def _consequence(self) -> str:
         """What it means for the user that this source is broken."""
         if self.value is not None:
-            return "the last good one stands"
+            return "the last good one stays in force"
         consequence = "nothing is done without it"
         if self._key == install.CONFIG_KEY and self.config_map.data is None:
             consequence += "; if nsgate is in another namespace, pass --namespace or set NSGATE_NAMESPACE"

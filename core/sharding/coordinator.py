@@ -19,7 +19,7 @@ from nsgate.core.base.errors import Problem
 from nsgate.core.base.logs import LogOnce
 from nsgate.core.base.tasks import Signal, Supervisor, together, with_timeout
 from nsgate.core.kube.errors import Conflict
-from nsgate.core.kube.kinds import built_in
+from nsgate.core.kube.kinds import PODS
 from nsgate.core.kube.lease_times import RETRY
 from nsgate.core.kube.selector import Labels
 from nsgate.core.kube.watch.store import Store
@@ -33,7 +33,6 @@ from nsgate.core.sharding.handover import Gate
 from nsgate.core.sharding.records import GateRecord, Liveness, live_replicas
 from nsgate.core.sharding.reports import ShardReports
 
-_PODS = built_in("v1", "Pod")
 _ABANDONED_WRITE_SECONDS = 2.0  # for a write that nobody waits for any more to land, or to be dropped
 _LIVENESS_POLL_SECONDS = 0.25
 _PAUSE_SECONDS = 0.02  # between two rounds, so that a burst of changes makes one write
@@ -155,7 +154,7 @@ class ShardCoordinator(ABC):
             self.review()
 
     async def _watch_pods(self, _: None) -> None:
-        target = Target(_PODS, self._home, metadata_only=True)
+        target = Target(PODS, self._home, metadata_only=True)
         await Watcher(self._process.api, target, self._pods).run()
 
     async def _keep_claims(self) -> None:

@@ -64,17 +64,19 @@ def adopt_live(running: LiveOperator, options: Options) -> tuple[str, Report]:
     options = _limited_to_accounts(options, running.accounts, bound_accounts(manifests))
     options = replace(options, managers=managers_of(running.objects))
 
+    is_recorded = ScopeFile(options.config_out, options.scope).adoption_of(running.accounts) is not None
+    is_applied = any(running.accounts.intersection(granted_to(manifest)) for manifest in as_stored)
     texts_before = {manifest: manifest.text() for manifest in manifests}
     text, report = adopt(manifests, options)
 
-    was_adopted = any(running.accounts.intersection(granted_to(manifest)) for manifest in as_stored)
-    changed = {manifest: before for manifest, before in texts_before.items() if manifest.has_changed}
-    if changed:
-        save = originals.add_to_saved if was_adopted else originals.save
-        try:
-            save(originals.file_of(options.config_out, report.adoption), changed)
-        except (OSError, Problem) as error:
-            report.warnings.append(f"The original objects could not be saved: {error}")
+    file = originals.file_of(options.config_out, report.adoption)
+    try:
+        if file.exists() and (is_recorded or is_applied):
+            originals.add_to_saved(file, texts_before)
+        elif not is_applied:  # otherwise the objects that change now would not be enough to undo the adoption
+            originals.save(file, texts_before)
+    except (OSError, Problem) as error:
+        report.warnings.append(f"The original objects could not be saved: {error}")
     return text, report
 
 
@@ -153,5 +155,6 @@ def _adoption_record(
         choices=operator.choices,
         owned=confinement.owned,
         guard_bindings=confinement.can_delegate,
+        borrowed=tuple(sorted(needs.borrowed)),
         added=earlier.added if earlier else Added(),
     )

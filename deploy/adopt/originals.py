@@ -1,6 +1,6 @@
 """Saves a running operator's objects as they were before `adopt` changed them, for undoing the adoption.
 
-The functions take each changed object together with the text that it had before the change.
+`texts_before` holds each of the operator's objects, with the text that the object had before this run of `adopt`.
 """
 
 from collections.abc import Mapping
@@ -16,24 +16,26 @@ def file_of(config_out: Path, adoption: str) -> Path:
     return config_out.with_name(f"{adoption}.before.txt")
 
 
-def save(file: Path, changed: Mapping[Manifest, str]) -> None:
-    """Writes the objects' earlier texts to the file, in place of what the file held."""
-    file.write_text("".join(changed.values()), encoding="utf-8")
+def save(file: Path, texts_before: Mapping[Manifest, str]) -> None:
+    """Saves the objects that a first adoption has changed, in place of what the file held."""
+    texts = [text for manifest, text in texts_before.items() if manifest.has_changed]
+    file.write_text("".join(texts), encoding="utf-8")
 
 
-def add_to_saved(file: Path, changed: Mapping[Manifest, str]) -> None:
+def add_to_saved(file: Path, texts_before: Mapping[Manifest, str]) -> None:
     """Adds the objects that a later adoption is the first to change, such as a role that an upgrade has brought.
 
-    A missing file is not created, because these objects alone would not undo the adoption.
+    The file may hold objects that another operator's adoption had added. Those that have gone since are dropped.
     """
-    if not file.exists():
-        return
-    saved = {manifest: manifest.text() for manifest in read_manifests([str(file)])}
-    known = {_identity(manifest) for manifest in saved}
-    for manifest, before in changed.items():
-        if _identity(manifest) not in known and ADOPTION_LABEL not in manifest.labels:
-            saved[manifest] = before
-    save(file, saved)
+    in_cluster = {_identity(manifest) for manifest in texts_before}
+    texts = {}
+    for saved in read_manifests([str(file)]):
+        if ADOPTION_LABEL not in saved.labels or _identity(saved) in in_cluster:
+            texts[_identity(saved)] = saved.text()
+    for manifest, text in texts_before.items():
+        if manifest.has_changed and ADOPTION_LABEL not in manifest.labels:
+            texts.setdefault(_identity(manifest), text)
+    file.write_text("".join(texts.values()), encoding="utf-8")
 
 
 def _identity(manifest: Manifest) -> tuple[str, str | None, str]:

@@ -40,15 +40,13 @@ def _label_policy(config: Config) -> list[Json]:
     account write the Namespace in which the role is bound.
     """
     accounts: list[str] = []
-    selected_keys: set[str] = set()
     for scope in config.scopes:
-        selected_keys.update(term.key for term in scope.namespaces.selector)
         for adoption in scope.adopted:
             if routes.NAMESPACE_LABELS in adoption.closed_routes:
                 accounts += adoption.accounts
     if not accounts:
         return []
-    guarded_keys = sorted(selected_keys - {NAME_LABEL})
+    guarded_keys = sorted(config.selected_keys - {NAME_LABEL})
     is_guarded = f"(key in {cel(guarded_keys)} || key.startsWith({cel(_POD_SECURITY)}))"
     variables = {
         "now": "dyn(object).metadata.?labels.orValue({})",

@@ -3,7 +3,7 @@
 from importlib.resources import files
 
 from nsgate.core.base.yamlio import Json, load_yaml
-from nsgate.core.kube.kinds import built_in
+from nsgate.core.kube.kinds import NETWORK_POLICIES, built_in
 from nsgate.core.model import install
 from nsgate.deploy.render.objects import manifest
 from nsgate.deploy.render.slots import If
@@ -11,7 +11,6 @@ from nsgate.deploy.render.workloads import SERVERS, labels_of
 
 _MONITORING = "monitoring.coreos.com/v1"
 _FLOW_CONTROL = "flowcontrol.apiserver.k8s.io/v1"
-NETWORK_POLICIES = built_in("networking.k8s.io/v1", "NetworkPolicy")
 # The kinds of all these objects, which `nsgate uninstall` looks for.
 KINDS = (
     built_in(_MONITORING, "ServiceMonitor"),

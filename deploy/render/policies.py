@@ -200,9 +200,7 @@ def _decorator_leaves_membership_alone(config: Config, system_ns: str) -> list[J
 
     The decorator may patch a Namespace that it decorates, so a hook could otherwise opt the namespace in to any scope.
     """
-    keys: set[str] = set()
-    for scope in config.scopes:
-        keys.update(term.key for term in scope.namespaces.selector)
+    keys = config.selected_keys
     if not keys or not config.decorators:
         return []
     comparisons = [f"{cel_label('object', key)} == {cel_label('oldObject', key)}" for key in sorted(keys)]

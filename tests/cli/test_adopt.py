@@ -156,7 +156,8 @@ def test_the_report_says_what_moved_what_stays_and_what_is_unknown(done):
 
 def test_a_flag_settles_an_unknown_kind(tmp_path):
     result = adopt(tmp_path / "w.yaml", OPERATOR, "--cluster-scoped=gadgets.other.example.org")
-    assert "gadgets" in targets(by_name(result.stdout)["ClusterRole", "manager"]) and "cannot tell" not in result.stderr
+    assert "gadgets" in targets(by_name(result.stdout)["ClusterRole", "manager"])
+    assert "cannot tell" not in unwrapped(result.stderr)
 
 
 def test_adopting_twice_changes_nothing(done, tmp_path):

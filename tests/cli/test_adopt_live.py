@@ -1,6 +1,7 @@
 """What `adopt --deployment` makes of a cluster's roles and bindings, without a server."""
 
 import pytest
+import yaml
 from cli.test_adopt_confinement import SECRETS, binding, role, workload
 
 from nsgate.core.base.errors import Problem
@@ -15,10 +16,11 @@ ACCOUNT = "ops/op"
 
 @pytest.fixture
 def adopt(tmp_path):
-    def adopted(objects, account=ACCOUNT):
+    def adopted(objects, account=ACCOUNT, deployment=None):
         roles = [obj for obj in objects if obj["kind"].endswith("Role")]
         bindings = [obj for obj in objects if obj["kind"].endswith("Binding")]
-        operator = live.LiveOperator({account}, [*live.rbac_of({account}, roles, bindings), workload(account)])
+        rbac = live.rbac_of({account}, roles, bindings)
+        operator = live.LiveOperator({account}, [*rbac, deployment or workload(account)])
         scope = account.partition("/")[2]
         options = Options(scope, "a=b", tmp_path / f"{scope}.yaml", "nsgate-system", read_flags({}))
         text, report = main.adopt_live(operator, options)
@@ -72,3 +74,15 @@ def test_the_second_operator_on_a_shared_role_has_its_objects_saved_too(adopt, t
     stored = [role("op", SECRETS), binding("op", ACCOUNT, "others/second")]
     adopt(applied(stored, adopt(stored)[0]), "others/second")
     assert "Deployment" in (tmp_path / "second.before.txt").read_text()
+
+
+def test_adopting_again_after_the_other_operator_was_undone_keeps_the_saved_deployment(adopt, tmp_path):
+    shipped = [role("op", SECRETS), binding("op", ACCOUNT, "others/second")]
+    with_first = applied(shipped, adopt(shipped)[0])
+    output, _ = adopt(with_first, "others/second")
+    [redirected] = [obj for obj in output if obj["kind"] == "Deployment"]
+
+    adopt(shipped, "others/second", deployment=redirected)
+    saved = (tmp_path / "second.before.txt").read_text()
+    assert sorted(obj["kind"] for obj in yaml.safe_load_all(saved)) == ["ClusterRole", "Deployment"]
+    assert "nsgate" not in saved

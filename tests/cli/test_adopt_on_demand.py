@@ -91,9 +91,27 @@ def test_another_programs_kind_that_the_operator_only_reads_makes_no_member_and_
     assert adopt(second, "--on-demand").holding == (SITES, "books.example.org")
 
 
-def test_another_programs_kind_that_the_operator_changes_is_its_work(adopt):
-    changer = with_kinds(SITES, more=["cert-manager.io certificates list,watch,patch"])
+@pytest.mark.parametrize("verb", ["patch", "delete"])
+def test_another_programs_kind_that_the_operator_changes_is_its_work(adopt, verb):
+    changer = with_kinds(SITES, more=[f"cert-manager.io certificates list,watch,{verb}"])
     assert adopt(changer, "--on-demand").holding == (CERTIFICATES, SITES)
+
+
+def test_a_borrowed_kind_makes_members_for_as_long_as_its_own_operator_is_in_the_scope(adopt):
+    adopt(with_kinds(SITES, more=["cert-manager.io certificates list,watch"]), "--on-demand")
+    assert adopt(with_kinds(CERTIFICATES, account="ops/second")).holding == (SITES, CERTIFICATES)
+    assert adopt([], "--undo", "--account=ops/second").holding == (SITES,)
+
+
+@pytest.mark.parametrize("last", ["reader", "owner"])
+def test_a_scope_that_turns_to_demand_leaves_out_only_what_none_of_its_operators_works_on(adopt, last):
+    operators = {
+        "reader": with_kinds(SITES, more=["cert-manager.io certificates list,watch", "example.org books list,watch"]),
+        "owner": with_kinds("books.example.org", account="ops/second"),
+    }
+    for manifests in operators.values():
+        adopt(manifests, "--selector=a=b")
+    assert set(adopt(operators[last], "--on-demand").holding) == {SITES, "books.example.org"}
 
 
 def test_a_selector_that_nothing_can_match_is_refused(adopt):

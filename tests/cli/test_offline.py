@@ -33,5 +33,6 @@ def test_the_schema_accepts_the_examples_and_refuses_a_typo():
     schema = json.loads(nsgate("schema").stdout)
     for file in [*ROOT.glob("examples/operators/*.yaml"), ROOT / "examples/profiles/config.yaml"]:
         jsonschema.validate(yaml.safe_load(file.read_text()), schema)
+    jsonschema.validate(yaml.safe_load(CONFIG), schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(yaml.safe_load(CONFIG.replace("drain", "drian")), schema)

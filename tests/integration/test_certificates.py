@@ -241,7 +241,7 @@ async def test_of_two_keepers_that_read_the_same_state_only_the_first_writes(clu
             await store_secret(api, SYSTEM_NS, name, found, {"ca.key": b"late"})
 
 
-def test_uninstall_removes_both_secrets_also_when_it_leaves_the_manifests(cluster):
+def test_uninstall_plans_to_remove_both_secrets_also_when_it_leaves_the_manifests(cluster):
     assert stored(cluster) and stored(cluster, "nsgate-ca-key")
     planned = cluster.cli("uninstall", "--leave-manifests", "--dry-run").stdout
     assert f"delete Secret {SYSTEM_NS}/nsgate-ca-key" in planned and f"delete Secret {SYSTEM_NS}/nsgate-tls" in planned

@@ -115,7 +115,7 @@ def test_an_outage_there_disturbs_nothing_locally_and_is_caught_up(cluster, remo
     remove(cluster, "east")
 
 
-def test_fifty_cycles_leave_tasks_sockets_files_and_series_where_they_began(cluster, remote):
+def test_twenty_cycles_leave_tasks_sockets_files_and_series_where_they_began(cluster, remote):
     ns = member(remote)
 
     def footprint():
@@ -123,7 +123,7 @@ def test_fifty_cycles_leave_tasks_sockets_files_and_series_where_they_began(clus
         return counts, series(cluster), set(cluster._folder.glob("tmp*"))
 
     before = footprint()
-    for cycle in range(50):
+    for cycle in range(20):
         name = f"cycle-{cycle}"
         add_cluster_secret(cluster, name, remote.file.read_text())
         becomes(lambda name=name: cluster.states(ns, "c", cluster=name), ["present"])

@@ -22,6 +22,7 @@ from support import (
     deployment_spec,
     eventually,
     in_parallel,
+    labels,
     path,
     through,
     unique,
@@ -137,7 +138,7 @@ def test_a_new_config_applies_with_no_restart(cluster):
         becomes(
             lambda: [cluster.states(ns, "c", scope=s) for s in ("demo", "extra")], [["present", "left"], ["present"]]
         )
-        eventually(lambda: cluster.api.create("configmaps", ns, unique("c"))["metadata"].get("labels"))
+        eventually(lambda: "scope.nsgate.dev/extra" in labels(cluster.api.create("configmaps", ns, unique("c"))))
         assert " debug " in cluster.logs("keeper")
     becomes(lambda: cluster.states(ns, "s"), ["present", "left"])
     becomes(lambda: [cluster.states(ns, "c", scope=s)[-1] for s in ("demo", "extra")], ["present", "left"])
@@ -153,7 +154,7 @@ def test_a_broken_or_deleted_config_keeps_the_last_good_one_across_restarts(clus
             lambda: any("not valid YAML" in problem and "last good" in problem for problem in cluster.keeper_problems())
         )
         cluster.api.delete("configmaps", SYSTEM_NS, "nsgate")
-        eventually(lambda: "does not exist (the last good one stands)" in cluster.logs("controller"))
+        eventually(lambda: "does not exist (the last good one stays in force)" in cluster.logs("controller"))
         assert cluster.api.create("configmaps", ns, "d")["metadata"]["labels"] == TAG
         becomes(lambda: [cluster.states(ns, name) for name in "cd"], [["present"]] * 2)
 

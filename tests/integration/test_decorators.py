@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from integration.decorating import EXAMPLE, Stage, config_map, config_of, manifest
+from nsgate.core.kube.applying import only_if_unchanged
 from support import RBAC, SYSTEM_NS, becomes, eventually, json_server, labels, path, unique
 
 CONFIG = EXAMPLE / "config.yaml"
@@ -91,10 +92,10 @@ def test_a_bad_reply_changes_nothing(cluster, stage):
 
 
 def test_an_object_that_appears_while_the_hook_thinks_is_not_taken_over(cluster):
-    """The decorator creates by an apply with resourceVersion "1". That must fail if the object exists."""
+    """The decorator creates by an apply with a precondition, which the API server must refuse if the object exists."""
     ns = cluster.api.new_namespace()
     cluster.api.create("configmaps", ns, "a", data={"k": "theirs"})
-    body = {**config_map("a", k="ours"), "metadata": {"name": "a", "resourceVersion": "1"}}
+    body = only_if_unchanged(config_map("a", k="ours"), None)
     target = path("configmaps", ns, "a") + "?fieldManager=nsgate-decorator&force=true"
     assert cluster.api.send("PATCH", target, body, Content_Type="application/apply-patch+yaml").status == 409
 
@@ -280,6 +281,17 @@ def test_a_dry_run_of_a_python_hook_shows_the_diff_and_keeps_what_metacontroller
     cluster.start("decorator", f"--hooks={EXAMPLE / 'hook.py'}")
     becomes(lambda: [obj["metadata"]["name"] for obj in api.items("secrets", ns)], ["storage"])
     assert api.get("services", ns, "viewer") == service and labels(service) == {}
+
+
+def test_a_dry_run_goes_on_after_a_parent_whose_hook_fails(cluster, stage):
+    other = cluster.api.new_namespace("zz", **{stage.name: "true"})
+    good = stage.answers["sync"]
+    stage.answers["sync"] = lambda request: good if request["object"]["metadata"]["name"] == other else (500, {})
+    with cluster.stopped("decorator"):
+        stage.start()
+        done = cluster.cli("decorator", "--dry-run", "-n", SYSTEM_NS)
+    assert f"# create configmaps {other}/a" in done.stdout
+    assert done.returncode == 1 and stage.ns in done.stderr
 
 
 def test_in_place_corrects_a_list_entry_whose_key_was_edited(cluster, stage):

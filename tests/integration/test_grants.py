@@ -57,11 +57,6 @@ def member_with_held_object(cluster, operator, scope="op", resource="configmaps"
     return ns
 
 
-def waiting_for(cluster, ns, scope="op"):
-    entry = cluster.status().draining(scope).get(ns)
-    return entry and entry.waiting_for
-
-
 def remove_finalizer(operator, ns, resource="configmaps"):
     operator.patch(resource, ns, "held", metadata={"finalizers": None})
 
@@ -123,7 +118,7 @@ def test_the_operator_keeps_its_access_in_a_namespace_that_is_being_deleted(clus
     ns = member_with_held_object(cluster, operator, scope, resource)
     cluster.api.delete("namespaces", None, ns)
     eventually(lambda: all("deletionTimestamp" in obj["metadata"] for obj in cluster.api.items(BINDINGS, ns)))
-    becomes(lambda: waiting_for(cluster, ns, scope), [f"{resource}/held: example.com/x"])
+    becomes(lambda: cluster.waiting_for(scope, ns), [f"{resource}/held: example.com/x"])
     remove_finalizer(operator, ns, resource)
     becomes(lambda: cluster.api.get("namespaces", None, ns), None)
     becomes(lambda: cluster.states(ns, "held"), ["present", "deleted"])
@@ -134,7 +129,7 @@ def test_a_draining_namespace_keeps_tags_grants_and_calls_across_restarts(cluste
     ns = member_with_held_object(cluster, operator)
     api.create("configmaps", ns, "free")
     api.label(ns, op=None)
-    becomes(lambda: waiting_for(cluster, ns), ["configmaps/held: example.com/x"])
+    becomes(lambda: cluster.waiting_for("op", ns), ["configmaps/held: example.com/x"])
     since = cluster.status().draining("op")[ns].since
 
     # After a restart the stored objects are still served, and a new object gets no tag.
@@ -161,7 +156,7 @@ def test_opting_out_while_nsgate_is_down_still_lets_the_namespace_be_deleted(clu
     with cluster.stopped("keeper", "controller", "webhook"):
         cluster.api.label(ns, op=None)
         cluster.api.create("configmaps", outside, "forged", TAG, HELD)
-    eventually(lambda: waiting_for(cluster, ns))
+    eventually(lambda: cluster.waiting_for("op", ns))
     becomes(lambda: cluster.api.labels("configmaps", outside, "forged"), {})
     cluster.api.delete("namespaces", None, ns)
     eventually(lambda: "deletionTimestamp" in cluster.api.get(BINDINGS, ns, GRANT)["metadata"])
@@ -173,7 +168,7 @@ def test_opting_out_while_nsgate_is_down_still_lets_the_namespace_be_deleted(clu
 def test_a_drain_survives_a_renamed_grant_and_a_scope_that_goes_missing(cluster, operator):
     ns, member = member_with_held_object(cluster, operator), member_with_held_object(cluster, operator)
     cluster.api.label(ns, op=None)
-    eventually(lambda: waiting_for(cluster, ns))
+    eventually(lambda: cluster.waiting_for("op", ns))
     with cluster.configured(CONFIG.replace("name: op\n", "name: oops\n")):
         eventually(lambda: any(name.startswith("nsgate:oops:") for name in bindings(cluster, member)))
     with cluster.configured(CONFIG.replace("default/operator", "default/renamed")):
@@ -189,7 +184,7 @@ def test_a_list_that_cannot_be_read_blocks_no_deletion(cluster, operator):
         with cluster.stopped("keeper"):
             cluster.api.delete("namespaces", None, ns)
         eventually(lambda: "deletionTimestamp" in cluster.api.get(BINDINGS, ns, GRANT)["metadata"])
-        becomes(lambda: waiting_for(cluster, ns), ["configmaps/held: example.com/x"])
+        becomes(lambda: cluster.waiting_for("op", ns), ["configmaps/held: example.com/x"])
         remove_finalizer(operator, ns)
         becomes(lambda: cluster.api.get("namespaces", None, ns), None)
 
@@ -197,9 +192,9 @@ def test_a_list_that_cannot_be_read_blocks_no_deletion(cluster, operator):
 def test_rejoining_ends_a_drain_unnoticed(cluster, operator):
     ns = member_with_held_object(cluster, operator)
     cluster.api.label(ns, op=None)
-    eventually(lambda: waiting_for(cluster, ns))
+    eventually(lambda: cluster.waiting_for("op", ns))
     cluster.api.label(ns, op="yes")
-    becomes(lambda: waiting_for(cluster, ns), None)
+    becomes(lambda: cluster.waiting_for("op", ns), None)
     assert (cluster.states(ns, "held"), bindings(cluster, ns)) == (["present"], [READER, GRANT])
 
 
@@ -216,7 +211,7 @@ def test_release_ends_a_drain_and_says_what_is_left(cluster, operator):
     ns = member_with_held_object(cluster, operator)
     assert "is not draining" in cluster.cli("release", "op", ns).stderr
     cluster.api.label(ns, op=None)
-    eventually(lambda: waiting_for(cluster, ns))
+    eventually(lambda: cluster.waiting_for("op", ns))
     assert "configmaps/held: example.com/x" in cluster.cli("release", "op", ns).stdout
     becomes(lambda: (bindings(cluster, ns), cluster.states(ns, "held")), ([], ["present", "left"]))
     assert not any(key.startswith("release.") for key in cluster.status().data)
@@ -252,7 +247,7 @@ def test_a_live_list_is_followed_and_only_a_good_one_counts(cluster):
     api.patch("configmaps", SYSTEM_NS, "wanted", data={"namespaces": "[broken"})
     await_problem("not valid YAML")
     api.delete("configmaps", SYSTEM_NS, "wanted")
-    await_problem("wanted does not exist (the last good one stands)")
+    await_problem("wanted does not exist (the last good one stays in force)")
     with cluster.stopped("keeper", "controller", "webhook"):
         api.create("serviceaccounts", two, "missed")
     becomes(lambda: cluster.states(two, "missed"), ["present"])
@@ -291,7 +286,7 @@ def test_a_finalizer_added_as_the_tags_go_reopens_the_drain(cluster, operator):
     with cluster.other_webhook("validating", ns, add_finalizer_first):
         remove_finalizer(operator, ns)
         api.label(ns, op=None)
-        becomes(lambda: waiting_for(cluster, ns), ["configmaps/late: example.com/x"])
+        becomes(lambda: cluster.waiting_for("op", ns), ["configmaps/late: example.com/x"])
     becomes(lambda: [labels(obj) for obj in api.items("configmaps", ns)], [TAG, TAG])
     becomes(lambda: cluster.states(ns, "late")[-1], "present")
     operator.patch("configmaps", ns, "late", metadata={"finalizers": None})

@@ -182,7 +182,8 @@ def test_rotate_certificates(reader):
 
 
 def test_troubleshoot(reader):
-    assert "SERVED" in reader.type(manual.block("docs/guides/troubleshoot.md", "sh", "nsgate explain"))
+    explained = reader.type(manual.block("docs/guides/troubleshoot.md", "sh", "nsgate explain"))
+    assert re.search(r"^ray +yes ", explained, re.MULTILINE), explained
 
     reader.sandbox.stop("keeper")
     assert GRANT_FINALIZER in reader.kubectl("get", "rolebindings", "-n", "team-a", "-o", "jsonpath={..finalizers}")

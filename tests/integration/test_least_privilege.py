@@ -50,11 +50,6 @@ def problems(cluster):
     return [f"{row['problem']}: {row['fix']}" for row in found if "is not connected" not in row["problem"]]
 
 
-def waiting_for(cluster, namespace):
-    entry = cluster.status().draining("a").get(namespace)
-    return entry and entry.waiting_for
-
-
 def published_cas(cluster):
     """The CA bundle in the operator's namespace, or b"" while there is none."""
     config_map = cluster.api.get("configmaps", "default", "nsgate-ca") or {}
@@ -100,7 +95,7 @@ def test_a_deleted_member_keeps_its_grants_until_the_secrets_that_the_keeper_can
     eventually(lambda: "example.com/hold" in json.dumps(cluster.api.get("namespaces", None, namespace)["status"]))
     with cluster.stopped("keeper"):
         cluster.api.patch("configmaps", SYSTEM_NS, "nsgate-status", data={"draining.a": None})
-    becomes(lambda: waiting_for(cluster, namespace), ["secrets: deletion"])
+    becomes(lambda: cluster.waiting_for("a", namespace), ["secrets: deletion"])
     operator.patch("secrets", namespace, "held", metadata={"finalizers": None})
     becomes(lambda: cluster.api.get("namespaces", None, namespace), None)
 
@@ -114,7 +109,7 @@ def test_a_finalizer_on_a_secret_is_reported_until_the_config_says_so_and_then_h
     with cluster.configured(with_finalizers):
         eventually(lambda: "finalizers: true" in cluster.status().data["config.yaml"])
         cluster.api.label(namespace, a=None)
-        becomes(lambda: waiting_for(cluster, namespace), ["secrets/held: example.com/hold"])
+        becomes(lambda: cluster.waiting_for("a", namespace), ["secrets/held: example.com/hold"])
         operator.patch("secrets", namespace, "held", metadata={"finalizers": None})
         becomes(lambda: cluster.api.items(BINDINGS, namespace), [])
 

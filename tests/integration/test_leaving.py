@@ -76,11 +76,6 @@ def granted(cluster, scope="viewed"):
     return cluster.status().granted_in.get(scope, ())
 
 
-def waiting_for(cluster, scope, namespace):
-    entry = cluster.status().draining(scope).get(namespace)
-    return entry and entry.waiting_for
-
-
 def member(cluster):
     namespace = cluster.api.new_namespace(viewed="yes")
     eventually(lambda: namespace in granted(cluster))
@@ -95,7 +90,7 @@ def draining_with_widget(cluster):
     namespace = member(cluster)
     add_widget(cluster, namespace)
     cluster.api.label(namespace, viewed=None)
-    becomes(lambda: waiting_for(cluster, "viewed", namespace), [f"{WIDGETS}/w: deletion"])
+    becomes(lambda: cluster.waiting_for("viewed", namespace), [f"{WIDGETS}/w: deletion"])
     return namespace
 
 
@@ -104,7 +99,7 @@ def draining_by_tag(cluster):
     cluster.api.create("configmaps", namespace, "own")
     eventually(lambda: namespace in cluster.status().held.get("tagged", ()))
     cluster.api.label(namespace, tagged=None)
-    becomes(lambda: waiting_for(cluster, "tagged", namespace), ["configmaps/own: deletion"])
+    becomes(lambda: cluster.waiting_for("tagged", namespace), ["configmaps/own: deletion"])
     return namespace
 
 
@@ -131,11 +126,11 @@ def test_an_operator_with_no_finalizer_keeps_its_rights_until_its_clean_up_is_ov
     api.create("limitranges", namespace, "child", meta=SLOW_TO_GO, spec={"limits": []})
     api.delete("limitranges", namespace, "child")
     api.delete(WIDGETS, namespace, "w")
-    becomes(lambda: waiting_for(cluster, "viewed", namespace), ["limitranges/child: deletion"])
+    becomes(lambda: cluster.waiting_for("viewed", namespace), ["limitranges/child: deletion"])
     assert namespace in cluster.status().held["viewed"]
 
     api.patch("limitranges", namespace, "child", metadata={"finalizers": None})
-    becomes(lambda: waiting_for(cluster, "viewed", namespace), ["the operator's clean-up"])
+    becomes(lambda: cluster.waiting_for("viewed", namespace), ["the operator's clean-up"])
     becomes(lambda: api.items(BINDINGS, namespace), [])
     assert namespace not in granted(cluster)
 
@@ -143,8 +138,7 @@ def test_an_operator_with_no_finalizer_keeps_its_rights_until_its_clean_up_is_ov
 def test_a_clean_up_that_never_ends_is_cut_short_at_its_limit_and_an_event_says_so(cluster):
     cluster.timings = {"nsgate.core.model.clean_up:LONGEST_SECONDS": 1}
     try:
-        with cluster.stopped("keeper"):  # a restart, which applies the timings
-            pass
+        cluster.restart("keeper")  # a restart, which applies the timings
         api = cluster.api
         namespace = draining_with_widget(cluster)
         api.create("limitranges", namespace, "child", meta=SLOW_TO_GO, spec={"limits": []})
@@ -155,8 +149,7 @@ def test_a_clean_up_that_never_ends_is_cut_short_at_its_limit_and_an_event_says_
         eventually(lambda: any(cause in event["message"] for event in api.items("events", namespace)))
     finally:
         cluster.timings = {}
-        with cluster.stopped("keeper"):
-            pass
+        cluster.restart("keeper")
 
 
 def test_by_tag_objects_keep_and_get_the_tag_past_the_timeout_and_provided_ones_hold_nothing(cluster):
@@ -176,7 +169,7 @@ def test_by_tag_objects_keep_and_get_the_tag_past_the_timeout_and_provided_ones_
     api.create("configmaps", namespace, "new")
     becomes(lambda: api.labels("configmaps", namespace, "new"), TAG)
     api.delete("configmaps", namespace, "own")
-    becomes(lambda: waiting_for(cluster, "tagged", namespace), ["configmaps/new: deletion"])
+    becomes(lambda: cluster.waiting_for("tagged", namespace), ["configmaps/new: deletion"])
     api.delete("configmaps", namespace, "new")
     becomes(lambda: api.labels("configmaps", namespace, "kube-root-ca.crt"), {})
 
@@ -186,7 +179,7 @@ def test_a_kind_that_cannot_be_read_is_not_taken_for_empty(cluster):
     forbidden, unserved = member(cluster), member(cluster)
 
     def failure(namespace):
-        return "".join(waiting_for(cluster, "viewed", namespace) or ())
+        return "".join(cluster.waiting_for("viewed", namespace) or ())
 
     def serve(served):
         versions = api.get(CRDS, None, WIDGETS)["spec"]["versions"]
@@ -311,7 +304,7 @@ def test_release_replaces_the_pods_once_the_tags_are_gone_and_can_be_run_again(c
     api.create("limitranges", namespace, "l", spec={"limits": []})
     add_widget(cluster, namespace)
     api.label(namespace, viewed=None)
-    eventually(lambda: waiting_for(cluster, "viewed", namespace))
+    eventually(lambda: cluster.waiting_for("viewed", namespace))
     old = operator_pods(cluster)
 
     # First a tag that cannot be removed stops the release, and then a Pod that does not go.
@@ -351,7 +344,7 @@ def test_a_release_of_clean_ups_replaces_no_pod_and_gives_up_no_object(cluster):
 
     api.create("limitranges", namespace, "l", meta=HELD, spec={"limits": []})
     api.label(namespace, viewed=None)
-    becomes(lambda: waiting_for(cluster, "viewed", namespace), ["limitranges/l: example.com/x"])
+    becomes(lambda: cluster.waiting_for("viewed", namespace), ["limitranges/l: example.com/x"])
     pods = two_operator_pods(cluster)
     assert "limitranges/l: example.com/x" in cluster.cli("release", "viewed", namespace).stdout
     assert operator_pods(cluster) == pods
@@ -395,4 +388,4 @@ def test_a_scope_that_goes_missing_keeps_its_drains_and_its_record(cluster):
         cluster.api.create("limitranges", namespace, "l", {"scope.nsgate.dev/viewed": "true"}, spec={"limits": []})
         assert "takes them for deleted" in cluster.cli("prune", "--dry-run").stdout
     cluster.api.delete(WIDGETS, namespace, "w")
-    becomes(lambda: waiting_for(cluster, "viewed", namespace), ["the operator's clean-up"])
+    becomes(lambda: cluster.waiting_for("viewed", namespace), ["the operator's clean-up"])

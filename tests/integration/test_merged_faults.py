@@ -58,8 +58,7 @@ def proxy_behind_relay(cluster):
         kubeconfig = through(relay, cluster.kubeconfig_for("nsgate-system/nsgate-proxy"), cluster._plane.port)
         cluster.start("proxy", f"--kubeconfig={kubeconfig}")
         yield relay
-        with cluster.stopped("proxy"):  # a restart, with the usual kubeconfig
-            pass
+        cluster.restart("proxy")  # a restart, with the usual kubeconfig
 
 
 def test_after_a_restart_of_the_proxy_the_client_gets_what_it_missed_and_does_not_list(cluster, members, informer):

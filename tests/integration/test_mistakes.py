@@ -117,7 +117,8 @@ def test_the_brake_holds_a_selector_across_restarts_until_it_is_confirmed_and_ne
     cluster.api.create("configmaps", staying, "new")
     becomes(lambda: granted(cluster, name), members)
     becomes(lambda: cluster.states(staying, "new"), ["present"])
-    assert "3 of its 3 members leave" in problems(cluster) and leaver not in problems(cluster)
+    reported = problems(cluster)
+    assert "3 of its 3 members leave" in reported and leaver not in reported
     assert "waits for `nsgate confirm" in cluster.cli("explain", staying).stdout
     assert cluster.metric("keeper", "nsgate_held_changes") == 1
 
@@ -170,7 +171,7 @@ def test_a_status_that_cannot_be_written_is_reported_and_holds_up_no_grant(clust
 
 
 def test_a_restricted_scope_admits_nobody_new_until_its_guard_is_registered(cluster):
-    name = unique("guarded")
+    name = unique("restricted")
     before = new_members(cluster, name, 1)
     cluster.apply(config_text(scope(name)))
     becomes(lambda: granted(cluster, name), before)
@@ -252,8 +253,9 @@ def test_an_optional_resource_may_be_absent(cluster):
     resources = [{"name": "absents.example.com", "optional": True}, "neededs.example.com"]
     cluster.apply(config_text(scope(unique("optional"), resources=resources)))
     eventually(lambda: "neededs" in "".join(cluster.keeper_problems()))
-    assert "neededs.example.com is not served" in problems(cluster)
-    assert "absents" not in problems(cluster) + "".join(cluster.keeper_problems())
+    reported = problems(cluster)
+    assert "neededs.example.com is not served" in reported
+    assert "absents" not in reported + "".join(cluster.keeper_problems())
 
 
 @pytest.mark.timeout(600)

@@ -57,7 +57,8 @@ def test_a_selector_that_loses_a_term_leaves_no_policy_that_strips_tags(cluster)
     with cluster.configured(CONFIG.replace("strict=yes", "'strict=yes,tier=gold'")):
         becomes(keeps_tag, False)
     becomes(keeps_tag, True)
-    assert "earlier config" not in cluster.cli("status").stdout
+    status = cluster.cli("status").stdout
+    assert "strict" in status and "earlier config" not in status
 
 
 def test_prune_removes_a_removed_scopes_policies_before_its_tags(cluster):

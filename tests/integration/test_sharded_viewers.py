@@ -253,11 +253,13 @@ def test_the_first_replica_may_write_at_start_before_it_leads_or_watches(cluster
 def test_a_newly_tagged_kind_takes_nothing_from_a_replica_and_fences_it_until_the_backfill(cluster, spaces):
     with replica(cluster) as one:
         settled(cluster, spaces, one)
+        lists_before = [informer.lists for informer in one.informers]
         with cluster.stopped("keeper"):
             cluster.apply(CONFIG.replace("[configmaps,", "[configmaps, services,"))
             eventually(lambda: "still being tagged" in write(one.client, min(spaces)).json().get("message", ""))
         settled(cluster, spaces, one)
         assert "DELETED" not in {what for informer in one.informers for what, *_ in informer.log}
+        assert [informer.lists for informer in one.informers] == lists_before
 
 
 def test_a_token_that_names_no_pod_is_refused_and_the_proxy_can_delete_no_other_lease(cluster, spaces):

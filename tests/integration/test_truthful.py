@@ -157,8 +157,7 @@ def test_a_member_that_has_lost_its_grant_fails_the_list_and_one_that_never_had_
         cluster.api.patch(*grant, metadata={"finalizers": None})
         cluster.api.delete(*grant)
         becomes(lambda: direct.may("list", "secrets", namespace), False)
-        with cluster.stopped("proxy"):  # the restarted proxy knows only what the keeper has recorded
-            pass
+        cluster.restart("proxy")  # the restarted proxy knows only what the keeper has recorded
         refused = operator.send("GET", SECRETS)
         assert refused.status == 503 and namespace in refused.json()["message"]
         streaming = "watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"
@@ -322,8 +321,7 @@ def test_a_kind_that_is_given_the_tag_is_not_listed_without_its_objects_meanwhil
         eventually(
             lambda: "given the scope's tag" in operator.send("GET", path("configmaps")).json().get("message", "")
         )
-        with cluster.stopped("proxy"):  # the restarted proxy has not seen the config change
-            pass
+        cluster.restart("proxy")  # the restarted proxy has not seen the config change
         assert operator.send("GET", path("configmaps")).status == 503
     first = eventually(lambda: operator.send("GET", path("configmaps")).json().get("items"))
     assert (namespace, "kept") in map(key, first)

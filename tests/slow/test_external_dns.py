@@ -59,15 +59,13 @@ def test_no_record_is_lost_through_an_opt_out_a_removed_grant_and_a_restart_of_t
                 )
                 cluster.api.delete(f"rolebindings.{RBAC}", losing, grant["metadata"]["name"])
             becomes(lambda: direct.may("list", INGRESSES, losing), False)
-            with cluster.stopped("proxy"):
-                pass
+            cluster.restart("proxy")
             eventually(lambda: f"in namespace {losing}" in cluster.cli("status").stdout, 120)
             assert records("DELETE") == []
         catch_up("after-the-grant")
 
         # The proxy restarts with all grants in place.
-        with cluster.stopped("proxy"):
-            pass
+        cluster.restart("proxy")
         catch_up("after-the-restart")
         assert records("DELETE") == []
 

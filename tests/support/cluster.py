@@ -168,6 +168,15 @@ class Cluster(Sandbox):
             for process in processes:
                 self._wait_until_ready(process)
 
+    def restart(self, *processes):
+        with self.stopped(*processes):
+            pass
+
+    def waiting_for(self, scope, namespace):
+        """Returns what the keeper says that a namespace's drain waits for, or None if there is no such drain."""
+        entry = self.status().draining(scope).get(namespace)
+        return entry and entry.waiting_for
+
     @contextmanager
     def replica(self, process, *flags, alias=None):
         """Runs another replica under the same ServiceAccount, and yields the name that the replica goes by."""

@@ -5,6 +5,7 @@ object. `audit` uses the same kinds to tell where an operator has work.
 """
 
 from nsgate.core.kube import resources
+from nsgate.core.model import routes
 from nsgate.deploy.adopt.identify import rules
 from nsgate.deploy.adopt.identify.kinds import Kinds
 from nsgate.deploy.adopt.identify.own_kinds import own_custom_kinds
@@ -58,7 +59,7 @@ def _guess_from_rules(verbs: rules.Verbs, kinds: Kinds) -> list[str]:
 
 
 def borrowed_kinds(verbs: rules.Verbs, kinds: Kinds, profile: Profile | None) -> set[str]:
-    """Returns the other programs' custom kinds in `drain.objects` that the operator cannot create or update.
+    """Returns the other programs' custom kinds in `drain.objects` that the operator can only read.
 
     Such an object, a Certificate for example, is no request for this operator. It must not make its namespace a member
     on demand. Nothing counts as borrowed if the operator's own kinds are unknown, or if a profile names its kinds.
@@ -69,7 +70,7 @@ def borrowed_kinds(verbs: rules.Verbs, kinds: Kinds, profile: Profile | None) ->
     own = own_custom_kinds(custom, verbs, kinds)
     if not own:
         return set()
-    return {name for name in custom if name not in own and not verbs[name] & rules.WRITING_VERBS}
+    return {name for name in custom if name not in own and verbs[name].issubset(routes.READS)}
 
 
 def why_not_on_demand(awaited: list[str]) -> str | None:

@@ -22,6 +22,7 @@ class ScopeEditor:
         self._scope = scope
         self._before = before
         self._adoptions = before.adopted if before else ()
+        self._adoptions_now = {adoption.name: adoption for adoption in self._adoptions}  # `add` updates this one
         self._earlier_resources = {resource.name for resource in before.resources} if before else set()
 
     def add(self, adoption: Adoption, needs: Needs, sharded: bool | None) -> None:
@@ -104,7 +105,7 @@ class ScopeEditor:
                 earlier = self._before.drain_objects
                 is_same_operator = set(needs.viewers) <= set(self._before.viewers)
                 if is_same_operator and stored_objects is not None:
-                    wanted = self._new_to_scope(wanted)
+                    wanted = [name for name in wanted if name not in self._earlier_resources]
             drain["objects"] = _joined(earlier, wanted)
         if needs.finalizers:
             drain["finalizers"] = _joined(drain.get("finalizers", ()), needs.finalizers)
@@ -113,6 +114,7 @@ class ScopeEditor:
     def _record(self, adoption: Adoption, needs: Needs) -> None:
         """Stores the adoption under `adopted`, with the entries that undoing it is to take out."""
         record = adoption.model_copy(update={"added": self._added_entries(adoption, needs)})
+        self._adoptions_now[adoption.name] = record
         entries = {str(entry["name"]): entry for entry in self._scope.get("adopted", ())}
         entries[adoption.name] = record.model_dump(mode="json", by_alias=True, exclude_defaults=True)
         self._scope["adopted"] = list(entries.values())
@@ -134,29 +136,24 @@ class ScopeEditor:
             added[key] = tuple(sorted(for_operator - by_user))
         return Added(**added)
 
-    def update_holding(self, needs: Needs, *, is_asked_for: bool) -> str | None:
+    def update_holding(self, *, is_asked_for: bool) -> str | None:
         """Adds the drain's kinds to `namespaces.holding`, if the scope takes members on demand or is asked to.
 
-        A scope that has no `holding` yet gets the kinds of all its operators. Otherwise only this operator's kinds are
-        added: all of them with --on-demand, and without it those that are new to the scope. `needs.borrowed` is never
-        added. Returns the reason why the resulting list cannot choose the members, or None if it can.
+        The kinds of all the scope's operators count, except those that are only borrowed. Unless --on-demand asks for
+        them all, a kind is added only if the user has had no chance to leave it out. Returns the reason why the
+        resulting list cannot choose the members, or None if it can.
         """
         held = self._scope["namespaces"].get("holding", ())
         if not is_asked_for and not held:
             return None
-        awaited = self._scope.get("drain", {}).get("objects", ())
-        wanted = [name for name in awaited if name not in needs.borrowed]
-        if held:
-            wanted = [name for name in wanted if name in (needs.objects or ())]
+        borrowed = _only_borrowed(self._adoptions_now.values())
+        wanted = [name for name in self._scope.get("drain", {}).get("objects", ()) if name not in borrowed]
         if not is_asked_for:
-            wanted = self._new_to_scope(wanted)
+            offered_earlier = self._earlier_resources - _only_borrowed(self._adoptions)
+            wanted = [name for name in wanted if name not in offered_earlier]
         holding = _joined(held, wanted)
         self._scope["namespaces"]["holding"] = holding
         return why_not_on_demand(holding)
-
-    def _new_to_scope(self, kinds: list[str]) -> list[str]:
-        """Returns the kinds that were not in the scope's resources. The user may have left others out on purpose."""
-        return [name for name in kinds if name not in self._earlier_resources]
 
     def remove(self, adoption: Adoption) -> None:
         """Takes out what an adoption has added and no other adoption needs."""
@@ -171,7 +168,8 @@ class ScopeEditor:
         self._remove_entries("adopted", "name", [adoption.name])
 
         namespaces = self._scope["namespaces"]
-        still_held = [name for name in namespaces.get("holding", ()) if name not in resources]
+        newly_borrowed = _only_borrowed(others) - _only_borrowed(self._adoptions)
+        still_held = [name for name in namespaces.get("holding", ()) if name not in resources | newly_borrowed]
         if still_held:
             namespaces["holding"] = still_held
 
@@ -219,6 +217,16 @@ def _added_by(adoptions: Iterable[Adoption], key: str) -> set[str]:
     for adoption in adoptions:
         names.update(getattr(adoption.added, key))
     return names
+
+
+def _only_borrowed(adoptions: Iterable[Adoption]) -> set[str]:
+    """Returns the kinds that some of these operators borrow, and that none of them works on."""
+    borrowed: set[str] = set()
+    worked_on: set[str] = set()
+    for adoption in adoptions:
+        borrowed.update(adoption.borrowed)
+        worked_on.update(name for name in adoption.added.objects if name not in adoption.borrowed)
+    return borrowed - worked_on
 
 
 def _as_set(grants: Iterable[Json]) -> set[tuple[str, str]]:

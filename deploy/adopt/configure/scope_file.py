@@ -81,7 +81,7 @@ class ScopeFile:
     def merge(self, adoption: Adoption, needs: Needs, sharded: bool | None) -> Scope:
         """Puts an adoption into the scope, in the place of its earlier run. Returns the scope as it then is."""
         self._editor.add(adoption, needs, sharded)
-        reason = self._editor.update_holding(needs, is_asked_for=bool(self._on_demand))
+        reason = self._editor.update_holding(is_asked_for=bool(self._on_demand))
         if reason:
             raise Problem(
                 f"scope {self._name} cannot take members on demand, as {reason}. Use --selector with --no-on-demand. "

@@ -3,7 +3,7 @@
 from urllib.parse import quote
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from nsgate.core.kube.errors import ApiError
@@ -16,9 +16,15 @@ NOISE = st.lists(st.sampled_from([*"ab=&;%20+,#\0é", "labelSelector", "%00", "%
 
 @given(NOISE, st.text())
 def test_whatever_the_query_the_tag_leads_the_only_selector(noise, selector):
-    if read := parse_read("GET", MAPS, f"{noise}&labelSelector={quote(selector, errors='replace')}", {}):
-        sent = read.narrowed(config(scope_config()).scopes[0].tag)["labelSelector"]
-        assert f"{sent},".startswith("scope.nsgate.dev/a=true,")
+    read = parse_read("GET", MAPS, f"{noise}&labelSelector={quote(selector, errors='replace')}", {})
+    assume(read)
+    sent = read.narrowed(config(scope_config()).scopes[0].tag)["labelSelector"]
+    assert f"{sent},".startswith("scope.nsgate.dev/a=true,")
+
+
+@pytest.mark.parametrize(("text", "number"), [("5", 5), ("%2B5", 5), ("-5", 0), ("", 0), ("9" * 18, 10**9)])
+def test_a_limit_is_read_as_the_api_server_reads_it(text, number):
+    assert parse_read("GET", MAPS, f"limit={text}", {}).count("limit") == number
 
 
 def test_an_informers_list_and_its_watches_have_one_key():

@@ -128,7 +128,7 @@ def test_cert_manager_is_refused_as_the_issuer_when_it_is_itself_behind_the_prox
     assert "Certificate" in {obj["kind"] for obj in objects}
 
 
-def test_host_network_relaxes_the_namespace_only_for_a_webhook():
+def test_host_network_does_not_relax_the_namespace_of_an_install_without_a_webhook():
     namespace = render(adopted(), values=Values(hostNetwork=True))[0]
     assert namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] == "restricted"
 

@@ -92,7 +92,9 @@ def test_a_namespace_with_nothing_to_send_needs_no_settling(proxy):
 
 
 @pytest.mark.parametrize(("failed", "seconds"), [(False, 10), (True, 70)])
-def test_an_absent_watch_fences_only_new_namespaces_until_a_pod_in_touch_has_had_its_chance(proxy, failed, seconds):
+def test_a_closed_watch_fences_no_synced_namespace_and_is_forgotten_once_its_pod_has_had_time_to_reopen_it(
+    proxy, failed, seconds
+):
     proxy.open("secrets")
     proxy.fence.closed(proxy.open("pods"), failed=failed)
     proxy.join()
