@@ -11,10 +11,11 @@ INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
 .PHONY: install demo sandbox test quick interop e2e node slow soak lint faults bench base reference image
 
-# The tests start hundreds of processes, and spend much of their CPU on compiling Python and on Go's memory.
+# The tests start hundreds of processes, and spend much of their CPU on compiling Python and on Go's runtime.
 unexport PYTHONDONTWRITEBYTECODE
 test interop slow: export GOGC = 400
 test: export GODEBUG = madvdontneed=0,gcshrinkstackoff=1
+test: export GOMAXPROCS = 1
 test: export KUBERC = $(abspath tests/kuberc.yaml)
 
 install: $(INSTALLED)
@@ -29,7 +30,7 @@ demo sandbox: install
 
 # More workers than cores, as the integration tests spend much of their time waiting.
 test: lint
-	$(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder --durations=15 --ignore tests/faults --ignore tests/interop --ignore tests/slow --ignore tests/soak --ignore tests/e2e
+	$(BIN)/pytest -n 5 --dist loadfile --no-loadscope-reorder --durations=15 --ignore tests/faults --ignore tests/interop --ignore tests/slow --ignore tests/soak --ignore tests/e2e
 
 quick: lint
 	$(BIN)/pytest -q -n 2 tests/unit tests/cli tests/released

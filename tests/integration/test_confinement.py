@@ -311,6 +311,6 @@ def test_undoing_the_adoption_as_it_says_leaves_nothing(cluster, operator):
     cluster.apply(operator.config)
     pruned = cluster.cli("prune", "--yes")
     assert pruned.returncode == 0, pruned.stderr
-    third_step = undone.stderr.partition("3. kubectl")[2].replace("\\\n", "")
+    third_step = undone.stderr.partition("3. kubectl")[2].replace("\\\n", "").splitlines()[0]
     cluster.kubectl(*shlex.split(third_step))
     becomes(lambda: inventory(cluster), operator.before, seconds=20)

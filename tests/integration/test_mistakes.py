@@ -184,7 +184,8 @@ def test_a_restricted_scope_admits_nobody_new_until_its_guard_is_registered(clus
     becomes(lambda: cluster.status().admitted, {name: before})
     with cluster.stopped("keeper"):
         [late] = new_members(cluster, name, 1)
-    assert "admits no new member" in problems(cluster) and "guard" in cluster.cli("explain", late).stdout
+    assert "admits no new member" in problems(cluster)
+    assert "admits no new member until that check is registered" in cluster.cli("explain", late).stdout
     assert "labels" not in cluster.api.create("configmaps", late, "c")["metadata"]
     assert (granted(cluster, name), cluster.states(late, "c")) == (before, [])
 
