@@ -79,8 +79,13 @@ def _is_made_by_kubernetes(binding: Manifest) -> bool:
 def _missing_from_manifests(audited: list[Case], unused: list[AccountResult]) -> Iterator[Gap]:
     """Yields the workloads and roles that the manifests lack, and that the cluster may well have."""
     for result in unused:
-        effect = "It is exposed, and counts once a workload uses it."
-        yield Gap(f"the workloads of {result.account}", "none is in the input", effect, hides_rights=True)
+        effect = "The account is exposed, and counts once a workload uses it."
+        yield Gap(
+            f"the workloads of {result.account}",
+            "no workload in the input uses that account",
+            effect,
+            hides_rights=True,
+        )
     for case in audited:
         for role in case.account.roles:
             if role.is_unread:

@@ -100,8 +100,9 @@ def _describe_move(scope: Scope, label_changes: LabelChanges | None, join: bool)
     means = ", ".join(as_arguments(label_changes)) or f"list {scope.namespaces.from_config_map}"
     if not join:
         return f"leaves {scope.name} ({means})"
-    condition = f", while it holds {scope.namespaces.held_kinds}" if scope.namespaces.holding else ""
-    return f"joins {scope.name} ({means}){condition}"
+    if scope.namespaces.holding:
+        return f"may join {scope.name} ({means}), and is served only while it holds {scope.namespaces.held_kinds}"
+    return f"joins {scope.name} ({means})"
 
 
 def _moves_in_other_scopes(before: Snapshot, after: Snapshot, scope: Scope, name: str) -> list[str]:

@@ -59,8 +59,9 @@ class _Question:
         is_served = is_member or namespace in snapshot.recorded_namespaces(scope)
 
         why = reasons_not_member or [_why_member(scope)]
-        selected_label_keys = {term.key for other in snapshot.config.scopes for term in other.namespaces.selector}
-        why += near_misses(scope.namespaces.selector, snapshot.labels(namespace), selected_label_keys)
+        if namespace in snapshot.status.draining(scope.name) and namespace not in snapshot.terminating:
+            why.insert(0, "it has opted out and stays served until the operator is done")
+        why += near_misses(scope.namespaces.selector, snapshot.labels(namespace), snapshot.config.selected_keys)
         if snapshot.is_held_back(scope.name, namespace):
             verb = "leaves" if is_member else "joins"
             why.append(f"an edit by which it {verb} waits for `nsgate confirm {scope.name}`")
@@ -81,10 +82,7 @@ class _Question:
         if not drain:
             return []
         waiting_for = await self._awaited_by(scope, drain)
-        reasons = []
-        if self.namespace not in self.snapshot.terminating:
-            reasons.append("it has opted out and stays served until the operator is done")
-        reasons.append(f"it is draining, and waits for {in_words(waiting_for)}")
+        reasons = [f"it is draining, and waits for {in_words(waiting_for)}"]
         advice = advice_on_drain(self.snapshot, scope, self.namespace, drain)
         if advice:
             reasons.append(f"to go on, {advice}")

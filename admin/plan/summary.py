@@ -73,7 +73,7 @@ def unserved_warnings(rows: list[Json]) -> list[str]:
             namespaces_by_scope[row["scope"]].add(row["namespace"])
     return [
         f"scope {scope}: these namespaces hold the operator's objects and would not be members: "
-        f"{first_few(namespaces)}. Opt in those that it must go on serving, before you apply the operator"
+        f"{first_few(namespaces)}. Opt in those that it must go on serving. If you are adopting it, do so first"
         for scope, namespaces in sorted(namespaces_by_scope.items())
     ]
 

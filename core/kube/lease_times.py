@@ -1,7 +1,7 @@
 """The times of leader election in seconds, which are client-go's defaults.
 
-lease.py keeps to them, and so does the handover of shards. They have a module of their own so that the handover's pure
-decisions need not import a client.
+lease.py keeps to them, and so does the handover of shards. They have a module of their own so that handover.py,
+which does no I/O, need not import a client.
 """
 
 DURATION = 15  # Other processes wait this long after the last renewal that they saw.

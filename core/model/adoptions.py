@@ -121,8 +121,8 @@ class Adoption(Model):
     )
     borrowed: tuple[Text, ...] = Field(
         (),
-        description="Other programs' kinds under `drain.objects` that the operator only reads, and that `adopt` keeps "
-        "out of `namespaces.holding`.",
+        description="The kinds under `added.objects` that the operator only reads or no longer uses, and that `adopt` "
+        "keeps out of `namespaces.holding`.",
     )
     added: Added = Field(
         default_factory=Added,

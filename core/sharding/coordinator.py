@@ -58,7 +58,7 @@ class ShardCoordinator(ABC):
         self._map = ClaimMap(process.api, process.system_ns, name, on_change=self._wake.set)
         self._reports = ShardReports(process.api, name)
 
-        # The Pods' labels are watched only while there are canaries.
+        # The Pods' labels are watched only while there are canaries. The supervisor has one task, with the key None.
         self._pods: Store[Labels] = Store(lambda obj: obj["metadata"].get("labels") or {})
         self._pods.settled.connect(self.review)
         self._pod_watch: Supervisor[None] = Supervisor(self._watch_pods)
@@ -75,7 +75,7 @@ class ShardCoordinator(ABC):
 
     @abstractmethod
     def canaries(self) -> Sequence[Canary]:
-        """The canaries, as the config has them now."""
+        """The config's canaries. A canary assigns certain namespaces to the Pods with certain labels."""
 
     @abstractmethod
     def liveness(self) -> dict[str, Liveness]:
@@ -138,7 +138,7 @@ class ShardCoordinator(ABC):
         A namespace that is still being written in stays claimed, until the other gates consider this gate dead.
         """
         self._stopping = True
-        self.gate.until = -math.inf
+        self.gate.until = -math.inf  # admits no more writes
         self.review()
         with suppress(Problem, TimeoutError):
             async with asyncio.timeout(_ABANDONED_WRITE_SECONDS + 1):
@@ -163,7 +163,7 @@ class ShardCoordinator(ABC):
         if self.canaries():
             # Wait for the Pods' labels before announcing any replica. Otherwise the other gates would assign it
             # namespaces that this gate cannot claim yet.
-            self._pod_watch.set(None, True)
+            self._pod_watch.set(None, wanted=True)
             with suppress(TimeoutError):
                 await with_timeout(self._pods.ready.wait(), RETRY)
         self.replicas = live_replicas(self._map.stored.records.values())
@@ -244,7 +244,7 @@ class ShardCoordinator(ABC):
             return {}
         self.replicas = live_replicas(records.values())
         canaries = self.canaries()
-        self._pod_watch.set(None, bool(canaries))
+        self._pod_watch.set(None, wanted=bool(canaries))
         if canaries and not self._pods.ready.is_set():
             # A canary's Pod would pass for an ordinary replica, so nothing moves until the Pods' labels are known.
             stored_claims: dict[str, str] = {}

@@ -15,7 +15,7 @@ from nsgate.deploy.adopt.new_objects import NewObjects
 from nsgate.deploy.adopt.options import Options, combined, with_discovery
 from nsgate.deploy.adopt.read.live import LiveOperator
 from nsgate.deploy.adopt.read.managers import managers_of
-from nsgate.deploy.adopt.redirect.pods import redirect_pods
+from nsgate.deploy.adopt.redirect.pods import is_redirected, redirect_pods
 from nsgate.deploy.adopt.report import warnings
 from nsgate.deploy.adopt.report.build import Result, build_report
 from nsgate.deploy.adopt.report.model import Report
@@ -64,17 +64,17 @@ def adopt_live(running: LiveOperator, options: Options) -> tuple[str, Report]:
     options = _limited_to_accounts(options, running.accounts, bound_accounts(manifests))
     options = replace(options, managers=managers_of(running.objects))
 
-    is_recorded = ScopeFile(options.config_out, options.scope).adoption_of(running.accounts) is not None
-    is_applied = any(running.accounts.intersection(granted_to(manifest)) for manifest in as_stored)
+    has_grants = any(running.accounts.intersection(granted_to(manifest)) for manifest in as_stored)
+    was_adopted = has_grants or any(map(is_redirected, as_stored))
     texts_before = {manifest: manifest.text() for manifest in manifests}
     text, report = adopt(manifests, options)
 
     file = originals.file_of(options.config_out, report.adoption)
     try:
-        if file.exists() and (is_recorded or is_applied):
-            originals.add_to_saved(file, texts_before)
-        elif not is_applied:  # otherwise the objects that change now would not be enough to undo the adoption
+        if not was_adopted:
             originals.save(file, texts_before)
+        elif file.exists():  # by themselves, the objects that change now would not undo the adoption
+            originals.add_to_saved(file, texts_before)
     except (OSError, Problem) as error:
         report.warnings.append(f"The original objects could not be saved: {error}")
     return text, report
@@ -155,6 +155,5 @@ def _adoption_record(
         choices=operator.choices,
         owned=confinement.owned,
         guard_bindings=confinement.can_delegate,
-        borrowed=tuple(sorted(needs.borrowed)),
         added=earlier.added if earlier else Added(),
     )

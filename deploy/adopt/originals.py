@@ -19,7 +19,8 @@ def file_of(config_out: Path, adoption: str) -> Path:
 def save(file: Path, texts_before: Mapping[Manifest, str]) -> None:
     """Saves the objects that a first adoption has changed, in place of what the file held."""
     texts = [text for manifest, text in texts_before.items() if manifest.has_changed]
-    file.write_text("".join(texts), encoding="utf-8")
+    if texts:
+        file.write_text("".join(texts), encoding="utf-8")
 
 
 def add_to_saved(file: Path, texts_before: Mapping[Manifest, str]) -> None:

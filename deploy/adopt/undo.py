@@ -27,8 +27,8 @@ def undo_adoption(config_out: Path, scope: str, accounts: Collection[str]) -> li
     if saved.exists():
         restore += f" If the operator has not been upgraded since its adoption, you can apply {saved}."
     check = (
-        "Run `nsgate status`. If another adopted operator shares a ClusterRole with this one, status says that the "
-        "other operator has cluster-wide rights again. Adopt that operator again, and apply the result."
+        "Run `nsgate status`. If another adopted operator shares a ClusterRole with this one, status may say that "
+        "the other operator has cluster-wide rights again. Then adopt that operator again, and apply the result."
     )
     return [
         *wrapped(f"{removed} is no longer in {config_out}. Now change the cluster, in this order:"),

@@ -86,3 +86,9 @@ def test_adopting_again_after_the_other_operator_was_undone_keeps_the_saved_depl
     saved = (tmp_path / "second.before.txt").read_text()
     assert sorted(obj["kind"] for obj in yaml.safe_load_all(saved)) == ["ClusterRole", "Deployment"]
     assert "nsgate" not in saved
+
+
+def test_the_saved_objects_are_those_of_the_last_run_before_the_adoption_was_applied(adopt, tmp_path):
+    adopt([role("op", SECRETS), binding("op", ACCOUNT)])
+    adopt([role("op", SECRETS, " configmaps get"), binding("op", ACCOUNT)])
+    assert "configmaps" in (tmp_path / "op.before.txt").read_text()

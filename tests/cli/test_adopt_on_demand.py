@@ -97,6 +97,27 @@ def test_another_programs_kind_that_the_operator_changes_is_its_work(adopt, verb
     assert adopt(changer, "--on-demand").holding == (CERTIFICATES, SITES)
 
 
+def test_a_borrowed_kind_that_a_later_version_no_longer_reads_still_makes_no_member(adopt):
+    adopt(with_kinds(SITES, more=["cert-manager.io certificates list,watch"]), "--on-demand")
+    assert adopt(with_kinds(SITES)).holding == (SITES,)
+    assert adopt(with_kinds(SITES), "--on-demand").holding == (SITES,)
+
+
+def test_a_borrowed_kind_that_the_user_has_listed_stays_and_is_named(adopt, tmp_path):
+    reader = with_kinds(SITES, more=["cert-manager.io certificates list,watch"])
+    adopt(reader, "--on-demand")
+    config = yaml.safe_load((tmp_path / "w.yaml").read_text())
+    config["scopes"][0]["namespaces"]["holding"].append(CERTIFICATES)
+    (tmp_path / "w.yaml").write_text(yaml.safe_dump(config))
+    assert adopt(reader).holding == (SITES, CERTIFICATES)
+    assert "each such object lets it into" in " ".join((tmp_path / "w.report.txt").read_text().split())
+
+
+def test_a_second_operators_kind_makes_members_although_the_first_operator_creates_such_objects(adopt):
+    adopt(with_kinds(SITES, more=["cert-manager.io certificates list,watch,create"]), "--on-demand")
+    assert adopt(with_kinds(CERTIFICATES, account="ops/second")).holding == (SITES, CERTIFICATES)
+
+
 def test_a_borrowed_kind_makes_members_for_as_long_as_its_own_operator_is_in_the_scope(adopt):
     adopt(with_kinds(SITES, more=["cert-manager.io certificates list,watch"]), "--on-demand")
     assert adopt(with_kinds(CERTIFICATES, account="ops/second")).holding == (SITES, CERTIFICATES)

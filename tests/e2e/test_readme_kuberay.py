@@ -88,7 +88,7 @@ def test_the_readme_adopts_kuberay(kube, user, manifests):
     assert (viewer["viewer"], viewer["connected"], viewer["clusterWide"]) == (ACCOUNT, True, [])
     assert {"pods", "rayclusters.ray.io"} <= set(viewer["watches"])
 
-    # "nsgate plan names the namespaces that hold KubeRay's objects and are no members yet."
+    # "nsgate plan names the namespaces that hold KubeRay's objects and are not members yet."
     plan = user.type("nsgate plan")
     assert "team-b" in plan.stdout + plan.stderr
 

@@ -124,7 +124,7 @@ def test_with_a_selector_tags_need_the_label_and_the_object(cluster, direct):
     namespace = cluster.api.new_namespace()
     cluster.api.create("configmaps", namespace, "stored")
     enabled = cluster.cli("enable", "tags", namespace)
-    assert f"joins tags (tags=yes), while it holds {GADGETS}" in enabled.stdout, enabled.stderr
+    assert f"may join tags (tags=yes), and is served only while it holds {GADGETS}" in enabled.stdout, enabled.stderr
     assert explained(cluster, namespace)["tags"] == (False, f"it holds no {GADGETS}")
     forged = cluster.api.create("configmaps", namespace, "forged", {"scope.nsgate.dev/tags": "true"})
     assert not forged["metadata"].get("labels")

@@ -113,7 +113,10 @@ class ScopeEditor:
 
     def _record(self, adoption: Adoption, needs: Needs) -> None:
         """Stores the adoption under `adopted`, with the entries that undoing it is to take out."""
-        record = adoption.model_copy(update={"added": self._added_entries(adoption, needs)})
+        added = self._added_entries(adoption, needs)
+        worked_on = set(needs.objects or ()) - needs.borrowed
+        borrowed = tuple(name for name in added.objects if name not in worked_on)
+        record = adoption.model_copy(update={"added": added, "borrowed": borrowed})
         self._adoptions_now[adoption.name] = record
         entries = {str(entry["name"]): entry for entry in self._scope.get("adopted", ())}
         entries[adoption.name] = record.model_dump(mode="json", by_alias=True, exclude_defaults=True)
@@ -148,8 +151,8 @@ class ScopeEditor:
             return None
         borrowed = _only_borrowed(self._adoptions_now.values())
         wanted = [name for name in self._scope.get("drain", {}).get("objects", ()) if name not in borrowed]
-        if not is_asked_for:
-            offered_earlier = self._earlier_resources - _only_borrowed(self._adoptions)
+        if self._before and not is_asked_for:
+            offered_earlier = set(self._before.drain_objects) - _only_borrowed(self._adoptions)
             wanted = [name for name in wanted if name not in offered_earlier]
         holding = _joined(held, wanted)
         self._scope["namespaces"]["holding"] = holding

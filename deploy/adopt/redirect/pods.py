@@ -38,6 +38,12 @@ def redirect_pods(operator: Operator, viewers: Collection[str], new_objects: New
     return warnings
 
 
+def is_redirected(manifest: Manifest) -> bool:
+    """Whether an object is a workload that an adoption has pointed at the proxy."""
+    pod = pod_in(manifest)
+    return pod is not None and any(map(_is_pointed_at_proxy, containers_of(pod)))
+
+
 def _account_automounts(account: str, manifests: list[Manifest]) -> bool:
     """Whether an account's Pods get its token by default."""
     name = account.partition("/")[2]

@@ -58,6 +58,7 @@ def build_report(result: Result, options: Options, notes: list[str]) -> Report:
         adoption=result.adoption.name,
         members=_describe_members(scope),
         on_demand=bool(scope.namespaces.holding),
+        needs_label=bool(scope.namespaces.selector),
         from_cluster=options.managers is not None,
         managed_by=[manager.title for manager in managers],
         profile=result.profile.name if result.profile else None,

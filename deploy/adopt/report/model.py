@@ -30,6 +30,7 @@ class Report(msgspec.Struct, rename="camel"):
     adoption: str
     members: str  # ends the sentence "The members are the namespaces ..."
     on_demand: bool
+    needs_label: bool  # whether the scope has a selector
     from_cluster: bool
     managed_by: list[str]
     profile: str | None

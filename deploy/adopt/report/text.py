@@ -118,7 +118,7 @@ def _next_steps(report: Report) -> list[str]:
         steps = [f"{apply_nsgate} That installs the policies which close the routes."]
     else:
         steps = [f"{apply_nsgate} The operator's new Pods cannot start before that."]
-        if report.on_demand:
+        if report.on_demand and not report.needs_label:
             steps.append("Wait until `nsgate status` shows that the scope has its members.")
         else:
             steps.append("Opt in the namespaces that the operator serves today. `nsgate plan` names them.")

@@ -167,12 +167,19 @@ def on_scope(operator: Operator, rights: dict[str, AccountRights], scope: Scope)
 
 
 def on_borrowed_kinds(borrowed: set[str], scope: Scope) -> Iterator[str]:
-    """Names the other programs' kinds that are in `drain.objects` and were left out of `namespaces.holding`."""
-    left_out = [name for name in scope.drain_objects if name in borrowed and name not in scope.namespaces.holding]
-    if scope.namespaces.holding and left_out:
+    """Says which of the other programs' kinds that the operator reads make a namespace a member on demand."""
+    holding = scope.namespaces.holding
+    left_out = [name for name in scope.drain_objects if name in borrowed and name not in holding]
+    if holding and left_out:
         yield (
             f"The operator only reads {', '.join(left_out)}, which it does not define. A namespace that holds nothing "
             "else is no member. If the operator must act on such objects, add their kinds to namespaces.holding"
+        )
+    listed = [name for name in holding if name in borrowed]
+    if listed:
+        yield (
+            f"The operator only reads {', '.join(listed)}, and yet each such object lets it into a namespace. "
+            "Unless that is wanted, take those kinds out of namespaces.holding"
         )
 
 

@@ -64,7 +64,7 @@ async def leader(monkeypatch):
     assert task.cancelled()
 
 
-@pytest.mark.parametrize("turns", range(3))
+@pytest.mark.parametrize("turns", range(3))  # of the event loop, so that the reply comes before or after the timeout
 async def test_a_renewal_that_ends_at_the_deadline_loses_the_term_and_wins_the_next(leader, turns):
     async def pause():
         time.sleep(0.6)  # blocks the event loop until the deadline has passed
@@ -100,7 +100,7 @@ async def test_the_lease_is_given_up_even_when_a_cancelled_renewal_lands_first(l
     monkeypatch.setattr(lease, "RETRY", 10)
 
     async def conflict_once(*_, **__):
-        del leader.call
+        del leader.call  # the next request gets the usual method again
         raise Conflict("the object has been modified")
 
     leader.task.cancel()

@@ -21,6 +21,8 @@ from support import config, in_virtual_time, scope_config
 WIDGETS = "widgets.example.com"
 SCOPE = config(scope_config(watch="namespaced", resources=[WIDGETS, "pods"], viewers=["ops/operator"])).by_name["a"]
 KEYS = {"pods": "pods 0", WIDGETS: f"{WIDGETS} 0"}
+GRANT_WAIT = 5  # seconds for which a list waits for a namespace's grant
+ABSENT_WATCH_WAIT = 70  # seconds for which the proxy expects a lost watch to be opened again
 
 
 class Operator:
@@ -36,7 +38,9 @@ class Operator:
         self.served = {"old", "new"}
         self.client = Client(client_id, lambda: self.served, lambda: None, self.loop.time)
         self.fence = self.client.fence
-        self.fence.peer_reported("other", PodWatches(dict.fromkeys(KEYS.values()), ["old"], []))
+        open_watches = dict.fromkeys(KEYS.values())
+        synced_namespaces = ["old"]
+        self.fence.peer_reported("other", PodWatches(open_watches, synced_namespaces, []))
 
     async def survey(self, namespace):
         if isinstance(self.new_widgets, Exception):
@@ -60,13 +64,19 @@ async def test_the_operator_sees_its_own_objects_only_once_its_writes_pass(given
     await asyncio.sleep(1)
     pods_at, _ = await operator.list_and_watch("pods")
     widgets_at, refused = await widgets
-    assert pods_at == 1 < widgets_at < 12
+    assert pods_at == 1  # the children's list is answered at once
+    assert pods_at < widgets_at < 12  # a few seconds after a killed proxy is given up, at the latest
     assert refused is None
 
 
 @pytest.mark.parametrize(
     ("new_widgets", "answered_at"),
-    [(Survey(), 70), (refusal(403, {}), 5), (Survey(count=1, owners={"jobs.example.com"}), 0), (Survey(count=1), 70)],
+    [
+        (Survey(), ABSENT_WATCH_WAIT),
+        (refusal(403, {}), GRANT_WAIT),
+        (Survey(count=1, owners={"jobs.example.com"}), 0),
+        (Survey(count=1), ABSENT_WATCH_WAIT),
+    ],
     ids=["empty-so-far", "no-grant", "children", "pods-never-return"],
 )
 @in_virtual_time
@@ -110,7 +120,7 @@ async def test_a_client_that_times_out_and_lists_again_is_answered_in_the_end():
         with suppress(TimeoutError):
             at, _ = await asyncio.wait_for(operator.list_and_watch(WIDGETS), 30)
             break
-    assert at == 70
+    assert at == ABSENT_WATCH_WAIT
 
 
 @in_virtual_time
