@@ -2,7 +2,7 @@
 
 import pytest
 import yaml
-from cli.test_adopt_confinement import SECRETS, binding, role, workload
+from cli.adopting import SECRETS, binding, role, workload
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.model.grants import Binding

@@ -4,7 +4,7 @@ import json
 
 import pytest
 import yaml
-from cli.test_adopt_confinement import SECRETS, crd, operator
+from cli.adopting import SECRETS, crd, operator
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.model.configfile import read_config

@@ -3,7 +3,7 @@ operators that need no grant. test_adopt_confinement.py has the helpers, and exp
 """
 
 import pytest
-from cli.test_adopt_confinement import RBAC, SECRETS, Adopted, binding, local_role, obj, operator, role, workload
+from cli.adopting import RBAC, SECRETS, Adopted, binding, local_role, obj, operator, role, workload
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.model.configfile import read_config

@@ -7,7 +7,7 @@ import json
 from itertools import product
 
 import pytest
-from cli.test_adopt_confinement import SECRETS, binding, crd, local_role, obj, operator, role, workload
+from cli.adopting import SECRETS, binding, crd, local_role, obj, operator, role, workload
 
 from slow.corpus import run
 from support import RBAC, becomes, eventually, path
