@@ -1,5 +1,5 @@
 """Tests `nsgate adopt` on roles that it cannot change or see, on rights that an operator could pass on, and on
-operators that need no grant. test_adopt_confinement.py has the helpers, and explains how rules are written.
+operators that need no grant. adopting.py has the helpers, and explains how rules are written.
 """
 
 import pytest
