@@ -5,6 +5,8 @@ With --policy=sync it deletes each record whose object it does not see, so any o
 
 import re
 
+import pytest
+
 from interop.operators import EXTERNAL_DNS, adopt, external_dns, module_folder, pod_kubeconfig
 from nsgate.deploy.sandbox._plane import free_port
 from support import RBAC, becomes, eventually, path
@@ -23,6 +25,7 @@ def publish(cluster, namespace, name):
     return host
 
 
+@pytest.mark.timeout(1200)  # the first run builds external-dns
 def test_no_record_is_lost_through_an_opt_out_a_removed_grant_and_a_restart_of_the_proxy(cluster, tmp_path):
     program = external_dns()
     manifests = cluster.kubectl("kustomize", str(module_folder(EXTERNAL_DNS) / "kustomize"))
@@ -60,7 +63,7 @@ def test_no_record_is_lost_through_an_opt_out_a_removed_grant_and_a_restart_of_t
                 cluster.api.delete(f"rolebindings.{RBAC}", losing, grant["metadata"]["name"])
             becomes(lambda: direct.may("list", INGRESSES, losing), False)
             cluster.restart("proxy")
-            eventually(lambda: f"in namespace {losing}" in cluster.cli("status").stdout, 120)
+            eventually(lambda: f"cannot be shown {INGRESSES} in {losing}" in cluster.cli("status").stdout, 120)
             assert records("DELETE") == []
         catch_up("after-the-grant")
 
