@@ -15,7 +15,7 @@ from nsgate.controller._departures import KnownObject, find_why_gone
 from nsgate.controller._handlers import Handler, Handlers
 from nsgate.controller._metrics import CALL_FAILURES, CALLS_BY_STATE, measure_queue
 from nsgate.controller._object_calls import call_handler
-from nsgate.core.kube.applying import essence
+from nsgate.core.kube.applying import significant_fields
 from nsgate.core.kube.errors import Conflict
 from nsgate.core.kube.owners import OwnerDeleted, is_deleting
 from nsgate.core.kube.watch.cache import Cache, Unsynced
@@ -143,7 +143,7 @@ class Dispatcher(Reconciler[NamespacedName]):
 
         before = old.decode()
         after = new.decode()
-        if is_writing_status and essence(before) == essence(after):
+        if is_writing_status and significant_fields(before) == significant_fields(after):
             return False
 
         accepted = reconcile.accepts(before, after)

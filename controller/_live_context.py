@@ -16,7 +16,7 @@ from nsgate.controller._dispatcher import Dispatcher
 from nsgate.controller._handlers import Handlers
 from nsgate.core.base.errors import Problem, quote
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.applying import digest, dry_run_apply, essence, only_if_unchanged
+from nsgate.core.kube.applying import digest, dry_run_apply, only_if_unchanged, significant_fields
 from nsgate.core.kube.client.api import METADATA
 from nsgate.core.kube.errors import ApiError, NotFound
 from nsgate.core.kube.events import Event, Recorder
@@ -196,7 +196,7 @@ class LiveContext(BaseContext):
             try:
                 result = await self._send(verb, kind, body, stored)
             except ApiError as error:
-                raise error.about(resource) from None
+                raise error.safe_to_show(resource) from None
             if dispatcher:
                 dispatcher.cache.note_write(stored, result)
         return result or {}
@@ -236,7 +236,7 @@ class LiveContext(BaseContext):
             if digests.get((kind.resource, name)) == stored_digest:
                 return stored
             method, outcome = await dry_run_apply(api, kind, wanted)
-            if essence(outcome) == essence(stored):
+            if significant_fields(outcome) == significant_fields(stored):
                 digests[kind.resource, name] = stored_digest
                 return stored
 

@@ -14,7 +14,7 @@ from nsgate.controller._base_context import BaseContext, Verb
 from nsgate.controller._context import Key
 from nsgate.controller._controller import Controller
 from nsgate.core.base.yamlio import Json
-from nsgate.core.kube.applying import essence, merged
+from nsgate.core.kube.applying import merged, significant_fields
 from nsgate.core.kube.errors import Conflict
 from nsgate.core.kube.events import timestamp
 from nsgate.core.kube.kinds import built_in
@@ -128,7 +128,7 @@ class MemoryContext(BaseContext):
 
         if verb == "apply":
             updated = self._apply_in_memory(resource, name, body, stored)
-            if stored and essence(updated) == essence(stored):
+            if stored and significant_fields(updated) == significant_fields(stored):
                 return stored
         else:
             updated = merged(stored, body)

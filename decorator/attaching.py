@@ -177,7 +177,7 @@ def _note_failure(sync: Sync, key: ObjectKey, error: ApiError) -> None:
     if isinstance(error, Conflict):  # the cache was behind, which is not worth a report
         sync.needs_retry = True
         return
-    cause = str(error.about(without_version(key.resource)))
+    cause = str(error.safe_to_show(without_version(key.resource)))
     if isinstance(error, Forbidden) and "not currently held" in str(error):  # RBAC's check against escalation
         fix = "list the role under bind" if key.resource.startswith("rolebindings.") else "set escalate: true"
         cause = f"it gives rights that the decorator lacks; {fix} in the decorator's config"

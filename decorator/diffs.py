@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from nsgate.core.base.yamlio import Json, dump_yaml
-from nsgate.core.kube.applying import essence
+from nsgate.core.kube.applying import significant_fields
 from nsgate.decorator.attachments import DECORATOR_ANNOTATION
 
 
@@ -15,7 +15,7 @@ def comparable(obj: Json) -> Json:
 
     What Metacontroller created may lack that annotation, which is no reason to update or recreate the object.
     """
-    stripped = essence(obj)
+    stripped = significant_fields(obj)
     annotations = dict(stripped["metadata"].pop("annotations", {}))
     annotations.pop(DECORATOR_ANNOTATION, None)
     if annotations:

@@ -17,7 +17,7 @@ from datetime import UTC, datetime
 from nsgate.core.base.durations import seconds_of
 from nsgate.core.base.queue import WorkQueue
 from nsgate.core.model.clean_up import CLEAN_UP_LINE, LONGEST_SECONDS, Census, CleanUp
-from nsgate.core.model.drain import DELETION, LEAVING, Look, State, Wait, in_words, ways_on, what_to_wait_for
+from nsgate.core.model.drain import DELETION, LEAVING, CheckResult, State, Wait, in_words, ways_on, what_to_wait_for
 from nsgate.core.model.scope import Scope
 from nsgate.core.runtime.blockers import Blockers
 from nsgate.keeper.grants.reconciler import Grants
@@ -78,13 +78,13 @@ class Drains:
             if self._is_released(key, drain):
                 self._queue.add(key)
 
-    def _advance(self, key: ScopedNamespace, look: Look | None = None) -> None:
+    def _advance(self, key: ScopedNamespace, check: CheckResult | None = None) -> None:
         old_state = self._states.state(*key)
-        self._states.advance(key, look)
+        self._states.advance(key, check)
         state = self._states.state(*key)
         has_changed = state is not old_state
         # After a check that changed nothing, `_check` itself schedules the next one.
-        if state in LEAVING and (has_changed or not look):
+        if state in LEAVING and (has_changed or not check):
             self._queue.add(key)
         # A namespace becomes a member or begins to drain only by an outside change, which `leader` passes on itself.
         if has_changed and state not in (State.MEMBER, State.DRAINING):
@@ -114,7 +114,7 @@ class Drains:
         )
         reason = _reason_to_end(expired=is_expired, released=is_released)
         if wait is Wait.NOTHING:
-            self._conclude(key, drain, Look.CUT_SHORT, reason)
+            self._conclude(key, drain, CheckResult.CUT_SHORT, reason)
             return None
         if state is State.CLOSING and not self._has_settled(key, drain):
             return _CLOSING_POLL_SECONDS
@@ -138,9 +138,9 @@ class Drains:
         if findings.waiting_for:
             drain.clean_up = None
             self._report_wait(key, findings.waiting_for, holds_objects=findings.holds_objects)
-            self._conclude(key, drain, Look.BLOCKED, reason)
+            self._conclude(key, drain, CheckResult.BLOCKED, reason)
         else:
-            self._conclude(key, drain, Look.CLEAR, reason)
+            self._conclude(key, drain, CheckResult.CLEAR, reason)
         pause = min(max(age / 10, _SHORTEST_POLL_SECONDS), _LONGEST_POLL_SECONDS)
         return pause if is_expired else min(pause, until_timeout)
 
@@ -227,9 +227,9 @@ class Drains:
             drain.last_event_at = now
             self._term.events.tell(key.scope, key.namespace, "Draining", message)
 
-    def _conclude(self, key: ScopedNamespace, drain: Drain, look: Look, reason: str) -> None:
+    def _conclude(self, key: ScopedNamespace, drain: Drain, check: CheckResult, reason: str) -> None:
         """Advances the drain by the result of a check. `reason` is reported if the drain ends."""
-        self._advance(key, look)
+        self._advance(key, check)
         if not self._states.drain_of(key):
             log.info("scope %s: namespace %s is out: %s", key.scope, key.namespace, reason)
             if drain.has_waited:

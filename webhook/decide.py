@@ -99,7 +99,7 @@ def mutate(request: Request, facts: Facts) -> Verdict:
         verdict.unselected = _tags_added_to_selector(request)
         for key in verdict.unselected:
             verdict.warnings.append(
-                f"nsgate removed {key} from the selector: the tag goes at opt-out, and a selector stays"
+                f"nsgate removed {key} from the selector: a selector cannot change, and an opt-out takes the tag away"
             )
     return verdict
 

@@ -39,7 +39,7 @@ def controller_of(obj: Json) -> Json | None:
     return None
 
 
-def essence(obj: Json) -> Json:
+def significant_fields(obj: Json) -> Json:
     """Returns the object without its status and the server's bookkeeping, for telling whether it really changed."""
     kept = {key: value for key, value in obj.items() if key != "status"}
     kept["metadata"] = {key: value for key, value in obj["metadata"].items() if key not in _SET_BY_SERVER}
@@ -47,8 +47,8 @@ def essence(obj: Json) -> Json:
 
 
 def digest(*objects: Json) -> bytes:
-    """Returns a hash that changes whenever the `essence` of one of the objects does."""
-    encoded = msgspec.json.encode([essence(obj) for obj in objects], order="sorted")
+    """Returns a hash that changes whenever the `significant_fields` of one of the objects do."""
+    encoded = msgspec.json.encode([significant_fields(obj) for obj in objects], order="sorted")
     return hashlib.sha256(encoded).digest()
 
 

@@ -20,7 +20,7 @@ class ApiError(Problem):
     def details(self) -> Json:
         return self.body.get("details") or {}
 
-    def about(self, resource: str) -> "ApiError":
+    def safe_to_show(self, resource: str) -> "ApiError":
         """Returns an error that is safe to show. For Secrets the server's message is replaced, as it may quote data."""
         if resource != "secrets" or not self.status:
             return self

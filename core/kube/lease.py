@@ -68,7 +68,7 @@ class Lease:
         finally:
             await self._release()
 
-    async def outlast(self) -> None:
+    async def wait_until_free(self) -> None:
         """Returns once no other process leads, and leaves the Lease free."""
         try:
             while await self._try_to_claim() is None:

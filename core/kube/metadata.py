@@ -30,7 +30,7 @@ async def relabel(
             seconds=seconds,
         )
     except ApiError as error:
-        raise error.about(kind.resource) from None
+        raise error.safe_to_show(kind.resource) from None
     meta: Json = patched["metadata"]
     return meta
 

@@ -18,7 +18,7 @@ class Remains(NamedTuple):
     finalizers: list[str]  # the finalizers that objects in the namespace still have
     resources: list[str]  # the resources that still have objects there
     failures: list[str]  # the namespace controller's messages about what it could not do
-    undeleted: bool  # whether the controller failed to delete some resource; `resources` then omits that resource
+    deletion_failed: bool  # whether the controller failed to delete some resource; `resources` then omits that resource
 
 
 def remains_of(namespace: Json) -> Remains | None:
@@ -33,5 +33,5 @@ def remains_of(namespace: Json) -> Remains | None:
         finalizers=_FINALIZER.findall(messages["NamespaceFinalizersRemaining"]),
         resources=_RESOURCE.findall(messages.get("NamespaceContentRemaining", "")),
         failures=[message for name, message in messages.items() if message and name.endswith("Failure")],
-        undeleted=bool(messages.get("NamespaceDeletionContentFailure")),
+        deletion_failed=bool(messages.get("NamespaceDeletionContentFailure")),
     )

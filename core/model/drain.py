@@ -1,7 +1,7 @@
 """The states of a namespace in a scope, and the decisions on where a drain begins and ends.
 
 A namespace that opts out first drains: it keeps its tags and grants until the operator has finished there. The keeper
-checks the namespace's objects from time to time, and passes the result, a `Look`, to `next_state`.
+checks the namespace's objects from time to time, and passes the result, a `CheckResult`, to `next_state`.
 
 A drain waits for two things:
 
@@ -32,7 +32,7 @@ class State(Enum):
     RELEASED = auto()  # the namespace is being deleted, and needs its grants no more
 
 
-class Look(Enum):
+class CheckResult(Enum):
     """The result of one check of the objects in a namespace that is leaving."""
 
     BLOCKED = auto()  # there is something to wait for
@@ -51,11 +51,11 @@ class Wait(Enum):
 DELETION = ": deletion"  # ends the status line for an object that a drain waits for until it is deleted
 LEAVING = (State.DRAINING, State.CLOSING, State.REOPENED)
 HELD = (State.MEMBER, State.DRAINING, State.REOPENED)  # in a scope that drains, these keep their tags and are served
-_AFTER_LOOK = {  # the next state; any other pair leaves the state as it is
-    (State.DRAINING, Look.CLEAR): State.CLOSING,
-    (State.REOPENED, Look.CLEAR): State.CLOSING,
-    (State.CLOSING, Look.CLEAR): State.OUT,
-    (State.CLOSING, Look.BLOCKED): State.REOPENED,
+_AFTER_CHECK = {  # the next state; any other pair leaves the state as it is
+    (State.DRAINING, CheckResult.CLEAR): State.CLOSING,
+    (State.REOPENED, CheckResult.CLEAR): State.CLOSING,
+    (State.CLOSING, CheckResult.CLEAR): State.OUT,
+    (State.CLOSING, CheckResult.BLOCKED): State.REOPENED,
 }
 
 
@@ -68,8 +68,8 @@ class Facts(NamedTuple):
     grants: bool  # the scope has grants
 
 
-def next_state(state: State, facts: Facts, look: Look | None = None) -> State:
-    """The state that follows from the facts, and from `look` if the namespace's objects were just checked."""
+def next_state(state: State, facts: Facts, check: CheckResult | None = None) -> State:
+    """The state that follows from the facts, and from `check` if the namespace's objects were just checked."""
     if state is State.RELEASED:
         return state
     if facts.member is None and not facts.terminating:
@@ -78,16 +78,16 @@ def next_state(state: State, facts: Facts, look: Look | None = None) -> State:
         return State.OUT
     if facts.terminating and (facts.drains or facts.grants):
         # This includes a namespace whose list cannot be read: it may be a member, and its deletion must not wait.
-        return State.RELEASED if look in (Look.CLEAR, Look.CUT_SHORT) else State.DRAINING
+        return State.RELEASED if check in (CheckResult.CLEAR, CheckResult.CUT_SHORT) else State.DRAINING
     if facts.member is not False:
         return State.MEMBER
     if state is State.MEMBER:
         return State.DRAINING
-    if look is None:
+    if check is None:
         return state
-    if look is Look.CUT_SHORT:
+    if check is CheckResult.CUT_SHORT:
         return State.OUT
-    return _AFTER_LOOK.get((state, look), state)
+    return _AFTER_CHECK.get((state, check), state)
 
 
 def what_to_wait_for(*, guards_objects: bool, expired: bool, released: bool, operator_away: bool) -> Wait:
@@ -119,7 +119,7 @@ def _covers_all_kinds(remains: Remains) -> bool:
     While any Pod is left, Kubernetes' namespace controller reports on no other kind. nsgate's grants are still in the
     namespace, so a complete report can be recognised by their finalizer.
     """
-    return not remains.undeleted and GRANT_FINALIZER in remains.finalizers
+    return not remains.deletion_failed and GRANT_FINALIZER in remains.finalizers
 
 
 def may_hold_others_finalizers(remains: Remains | None) -> bool:

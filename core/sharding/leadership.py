@@ -71,7 +71,7 @@ class Leadership:
         lease = Lease(self.process.api, self.process.system_ns, self.name)
         self._election = lease
         # A leader that has not yet heard that shards are on would still write everywhere.
-        await lease.outlast()
+        await lease.wait_until_free()
         replica = _OwnReplica(self)
         self._election = replica
         self._was_sharded = True

@@ -17,7 +17,7 @@ from prometheus_client import Gauge
 
 from nsgate.core.model import status
 from nsgate.core.model.clean_up import CleanUp
-from nsgate.core.model.drain import HELD, LEAVING, Facts, Look, State, next_state
+from nsgate.core.model.drain import HELD, LEAVING, CheckResult, Facts, State, next_state
 from nsgate.core.model.scope import Scope
 from nsgate.core.model.status import Draining, Status
 from nsgate.keeper.status.writer import Entries
@@ -119,15 +119,15 @@ class NamespaceStates:
             keys += [ScopedNamespace(scope, name) for name in {*records, *members.of(scope), *terminating}]
         return keys
 
-    def advance(self, key: ScopedNamespace, look: Look | None = None) -> None:
-        """Updates the namespace's state from its membership, and from `look`, the result of checking its objects."""
+    def advance(self, key: ScopedNamespace, check: CheckResult | None = None) -> None:
+        """Updates the namespace's state from its membership, and from `check`, the result of checking its objects."""
         scope = self._term.config.by_name.get(key.scope)
         if not scope or key.scope not in self.scopes:
             return  # the config has just changed, and `apply_config` follows
         records = self._records[key.scope]
         record = records.get(key.namespace) or _Record()
         old_state = record.state
-        record.state = self._next_state(scope, key.namespace, record, look)
+        record.state = self._next_state(scope, key.namespace, record, check)
 
         namespace = self._term.members.get(key.namespace)
         if namespace:
@@ -154,7 +154,7 @@ class NamespaceStates:
         orphans: Entries = {key: stored.data[key] for key in stored.orphans(self.scopes)}
         return {**orphans, **self._held_entries(), **_draining_entries(drains), **_spent_releases(drains, stored)}
 
-    def _next_state(self, scope: Scope, name: str, record: _Record, look: Look | None) -> State:
+    def _next_state(self, scope: Scope, name: str, record: _Record, check: CheckResult | None) -> State:
         members = self._term.members
         namespace = members.get(name)
         if not namespace:
@@ -167,7 +167,7 @@ class NamespaceStates:
             drains=scope.drains,
             grants=bool(scope.grants),
         )
-        return next_state(State.OUT if is_recreated else record.state, facts, look)
+        return next_state(State.OUT if is_recreated else record.state, facts, check)
 
     def _held_entries(self) -> Entries:
         entries: Entries = {}

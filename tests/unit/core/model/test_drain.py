@@ -6,8 +6,8 @@ import pytest
 
 from nsgate.core.kube.terminating import Remains
 from nsgate.core.model.drain import (
+    CheckResult,
     Facts,
-    Look,
     State,
     Wait,
     is_operators,
@@ -54,10 +54,10 @@ TABLE = """
 
 @pytest.mark.parametrize("row", [" ".join(line.split()) for line in TABLE.strip().splitlines()])
 def test_each_state_leads_where_the_table_says(row):
-    before, member, facts, look, after = row.split()
+    before, member, facts, check, after = row.split()
     given = {"drains": "drains" in facts, "grants": "grants" in facts, "terminating": "ending" in facts}
     member = {"member": True, "left": False, "unknown": None}[member]
-    assert next_state(State[before], Facts(member, **given), Look.__members__.get(look)) is State[after]
+    assert next_state(State[before], Facts(member, **given), CheckResult.__members__.get(check)) is State[after]
 
 
 def test_without_a_look_a_second_review_changes_nothing():
