@@ -4,8 +4,8 @@ An adoption has six steps. Each has a folder, and `main.py` runs them in this or
 
 1. `read` turns files, or the objects of a running operator, into a list of `Manifest`s.
 2. `identify` finds the operator in them: its ServiceAccounts, its workloads, and which kinds are namespaced.
-3. `confine` moves the operator's namespaced rules into roles that the keeper binds only in members, and closes the
-   routes by which the operator could get out again.
+3. `confine` moves the operator's namespaced rules into roles that nsgate binds only in the scope's namespaces, and
+   takes away or limits the rights by which the operator could get out again (routes).
 4. `configure` derives the scope from those rules, and merges the scope into the config file.
 5. `redirect` points the operator's Pods at the proxy.
 6. `report` judges the output, and tells the user what has changed and what to do next.

@@ -1,7 +1,8 @@
 """Renders the ValidatingAdmissionPolicies that limit writes further than RBAC can.
 
-Most of them limit nsgate's own processes, so that a compromised process can do little more than its job. One keeps
-tenants from removing a grant. `confinement.py` adds the policies for adopted operators.
+Most of them limit nsgate's own processes, so that a compromised process can do little more than its job. For example,
+the keeper process may change only a scope's label (tag) on others' objects, and write only the config's RoleBindings
+(grants). One policy keeps tenants from removing a grant. `confinement.py` adds the policies for adopted operators.
 """
 
 from nsgate.core.base.yamlio import Json

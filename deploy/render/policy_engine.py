@@ -1,7 +1,7 @@
-"""Renders the MutatingAdmissionPolicies that tag objects in place of the webhook, for a scope with `engine: policy`.
+"""Renders the MutatingAdmissionPolicies that put a scope's label (tag) on objects, for a scope with `engine: policy`.
 
-Each policy takes its rules and conditions from the webhook entry that it replaces, so both engines act on the same
-writes. The webhook's validating entries stay.
+They do that in place of the webhook. Each policy takes its rules and conditions from the webhook entry that it
+replaces, so both engines act on the same writes. The webhook's validating entries stay.
 """
 
 import re

@@ -1,7 +1,8 @@
 """Decides the rights of each of nsgate's processes. A process gets no right that the config does not need.
 
-Each process has a Role in nsgate's namespace and a ClusterRole. Its rights in the members come from grants, which the
-keeper binds. `nsgate status` compares a cluster with these same functions. docs/reference/security.md has a summary.
+Each process has a Role in nsgate's namespace and a ClusterRole. Its rights in a scope's namespaces (members) come from
+RoleBindings (grants), which the keeper process creates there. `nsgate status` compares a cluster with these same
+functions. docs/reference/security.md has a summary.
 """
 
 from collections import defaultdict

@@ -1,8 +1,8 @@
 """Renders the webhook's registrations: its MutatingWebhookConfiguration and its ValidatingWebhookConfiguration.
 
-An entry is one item of a registration's `webhooks`. Each scope has the entries from `tag_entries.py`. Further entries
-guard the config, a restricted opt-in and the selectors of workloads. `nsgate status` compares the registrations in a
-cluster with `entries`.
+An entry is one item of a registration's `webhooks`. The entries from `tag_entries.py` keep each scope's label (tag)
+right on objects. Further entries check changes to the config, who opts a namespace in to a restricted scope, and the
+selectors of workloads. `nsgate status` compares the registrations in a cluster with `entries`.
 """
 
 import base64

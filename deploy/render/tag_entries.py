@@ -1,10 +1,10 @@
-"""Renders the webhook entries that keep one scope's tag right, for `registrations.py` and `policy_engine.py`.
+"""Renders the webhook entries that keep a scope's label (tag) on objects in its namespaces (members), and off others.
 
 An entry is one item of a webhook configuration's `webhooks`. Its selectors and matchConditions match only the writes on
 which `webhook/decide.py` would act, so the API server does not call the webhook for an object whose tag is right.
 
 The API server evaluates all of an entry's matchConditions, even after one is false. So the tests are joined by && into
-one condition, which stops at the first test that is false.
+one condition, which stops at the first test that is false. `registrations.py` and `policy_engine.py` use the entries.
 """
 
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""`nsgate demo`: three short narrated tours of one sandbox, in which every claim is checked."""
+"""`nsgate demo`: three short narrated tours of one sandbox, which check every result that they announce."""
 
 from rich.console import Console
 

@@ -1,4 +1,4 @@
-"""Prints the steps of `nsgate demo`, runs their commands in the sandbox, and checks their claims."""
+"""Prints the steps of `nsgate demo`, runs their commands in the sandbox, and checks what they say has happened."""
 
 import shlex
 import subprocess

@@ -1,4 +1,4 @@
-"""The demo's first part: objects gain and lose a scope's tag as their namespace opts in and out."""
+"""The demo's first part: objects gain and lose a scope's label (tag) as their namespace opts in and out."""
 
 import json
 

@@ -1,7 +1,7 @@
 """Chooses `drain.objects` for an adopted scope: the kinds whose objects keep a namespace served after it opts out.
 
-An operator takes an object that vanishes from its view for a deleted one, and may then delete what it made for that
-object. `audit` uses the same kinds to tell where an operator has work.
+That wait (the drain) is needed because an operator takes an object that vanishes from its view for a deleted one, and
+may then delete what it made for that object. `audit` uses the same kinds to tell where an operator has work.
 """
 
 from nsgate.core.kube import resources

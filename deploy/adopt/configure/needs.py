@@ -1,4 +1,4 @@
-"""Derives what an operator needs of its scope from the rights that have moved into grants."""
+"""Derives what an operator needs of its scope from the rights that have moved into RoleBindings (grants)."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ from nsgate.deploy.adopt.identify.profile import Profile
 class Needs:
     """The entries that one operator needs in its scope."""
 
-    viewers: list[str]
+    viewers: list[str]  # the ServiceAccounts that read through the proxy
     grants: dict[str, list[str]]  # the ClusterRoles of each account
     resources: list[str]
     optional: set[str]  # the resources that may not be installed

@@ -1,7 +1,8 @@
-"""Takes the routes of core/model/routes.py out of RBAC rules. No rule that comes out gives more than went in.
+"""Removes from RBAC rules the rights that lead out of a scope (routes), which core/model/routes.py lists.
 
 A route is closed by removing its verbs, or by limiting them to the operator's own objects with `resourceNames`. What
-RBAC cannot limit stays in the rules, and the admission policies of render/confinement.py limit it.
+RBAC cannot limit stays in the rules, and the admission policies of render/confinement.py limit it. No rule that comes
+out gives more than went in.
 """
 
 from collections.abc import Collection, Iterable

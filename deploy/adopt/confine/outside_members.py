@@ -1,6 +1,7 @@
-"""Gives an adopted account the rights that it needs outside the members: in its own namespace, kube-system and default.
+"""Gives an adopted account the rights that it needs outside the scope's namespaces (members).
 
-Each of these rights is cut out of rules that the account had in every namespace, so none is new.
+These rights are in its own namespace, kube-system and default. Each is cut out of rules that the account had in every
+namespace, so none is new.
 """
 
 from collections.abc import Iterable, Sequence

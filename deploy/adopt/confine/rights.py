@@ -8,7 +8,7 @@ from nsgate.deploy.adopt.identify.roles import KNOWN_RULES
 
 @dataclass
 class AccountRights:
-    """The rules that one ServiceAccount keeps cluster-wide, and those that move into grants."""
+    """The rules that one ServiceAccount keeps cluster-wide, and those that move into RoleBindings (grants)."""
 
     # The rules of the roles that were split: all that the input had, and those that stay cluster-wide.
     original: list[Json] = field(default_factory=list)

@@ -1,8 +1,9 @@
-"""Splits each ClusterRole that is bound to an operator's accounts into a cluster-wide part and a granted part.
+"""Splits each ClusterRole that is bound to an operator's accounts into a cluster-wide part and a namespaced part.
 
 The role NAME keeps only its cluster-scoped rules, so applying the output takes the other rights away. The namespaced
-rules go into a new role NAME-granted, which the keeper binds in each member. Both lose their routes. Whoever else had
-the role loses nothing: they are bound to NAME-granted too, and to a full copy NAME-whole if a route was closed.
+rules go into a new role NAME-granted, which nsgate binds in each of the scope's namespaces (a grant). Both lose the
+rights that lead out of the scope (routes). Whoever else had the role loses nothing: they are bound to NAME-granted too,
+and to a full copy NAME-whole if a route was closed.
 
 A chart may hold an object more than once, as a hook and as a template. Any copy can be the one that is applied, so
 every copy is rewritten, and an account is taken to have the rules of them all.

@@ -24,7 +24,7 @@ class Confinement:
     """The result of confining an operator. The keys of `rights` and `original_routes` are its accounts."""
 
     rights: dict[str, AccountRights]
-    original_routes: dict[str, list[Route]]  # the routes that the input gave
+    original_routes: dict[str, list[Route]]  # the rights in the input that lead out of the scope
     owned: dict[str, tuple[str, ...]]  # by resource, the cluster-scoped objects that a policy lets the operator write
     can_delegate: bool  # whether policies have to judge the Roles and RoleBindings that the operator writes
 

@@ -1,4 +1,4 @@
-"""Replaces each of an operator's roles that opens a route and that adoption cannot edit, with a substitute role.
+"""Substitutes a copy for each role that has a right leading out of the scope (a route) and that adoption cannot edit.
 
 Such a role is Kubernetes' own, or others are bound to it too. The role of a binding cannot change either. So the
 binding stays, without the operator's accounts, and a new binding NAME-confined binds them to the substitute.
@@ -71,7 +71,8 @@ class RoleSubstituter:
         self._taken_names = {manifest.name for manifest in manifests}
 
     def in_cluster_role_bindings(self, keep_roles: Collection[str]) -> None:
-        """Replaces `cluster-admin`, `admin` and `edit` with copies. This runs first, so that the copies get split."""
+        """Replaces `cluster-admin`, `admin` and `edit` with copies."""
+        # This runs first, so that `split_roles.py` then splits each copy into a cluster-wide and a namespaced part.
         in_input = ClusterRoles(self._manifests).copies
         for binding in of_kind("ClusterRoleBinding", self._manifests):
             name = binding.role_name
@@ -81,7 +82,7 @@ class RoleSubstituter:
                 self._rebind(binding, self._spelled_out_role(binding))
 
     def in_role_bindings(self) -> None:
-        """Closes the routes of the roles that RoleBindings still give the accounts. This runs after the split."""
+        """Closes the routes of the roles that RoleBindings still give the accounts. This runs after that split."""
         for binding in of_kind("RoleBinding", with_additions(self._manifests)):
             if not self._accounts_in(binding):
                 continue
@@ -150,7 +151,8 @@ class RoleSubstituter:
         return name
 
     def _accounts_in(self, binding: Manifest) -> set[str]:
-        """Returns the adopted accounts that a binding names, or that got its role as a grant when routes were kept."""
+        """Returns the adopted accounts that a binding names, or that an earlier adoption has taken out of it."""
+        # Such an adoption left the role's routes open, and had nsgate bind the role in the scope's namespaces instead.
         named = filter(None, map(account_of, placed_subjects(binding)))
         return self._accounts & {*named, *granted_to(binding)}
 
@@ -171,7 +173,7 @@ class RoleSubstituter:
         body = {"roleRef": role_reference(substitute.kind, substitute.name), "subjects": subjects}
         added = [substitute, self._new_objects.make(binding.kind, meta, body)]
         if binding in self._manifests:
-            # The split looks for bindings only in this list, and not among the additions.
+            # `split_roles.py` looks for bindings only in this list, and not among the additions.
             after = self._manifests.index(binding) + 1
             self._manifests[after:after] = added
         else:

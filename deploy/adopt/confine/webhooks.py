@@ -1,4 +1,4 @@
-"""Limits an operator's own admission webhooks to the members, and refuses to shard a workload that serves them."""
+"""Limits an operator's admission webhooks to the scope's namespaces, and refuses to shard a workload serving them."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -1,6 +1,7 @@
 """Works out what an account can do, from the bindings and roles that the manifests have at the time of the call.
 
 The report calls these functions on the finished output, so its verdict does not rely on the earlier steps being right.
+The verdict depends on the account's routes, which are the rights that lead out of the scope.
 """
 
 from dataclasses import dataclass, field

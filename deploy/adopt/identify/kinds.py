@@ -1,4 +1,4 @@
-"""Tells which resources are namespaced, without a cluster. That decides whether a rule can move into a grant.
+"""Tells which resources are namespaced, without a cluster. That decides whether a RoleBinding can give a rule.
 
 The sources, from the strongest: Kubernetes' own kinds, the CRDs in the input, the flags, what `--discover` has stored,
 and well_known.yaml. Each mapping in this module says of a resource whether it is namespaced.

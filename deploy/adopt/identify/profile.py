@@ -1,6 +1,7 @@
 """A profile holds what is known of one operator and does not show in its manifests, such as its finalizers.
 
-Each profile is a file in profiles/. `adopt` writes the drain from the profile, and `audit` finds work by it.
+Each profile is a file in profiles/. From the profile, `adopt` writes what a namespace that opts out has to wait for
+(the scope's `drain`), and `audit` finds the namespaces in which the operator has work.
 """
 
 from collections.abc import Collection

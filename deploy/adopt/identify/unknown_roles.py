@@ -1,7 +1,8 @@
 """Finds the roles of an account whose rules cannot all be told from the manifests.
 
-Such a role may open a route, so the report does not call its account confined. Kubernetes' own well-known roles count
-as known. So do the roles that other programs aggregate to `view`, `edit` and `admin`, which are meant for any tenant.
+Such a role may have a right that leads out of the scope (a route), so the report does not call its account confined.
+Kubernetes' own well-known roles count as known. So do the roles that other programs aggregate to `view`, `edit` and
+`admin`, which are meant for any tenant.
 """
 
 from collections.abc import Iterable

@@ -26,7 +26,7 @@ _NAMESPACE_OR_SERVER_SETTING = re.compile(
 
 
 def redirect_pods(operator: Operator, viewers: Collection[str], new_objects: NewObjects) -> list[str]:
-    """Points every workload of the viewers at the proxy, and returns the warnings about them."""
+    """Points the workloads of the proxy's accounts (viewers) at the proxy, and returns the warnings about them."""
     warnings = []
     for workload in operator.accounts.workloads:
         if workload.account not in viewers:

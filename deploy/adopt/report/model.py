@@ -13,10 +13,10 @@ class AccountReport(msgspec.Struct, rename="camel"):
     adopted: bool
     confined: bool
     reads_all_secrets: bool
-    reaches_secrets_in: list[str]  # the namespaces, other than the members and the operator's own
+    reaches_secrets_in: list[str]  # the namespaces, other than the scope's (members) and the operator's own
     keeps_rights_everywhere: bool  # whether a cluster-wide binding may still give rights to namespaced kinds
     unknown_roles: list[str]  # the roles whose rules are not all in the input, and so may open a route
-    routes: list[str]  # the routes that are still open
+    routes: list[str]  # the rights that lead out of the scope (routes) and are still open
     closed_routes: list[str]  # the routes that the account had, and has no more
     own_namespace: bool  # whether the account has its granted rights in its own namespace too
     granted: list[str]  # the rules that hold only in members, in a line for each set of verbs

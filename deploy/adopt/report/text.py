@@ -1,6 +1,7 @@
 """Words the report of an adoption for a terminal. For many users, this is the first output of nsgate that they read.
 
-The most urgent comes first: the verdict, the open routes and the warnings. The steps to take come last.
+The most urgent comes first: the verdict, the rights that still lead out of the scope (open routes) and the warnings.
+The steps to take come last.
 """
 
 import textwrap
