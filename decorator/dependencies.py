@@ -1,4 +1,4 @@
-"""Remembers which objects each parent's last sync has read, so that a change of such an object syncs the parent."""
+"""Remembers what the last reconcile (sync) of each selected object (parent) read, so that a change there repeats it."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""The data that the steps of one parent's sync share, and the data that one sync leaves for the next."""
+"""The data shared by the steps of one reconcile (sync) of a selected object (parent), and what is kept for the next."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

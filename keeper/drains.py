@@ -1,9 +1,10 @@
-"""Takes a namespace out of a scope once the operator has no work left there.
+"""Takes a namespace out of a scope once the operator has no work left there. That wait is called a drain.
 
-A namespace that opts out, or is being deleted, keeps its tags and grants while it drains. The keeper polls the
-namespace for the operator's own objects, for finalizers, and for a clean-up that is still going on. When nothing is
-left, the drain closes in two steps. First the tags are removed. Then the keeper checks once more, because the operator
-may have added a finalizer just before an object lost its tag. Only after that are the grants removed.
+A namespace that opts out, or is being deleted, keeps nsgate's labels on its objects (tags) and its RoleBindings
+(grants) while it drains. The keeper polls the namespace for the operator's own objects, for finalizers, and for a
+clean-up that is still going on. When nothing is left, the drain closes in two steps. First the tags are removed. Then
+the keeper checks once more, because the operator may have added a finalizer just before an object lost its tag. Only
+after that are the grants removed.
 
 `members.states` holds each namespace's state, and `core.model.drain` says which state follows which.
 """

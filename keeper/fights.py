@@ -1,6 +1,7 @@
 """Notices that another controller keeps undoing a correction of the keeper's, and makes the keeper back off.
 
-Without this, the two would rewrite one object as fast as the API server allows. Tags and grants both use it.
+Without this, the two would rewrite one object as fast as the API server allows. The keeper uses this for nsgate's
+labels on objects (tags) and for its RoleBindings (grants).
 """
 
 import time

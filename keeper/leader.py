@@ -1,5 +1,6 @@
 """Builds the parts of the leading keeper, passes each change on to them, and collects their entries for the status.
 
+The parts last while this Pod holds the Lease (one term), and start from `stored`, the status when the term began.
 A part calls only the parts that are built before it. Changes from outside come in through the `_on_` methods below.
 """
 
@@ -29,21 +30,21 @@ MEMBERS = Gauge("nsgate_members", "The number of namespaces that are members of 
 
 
 class Leader:
-    """Keeps every scope's tags, grants and drains for one term. `stored` is the status when the term began."""
+    """Reconciles the labels on objects (tags), the RoleBindings (grants) and the leaving namespaces (drains)."""
 
     def __init__(self, term: Term, stored: Status, guards: Guards, renewal: Renewal | None) -> None:
         self._term = term
-        self._guards = guards
+        self._guards = guards  # closes a restricted scope while the webhook entry that checks opt-ins is missing
         self._renewal = renewal
-        self._edits = Edits(term, stored)
-        self._demand = Demand(term, stored)
-        self._unserved = Unserved(term)
+        self._edits = Edits(term, stored)  # announces or holds back an edit that moves many namespaces in or out
+        self._demand = Demand(term, stored)  # finds the namespaces that join by holding an object of a given kind
+        self._unserved = Unserved(term)  # posts an Event on a custom object whose namespace is outside the scope
         self._states = NamespaceStates(term, stored)
         self._tagger = Tagger(term, self._states, stored)
         self._grants = Grants(term, self._states, self._tagger)
         self._drains = Drains(term, self._states, self._tagger, self._grants)
         self._watches = Watches(term, self._tagger, self._demand, self._unserved)
-        self._ca_maps = CaMaps(term)
+        self._ca_maps = CaMaps(term)  # publishes the CAs by which operators trust the proxy
 
     async def run(self) -> None:
         # No keeper saw the members of a new scope join, so they get their Events now.
@@ -80,7 +81,7 @@ class Leader:
             await asyncio.Future()
 
     def _on_sources_read(self) -> None:
-        """The config, a live list or the status has been read again."""
+        """The config, a ConfigMap that lists namespaces (live list) or the status has been read again."""
         self._edits.review_all()
         self._demand.configure()
         self._watches.configure()
@@ -89,7 +90,7 @@ class Leader:
         self._term.writer.touch()
 
     def _on_all_members_reviewed(self) -> None:
-        """Every scope's members have been worked out again, for a new config, live list or guard."""
+        """Every scope's namespaces (members) have been worked out again, as the config, a list or a guard changed."""
         self._drains.review_all()
         self._tagger.review_all()
         self._grants.review_all()

@@ -1,4 +1,4 @@
-"""The keeper process, which `nsgate keeper` runs.
+"""The process `nsgate keeper`, which reconciles nsgate's labels on objects, its RoleBindings and its certificates.
 
 Every keeper Pod follows the namespaces, so that it can take over at once. Only the Pod that holds the Lease writes.
 """
@@ -27,12 +27,12 @@ async def main(process: Process, external_certificates: bool) -> None:
 
 
 class _Keeper:
-    """Follows every scope's members, competes for the Lease, and runs a `Leader` while it holds the Lease."""
+    """Follows each scope's namespaces (members), competes for the Lease, and runs a `Leader` while holding it."""
 
     def __init__(self, process: Process, external_certificates: bool) -> None:
         self._process = process
         self._external_certificates = external_certificates
-        self._guards = Guards(process)
+        self._guards = Guards(process)  # owns `members`, and watches the webhook entries that check opt-ins
         self._writer: StatusWriter | None = None  # the writer of the latest term as leader
         name = install.process_name("keeper")
         self._lease = Lease(process.api, process.system_ns, name, annotations=self._lease_annotations)
@@ -50,7 +50,7 @@ class _Keeper:
         return status.lease_notes([self._writer.failure] if self._writer.failure else [])
 
     async def _lead(self) -> None:
-        """Runs one term as leader. Certificate renewal starts at once, and does not wait for the namespaces."""
+        """Runs while this Pod holds the Lease (one term). Certificate renewal does not wait for the namespaces."""
         self._writer = StatusWriter(self._process)
         renewal = None if self._external_certificates else Renewal(self._process, self._writer)
         work = [self._keep_scopes(self._writer, renewal), count_unconfined(self._process)]
@@ -59,7 +59,7 @@ class _Keeper:
         await together(*work)
 
     async def _keep_scopes(self, writer: StatusWriter, renewal: Renewal | None) -> None:
-        """Runs a `Leader` from the stored status, as another keeper may have led since this keeper's last term."""
+        """Runs a `Leader` from a fresh read of nsgate-status, as another Pod may have held the Lease meanwhile."""
         members = self._guards.members
         await members.ready.wait()
         term = Term(

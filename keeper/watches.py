@@ -1,7 +1,8 @@
-"""The keeper's watches on users' objects: one for each kind that a scope tags or lists under `namespaces.holding`.
+"""The keeper's watches on users' objects: one for each kind that a scope labels or lists under `namespaces.holding`.
 
 Each watch covers all namespaces, reads only metadata, and caches nothing. It hands every object to three parts:
-`Tagger` checks its tags, `Holders` records its namespace, and `Unserved` warns if no operator serves it.
+`Tagger` checks nsgate's labels on it (tags), `Holders` records its namespace, and `Unserved` warns if no operator
+serves it.
 """
 
 import logging

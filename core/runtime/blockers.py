@@ -1,6 +1,6 @@
-"""Lists the objects in a namespace that is leaving a scope, to find what its drain still waits for.
+"""Lists the objects in a namespace that is leaving a scope, to find what its departure (drain) still waits for.
 
-The keeper decides by these answers when a drain ends, and `nsgate explain` shows them.
+The process `nsgate keeper` decides by these answers when a drain ends, and `nsgate explain` shows them.
 """
 
 from collections.abc import AsyncIterator

@@ -1,7 +1,8 @@
-"""Checks whether an adopted account has regained cluster-wide rights that its adoption took away.
+"""Checks whether an operator's ServiceAccount has regained cluster-wide rights that `nsgate adopt` took away.
 
-That happens when someone applies the operator's original manifests again. The keeper checks it for a metric, and
-`nsgate status` reports the details.
+Those are reading in every namespace, and the rights that lead out of the scope (routes). They come back when someone
+applies the operator's original manifests again. The keeper checks this for a metric, and `nsgate status` reports the
+details.
 """
 
 from dataclasses import dataclass

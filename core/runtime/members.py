@@ -1,7 +1,8 @@
-"""Keeps the members of every scope in one cluster current, as namespaces, the config and the live lists change.
+"""Keeps track of the namespaces that each scope selects (its members) in one cluster.
 
-Every process has a `Members`, and the controller has one more for each remote cluster. The decision about a single
-namespace is `nsgate.core.model.membership.is_member`.
+They change with the Namespaces, the config, and the lists of names that are kept outside the config (live lists). Every
+process has a `Members`, and the controller has one more for each remote cluster. The decision about a single namespace
+is `nsgate.core.model.membership.is_member`.
 """
 
 import asyncio

@@ -1,8 +1,9 @@
-"""How the replicas of one process keep track of each other, with no leader and no network between them.
+"""How the Pods of one nsgate process (peers) keep track of each other, with no leader and no direct connections.
 
 They share one ConfigMap, in which each peer rewrites a key of its own every few seconds. A peer whose key stops
-changing is taken for dead. The proxies' fence and the shards both work this way. They differ in what a key holds, and
-in that the shards write by compare-and-swap.
+changing is taken for dead. The proxies use this to share what each has sent to an operator, so that they can refuse
+writes that rest on a partly seen namespace (the fence). Sharding uses it to record which replica may write in which
+namespace, and writes by compare-and-swap.
 """
 
 from collections.abc import Callable, Mapping

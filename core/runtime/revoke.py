@@ -1,4 +1,4 @@
-"""Finds and takes back the finalizers and RoleBindings that nsgate has placed.
+"""Finds and takes back the finalizers and RoleBindings (grants) that nsgate has placed.
 
 The keeper does this when a namespace leaves a scope, and `nsgate prune` and `nsgate uninstall` do it in bulk.
 """

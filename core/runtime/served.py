@@ -1,4 +1,4 @@
-"""The namespaces that a process works in: a scope's members, and those that have left and are still draining.
+"""The namespaces that a process works in: those that a scope selects (members), and those still leaving (draining).
 
 The controller, the decorator and the proxy ask a `Served`, and not `Members`, so that an operator can finish its
 clean-up after an opt-out. `nsgate.core.sharding` has further subclasses, which narrow that to one replica's share.

@@ -1,7 +1,8 @@
 """Follows the ConfigMaps in nsgate's namespace that steer a process: the config, the live lists and the status.
 
-A config or a list that is missing or malformed never counts as empty. The last good one stays in force, and a process
-that starts meanwhile takes the keeper's copy from the status.
+A live list names a scope's namespaces, and `nsgate keeper` writes the status. A config or a list that is missing or
+malformed never counts as empty. The last good one stays in force, and a process that starts meanwhile takes the
+keeper's copy from the status.
 """
 
 import asyncio

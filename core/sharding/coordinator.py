@@ -1,8 +1,9 @@
 """The loop that runs one gate: it assigns namespaces to the live replicas, and keeps its claims on them stored.
 
-A gate is a process that decides which replica of an operator may write in a namespace. The rules are in `assignment`
-and `handover`, and this module adds the I/O and the timing. `ShardCoordinator` has two subclasses: one in the proxy for
-a sharded viewer, and one in `leadership` for a replica of the controller or the decorator.
+A gate is a process that decides which replica of an operator may write in a namespace, and a claim is its stored note
+of that decision. The rules are in `assignment` and `handover`, and this module adds the I/O and the timing.
+`ShardCoordinator` has two subclasses: one in the proxy for a sharded operator, and one in `leadership` for a replica of
+the controller or the decorator.
 """
 
 import asyncio

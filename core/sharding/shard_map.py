@@ -1,8 +1,8 @@
 """Lays out the gates' records in the data of the shards' ConfigMap, and reads them back.
 
-A gate is a process, such as a proxy, that decides which replica may write in a namespace. Every proxy claims every
-namespace, and the namespaces' names are most of a record. So the names are stored once, under the key "shared", and a
-gate's own key holds the rest of its record. Each write of a gate rewrites the shared key too.
+A gate is a process, such as a proxy, that decides which replica may write in a namespace, and stores that as a claim.
+Every proxy claims every namespace, and the namespaces' names are most of a record. So the names are stored once, under
+the key "shared", and a gate's own key holds the rest of its record. Each write of a gate rewrites the shared key too.
 
 The shared key is itself a valid record, with the claims of all gates. A reader that only wants to know who has which
 namespace, as `nsgate status` does, can therefore decode every key alike. A gate's own key may also hold its claims, as

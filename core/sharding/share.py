@@ -1,4 +1,4 @@
-"""The served namespaces as one sharded replica of the controller or the decorator sees them: only its own share.
+"""The namespaces that one replica of the controller or the decorator works in, when the replicas split them (shards).
 
 `leadership` makes the `Share`, and tells it of each change. The code that runs handlers and hooks uses it like any
 other `Served`.

@@ -1,7 +1,8 @@
-"""Publishes the CAs in a ConfigMap in each viewer's namespace, so that the viewer's Pods can trust the proxy.
+"""Publishes the proxy's CAs in a ConfigMap in the namespace of each ServiceAccount that may use the proxy (viewer).
 
-The ConfigMap has nsgate's CAs twice: alone, and followed by the cluster's CAs. An adopted Pod mounts the second key,
-because some of its clients call `kubernetes.default.svc` with the mounted CA, and a volume cannot join two files.
+The ConfigMap has nsgate's CAs twice: alone, and followed by the cluster's CAs. A Pod that `nsgate adopt` has rewritten
+mounts the second key, because some of its clients call `kubernetes.default.svc` with the mounted CA, and a volume
+cannot join two files.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""Writes a certificate Secret so that, of two keepers that have read the same state, only one succeeds.
+"""Writes a certificate Secret so that, of two Pods of `nsgate keeper` that have read the same state, only one succeeds.
 
 Two keepers can overlap for a moment when the Lease changes hands. If both wrote, each could store a CA of its own.
 """

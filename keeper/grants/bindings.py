@@ -1,4 +1,4 @@
-"""Creates, repairs and deletes nsgate's RoleBindings in one namespace.
+"""Creates, repairs and deletes nsgate's RoleBindings (grants) in one namespace.
 
 Two facts of Kubernetes shape this code. Deleting a namespace deletes its RoleBindings before an operator has run its
 finalizers, and no RoleBinding can be created there afterwards. So a grant carries a finalizer, which keeps the grant in

@@ -1,4 +1,4 @@
-"""Counts the adopted accounts that have cluster-wide rights again, for the alert NsgateOperatorUnconfined.
+"""Counts the operators' ServiceAccounts that have cluster-wide rights again, for the alert NsgateOperatorUnconfined.
 
 That happens when an operator's original manifests are applied over the manifests that `nsgate adopt` wrote.
 """

@@ -1,6 +1,6 @@
-"""Watches RoleBindings, and queues each namespace whose grants may be wrong. `bindings` then corrects them.
+"""Queues each namespace in which nsgate's RoleBindings (grants) may be wrong. `bindings` then corrects them.
 
-The watch covers every RoleBinding in the cluster, because a grant must be found even after its label has been removed.
+A watch covers every RoleBinding in the cluster, because a grant must be found even after its label has been removed.
 The keeper has the right to that watch only in an install with grants, so the watch runs only there.
 """
 

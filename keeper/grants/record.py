@@ -1,4 +1,4 @@
-"""Works out the record of which namespaces have had their grants. The proxy reads it through `Status.was_granted`.
+"""Works out the record of which namespaces have had the operator's RoleBindings (grants), for `Status.was_granted`.
 
 The record tells the proxy what a 403 from a namespace means. If the namespace has never been granted, it is not in the
 operator's view yet, and the 403 means nothing. Otherwise the operator has read the namespace, and the 403 must fail the

@@ -1,9 +1,10 @@
-"""Finds the namespaces that hold an object of a kind under `namespaces.holding`, and so are members on demand.
+"""Finds the namespaces that hold an object of a kind under `namespaces.holding`, and so join a scope on demand.
 
 The keeper watches each such kind's metadata in all namespaces. It stores the namespaces' names in the status, where
-every process reads them as a live list. A namespace goes on the list with its first object. It comes off once no object
-has come or gone there for a while, and a fresh list of that namespace finds none. So no object is cached, replacing an
-object does not change membership, and an error never takes a namespace off the list.
+every process reads them as the scope's list of namespaces (live list). A namespace goes on the list with its first
+object. It comes off once no object has come or gone there for a while, and a fresh list of that namespace finds none.
+So no object is cached, replacing an object does not change membership, and an error never takes a namespace off the
+list.
 """
 
 import time

@@ -1,8 +1,9 @@
-"""Judges each edit of the config or of a live list by how many of a scope's members it moves.
+"""Judges each edit of the config or of a ConfigMap of namespace names (live list) by how many namespaces it moves.
 
-An edit that moves a large part of a scope is announced by a log line, a metric and an Event. If the scope has a `brake`
-and the edit exceeds it, the keeper holds the edit until `nsgate confirm` lets it through. To hold an edit, the keeper
-leaves the scope's old rule in the status, and every process goes by that rule. `core.model.brake` has the arithmetic.
+An edit that moves a large part of a scope's namespaces in or out is announced by a log line, a metric and an Event. If
+the scope has a limit on such moves (`brake`) and the edit exceeds it, the keeper holds the edit until `nsgate confirm`
+lets it through. To hold an edit, the keeper leaves the scope's old rule in the status, and every process goes by that
+rule. `core.model.brake` has the arithmetic.
 """
 
 import logging

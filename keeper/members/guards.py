@@ -1,4 +1,4 @@
-"""Closes a restricted scope to new members while the scope's guard is missing.
+"""Closes a restricted scope to new namespaces while the webhook entry that checks opt-ins (guard) is missing.
 
 A scope with `optIn: restricted` has a guard: an entry in the validating webhook registration that refuses an opt-in by
 a user who lacks the verb `join`. While that entry is not registered as it was rendered, anyone who can label a

@@ -1,7 +1,8 @@
-"""The state of each namespace in each scope: a member, draining, or out. Tags and grants go by these states.
+"""The state of each namespace in each scope: selected (a member), leaving but still served (draining), or out.
 
-`core.model.drain` defines the states and their order. This module keeps the present state of every namespace, and
-stores it in the status. `keeper.drains` decides when a namespace changes state.
+nsgate's labels on objects (tags) and its RoleBindings (grants) go by these states. `core.model.drain` defines the
+states and their order. This module keeps the present state of every namespace, and stores it in the status.
+`keeper.drains` decides when a namespace changes state.
 
 A namespace is *held* from when it joins a scope that drains until its drain closes. The status lists the held
 namespaces. So one that opted out while no keeper ran drains too, and one that never joined does not.

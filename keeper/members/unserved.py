@@ -1,7 +1,8 @@
-"""Tells a tenant, by an Event on an object, that no operator acts on the object because its namespace is no member.
+"""Tells a tenant, by an Event on an object, that no operator acts on it because its namespace is outside the scope.
 
-The keeper's watches see the objects of tagged kinds, and of kinds under `holding`, in every namespace. Only custom
-kinds get the Event: a ConfigMap or a Pod outside a scope was probably not meant for that scope's operator.
+The keeper's watches see the objects of the kinds that nsgate labels (tags), and of kinds under `holding`, in every
+namespace. Only custom kinds get the Event: a ConfigMap or a Pod outside a scope was probably not meant for that scope's
+operator.
 """
 
 from functools import partial

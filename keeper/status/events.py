@@ -1,4 +1,4 @@
-"""Posts the Events that tell a namespace's tenants that it joins, leaves or drains, and what goes wrong in it."""
+"""Posts the Events that tell a namespace's tenants that it joins, leaves or waits to leave a scope, and what fails."""
 
 import logging
 

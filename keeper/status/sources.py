@@ -1,7 +1,8 @@
-"""What the status says about the config and the live lists.
+"""What the ConfigMap nsgate-status says about the config and the ConfigMaps that list namespaces (live lists).
 
 The status holds their last good copies, for a process that starts while the original is broken. It also records every
-tag and finalizer that the config uses, so that `nsgate prune` can find those after the config has dropped them.
+object label (tag) and finalizer that the config uses, so that `nsgate prune` can find those after the config has
+dropped them.
 """
 
 from nsgate.core.base.errors import Problem

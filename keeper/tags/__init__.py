@@ -1,4 +1,4 @@
-"""Corrects the tags of objects that are already stored.
+"""Corrects the labels that mark objects as being in a scope (tags), on objects that are already stored.
 
 Start at `tagger`. When a namespace joins or leaves a scope, the tagger starts a sweep, which lists that namespace.
 When a watch shows an object with a wrong tag, the tagger queues that object. A write that a sweep misses arrives as a

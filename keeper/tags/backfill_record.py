@@ -1,9 +1,9 @@
-"""The record that tells the proxy in which namespaces every object has its tag.
+"""The record that tells the proxy in which namespaces every object has the scope's label (tag).
 
 The proxy shows an operator a tagged kind by selecting on the tag. If a namespace were shown while its tags are being
 added or removed, the operator would see only some of its objects. So the proxy shows a namespace only while this record
-has a version for it. The record covers the scopes that have both viewers and tagged kinds. `backfills` changes the
-record, and the proxy reads it through `Status.backfilled`.
+has a version for it. The record covers the scopes that have both users of the proxy (viewers) and tagged kinds.
+`backfills` changes the record, and the proxy reads it through `Status.backfilled`.
 """
 
 from nsgate.core.kube.watch.store import version_number

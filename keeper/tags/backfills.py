@@ -1,7 +1,8 @@
-"""Keeps the proxy from showing a namespace whose tags are changing, by updating the `BackfillRecord`.
+"""Keeps the proxy from showing a namespace while its objects gain or lose the scope's label (tag).
 
-When a namespace joins, it is swept, and gets a version in the record once every patch is done. When a namespace leaves,
-its version is withdrawn first. Its tags go only after the proxies have had time to read that.
+When a namespace joins, its existing objects are labelled (a backfill), and it gets a version in the `BackfillRecord`
+once every patch is done. When a namespace leaves, its version is withdrawn first. Its tags go only after the proxies
+have had time to read that.
 """
 
 import asyncio

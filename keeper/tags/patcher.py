@@ -1,4 +1,4 @@
-"""Decides which tags one stored object should have, and patches the object. `queues` decides when that happens."""
+"""Decides which scopes' labels (tags) one stored object should have, and patches the object. `queues` decides when."""
 
 import logging
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Schedules the keeper's tag patches in three work queues, so that no kind of work holds up another.
+"""Schedules the patches of nsgate's labels (tags) in three work queues, so that no kind of work holds up another.
 
 - A sweep goes through one resource in one namespace. Sweeps take turns a page at a time, so a large namespace keeps no
   small namespace waiting.

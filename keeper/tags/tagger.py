@@ -1,4 +1,4 @@
-"""The interface through which the rest of the keeper has tags corrected, and asks whether that is still going on."""
+"""Lets the rest of the keeper have nsgate's labels on objects (tags) corrected, and ask whether that is finished."""
 
 from nsgate.core.base.tasks import together
 from nsgate.core.base.yamlio import Json
