@@ -1,7 +1,8 @@
-"""When each CA was added to a viewer's ConfigMap `nsgate-ca`, as recorded in an annotation on that ConfigMap.
+"""When each CA was added to the ConfigMap `nsgate-ca`, from which an operator (a viewer) learns to trust the proxy.
 
-The annotation is a JSON object. Its keys are the CAs' fingerprints. A value is the time at which the keeper added that
-CA, or null for a CA that was there when the record began. The record does not depend on who issues the certificates.
+The record is a JSON object in an annotation on that ConfigMap. Its keys are the CAs' fingerprints. A value is the time
+at which nsgate added that CA, or null for a CA that was there when the record began. The record does not depend on who
+issues the certificates.
 """
 
 import json

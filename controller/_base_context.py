@@ -1,4 +1,4 @@
-"""The rules for a handler's writes: namespaces, tags, owners, conditions, and leaving out writes that change nothing.
+"""The rules for a handler's writes: namespaces, the scope's label (tag), owners, conditions, and no needless writes.
 
 `LiveContext` and `MemoryContext` both inherit these rules and supply only the storage, so a handler behaves in a unit
 test as it does in a cluster. The public methods are documented on `Context`.
@@ -34,8 +34,8 @@ class _ObjectLogger(logging.LoggerAdapter[logging.Logger]):
 class BaseContext(ABC):
     """The part of a `Context` that does not depend on where objects are stored.
 
-    Below, the subject is the object that the call is about, `wanted` is what the handler asks for, and `stored` is what
-    exists under that name.
+    Below, the *subject* is the object being reconciled (or cleaned up), and a *child* is an object that the handler
+    writes for it. `wanted` is what the handler asks for, and `stored` is what exists under that name.
     """
 
     _key: Key  # set by the subclass
@@ -113,8 +113,8 @@ class BaseContext(ABC):
             raise ValueError("apply needs metadata.name; for generateName, use create")
 
         if self._is_absent_from_cache(resource, name):
-            # The object is probably new, so the write is tried without a read first. This write can only create. If the
-            # object exists after all, because the cache is behind or the object has no tag, the write is a Conflict.
+            # The object is probably new, so the write is tried without a read first. It can only create, so it is a
+            # Conflict if the object exists: the cache may be behind, or select by a scope label that the object lacks.
             with suppress(Conflict):
                 return await apply_over(None)
             stored = await self.fetch(resource, name)
@@ -168,8 +168,9 @@ class BaseContext(ABC):
     def _is_new_child(self, resource: str, wanted: Json) -> bool:
         """Whether a missing child is simply new, so that the subject need not be read again.
 
-        A child that this process has applied before may have been deleted by the garbage collector, and must then not
-        come back. Any other child counts as new. If the subject's deletion has just begun, that child is deleted too.
+        If this process has applied the child before, the garbage collector may have deleted it because the subject is
+        being deleted, and it must not be created again. Any other child is created without that read. Should the
+        subject's deletion have just begun, the garbage collector deletes the new child too.
         """
         subject = self._subject()
         if not subject or is_deleting(subject):
@@ -179,8 +180,9 @@ class BaseContext(ABC):
     async def _check_not_made_by_another(self, resource: str, wanted: Json, stored: Json) -> None:
         """Raises Conflict for someone else's object, which would be overwritten and later deleted with the subject.
 
-        A child that has lost its owner, as an orphan or in a restored backup, is known by the fields that this
-        controller applied. While the subject is being deleted no owner is set, so a child from `create` passes too.
+        Our own child can lose its owner reference, when it is orphaned or restored from a backup. So an object counts
+        as ours if its managedFields show that this controller applied it. While the subject is being deleted, the write
+        adds no owner reference, so any earlier write by this controller is enough, even a `create`.
         """
         subject = self._subject()
         if not subject or not is_owned_by(wanted, subject) or is_owned_by(stored, subject):

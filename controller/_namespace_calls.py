@@ -1,4 +1,4 @@
-"""Calls a controller's `joined` and `left` handlers as namespaces begin and cease to be served in one cluster."""
+"""Calls a controller's `joined` and `left` handlers as one cluster's namespaces enter a scope and finish leaving it."""
 
 import logging
 from collections.abc import Collection

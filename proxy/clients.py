@@ -1,8 +1,8 @@
 """What the proxy remembers of each operator Pod, which it calls a client.
 
 A *viewer* is an operator's ServiceAccount, and each Pod of a viewer is one client. The router looks up the `Client` for
-each of a viewer's requests. The lists and watches in `view` record there what they have sent, and the fence judges the
-Pod's writes by that record.
+each of a viewer's requests. The lists and watches in `view` record there what they have sent, and by that record the
+*fence* refuses the Pod's writes in a namespace that the Pod has seen only in part.
 
 A client is *served* the namespaces of its scope, or with shards only its own share of them. To *show a namespace anew*
 is to send its objects again as MODIFIED, so that the operator repeats the writes that the fence has refused.

@@ -24,13 +24,13 @@ class Parts:
         self.api = process.api
         self.sources = process.sources
         members = Members(self.api, self.sources)
-        self._served = ServedNamespaces(LOCAL, members)
+        self._served = ServedNamespaces(LOCAL, members)  # each scope's namespaces, and those still leaving
         self.callers = Callers(self.api)
         self.scopes = Scopes(self.sources, self._served)
-        self.sharded = ShardedViewers(process, self._served)
-        self.clients = Clients(self.scopes, self.sharded)
-        self.peers = Peers(self.api, process.system_ns, self.clients)
-        self.fence = Fence(self.scopes, self.clients, self.peers)
+        self.sharded = ShardedViewers(process, self._served)  # splits namespaces among an operator's Pods
+        self.clients = Clients(self.scopes, self.sharded)  # what is remembered of each operator Pod
+        self.peers = Peers(self.api, process.system_ns, self.clients)  # exchanges reports with the other proxies
+        self.fence = Fence(self.scopes, self.clients, self.peers)  # refuses writes in a partly seen namespace
 
     async def run(self) -> None:
         await together(self._served.run(), self._run_peers(), self.sharded.run(), self.fence.run())

@@ -1,10 +1,11 @@
 """Choosing the way that a request takes through the proxy.
 
-The router asks the API server whose token the request carries, and finds the scope that this caller views. Then:
+The router asks the API server whose token the request carries, and finds the scope that this caller may read through
+the proxy, as its *viewer*. Then:
 
     a cluster-wide list or watch       is answered by `view`, with the scope's objects alone
-    a write                            goes through `forward.writes`, which asks the fence
-    a Lease of a sharded operator      is renamed by `sharding.leases`
+    a write                            goes through `forward.writes`, which refuses it in a partly seen namespace
+    a Lease of a sharded operator      is renamed by `sharding.leases`, so that each Pod leads for its own namespaces
     anything else                      goes to the API server unchanged, under the caller's token
 """
 

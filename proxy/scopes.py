@@ -1,11 +1,11 @@
 """What the proxy knows of each scope's namespaces: which are served, granted and tagged, and which have just left.
 
-The views and the fence ask `Scopes`, which takes its answers from the config and from the keeper's status. A namespace
-is:
+The views and the fence ask `Scopes`, which takes its answers from the config and from the status that nsgate's
+background process (the keeper) writes. A namespace is:
 
-    served       while the scope's viewers are to be shown it, as a member or because it is draining
+    served       while operators are to be shown it: it is in the scope, or is still leaving (draining)
     granted      once the keeper has made all the scope's RoleBindings there
-    backfilled   once the keeper has put the scope's tag on the objects that were there when it joined
+    backfilled   once the keeper has put the scope's label (its tag) on the objects that were there when it joined
     released     when `nsgate release` ends its drain, and replaces the operator's Pods so that none sees it vanish
 """
 

@@ -1,7 +1,7 @@
 """The proxy process: it starts its parts, listens once they are ready, and ends itself if it hangs.
 
-`nsgate proxy` runs `main`. When the proxy stops, it ends its merged watches in good order and writes a last report,
-from which the other proxies take over.
+`nsgate proxy` runs `main`. When the proxy stops, it cleanly ends the watches that combine many namespaces (merged
+watches), and writes a last report, from which the other proxies take over.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""A request from a viewer, with all that the proxy has found out about its caller."""
+"""A request from an operator's ServiceAccount (a viewer), with all that the proxy has found out about its caller."""
 
 import time
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Private. The admission webhook, which corrects an object's tags while the object is being written.
+"""Private. The admission webhook, which corrects the scopes' labels (tags) on an object while it is being written.
 
 The API server sends an AdmissionReview to the server that `server` starts. `app` reads the HTTP request, and `review`
 decodes the body. `lookup` finds the facts about the object's namespace. From the request and those facts, `decide`

@@ -34,8 +34,8 @@ class Endpoint(NamedTuple):
     """The path that the API server called: /mutate or /validate, optionally followed by /SCOPE/SIDE.
 
     The path tells which entry of the registration matched. `side` is "inside" for an entry that matches a scope's
-    namespaces, "outside" for an entry that matches other namespaces, "draining" for the entry that matches what a
-    viewer creates, and "join" for a restricted scope's guard.
+    namespaces, "outside" for an entry that matches other namespaces, "draining" for the entry that matches what an
+    operator creates, and "join" for the entry that checks who may opt in to or out of a restricted scope (its guard).
     """
 
     phase: Phase

@@ -1,8 +1,9 @@
 """The admission decisions, as pure functions of a request and the facts about its namespace.
 
-The mutating phase corrects a wrong tag. The validating phase refuses a tag that is still wrong after all mutators have
-run, and a config that does not parse. The running webhook and `nsgate replay` both call these functions.
-`deploy.render.registrations` states the same conditions in CEL, so that the API server calls only when a tag is wrong.
+A *tag* is the label that marks the objects in a scope's namespaces (its *members*). The mutating phase corrects a wrong
+tag. The validating phase refuses a tag that is still wrong after all mutators have run, and a config that does not
+parse. The running webhook and `nsgate replay` both call these functions. `deploy.render.registrations` states the same
+conditions in CEL, so that the API server calls only when a tag is wrong.
 """
 
 from collections.abc import Collection, Mapping

@@ -1,7 +1,7 @@
 """Finds the facts that the running webhook needs to decide a review.
 
 Most reviews are answered from the cache of namespaces. The webhook asks the API server only when that cache may be
-behind: when it disagrees with the registration entry that called, and before a tag is refused.
+behind: when it disagrees with the registration entry that called, and before a scope's label (tag) is refused.
 """
 
 import logging

@@ -1,9 +1,9 @@
 """When one operator Pod was last heard, by this proxy or by another.
 
-A Pod is *heard* when it sends a request, or keeps a watch open with a token that works. The fence needs these times for
-two things. A Pod that cannot reach a proxy has no chance to bring its watches back, so that time must not count against
-the watches. And a Pod whose requests come with no gap may have an older write waiting in its rate limiter, so the fence
-stays closed for longer.
+A Pod is *heard* when it sends a request, or keeps a watch open with a token that works. The fence, which refuses the
+Pod's writes in a namespace that it has seen only in part, needs these times for two things. A Pod that cannot reach a
+proxy has no chance to bring its watches back, so that time must not count against the watches. And a Pod whose requests
+come with no gap may have an older write waiting in its rate limiter, so the fence stays closed for longer.
 """
 
 from collections.abc import Callable

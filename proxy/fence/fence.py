@@ -1,4 +1,4 @@
-"""Judging each write by the state of its Pod's watches, and telling the watches when a fence has lifted.
+"""Refusing an operator's writes in a namespace that it has seen only in part (a fence), until that fence lifts.
 
 `forward.writes` asks `Fence` before it sends a write on, and a merged watch calls `close` before a namespace vanishes.
 The rules are in `FenceState`, of which each client, that is each operator Pod, has its own as `client.fence`. This

@@ -1,8 +1,9 @@
 """How long the fence goes on counting a watch that has ended, which it calls an *absent* watch.
 
-The operator still has the cache that the watch filled, and an informer will open the watch again. But a watch may also
-have ended for good, and must not fence new namespaces for ever. So `FenceState` gives an absent watch up once the Pod
-has been *in touch*, that is heard by some proxy, for long enough to have brought the watch back.
+The fence refuses an operator's writes in a namespace until its watches have sent all of it. The operator still has the
+cache that an absent watch filled, and an informer will open the watch again. But a watch may also have ended for good,
+and must not block writes in new namespaces for ever. So `FenceState` gives an absent watch up once the Pod has been *in
+touch*, that is heard by some proxy, for long enough to have brought the watch back.
 """
 
 from collections.abc import Iterable

@@ -1,8 +1,8 @@
 """What the proxies tell each other, and their successors, in the ConfigMap nsgate-fence.
 
-An operator Pod's watches and its writes may go through different proxies, so each proxy's fence must know what its
-*peers*, the other proxies, have sent to the Pod. `nsgate status` reads the same reports, for the viewers' activity and
-troubles.
+An operator Pod's watches and its writes may go through different proxies, and a proxy refuses writes in a namespace
+that the Pod has seen only in part (the *fence*). So each proxy must know what its *peers*, the other proxies, have sent
+to the Pod. `nsgate status` reads the same reports, for the operators' activity and troubles.
 
 Each proxy with something to report has a key, which holds a `ProxyReport` and is written about every two seconds, and
 after each change. When a proxy stops or falls silent, its peers *take over*: they count the watches that it reported as

@@ -1,4 +1,4 @@
-"""The fence of one operator Pod, as a state machine: events and a clock go in, and a verdict comes out.
+"""Where one operator Pod's writes are refused (its fence), as a state machine: events and a clock in, a verdict out.
 
 The Pod's lists and watches and the *peers*, the other proxies, supply the events. `Fence` asks for the verdicts.
 

@@ -1,8 +1,8 @@
-"""How long the fence waits for each thing. The figures come from how client-go behaves.
+"""The waiting times of the fence, which refuses an operator's writes in a namespace that it has seen only in part.
 
-`clients` holds the one `Timings` of a running proxy, and passes it to each Pod's `FenceState`. To *settle* is to give
-the operator time to take in what it was sent. A *peer* is another proxy. A watch *returns* when the operator opens it
-again after it has ended.
+The figures come from how client-go behaves. `clients` holds the one `Timings` of a running proxy, and passes it to each
+Pod's `FenceState`. To *settle* is to give the operator time to take in what it was sent. A *peer* is another proxy. A
+watch *returns* when the operator opens it again after it has ended.
 """
 
 from dataclasses import dataclass

@@ -5,7 +5,7 @@ report. There are four types of trouble:
 
     unreadable   a list, or a watch in some namespace, keeps failing
     stranded     a namespace has left with the operator's objects in it, so the watch may not let them vanish
-    fenced       the Pod's writes in a namespace stay fenced
+    fenced       the Pod's writes in a namespace keep being refused, because the Pod has seen only a part of it
     unrepeated   a fence has *lifted*, so writes pass again, but the operator has not repeated a refused write
 """
 

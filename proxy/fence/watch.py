@@ -1,6 +1,6 @@
 """What the fence knows of an operator's watches. Any code may read these records, and only `FenceState` changes them.
 
-The fence uses these words:
+The fence refuses the operator's writes in a namespace that it has seen only in part, and uses these words:
 
     key        names a watch's resource and selectors, and is the same each time that the operator opens the watch
     synced     the watch has sent all of a namespace

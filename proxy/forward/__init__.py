@@ -1,5 +1,6 @@
 """Forwarding sends a request to the API server under its caller's token.
 
-`request` carries an ordinary request, and `tunnel` an upgraded connection. A viewer's write goes through `writes`,
-which reserves memory in the viewer's `budget`, and asks the fence and the shards before it sends the write.
+`request` carries an ordinary request, and `tunnel` an upgraded connection. A write by an operator's ServiceAccount (a
+viewer) goes through `writes`, which reserves memory in the viewer's `budget`. It refuses a write in a namespace that
+the Pod has seen only in part (the fence), or that is outside the Pod's share (its shard).
 """

@@ -1,4 +1,4 @@
-"""Limiting the memory that one viewer's writes may hold, so that one viewer cannot fill the proxy that all share."""
+"""Limiting the memory for the writes of one ServiceAccount (a viewer), so that it cannot fill the shared proxy."""
 
 import asyncio
 from collections import deque

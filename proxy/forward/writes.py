@@ -1,4 +1,4 @@
-"""Sending a viewer's write to the API server, unless the fence or the shards refuse it.
+"""Sending a write by an operator's ServiceAccount (a viewer) to the API server, unless the proxy refuses it.
 
 The fence refuses a write in a namespace of which the operator has seen only a part. The shards refuse a write outside
 the Pod's share of the namespaces. A write that passes is read into memory and sent at most once, under one deadline.

@@ -1,4 +1,4 @@
-"""The shards of one viewer: which namespaces each of its replicas is shown, and may write in.
+"""The shards of an operator's ServiceAccount (a viewer): which namespaces each replica is shown, and may write in.
 
 `ShardCoordinator` agrees with the other proxies on which replica holds which namespace. This module tells the
 coordinator which replicas are alive, and turns its decisions into what the views show and what `forward.writes`

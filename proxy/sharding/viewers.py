@@ -1,8 +1,9 @@
 """Running shards for each viewer that has `sharded: true`, and starting or stopping them as the config changes.
 
-The rest of the proxy asks `ShardedViewers` which namespaces a client, that is one operator Pod, is shown. It answers
-for viewers without shards too. A *switch* is the time just after a viewer's `sharded` has changed, in which the
-viewer's writes are refused.
+A *viewer* is an operator's ServiceAccount, and with *shards* each of its Pods gets a share of the namespaces. The rest
+of the proxy asks `ShardedViewers` which namespaces a client, that is one operator Pod, is shown. It answers for viewers
+without shards too. A *switch* is the time just after a viewer's `sharded` has changed, in which the viewer's writes are
+refused.
 """
 
 import time

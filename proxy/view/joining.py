@@ -1,8 +1,9 @@
 """The order in which a joining namespace is shown: first the kinds that the operator makes, and last those it acts on.
 
-By the time that the operator sees its own objects, it has all their children and its writes pass. So an ordinary opt-in
-has no write refused. A kind's place in this order is its *stage*, and a kind of a later stage waits for its *turn*. A
-*survey* is a list of a namespace's metadata, which shows whether the objects there have owners.
+By the time that the operator sees its own objects, it has all their children and the proxy has stopped refusing its
+writes there (the *fence*). So an ordinary opt-in has no write refused. A kind's place in this order is its *stage*, and
+a kind of a later stage waits for its *turn*. A *survey* is a list of a namespace's metadata, which shows whether the
+objects there have owners.
 
 Open watches keep to the order by `stage_of` and `holds_children`. A namespace that joins while a watch is down reaches
 the operator in its next list, so a merged list keeps to the same order, by `wait_for_turn_to_list`.

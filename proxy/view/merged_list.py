@@ -1,4 +1,4 @@
-"""Answering a cluster-wide list from one list in each served namespace.
+"""Answering a cluster-wide list from one list in each namespace that the client is shown (a served namespace).
 
 `Reads` calls `merged_list` for each page that the client asks for. A `Snapshot` reads the namespaces at one version,
 and this module writes the items out as they come.

@@ -1,4 +1,4 @@
-"""A cluster-wide watch that the proxy makes from one watch in each served namespace.
+"""A cluster-wide watch that the proxy makes from one watch in each namespace that the client is shown.
 
 When a namespace joins, the client gets its objects as ADDED events. When a namespace leaves, the client gets them as
 DELETED events.

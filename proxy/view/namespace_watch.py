@@ -1,4 +1,4 @@
-"""One namespace of a merged watch, from when the namespace joins until it has left.
+"""One namespace's part of a cluster-wide (merged) watch, from when the namespace joins the scope until it has left.
 
 `MergedWatch` runs one `NamespaceWatch` for each namespace. The namespace's *cursor* says up to which version the client
 has its objects, and how many they are. The first line that applies is the next step:
@@ -12,9 +12,9 @@ has its objects, and how many they are. The first line that applies is the next 
 After an error that may concern only this namespace, the step is tried again after a pause. If events can no longer
 make the client's cache correct, the merged watch ends with 410.
 
-A namespace is *synced* once the client has all its objects, and until then the fence refuses writes there. It is
-*partial* while it is half sent. It is *stranded* if it has left with the operator's own objects in it, which must not
-look deleted. A *survey* counts a namespace's objects, and finds their newest version and their owners.
+A namespace is *synced* once the client has all its objects, and until then its writes there are refused (the *fence*).
+It is *partial* while it is half sent. It is *stranded* if it has left with the operator's own objects in it, which must
+not look deleted. A *survey* counts a namespace's objects, and finds their newest version and their owners.
 """
 
 import asyncio

@@ -1,9 +1,9 @@
 """Keeping a merged watch's events from overtaking the client's own writes.
 
 A controller compares the last version in its cache with the version of its last write, to know that the cache has that
-write. On a merged watch each namespace arrives separately. So a newer event from another namespace could *overtake* the
-write, that is reach the client before the write's own event. The proxy sees the client's writes, and holds the newer
-event back until the write's own event has been sent.
+write. A merged watch is made from one watch in each namespace, and their events arrive separately. So a newer event
+from another namespace could *overtake* the write, that is reach the client before the write's own event. The proxy sees
+the client's writes, and holds the newer event back until the write's own event has been sent.
 
 `forward.writes` records each write in the client's `OwnWrites`. Each merged watch *follows* those records with a
 `WriteOrder`, which its `Outbox` asks before it sends an event.

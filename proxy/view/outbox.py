@@ -1,4 +1,4 @@
-"""Sending the events of all namespaces of a merged watch to the client, and recording what the client then has.
+"""Sending the events of many namespaces to the client as one (merged) watch, and recording what the client then has.
 
 The record is a *position*, which has a *cursor* for each namespace: the version up to which the client has it. A client
 can resume only from a version that it was sent just once, as `resume` explains. Where the last event has no such

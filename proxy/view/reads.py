@@ -1,8 +1,8 @@
-"""Answering a viewer's cluster-wide lists and watches.
+"""Answering the cluster-wide lists and watches of an operator's ServiceAccount (a viewer).
 
 The router hands each such read to `Reads.answer`. With the help of `rights`, the read is answered in one of these ways:
 
-    by tag          one request to the API server under the proxy's token, with the scope's tag as a selector
+    by tag          one request to the API server under the proxy's token, selecting the scope's label (its tag)
     merged          one request in each served namespace. A sharded viewer's tagged kinds are merged too
     as the caller   the proxy does not answer, and the router passes the request on unchanged
 

@@ -1,4 +1,4 @@
-"""What a client of the merged view has been sent, kept so that its watch can resume.
+"""What a client has been sent of a list or watch that is merged from many namespaces, so that its watch can resume.
 
 A client resumes a watch by naming the last version that it was sent. But events of different namespaces arrive out of
 order, so that version does not tell the proxy what the client has. The proxy therefore keeps a position under the last

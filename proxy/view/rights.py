@@ -1,12 +1,12 @@
-"""Deciding in which way the proxy answers a viewer's cluster-wide read. `Reads` asks for lists, watches and `can-i`.
+"""Deciding in which way the proxy answers a cluster-wide read. `Reads` asks for lists, watches and `can-i`.
 
     as the caller    the request goes to the API server unchanged, and succeeds or fails by the caller's own rights
-    tagged           the proxy reads under its own token, with the scope's tag as a selector
+    tagged           the proxy reads under its own token, with the scope's label (its tag) as a selector
     merged           the proxy reads each served namespace under the caller's token, and every one must be readable
     where allowed    the same, but a namespace that answers 403 counts as empty
 
-Namespace objects are merged too, but under the proxy's token. A *grant* is a ClusterRole that the keeper binds to the
-viewer in each of the scope's namespaces.
+Namespace objects are merged too, but under the proxy's token. A *grant* is a ClusterRole that nsgate binds to the
+operator's ServiceAccount (the *viewer*) in each of the scope's namespaces.
 """
 
 import asyncio

@@ -1,9 +1,10 @@
-"""A watch on a tagged kind: one watch on the API server, under the proxy's token, whose events pass through in order.
+"""A watch on a kind whose objects carry the scope's label (its tag): one watch, whose events pass through in order.
 
-`Reads` makes one `TaggedWatch` for each such request. The scope's tag selects the objects, so joins and leaves arrive
-as ordinary events, as the keeper changes the tags. What remains is to tell the fence when a namespace is *synced*,
-which means that the client has all of it. For that, the keeper must have tagged the objects there (the *backfill*), and
-the newest object must have been sent. A *survey*, a list of the namespace's metadata, finds that object's version.
+`Reads` makes one `TaggedWatch` for each such request. It selects by the tag under the proxy's token, so joins and
+leaves arrive as ordinary events, as nsgate's background process (the keeper) changes the tags. What remains is to
+report when the client has all of a namespace (it is *synced*), because until then its writes there are refused (the
+*fence*). For that, the keeper must have tagged the objects there (the *backfill*), and the newest object must have been
+sent. A *survey*, a list of the namespace's metadata, finds that object's version.
 
 A kind with a *stage* above 0 is shown last. Its stream waits at a joining namespace's first object until it is the
 kind's *turn* there, which comes when the other kinds have been sent and writes pass.

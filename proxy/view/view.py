@@ -2,10 +2,11 @@
 
 `Reads` makes a `View` for each merged list, and for each watch that the proxy answers itself.
 
+    viewer    the operator's ServiceAccount
     served    a namespace of the scope, or with shards of this Pod's share
     covered   a served namespace, or the viewer's own namespace if the read goes under the viewer's token
     way       how the read is answered: "tagged", "merged" or "where allowed", as `rights` explains
-    grant     a RoleBinding that the keeper makes for the viewer in each of the scope's namespaces
+    grant     a RoleBinding that nsgate makes for the viewer in each of the scope's namespaces
     synced    a served namespace of which the client has all that it is to see
 """
 
