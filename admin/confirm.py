@@ -1,8 +1,8 @@
 """`nsgate confirm`: lets through an edit that a scope's brake is holding back.
 
-A brake limits how many namespaces one edit of a scope may move. The keeper records a held edit in the status ConfigMap,
-with a fingerprint in `Change.held`. The command writes that fingerprint back as its confirmation. So a confirmation
-never applies to a later edit than the one that the command has seen.
+A brake limits how many namespaces one edit of a scope may move in or out. nsgate's keeper process records a held edit
+in the status ConfigMap, with a fingerprint in `Change.held`. The command writes that fingerprint back as its
+confirmation. So a confirmation never applies to a later edit than the one that the command has seen.
 """
 
 import asyncio

@@ -1,7 +1,7 @@
 """`nsgate prune`: plans the removal of what an earlier config needed and the current one does not.
 
-That covers tags, finalizers, grants and nsgate's own objects. Neither `kubectl apply` nor the keeper removes them, so
-that a mistake in the config takes nothing away.
+That covers labels on objects (tags), finalizers, RoleBindings (grants) and nsgate's own objects. Neither
+`kubectl apply` nor nsgate's processes remove them, so that a mistake in the config takes nothing away.
 """
 
 from nsgate.admin.reading.installed import Installed

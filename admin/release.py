@@ -4,9 +4,9 @@ A namespace that has opted out drains: it stays served while the operator has wo
 finalizers can simply end. A drain that waits for the operator's own objects cannot, because a running operator would
 take those objects for deleted. So the operator's Pods are replaced, in these steps:
 
-1. Check that the Pods of the scope's viewers can be replaced.
+1. Check that the Pods of the scope's viewers (the ServiceAccounts that read through nsgate's proxy) can be replaced.
 2. Store the release in the status ConfigMap, with the key `replacing.SCOPE`. The proxy now refuses the scope's viewers.
-3. Wait until the drain is over and the tags are gone.
+3. Wait until the drain is over and the scope's labels (tags) are gone from the namespace's objects.
 4. Store the uids of the viewers' Pods in that key. The proxy now serves Pods that are newer.
 5. Delete those Pods, wait until they are gone, and remove the key.
 

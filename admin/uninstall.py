@@ -1,5 +1,6 @@
-"""`nsgate uninstall`: plans the removal of a whole install, in an order that leaves no tag, grant or finalizer behind.
+"""`nsgate uninstall`: plans the removal of a whole install.
 
+The order of the steps leaves none of nsgate's labels on objects (tags), RoleBindings (grants) or finalizers behind.
 With `--leave-manifests`, the plan stops nsgate and removes what nsgate has made at run time. The rest of the rendered
 manifests is left to Helm or GitOps.
 """

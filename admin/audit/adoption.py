@@ -1,4 +1,4 @@
-"""What an audit reads of nsgate's own install: the admission policies that close routes, and the scopes' members."""
+"""What an audit reads of nsgate's install: scopes' namespaces (members), and policies that block escapes (routes)."""
 
 from collections import defaultdict
 

@@ -1,4 +1,4 @@
-"""Works out what a ClusterRoleBinding lets an account do in all namespaces."""
+"""Works out what a ClusterRoleBinding lets an account do in all namespaces, and its ways to more rights (routes)."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

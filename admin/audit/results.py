@@ -8,8 +8,8 @@ from msgspec import Struct, field
 class Verdict(StrEnum):
     """How far an account reaches, from the worst to the best."""
 
-    DRIFTED = "drifted"  # adopted, and has rights again that the adoption took away
-    EXPOSED = "exposed"  # reads all Secrets, or has a route
+    DRIFTED = "drifted"  # confined by `nsgate adopt` (adopted), and has rights again that the adoption took away
+    EXPOSED = "exposed"  # reads all Secrets, or has a right with which it can give itself more rights (a route)
     UNKNOWN = "unknown"  # nothing was found, but some of its rights could not be read
     WIDE = "wide"  # has other rights in every namespace or, if adopted, reaches Secrets outside its members
     CONFINED = "confined"  # adopted, and none of the above

@@ -28,7 +28,7 @@ class Case:
     needs_adopting: bool  # whether `adopt`, for the first time or again, would take something away
     lacks_policy: bool  # whether an admission policy that should restrict the account is missing
     roles_outside_members: list[BoundRole]  # the roles by which an adopted account reaches Secrets outside its scope
-    reopening_roles: list[BoundRole]  # the roles that give an adopted account a closed route within a namespace
+    reopening_roles: list[BoundRole]  # the roles that give back, within a namespace, a way out of the scope (a route)
 
 
 class Judge:

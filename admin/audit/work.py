@@ -1,6 +1,7 @@
 """Guesses from an operator's RBAC rules which kinds it works on. An audit counts the namespaces that hold such objects.
 
-The guess starts from the kinds that `adopt` would make a drain wait for, and narrows them to the operator's own.
+The guess starts from the kinds that `nsgate adopt` would make a leaving namespace wait for (its drain), and narrows
+them to the operator's own.
 """
 
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""Makes the smallest change of labels, or of a scope's live list, that opts namespaces in or out.
+"""Opts namespaces in or out, by the smallest change of their labels or of a scope's ConfigMap of names (live list).
 
 Throughout this module, `join` is true for `nsgate enable` and false for `nsgate disable`.
 """

@@ -1,4 +1,4 @@
-"""The `--wait` of `nsgate enable` and `nsgate disable`: polls until the keeper has done all that a move calls for."""
+"""The `--wait` of `enable` and `disable`: polls until the objects' labels (tags) and the RoleBindings are right."""
 
 import asyncio
 from collections.abc import Callable

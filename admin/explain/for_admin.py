@@ -89,7 +89,7 @@ class _Question:
         return reasons
 
     async def _awaited_by(self, scope: Scope, drain: Draining) -> list[str]:
-        """Names what a drain waits for. If the status had no room for the names, looks in the namespace itself."""
+        """Names what a leaving (draining) namespace waits for. Lists its objects if the status lacks the names."""
         if drain.waiting_for != [UNNAMED]:
             return drain.waiting_for
         blockers = Blockers(self.snapshot.installed.api, self.snapshot.discovery, scope, self.namespace)
@@ -98,7 +98,7 @@ class _Question:
         return await blockers.clean_ups(terminating=self.namespace in self.snapshot.terminating, untagged=False)
 
     def _about_tag(self, scope: Scope, target: Target, is_namespace_served: bool) -> list[str]:
-        """Says whether the object's tag is right, and adds what the keeper has reported about the object."""
+        """Says whether the scope's label (tag) is right on the object, and adds nsgate's reports about the object."""
         tag = scope.tag
         reasons = []
         if tag.is_on(target.labels):

@@ -1,7 +1,8 @@
 """`nsgate explain` for a namespace's own admin, who can read neither nsgate's config nor its status.
 
 The answer comes from the summary of the scopes that nsgate publishes to every user, and from what is in the namespace:
-its labels, its grants and its Events.
+its labels, the RoleBindings that nsgate has made there (grants), and the Events that say what it waits for before it
+leaves a scope (its drain).
 """
 
 from dataclasses import dataclass

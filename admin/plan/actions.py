@@ -1,6 +1,7 @@
 """Works out the rows of `nsgate plan`: the actions that lead from the `current` Snapshot to the `supposed` one.
 
-The supposed Snapshot is the cluster as it would be after the change that the user asks about.
+The supposed Snapshot is the cluster as it would be after the change that the user asks about. Most actions add or
+remove labels on objects (tags) or RoleBindings (grants), or make a leaving namespace wait for its operator (drain).
 """
 
 from collections import Counter

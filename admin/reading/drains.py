@@ -1,4 +1,4 @@
-"""Tells a person what to do about a namespace that is draining, for `status` and `explain`."""
+"""Advice for `status` and `explain` on a namespace that waits for its operator before it leaves a scope (a drain)."""
 
 from nsgate.admin.reading.snapshot import Snapshot
 from nsgate.core.model.drain import ways_on

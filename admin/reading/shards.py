@@ -20,7 +20,7 @@ _MAX_RECORD_AGE_SECONDS = 60  # generous, as this compares two machines' clocks
 class ShardSet(NamedTuple):
     name: str
     process: str  # the process of nsgate that writes the records
-    records: list[GateRecord]
+    records: list[GateRecord]  # one from each Pod of that process, with the namespaces that it lets replicas write in
 
     @property
     def holders(self) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """`Snapshot`, one reading of nsgate's config, its status and the cluster's namespaces.
 
-A Snapshot answers which namespaces are members, with the same functions that the processes use. `plan` and `enable`
-also make changed copies of a Snapshot, to see what a change would do before it is made.
+A Snapshot answers which namespaces a scope selects (its members), with the same functions that the processes use.
+`plan` and `enable` also make changed copies of a Snapshot, to see what a change would do before it is made.
 """
 
 from collections.abc import AsyncIterator, Mapping, Sequence

@@ -1,6 +1,7 @@
 """Plans the steps that remove a decorator's or a controller's finalizer from objects, without running any clean-up.
 
-A finalizer that no process will ever remove would keep its object, and so its namespace, from being deleted.
+Decorators and controllers are the operators that nsgate itself runs. A finalizer that no process will ever remove would
+keep its object, and so its namespace, from being deleted.
 """
 
 from collections.abc import Collection

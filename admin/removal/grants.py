@@ -1,4 +1,4 @@
-"""Plans the step that revokes grants, which are the RoleBindings that the keeper has made in member namespaces."""
+"""Plans the step that revokes grants, which are the RoleBindings that nsgate has made in a scope's namespaces."""
 
 from collections.abc import Collection
 from functools import partial

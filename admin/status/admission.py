@@ -1,4 +1,4 @@
-"""Checks that the API server tags objects as they are written, through the webhook or through admission policies."""
+"""Checks that objects get their scope's label (tag) as they are written, from the webhook or admission policies."""
 
 from collections import Counter
 from collections.abc import AsyncIterator

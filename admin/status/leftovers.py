@@ -1,4 +1,4 @@
-"""Checks for what an earlier config, a drain or a namespace's deletion has left behind in the cluster."""
+"""Checks for leftovers: nsgate's processes, labels (tags), RoleBindings (grants), finalizers and stuck namespaces."""
 
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta

@@ -1,4 +1,4 @@
-"""What `nsgate status` says of sharded replicas: the namespaces of each, what is moving, and what is wrong."""
+"""What `nsgate status` says of replicas that divide up namespaces (shards): who has which, the moves and the faults."""
 
 from collections.abc import Iterator
 
@@ -42,7 +42,7 @@ def move_rows(shard_set: ShardSet) -> Iterator[Json]:
 
 
 def check_shards(shard_sets: list[ShardSet]) -> Iterator[Finding]:
-    """Names the programs that have no live replica, and passes on the problems in the records."""
+    """Reports each sharded operator or nsgate process with no live replica, and the problems in the shards' records."""
     alive_or_reported = {_program_of(shard_set) for shard_set in shard_sets if live_replicas(shard_set.records)}
     for shard_set in shard_sets:
         program = _program_of(shard_set)
@@ -55,7 +55,7 @@ def check_shards(shard_sets: list[ShardSet]) -> Iterator[Finding]:
 
 
 def _program_of(shard_set: ShardSet) -> tuple[str, str]:
-    """Identifies the program whose replicas are in a set. A program needs a live replica in only one of its sets."""
+    """Identifies the operator or nsgate process that a set belongs to. Only one of its sets needs a live replica."""
     if shard_set.process == "proxy":
         return shard_set.process, shard_set.name  # the proxy keeps one set for each sharded operator
     return shard_set.process, ""  # the controller may have a set for each scope

@@ -1,6 +1,7 @@
 """Reading what is left in a namespace that is being deleted, from the conditions that Kubernetes sets on it.
 
-The keeper keeps a grant while an operator's finalizers remain, and `nsgate status` explains why a namespace is stuck.
+nsgate keeps an operator's RoleBinding while the operator's finalizers remain, and `nsgate status` explains why a
+namespace is stuck.
 """
 
 import re

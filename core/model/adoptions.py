@@ -1,7 +1,8 @@
 """The key `adopted` of a scope, in which `nsgate adopt` stores the accounts that it has confined and its flags.
 
 A later `adopt` applies those flags again. The renderer writes admission policies for the accounts, and the keeper and
-`nsgate status` check that the accounts have not regained their rights.
+`nsgate status` check that the accounts have not regained their rights, such as those that lead out of the scope
+(routes).
 """
 
 import re

@@ -1,8 +1,8 @@
 """The brake, which keeps one mistaken edit from moving many namespaces into or out of a scope.
 
-The keeper judges each edit of a scope's `namespaces` or of its live list. It stores the rule that it last accepted in
-the status, and holds a larger edit until `nsgate confirm`. Every process calls `in_force`, so that a scope with `brake`
-goes by that accepted rule and not by the written one.
+nsgate's keeper process judges each edit of a scope's `namespaces` or of its ConfigMap of names (live list). It stores
+the rule that it last accepted in the status, and holds a larger edit until `nsgate confirm`. Every process calls
+`in_force`, so that a scope with `brake` goes by that accepted rule and not by the written one.
 """
 
 import hashlib

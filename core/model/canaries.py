@@ -1,6 +1,6 @@
 """The config keys that spread namespaces over an operator's replicas: `sharded` and `canaries`.
 
-A viewer and a named controller both have these keys. `nsgate.core.sharding` acts on them.
+An operator behind the proxy (a viewer) and a named controller both have these keys. `core.sharding` acts on them.
 """
 
 from typing import Self

@@ -1,9 +1,9 @@
 """Decides whether an operator is still cleaning up in a namespace that is leaving.
 
 An operator that sets no finalizer begins its clean-up only after its object has gone: it deletes the children one by
-one, and may wait minutes for a Pod to stop. If the drain ended with the last object, those deletions would be refused,
-and volume claims would stay behind. Nothing tells nsgate when such a clean-up is over. So the keeper watches the
-namespace instead, and ends the drain once nothing has been deleted there for a while.
+one, and may wait minutes for a Pod to stop. If its time to finish there (the drain) ended with the last object, those
+deletions would be refused, and volume claims would stay behind. Nothing tells nsgate when such a clean-up is over. So
+its keeper process watches the namespace instead, and ends the drain once nothing has been deleted there for a while.
 """
 
 from dataclasses import dataclass, field

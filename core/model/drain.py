@@ -1,7 +1,8 @@
 """The states of a namespace in a scope, and the decisions on where a drain begins and ends.
 
-A namespace that opts out first drains: it keeps its tags and grants until the operator has finished there. The keeper
-checks the namespace's objects from time to time, and passes the result, a `CheckResult`, to `next_state`.
+A namespace that opts out first drains: it keeps the scope's labels on its objects (tags) and its RoleBindings (grants)
+until the operator has finished there. nsgate's keeper process checks the namespace's objects from time to time, and
+passes the result, a `CheckResult`, to `next_state`.
 
 A drain waits for two things:
 

@@ -1,7 +1,7 @@
-"""The grants: the RoleBindings that a scope wants in each member namespace.
+"""The grants: the RoleBindings that a scope wants in each of its namespaces (its members).
 
-The keeper makes and repairs what `wanted_bindings` returns, and recognises its own stored bindings by `scope_of`. This
-module also says which finalizers keep a namespace's grants in place after an opt-out.
+nsgate's keeper process makes and repairs what `wanted_bindings` returns, and recognises its own stored bindings by
+`scope_of`. This module also says which finalizers keep a namespace's grants in place after an opt-out.
 """
 
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Decides which namespaces are members of a scope, and compiles the same rule into CEL for the API server.
+"""Decides which namespaces a scope selects (its members), and compiles the same rule into CEL for the API server.
 
 Every process and command asks `is_member`, so they cannot disagree. The webhook's registrations and the admission
 policies hold the compiled form, and tests/integration/test_agreement.py checks that the two forms agree.

@@ -1,4 +1,4 @@
-"""Lists of namespace names and globs, as in a scope's `namespaces.names` and in a live list."""
+"""Lists of namespace names and globs, as in a scope's `namespaces.names` and in its ConfigMap of names (live list)."""
 
 import fnmatch
 import re

@@ -1,6 +1,7 @@
 """The objects that Kubernetes, OpenShift or nsgate put into a namespace unasked.
 
-Nobody can delete them for good, so they never hold a drain, even where `drain.objects` names their kind.
+Nobody can delete them for good, so a namespace that is leaving a scope (draining) never waits for them, even where
+`drain.objects` names their kind.
 """
 
 import re

@@ -1,7 +1,8 @@
 """The format of the ConfigMap nsgate-fence, in which each proxy keeps a report under a key of its own.
 
-An operator's watches and its writes may pass through different proxies. From the reports, each proxy's fence learns
-what the operator has been shown by the others. `nsgate status` reads them too, for the viewers' activity and troubles.
+An operator's watches and its writes may pass through different proxies. A proxy refuses writes in a namespace that the
+operator has seen only in part (the fence), and learns from the reports what the others have shown the operator.
+`nsgate status` reads them too, for the activity and troubles of each operator's ServiceAccount (viewer).
 """
 
 from typing import Literal, NamedTuple

@@ -219,7 +219,7 @@ class Scope(Model):
 
     @cached_property
     def tagged(self) -> tuple[str, ...]:
-        """The resources whose objects get the tag."""
+        """The resources whose objects get the scope's label (the tag)."""
         return tuple(resource.name for resource in self.resources if (resource.watch or self.watch) == "tagged")
 
     @cached_property

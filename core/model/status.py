@@ -1,7 +1,8 @@
-"""The format of the ConfigMap nsgate-status, in which the keeper stores what it has decided.
+"""The format of the ConfigMap nsgate-status, in which nsgate's keeper process stores what it has decided.
 
-The other processes and the commands read it through `Status`, and a new keeper starts from it. Every fact has a key of
-its own, so the keeper and the commands can each patch theirs and leave the rest.
+That is mostly the state of the labels on objects (tags), the RoleBindings (grants) and the namespaces that are leaving
+(drains). The other processes and the commands read it through `Status`, and a new keeper starts from it. Every fact has
+a key of its own, so the keeper and the commands can each patch theirs and leave the rest.
 """
 
 import hashlib

@@ -1,6 +1,7 @@
 """The tag: the label that says on an object that the object's namespace is a member of a scope.
 
-A watch can select objects only by their own labels, so the webhook and the keeper copy membership onto each object.
+A watch can select objects only by their own labels, so nsgate's webhook and keeper processes copy membership onto each
+object.
 """
 
 from dataclasses import dataclass

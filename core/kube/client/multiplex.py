@@ -1,4 +1,4 @@
-"""Running many watches over a few HTTP/2 connections, for the caches and for the proxy's merged views.
+"""Running many watches over a few HTTP/2 connections, for the caches and for the proxy's per-namespace watches.
 
 With a TLS connection each, as aiohttp would give them, 5,000 watches take 280 MiB and 27 s to open. Only reads go this
 way. Where HTTP/2 is not available, the multiplexer falls back to one aiohttp connection for each watch.

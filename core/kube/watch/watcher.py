@@ -252,7 +252,7 @@ class Watcher:
 
 
 def _deliver(receive: Callable[[Json], None], obj: Json) -> None:
-    """Hands an object to the sink. If the object nests too deeply for the sink, it is cut and handed over again."""
+    """Hands an object to the sink. If it nests too deeply, retries with a placeholder for its deepest levels."""
     try:
         receive(obj)
     except RecursionError:
