@@ -68,7 +68,7 @@ class ParentReconciler(Reconciler[ObjectKey]):
         return keys
 
     def problems(self) -> list[str]:
-        """What is refused or fails now, for `nsgate status`."""
+        """The current refusals and failures, for `nsgate status`."""
         problems = []
         for key, history in self._histories.items():
             problems += [f"decorator {self._decorator.name}, {key}: {message}" for message in history.reported]
@@ -114,7 +114,7 @@ class ParentReconciler(Reconciler[ObjectKey]):
 
     def _note_move(self, namespace: str) -> None:
         self._queue_parents(namespace)
-        # Cluster-scoped parents may attach in that namespace, and with a customize hook any parent may read there.
+        # Cluster-scoped parents may have attachments there, and with a customize hook any parent may read there.
         has_customize_hook = self._decorator.controller.spec.hooks.customize is not None
         for key in self._histories:
             if has_customize_hook or key.namespace in (namespace, ""):
@@ -218,7 +218,7 @@ class ParentReconciler(Reconciler[ObjectKey]):
             try:
                 await self._recorder.write(event)
             except Problem:
-                # A terminating namespace never takes an Event. Anywhere else, the grant may still be on its way.
+                # A terminating namespace never takes an Event. Anywhere else, our RoleBinding may not apply yet.
                 takes_new_objects = parent.namespaces.get(parent.key.namespace, True)
                 if takes_new_objects:
                     reported.remove(message)

@@ -11,7 +11,7 @@ class Verdict(StrEnum):
     DRIFTED = "drifted"  # confined by `nsgate adopt` (adopted), and has rights again that the adoption took away
     EXPOSED = "exposed"  # reads all Secrets, or has a right with which it can give itself more rights (a route)
     UNKNOWN = "unknown"  # nothing was found, but some of its rights could not be read
-    WIDE = "wide"  # has other rights in every namespace or, if adopted, reaches Secrets outside its members
+    WIDE = "wide"  # has other rights in every namespace or, if adopted, can read Secrets outside its scope
     CONFINED = "confined"  # adopted, and none of the above
     LOCAL = "local"  # not adopted, and none of the above
 
@@ -32,7 +32,7 @@ class AccountResult(Struct, rename="camel", kw_only=True):
     routes: list[str]
     namespaces_in_use: list[str]
     is_use_known: bool  # whether `namespaces_in_use` is complete
-    kinds: list[str]  # the resources whose objects count as the account's work
+    kinds: list[str]  # the resources that the account's operator acts on
     reads_secrets_in: list[str]  # the namespaces in which RoleBindings let it read Secrets
     workloads: list[str]
     scope: str | None  # the scope that has adopted it
@@ -86,7 +86,7 @@ class Audit(Struct, rename="camel", kw_only=True):
 
     @property
     def exit_code(self) -> int:
-        """1 if an account is exposed, else 3 if something was not read, else 0. 2 is taken by a wrong flag."""
+        """1 if an account is exposed, else 3 if something was not read, else 0. 2 is reserved for usage errors."""
         if any(result.is_exposed for result in self.accounts):
             return 1
         return 0 if self.complete else 3

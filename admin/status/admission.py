@@ -93,7 +93,9 @@ async def check_policies(snapshot: Snapshot) -> AsyncIterator[Finding]:
     result = await _patch_config_as_dry_run(snapshot, {"metadata": {"labels": {policy_engine.PROBE: "asked"}}})
     if result.metadata.labels[policy_engine.PROBE] == "asked":
         flags = " ".join(policy_engine.FLAGS)
-        fix = f"before 1.36, start it with {flags}; or use engine: webhook; then {APPLY_MANIFESTS}"
+        fix = (
+            f"before Kubernetes 1.36, start kube-apiserver with {flags}; or use engine: webhook; then {APPLY_MANIFESTS}"
+        )
         yield Finding("the API server does not run nsgate's MutatingAdmissionPolicies", fix)
 
 

@@ -36,13 +36,13 @@ DRAINING = "draining."  # a Draining for each namespace that is leaving
 GRANTED_IN = "granted."  # the served namespaces in which all the grants have been made
 ADMITTED = "admitted."  # the only possible members, while the webhook entry for `optIn: restricted` is missing
 BACKFILLED = "backfilled."  # how far the keeper has got with tagging stored objects
-RULE = "rule."  # for a scope with a brake, the `namespaces` rule that is in force
+RULE = "rule."  # the `namespaces` rule in force, for a scope whose large edits need confirming (a brake)
 CHANGE = "change."  # a Change
 CONFIRM = "confirm."  # the value of `Change.held`, which `nsgate confirm` writes to let that edit through
-REMOVED = "removed."  # the viewers of a scope that has left the config
+REMOVED = "removed."  # for a scope that has left the config, the accounts that read it through the proxy (viewers)
 REPLACING = "replacing."  # a Replacing
 
-LIST = "list."  # list.CONFIGMAP has the last good text of that live list
+LIST = "list."  # list.CONFIGMAP has the last valid text of the list of namespaces in that ConfigMap
 HOLDING = "holding."  # holding.KIND has the namespaces that hold an object of that kind
 TAG = "tag."  # tag.HASH has a tag that has been applied to a resource
 FINALIZER = "finalizer."  # finalizer.HASH has a finalizer that nsgate uses on a resource
@@ -106,7 +106,10 @@ class Replacing(msgspec.Struct):
     pods: list[str] | None = None
 
     def covers(self, pod_uid: str) -> bool:
-        """Whether the proxy turns a caller away. `pod_uid` is empty for a token that names no Pod."""
+        """Whether a caller is one of the Pods to be replaced, which the proxy refuses.
+
+        `pod_uid` is empty for a token that names no Pod.
+        """
         return self.pods is None or not pod_uid or pod_uid in self.pods
 
 
@@ -231,7 +234,7 @@ class Status:
         return self._namespaces_under(ADMITTED)
 
     def admits(self, scope: Scope, namespace: str) -> bool:
-        """False if a restricted scope lacks its guard, and the namespace was no member when the guard went."""
+        """False for a would-be new member, while the webhook entry that enforces `optIn: restricted` is missing."""
         if scope.opt_in != "restricted" or scope.name not in self.admitted:
             return True
         return namespace in self.admitted[scope.name]
@@ -284,7 +287,7 @@ class Status:
         return self._decode(DRAINING + scope, dict[str, Draining]) or {}
 
     def undrained(self, scope: str) -> frozenset[str]:
-        """The held namespaces, and those whose drain is closing and may yet reopen."""
+        """The members, and every namespace that has not finished leaving, even one that has lost its tags already."""
         return self.held.get(scope, frozenset()).union(self.draining(scope))
 
     def replacing(self, scope: str) -> Replacing | None:

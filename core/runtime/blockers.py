@@ -53,7 +53,7 @@ class Blockers:
             except NotServed:
                 await require_no_definition(self.api, resource)
             except Forbidden:
-                # The keeper reads a namespaced kind by a grant. Where none was made, the operator has seen nothing.
+                # A 403 is expected where nsgate never made its RoleBindings. The operator has seen nothing there.
                 if resource in self.scope.tagged or granted or await self._has_grants():
                     raise
         return found
@@ -62,7 +62,7 @@ class Blockers:
         """The objects that have one of the finalizers that the scope's drain waits for.
 
         In a terminating namespace every object counts: it may yet get a finalizer, and the deletion waits for it
-        anyway. With `untagged`, objects without the tag count too, unless the tag's key has another value on them.
+        anyway. With `untagged`, objects without the tag count too, unless they have that label with another value.
         """
         scope = self.scope
         if not terminating and not finalizer_globs(scope):

@@ -81,7 +81,7 @@ def _ownership_policy(name: str, adoption: Adoption) -> list[Json]:
             check = f"{is_other_resource} || object == null || {_adds_only_adopted_subjects(adoption)}"
             validations.append(_route_validation(route, check, refusal))
         if resource == routes.CLUSTER_ROLES:
-            refusal = "an adopted operator may not pass on a right that only a policy holds"
+            refusal = "an adopted operator may not pass on a right that only an admission policy restricts"
             check = f"{is_other_resource} || object == null || {_gives_no_limited_write()}"
             validations.append(_route_validation(route, check, refusal))
     rules = admission_rules(routes_by_resource, ["CREATE", "UPDATE", "DELETE"], scope="Cluster")

@@ -1,7 +1,7 @@
 """The tasks that a watch starts as namespaces come and go.
 
-Merged and tagged watches start their tasks from signal listeners, which must not raise. A plain TaskGroup would raise
-there once it is shutting down, and would wait for its tasks where a watch that ends must cancel them.
+Merged and tagged watches start their tasks from callbacks, which must not raise. A plain TaskGroup would raise there
+once it is shutting down. It would also wait for its tasks at the end, whereas a watch must cancel them.
 """
 
 import asyncio
