@@ -14,6 +14,8 @@ from nsgate.core.kube.kinds import (
     CONFIG_MAPS,
     DEPLOYMENTS,
     ROLE_BINDINGS,
+    SERVICE_ACCOUNTS,
+    SERVICES,
     Kind,
     built_in,
 )
@@ -24,9 +26,9 @@ from nsgate.deploy.render.objects import ADMISSION
 from nsgate.deploy.render.rbac import CANARIES_ROLE, CLUSTERS_ROLE, RELATED_ROLE
 
 # The kinds in nsgate's manifests, in groups. Each group is in the order of deletion.
-WORKLOADS = (DEPLOYMENTS, built_in("policy/v1", "PodDisruptionBudget"), built_in("v1", "Service"))
+WORKLOADS = (DEPLOYMENTS, built_in("policy/v1", "PodDisruptionBudget"), SERVICES)
 BINDINGS = (CLUSTER_ROLE_BINDINGS, ROLE_BINDINGS)
-ROLES = (CLUSTER_ROLES, built_in(f"{RBAC}/v1", "Role"), built_in("v1", "ServiceAccount"))
+ROLES = (CLUSTER_ROLES, built_in(f"{RBAC}/v1", "Role"), SERVICE_ACCOUNTS)
 POLICIES = (built_in(ADMISSION, "ValidatingAdmissionPolicyBinding"), built_in(ADMISSION, "ValidatingAdmissionPolicy"))
 
 # The Roles and RoleBindings that an install may have outside its own namespace.

@@ -14,14 +14,14 @@ from nsgate.core.base.errors import first_few
 from nsgate.core.base.yamlio import Json
 from nsgate.core.kube.client.api import METADATA
 from nsgate.core.kube.discovery import NotServed
-from nsgate.core.kube.kinds import CLUSTER_ROLES, SERVICE_ACCOUNTS, Kind, built_in
+from nsgate.core.kube.kinds import CLUSTER_ROLES, SERVICE_ACCOUNTS, SERVICES, Kind, built_in
 from nsgate.core.kube.watch.store import key_of
 from nsgate.core.model import brake, needs
 from nsgate.core.model.grants import finalizer_globs, listed_finalizers
 
 _MAX_WORKLOAD_FINDINGS = 20
 # The kinds that select Pods. The first two have a plain map as their selector, and the others have `matchLabels`.
-_WITH_MUTABLE_SELECTOR = (built_in("v1", "Service"), built_in("v1", "ReplicationController"))
+_WITH_MUTABLE_SELECTOR = (SERVICES, built_in("v1", "ReplicationController"))
 _WITH_IMMUTABLE_SELECTOR = (
     *(built_in("apps/v1", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")),
     built_in("batch/v1", "Job"),

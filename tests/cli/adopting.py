@@ -59,6 +59,10 @@ def operator(*rules, account="ops/op", image="none"):
     return [role(name, *rules), binding(name, account), workload(account, image=image)]
 
 
+def unwrapped(report):
+    return " ".join(report.split())
+
+
 class Adopted:
     """One run of `nsgate adopt` in this process, with its output, its scope, and the rights before and after."""
 

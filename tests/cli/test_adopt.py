@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from cli.adopting import unwrapped
 
 from nsgate.core.model.configfile import read_config
 from support import ROOT, labels, nsgate
@@ -18,10 +19,6 @@ def adopt(out, text, *flags):
 
 def by_name(text):
     return {(obj["kind"], obj["metadata"]["name"]): obj for obj in yaml.safe_load_all(text) if obj}
-
-
-def unwrapped(report):
-    return " ".join(report.split())
 
 
 def targets(role):

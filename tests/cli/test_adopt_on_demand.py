@@ -4,7 +4,7 @@ import json
 
 import pytest
 import yaml
-from cli.adopting import SECRETS, crd, operator
+from cli.adopting import SECRETS, crd, operator, unwrapped
 
 from nsgate.core.base.errors import Problem
 from nsgate.core.model.configfile import read_config
@@ -84,7 +84,7 @@ def test_another_programs_kind_that_the_operator_only_reads_makes_no_member_and_
     reader = with_kinds(SITES, more=["cert-manager.io certificates list,watch"])
     assert adopt(reader, "--on-demand").holding == (SITES,)
     assert read_config(str(tmp_path / "w.yaml")).scopes[0].drain_objects == (CERTIFICATES, SITES)
-    assert f"only reads {CERTIFICATES}" in " ".join((tmp_path / "w.report.txt").read_text().split())
+    assert f"only reads {CERTIFICATES}" in unwrapped((tmp_path / "w.report.txt").read_text())
 
     assert adopt(reader, "--on-demand").holding == (SITES,)
     second = with_kinds("books.example.org", account="ops/second")
@@ -110,7 +110,7 @@ def test_a_borrowed_kind_that_the_user_has_listed_stays_and_is_named(adopt, tmp_
     config["scopes"][0]["namespaces"]["holding"].append(CERTIFICATES)
     (tmp_path / "w.yaml").write_text(yaml.safe_dump(config))
     assert adopt(reader).holding == (SITES, CERTIFICATES)
-    assert "each such object lets it into" in " ".join((tmp_path / "w.report.txt").read_text().split())
+    assert "each such object lets it into" in unwrapped((tmp_path / "w.report.txt").read_text())
 
 
 def test_a_second_operators_kind_makes_members_although_the_first_operator_creates_such_objects(adopt):

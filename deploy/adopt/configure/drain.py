@@ -58,15 +58,15 @@ def _guess_from_rules(verbs: rules.Verbs, kinds: Kinds) -> list[str]:
     return sorted(request_kinds or watched or candidates)
 
 
-def borrowed_kinds(verbs: rules.Verbs, kinds: Kinds, profile: Profile | None) -> set[str]:
-    """Returns the other programs' custom kinds in `drain.objects` that the operator can only read.
+def borrowed_kinds(awaited: list[str], verbs: rules.Verbs, kinds: Kinds, profile: Profile | None) -> set[str]:
+    """Returns the other programs' custom kinds among `awaited` that the operator can only read.
 
     Such an object, a Certificate for example, is no request for this operator. It must not make its namespace a member
     on demand. Nothing counts as borrowed if the operator's own kinds are unknown, or if a profile names its kinds.
     """
     if profile and profile.objects:
         return set()
-    custom = [name for name in awaited_kinds(verbs, kinds, profile) if resources.is_custom(name)]
+    custom = [name for name in awaited if resources.is_custom(name)]
     own = own_custom_kinds(custom, verbs, kinds)
     if not own:
         return set()

@@ -70,7 +70,7 @@ def derive_needs(operator: Operator, rights: dict[str, AccountRights], profile: 
         optional={name for name in listed if name not in surely_installed or resources.version_mistake(name)},
         finalized=finalized,
         objects=objects if objects or waits_for_nothing else None,
-        borrowed=drain.borrowed_kinds(verbs, kinds, profile).difference(not_from_rules),
+        borrowed=drain.borrowed_kinds(awaited, verbs, kinds, profile).difference(not_from_rules),
         finalizers=list(profile.finalizers) if profile else [],
     )
 
